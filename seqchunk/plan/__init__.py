@@ -1,0 +1,1 @@
+"""Which span goes into which batch: numpy only, no I/O."""

@@ -1,0 +1,45 @@
+"""Random numbers as a pure function of a key and a position.
+
+numpy may change what a Generator's methods return. Integer hashing stays the same in every
+version, and lets any part of an epoch be drawn without drawing what comes before it.
+"""
+
+import hashlib
+
+import numpy as np
+
+
+def scramble(values: np.ndarray, salt: int) -> np.ndarray:
+    """64 random bits for each integer: the SplitMix64 generator, seeded with `salt`."""
+    bits = values.astype(np.uint64)
+    bits *= np.uint64(0x9E3779B97F4A7C15)
+    bits += np.uint64(salt)
+    bits ^= bits >> np.uint64(30)
+    bits *= np.uint64(0xBF58476D1CE4E5B9)
+    bits ^= bits >> np.uint64(27)
+    bits *= np.uint64(0x94D049BB133111EB)
+    bits ^= bits >> np.uint64(31)
+    return bits
+
+
+def below(bits: np.ndarray, bound: np.ndarray | int) -> np.ndarray:
+    """Integers from 0 up to, but without, `bound`."""
+    return (bits % np.asarray(bound).astype(np.uint64)).view(np.int64)
+
+
+class Draws:
+    """The random stream of one key, such as (seed, epoch, purpose)."""
+
+    def __init__(self, *key: int | str) -> None:
+        self._key = key
+        text = "\0".join(map(str, key)).encode("utf-8", "surrogatepass")
+        self.salt = int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
+
+    def fork(self, *purpose: int | str) -> "Draws":
+        return Draws(*self._key, *purpose)
+
+    def at(self, positions: np.ndarray) -> np.ndarray:
+        return scramble(positions, self.salt)
+
+    def first(self, count: int) -> np.ndarray:
+        return self.at(np.arange(count))

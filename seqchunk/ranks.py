@@ -1,0 +1,31 @@
+"""Which of the training processes this is."""
+
+import torch.distributed
+
+from seqchunk import values
+from seqchunk.errors import ConfigError
+
+
+def check_ranks(rank: object, world_size: object) -> tuple[int | None, int | None]:
+    """The two settings as numbers; either may be left to `torch.distributed`."""
+    number = values.optional_whole("rank", rank, 0)
+    size = values.optional_whole("world_size", world_size, 1, 2**20)
+    if number is not None and size is not None and number >= size:
+        raise ConfigError(f"rank must be below world_size, got rank {number} of {size}")
+    return number, size
+
+
+def resolve_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """Fills in what was not given from the process group that exists now."""
+    grouped = torch.distributed.is_available() and torch.distributed.is_initialized()
+    if world_size is None:
+        world_size = torch.distributed.get_world_size() if grouped else 1
+    if rank is None:
+        if world_size > 1 and not grouped:
+            raise ConfigError(
+                f"world_size is {world_size}, but no rank was given and torch.distributed is "
+                "not initialised: pass rank too"
+            )
+        rank = torch.distributed.get_rank() if world_size > 1 else 0
+    check_ranks(rank, world_size)
+    return rank, world_size
