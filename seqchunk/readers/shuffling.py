@@ -1,0 +1,108 @@
+"""Wrappers that give each pass a new order."""
+
+import copy
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from seqchunk import values
+from seqchunk.errors import ConfigError, show
+from seqchunk.plan.buffering import shuffled_slices, slice_edges, through_buffer
+from seqchunk.plan.draws import Draws
+from seqchunk.plan.order import shuffled
+from seqchunk.readers.items import integers
+from seqchunk.readers.store import Options
+from seqchunk.readers.wrapper import Wrapper
+
+
+def _seed(seed: object) -> int:
+    # Not drawn by chance: a restarted job must find the same order to seek in.
+    return values.optional_whole("seed", seed, 0, 2**64 - 1) or 0
+
+
+class Shuffler(Wrapper):
+    """A full shuffle, new in each pass. It reads one item at a time.
+
+    >>> reader = Shuffler("abcdef", seed=1)
+    >>> first, second = list(reader), list(reader)
+    >>> first == second, sorted(first) == sorted(second)
+    (False, True)
+    """
+
+    def __init__(self, reader: Any, seed: int | None = None) -> None:
+        super().__init__(reader)
+        self._length = self._finite_length()
+        self._seed = _seed(seed)
+
+    def _indices(self, lap: int, start: int, stop: int) -> np.ndarray:
+        order = shuffled(self._length, Draws(self._seed, lap, "shuffler"))
+        return self._inner._indices(lap, 0, self._length)[order[start:stop]]
+
+    def _read(self, lap: int, start: int, stop: int, options: Options) -> Iterator[Any]:
+        for index in integers(self._indices(lap, start, stop)):
+            yield self._store.item(index, options)
+
+
+class QuasiShuffler(Wrapper):
+    """Reads slices of `chunk_size` in random order into a buffer, and emits random members.
+
+    `buf_size` is a fraction of the data if below 1, and otherwise a count of items. The buffer
+    holds at least one slice.
+
+    >>> reader = QuasiShuffler(range(1000), buf_size=100, chunk_size=10)
+    >>> whole = list(reader)
+    >>> reader.seek(990)
+    >>> list(reader) == whole[990:], sorted(whole) == list(range(1000))
+    (True, True)
+    """
+
+    def __init__(
+        self, reader: Any, buf_size: float = 0.01, chunk_size: int = 16, seed: int | None = None
+    ) -> None:
+        super().__init__(reader)
+        self._length = self._finite_length()
+        size = values.exact(buf_size)
+        if size is None or size <= 0 or (size > 1 and size.denominator != 1):
+            raise ConfigError(
+                "buf_size must be a fraction of the data between 0 and 1, or a whole number of "
+                f"items, got {show(buf_size)}"
+            )
+        self._room = math.ceil(size * self._length if size < 1 else size)
+        self._chunk_size = values.whole("chunk_size", chunk_size)
+        self._seed = _seed(seed)
+
+    def _sliced_by(self, chunk_size: int) -> Wrapper:
+        other = copy.copy(self)
+        other._chunk_size = chunk_size
+        return other
+
+    def _plan(self, lap: int) -> tuple[np.ndarray, np.ndarray]:
+        """The store's indices as they arrive, and the order in which the arrivals leave."""
+        draws = Draws(self._seed, lap, "quasi shuffler")
+        indices = self._inner._indices(lap, 0, self._length)
+        arriving = shuffled_slices(indices, self._chunk_size, draws.fork("slices"))
+        return arriving, through_buffer(self._length, max(self._room, self._chunk_size), draws)
+
+    def _indices(self, lap: int, start: int, stop: int) -> np.ndarray:
+        arriving, leaving = self._plan(lap)
+        return arriving[leaving[start:stop]]
+
+    def _read(self, lap: int, start: int, stop: int, options: Options) -> Iterator[Any]:
+        arriving, leaving = self._plan(lap)
+        if start:  # What has left already never arrives.
+            due = np.ones(self._length, bool)
+            due[leaving[:start]] = False
+            arriving, leaving = arriving[due], (np.cumsum(due) - 1)[leaving[start:]]
+        slices = pairwise(integers(slice_edges(arriving, self._chunk_size)))
+        held: dict[int, Any] = {}
+        arrived = 0
+        for arrival in integers(leaving[: stop - start]):
+            while arrival >= arrived:
+                first, arrived = next(slices)
+                low = int(arriving[first])
+                items = self._store.items(low, low + arrived - first, options, kept=True)
+                held.update(enumerate(items, first))
+            yield held.pop(arrival)

@@ -1,0 +1,123 @@
+"""What all wrappers share: a position, the options, and opening and closing."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from seqchunk import values
+from seqchunk.errors import ConfigError
+from seqchunk.readers.store import Options, Store, store_of
+
+ENDLESS = 2**62
+_Self = TypeVar("_Self", bound="Wrapper")
+
+
+@dataclass
+class _Cursor:
+    index: int
+
+
+class Wrapper(ABC):
+    """A wrapper's items are a function of the pass (`lap`) and the position in it.
+
+    Only the outermost wrapper keeps a position, so any stack of them seeks exactly.
+    """
+
+    _length: int
+
+    def __init__(self, reader: Any) -> None:
+        self._inner: Wrapper | Store = reader if isinstance(reader, Wrapper) else store_of(reader)
+        self._store: Store = self._inner if isinstance(self._inner, Store) else self._inner._store
+        self._cursor = _Cursor(0)
+
+    @abstractmethod
+    def _indices(self, lap: int, start: int, stop: int) -> np.ndarray:
+        """Where in the store this part of a pass lies."""
+
+    @abstractmethod
+    def _read(self, lap: int, start: int, stop: int, options: Options) -> Iterator[Any]:
+        """The items of this part of a pass."""
+
+    def _finite_length(self) -> int:
+        if self._inner._length == ENDLESS:
+            raise ConfigError(
+                f"{type(self).__name__} needs a reader that ends, but got an endless one: "
+                "put the Cycler outermost, or cut it short with Range(reader, 0, stop)"
+            )
+        return self._inner._length
+
+    def _sliced_by(self, chunk_size: int) -> "Wrapper":
+        """This wrapper as it is when `iter` is given a `chunk_size`."""
+        return self
+
+    def seek(self, index: int) -> None:
+        """Makes the next iterator start at `index`. One past the end lies in a later pass.
+
+        >>> from seqchunk.readers import Range
+        >>> reader = Range("abc")
+        >>> reader.seek(4)
+        >>> list(reader), list(reader)
+        (['b', 'c'], ['a', 'b', 'c'])
+        """
+        self._cursor = _Cursor(values.whole("index", index, 0, ENDLESS - 1))
+
+    def iter(
+        self,
+        yield_key: bool = False,
+        raw: bool = False,
+        copy: bool = True,
+        chunk_size: int | None = None,
+    ) -> Iterator[Any]:
+        """The rest of the current pass. The options go to the wrapped reader.
+
+        >>> from seqchunk.readers import Range
+        >>> list(Range("abc", 1).iter(yield_key=True))
+        [(1, 'b'), (2, 'c')]
+        """
+        size = values.optional_whole("chunk_size", chunk_size)
+        options = Options(bool(yield_key), bool(raw), bool(copy), size or self._store.slice_size)
+        self._store.check(options)
+        lap, start = divmod(self._cursor.index, self._length)
+        # A cursor of its own: an older iterator that still runs no longer moves the position.
+        self._cursor = _Cursor(self._cursor.index)
+        source = self if size is None else self._sliced_by(size)
+        return _counted(source._read(lap, start, self._length, options), self._cursor)
+
+    def rawiter(self, yield_key: bool = False) -> Iterator[Any]:
+        """Short for `iter(raw=True)`: the undecoded items of a datadings-style reader.
+
+        >>> from seqchunk.readers import Range
+        >>> Range("abc").rawiter()
+        Traceback (most recent call last):
+        seqchunk.errors.ConfigError: raw=True needs a reader with get() and slice()...
+        """
+        return self.iter(yield_key=yield_key, raw=True)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.iter()
+
+    def __len__(self) -> int:
+        if self._length == ENDLESS:  # list() and tqdm take a TypeError to mean "no length".
+            raise TypeError(f"this {type(self).__name__} is endless, so it has no len()")
+        return self._length
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __enter__(self: _Self) -> _Self:
+        if hasattr(self._store.data, "__enter__"):
+            self._store.data.__enter__()
+        return self
+
+    def __exit__(self, *error: object) -> bool | None:
+        close = getattr(self._store.data, "__exit__", None)
+        return close(*error) if close else None
+
+
+def _counted(items: Iterator[Any], cursor: _Cursor) -> Iterator[Any]:
+    for item in items:
+        cursor.index += 1
+        yield item

@@ -1,0 +1,15 @@
+"""Torch samplers: orders random enough to train on and sequential enough to read fast.
+
+>>> from torch.utils.data import DataLoader
+>>> from seqchunk.samplers import SequenceInChunkSampler
+>>> data = range(24)
+>>> sampler = SequenceInChunkSampler(data, seq_len=3, chunksize=12)
+>>> len(DataLoader(data, batch_size=6, sampler=sampler))
+4
+"""
+
+from seqchunk.samplers.balanced import BalancedRandomBatchSampler
+from seqchunk.samplers.chunks import ChunkDataset
+from seqchunk.samplers.runs import SequenceInChunkSampler
+
+__all__ = ["BalancedRandomBatchSampler", "ChunkDataset", "SequenceInChunkSampler"]

@@ -1,0 +1,116 @@
+"""Batches over which every class is spread evenly."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seqchunk import values
+from seqchunk.errors import ConfigError, show
+from seqchunk.plan.draws import Draws
+from seqchunk.plan.order import shuffled
+from seqchunk.plan.sampling import equal_classes, equal_count, spread_classes, step_edges
+from seqchunk.readers.items import count_items
+from seqchunk.samplers.base import EpochSampler, fingerprint
+from seqchunk.samplers.labels import classes_of
+from seqchunk.samplers.saved import SavedOrders, save_orders
+
+
+class BalancedRandomBatchSampler(EpochSampler[list[int]]):
+    """A `batch_sampler` that gives every item once, with each class spread evenly.
+
+    `data_source` is the labels, or a dataset with `.targets` or `.target_tensor`, or a
+    `TensorDataset` that ends in them. `oversample` repeats items to give the classes equal
+    shares, and `balance=False` is a plain shuffle. In the folder `path`, the orders of
+    `num_epochs` epochs are saved, or replayed if they are there.
+
+    >>> labels = ["cat"] * 900 + ["dog"] * 100
+    >>> sampler = BalancedRandomBatchSampler(labels, batch_size=20)
+    >>> len(sampler), {[labels[i] for i in batch].count("dog") for batch in sampler}
+    (50, {2})
+    """
+
+    def __init__(
+        self,
+        data_source: Any,
+        batch_size: int,
+        num_epochs: int = 50,
+        balance: bool = True,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        oversample: bool = False,
+        drop_last: bool = False,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        super().__init__(seed, rank, world_size)
+        self._batch_size = values.whole("batch_size", batch_size)
+        epochs = values.whole("num_epochs", num_epochs)
+        self._oversample = values.flag("oversample", oversample)
+        self._drop_last = values.flag("drop_last", drop_last)
+        if not values.flag("balance", balance) and oversample:
+            raise ConfigError("oversample=True needs the classes: leave balance at True")
+        if path is not None and not isinstance(path, (str, os.PathLike)):
+            raise ConfigError(f"path must be a folder or None, got {show(path)}")
+
+        self._count = self._length = count_items("data_source", data_source)
+        self._classes = classes_of(data_source) if balance else None
+        self._facts: dict[str, Any] = {"items": self._count}
+        if self._classes is not None:
+            self._facts["labels"] = fingerprint(self._classes)
+            if oversample:
+                self._length = equal_count(np.bincount(self._classes), self._batch_size)
+                self._facts["batch_size"] = self._batch_size
+        self._saved: SavedOrders | None = None
+        self._steps(0, self._ranks[1] or 1)  # Refuses an epoch without a batch, before any write.
+        if path is not None:
+            name = f"{'balanced_' if balance else ''}order_{epochs}.h5"
+            file = Path(path).absolute() / name
+            if not os.path.lexists(file):
+                save_orders(file, (epochs, self._length), self._draw, self._facts)
+            equal = self._classes if oversample else None
+            self._saved = SavedOrders(file, epochs, self._count, self._facts, equal)
+
+    def _draw(self, epoch: int) -> np.ndarray:
+        draws = Draws(self._seed, epoch, "balanced batches")
+        if self._classes is None:
+            return shuffled(self._count, draws)
+        arrange = equal_classes if self._oversample else spread_classes
+        return arrange(self._classes, self._batch_size, draws)
+
+    def _replay(self, epoch: int) -> SavedOrders | None:
+        return self._saved if self._saved and epoch < len(self._saved.lengths) else None
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            "sampler": "BalancedRandomBatchSampler",
+            **self._facts,
+            "batch_size": self._batch_size,
+            "balance": self._classes is not None,
+            "oversample": self._oversample,
+            "drop_last": self._drop_last,
+            "saved orders": self._saved and self._saved.fingerprint,
+        }
+
+    def _steps(self, epoch: int, world: int) -> int:
+        saved = self._replay(epoch)
+        length = saved.lengths[epoch] if saved else self._length
+        steps, tail = divmod(length, self._batch_size * world)
+        if self._drop_last and not steps:
+            raise ConfigError(
+                f"{length} items fill no batch of batch_size {self._batch_size} on {world} "
+                "rank(s): lower batch_size, or turn drop_last off"
+            )
+        return steps + (tail > 0 and not self._drop_last)
+
+    def _items(self, epoch: int, start: int, rank: int, world: int) -> Iterator[list[int]]:
+        saved = self._replay(epoch)
+        order = saved.order(epoch) if saved else self._draw(epoch)
+        edges = step_edges(len(order), self._batch_size, world, self._steps(epoch, world))
+        if edges[-1] > len(order):
+            order = np.resize(order, edges[-1])
+        batches = range(start * world + rank, len(edges) - 1, world)
+        return (order[edges[at] : edges[at + 1]].tolist() for at in batches)

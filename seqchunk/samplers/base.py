@@ -1,0 +1,185 @@
+"""Epochs, ranks and saved state: all that a sampler does between two passes."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+from torch.utils.data import Sampler
+
+from seqchunk import values
+from seqchunk.errors import ConfigError, show
+from seqchunk.ranks import check_ranks, resolve_ranks
+
+STATE_VERSION = 1
+T = TypeVar("T")
+
+
+def fingerprint(numbers: np.ndarray) -> str:
+    return hashlib.blake2b(np.ascontiguousarray(numbers, "<i8").data, digest_size=8).hexdigest()
+
+
+@dataclass
+class _Place:
+    epoch: int
+    position: int = 0
+
+
+class EpochSampler(Sampler[T], ABC):
+    """A sampler whose order is a function of its settings and the epoch."""
+
+    def __init__(self, seed: int, rank: int | None, world_size: int | None) -> None:
+        self._seed = values.whole("seed", seed, 0, 2**64 - 1)
+        self._ranks = check_ranks(rank, world_size)
+        self._next = _Place(0)
+        self._running: _Place | None = None
+
+    @abstractmethod
+    def _settings(self) -> dict[str, Any]:
+        """What decides the order, beside the seed and the ranks, as plain JSON values."""
+
+    @abstractmethod
+    def _steps(self, epoch: int, world: int) -> int:
+        """How many items each rank gets."""
+
+    @abstractmethod
+    def _items(self, epoch: int, start: int, rank: int, world: int) -> Iterator[T]:
+        """One rank's items, without the first `start`."""
+
+    @property
+    def seed(self) -> int:
+        """The seed that, with the epoch, decides the order."""
+        return self._seed
+
+    @property
+    def rank(self) -> int:
+        """The rank that was given, or else that of `torch.distributed` now."""
+        return resolve_ranks(*self._ranks)[0]
+
+    @property
+    def world_size(self) -> int:
+        """The number of ranks that was given, or else that of `torch.distributed` now."""
+        return resolve_ranks(*self._ranks)[1]
+
+    def __len__(self) -> int:
+        return self._steps((self._running or self._next).epoch, self.world_size)
+
+    def __iter__(self) -> Iterator[T]:
+        self._running = None
+        return _Pass(self)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the next pass. A loaded position in that same epoch is kept.
+
+        >>> from seqchunk.samplers import SequenceInChunkSampler
+        >>> sampler = SequenceInChunkSampler(range(60))
+        >>> first = list(sampler)
+        >>> sampler.set_epoch(0)
+        >>> list(sampler) == first
+        True
+        """
+        epoch = values.whole("epoch", epoch, 0)
+        self._running = None
+        if epoch != self._next.epoch:
+            self._next = _Place(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        """How far the sampler has got, as plain JSON that is the same on every rank.
+
+        >>> from seqchunk.samplers import SequenceInChunkSampler
+        >>> SequenceInChunkSampler(range(60)).state_dict()
+        {'version': 1, 'epoch': 0, 'position': 0, 'world_size': 1, 'settings': {...}}
+        """
+        return self._state(self._running or self._next)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next pass the rest of the one that `state` was saved in.
+
+        >>> from seqchunk.samplers import SequenceInChunkSampler
+        >>> old, new = SequenceInChunkSampler(range(60)), SequenceInChunkSampler(range(60))
+        >>> items = iter(old)
+        >>> _ = next(items)
+        >>> new.load_state_dict(old.state_dict())
+        >>> list(new) == list(items)
+        True
+        """
+        self._next, self._running = self._place_in(state), None
+
+    def _state(self, place: _Place) -> dict[str, Any]:
+        return {
+            "version": STATE_VERSION,
+            "epoch": place.epoch,
+            "position": place.position,
+            "world_size": self.world_size,
+            "settings": {"seed": self._seed, **self._settings()},
+        }
+
+    def _place_in(self, state: Mapping[str, Any]) -> _Place:
+        own = self._state(self._next)
+        version = state.get("version") if isinstance(state, Mapping) else None
+        if version not in (None, STATE_VERSION):
+            raise ConfigError(
+                f"the sampler state has version {show(version)}, but this seqchunk reads version "
+                f"{STATE_VERSION}: upgrade seqchunk"
+            )
+        if version is None or own.keys() - state.keys() or not isinstance(state["settings"], dict):
+            raise ConfigError(f"state must come from a sampler's state_dict(), got {show(state)}")
+        epoch = values.whole("the state's epoch", state["epoch"], 0)
+        position = values.whole("the state's position", state["position"], 0)
+        saved, now = dict(state["settings"]), own["settings"]
+        if position:  # Between two epochs the number of ranks is free to change.
+            saved["world_size"], now["world_size"] = state["world_size"], own["world_size"]
+        changes = [
+            f"{key} was {show(saved.get(key))} and is now {show(now.get(key))}"
+            for key in {**now, **saved}
+            if saved.get(key) != now.get(key)
+        ]
+        if changes:
+            raise ConfigError(
+                f"the state does not fit this sampler: {', '.join(changes)}. "
+                "Restore that, or start a new epoch with set_epoch"
+            )
+        steps = self._steps(epoch, self.world_size)
+        return _Place(epoch, values.whole("the state's position", position, 0, steps))
+
+
+class _Pass(Iterator[T]):
+    """One pass. It takes its epoch at the first `next()`: a DataLoader makes spare iterators.
+
+    It has a state of its own, which StatefulDataLoader loads after the sampler's. Only that
+    can tell the end of one epoch from the start of the next.
+    """
+
+    def __init__(self, sampler: EpochSampler[T]) -> None:
+        self._sampler = sampler
+        self._place: _Place | None = None
+        self._items: Iterator[T] | None = None
+
+    def _claim(self, place: _Place) -> _Place:
+        self._place = self._sampler._running = place
+        self._sampler._next = _Place(place.epoch + 1)
+        return place
+
+    def __next__(self) -> T:
+        sampler = self._sampler
+        place = self._place or self._claim(sampler._next)
+        if self._items is None:
+            ranks = resolve_ranks(*sampler._ranks)
+            self._items = sampler._items(place.epoch, place.position, *ranks)
+        try:
+            item = next(self._items)
+        except StopIteration:
+            if sampler._running is place:
+                sampler._running = None
+            raise
+        place.position += 1
+        return item
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._sampler._state(self._place or self._sampler._next)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._claim(self._sampler._place_in(state))
+        self._items = None
