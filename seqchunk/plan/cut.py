@@ -1,0 +1,114 @@
+"""Cutting: from a sequence's length to the chunks it gives."""
+
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from seqchunk.plan.draws import below, scramble
+from seqchunk.plan.rows import Rows
+from seqchunk.plan.settings import OrderSettings
+
+FEWEST_LENGTHS, MOST_LENGTHS = 12, 64
+_WIDTH, _OFFSET, _CROP = 1, 2, 3
+
+
+def palette_size(batches: int) -> int:
+    """How many lengths an epoch of about this many batches shares.
+
+    With a length for every sequence, no bucket would fill and no batch would mix.
+    """
+    return min(max(batches // 4, FEWEST_LENGTHS), MOST_LENGTHS)
+
+
+def draw_widths(
+    lengths: np.ndarray, palette: np.ndarray, shortest: int, bits: np.ndarray
+) -> np.ndarray:
+    """For each length, one of the palette's that fits, or else the shortest candidate."""
+    fitting = np.searchsorted(palette, lengths, "right")
+    drawn = palette[below(scramble(bits, _WIDTH), np.maximum(fitting, 1))]
+    return np.where(fitting > 0, drawn, shortest)
+
+
+def crop_starts(room: np.ndarray, quantum: np.ndarray | int, bits: np.ndarray) -> np.ndarray:
+    """Uniform over the multiples of `quantum` from 0 to `room`."""
+    return below(scramble(bits, _CROP), room // quantum + 1) * quantum
+
+
+def _times(counts: np.ndarray, ratio: Fraction) -> np.ndarray:
+    """`counts * ratio`, rounded down exactly."""
+    if max(int(counts.max(initial=1)) * ratio.numerator, ratio.denominator) >= 2**63:
+        counts = counts.astype(object)
+    return (counts * ratio.numerator // ratio.denominator).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The chunks of each visit to a sequence, as a rule, so that they need not be listed."""
+
+    settings: OrderSettings
+    sequence: np.ndarray
+    length: np.ndarray
+    quantum: np.ndarray
+    width: np.ndarray
+    first: np.ndarray
+    shift: np.ndarray
+    count: np.ndarray
+
+    @staticmethod
+    def cut(
+        settings: OrderSettings,
+        sequence: np.ndarray,
+        length: np.ndarray,
+        quantum: np.ndarray,
+        width: np.ndarray,
+        bits: np.ndarray,
+    ) -> "Grid":
+        shift = np.maximum(_times(width, settings.chunk_shift_ratio) // quantum, 1) * quantum
+        more, missed = np.divmod(np.maximum(length - width, 0), shift)
+        count, first = more + 1, np.zeros_like(length)
+        if settings.crops:
+            count = np.full_like(length, settings.crops)
+        elif settings.tail == "overlap":
+            count += missed > 0
+        elif settings.tail == "pad":
+            count += (missed > 0) & (count * shift < length)
+        elif settings.shuffle:
+            first = below(scramble(bits, _OFFSET), missed // quantum + 1) * quantum
+        count[length < (width if settings.short == "drop" else 1)] = 0
+        return Grid(settings, sequence, length, quantum, width, first, shift, count)
+
+    def rows(
+        self, visit: np.ndarray, number: np.ndarray, bits: np.ndarray, pool: np.ndarray
+    ) -> Rows:
+        """Chunk `number` of each of these visits."""
+        width = self.width[visit]
+        return Rows(self.sequence[visit], self._starts(visit, number, bits), width, bits, pool)
+
+    def _starts(self, visit: np.ndarray, number: np.ndarray, bits: np.ndarray) -> np.ndarray:
+        crops = self.settings.crops
+        if not crops:
+            start = self.first[visit] + number * self.shift[visit]
+            if self.settings.tail != "overlap":
+                return start
+        room = np.maximum(self.length[visit] - self.width[visit], 0)
+        if not crops:
+            return np.minimum(start, room)
+        quantum = self.quantum[visit]
+        if self.settings.shuffle:
+            return crop_starts(room, quantum, bits)
+        places = room // quantum
+        return (places // 2 if crops == 1 else places * number // (crops - 1)) * quantum
+
+    def tail_frames(self) -> int:
+        """Frames of the sequences in use that lie before, between or after their chunks."""
+        if self.settings.crops:
+            return 0
+        visit = np.flatnonzero(self.count)
+        count, width, shift = self.count[visit], self.width[visit], self.shift[visit]
+        last = self._starts(visit, count - 1, visit)
+        before_last = np.where(count > 1, self.first[visit] + (count - 2) * shift, last)
+        covered = np.maximum(count - 2, 0) * np.minimum(shift, width)
+        covered += np.minimum(last - before_last, width)
+        covered += np.minimum(self.length[visit] - last, width)
+        return int((self.length[visit] - covered).sum())

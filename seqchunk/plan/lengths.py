@@ -1,0 +1,147 @@
+"""The `chunk_length` syntax. Ranges stay ranges, however wide."""
+
+import math
+import re
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from seqchunk import values
+from seqchunk.errors import ConfigError, show
+from seqchunk.plan.draws import Draws, below
+from seqchunk.plan.order import offsets
+
+MAX_TERMS = 10_000
+_AMOUNT = rf"({values.NUMBER})\s*(s|ms)?"
+_TERM = re.compile(rf"\s*{_AMOUNT}\s*(?:-\s*{_AMOUNT}\s*)?")
+_SECONDS = {"s": Fraction(1), "ms": Fraction(1, 1000)}
+
+
+def to_frames(seconds: Fraction, rate: Fraction | int) -> int:
+    """The nearest frame, with no floating point on the way."""
+    return math.floor(seconds * rate + Fraction(1, 2))
+
+
+@dataclass(frozen=True)
+class Term:
+    low: Fraction
+    high: Fraction
+    seconds: bool
+
+    def __str__(self) -> str:
+        ends = dict.fromkeys([self.low, self.high])
+        return "-".join(f"{float(end)}s" if self.seconds else str(end) for end in ends)
+
+
+class Candidates:
+    """Ranges of lengths, in steps of `quantum` frames, numbered in the order given."""
+
+    def __init__(self, ranges: list[tuple[int, int]], quantum: int = 1) -> None:
+        self.quantum = quantum
+        self._lows, highs = np.array(ranges, np.int64).T
+        self._edges = offsets(highs - self._lows + 1)
+        self.count = int(self._edges[-1])
+        self.shortest = int(self._lows.min()) * quantum
+
+    def at(self, index: np.ndarray) -> np.ndarray:
+        term = np.searchsorted(self._edges, index, "right") - 1
+        return (self._lows[term] + index - self._edges[term]) * self.quantum
+
+    def count_up_to(self, frames: int) -> int:
+        return int(np.clip(frames // self.quantum - self._lows + 1, 0, np.diff(self._edges)).sum())
+
+    def palette(self, size: int, longest: int, draws: Draws) -> np.ndarray:
+        """At most `size` ascending lengths up to `longest`: one from each part of the range."""
+        count = max(1, self.count_up_to(longest))
+        if count <= size:
+            return self.at(np.arange(count))
+        edges = np.arange(size + 1) * count // size
+        return self.at(edges[:-1] + below(draws.first(size), np.diff(edges)))
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """A parsed setting such as "3-5,8" or "2s-4s"."""
+
+    key: str
+    terms: tuple[Term, ...]
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.terms))
+
+    @property
+    def needs_rate(self) -> bool:
+        return any(term.seconds for term in self.terms)
+
+    def in_frames(self, rate: Fraction | int | None) -> list[tuple[int, int]]:
+        """Inclusive ranges, as they were written."""
+        if self.needs_rate and rate is None:
+            raise ConfigError(
+                f"{self.key} is {self}, but the data has no sample rate. Give the length in "
+                "frames, or use a Corpus and set sample_rate on the stream."
+            )
+        scales = [rate if term.seconds and rate else 1 for term in self.terms]
+        return [
+            (to_frames(term.low, scale), to_frames(term.high, scale))
+            for term, scale in zip(self.terms, scales, strict=True)
+        ]
+
+    def candidates(self, rate: Fraction | int | None, quantum: int = 1) -> Candidates:
+        """The distinct lengths in ascending order, snapped to multiples of `quantum`."""
+        snapped = []
+        for low, high in self.in_frames(rate):
+            if not quantum <= high <= values.LARGEST:
+                raise ConfigError(
+                    f"{self.key} {self} allows {high} frames, but it must come to between "
+                    f"{quantum} (one frame of every stream) and {values.LARGEST}"
+                )
+            snapped.append((max(1, min(-(-low // quantum), high // quantum)), high // quantum))
+        merged: list[tuple[int, int]] = []
+        for low, high in sorted(snapped):
+            if merged and low <= merged[-1][1]:
+                merged[-1] = (merged[-1][0], max(high, merged[-1][1]))
+            else:
+                merged.append((low, high))
+        return Candidates(merged, quantum)
+
+
+def parse_lengths(key: str, value: object) -> Lengths:
+    items = list(value) if isinstance(value, (list, tuple, np.ndarray)) else [value]
+    texts = []
+    for item in items:
+        if not isinstance(item, str) and values.exact(item) is None:
+            raise _refusal(key, value, f"{show(item)} is no length")
+        texts += str(item).split(",", MAX_TERMS)
+        if len(texts) > MAX_TERMS:
+            raise _refusal(key, value, f"it has more than {MAX_TERMS} parts, so use a range")
+    if not texts:
+        raise _refusal(key, value, "it is empty")
+    return Lengths(key, tuple(_parse_term(key, value, text) for text in texts))
+
+
+def _parse_term(key: str, value: object, text: str) -> Term:
+    match = _TERM.fullmatch(" ".join(text.lower().split()))
+    if not match:
+        raise _refusal(key, value, f"{show(text)} is neither a positive length nor a range")
+    low_text, low_unit, high_text, high_unit = match.groups()
+    if high_text is None:
+        high_text, high_unit = low_text, low_unit
+    if low_unit and not high_unit:
+        raise _refusal(key, value, f"{show(text)} has a unit at its start only")
+    low = Fraction(low_text) * _SECONDS.get(low_unit or high_unit, 1)
+    high = Fraction(high_text) * _SECONDS.get(high_unit, 1)
+    if not high_unit and (low.denominator > 1 or high.denominator > 1):
+        raise _refusal(key, value, f"{show(text)} is no whole number of frames")
+    if low <= 0 or high > values.LARGEST:
+        raise _refusal(key, value, f"lengths are above 0 and at most {values.LARGEST}")
+    if low > high:
+        raise _refusal(key, value, f"the range {show(text)} runs backwards")
+    return Term(low, high, bool(high_unit))
+
+
+def _refusal(key: str, value: object, why: str) -> ConfigError:
+    return ConfigError(
+        f'{key} cannot be {show(value)}: {why}. Write frames (300, "3-5,8") or seconds '
+        '("4s", "2s-4s").'
+    )

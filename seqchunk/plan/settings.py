@@ -1,0 +1,86 @@
+"""The settings that decide which chunks come, and in what order."""
+
+from dataclasses import dataclass, fields
+from fractions import Fraction
+from typing import Any
+
+from seqchunk import values
+from seqchunk.errors import ConfigError, show
+from seqchunk.plan.lengths import Lengths, parse_lengths
+
+MAX_BATCH = 2**24
+
+
+@dataclass(frozen=True)
+class OrderSettings:
+    batch_size: int
+    """Over all ranks, once a plan gets it."""
+    chunk_length: Lengths
+    chunk_shift_ratio: Fraction
+    num_cache_chunks: int | str | None
+    num_samples_per_epoch: int | None
+    seed: int
+    shuffle: bool
+    short: str
+    tail: str
+    drop_last: bool
+    crops: int | None
+    group_by: str | None
+    balance_by: str | None
+    chunks_per_class: int | None
+    steps_per_epoch: int | None
+
+    @classmethod
+    def parse(cls, given: dict[str, Any]) -> "OrderSettings":
+        pool = given["num_cache_chunks"]
+        if not (isinstance(pool, str) and pool == "all"):
+            pool = values.optional_whole('num_cache_chunks (or "all")', pool)
+        counts = ["num_samples_per_epoch", "crops", "chunks_per_class", "steps_per_epoch"]
+        settings = cls(
+            batch_size=values.whole("batch_size", given["batch_size"], most=MAX_BATCH),
+            chunk_length=parse_lengths("chunk_length", given["chunk_length"]),
+            chunk_shift_ratio=values.positive("chunk_shift_ratio", given["chunk_shift_ratio"]),
+            num_cache_chunks=pool,
+            seed=values.whole("seed", given["seed"], 0, 2**64),
+            shuffle=values.flag("shuffle", given["shuffle"]),
+            short=values.choice("short", given["short"], ["drop", "pad", "repeat"]),
+            tail=values.choice("tail", given["tail"], ["drop", "pad", "overlap"]),
+            drop_last=values.flag("drop_last", given["drop_last"]),
+            group_by=given["group_by"],
+            balance_by=given["balance_by"],
+            **{key: values.optional_whole(key, given[key], most=2**31) for key in counts},
+        )
+        settings._refuse_contradictions()
+        return settings
+
+    def _refuse_contradictions(self) -> None:
+        if self.crops and self.tail != "drop":
+            raise ConfigError(
+                f"tail: {self.tail} completes the grid, which crops replaces: remove one of them"
+            )
+        if self.chunks_per_class and not self.balance_by:
+            raise ConfigError("chunks_per_class needs balance_by, which names the classes")
+        if self.chunks_per_class and self.batch_size % self.chunks_per_class:
+            raise ConfigError(
+                f"batch_size ({self.batch_size}) must be a multiple of chunks_per_class "
+                f"({self.chunks_per_class})"
+            )
+        if self.group_by and self.group_by == self.balance_by:
+            raise ConfigError(
+                f"group_by and balance_by are both {show(self.group_by)}, but a batch cannot "
+                "hold one class and all classes: remove one of them"
+            )
+
+    @property
+    def pool_batches(self) -> int:
+        if isinstance(self.num_cache_chunks, str):
+            return 2**40
+        return max(1, (self.num_cache_chunks or max(1024, 32 * self.batch_size)) // self.batch_size)
+
+    @property
+    def pads(self) -> bool:
+        return "pad" in (self.short, self.tail)
+
+    def as_json(self) -> dict[str, Any]:
+        given = {field.name: getattr(self, field.name) for field in fields(self)}
+        return given | {key: str(given[key]) for key in ("chunk_length", "chunk_shift_ratio")}
