@@ -48,7 +48,9 @@ def positive(key: str, value: object) -> Fraction:
     number = exact(value)
     if number is None or not 0 < number <= 10**6:
         raise ConfigError(f"{key} must be a number above 0 (at most 1e6), got {show(value)}")
-    return number
+    # 1 / 3 means a third, although its digits come to a little less.
+    simple = number.limit_denominator(10**6)
+    return simple if float(simple) == float(number) else number
 
 
 def flag(key: str, value: object) -> bool:
@@ -59,7 +61,8 @@ def flag(key: str, value: object) -> bool:
 
 def choice(key: str, value: object, options: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in options:
-        raise ConfigError(f"{key} cannot be {show(value)}; {suggest(show(value), options)}")
+        word = value.lower() if isinstance(value, str) else ""
+        raise ConfigError(f"{key} cannot be {show(value)}; {suggest(word, options)}")
     return value
 
 

@@ -105,8 +105,8 @@ class BalancedOrder:
         if grid.settings.crops and grid.settings.shuffle:
             start = crop_starts(room, quantum, bits)
         else:
-            # The grid shrinks with the room, so that it still covers the sequence.
-            scaled = rows.start // quantum * (room / np.maximum(old_room, 1))
-            start = np.where(room == old_room, rows.start, scaled.astype(np.int64) * quantum)
-            start = np.minimum(start, np.maximum(length - quantum, 0))
+            # Each chunk grows around itself, so the grid still covers the sequence.
+            scale = room // quantum / np.maximum(old_room // quantum, 1)
+            start = (rows.start // quantum * scale).astype(np.int64) * quantum
+            start = np.maximum(start, rows.start + rows.width - width)
         return Batches(replace(rows, start=start, width=width), np.arange(0, len(row) + 1, size))

@@ -70,7 +70,7 @@ class Grid:
         if settings.crops:
             count = np.full_like(length, settings.crops)
         elif settings.tail == "overlap":
-            count += missed > 0
+            count += missed >= quantum
         elif settings.tail == "pad":
             count += (missed > 0) & (count * shift < length)
         elif settings.shuffle:
@@ -92,9 +92,9 @@ class Grid:
             if self.settings.tail != "overlap":
                 return start
         room = np.maximum(self.length[visit] - self.width[visit], 0)
-        if not crops:
-            return np.minimum(start, room)
         quantum = self.quantum[visit]
+        if not crops:
+            return np.minimum(start, room // quantum * quantum)
         if self.settings.shuffle:
             return crop_starts(room, quantum, bits)
         places = room // quantum

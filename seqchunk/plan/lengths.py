@@ -107,7 +107,9 @@ class Lengths:
 
 
 def parse_lengths(key: str, value: object) -> Lengths:
-    items = list(value) if isinstance(value, (list, tuple, np.ndarray)) else [value]
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    items = value if isinstance(value, (list, tuple)) else [value]
     texts = []
     for item in items:
         if not isinstance(item, str) and values.exact(item) is None:

@@ -105,4 +105,4 @@ class Report(Losses):
             f"{self.sequences} sequences; {self.frames_used} of {self.frames} frames used "
             f"({100 * self.frames_used / max(self.frames, 1):.1f}%)"
         )
-        return "\n".join([head, *(f"  left out: {cause}" for cause in self.causes() or ["nothing"])])
+        return "\n  left out: ".join([head, *(self.causes() or ["nothing"])])

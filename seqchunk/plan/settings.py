@@ -46,8 +46,8 @@ class OrderSettings:
             short=values.choice("short", given["short"], ["drop", "pad", "repeat"]),
             tail=values.choice("tail", given["tail"], ["drop", "pad", "overlap"]),
             drop_last=values.flag("drop_last", given["drop_last"]),
-            group_by=given["group_by"],
-            balance_by=given["balance_by"],
+            group_by=_stream_name("group_by", given["group_by"]),
+            balance_by=_stream_name("balance_by", given["balance_by"]),
             **{key: values.optional_whole(key, given[key], most=2**31) for key in counts},
         )
         settings._refuse_contradictions()
@@ -84,3 +84,9 @@ class OrderSettings:
     def as_json(self) -> dict[str, Any]:
         given = {field.name: getattr(self, field.name) for field in fields(self)}
         return given | {key: str(given[key]) for key in ("chunk_length", "chunk_shift_ratio")}
+
+
+def _stream_name(key: str, value: object) -> str | None:
+    if value is None or (isinstance(value, str) and value):
+        return value
+    raise ConfigError(f"{key} must be the name of one label stream, got {show(value)}")

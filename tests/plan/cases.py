@@ -1,0 +1,133 @@
+"""Catalogs, settings and plans as plain lists, for the tests of the planner."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from hypothesis import strategies as st
+
+from seqchunk.plan.epochs import Schedule
+from seqchunk.plan.passes import Catalog
+from seqchunk.plan.settings import OrderSettings
+
+DEFAULTS = {
+    "batch_size": 4,
+    "chunk_length": 8,
+    "chunk_shift_ratio": 0.5,
+    "num_cache_chunks": None,
+    "num_samples_per_epoch": None,
+    "seed": 0,
+    "shuffle": True,
+    "short": "drop",
+    "tail": "drop",
+    "drop_last": True,
+    "crops": None,
+    "group_by": None,
+    "balance_by": None,
+    "chunks_per_class": None,
+    "steps_per_epoch": None,
+}
+
+
+def parse(**given):
+    return OrderSettings.parse(DEFAULTS | given)
+
+
+@dataclass
+class Case:
+    """Group g is of kind `g % len(quanta)`. `given` has the global batch size."""
+
+    lengths: list
+    given: dict
+    groups: list | None = None
+    labels: list | None = None
+    quanta: tuple = (1,)
+    members: list | None = None
+
+    def __post_init__(self):
+        if self.groups is None:
+            self.groups = [0] * len(self.lengths)
+        if self.members is None:
+            self.members = list(range(len(self.lengths)))
+        self.settings = parse(balance_by=None if self.labels is None else "class", **self.given)
+
+    def schedule(self, rank=0, world=1):
+        groups = np.array(self.groups, np.int64)
+        catalog = Catalog(
+            np.array(self.lengths, np.int64),
+            groups % len(self.quanta),
+            [self.settings.chunk_length.candidates(None, quantum) for quantum in self.quanta],
+            groups,
+            None if self.labels is None else np.array(self.labels, np.int64),
+            np.array(self.members, np.int64),
+        )
+        return Schedule(catalog, self.settings, rank, world)
+
+    def quantum(self, sequence):
+        return self.quanta[self.groups[sequence] % len(self.quanta)]
+
+    def epoch(self, number=0, rank=0, world=1):
+        return listed(self.schedule(rank, world).epoch(number).batches())
+
+
+def listed(parts):
+    """A list of (sequence, start, width, bits) for each batch."""
+    batches = []
+    for part in parts:
+        columns = (part.rows.sequence, part.rows.start, part.rows.width, part.rows.bits)
+        rows = list(zip(*(column.tolist() for column in columns), strict=True))
+        batches += [rows[a:b] for a, b in zip(part.edges[:-1], part.edges[1:], strict=True)]
+    return batches
+
+
+def flat(batches):
+    return [row for batch in batches for row in batch]
+
+
+def variety(batches):
+    """The mean number of different sequences in a batch."""
+    return np.mean([len({row[0] for row in batch}) for batch in batches])
+
+
+def uniform_lengths(count, low, high, seed=0):
+    # The legacy generator is the one whose numbers numpy promises never to change.
+    return np.random.RandomState(seed).randint(low, high, count).tolist()
+
+
+def rarely(strategy):
+    return st.sampled_from([st.none(), st.none(), strategy]).flatmap(lambda chosen: chosen)
+
+
+@st.composite
+def cases(draw, balance=None, **fixed):
+    """Small corpora with any combination of settings; `fixed` holds strategies for some."""
+    count = draw(st.integers(1, 40))
+    numbers = np.random.RandomState(draw(st.integers(0, 2**16)))
+    quanta = draw(st.sampled_from([(1,), (1,), (4,), (1, 3), (2, 4)]))
+    lengths = numbers.randint(0, draw(st.sampled_from([40, 15, 150])), count).tolist()
+    groups = numbers.randint(0, draw(st.sampled_from([1, 2, 5])), count).tolist()
+    labels = None
+    if draw(st.sampled_from([False, False, True])) if balance is None else balance:
+        labels = (numbers.randint(0, draw(st.integers(1, 12)), count) ** 2 // 7).tolist()
+    strategies = {
+        "batch_size": st.sampled_from([4, 1, 2, 3, 6, 8, 24]),
+        "chunk_length": st.sampled_from(["8", "5", "4-6,9", "4,12", "4-40", "6-2000000000"]),
+        "chunk_shift_ratio": st.sampled_from([0.5, 0.29, 1, 1.5, 0.1]),
+        "num_cache_chunks": st.sampled_from([None, 1, 7, 30, "all"]),
+        "num_samples_per_epoch": rarely(st.integers(1, 2 * count)),
+        "seed": st.integers(0, 3),
+        "shuffle": st.booleans(),
+        "short": st.sampled_from(["drop", "pad", "repeat"]),
+        "tail": st.sampled_from(["drop", "pad", "overlap"]),
+        "drop_last": st.booleans(),
+        "crops": rarely(st.integers(1, 5)),
+        "steps_per_epoch": rarely(st.integers(1, 20)),
+    }
+    given = draw(st.fixed_dictionaries(strategies | fixed))
+    if given["crops"]:
+        given["tail"] = "drop"
+    if labels is not None:
+        size = given["batch_size"]
+        divisors = [k for k in range(1, size + 1) if size % k == 0]
+        given["chunks_per_class"] = draw(rarely(st.sampled_from(divisors[::-1])))
+    members = draw(rarely(st.just(numbers.permutation(count)[: count // 2 + 1].tolist())))
+    return Case(lengths, given, groups, labels, quanta, members)
