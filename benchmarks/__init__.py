@@ -1,0 +1,1 @@
+"""Benchmarks of seqchunk beside its peers. See README.md in this folder."""

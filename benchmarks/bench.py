@@ -1,0 +1,40 @@
+"""What a part is given: the user's choices, and the data."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.workloads import WORKLOADS, workload
+
+
+@dataclass
+class Bench:
+    root: Path
+    peers: list[str]
+    chosen: list[str] | None
+    workers: list[int]
+    rounds: int
+    scale: float
+
+    @property
+    def names(self):
+        return ["seqchunk", *self.peers]
+
+    @property
+    def extra(self):
+        return self.root / "extra"
+
+    @property
+    def few_rounds(self):
+        """For the parts whose rounds are long."""
+        return min(self.rounds, 3)
+
+    def workload(self, name):
+        """With its files in the page cache."""
+        found = workload(self.root, name, self.scale)
+        for path in found.stored():
+            path.read_bytes()
+        return found
+
+    def workloads(self, *usual):
+        for name in self.chosen or usual or WORKLOADS:
+            yield name, self.workload(name)

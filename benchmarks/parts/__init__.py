@@ -1,0 +1,16 @@
+"""One module for each part. Its `run(bench)` yields tables."""
+
+PARTS = [
+    "throughput",
+    "reuse",
+    "training",
+    "per_sample",
+    "drop_in",
+    "ranks",
+    "million",
+    "long",
+    "leaks",
+    "cold",
+    "scan",
+    "latency",
+]

@@ -1,0 +1,62 @@
+"""A whole epoch on a new loader: speed, time to the first batch, and mixing."""
+
+from functools import partial
+from statistics import fmean
+
+from benchmarks import limits
+from benchmarks.loaders import LABELS
+from benchmarks.loaders.spans import FullShuffle
+from benchmarks.processes import fresh
+from benchmarks.tables import RATES, rate_cells, table, verdict
+from benchmarks.timing import race, variants
+
+TARGETS = {"separation": 12, "speaker": 2, "features": 10, "meetings": 8, "sensors": 12}
+
+
+def run(bench):
+    copy = fresh(limits.copy_rate)
+    measured, speed, decoding, first, mixing = {}, [], [], [], []
+    for title, workload in bench.workloads():
+        entries = {name: variants(name, workload, bench.workers) for name in bench.names}
+        if title == "speaker":
+            entries["decode"] = [partial(limits.decode, workload)]
+        results = measured[title] = race(entries, bench.rounds)
+        ours, row = results["seqchunk"], {"workload": title}
+        share = {"% of copy limit": 100 * ours["rate"] / copy}
+        speed.append(row | rate_cells(results, TARGETS[title]) | share)
+        first.append(row | {LABELS[name]: 1000 * results[name]["first"] for name in bench.names})
+        if title == "speaker":
+            decoding.append(row | decoding_cells(ours, results["decode"]))
+        else:
+            first[-1]["target"] = verdict("50 ms", ours["first"] < 0.05)
+        mixing.append(row | mixing_cells(title, workload, results))
+    note = f"{RATES} {limits.CORES} threads copy {copy:.1f} GB/s."
+    yield table("Throughput", note, speed, {"copy": copy, "workloads": measured})
+    if decoding:
+        note = f"Seconds, beside {limits.CORES} threads that only decode each file once."
+        yield table("FLAC against the decoding limit", note, decoding)
+    yield table("First batch", "Milliseconds from `build_iter`, in the runs above.", first)
+    note = "Different sequences in a batch, on average. Lhotse and the DataLoader shuffle fully."
+    yield table("Mixing", note, mixing)
+
+
+def decoding_cells(ours, decode):
+    share = 100 * decode["seconds"] / ours["seconds"]
+    return {
+        "seqchunk": ours["seconds"],
+        "decoding alone": decode["seconds"],
+        "% of limit": share,
+        "target": verdict("85%", share >= 85),
+    }
+
+
+def mixing_cells(title, workload, results):
+    cells = {LABELS[n]: results[n]["mixing"] for n in ("seqchunk", "espnet") if n in results}
+    full = fmean(len(set(sequences)) for _, sequences, _ in FullShuffle(workload))
+    share = 100 * cells["seqchunk"] / full
+    cells |= {"full shuffle": full, "% of full": share}
+    if "ESPnet" in cells:
+        cells["against ESPnet"] = verdict("as many", cells["seqchunk"] >= cells["ESPnet"])
+    if title in ("meetings", "sensors"):
+        cells["against full"] = verdict("85%", share >= 85)
+    return cells
