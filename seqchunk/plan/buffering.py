@@ -35,3 +35,10 @@ def through_buffer(count: int, room: int, draws: Draws) -> np.ndarray:
     evicted = np.empty_like(visits)
     evicted[visits[1:]] = visits[:-1]
     return evicted[room:]
+
+
+def turns(edges: np.ndarray, leaving: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The edges of the slices that `leaving` needs, and how many can have left at each edge."""
+    needed = np.maximum.accumulate(leaving)
+    edges = edges[: np.searchsorted(edges, needed[-1], "right") + 1]
+    return edges, np.searchsorted(needed, edges)

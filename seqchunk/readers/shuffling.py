@@ -2,15 +2,15 @@
 
 import copy
 import math
-from collections.abc import Iterator
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
 from typing import Any
 
 import numpy as np
 
 from seqchunk import values
-from seqchunk.errors import ConfigError, show
-from seqchunk.plan.buffering import shuffled_slices, slice_edges, through_buffer
+from seqchunk.errors import ConfigError, DataError, show
+from seqchunk.plan.buffering import shuffled_slices, slice_edges, through_buffer, turns
 from seqchunk.plan.draws import Draws
 from seqchunk.plan.order import shuffled
 from seqchunk.readers.items import integers
@@ -50,7 +50,7 @@ class QuasiShuffler(Wrapper):
     """Reads slices of `chunk_size` in random order into a buffer, and emits random members.
 
     `buf_size` is a fraction of the data if below 1, and otherwise a count of items. The buffer
-    holds at least one slice.
+    holds at least one slice. On a chunked store, make `chunk_size` the rows in a storage chunk.
 
     >>> reader = QuasiShuffler(range(1000), buf_size=100, chunk_size=10)
     >>> whole = list(reader)
@@ -96,13 +96,37 @@ class QuasiShuffler(Wrapper):
             due = np.ones(self._length, bool)
             due[leaving[:start]] = False
             arriving, leaving = arriving[due], (np.cumsum(due) - 1)[leaving[start:]]
-        slices = pairwise(integers(slice_edges(arriving, self._chunk_size)))
-        held: dict[int, Any] = {}
-        arrived = 0
-        for arrival in integers(leaving[: stop - start]):
-            while arrival >= arrived:
-                first, arrived = next(slices)
-                low = int(arriving[first])
-                items = self._store.items(low, low + arrived - first, options, kept=True)
-                held.update(enumerate(items, first))
-            yield held.pop(arrival)
+        blocks = self._blocks(arriving, leaving[: stop - start], options)
+        return chain.from_iterable(blocks)
+
+    def _blocks(
+        self, arriving: np.ndarray, leaving: np.ndarray, options: Options
+    ) -> Iterator[Iterable[Any]]:
+        """Plays a plan through a buffer that is one array, so that numpy moves the items."""
+        size, store = self._chunk_size, self._store
+        edges, gone = turns(slice_edges(arriving, size), leaving)
+        room = int((edges[1:] - gone[:-1]).max())
+        # Each arrival's place in the buffer. Places are used again in the order they fall free.
+        places = np.arange(room + len(leaving))
+        buffer = None
+        for (first, last), (begin, end) in zip(
+            pairwise(integers(edges)), pairwise(integers(gone)), strict=True
+        ):
+            low = int(arriving[first])
+            block = store.block(low, low + last - first, options)
+            if buffer is None:
+                buffer = np.empty((room, *block.shape[1:]), block.dtype)
+            elif block.dtype != buffer.dtype or block.shape[1:] != buffer.shape[1:]:
+                raise DataError(
+                    f"the rows from {low} on are {block.dtype} of shape {block.shape[1:]}, but "
+                    f"others were {buffer.dtype} of shape {buffer.shape[1:]}: an array's rows "
+                    "must be alike"
+                )
+            buffer[places[first:last]] = block
+            freed = places[room + begin : room + end] = places[leaving[begin:end]]
+            for at in range(0, end - begin, size):
+                items = buffer.take(freed[at : at + size], axis=0)
+                if options.yield_key:
+                    yield store.keyed(arriving[leaving[begin:end][at : at + size]].tolist(), items)
+                else:
+                    yield items

@@ -1,6 +1,6 @@
 """The user's data at the bottom of a stack of wrappers, read by item or by slice."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,17 +34,25 @@ class Store:
     def item(self, index: int, options: Options) -> Any:
         return self.data.get(index, yield_key=options.yield_key, raw=options.raw, copy=options.copy)
 
-    def items(self, start: int, stop: int, options: Options, *, kept: bool = False) -> list[Any]:
-        """One slice. `kept` says that some of its items will be held long after the others."""
-        found = self._slice(start, stop, options, kept)
-        if len(found) != stop - start:
+    def block(self, start: int, stop: int, options: Options) -> np.ndarray:
+        """One slice as an array, for a buffer. It goes through `keyed` on its way out."""
+        return np.fromiter(self._checked(start, stop, options), object, stop - start)
+
+    def keyed(self, indices: Iterable[int], items: Iterable[Any]) -> Iterable[Any]:
+        """The items of a slice with their keys, which this kind of reader has added itself."""
+        return items
+
+    def _checked(self, start: int, stop: int, options: Options) -> Any:
+        found = self._slice(start, stop, options)
+        count = found.shape[0] if hasattr(found, "shape") else len(found)  # Sparse has no len().
+        if count != stop - start:
             raise DataError(
                 f"items {start} to {stop} of this {type(self.data).__name__} came back as "
-                f"{len(found)} items: if its length has changed from {self._length}, wrap it anew"
+                f"{count} items: if its length has changed from {self._length}, wrap it anew"
             )
         return found
 
-    def _slice(self, start: int, stop: int, options: Options, kept: bool) -> list[Any]:
+    def _slice(self, start: int, stop: int, options: Options) -> Any:
         key, raw, copy = options.yield_key, options.raw, options.copy
         return list(self.data.slice(start, stop, yield_key=key, raw=raw, copy=copy))
 
@@ -54,7 +62,9 @@ class Store:
     def _read(self, lap: int, start: int, stop: int, options: Options) -> Iterator[Any]:
         size = options.chunk_size
         for edge in range(start - start % size, stop, size):
-            yield from self.items(max(edge, start), min(edge + size, stop), options)
+            first, last = max(edge, start), min(edge + size, stop)
+            items = self._checked(first, last, options)
+            yield from self.keyed(range(first, last), items) if options.yield_key else items
 
 
 class SequenceStore(Store):
@@ -70,11 +80,12 @@ class SequenceStore(Store):
         # A dataset's __getitem__ is written for one sample, even where a slice gets through.
         by_item = isinstance(data, (Dataset, Mapping))
         self._is_array = hasattr(data, "shape") and hasattr(data, "dtype") and not by_item
-        # None until the first slice has been tried.
+        # None until a slice has been tried.
         self._sliceable = self._is_array or (False if by_item else None)
-        chunks = getattr(data, "chunks", None)
-        if self._is_array and isinstance(chunks, tuple) and isinstance(chunks[0], int):
-            self.slice_size = chunks[0]
+        # dask calls it chunksize, h5py and zarr chunks.
+        chunk = getattr(data, "chunksize", None) or getattr(data, "chunks", None)
+        if self._is_array and isinstance(chunk, tuple) and isinstance(chunk[0], int):
+            self.slice_size = chunk[0]
 
     def check(self, options: Options) -> None:
         if options.raw:
@@ -84,32 +95,44 @@ class SequenceStore(Store):
             )
 
     def item(self, index: int, options: Options) -> Any:
-        if self._is_array:  # zarr and dask give another type for [index] than for a slice's row.
-            return self.items(index, index + 1, options)[0]
-        return (index, self.data[index]) if options.yield_key else self.data[index]
+        # zarr and dask give another type for [index] than for a slice's row.
+        [item] = self._checked(index, index + 1, options) if self._is_array else [self.data[index]]
+        return (index, item) if options.yield_key else item
 
-    def _slice(self, start: int, stop: int, options: Options, kept: bool) -> list[Any]:
-        rows = self._rows(start, stop)
-        if hasattr(rows, "compute"):  # dask would read once for each row.
-            rows = rows.compute()
-        if kept and options.copy and isinstance(rows, np.ndarray) and rows.ndim > 1:
-            rows = [row.copy() for row in rows]  # A view would keep its whole slice in memory.
-        return list(enumerate(rows, start) if options.yield_key else rows)
+    def block(self, start: int, stop: int, options: Options) -> np.ndarray:
+        rows = self._checked(start, stop, options)
+        if type(rows) in (np.ndarray, np.memmap) and self._is_array:
+            return rows
+        if isinstance(rows, np.ndarray) and rows.ndim > 1:
+            rows = (row.copy() for row in rows)  # A view would keep its whole slice in memory.
+        return np.fromiter(rows, object, stop - start)
 
-    def _rows(self, start: int, stop: int) -> Any:
+    def keyed(self, indices: Iterable[int], items: Iterable[Any]) -> Iterable[Any]:
+        return zip(indices, items, strict=True)
+
+    def _slice(self, start: int, stop: int, options: Options) -> Any:
         if self._sliceable:
-            return self.data[start:stop]
-        if self._sliceable is None:
+            rows = self.data[start:stop]
+            # dask would read once for each row.
+            return rows.compute() if self._is_array and hasattr(rows, "compute") else rows
+        if self._sliceable is None and stop - start > 1:
             try:
                 rows = self.data[start:stop]
-                # A tuple or dict from another type holds columns, not rows.
-                like_rows = isinstance(rows, (list, range, type(self.data))) or rows.shape
-                self._sliceable = bool(like_rows) and len(rows) == stop - start
+                self._sliceable = len(rows) == stop - start and self._are_items(rows, start)
             except Exception:  # A true fault of the data is raised again below.
                 self._sliceable = False
             if self._sliceable:
                 return rows
         return [self.data[index] for index in range(start, stop)]
+
+    def _are_items(self, rows: Any, start: int) -> bool:
+        """A slice can pass through a `__getitem__` meant for one item, and give something else."""
+        if hasattr(rows, "shape"):  # Such as x[index] - x[index].mean().
+            first = np.asarray(rows[0])
+            return np.array_equal(first, self.data[start], equal_nan=first.dtype.kind == "f")
+        # A tuple or dict from another type holds columns, and so may a list: [x[index], y[index]].
+        square = all(isinstance(row, Sized) and len(row) == len(rows) for row in rows)
+        return isinstance(rows, (list, range, type(self.data))) and not square
 
 
 def store_of(data: Any) -> Store:

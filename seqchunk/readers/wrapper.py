@@ -54,7 +54,7 @@ class Wrapper(ABC):
         return self
 
     def seek(self, index: int) -> None:
-        """Makes the next iterator start at `index`. One past the end lies in a later pass.
+        """Makes the next iterator start at `index`. Past the end lie the later passes.
 
         >>> from seqchunk.readers import Range
         >>> reader = Range("abc")
@@ -90,9 +90,14 @@ class Wrapper(ABC):
         """Short for `iter(raw=True)`: the undecoded items of a datadings-style reader.
 
         >>> from seqchunk.readers import Range
-        >>> Range("abc").rawiter()
-        Traceback (most recent call last):
-        seqchunk.errors.ConfigError: raw=True needs a reader with get() and slice()...
+        >>> class Digits(list):
+        ...     def get(self, index, raw, **options):
+        ...         return self[index] if raw else int(self[index])
+        ...     def slice(self, start, stop, **options):
+        ...         return [self.get(index, **options) for index in range(start, stop)]
+        >>> reader = Range(Digits([b"7", b"8", b"9"]), 1)
+        >>> list(reader), list(reader.rawiter())
+        ([8, 9], [b'8', b'9'])
         """
         return self.iter(yield_key=yield_key, raw=True)
 

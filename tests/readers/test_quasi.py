@@ -1,3 +1,4 @@
+import weakref
 from itertools import islice
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from seqchunk.errors import DataError
 from seqchunk.plan.buffering import through_buffer
 from seqchunk.plan.draws import Draws, below
 from seqchunk.plan.order import shuffled
@@ -22,7 +24,7 @@ class Numbers:
         return len(self.items)
 
     def __getitem__(self, span):
-        self.reads.append(list(self.items[span]))
+        self.reads.append(list(self.items[span]) if isinstance(span, slice) else [span])
         return self.items[span]
 
 
@@ -94,8 +96,51 @@ def test_slices_of_a_range_keep_to_the_storage_chunks():
     ]
 
 
-def test_buffered_rows_do_not_keep_their_slices_alive():
-    data = np.ones((20, 3))
-    reader = QuasiShuffler(data, 8, 4)
-    assert not any(np.shares_memory(row, data) for row in reader)
-    assert all(np.shares_memory(row, data) for row in reader.iter(copy=False))
+class Rows:
+    """An array store whose slices come from `read`."""
+
+    shape, dtype = (40, 3), np.float64
+
+    def __init__(self, read):
+        self.read = read
+
+    def __getitem__(self, span):
+        return self.read(span)
+
+
+@pytest.mark.parametrize("kind", [np.array, np.ma.array])
+@pytest.mark.parametrize("yield_key", [False, True])
+def test_buffered_rows_do_not_keep_their_slices_alive(kind, yield_key):
+    slices = []
+
+    def read(span):
+        rows = kind(np.ones((40, 3))[span], copy=True)
+        slices.append(weakref.ref(rows))
+        return rows
+
+    for _ in QuasiShuffler(Rows(read), 30, 4).iter(yield_key=yield_key):
+        assert sum(rows() is not None for rows in slices) <= 1
+
+
+@given(st.integers(1, 60), st.integers(1, 30), st.integers(1, 9), st.data())
+def test_rows_outlast_the_buffer_and_keep_their_keys(count, room, size, data):
+    rows = np.arange(count * 2).reshape(count, 2)
+    start = data.draw(st.integers(0, count - 1))
+    stop = data.draw(st.integers(start + 1, count))
+    order = list(QuasiShuffler(range(count), room, size))[start:stop]
+    found = list(Range(QuasiShuffler(rows, room, size), start, stop).iter(yield_key=True))
+    assert [(key, row.tolist()) for key, row in found] == [(i, rows[i].tolist()) for i in order]
+
+
+def test_stopping_early_reads_no_further():
+    data = Numbers(1000)
+    list(Range(QuasiShuffler(data, 50, 10), 0, 20))
+    assert len(data.reads) <= 7
+
+
+@pytest.mark.parametrize(
+    "read", [lambda at: np.ones((4, 3), "if"[at.start > 0]), lambda at: np.ones((4, at.stop))]
+)
+def test_unlike_rows_are_refused_and_never_cast(read):
+    with pytest.raises(DataError, match="rows must be alike"):
+        list(QuasiShuffler(Rows(read), 8, 4))

@@ -94,12 +94,20 @@ def test_golden_orders_and_seeds(make, golden):
     assert list(make(None)) == list(make(0)) != golden
 
 
-class Pairs:
+class Items:
+    """A sequence whose __getitem__ was written for one item, though a slice gets through."""
+
+    def __init__(self, item):
+        self.item = item
+
     def __len__(self):
         return 6
 
     def __getitem__(self, index):
-        return "abcdef"[index], "uvwxyz"[index]
+        return self.item(index)
+
+
+GRID = np.arange(12.0).reshape(6, 2)
 
 
 @pytest.mark.parametrize(
@@ -113,13 +121,27 @@ class Pairs:
         np.arange(12).reshape(6, 2),
         torch.arange(12).reshape(6, 2),
         TensorDataset(torch.arange(6), torch.ones(6)),
-        Pairs(),
+        np.ma.masked_greater(GRID, 8),
+        GRID.astype(">i2"),
+        np.array([(n, "x" * n) for n in range(6)], "i4,U5"),
+        np.array([[0] * n for n in range(6)], object),
+        Items(lambda at: ("abcdef"[at], "uvwxyz"[at])),
+        Items(lambda at: ["abcdef"[at], "uvwxyz"[at]]),
+        Items(lambda at: {"x": GRID[at], "y": GRID[at]}),
+        Items(lambda at: GRID[at] - GRID[at].mean()),
+        Items(lambda at: GRID[at].T),
     ],
 )
 def test_any_sequence_gives_its_items_keyed_by_index(data):
     for reader in Range(data), Shuffler(data), QuasiShuffler(data, 2, 2):
         found = {key: repr(item) for key, item in reader.iter(yield_key=True, chunk_size=2)}
         assert found == {index: repr(data[index]) for index in range(6)}
+
+
+def test_a_class_that_passes_slices_on_is_read_by_slice():
+    asked = []
+    list(Range(Items(lambda at: asked.append(at) or GRID[at])).iter(chunk_size=3))
+    assert asked == [slice(0, 3), 0, slice(3, 6)]
 
 
 def test_data_that_has_shrunk_is_an_error():
