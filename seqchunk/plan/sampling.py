@@ -20,8 +20,7 @@ def runs_in_chunks(
         home = shuffled(-(-count // chunk), draws.fork("chunks"))[home]
     starts = starts[order_within(home, draws.fork("runs").first(len(starts)))]
     # A share in one piece, so that two ranks seldom decode the same chunk.
-    run_of, place = unroll(np.full(share, run))
-    whole = starts[rank * share + run_of] + place
+    whole = (starts[rank * share : (rank + 1) * share, None] + np.arange(min(run, count))).ravel()
     # The end of the data makes one last run for each rank. They overlap if it does not divide.
     used = share * world * run
     short = -(-(count - used) // world)

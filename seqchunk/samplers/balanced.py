@@ -1,5 +1,6 @@
 """Batches over which every class is spread evenly."""
 
+import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,6 +17,9 @@ from seqchunk.readers.items import count_items
 from seqchunk.samplers.base import EpochSampler, fingerprint
 from seqchunk.samplers.labels import classes_of
 from seqchunk.samplers.saved import SavedOrders, save_orders
+
+_MOST_OVERSAMPLED = 10**9
+_log = logging.getLogger("seqchunk")
 
 
 class BalancedRandomBatchSampler(EpochSampler[list[int]]):
@@ -61,18 +65,41 @@ class BalancedRandomBatchSampler(EpochSampler[list[int]]):
         self._facts: dict[str, Any] = {"items": self._count}
         if self._classes is not None:
             self._facts["labels"] = fingerprint(self._classes)
+            sizes = np.bincount(self._classes)
+            if len(sizes) == self._count > self._batch_size:
+                _log.warning(
+                    "all %d labels differ, so there is nothing to balance. If data_source holds "
+                    "samples, pass their labels instead",
+                    self._count,
+                )
             if oversample:
-                self._length = equal_count(np.bincount(self._classes), self._batch_size)
+                self._length = equal_count(sizes, self._batch_size)
                 self._facts["batch_size"] = self._batch_size
+                if self._length > _MOST_OVERSAMPLED:
+                    raise ConfigError(
+                        f"oversample=True would give {len(sizes)} classes {sizes.max()} items "
+                        f"each, but an epoch holds at most {_MOST_OVERSAMPLED}: merge rare "
+                        "classes, or turn oversample off"
+                    )
         self._saved: SavedOrders | None = None
         self._steps(0, self._ranks[1] or 1)  # Refuses an epoch without a batch, before any write.
         if path is not None:
             name = f"{'balanced_' if balance else ''}order_{epochs}.h5"
-            file = Path(path).absolute() / name
+            file = Path(path).expanduser().absolute() / name
             if not os.path.lexists(file):
                 save_orders(file, (epochs, self._length), self._draw, self._facts)
             equal = self._classes if oversample else None
             self._saved = SavedOrders(file, epochs, self._count, self._facts, equal)
+
+    @property
+    def sampler(self) -> "BalancedRandomBatchSampler":
+        """Itself. Lightning calls `set_epoch` on a batch sampler's `.sampler` alone.
+
+        >>> batches = BalancedRandomBatchSampler("aabb", batch_size=2)
+        >>> batches.sampler is batches
+        True
+        """
+        return self
 
     def _draw(self, epoch: int) -> np.ndarray:
         draws = Draws(self._seed, epoch, "balanced batches")

@@ -50,17 +50,32 @@ class EpochSampler(Sampler[T], ABC):
 
     @property
     def seed(self) -> int:
-        """The seed that, with the epoch, decides the order."""
+        """The seed that, with the epoch, decides the order.
+
+        >>> from seqchunk.samplers import SequenceInChunkSampler
+        >>> SequenceInChunkSampler(range(60), seed=3).seed
+        3
+        """
         return self._seed
 
     @property
     def rank(self) -> int:
-        """The rank that was given, or else that of `torch.distributed` now."""
+        """The rank that was given, or else that of `torch.distributed` now.
+
+        >>> from seqchunk.samplers import SequenceInChunkSampler
+        >>> SequenceInChunkSampler(range(60), rank=1, world_size=4).rank
+        1
+        """
         return resolve_ranks(*self._ranks)[0]
 
     @property
     def world_size(self) -> int:
-        """The number of ranks that was given, or else that of `torch.distributed` now."""
+        """The number of ranks that was given, or else that of `torch.distributed` now.
+
+        >>> from seqchunk.samplers import SequenceInChunkSampler
+        >>> SequenceInChunkSampler(range(60)).world_size
+        1
+        """
         return resolve_ranks(*self._ranks)[1]
 
     def __len__(self) -> int:
@@ -89,8 +104,11 @@ class EpochSampler(Sampler[T], ABC):
         """How far the sampler has got, as plain JSON that is the same on every rank.
 
         >>> from seqchunk.samplers import SequenceInChunkSampler
-        >>> SequenceInChunkSampler(range(60)).state_dict()
-        {'version': 1, 'epoch': 0, 'position': 0, 'world_size': 1, 'settings': {...}}
+        >>> sampler = SequenceInChunkSampler(range(60))
+        >>> _ = next(iter(sampler))
+        >>> state = sampler.state_dict()
+        >>> state["version"], state["epoch"], state["position"]
+        (1, 0, 1)
         """
         return self._state(self._running or self._next)
 

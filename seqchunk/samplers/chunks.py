@@ -25,6 +25,7 @@ class ChunkDataset(Dataset[Any]):
 
     A subclass writes `get_data_from_chunk`.
 
+    >>> import numpy as np
     >>> from torch.utils.data import DataLoader
     >>> class Tables(ChunkDataset):
     ...     def get_data_from_chunk(self, chunk_idx, indices_in_chunk):
@@ -54,9 +55,11 @@ class ChunkDataset(Dataset[Any]):
     def get_data_from_chunk(self, chunk_idx: int, indices_in_chunk: list[int]) -> Any:
         """Reads one batch: these rows of this chunk. The rows are sorted and distinct.
 
-        >>> ChunkDataset([5]).get_data_from_chunk(0, [1, 4])
-        Traceback (most recent call last):
-        NotImplementedError: ChunkDataset must define get_data_from_chunk...
+        >>> class Words(ChunkDataset):
+        ...     def get_data_from_chunk(self, chunk_idx, indices_in_chunk):
+        ...         return [("cat", "horse")[chunk_idx][row] for row in indices_in_chunk]
+        >>> Words([3, 5]).get_data_from_chunk(1, [0, 4])
+        ['h', 'e']
         """
         raise NotImplementedError(
             f"{type(self).__name__} must define get_data_from_chunk(chunk_idx, indices_in_chunk)"
@@ -81,6 +84,7 @@ class ChunkDataset(Dataset[Any]):
     def collate_fn(batch: Any) -> Any:
         """Takes the batch out of the DataLoader's list of one, and makes its arrays tensors.
 
+        >>> import numpy as np
         >>> ChunkDataset.collate_fn([np.arange(3)])
         tensor([0, 1, 2])
         """

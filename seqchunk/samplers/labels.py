@@ -17,8 +17,6 @@ _PLAIN = (int, str, bool, bytes, type(None))
 def classes_of(source: Any) -> np.ndarray:
     """Each item's class, numbered as they first appear: how labels are spelt changes nothing."""
     count = count_items("data_source", source)
-    if type(source) is Subset:
-        return _number(classes_of(source.dataset)[np.asarray(source.indices)])
     classes = _number(_labels_of(source))
     if len(classes) != count:
         raise ConfigError(
@@ -30,8 +28,11 @@ def classes_of(source: Any) -> np.ndarray:
 
 def _labels_of(source: Any) -> Any:
     for name in ("targets", "target_tensor"):
-        if (labels := getattr(source, name, None)) is not None:
+        labels = getattr(source, name, None)
+        if labels is not None and not callable(labels):
             return labels
+    if type(source) is Subset:
+        return classes_of(source.dataset)[np.asarray(source.indices)]
     if isinstance(source, TensorDataset):
         return source.tensors[-1]
     if isinstance(source, (Dataset, Mapping, Set)):

@@ -1,5 +1,6 @@
 """The orders of several epochs in an HDF5 file."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +14,7 @@ from seqchunk.samplers.base import fingerprint
 
 FILE_VERSION = 1
 PADDING = -1
+_log = logging.getLogger("seqchunk")
 
 
 def save_orders(
@@ -59,6 +61,8 @@ class SavedOrders:
                 self.lengths.append(int((row != PADDING).sum()))
                 self._fingerprints.append(fingerprint(row))
         self.fingerprint = fingerprint(np.frombuffer("".join(self._fingerprints).encode(), "u1"))
+        if (missing := count - min(self.lengths)) > 0:
+            _log.warning("%s leaves out up to %d of the %d items an epoch", file, missing, count)
 
     def order(self, epoch: int) -> np.ndarray:
         with self._open() as orders:

@@ -122,6 +122,19 @@ def test_labels_of_any_kind_give_the_same_batches(source):
     assert list(Sampler(source, 6)) == list(Sampler(CODES, 6))
 
 
+def test_a_subset_s_own_targets_come_first():
+    subset = Subset(Labelled(36, targets=[0] * 36), range(36))
+    subset.targets = CODES
+    assert list(Sampler(subset, 6)) == list(Sampler(CODES, 6))
+
+
+def test_samples_in_place_of_labels_are_pointed_out(caplog):
+    Sampler(CODES, 6)
+    assert not caplog.records
+    Sampler(list(enumerate(CODES)), 6)
+    assert "all 36 labels differ" in caplog.text
+
+
 def test_a_plain_shuffle_needs_no_labels():
     order = flat(Sampler(Labelled(50), 8, balance=False))
     assert order != sorted(order) == list(range(50))
@@ -138,6 +151,8 @@ def test_a_plain_shuffle_needs_no_labels():
         ({"balance": False, "oversample": True}, "oversample"),
         ({"batch_size": 37, "drop_last": True}, "36 items fill no batch"),
         ({"drop_last": True, "rank": 0, "world_size": 10}, "on 10 rank"),
+        ({"data_source": Labelled(4, targets=len)}, "without .targets"),
+        ({"data_source": np.arange(10**5).clip(50000), "oversample": True}, "50000 classes"),
         ({"path": 3}, "path must be a folder"),
     ],
 )

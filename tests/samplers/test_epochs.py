@@ -2,10 +2,12 @@
 
 import json
 import pickle
+import sys
 from itertools import islice
 from pathlib import Path
 
 import pytest
+import torch
 from torch.utils.data import DataLoader
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -112,6 +114,45 @@ def test_stateful_dataloader_resumes_from_every_step(kind, workers):
         resumed, _ = loader_of(kind, **more)
         resumed.load_state_dict(state)
         assert [list(resumed), list(resumed)] == [rest, passes[2]]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["runs", "chunks", "balanced"])
+def test_lightning_goes_on_with_the_next_epoch_after_a_restart(kind, tmp_path):
+    lightning = pytest.importorskip("lightning")
+    seen = []
+
+    class Model(lightning.LightningModule):
+        def training_step(self, batch):
+            seen.append(batch)
+
+        def configure_optimizers(self):
+            return None
+
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    for epochs, saved in (1, None), (3, tmp_path / "saved"):
+        trainer = lightning.Trainer(accelerator="cpu", max_epochs=epochs, **quiet)
+        trainer.fit(Model(), loader_of(kind, DataLoader)[0], ckpt_path=saved)
+        trainer.save_checkpoint(tmp_path / "saved")
+    plain, _ = loader_of(kind, DataLoader)
+    assert seen == [batch for _ in range(3) for batch in plain]
+
+
+def run_rank(rank, folder):
+    samplers = {kind: make() for kind, make in MAKERS.items()}  # Before the group exists.
+    store = torch.distributed.FileStore(str(folder / "group"), 2)
+    torch.distributed.init_process_group("gloo", store=store, rank=rank, world_size=2)
+    (folder / str(rank)).write_bytes(pickle.dumps({k: list(s) for k, s in samplers.items()}))
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
+
+
+def test_ranks_come_from_the_process_group(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    torch.multiprocessing.start_processes(run_rank, (tmp_path,), 2, start_method="fork")
+    for rank in range(2):
+        expected = {kind: list(make(rank=rank, world_size=2)) for kind, make in MAKERS.items()}
+        assert pickle.loads((tmp_path / str(rank)).read_bytes()) == expected
 
 
 def test_the_stored_state_still_loads():

@@ -44,6 +44,13 @@ def test_orders_are_saved_and_replayed(tmp_path, settings, name):
     assert (folder / name).read_bytes() == before
 
 
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    Sampler(LABELS, 4, 2, path="~/orders")
+    assert (tmp_path / "orders" / "balanced_order_2.h5").is_file()
+
+
 def test_the_stored_sample_still_replays(tmp_path):
     shutil.copy(SAMPLES / "balanced_order_2.h5", tmp_path)
     replayed = epochs(Sampler(LABELS, 4, 2, path=tmp_path, seed=9), 2)
@@ -57,9 +64,10 @@ def test_a_padded_file_from_another_program(tmp_path, dtype):
     assert [list(sampler), list(sampler)] == [[[3, 1, 0], [2]], [[0, 1, 3], [2]]]
 
 
-def test_padding_in_place_of_items_shortens_that_epoch(tmp_path):
+def test_padding_in_place_of_items_shortens_that_epoch(tmp_path, caplog):
     write(tmp_path, [[3, 1, -1, -1], [0, 1, 3, 2]])
     sampler = Sampler("abab", 2, 2, path=tmp_path)
+    assert "leaves out up to 2 of the 4 items" in caplog.text
     assert (len(sampler), list(sampler)) == (1, [[3, 1]])
     assert (len(sampler), list(sampler)) == (2, [[0, 1], [3, 2]])
 
