@@ -43,10 +43,11 @@ class BalancedOrder:
         self._grid, self._draws, self._widths = grid, draws, widths
         size, per_class = grid.settings.batch_size, grid.settings.chunks_per_class or 1
         self._chunk_edges = offsets(grid.count)
-        parts = [np.zeros((0, size), np.int64)]
+        parts, self.full_steps = [np.zeros((0, size), np.int64)], 0
         for number, (visits, sizes) in enumerate(class_sizes(grid.count, group, label)):
             steps = -(-len(sizes) * -(-int(sizes.max()) // per_class) * per_class // size)
-            self._check(sizes, steps + sum(map(len, parts)))
+            self.full_steps += steps
+            self._check(sizes, self.full_steps)
             members = self._members(visits, sizes, draws.fork("members", number))
             part = balanced_rows(members, sizes, size, per_class, steps, draws.fork(number))
             parts.append(part)
@@ -56,7 +57,6 @@ class BalancedOrder:
             owner, _ = unroll(np.array([len(part) for part in parts]))
             turns = np.argsort(owner[shuffled(len(owner), draws.fork("groups"))], kind="stable")
             self._chunks[turns] = self._chunks.copy()
-        self.full_steps = len(self._chunks)
         self.last = self._expand(0, 0)
 
     def _check(self, sizes: np.ndarray, steps: int) -> None:

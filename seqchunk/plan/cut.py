@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from seqchunk.plan.draws import below, scramble
+from seqchunk.plan.order import slices
 from seqchunk.plan.rows import Rows
 from seqchunk.plan.settings import OrderSettings
 
@@ -42,6 +43,29 @@ def _times(counts: np.ndarray, ratio: Fraction) -> np.ndarray:
     return (counts * ratio.numerator // ratio.denominator).astype(np.int64)
 
 
+def _rule(
+    settings: OrderSettings,
+    length: np.ndarray,
+    quantum: np.ndarray,
+    width: np.ndarray,
+    bits: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The first start, the shift and the number of chunks."""
+    shift = np.maximum(_times(width, settings.chunk_shift_ratio) // quantum, 1) * quantum
+    more, missed = np.divmod(np.maximum(length - width, 0), shift)
+    count, first = more + 1, np.zeros_like(length)
+    if settings.crops:
+        count = np.full_like(length, settings.crops)
+    elif settings.tail == "overlap":
+        count += missed >= quantum
+    elif settings.tail == "pad":
+        count += (missed > 0) & (count * shift < length)
+    elif settings.shuffle:
+        first = below(scramble(bits, _OFFSET), missed // quantum + 1) * quantum
+    count[length < (width if settings.short == "drop" else 1)] = 0
+    return first, shift, count
+
+
 @dataclass(frozen=True)
 class Grid:
     """The chunks of each visit to a sequence, as a rule, so that they need not be listed."""
@@ -64,18 +88,11 @@ class Grid:
         width: np.ndarray,
         bits: np.ndarray,
     ) -> "Grid":
-        shift = np.maximum(_times(width, settings.chunk_shift_ratio) // quantum, 1) * quantum
-        more, missed = np.divmod(np.maximum(length - width, 0), shift)
-        count, first = more + 1, np.zeros_like(length)
-        if settings.crops:
-            count = np.full_like(length, settings.crops)
-        elif settings.tail == "overlap":
-            count += missed >= quantum
-        elif settings.tail == "pad":
-            count += (missed > 0) & (count * shift < length)
-        elif settings.shuffle:
-            first = below(scramble(bits, _OFFSET), missed // quantum + 1) * quantum
-        count[length < (width if settings.short == "drop" else 1)] = 0
+        first, shift, count = (np.empty_like(length) for _ in range(3))
+        for part in slices(len(length)):
+            first[part], shift[part], count[part] = _rule(
+                settings, length[part], quantum[part], width[part], bits[part]
+            )
         return Grid(settings, sequence, length, quantum, width, first, shift, count)
 
     def rows(
@@ -104,7 +121,10 @@ class Grid:
         """Frames of the sequences in use that lie before, between or after their chunks."""
         if self.settings.crops:
             return 0
-        visit = np.flatnonzero(self.count)
+        parts = slices(len(self.count))
+        return sum(self._missed(np.flatnonzero(self.count[part]) + part.start) for part in parts)
+
+    def _missed(self, visit: np.ndarray) -> int:
         count, width, shift = self.count[visit], self.width[visit], self.shift[visit]
         last = self._starts(visit, count - 1, visit)
         before_last = np.where(count > 1, self.first[visit] + (count - 2) * shift, last)

@@ -7,6 +7,12 @@ import numpy as np
 from seqchunk.plan.draws import Draws
 
 _HALF = np.uint64(32)
+SLICE = 2**14
+
+
+def slices(count: int) -> list[slice]:
+    """At least one slice over `count` items, each so short that its temporaries stay in cache."""
+    return [slice(first, first + SLICE) for first in range(0, max(count, 1), SLICE)]
 
 
 def stable_order(keys: np.ndarray) -> np.ndarray:
@@ -42,8 +48,8 @@ def shuffled(count: int, draws: Draws) -> np.ndarray:
 def offsets(counts: np.ndarray) -> np.ndarray:
     """Where each of these runs starts when they are laid end to end, and where the last ends."""
     edges = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=edges[1:])
-    return edges
+    edges[1:] = counts
+    return np.cumsum(edges, out=edges)
 
 
 def unroll(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,10 +9,10 @@ import numpy as np
 from seqchunk.errors import ConfigError
 from seqchunk.plan import shard
 from seqchunk.plan.balanced import BalancedOrder
-from seqchunk.plan.cut import Grid, draw_widths, palette_size
+from seqchunk.plan.cut import MOST_LENGTHS, Grid, draw_widths, palette_size
 from seqchunk.plan.draws import Draws
 from seqchunk.plan.lengths import Candidates
-from seqchunk.plan.order import shuffled, walk
+from seqchunk.plan.order import shuffled, slices, walk
 from seqchunk.plan.pools import PooledOrder
 from seqchunk.plan.report import Losses
 from seqchunk.plan.rows import Batches
@@ -68,14 +68,16 @@ class Pass:
 
     def _cut(self, visits: np.ndarray) -> Grid:
         candidates, kinds = self._catalog.candidates, self._catalog.kinds[visits]
-        lengths, bits = self._catalog.lengths[visits], self._draws.fork("cut").first(len(visits))
+        lengths = self._catalog.lengths[visits]
         self._palettes = [
             self._palette(each, lengths[kinds == kind]) for kind, each in enumerate(candidates)
         ]
-        if self._catalog.labels is None:
-            width = self._widths(visits, lengths, bits)
-        else:
-            width = np.array([each.shortest for each in candidates])[kinds]
+        bits, draws = np.empty(len(visits), np.uint64), self._draws.fork("cut")
+        width = np.array([each.shortest for each in candidates])[kinds]
+        for part in slices(len(visits)):
+            bits[part] = draws.at(np.arange(*part.indices(len(visits))))
+            if self._catalog.labels is None:
+                width[part] = self._widths(visits[part], lengths[part], bits[part])
         quantum = np.array([each.quantum for each in candidates])[kinds]
         grid = Grid.cut(self._settings, visits, lengths, quantum, width, bits)
         if (chunks := grid.count.sum(dtype=float)) > MAX_CHUNKS:
@@ -87,6 +89,7 @@ class Pass:
 
     def _palette(self, candidates: Candidates, lengths: np.ndarray) -> np.ndarray:
         settings, longest = self._settings, int(lengths.max(initial=0))
+        lengths = lengths[: 4 * MOST_LENGTHS * settings.batch_size]  # more would change nothing
         middle = int(candidates.at(np.array(candidates.count_up_to(longest) // 2)))
         shift = max(1, int(middle * settings.chunk_shift_ratio))
         chunks = int((np.maximum(lengths - middle, 0) // shift + 1).sum())

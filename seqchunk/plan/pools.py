@@ -8,14 +8,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from seqchunk.plan.blocks import Line
 from seqchunk.plan.cut import Grid
-from seqchunk.plan.draws import Draws, scramble
+from seqchunk.plan.draws import Draws, below, scramble
 from seqchunk.plan.leftovers import last_batches
 from seqchunk.plan.order import (
     offsets,
     order_within,
     run_edges,
     shuffled,
+    slices,
     spread_times,
     stable_order,
     unroll,
@@ -36,9 +38,14 @@ def mix_order(pool: np.ndarray, runs: np.ndarray, bits: np.ndarray) -> np.ndarra
 
 
 def bucket_numbers(group: np.ndarray, width: np.ndarray) -> np.ndarray:
-    """Numbers that are equal where both group and width are."""
-    widths = np.unique(width)
-    return group * len(widths) + np.searchsorted(widths, width)
+    """Small numbers that are equal where both group and width are."""
+    widths = np.unique(np.concatenate([np.unique(width[part]) for part in slices(len(width))]))
+    bucket = np.searchsorted(widths, width)
+    for part in slices(len(width)):
+        bucket[part] += group[part] * len(widths)
+    if bucket.max(initial=0) > len(bucket):
+        return np.unique(bucket, return_inverse=True)[1]
+    return bucket
 
 
 class PooledOrder:
@@ -46,45 +53,41 @@ class PooledOrder:
 
     def __init__(self, grid: Grid, group: np.ndarray, draws: Draws) -> None:
         self._grid, self._draws, self._settings = grid, draws, grid.settings
+        # One shuffle over everything needs no pool: chunks are shuffled alone, not in blocks.
+        self._whole = self._settings.num_cache_chunks == "all"
+        self._most_batches = 1 if self._whole else self._settings.pool_batches
         bucket = bucket_numbers(group, grid.width)
-        self._lay_blocks(bucket)
-        edges = run_edges(bucket[self._block_visit])
-        self._lay_pools(self._block_edges[edges])
-        self._order_pools(several_buckets=len(edges) > 2)
+        chunks = np.zeros(bucket.max(initial=0) + 1, np.int64)
+        np.add.at(chunks, bucket, grid.count)
+        self._line = self._lay_blocks(bucket)
+        self._lay_pools(chunks[chunks > 0])
+        self._order_pools(several_buckets=int(np.count_nonzero(chunks)) > 1)
         pool, position = self._spare_positions(np.flatnonzero(self._pool_spare))
-        visit = self._block_visit[self._block_at(position)]
-        spare = self._rows(position, self._block_at(position), pool)
+        _, _, visit, origin = self._line.pieces(position, position + 1)
+        spare = self._rows(position, visit, position - origin, pool)
         self.last, self.leftover_chunks, self.trimmed_frames = last_batches(
             spare, group[visit], grid.length[visit], self._settings
         )
         self.full_steps = int(self._pool_batches.sum())
 
-    def _lay_blocks(self, bucket: np.ndarray) -> None:
-        """Lays all chunks on one line, by bucket, and within it by block."""
+    def _lay_blocks(self, bucket: np.ndarray) -> Line:
         count = self._grid.count
-        size = min(max(self._settings.pool_batches, SHORTEST_BLOCK), LONGEST_BLOCK)
-        blocks = -(-count // size) if self._settings.shuffle else np.minimum(count, 1)
-        visit, place = unroll(blocks)
-        if self._settings.shuffle:
-            bits = self._draws.fork("blocks").first(len(visit))
-            order = order_within(bucket[visit], spread_times(blocks, bits))
-        else:
-            order = stable_order(bucket[visit])
-        visit, place = visit[order], place[order]
-        count, blocks = count[visit], blocks[visit]
-        self._block_visit, self._block_first = visit, place * count // blocks
-        self._block_edges = offsets((place + 1) * count // blocks - self._block_first)
+        if not self._settings.shuffle:
+            return Line(count, bucket, int(count.max(initial=1)), None)
+        size = 1 if self._whole else min(max(self._most_batches, SHORTEST_BLOCK), LONGEST_BLOCK)
+        return Line(count, bucket, size, self._draws.fork("blocks"))
 
-    def _lay_pools(self, bucket_edges: np.ndarray) -> None:
+    def _lay_pools(self, chunks: np.ndarray) -> None:
         """Divides each bucket's part of the line evenly; its last pool takes the spare chunks."""
-        full, spare = np.divmod(np.diff(bucket_edges), self._settings.batch_size)
-        pools = np.maximum(-(-full // self._settings.pool_batches), 1)
+        full, spare = np.divmod(chunks, self._settings.batch_size)
+        pools = np.maximum(-(-full // self._most_batches), 1)
         bucket, place = unroll(pools)
         before = place * full[bucket] // pools[bucket]
         self._pool_batches = (place + 1) * full[bucket] // pools[bucket] - before
-        self._pool_first = bucket_edges[bucket] + before * self._settings.batch_size
         self._pool_spare = np.where(place == pools[bucket] - 1, spare[bucket], 0)
         self._pool_size = self._pool_batches * self._settings.batch_size + self._pool_spare
+        self._pool_first = offsets(self._pool_size)[:-1]
+        self._pool_number = bucket if self._whole else np.arange(len(bucket))
 
     def _order_pools(self, several_buckets: bool) -> None:
         """Puts pools in order, in windows whose batches are shuffled together."""
@@ -92,21 +95,19 @@ class PooledOrder:
         together = 1
         if self._settings.shuffle:
             order = shuffled(len(pools), self._draws.fork("pools"))
-            if several_buckets:
-                together = len(pools) if self._settings.num_cache_chunks == "all" else OPEN_POOLS
+            together = OPEN_POOLS if several_buckets else 1
         else:
-            order = stable_order(self._block_visit[self._block_at(self._pool_first[pools])])
+            first = self._pool_first[pools]
+            order = stable_order(self._line.pieces(first, first + 1).visit)
         self._pools = pools[order]
         self._pool_steps = offsets(self._pool_batches[self._pools])
-        self._together = max(together, 1)
+        self._together = together
 
-    def _block_at(self, position: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self._block_edges, position, "right") - 1
-
-    def _rows(self, position: np.ndarray, block: np.ndarray, pool: np.ndarray) -> Rows:
-        number = self._block_first[block] + position - self._block_edges[block]
+    def _rows(
+        self, position: np.ndarray, visit: np.ndarray, number: np.ndarray, pool: np.ndarray
+    ) -> Rows:
         bits = self._draws.fork("chunks").at(position)
-        return self._grid.rows(self._block_visit[block], number, bits, pool)
+        return self._grid.rows(visit, number, bits, self._pool_number[pool])
 
     def _spare_positions(self, pools: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The chunks that fill no batch, from all over their pool so that they mix too."""
@@ -115,8 +116,8 @@ class PooledOrder:
         size, spare = self._pool_size[pool], self._pool_spare[pool]
         if not self._settings.shuffle:
             return pool, self._pool_first[pool] + size - spare + place
-        turn = self._draws.fork("spare").at(pool) % size.astype(np.uint64)
-        return pool, self._pool_first[pool] + (place * size + turn.astype(np.int64)) // spare
+        turn = below(self._draws.fork("spare").at(pool), size)
+        return pool, self._pool_first[pool] + (place * size + turn) // spare
 
     def full_batches(self, step: int) -> Iterator[Batches]:
         """The full batches from `step` on."""
@@ -132,19 +133,23 @@ class PooledOrder:
 
     def _expand(self, first: int, stop: int) -> Batches:
         pools, size = self._pools[first:stop], self._settings.batch_size
-        pool, place = unroll(self._pool_size[pools])
-        position = self._pool_first[pools][pool] + place
+        starts, sizes = self._pool_first[pools], self._pool_size[pools]
+        pieces = self._line.pieces(starts, starts + sizes)
+        piece = np.repeat(np.arange(len(pieces.size)), pieces.size)
+        ahead = starts - offsets(sizes)[:-1]
+        position = np.repeat(ahead, sizes) + np.arange(len(piece))
         if self._pool_spare[pools].any():
-            keep = ~np.isin(position, self._spare_positions(pools)[1])
-            pool, position = pool[keep], position[keep]
-        block = self._block_at(position)
+            spare = self._spare_positions(pools)[1] - np.repeat(ahead, self._pool_spare[pools])
+            piece, position = np.delete(piece, spare), np.delete(position, spare)
         if self._settings.shuffle:
-            bits = self._draws.fork("mix").at(position)
-            order = mix_order(pool, block * len(pools) + pool, bits).reshape(-1, size)
+            pool, bits = pieces.stretch[piece], self._draws.fork("mix").at(position)
+            order = mix_order(pool, piece, bits).reshape(-1, size)
             # With rows in block order, a block's chunks mostly go to the same rank.
             order.sort(axis=1)
             step = self._pool_steps[first] + np.arange(len(order))
             window = pool[::size] // self._together
             order = order[order_within(window, self._draws.fork("steps").at(step))].ravel()
-            pool, position, block = pool[order], position[order], block[order]
-        return Batches(self._rows(position, block, pools[pool]), np.arange(0, len(pool) + 1, size))
+            piece, position = piece[order], position[order]
+        number, pool = position - pieces.origin[piece], pools[pieces.stretch][piece]
+        rows = self._rows(position, pieces.visit[piece], number, pool)
+        return Batches(rows, np.arange(0, len(rows) + 1, size))

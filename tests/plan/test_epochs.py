@@ -7,7 +7,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from seqchunk.errors import ConfigError, DataError
-from seqchunk.plan import balanced, pools
+from seqchunk.plan import balanced, order, pools
 from tests.plan.cases import Case, cases, flat, listed, uniform_lengths
 from tests.plan.reference import plan_of
 
@@ -34,6 +34,7 @@ def test_length_is_exact_and_any_step_resumes(case, number, world, in_small_part
     assume(epoch.steps <= 40)
     with pytest.MonkeyPatch.context() as patch:
         if in_small_parts:
+            patch.setattr(order, "SLICE", 7)
             patch.setattr(pools, "ROWS_AT_A_TIME", 20)
             patch.setattr(balanced, "ROWS_AT_A_TIME", 20)
         epoch = case.schedule(world - 1, world).epoch(number)
@@ -122,12 +123,12 @@ def test_epochs_of_few_sequences_walk_on_through_the_corpus(shuffle, count):
 
 
 def test_seed_and_epoch_are_never_added_and_no_shuffle_repeats_itself():
-    def order(seed, epoch, shuffle=True):
+    def rows(seed, epoch, shuffle=True):
         given = {"seed": seed, "shuffle": shuffle, "chunk_length": "4-20"}
         return tuple(flat(Case(uniform_lengths(30, 20, 90), given).epoch(epoch)))
 
-    assert len({order(seed, epoch) for seed in range(3) for epoch in range(3)}) == 9
-    assert order(0, 0, False) == order(0, 10**30, False)
+    assert len({rows(seed, epoch) for seed in range(3) for epoch in range(3)}) == 9
+    assert rows(0, 0, False) == rows(0, 10**30, False)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,57 @@
+"""The order is a promise: saved states rely on it. No version of numpy may change these."""
+
+import hashlib
+
+import pytest
+
+from tests.plan.cases import Case
+
+LENGTHS = [number * 7919 % 311 for number in range(120)]
+GROUPS = [number % 3 for number in range(120)]
+LABELS = [number * number % 11 for number in range(120)]
+RANGE = {"chunk_length": "12-90"}
+PLANS = {
+    "one length": Case(LENGTHS, {"num_cache_chunks": 64, "seed": 5}),
+    "range": Case(LENGTHS, RANGE | {"batch_size": 16}),
+    "one shuffle": Case(LENGTHS, RANGE | {"num_cache_chunks": "all"}),
+    "validation": Case(
+        LENGTHS, RANGE | {"shuffle": False, "short": "pad", "tail": "overlap", "drop_last": False}
+    ),
+    "groups and hops": Case(LENGTHS, RANGE | {"tail": "pad"}, groups=GROUPS, quanta=(1, 4)),
+    "crops": Case(LENGTHS, RANGE | {"crops": 3, "short": "repeat"}),
+    "balance": Case(LENGTHS, RANGE, groups=GROUPS, labels=LABELS),
+    "classes by K": Case(LENGTHS, {"crops": 1, "chunks_per_class": 2}, labels=LABELS),
+    "fixed steps": Case(LENGTHS, RANGE | {"steps_per_epoch": 90, "num_samples_per_epoch": 50}),
+    "many sequences": Case([n * 7919 % 31 for n in range(20_000)], {"batch_size": 64}),
+}
+DIGESTS = {
+    "one length": "931a52ffde26",
+    "range": "d71f616f8496",
+    "one shuffle": "aafb55db924d",
+    "validation": "f74632617661",
+    "groups and hops": "30217337d872",
+    "crops": "0539051e33fa",
+    "balance": "d2d1af386b5d",
+    "classes by K": "76488cb3bd10",
+    "fixed steps": "cc41fd721207",
+    "many sequences": "e7f34e5be532",
+}
+
+
+def digest(case):
+    batches = [case.epoch(3), case.epoch(3, rank=1, world=2)]
+    return hashlib.sha256(repr(batches).encode()).hexdigest()[:12]
+
+
+@pytest.mark.parametrize("name", PLANS)
+def test_the_order_holds_still(name):
+    assert digest(PLANS[name]) == DIGESTS[name]
+
+
+def test_a_small_plan_row_by_row():
+    batches = Case([9, 14, 3, 20], {"chunk_length": "4,6", "batch_size": 3}).epoch(1)
+    assert [[row[:3] for row in batch] for batch in batches] == [
+        [(0, 1, 4), (0, 3, 4), (0, 5, 4)],
+        [(1, 4, 6), (3, 3, 6), (3, 6, 6)],
+        [(1, 1, 6), (1, 7, 6), (3, 9, 6)],
+    ]
