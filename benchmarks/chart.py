@@ -45,7 +45,7 @@ def panel(axes, title, results):
     bars = axes.barh(list(rates), list(rates.values()), 0.7, color=[OURS, PEERS, PEERS, PEERS])
     axes.bar_label(bars, notes, padding=4)
     axes.set_title(title, loc="left", fontsize=11)
-    axes.set(xlim=(0, 1.6 * max(rates.values())), xticks=[])
+    axes.set(xlim=(0, 1.7 * max(rates.values())), xticks=[])
     axes.invert_yaxis()
     axes.tick_params(length=0)
     axes.spines[["top", "right", "bottom"]].set_visible(False)

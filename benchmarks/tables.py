@@ -22,7 +22,7 @@ def rate_cell(result):
 
 def rate_cells(results, target=None):
     """Each contender's rate, then seqchunk's ratios."""
-    cells = {label: rate_cell(results[name]) for name, label in LABELS.items() if name in results}
+    cells = {label: rate_cell(results[n]) if n in results else None for n, label in LABELS.items()}
     ours = results["seqchunk"]["rate"]
     if "espnet" in results:
         cells["x ESPnet"] = ratio = ours / results["espnet"]["rate"]
@@ -39,8 +39,10 @@ def verdict(target, met):
 
 
 def markdown(table):
-    columns = list(dict.fromkeys(column for row in table["rows"] for column in row))
-    cells = [columns, *([text(row.get(column)) for column in columns] for row in table["rows"])]
+    rows = table["rows"]
+    columns = dict.fromkeys(column for row in rows for column in row)
+    columns = [column for column in columns if any(text(row.get(column)) for row in rows)]
+    cells = [columns, *([text(row.get(column)) for column in columns] for row in rows)]
     widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
     lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells]

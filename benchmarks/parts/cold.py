@@ -6,7 +6,7 @@ from functools import partial
 from benchmarks.tables import RATES, rate_cells, table
 from benchmarks.timing import race, variants
 
-PEER_WORKERS = [2, 8]
+PEER_WORKERS = [0, 4]
 
 
 def evict(workload):

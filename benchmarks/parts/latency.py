@@ -14,7 +14,8 @@ from benchmarks.timing import epoch, race
 
 LATENCY = 0.005
 SEQUENCES = 200
-WORKERS = [4, 16, 32]
+WORKERS = [None, 4, 16, 64]
+PEER_WORKERS = [4, 16]  # more processes than this only slow them down
 # seqchunk reads uncompressed audio through os, and the peers through soundfile.
 CALLS = [(os, "open"), (os, "preadv"), (SoundFile, "__init__"), (SoundFile, "read")]
 
@@ -39,8 +40,8 @@ def delayed(function):
 def run(bench):
     workload = first_sequences(bench.extra, bench.workload("separation"), SEQUENCES)
     rows, measured = [], {}
-    for workers in None, *WORKERS:
-        names = bench.names if workers else ["seqchunk"]
+    for workers in WORKERS:
+        names = bench.names if workers in PEER_WORKERS else ["seqchunk"]
         entries = {name: [partial(slow_epoch, name, workload, workers)] for name in names}
         # Sleeping varies little, so one round is enough.
         results = measured[workers or "default"] = race(entries, rounds=1)

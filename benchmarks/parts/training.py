@@ -10,7 +10,7 @@ from benchmarks.timing import PATIENCE, ready
 
 STEP = 0.02
 STEPS = 140  # enough for ESPnet's cache to run dry on every workload
-PEER_WORKERS = 2
+PEER_WORKERS = [0, 2]
 
 
 def releases():
@@ -23,23 +23,24 @@ def holds():
         pass
 
 
-def waiting(name, workload, number):
-    """The per cent of time spent outside each kind of step."""
-    workers, shares = None if name == "seqchunk" else PEER_WORKERS, {}
-    for gil, step in ("released", releases), ("held", holds):
-        batches = ready(name, workload, workers, number)(number)
-        next(batches)
-        busy, start = 0.0, perf_counter()
-        for _ in islice(batches, STEPS):
-            begun = perf_counter()
-            step()
-            ended = perf_counter()
-            busy += ended - begun
-            if ended - start > PATIENCE.get(name, float("inf")):
-                break
-        shares[gil] = 100 * (1 - busy / (ended - start))
-        del batches
-    return shares
+def waiting(name, workload, workers, number, step):
+    batches = ready(name, workload, workers, number)(number)
+    next(batches)
+    busy, start = 0.0, perf_counter()
+    for _ in islice(batches, STEPS):
+        begun = perf_counter()
+        step()
+        ended = perf_counter()
+        busy += ended - begun
+        if ended - start > PATIENCE.get(name, float("inf")):
+            break
+    return 100 * (1 - busy / (ended - start))
+
+
+def both_steps(name, workload, number):
+    counts = [None] if name == "seqchunk" else PEER_WORKERS
+    share, best = min((waiting(name, workload, n, number, releases), n) for n in counts)
+    return {"released": share, "held": waiting(name, workload, best, number, holds)}
 
 
 def run(bench):
@@ -49,7 +50,7 @@ def run(bench):
         if title == "speaker":
             cases.append(("speaker, second epoch", 2, ["seqchunk"]))
         for label, number, names in cases:
-            shares = {LABELS[name]: fresh(waiting, name, workload, number) for name in names}
+            shares = {LABELS[name]: fresh(both_steps, name, workload, number) for name in names}
             for gil, ours in shares["seqchunk"].items():
                 row = {"workload": label, "GIL": gil} | {n: s[gil] for n, s in shares.items()}
                 rows.append(
@@ -57,6 +58,6 @@ def run(bench):
                 )
     note = (
         f"Per cent of the time outside the step, in one run of up to {STEPS} steps after the first"
-        f" batch. The step sleeps, or loops in Python. Peers have {PEER_WORKERS} workers."
+        " batch. The step sleeps, or loops in Python. Peers get the better of 0 and 2 workers."
     )
     yield table("Waiting beside a 20 ms step", note, rows)
