@@ -1,8 +1,10 @@
 """What all wrappers share: a position, the options, and opening and closing."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from itertools import compress
+from operator import length_hint
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,9 +17,18 @@ ENDLESS = 2**62
 _Self = TypeVar("_Self", bound="Wrapper")
 
 
-@dataclass
 class _Cursor:
-    index: int
+    """A position that moves with each item, at no cost of a Python call for each."""
+
+    def __init__(self, index: int) -> None:
+        self._ticks = iter(range(index + 1, sys.maxsize))
+
+    @property
+    def index(self) -> int:
+        return sys.maxsize - 1 - length_hint(self._ticks)
+
+    def follow(self, items: Iterator[Any]) -> Iterator[Any]:
+        return compress(items, self._ticks)  # Every tick is true, so every item passes.
 
 
 class Wrapper(ABC):
@@ -84,7 +95,7 @@ class Wrapper(ABC):
         # A cursor of its own: an older iterator that still runs no longer moves the position.
         self._cursor = _Cursor(self._cursor.index)
         source = self if size is None else self._sliced_by(size)
-        return _counted(source._read(lap, start, self._length, options), self._cursor)
+        return self._cursor.follow(source._read(lap, start, self._length, options))
 
     def rawiter(self, yield_key: bool = False) -> Iterator[Any]:
         """Short for `iter(raw=True)`: the undecoded items of a datadings-style reader.
@@ -120,9 +131,3 @@ class Wrapper(ABC):
     def __exit__(self, *error: object) -> bool | None:
         close = getattr(self._store.data, "__exit__", None)
         return close(*error) if close else None
-
-
-def _counted(items: Iterator[Any], cursor: _Cursor) -> Iterator[Any]:
-    for item in items:
-        cursor.index += 1
-        yield item

@@ -144,6 +144,22 @@ def test_a_class_that_passes_slices_on_is_read_by_slice():
     assert asked == [slice(0, 3), 0, slice(3, 6)]
 
 
+@pytest.mark.parametrize("name", LAYERS)
+def test_after_a_failed_read_the_next_loop_loses_nothing(name):
+    broken = {4}
+
+    def item(at):
+        if at in broken:
+            raise OSError("not just now")
+        return int(at)
+
+    reader, found = LAYERS[name](Items(item)), []
+    with pytest.raises(OSError):
+        found.extend(reader)
+    broken.clear()
+    assert found + list(reader) == list(LAYERS[name](range(6)))
+
+
 def test_data_that_has_shrunk_is_an_error():
     data = np.arange(40)
     reader = Cycler(data)
