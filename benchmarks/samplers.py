@@ -26,84 +26,88 @@ import zarr
 from seqchunk.readers import QuasiShuffler, Shuffler
 from seqchunk.samplers import BalancedRandomBatchSampler, ChunkDataset, SequenceInChunkSampler
 
-WIDTH = 1024  # float32 values in a row
-CHUNK = 256  # rows in a storage chunk: 1 MiB
+# Rows, float32 values in a row, and rows in a storage chunk. A store holds 32 times the cache.
+SHAPES = [(2**15, 1024, 256), (2**19, 64, 4096)]
 CACHE = 4 * 2**20
 BATCH = 64
 SPEED_TARGET = 0.8
 GROWTH_LIMIT = 3
 
 
-def make_stores(folder, count):
-    rows = np.random.default_rng(0).standard_normal((count, WIDTH), np.float32).round(2)
+def make_stores(folder, shape, chunk):
+    rows = np.random.default_rng(0).standard_normal(shape, np.float32).round(2)
+    chunks = (chunk, shape[1])
     with h5py.File(folder / "rows.h5", "w") as file:
-        file.create_dataset("x", data=rows, chunks=(CHUNK, WIDTH), compression="gzip")
+        file.create_dataset("x", data=rows, chunks=chunks, compression="gzip")
     path = str(folder / "rows.zarr")
-    zarr.open(path, mode="w", shape=rows.shape, chunks=(CHUNK, WIDTH), dtype="f4")[:] = rows
+    zarr.open(path, mode="w", shape=shape, chunks=chunks, dtype="f4")[:] = rows
     return {
         "HDF5": h5py.File(folder / "rows.h5", rdcc_nbytes=CACHE)["x"],
         "zarr": zarr.open(path, mode="r"),
     }
 
 
-def sequential(data):
+def sequential(data, chunk):
     """The fastest plain loop, with no code of ours in it."""
-    for start in range(0, data.shape[0], CHUNK):
-        yield from data[start : start + CHUNK]
+    for start in range(0, data.shape[0], chunk):
+        yield from data[start : start + chunk]
 
 
-def runs(data):
+def runs(data, chunk):
     """As a Dataset that keeps the last chunk it decoded."""
     home, rows = None, None
-    for index in SequenceInChunkSampler(data, 8, CHUNK):
-        if index // CHUNK != home:
-            home = index // CHUNK
-            rows = data[home * CHUNK : (home + 1) * CHUNK]
-        yield rows[index % CHUNK]
+    for index in SequenceInChunkSampler(data, 8, chunk):
+        if index // chunk != home:
+            home = index // chunk
+            rows = data[home * chunk : (home + 1) * chunk]
+        yield rows[index % chunk]
 
 
-def queries(data):
-    for chunk, rows in ChunkDataset([CHUNK] * (data.shape[0] // CHUNK)).get_sampler(BATCH):
-        yield from data[chunk * CHUNK : (chunk + 1) * CHUNK][rows]
+def queries(data, chunk):
+    for home, rows in ChunkDataset([chunk] * (data.shape[0] // chunk)).get_sampler(BATCH):
+        yield from data[home * chunk : (home + 1) * chunk][rows]
 
 
 ORDERS = {
     "sequential": sequential,
-    "full shuffle": Shuffler,
-    "QuasiShuffler, 1% buffer": lambda data: QuasiShuffler(data, 0.01, CHUNK),
-    "QuasiShuffler, 10% buffer": lambda data: QuasiShuffler(data, 0.1, CHUNK),
+    "full shuffle": lambda data, chunk: Shuffler(data),
+    "QuasiShuffler, 1% buffer": lambda data, chunk: QuasiShuffler(data, 0.01, chunk),
+    "QuasiShuffler, 10% buffer": lambda data, chunk: QuasiShuffler(data, 0.1, chunk),
     "SequenceInChunkSampler": runs,
     "ChunkDataset": queries,
 }
+# These decode a chunk for each row or batch, so their first rows are enough.
+SAMPLED = {"full shuffle": 50, "ChunkDataset": 50 * BATCH}
 
 
-def seconds(items):
+def seconds(make, *args, limit=None):
+    """Building the order is timed too."""
     start = time.perf_counter()
-    deque(items, maxlen=0)
+    deque(islice(make(*args), limit), maxlen=0)
     return time.perf_counter() - start
 
 
-def mixing(order):
+def mixing(order, chunk):
     """Storage chunks in a batch, and how well an item's place in the store predicts its turn."""
-    chunks = np.mean([len(set(batch)) for batch in order.reshape(-1, BATCH) // CHUNK])
+    chunks = np.mean([len(set(batch)) for batch in order.reshape(-1, BATCH) // chunk])
     return float(chunks), abs(float(np.corrcoef(order, np.arange(len(order)))[0, 1]))
 
 
-def measure_reads(count, repeats):
+def measure_reads(count, width, chunk, repeats):
     results = []
     with tempfile.TemporaryDirectory() as folder:
-        for store, data in make_stores(Path(folder), count).items():
+        for store, data in make_stores(Path(folder), (count, width), chunk).items():
             speeds = {name: [] for name in ORDERS}
             for _ in range(repeats):
                 for name, read in ORDERS.items():
-                    # A full shuffle decodes a chunk for each row: a sample of it is enough.
-                    rows = 200 if read is Shuffler else count
-                    speeds[name].append(rows / seconds(islice(read(data), rows)))
+                    rows = SAMPLED.get(name, count)
+                    speeds[name].append(rows / seconds(read, data, chunk, limit=rows))
             for name, read in ORDERS.items():
-                chunks, correlation = mixing(np.fromiter(read(np.arange(count)), np.int64))
+                order = np.fromiter(read(np.arange(count), chunk), np.int64)
+                chunks, correlation = mixing(order, chunk)
                 results.append(
                     {
-                        "store": store,
+                        "store": f"{store}, {count:,} rows of {width * 4} B",
                         "order": name,
                         "rows_per_s": median(speeds[name]),
                         "of_sequential": median(np.divide(speeds[name], speeds["sequential"])),
@@ -131,12 +135,9 @@ EPOCHS = {
 
 
 def measure_cost(count, repeats):
-    def epoch(make, items):
-        yield from make(items)  # Building it is timed too.
-
     results = []
     for name, make in EPOCHS.items():
-        rounds = [[seconds(epoch(make, n)) for n in (count // 10, count)] for _ in range(repeats)]
+        rounds = [[seconds(make, n) for n in (count // 10, count)] for _ in range(repeats)]
         small, large = np.transpose(rounds)
         growth = median(large / small) / 10
         results.append(
@@ -146,7 +147,7 @@ def measure_cost(count, repeats):
 
 
 def print_tables(report):
-    print(f"{report['rows']:,} rows of {WIDTH * 4} bytes, {CHUNK} in a compressed chunk\n")
+    print("Compressed chunks of 1 MiB: gzip in HDF5, the default codec in zarr.\n")
     print(f"| store | order | rows/s | of sequential | chunks in {BATCH} rows | correlation |")
     print("| --- | --- | ---: | ---: | ---: | ---: |")
     for row in report["reads"]:
@@ -168,8 +169,13 @@ def main():
     parser.add_argument("--json", action="store_true", help="print JSON in place of tables")
     parser.add_argument("--quick", action="store_true", help="small sizes, and no verdict")
     args = parser.parse_args()
-    rows, items, repeats = (2**12, 10**5, 1) if args.quick else (2**16, 10**7, 5)
-    reads, cost = measure_reads(rows, repeats), measure_cost(items, min(repeats, 3))
+    shrink, items, repeats = (8, 10**5, 1) if args.quick else (1, 10**7, 7)
+    reads = [
+        result
+        for rows, width, chunk in SHAPES
+        for result in measure_reads(rows // shrink, width, chunk, repeats)
+    ]
+    cost = measure_cost(items, min(repeats, 3))
     missed = [
         f"{row['order']} on {row['store']} is below {SPEED_TARGET:.0%} of the sequential speed"
         for row in reads
@@ -177,7 +183,7 @@ def main():
     ]
     missed += [f"{row['order']} is not linear" for row in cost if row["growth"] > GROWTH_LIMIT]
     missed = [] if args.quick else missed
-    report = {"rows": rows, "items": items, "reads": reads, "cost": cost, "missed": missed}
+    report = {"items": items, "reads": reads, "cost": cost, "missed": missed}
     if args.json:
         print(json.dumps(report, indent=2))
     else:

@@ -138,6 +138,23 @@ def test_lightning_goes_on_with_the_next_epoch_after_a_restart(kind, tmp_path):
     assert seen == [batch for _ in range(3) for batch in plain]
 
 
+@pytest.mark.parametrize("kind", ["runs", "chunks", "balanced"])
+def test_accelerate_may_do_the_sharding(kind):
+    prepare = pytest.importorskip("accelerate.data_loader").prepare_data_loader
+    plain, _ = loader_of(kind, DataLoader)
+    passes = [list(plain) for _ in range(3)]
+    for rank in range(2):
+        loader, sampler = loader_of(kind, DataLoader)
+        if kind == "chunks":
+            loader = DataLoader(loader.dataset, sampler=sampler, collate_fn=Tables.collate_fn)
+        shard = prepare(loader, num_processes=2, process_index=rank)
+        for epoch in 2, 1:
+            shard.set_epoch(epoch)
+            # Accelerate fills up a short last batch.
+            for batch, expected in zip(shard, passes[epoch][rank::2], strict=True):
+                assert batch[: len(expected)] == expected
+
+
 def run_rank(rank, folder):
     samplers = {kind: make() for kind, make in MAKERS.items()}  # Before the group exists.
     store = torch.distributed.FileStore(str(folder / "group"), 2)
