@@ -1,0 +1,50 @@
+"""Shuffled mini-batches of overlapping chunks from variable-length sequences, for PyTorch."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from seqchunk import espnet, readers, samplers
+    from seqchunk.corpus import Corpus
+    from seqchunk.errors import ConfigError, DataError
+    from seqchunk.factory import ChunkIterFactory
+    from seqchunk.interface import AbsIterFactory
+    from seqchunk.recipe import from_recipe
+    from seqchunk.sequences import SequenceIterFactory
+    from seqchunk.stitching import stitch
+
+__all__ = [
+    "AbsIterFactory",
+    "ChunkIterFactory",
+    "ConfigError",
+    "Corpus",
+    "DataError",
+    "SequenceIterFactory",
+    "espnet",
+    "from_recipe",
+    "readers",
+    "samplers",
+    "stitch",
+]
+_HOMES = {
+    "AbsIterFactory": "interface",
+    "ChunkIterFactory": "factory",
+    "ConfigError": "errors",
+    "Corpus": "corpus",
+    "DataError": "errors",
+    "SequenceIterFactory": "sequences",
+    "from_recipe": "recipe",
+    "stitch": "stitching",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Names are imported on first use, so that `seqchunk --help` does not wait for torch.
+    if name not in __all__:
+        raise AttributeError(f"module 'seqchunk' has no attribute {name!r}")
+    module = importlib.import_module(f"seqchunk.{_HOMES.get(name, name)}")
+    return getattr(module, name) if name in _HOMES else module
+
+
+def __dir__() -> list[str]:
+    return __all__

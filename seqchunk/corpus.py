@@ -1,0 +1,92 @@
+"""Streams joined by id."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from seqchunk.errors import ConfigError, DataError, show, suggest
+from seqchunk.sources.joining import join_arrays, join_files, parse_data
+from seqchunk.sources.streams import Sequences
+from seqchunk.sources.tables import refuse
+
+
+class Corpus:
+    """Sequences whose lengths are known before their samples are read.
+
+    `data` is what a recipe has under that key: for each stream a path, or a mapping with `path`
+    and other stream keys. Tables and file headers are read at once, samples only when needed.
+
+    >>> import numpy as np, seqchunk
+    >>> corpus = seqchunk.Corpus.from_arrays({"a": {"x": np.arange(3), "speaker": "s1"}})
+    >>> len(corpus), corpus.ids, corpus.classes("speaker")
+    (1, ['a'], ['s1'])
+    >>> corpus["a"][1]["x"]
+    array([0, 1, 2])
+    """
+
+    def __init__(self, data: Mapping[str, Any]) -> None:
+        self._sequences = join_files(parse_data(data), {}, refuse)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        arrays: Mapping[Any, Mapping[str, Any]],
+        streams: Mapping[str, Mapping[str, Any]] | None = None,
+    ) -> "Corpus":
+        """A corpus of `{id: {stream: array}}`, with time on the first axis. Nothing is copied.
+
+        Memory maps, tensors, and h5py or zarr arrays work too. A number is repeated for each
+        chunk, and text becomes a label. `streams` gives stream keys, as in `{"y": {"hop": 160}}`.
+        """
+        samples = list(arrays.values()) if isinstance(arrays, Mapping) else []
+        if not samples or not all(isinstance(sample, Mapping) and sample for sample in samples):
+            raise ConfigError(f"from_arrays takes {{id: {{stream: array}}}}, got {show(arrays)}")
+        ids = [str(name) for name in arrays]
+        if len(set(ids)) < len(ids):
+            raise DataError(f"some ids are the same as text: {show(list(arrays))}")
+        return corpus_of(join_arrays(ids, samples, streams or {}))
+
+    @property
+    def ids(self) -> list[str]:
+        """In the order of the first stream."""
+        return list(self._sequences.ids)
+
+    def classes(self, stream: str) -> list[str]:
+        """The names of a label stream's classes. A class's number is its place in this list."""
+        columns = self._sequences.columns
+        labels = {name: column.classes for name, column in columns.items() if column.classes}
+        if stream not in labels:
+            known = suggest(stream, labels) if labels else "the corpus has none"
+            raise ConfigError(f"{show(stream)} is no label stream; {known}")
+        return list(labels[stream])
+
+    def __len__(self) -> int:
+        return len(self._sequences.ids)
+
+    def __iter__(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        return (self[position] for position in range(len(self)))
+
+    def __getitem__(self, key: str | int) -> tuple[str, dict[str, Any]]:
+        """The id and the whole of every stream, for an id or a position."""
+        sequences = self._sequences
+        if (position := sequences.position(key)) is None:
+            raise KeyError(key)
+        fields = {
+            name: sequences.read(name, position, 0, int(stream.lengths[position]))
+            for name, stream in sequences.streams.items()
+        }
+        fields |= {name: column.values[position] for name, column in sequences.columns.items()}
+        return sequences.ids[position], fields
+
+    def __repr__(self) -> str:
+        names = [*self._sequences.streams, *self._sequences.columns]
+        return f"<Corpus of {len(self)} sequences with the streams {names}>"
+
+
+def corpus_of(sequences: Sequences) -> Corpus:
+    corpus = Corpus.__new__(Corpus)
+    corpus._sequences = sequences
+    return corpus
+
+
+def sequences_of(corpus: Corpus) -> Sequences:
+    return corpus._sequences

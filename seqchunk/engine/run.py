@@ -1,0 +1,154 @@
+"""The engine: planned batches in, tensors out, in order and ahead of time."""
+
+import math
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from seqchunk.engine.assembly import Assembly
+from seqchunk.engine.cache import Cache
+from seqchunk.engine.prefetch import in_order
+from seqchunk.engine.processes import Processes
+from seqchunk.engine.reader import Reader
+from seqchunk.engine.settings import SpeedSettings
+from seqchunk.engine.substitutes import Substitutes
+from seqchunk.engine.transform import apply_transform
+from seqchunk.errors import DataError
+from seqchunk.plan.rows import Batches, Rows
+from seqchunk.sources.base import READ_ERRORS, reason
+
+# Small batches are made several to a job, since handing work to a thread has its own cost.
+JOB_BYTES, JOB_BATCHES = 2**21, 32
+
+
+class Delivery(NamedTuple):
+    ids: list[str]
+    batch: dict[str, Any]
+    rows: Rows
+    faults: list[tuple[str, str]]
+    """The id and the error of each chunk that was replaced."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """Some of the batches of a window."""
+
+    assembly: Assembly
+    rows: Rows
+    readers: dict[str, Reader]
+    edges: list[int]
+    substitutes: Substitutes | None
+
+    def batches(self) -> Iterator[Delivery]:
+        for place in map(slice, self.edges, self.edges[1:]):
+            rows = self.rows[place]
+            try:
+                yield self._assemble(rows, self.readers, place, [])
+            except READ_ERRORS:
+                yield self._row_by_row(rows)
+
+    def _assemble(
+        self, rows: Rows, readers: dict[str, Reader], place: slice, faults: list[tuple[str, str]]
+    ) -> Delivery:
+        names = self.assembly.sequences.ids
+        ids = [names[sequence] for sequence in rows.sequence.tolist()]
+        return Delivery(ids, self.assembly.arrays(ids, rows, readers, place), rows, faults)
+
+    def _row_by_row(self, rows: Rows) -> Delivery:
+        """After a failed read: finds the rows at fault, whatever else their blocks held."""
+        sequences, faults = self.assembly.sequences, []
+        singles = [rows[row : row + 1] for row in range(len(rows))]
+        for row, single in enumerate(singles):
+            if (error := self._fault_in(single)) is not None:
+                if self.substitutes is None:
+                    raise error
+                singles[row] = self.substitutes.find(single, self._fault_in, error)
+                faults.append((sequences.ids[single.sequence[0]], str(error)))
+        rows = Rows.join(singles)
+        spans = self.assembly.locate(Batches(rows, np.array([0, len(rows)])))
+        readers = {name: Reader(sequences.streams[name].source, spans[name], {}) for name in spans}
+        try:
+            return self._assemble(rows, readers, slice(0, len(rows)), faults)
+        except DataError:
+            raise
+        except READ_ERRORS as failure:
+            ids = [sequences.ids[sequence] for sequence in rows.sequence[:8]]
+            raise DataError(f"cannot read the batch of {ids}: {reason(failure)}") from failure
+
+    def _fault_in(self, row: Rows) -> DataError | None:
+        sequences, sequence = self.assembly.sequences, int(row.sequence[0])
+        for name, span in self.assembly.locate(Batches(row, np.array([0, 1]))).items():
+            start = int(span.start[0] - sequences.streams[name].origin[sequence])
+            try:
+                sequences.read(name, sequence, start, int(span.count[0]))
+            except DataError as error:
+                return error
+        return None
+
+
+def jobs_for(
+    parts: Iterable[Batches],
+    assembly: Assembly,
+    cache: Cache,
+    read_all: bool,
+    most_batches: int = JOB_BATCHES,
+    substitutes: Substitutes | None = None,
+) -> Iterator[Job]:
+    """`read_all` tells that this process will use most frames of the sequences."""
+    cache.begin_epoch()
+    for part in filter(len, parts):
+        for batches, readers in cache.windows(part, assembly.locate, read_all):
+            edges, size = batches.edges.tolist(), 1
+            for reader in readers.values():
+                layout = reader.source.layout(reader.spans.item[0])
+                size += (
+                    int(reader.spans.width.sum()) * layout.dtype.itemsize * math.prod(layout.shape)
+                )
+            step = min(max(JOB_BYTES * len(batches) // size, 1), most_batches)
+            for first in range(0, len(batches), step):
+                yield Job(
+                    assembly, batches.rows, readers, edges[first : first + step + 1], substitutes
+                )
+
+
+def deliver(
+    jobs: Iterable[Job], speed: SpeedSettings, transform: Callable[..., Any] | None = None
+) -> Generator[Delivery, None, None]:
+    """Threads read. Processes, if asked for, run only the transform."""
+    count = speed.processes if transform else 0
+    transformer = Processes(partial(apply_transform, transform), count)  # type: ignore[arg-type]
+    to_tensor = tensor_maker(speed.pin_memory)
+
+    def finish(made: Delivery) -> Delivery:
+        batch = made.batch
+        if transform:
+            batch = transformer((made.ids, batch, made.rows.bits.tolist()))
+        tensors = {k: to_tensor(v) if isinstance(v, np.ndarray) else v for k, v in batch.items()}
+        return Delivery(made.ids, tensors, made.rows, made.faults)
+
+    def work(job: Job) -> list[Delivery]:
+        return [finish(made) for made in job.batches()][::-1]
+
+    results = in_order(work, jobs, speed.num_workers, transformer.kill)
+    with closing(transformer), closing(results):
+        for deliveries in results:
+            while deliveries:
+                yield deliveries.pop()
+
+
+def tensor_maker(pin_memory: bool) -> Callable[[Any], torch.Tensor]:
+    if not (pin_memory and torch.cuda.is_available()):
+        return torch.from_numpy
+    # A new thread starts on GPU 0, and pinning there would cost every rank a context on it.
+    device = torch.cuda.current_device()
+
+    def pinned(array: Any) -> torch.Tensor:
+        with torch.cuda.device(device):
+            return torch.as_tensor(array).pin_memory()
+
+    return pinned

@@ -1,0 +1,48 @@
+"""The settings that leave the order of chunks alone."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from seqchunk import values
+
+MAX_WORKERS = 1024
+
+
+@dataclass(frozen=True)
+class SpeedSettings:
+    num_workers: int
+    executor: str
+    memory: int
+    pin_memory: bool
+
+    @classmethod
+    def parse(cls, given: dict[str, Any], default_executor: str) -> "SpeedSettings":
+        executor = default_executor if given["executor"] is None else given["executor"]
+        workers = values.optional_whole("num_workers", given["num_workers"], 0, MAX_WORKERS)
+        return cls(
+            num_workers=_automatic_workers() if workers is None else workers,
+            executor=values.choice("executor", executor, ["thread", "process"]),
+            memory=values.byte_count("memory", given["memory"]),
+            pin_memory=values.flag("pin_memory", given["pin_memory"]),
+        )
+
+    @property
+    def processes(self) -> int:
+        return self.num_workers if self.executor == "process" else 0
+
+
+@dataclass(frozen=True)
+class Finish:
+    """What happens to the chunks once they are read."""
+
+    emit_starts: bool = False
+    transform: Callable[..., Any] | None = None
+    on_error: str = "raise"
+
+
+def _automatic_workers() -> int:
+    own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+    # Beyond four, threads mostly wait for each other's turn at the GIL.
+    return min(len(own) or os.cpu_count() or 1, 4)

@@ -1,0 +1,103 @@
+"""Stored frames held in memory: one buffer, filled piece by piece as batches need them."""
+
+import threading
+from dataclasses import dataclass
+
+import numpy as np
+
+from seqchunk.engine.spans import Spans
+from seqchunk.plan.order import offsets
+from seqchunk.sources.base import Source
+from seqchunk.sources.layout import RAW, Layout
+
+_MISSING, _LOADING, _UNCHECKED, _READY = range(4)
+
+
+class Shelf:
+    """The pieces lie end to end. Threads may load different ones at the same time."""
+
+    def __init__(self, source: Source, layout: Layout, pieces: Spans) -> None:
+        self._source, self.layout, self._pieces = source, layout, pieces
+        self.edges = offsets(pieces.count)
+        self.nbytes = int(self.edges[-1]) * layout.stored_bytes
+        self.frames = layout.empty(0)
+        self._state = bytearray(len(pieces.count))
+        self._states = np.frombuffer(self._state, np.uint8)
+        self._changed = threading.Condition()
+
+    def begin_epoch(self) -> None:
+        """What is cheap to read is read again; the rest is kept if its file has not changed."""
+        with self._changed:
+            kept = _MISSING if self.layout.access == RAW else _UNCHECKED
+            self._states[self._states == _READY] = kept
+
+    def lacking(self, first: np.ndarray, last: np.ndarray) -> np.ndarray:
+        """Which of these runs of pieces are not ready."""
+        if self._state.count(_READY, 0, 4096) == len(self._state):
+            return first[:0]
+        pieces = np.minimum(first + np.arange((last - first).max() + 1)[:, None], last)
+        return np.flatnonzero((self._states[pieces] != _READY).any(axis=0))
+
+    def load(self, first: int, stop: int, wait: bool) -> None:
+        """Loads these pieces of one item. Without `wait`, it skips those that others load."""
+        state = self._state
+        while state.count(_READY, first, stop) < stop - first:
+            with self._changed:
+                if not self.frames.size:
+                    self.frames = self.layout.empty(self.edges[-1])
+                unchecked = state.find(_UNCHECKED, first, stop) >= 0
+                begin = end = state.find(_MISSING, first, stop)
+                while 0 <= end < stop and state[end] == _MISSING:
+                    state[end], end = _LOADING, end + 1
+                if begin < 0 and not unchecked:
+                    if not wait or state.find(_LOADING, first, stop) < 0:
+                        return
+                    self._changed.wait()
+                    continue
+            if begin >= 0:
+                self._read(begin, end)
+            else:
+                self._check(int(self._pieces.item[first]))
+
+    def _read(self, first: int, stop: int) -> None:
+        outcome = _MISSING
+        try:
+            out = self.frames[self.edges[first] : self.edges[stop]]
+            if len(out):
+                self._source.read(
+                    int(self._pieces.item[first]), int(self._pieces.start[first]), out
+                )
+            outcome = _READY
+        finally:
+            with self._changed:
+                self._states[first:stop] = outcome
+                self._changed.notify_all()
+
+    def _check(self, item: int) -> None:
+        self._source.check_unchanged(item)
+        first, stop = self._pieces.item.searchsorted((item, item + 1)).tolist()
+        with self._changed:
+            self._state[first:stop] = self._state[first:stop].replace(b"\2", b"\3")
+
+
+@dataclass(frozen=True)
+class Places:
+    """Where rows lie on a shelf."""
+
+    shelf: Shelf
+    position: np.ndarray
+    needed: np.ndarray
+    """The first and the last piece of each row."""
+    wanted: np.ndarray
+    """Those of its block, which is loaded as one."""
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Places":
+        return Places(self.shelf, self.position[rows], self.needed[:, rows], self.wanted[:, rows])
+
+    def load(self) -> None:
+        # Pieces that another thread is loading are left for last, so that both threads work.
+        for runs, wait in ((self.wanted, False), (self.needed, True)):
+            if not len(lacking := self.shelf.lacking(*self.needed)):
+                return
+            for first, last in dict.fromkeys(zip(*runs[:, lacking].tolist(), strict=True)):
+                self.shelf.load(first, last + 1, wait)

@@ -1,0 +1,1 @@
+"""The two ways from a dataset to the engine's jobs."""

@@ -1,0 +1,115 @@
+"""Samples of a plain dataset, held until their chunks have gone into batches."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from seqchunk.engine.samples import call_collate, id_and_fields
+from seqchunk.errors import DataError, show
+from seqchunk.plan.rows import Batches, Rows
+from seqchunk.sources.arrays import Arrays, as_array, describe
+from seqchunk.sources.layout import Unreadable
+from seqchunk.sources.spec import StreamSpec
+from seqchunk.sources.streams import Column, Sequences, Stream
+
+
+@dataclass(frozen=True)
+class Sample:
+    id: str
+    length: int
+    chunked: dict[str, Any]
+    repeated: dict[str, Any]
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        return self.chunked | self.repeated
+
+    @property
+    def form(self) -> tuple[Any, ...]:
+        """Only samples of one form can be stacked."""
+        arrays = sorted(self.chunked.items())
+        return tuple((name, array.dtype.name, array.shape[1:]) for name, array in arrays)
+
+
+def to_sample(collate_fn: Callable[..., Any] | None, keys: list[Any], loaded: list[Any]) -> Sample:
+    if collate_fn is None:
+        name, fields = id_and_fields(keys[0], loaded[0])
+        arrays = {key: np.asarray(as_array(value)) for key, value in fields.items()}
+        chunked = {k: v for k, v in arrays.items() if v.ndim and v.dtype.kind in "biufc"}
+        repeated = {k: _plain(fields[k], v) for k, v in arrays.items() if k not in chunked}
+    else:
+        name, batch = _collated(keys[0], loaded[0], call_collate(collate_fn, keys, loaded))
+        fields = {key: value[0] for key, value in batch.items() if not key.endswith("_lengths")}
+        arrays = {key: np.asarray(as_array(value)) for key, value in fields.items()}
+        lengths = {key: batch[f"{key}_lengths"][0] for key in fields if f"{key}_lengths" in batch}
+        chunked = {key: arrays[key][: int(length)] for key, length in lengths.items()}
+        repeated = {k: _plain(fields[k], v) for k, v in arrays.items() if k not in chunked}
+    if not chunked:
+        how = "a key with a `<key>_lengths` partner" if collate_fn else "an array"
+        raise DataError(f"id {name!r} has nothing to cut among {list(fields)}: that takes {how}")
+    clock, length = next((key, len(array)) for key, array in chunked.items())
+    for key, array in chunked.items():
+        try:
+            describe(array)
+        except Unreadable as error:
+            raise DataError(f"id {name!r}, stream {key!r}: {error}") from error
+        if len(array) != length:
+            raise DataError(
+                f"id {name!r} has {len(array)} frames in stream {key!r}, but {length} in stream "
+                f"{clock!r}. A plain dataset's arrays are all cut alike; for other frame rates and "
+                "whole values, use a Corpus, whose streams have hop and role."
+            )
+    return Sample(name, length, chunked, repeated)
+
+
+def _plain(value: Any, array: np.ndarray) -> Any:
+    return array if array.dtype.kind in "biufc" else value
+
+
+def _collated(key: Any, sample: Any, batch: Any) -> tuple[str, Mapping[str, Any]]:
+    match batch:
+        case [[name], Mapping() as fields]:
+            return str(name), fields
+        case Mapping():
+            return str(sample[0] if isinstance(sample, tuple) else key), batch
+    raise DataError(
+        f"collate_fn gave {show(batch)}: return (ids, {{name: batch}}) or {{name: batch}}"
+    )
+
+
+class _Crops:
+    """Stands in for an array of which only a few chunks will be read."""
+
+    def __init__(self, array: np.ndarray, rows: Rows) -> None:
+        self.shape, self.dtype = array.shape, array.dtype
+        spans = zip(rows.start.tolist(), rows.width.tolist(), strict=True)
+        self._kept = {start: array[start : start + width].copy() for start, width in spans}
+
+    def __getitem__(self, span: slice) -> np.ndarray:
+        return self._kept[span.start][: span.stop - span.start]
+
+
+def only_chunks(sample: Sample, rows: Rows) -> Sample:
+    """Lets go of a long sample that gave only these few chunks."""
+    if 2 * rows.width.sum() > sample.length:
+        return sample
+    return replace(sample, chunked={k: _Crops(v, rows) for k, v in sample.chunked.items()})
+
+
+def as_sequences(held: dict[int, Sample], batches: Batches) -> tuple[Sequences, Batches]:
+    """The samples that these batches use, as a small corpus, and the batches in its numbering."""
+    used, sequence = np.unique(batches.rows.sequence, return_inverse=True)
+    samples = [held[arrival] for arrival in used.tolist()]
+    sequences = Sequences([sample.id for sample in samples])
+    for name in samples[0].chunked:
+        source = Arrays([sample.chunked[name] for sample in samples], "the dataset")
+        sequences.streams[name] = Stream.of(StreamSpec(name), source)
+    for name in samples[0].repeated:
+        values = [sample.repeated[name] for sample in samples]
+        if all(isinstance(value, np.ndarray) and value.ndim == 0 for value in values):
+            sequences.columns[name] = Column(np.stack(values))
+        else:
+            sequences.columns[name] = Column(np.fromiter(values, object, len(values)))
+    return sequences, Batches(replace(batches.rows, sequence=sequence), batches.edges)

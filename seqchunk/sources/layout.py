@@ -1,0 +1,111 @@
+"""How frames are stored, and the one conversion from there into a batch."""
+
+import io
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache, cached_property
+
+import numpy as np
+import soundfile
+
+RAW, SEEK, SEQUENTIAL, PIPED = "raw", "seek", "sequential", "piped"
+Channel = int | tuple[int, ...] | str | None
+_BYTE_CODINGS = ("PCM_U8", "PCM_S8", "ULAW", "ALAW")
+_SAMPLE_TYPES = {"PCM_16": "i2", "PCM_32": "i4", "FLOAT": "f4", "DOUBLE": "f8"}
+RAW_CODINGS = (*_SAMPLE_TYPES, *_BYTE_CODINGS, "PCM_24")
+_PCM_24 = {"<": [("low", "<u2"), ("high", "i1")], ">": [("high", "i1"), ("low", ">u2")]}
+_TENSOR_TYPES = "b1 i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()  # noqa: SIM905
+
+
+class Unreadable(Exception):
+    """What is wrong with one item. Whoever catches it adds the id, the stream and the file."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    coding: str
+    """A byte order, then a numpy type ("<f4") or, for audio, a libsndfile subtype ("<PCM_16")."""
+    stored_shape: tuple[int, ...] = ()
+    rate: int | Fraction | None = None
+    access: str = RAW
+    """Raw spans cost only their bytes. Others are decoded: from anywhere, or from the start."""
+    channel: Channel = None
+
+    @staticmethod
+    def of_array(dtype: np.dtype, shape: tuple[int, ...], access: str = RAW) -> "Layout":
+        if dtype.str[1:] not in _TENSOR_TYPES:
+            raise Unreadable(f"it holds {dtype}, which no tensor can: store plain numbers")
+        if 0 in shape:
+            raise Unreadable(f"its frames have the shape {shape}, so they hold nothing")
+        return Layout(dtype.str, tuple(shape), access=access)
+
+    @cached_property
+    def is_audio(self) -> bool:
+        return self.coding[1:] in RAW_CODINGS
+
+    @cached_property
+    def stored_dtype(self) -> np.dtype:
+        order, name = self.coding[0], self.coding[1:]
+        if name == "PCM_24":
+            return np.dtype(_PCM_24[order])
+        return np.dtype("u1" if name in _BYTE_CODINGS else order + _SAMPLE_TYPES.get(name, name))
+
+    @cached_property
+    def stored_bytes(self) -> int:
+        """Of one frame."""
+        return self.stored_dtype.itemsize * math.prod(self.stored_shape)
+
+    @cached_property
+    def dtype(self) -> np.dtype:
+        own = self.stored_dtype.newbyteorder("=")
+        floats = self.is_audio or (self.channel == "mean" and own.kind not in "fc")
+        return np.dtype(np.float32 if floats else own.name)
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """Of one frame in a batch."""
+        if self.channel is None:
+            return self.stored_shape
+        picked = (len(self.channel),) if isinstance(self.channel, tuple) else ()
+        return self.stored_shape[:-1] + picked
+
+    @cached_property
+    def is_final(self) -> bool:
+        """Whether stored frames can go into a batch as they are."""
+        return self.channel is None and self.stored_dtype == self.dtype
+
+    def empty(self, *count: int) -> np.ndarray:
+        """Room for stored frames."""
+        return np.empty(count + self.stored_shape, self.stored_dtype)
+
+    def convert(self, stored: np.ndarray, out: np.ndarray) -> None:
+        if self.channel is None:
+            return self._to_numbers(stored, out)
+        if not self.stored_shape:
+            stored = stored[..., None]
+        if self.channel != "mean":
+            return self._to_numbers(stored[..., self.channel], out)  # type: ignore[index]
+        channels = np.empty(stored.shape, self.dtype)
+        self._to_numbers(stored, channels)
+        np.mean(channels, axis=-1, out=out)
+
+    def _to_numbers(self, stored: np.ndarray, out: np.ndarray) -> None:
+        name = self.coding[1:]
+        if name in ("PCM_16", "PCM_32"):
+            np.multiply(stored, np.float32(2.0 ** (1 - 8 * stored.itemsize)), out, dtype=np.float32)
+        elif name == "PCM_24":
+            np.multiply(stored["high"], np.float32(2**-7), out, dtype=np.float32)
+            out += stored["low"] * np.float32(2**-23)
+        elif name in _BYTE_CODINGS:
+            np.take(_byte_values(name), stored, out=out, mode="wrap")
+        else:
+            np.copyto(out, stored, casting="unsafe")
+
+
+@cache
+def _byte_values(subtype: str) -> np.ndarray:
+    """What libsndfile makes of each of the 256 bytes."""
+    every_byte = io.BytesIO(bytes(range(256)))
+    options = {"samplerate": 8000, "channels": 1, "format": "RAW", "subtype": subtype}
+    return soundfile.read(every_byte, dtype="float32", **options)[0]

@@ -1,0 +1,57 @@
+"""A position in training as plain JSON, with a fingerprint of what it is a position in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from seqchunk import values
+from seqchunk.errors import ConfigError, show
+
+VERSION = 1
+_SHOWN = ("sequences",)
+
+
+@dataclass(frozen=True)
+class Position:
+    epoch: int
+    step: int
+    """The batches that were handed out."""
+    shuffle: bool
+    world_size: int
+
+    def save(self, settings: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
+        return {"version": VERSION, **vars(self), "settings": dict(settings), "data": dict(data)}
+
+    @staticmethod
+    def load(state: object, settings: dict[str, Any], data: dict[str, Any]) -> "Position":
+        if not isinstance(state, Mapping) or "version" not in state:
+            raise ConfigError(f"state must come from state_dict(), got {show(state)}")
+        if values.whole("the state's version", state["version"]) > VERSION:
+            raise ConfigError(
+                f"the state has format version {state['version']}, and this seqchunk reads up to "
+                f"{VERSION}: upgrade seqchunk"
+            )
+        then, data_then = state.get("settings"), state.get("data")
+        if not isinstance(then, Mapping) or not isinstance(data_then, Mapping):
+            raise ConfigError("the state is damaged: it lacks its settings or its data")
+        changes = [_change(key, then.get(key), settings.get(key)) for key in {**then, **settings}]
+        for key in {**data_then, **data}:
+            if data_then.get(key) != data.get(key):
+                counts = f" ({data_then.get(key)}, now {data.get(key)})" if key in _SHOWN else ""
+                changes.append(f"the corpus differs in its {key}{counts}")
+        if any(changes):
+            raise ConfigError(
+                f"this state cannot be resumed: {'; '.join(filter(None, changes))}. Restore that, "
+                "or start an epoch afresh with build_iter."
+            )
+        return Position(
+            values.whole("the state's epoch", state.get("epoch"), 0, values.LARGEST**2),
+            values.whole("the state's step", state.get("step"), 0),
+            values.flag("the state's shuffle", state.get("shuffle")),
+            values.whole("the state's world_size", state.get("world_size"), 1, 2**20),
+        )
+
+
+def _change(key: str, then: object, now: object) -> str:
+    name = "the global batch size (batch_size * world_size)" if key == "batch_size" else key
+    return "" if then == now else f"{name} was {show(then)} and is now {show(now)}"
