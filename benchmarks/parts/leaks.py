@@ -1,6 +1,7 @@
 """Memory, threads and descriptors over fifty epochs of one factory."""
 
 import os
+from time import sleep
 
 from benchmarks import loaders
 from benchmarks.processes import fresh, megabytes
@@ -17,6 +18,7 @@ def held_after_each_epoch(workload):
     for number in range(1, EPOCHS + 1):
         for _ in build_iter(number):
             pass
+        sleep(0.005)  # the kernel lists a thread for a moment after it is joined
         threads, descriptors = (len(os.listdir(f"/proc/self/{part}")) for part in ("task", "fd"))
         held.append({"MB": round(megabytes("VmRSS")), "threads": threads, "files": descriptors})
     return held
