@@ -7,7 +7,15 @@ import numpy as np
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.sources.arrays import Arrays, as_array
 from seqchunk.sources.labels import class_numbers, class_order
-from seqchunk.sources.opening import Opened, adapt, open_labels, open_stream, with_type
+from seqchunk.sources.opening import (
+    Opened,
+    adapt,
+    adapt_packed,
+    open_labels,
+    open_stream,
+    with_type,
+)
+from seqchunk.sources.packed import open_packed
 from seqchunk.sources.rttm import Activity, read_rttm
 from seqchunk.sources.spec import PATH_KEYS, StreamSpec, parse_spec
 from seqchunk.sources.streams import Column, Sequences, Stream
@@ -29,13 +37,21 @@ def join_files(specs: list[StreamSpec], classes: Classes, complain: Complain) ->
     """The sequences come in the order of the first table."""
     tables: dict[str, Table] = {}
     opened: dict[str, Opened] = {}
+    numbered: dict[str, Column] = {}
     for spec in specs:
         if spec.type == "label":
             tables[spec.name] = open_labels(spec, complain)
+        elif spec.type == "packed":
+            tables[spec.name], stored = open_packed(spec)
+            if isinstance(stored, Column):
+                numbered[spec.name] = stored
+            else:
+                opened[spec.name] = adapt_packed(spec, tables[spec.name], stored)
         elif spec.type != "rttm":
             opened[spec.name] = open_stream(spec, complain)
             tables[spec.name] = opened[spec.name].table
-    clock = next((s.name for s in specs if s.type != "label" and s.role in (None, "aligned")), None)
+    timed = [spec for spec in specs if spec.name in opened or spec.type == "rttm"]
+    clock = next((spec.name for spec in timed if spec.role in (None, "aligned")), None)
     if clock not in opened and any(spec.type == "rttm" for spec in specs):
         raise ConfigError("an rttm stream has no length of its own: list the audio before it")
     ids, rows = _shared_ids(tables, complain)
@@ -49,9 +65,11 @@ def join_files(specs: list[StreamSpec], classes: Classes, complain: Complain) ->
             _add_activity(joined, spec, opened[str(clock)], rows[str(clock)], complain)
             continue
         else:
-            part = opened[name].stream
+            part = numbered[name] if name in numbered else opened[name].stream
         own = rows[name]
         _add(joined, name, part if own is None else part.take(own))
+        if (stream := joined.streams.get(name)) and isinstance(stream.source, Activity):
+            _add(joined, f"{name}_speakers", Column(stream.source.speakers[stream.item]))
     return joined
 
 

@@ -105,6 +105,14 @@ def open_stream(spec: StreamSpec, complain: Complain) -> Opened:
     )
 
 
+def adapt_packed(spec: StreamSpec, table: Table, source: Source) -> Opened:
+    """A packed recipe keeps `sample_rate`, which loosens the alignment, though it is applied."""
+    spec.refuse("type packed", "segments", "level")
+    applied = all(layout.rate == spec.sample_rate for layout in source.layouts)
+    source = adapt(replace(spec, sample_rate=None) if applied else spec, source)
+    return Opened(table, Stream.of(spec, source))
+
+
 def adapt(spec: StreamSpec, source: Source) -> Source:
     """Applies `channel` and `sample_rate`, which resamples audio and declares an array's rate."""
     if spec.channel is not None:

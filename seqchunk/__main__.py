@@ -1,0 +1,8 @@
+"""`python -m seqchunk`."""
+
+import sys
+
+from seqchunk.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())

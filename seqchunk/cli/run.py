@@ -1,0 +1,47 @@
+"""`seqchunk run`: one epoch, timed."""
+
+import time
+from argparse import Namespace
+from dataclasses import asdict
+
+from tqdm import tqdm
+
+from seqchunk.cli.choosing import open_factory, overrides, without_loss_log
+from seqchunk.cli.outcome import Outcome, counted, size
+from seqchunk.factory import ChunkIterFactory
+
+
+def execute(arguments: Namespace) -> Outcome:
+    factory = open_factory(arguments.recipe, arguments.split, overrides(arguments))
+    return run_epoch(factory, arguments.epoch)
+
+
+def run_epoch(factory: ChunkIterFactory, epoch: int) -> Outcome:
+    chunks = nbytes = 0
+    shapes: dict[str, str] = {}
+    began = time.perf_counter()
+    with without_loss_log(), factory.build_iter(epoch) as batches:
+        for ids, batch in tqdm(batches, f"epoch {epoch}", unit="batch", leave=False, disable=None):
+            chunks += len(ids)
+            nbytes += sum(tensor.nbytes for tensor in batch.values())
+            shapes = shapes or {
+                name: f"{str(tensor.dtype).removeprefix('torch.')} {list(tensor.shape)}"
+                for name, tensor in batch.items()
+            }
+    seconds, report = time.perf_counter() - began, factory.report(epoch)
+    lines = [
+        str(report),
+        f"first batch: {', '.join(f'{name} {shape}' for name, shape in shapes.items())}",
+        f"read {counted(chunks, 'chunk')} in {seconds:.2f} s: {chunks / seconds:,.0f} chunks/s, "
+        f"{size(nbytes / seconds)}/s",
+    ]
+    if replaced := batches.replaced:
+        lines.append(f"replaced {counted(sum(replaced.values()), 'unreadable chunk')}")
+    facts = asdict(report) | {
+        "first_batch": shapes,
+        "chunks_read": chunks,
+        "bytes_read": nbytes,
+        "seconds": seconds,
+        "replaced": replaced,
+    }
+    return Outcome("\n".join(lines), facts)
