@@ -32,10 +32,10 @@ def parse():
     add("--workloads", nargs="+", choices=WORKLOADS, help="in place of each part's usual ones")
     add("--peers", nargs="*", choices=PEERS, default=PEERS, help="none measures seqchunk alone")
     add("--workers", nargs="+", type=int, default=[0, 1, 2, 4], help="the counts that peers try")
-    add("--rounds", type=int, default=5, help="runs in a median (default: 5)")
+    add("--rounds", type=int, default=3, help="runs in a median (default: 3)")
     add("--scale", type=float, default=1.0, help="size of the data written (default: 1)")
     args = parser.parse_args()
-    return args, args == parser.parse_args([str(args.data)])
+    return args, args == parser.parse_args([str(args.data), f"--rounds={args.rounds}"])
 
 
 def describe(peers):

@@ -23,11 +23,6 @@ class Bench:
     def extra(self):
         return self.root / "extra"
 
-    @property
-    def few_rounds(self):
-        """For the parts whose rounds are long."""
-        return min(self.rounds, 3)
-
     def workload(self, name):
         """With its files in the page cache."""
         found = workload(self.root, name, self.scale)

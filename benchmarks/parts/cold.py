@@ -21,7 +21,7 @@ def run(bench):
     for title, workload in bench.workloads("separation", "meetings"):
         before = partial(evict, workload)
         entries = {n: variants(n, workload, PEER_WORKERS, before=before) for n in bench.names}
-        results = measured[title] = race(entries, bench.few_rounds)
+        results = measured[title] = race(entries, bench.rounds)
         rows.append({"workload": title, **rate_cells(results)})
     note = f"{RATES} In a virtual machine the host may still cache the disk."
     yield table("Cold page cache", note, rows, measured)

@@ -10,6 +10,6 @@ def run(bench):
         entries = {"seqchunk": variants("seqchunk", workload, None, road="espnet")}
         if "espnet" in bench.peers:
             entries["espnet"] = variants("espnet", workload, bench.workers)
-        results = measured[title] = race(entries, bench.few_rounds)
+        results = measured[title] = race(entries, bench.rounds)
         rows.append({"workload": title, **rate_cells(results, 5 * (title == "separation"))})
     yield table("ESPnet's order over a Corpus", RATES, rows, measured)

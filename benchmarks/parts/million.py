@@ -1,6 +1,5 @@
 """A million sequences with a lengths table, and ten times as many."""
 
-from functools import partial
 from time import perf_counter
 
 import seqchunk
@@ -43,9 +42,10 @@ def run(bench):
         from benchmarks.loaders.lhotse import write_lazy_manifest
 
         write_lazy_manifest(workload)
-    turn = partial(fresh, start, workload=workload)
-    rounds = [{name: turn(name) for name in bench.names} for _ in range(bench.few_rounds)]
-    results = {name: medians([turns[name] for turns in rounds]) for name in bench.names}
+    results = {
+        "seqchunk": medians([fresh(start, "seqchunk", workload) for _ in range(bench.rounds)])
+    }
+    results |= {name: fresh(start, name, workload) for name in bench.peers}
     tenfold = fresh(start, "seqchunk", larger)
     rows = []
     for figure, target in TARGETS.items():
@@ -61,6 +61,6 @@ def run(bench):
     note = (
         "Nine chunks to a sequence. Opening is making the loader; resuming is from a newly opened"
         " factory to the epoch's last batch; memory is above the imports. Peers run without"
-        " workers, Lhotse from a lazy manifest. Ten times as many is a single run."
+        " workers, Lhotse from a lazy manifest. They, and ten times as many, run once."
     )
     yield table("A million sequences", note, rows, results | {"tenfold": tenfold})

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from benchmarks.extras import first_sequences
 from benchmarks.tables import rate_cells, table
 from benchmarks.timing import epoch, race
 
@@ -9,10 +10,11 @@ from benchmarks.timing import epoch, race
 def run(bench):
     names = [name for name in bench.names if name in ("seqchunk", "espnet")]
     rows, measured = [], {}
-    for title, workload in bench.workloads():
+    for title, whole in bench.workloads():
+        workload = first_sequences(bench.extra, whole, len(whole.table()) // 2)
         for workers in 0, 2:
             entries = {n: [partial(epoch, n, workload, workers, road="plain")] for n in names}
-            results = measured[f"{title}, {workers} workers"] = race(entries, bench.few_rounds)
+            results = measured[f"{title}, {workers} workers"] = race(entries, bench.rounds)
             rows.append({"workload": title, **rate_cells(results, target=1)})
-    note = "Output GB/s, with the worker count in brackets."
+    note = "Output GB/s on the first half of each workload, with the worker count in brackets."
     yield table("Per-sample road", note, rows, measured)

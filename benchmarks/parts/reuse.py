@@ -33,7 +33,7 @@ def run(bench):
         if "espnet" in bench.peers:
             entries["flac", "espnet"] = variants("espnet", flac, bench.workers)
         measured = {"later": {}, "packed": {}, "flac": {}}
-        for (case, name), result in race(entries, bench.few_rounds).items():
+        for (case, name), result in race(entries, bench.rounds).items():
             measured[case][name] = result
     rows = []
     for case, title, remedy in (

@@ -40,7 +40,7 @@ def turn(bench, workload):
 def run(bench):
     rows, measured = [], {}
     for title, workload in bench.workloads("separation", "speaker", "features"):
-        result = measured[title] = medians([turn(bench, workload) for _ in range(bench.few_rounds)])
+        result = measured[title] = medians([turn(bench, workload) for _ in range(bench.rounds)])
         cells = {column: result[column] for column in result["runs"][0]}
         rows.append({"workload": title, "files": len(workload.files()), **cells})
     note = (

@@ -11,6 +11,7 @@ from benchmarks.timing import PATIENCE, ready
 STEP = 0.02
 STEPS = 140  # enough for ESPnet's cache to run dry on every workload
 PEER_WORKERS = [0, 2]
+WITH_PEERS = ["separation", "speaker"]  # to save time; --workloads runs them on any
 
 
 def releases():
@@ -46,7 +47,8 @@ def both_steps(name, workload, number):
 def run(bench):
     rows = []
     for title, workload in bench.workloads():
-        cases = [(title, 1, bench.names)]
+        names = bench.names if bench.chosen or title in WITH_PEERS else ["seqchunk"]
+        cases = [(title, 1, names)]
         if title == "speaker":
             cases.append(("speaker, second epoch", 2, ["seqchunk"]))
         for label, number, names in cases:
