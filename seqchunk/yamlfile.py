@@ -34,7 +34,7 @@ class _Loader(yaml.SafeLoader):
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_number)
 _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_number)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def read_yaml(path: str) -> Any:
@@ -52,8 +52,7 @@ def read_yaml(path: str) -> Any:
 
 
 def parse_yaml(text: str, where: str) -> Any:
-    # PyYAML refuses a tab even where YAML allows it: after a colon, before a comment, at the end.
-    text = re.sub(r"(?m)(?<=\S)[ \t]+(?=\r?$|#)|^[ \t]+(?=\r?$|#)|(?<=[:,-])[ \t]+", _untab, text)
+    text = re.sub(r"[ \t]+", _untab, text)
     try:
         _check_size(text)
         return yaml.load(text, _Loader)
@@ -66,7 +65,13 @@ def parse_yaml(text: str, where: str) -> Any:
 
 
 def _untab(match: re.Match[str]) -> str:
-    return match[0].replace("\t", " ")
+    """PyYAML refuses tabs that YAML allows: after a colon, before a comment, at a line's end."""
+    before, after = (
+        match.string[match.start() - 1 : match.start()],
+        match.string[match.end() : match.end() + 1],
+    )
+    allowed = before in (":", ",", "-") or after in ("", "\r", "\n", "#")
+    return match[0].replace("\t", " ") if allowed else match[0]
 
 
 def _check_size(text: str) -> None:

@@ -6,11 +6,14 @@ that is killed while it writes leaves the reader waiting for good.
 
 import io
 import multiprocessing
+import os
 import pickle
 import queue
 import signal
 import socket
 import struct
+import threading
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -30,7 +33,7 @@ class Processes:
     """Threads call it like the function, and each call borrows an idle process."""
 
     def __init__(self, function: Callable[[Any], Any], count: int) -> None:
-        self._function = function
+        self._function, self._pid = function, os.getpid()
         self._workers: list[tuple[BaseProcess, socket.socket]] = []
         self._idle: queue.SimpleQueue[tuple[BaseProcess, socket.socket]] = queue.SimpleQueue()
         try:
@@ -80,6 +83,8 @@ class Processes:
 
     def kill(self) -> None:
         """Ends the calls that are under way with an error."""
+        if os.getpid() != self._pid:
+            self._workers.clear()  # a forked copy must leave its parent's workers alone
         for process, connection in self._workers:
             process.kill()
             with suppress(OSError):
@@ -100,6 +105,7 @@ def _serve(function: Callable[[Any], Any], ours: socket.socket, parents: socket.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     torch.set_num_threads(1)
+    threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
     with suppress(EOFError, OSError):
         while True:
             argument = _receive(ours)
@@ -109,6 +115,13 @@ def _serve(function: Callable[[Any], Any], ours: socket.socket, parents: socket.
                 trace = RuntimeError(f"in the worker process:\n{traceback.format_exc()}")
                 chain = [_portable(each) for each in (error, error.__cause__) if each is not None]
                 _send(ours, (None, [*chain, trace]))
+
+
+def _end_with_parent(parent: int) -> None:
+    """A worker that is busy, or whose socket another child has inherited, sees no end of input."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
 
 
 def _portable(error: BaseException) -> BaseException:

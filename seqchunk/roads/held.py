@@ -23,8 +23,8 @@ class Sample:
     repeated: dict[str, Any]
 
     @property
-    def fields(self) -> dict[str, Any]:
-        return self.chunked | self.repeated
+    def streams(self) -> dict[str, None]:
+        return dict.fromkeys([*self.chunked, *(f"{name} (not cut)" for name in self.repeated)])
 
     @property
     def form(self) -> tuple[Any, ...]:

@@ -84,7 +84,7 @@ class SampledRoad(Road):
 
             def samples(number: int, draws: Draws) -> Generator[Sample, None, None]:
                 jobs = self._visits(run, number, draws, stopped)
-                return in_order(load, jobs, self._speed.num_workers)
+                return in_order(load, jobs, self._speed.num_workers, abort)
 
             flushes = self._flushes(run, epoch, samples, stopped)
             if self._speed.num_workers:
@@ -141,9 +141,9 @@ class SampledRoad(Road):
         groups: dict[Any, int] = {}
         arrivals, first = 0, None
         while some := _next_few(arriving):
-            first = first or Sample(some[0].id, 0, dict.fromkeys(some[0].fields), {})
+            first = first or (some[0].id, some[0].streams)
             for sample in some:
-                check_same_streams(sample.id, sample.fields, first.id, first.chunked)
+                check_same_streams(sample.id, sample.streams, *first)
             keys = [(sample.form, _group(sample, settings.group_by)) for sample in some]
             numbers = np.array([groups.setdefault(key, len(groups)) for key in keys])
             rows = caches.add(np.array([sample.length for sample in some]), numbers)

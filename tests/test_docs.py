@@ -1,0 +1,47 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from seqchunk.cli import main
+from seqchunk.recipe import DEFAULTS, Recipe
+from seqchunk.sources.spec import StreamSpec
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(["demo", "--keep", "demo"]) == 0
+    names = {"__name__": "__main__"}
+    for code in blocks(page, "python"):
+        exec(compile(code, page.name, "exec"), names)
+    for line in "".join(blocks(page, "(?:sh|bash|console)")).splitlines():
+        if line.removeprefix("$ ").startswith("seqchunk ") and " demo/" in line:
+            assert main(shlex.split(line.removeprefix("$ "), comments=True)[1:]) == 0, line
+    for text in blocks(page, "yaml"):
+        if "batch_size" in text and "data:" in text:
+            Path("example.yaml").write_text(text)
+            recipe = Recipe.read("example.yaml")
+            assert all(recipe.choose(split, {}) for split in [None, *recipe.splits])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_links_lead_somewhere(page):
+    targets = re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_has_every_key():
+    reference = (ROOT / "docs" / "recipe.md").read_text()
+    keys = [*DEFAULTS, *list(StreamSpec.__dataclass_fields__)[1:]]
+    assert [key for key in keys if not re.search(rf"^\| [^|]*`{key}`", reference, re.M)] == []

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import default_collate
+
+from seqchunk import DataError, SequenceIterFactory
+from tests.helpers import frozen, ramps
+
+KEYS = [[f"u{n}", f"u{n + 1}"] for n in range(0, 12, 2)]
+
+
+def test_sequences_are_padded_and_come_in_the_given_order():
+    dataset = ramps(range(1, 13))
+    epoch = list(SequenceIterFactory(dataset, KEYS).build_iter(0))
+    assert [ids for ids, _ in epoch] == KEYS
+    for (first, second), batch in epoch:
+        short, long = dataset[first]["x"].tolist(), dataset[second]["x"].tolist()
+        assert batch["x"].tolist() == [[*short, 0], long]
+        assert batch["x_lengths"].tolist() == [len(short), len(long)]
+
+
+def test_limited_epochs_walk_through_shuffled_passes():
+    factory = SequenceIterFactory(ramps([3] * 12), KEYS, num_iters_per_epoch=4, shuffle=True)
+    seen = [ids for epoch in range(3) for ids, _ in factory.build_iter(epoch)]
+    assert sorted(seen[:6]) == sorted(seen[6:]) == sorted(KEYS)
+    assert seen[:6] != seen[6:]
+
+
+class Noise:
+    def __getitem__(self, key):
+        return key, {"x": torch.rand(3), "y": np.random.rand(2)}
+
+
+def test_augmentation_is_the_same_for_any_workers():
+    def epoch(number, workers):
+        factory = SequenceIterFactory(
+            Noise(), KEYS, num_workers=workers, collate_fn=default_collate
+        )
+        return frozen(factory.build_iter(number))
+
+    assert epoch(1, 0) == epoch(1, 2) != epoch(2, 2)
+
+
+def test_a_missing_key_is_named():
+    with pytest.raises(DataError, match=r"dataset\['u3'\]"):
+        list(SequenceIterFactory(ramps([3] * 3), KEYS, num_workers=1).build_iter(0))
