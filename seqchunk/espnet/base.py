@@ -1,0 +1,20 @@
+"""What the factories here have in common."""
+
+import sys
+
+from seqchunk import values
+from seqchunk.interface import AbsIterFactory
+from seqchunk.plan.espnet import MAX_SEED
+
+
+class Factory(AbsIterFactory):
+    def __init__(self, seed: int, shuffle: bool) -> None:
+        self.seed = values.whole("seed", seed, 0, MAX_SEED)
+        self.shuffle = values.flag("shuffle", shuffle)
+        # ESPnet's tasks and trainer check for its own base class, which they have loaded by now.
+        if module := sys.modules.get("espnet2.iterators.abs_iter_factory"):
+            module.AbsIterFactory.register(type(self))
+
+    def _checked(self, epoch: int, shuffle: bool | None) -> tuple[int, bool]:
+        shuffle = self.shuffle if shuffle is None else values.flag("shuffle", shuffle)
+        return values.whole("epoch", epoch, 0, MAX_SEED - self.seed), shuffle

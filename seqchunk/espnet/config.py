@@ -1,0 +1,175 @@
+"""A chunk factory from an ESPnet training config."""
+
+import logging
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from seqchunk import values
+from seqchunk.arguments import check_dataset
+from seqchunk.corpus import Corpus
+from seqchunk.engine.samples import all_keys
+from seqchunk.errors import ConfigError, show
+from seqchunk.espnet.chunks import ChunkIterFactory
+from seqchunk.espnet.collate import names_in
+from seqchunk.espnet.configfile import read_config
+from seqchunk.roads.base import digest
+from seqchunk.sources.tables import read_lines
+
+DEFAULTS: dict[str, Any] = {
+    "batch_size": 20,
+    "valid_batch_size": None,
+    "num_cache_chunks": 1024,
+    "chunk_length": 500,
+    "chunk_shift_ratio": 0.5,
+    "seed": 0,
+    "num_workers": 1,
+    "num_iters_per_epoch": None,
+    "chunk_excluded_key_prefixes": [],
+    "chunk_default_fs": None,
+    "chunk_max_abs_length": None,
+    "chunk_discard_short_samples": True,
+    "train_data_path_and_name_and_type": [],
+    "valid_data_path_and_name_and_type": [],
+    "train_shape_file": [],
+    "valid_shape_file": [],
+    "train_dtype": "float32",
+    "iterator_type": "chunk",
+    "valid_iterator_type": None,
+    "multiple_iterator": False,
+    "preprocessor": None,
+    "use_preprocessor": False,
+}
+TYPES = ("sound", "npy", "kaldi_ark", "hdf5", "text_int")
+PASS_THE_DATASET = (
+    "pass ESPnet's own dataset, as in from_config(path, data=ESPnetDataset(tables, preprocess=...))"
+)
+logger = logging.getLogger("seqchunk")
+
+
+def from_config(
+    path: str | os.PathLike[str],
+    data: Any = None,
+    mode: str = "train",
+    rank: int = 0,
+    world_size: int = 1,
+) -> ChunkIterFactory:
+    """This rank's factory for an ESPnet training YAML or a saved `config.yaml`.
+
+    `data` takes the place of the config's tables: a `Corpus`, what a `Corpus` takes, ESPnet's
+    `(path, name, type)` triples, or a dataset. `mode` is "train" or "valid".
+
+    >>> import pathlib, tempfile, numpy as np, seqchunk
+    >>> corpus = seqchunk.Corpus.from_arrays({"a": {"x": np.arange(10)}})
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "train.yaml")
+    ...     _ = path.write_text("{iterator_type: chunk, chunk_length: 4, batch_size: 2}")
+    ...     len(seqchunk.espnet.from_config(path, corpus).build_iter(1))
+    2
+    """
+    path, train = os.fspath(path), values.choice("mode", mode, ["train", "valid"]) == "train"
+    world_size = values.whole("world_size", world_size)
+    rank = values.whole("rank", rank, 0, world_size - 1)
+    config = DEFAULTS | read_config(path, DEFAULTS)
+    _refuse_other_iterators(path, config, train)
+    size_key = "batch_size" if train or config["valid_batch_size"] is None else "valid_batch_size"
+    size = values.whole(f"{size_key}, which all ranks share,", config[size_key], world_size)
+    cache = values.whole("num_cache_chunks", config["num_cache_chunks"], 0)
+    tables_key, shapes_key = f"{mode}_data_path_and_name_and_type", f"{mode}_shape_file"
+    dataset = _dataset(f"{path}: {tables_key}", config[tables_key], data)
+    keys = _keys(dataset, names_in(shapes_key, config[shapes_key]), own_data=data is not None)
+    if len(keys) < world_size:
+        raise ConfigError(
+            f"there are {len(keys)} sequences for {world_size} ranks: use fewer ranks"
+        )
+    factory = ChunkIterFactory(
+        dataset,
+        batch_size=size // world_size + (rank < size % world_size),
+        batches=[[key] for key in keys[rank::world_size]],
+        chunk_length=config["chunk_length"],
+        chunk_shift_ratio=config["chunk_shift_ratio"],
+        num_cache_chunks=cache // world_size,
+        num_samples_per_epoch=config["num_iters_per_epoch"] if train else None,
+        seed=config["seed"],
+        shuffle=train,
+        num_workers=config["num_workers"],
+        excluded_key_prefixes=config["chunk_excluded_key_prefixes"],
+        discard_short_samples=config["chunk_discard_short_samples"],
+        default_fs=config["chunk_default_fs"],
+        chunk_max_abs_length=config["chunk_max_abs_length"],
+    )
+    if road := factory._road:
+        floats = ["float16", "float32", "float64"]
+        float_dtype = values.choice("train_dtype", config["train_dtype"], floats)
+        road.assembly = replace(road.assembly, float_dtype=float_dtype)
+        # With the job's values in place of this rank's, any rank's state resumes them all.
+        factory._identity.update(
+            batch_size=size, num_cache_chunks=cache, batches=digest(keys), world_size=world_size
+        )
+        if named := next((x for x in ("preprocessor", "use_preprocessor") if config[x]), None):
+            said = f"{path} has {named}: {show(config[named])}"
+            logger.warning("%s, but no preprocessor is run. For that, %s", said, PASS_THE_DATASET)
+    return factory
+
+
+def _refuse_other_iterators(path: str, config: dict[str, Any], train: bool) -> None:
+    key = "iterator_type" if train or not config["valid_iterator_type"] else "valid_iterator_type"
+    if config[key] != "chunk":
+        raise ConfigError(
+            f"{path} has {key}: {show(config[key])}, but from_config builds the chunk iterator "
+            "only: set it to chunk, or call that factory with your sampler's batches"
+        )
+    if train and config["multiple_iterator"]:
+        raise ConfigError(
+            f"{path} has multiple_iterator: true. Give each split a config without it, and join "
+            "their factories with MultipleIterFactory."
+        )
+
+
+def _dataset(where: str, tables: Any, data: Any) -> Any:
+    if data is None:
+        if not tables:
+            raise ConfigError(
+                f"{where} is not set: use the config.yaml that training saved, or pass data, as "
+                'in {"speech": "wav.scp"}'
+            )
+        return Corpus(_streams(where, tables))
+    if isinstance(data, (list, tuple)) and all(map(_is_triple, data)):
+        return Corpus(_streams("data", data))
+    if isinstance(data, Mapping) and not any(isinstance(x, tuple) for x in data.values()):
+        return Corpus(data)
+    return check_dataset(data)
+
+
+def _is_triple(table: Any) -> bool:
+    return isinstance(table, (list, tuple)) and len(table) == 3
+
+
+def _streams(where: str, tables: Any) -> dict[str, Any]:
+    streams = {}
+    for table in tables if isinstance(tables, (list, tuple)) else [tables]:
+        table = table.split(",") if isinstance(table, str) else table
+        if not _is_triple(table) or not isinstance(table[1], str) or table[1] in streams:
+            raise ConfigError(
+                f"{where} must list [path, name, type], each name once, got {show(table)}"
+            )
+        path, name, kind = table
+        if kind not in TYPES:
+            raise ConfigError(
+                f"{where} gives {name!r} the type {show(kind)}, but a Corpus reads only "
+                f"{', '.join(TYPES)}: {PASS_THE_DATASET}"
+            )
+        streams[name] = {"path": path, "type": kind}
+    return streams
+
+
+def _keys(dataset: Any, shape_files: list[str], own_data: bool) -> list[Any]:
+    if shape_files and own_data and not os.path.exists(shape_files[0]):
+        logger.warning("%s is missing, so the keys come in the order of data", shape_files[0])
+    elif shape_files:
+        return list(dict.fromkeys(line.split()[0] for _, line in read_lines(shape_files[0])))
+    if isinstance(dataset, Corpus):
+        return dataset.ids
+    # ESPnet's datasets give their ids when iterated.
+    return list(dataset if hasattr(dataset, "has_name") else all_keys(dataset))

@@ -1,0 +1,99 @@
+"""ESPnet's order of sequences, and its per-sample loader."""
+
+import random
+from collections.abc import Callable
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from torch.utils.data import DataLoader
+
+from seqchunk import values
+from seqchunk.arguments import check_dataset, check_types
+from seqchunk.engine.samples import key_batches
+from seqchunk.engine.settings import MAX_WORKERS
+from seqchunk.errors import ConfigError
+from seqchunk.espnet.base import Factory
+from seqchunk.plan.espnet import random_state
+
+
+class SequenceIterFactory(Factory):
+    """A torch `DataLoader` over the keys of each of `batches`, uncut. It never shards by rank.
+
+    >>> import numpy as np
+    >>> from seqchunk.espnet import CommonCollateFn, SequenceIterFactory
+    >>> dataset = {key: (key, {"x": np.ones(3)}) for key in "abc"}
+    >>> factory = SequenceIterFactory(dataset, [["a", "b"], ["c"]], collate_fn=CommonCollateFn())
+    >>> [ids for ids, batch in factory.build_iter(1, shuffle=True)]
+    [['a', 'b'], ['c']]
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        batches: Any,
+        num_iters_per_epoch: int | None = None,
+        seed: int = 0,
+        shuffle: bool = False,
+        shuffle_within_batch: bool = False,
+        num_workers: int = 0,
+        collate_fn: Callable[..., Any] | None = None,
+        pin_memory: bool = False,
+    ) -> None:
+        check_types(locals())
+        super().__init__(seed, shuffle)
+        self.dataset, self.collate_fn = check_dataset(dataset), collate_fn
+        self.num_iters_per_epoch = values.optional_whole(
+            "num_iters_per_epoch", num_iters_per_epoch, most=2**31
+        )
+        self.shuffle_within_batch = values.flag("shuffle_within_batch", shuffle_within_batch)
+        self.num_workers = values.whole("num_workers", num_workers, 0, MAX_WORKERS)
+        self.pin_memory = values.flag("pin_memory", pin_memory)
+        self._batches: Any = batches if hasattr(batches, "generate") else key_batches(batches)
+
+    def build_iter(self, epoch: int, shuffle: bool | None = None) -> DataLoader:
+        """Worker w seeds `random` and `np.random` with `epoch + seed + w`."""
+        epoch, shuffle = self._checked(epoch, shuffle)
+        return self._loader(epoch, self._keys(epoch, shuffle))
+
+    def _loader(self, epoch: int, keys: list[list[Any]]) -> DataLoader:
+        return DataLoader(
+            self.dataset,
+            batch_sampler=keys,
+            num_workers=self.num_workers,
+            collate_fn=self.collate_fn,
+            pin_memory=self.pin_memory,
+            worker_init_fn=partial(_seed_worker, epoch + self.seed),
+        )
+
+    def _keys(self, epoch: int, shuffle: bool) -> list[list[Any]]:
+        if (limit := self.num_iters_per_epoch) is None:
+            keys = self._pass(epoch, shuffle)
+        elif epoch == 0:
+            raise ConfigError(
+                f"with a limit of {limit} on the sequences or batches in an epoch, ESPnet counts "
+                "epochs from 1, so there is no epoch 0: start from 1"
+            )
+        else:
+            (number, first), keys = divmod(limit * (epoch - 1), max(len(self._batches), 1)), []
+            while len(keys) < limit:
+                keys += self._pass(number, shuffle)[first : first + limit - len(keys)]
+                number, first = number + 1, 0
+        if not self.shuffle_within_batch:
+            return keys
+        flat, size = list(chain.from_iterable(keys)), len(keys[0])
+        random_state(epoch, self.seed).shuffle(flat)
+        return [flat[first : first + size] for first in range(0, len(flat), size)]
+
+    def _pass(self, number: int, shuffle: bool) -> list[list[Any]]:
+        generate = getattr(self._batches, "generate", None)
+        keys = key_batches(generate(number + self.seed)) if generate else list(self._batches)
+        if shuffle:
+            random_state(number, self.seed).shuffle(keys)
+        return keys
+
+
+def _seed_worker(base: int, worker: int) -> None:
+    random.seed(base + worker)
+    np.random.seed(base + worker)

@@ -1,0 +1,159 @@
+"""ESPnet's chunk order: one `RandomState`, drawn from sequence by sequence, and many caches."""
+
+import logging
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from seqchunk import values
+from seqchunk.errors import ConfigError, show
+from seqchunk.plan.lengths import parse_lengths
+from seqchunk.plan.rows import Batches, Rows
+from seqchunk.plan.settings import MAX_BATCH
+
+MAX_SEED = 2**32 - 1
+ASSUMED_RATE = 16000
+logger = logging.getLogger("seqchunk")
+
+
+def random_state(epoch: int, seed: int) -> np.random.RandomState:
+    return np.random.RandomState(values.whole("epoch + seed", epoch + seed, 0, MAX_SEED))
+
+
+@dataclass(frozen=True)
+class ChunkSettings:
+    batch_size: int
+    chunk_length: list[tuple[int, int]]
+    """Inclusive ranges, in their written order and with their duplicates."""
+    chunk_shift_ratio: float
+    num_cache_chunks: int
+    seed: int
+    discard_short_samples: bool
+    default_fs: int | None
+    chunk_max_abs_length: int | None
+
+    @classmethod
+    def parse(cls, given: dict[str, Any]) -> "ChunkSettings":
+        lengths = parse_lengths("chunk_length", given["chunk_length"])
+        if lengths.needs_rate:
+            raise ConfigError(
+                f"chunk_length is {show(given['chunk_length'])}, but ESPnet's order takes no "
+                "seconds: give frames, with default_fs where the sample rates differ"
+            )
+        return cls(
+            values.whole("batch_size", given["batch_size"], most=MAX_BATCH),
+            lengths.in_frames(None),
+            float(values.positive("chunk_shift_ratio", given["chunk_shift_ratio"])),
+            values.whole("num_cache_chunks", given["num_cache_chunks"], 0),
+            values.whole("seed", given["seed"], 0, MAX_SEED),
+            values.flag("discard_short_samples", given["discard_short_samples"]),
+            values.optional_whole("default_fs", given["default_fs"]),
+            values.optional_whole("chunk_max_abs_length", given["chunk_max_abs_length"]),
+        )
+
+
+@dataclass
+class ChunkCache:
+    """Chunks of one width. At width 0 they are whole short sequences."""
+
+    width: int
+    visits: list[int] = field(default_factory=list)
+    starts: list[int] = field(default_factory=list)
+
+
+class Planner:
+    """One epoch. The sequences in its rows are visits: the calls of `add`, counted from 0."""
+
+    def __init__(self, settings: ChunkSettings, epoch: int, shuffle: bool) -> None:
+        self._settings, self._epoch, self._shuffle = settings, epoch, shuffle
+        self._random = random_state(epoch, settings.seed)
+        self._limit = max(settings.num_cache_chunks, settings.batch_size)
+        self._caches: dict[Hashable, dict[int, ChunkCache]] = {}
+        self._short_lengths: dict[int, int] = {}
+        self._visits = self._too_short = self._exact = self._chunks = self._steps = 0
+
+    def add(self, length: int, category: Hashable, rate: int) -> ChunkCache | None:
+        """Cuts the next sequence, and gives the cache that took it, unless it is skipped."""
+        visit, self._visits = self._visits, self._visits + 1
+        if width := self._draw_width(length, rate):
+            # The product is rounded as a float, so 0.29 of 100 is 28.
+            shift = max(1, int(width * self._settings.chunk_shift_ratio))
+            slack = (length - width) % shift
+            first = int(self._random.randint(0, slack + 1)) if self._shuffle else 0
+            starts = range(first, length - width + 1, shift)
+        elif self._settings.discard_short_samples:
+            exact = any(self._fitting(length + 1, rate))
+            self._exact += exact
+            self._too_short += not exact
+            return None
+        else:
+            self._short_lengths[visit], starts = length, range(1)
+        caches = self._caches.setdefault(category, {})
+        cache = caches.get(width) or caches.setdefault(width, ChunkCache(width))
+        cache.visits += [visit] * len(starts)
+        cache.starts += starts
+        self._chunks += len(starts)
+        return cache
+
+    def _fitting(self, length: int, rate: int) -> list[int]:
+        """For each range, how many of its candidates come out below `length`."""
+        default = self._settings.default_fs
+        top = (length * default - 1) // rate if default else length - 1
+        return [max(0, min(high, top) - low + 1) for low, high in self._settings.chunk_length]
+
+    def _draw_width(self, length: int, rate: int) -> int:
+        settings, counts = self._settings, self._fitting(length, rate)
+        if not any(counts):
+            return 0
+        # This takes from the generator what `choice(candidates, size=1)` does.
+        place, term = int(self._random.randint(0, sum(counts))), 0
+        while place >= counts[term]:
+            place, term = place - counts[term], term + 1
+        width = settings.chunk_length[term][0] + place
+        if settings.default_fs:
+            width = max(1, width * rate // settings.default_fs)
+        return min(width, settings.chunk_max_abs_length or width)
+
+    def is_full(self, cache: ChunkCache) -> bool:
+        return len(cache.visits) > self._limit
+
+    def flush(self, cache: ChunkCache) -> Batches:
+        """The cache's full batches. It keeps the rest."""
+        size, chunks = self._settings.batch_size, np.array([cache.visits, cache.starts], np.int64)
+        if self._shuffle:
+            chunks = chunks[:, self._random.permutation(len(cache.visits))]
+        count = len(cache.visits) // size * size
+        cache.visits, cache.starts = chunks[:, count:].tolist()
+        (visit, start), width = chunks[:, :count], np.full(count, cache.width)
+        if not cache.width:
+            lengths = np.array([self._short_lengths.pop(each) for each in visit.tolist()], np.int64)
+            width = np.repeat(lengths.reshape(-1, size).max(1), size)
+        # No chunk needs random bits, so they keep its visit when the sequences are renumbered.
+        rows = Rows(visit, start, width, visit, np.full(count, self._steps))
+        self._steps += count // size
+        return Batches(rows, np.arange(0, count + 1, size))
+
+    def remaining(self) -> Iterator[ChunkCache]:
+        """The caches in the order of their last flush."""
+        return (cache for caches in self._caches.values() for cache in caches.values())
+
+    def log(self) -> None:
+        """What the epoch lost, once all is flushed."""
+        left = self._chunks - self._steps * self._settings.batch_size
+        costs = {
+            f"{self._exact} of {self._visits} sequences exactly one chunk long "
+            "(the native factory keeps them)": self._exact,
+            f"{self._too_short} of {self._visits} sequences as too short "
+            "(native short: pad keeps them)": self._too_short,
+            f"{left} of {self._chunks} chunks left over in caches "
+            "(native drop_last: false keeps them)": left,
+        }
+        logger.log(
+            logging.WARNING if self._exact or self._too_short or not self._steps else logging.INFO,
+            "epoch %d: %s; ESPnet's order left out: %s",
+            self._epoch,
+            f"{self._steps} batches" if self._steps else "no batches, so it is empty",
+            "; ".join(line for line, count in costs.items() if count) or "nothing",
+        )
