@@ -4,12 +4,14 @@ import logging
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 from seqchunk.corpus import corpus_of
 from seqchunk.errors import ConfigError, show
 from seqchunk.factory import ChunkIterFactory
 from seqchunk.recipe import FROM_PYTHON, Recipe
+from seqchunk.sources.streams import Sequences
 from seqchunk.sources.tables import refuse
 from seqchunk.yamlfile import parse_yaml
 
@@ -26,24 +28,42 @@ def overrides(arguments: Namespace) -> dict[str, Any]:
     return found
 
 
-def open_factory(path: str, split: str | None, given: dict[str, Any]) -> ChunkIterFactory:
+def open_factory(arguments: Namespace) -> ChunkIterFactory:
+    recipe = Recipe.read(arguments.recipe)
+    data, settings = recipe.choose(arguments.split, overrides(arguments))
+    return factory_of(recipe.open(data, refuse), settings)
+
+
+def factory_of(sequences: Sequences, settings: dict[str, Any]) -> ChunkIterFactory:
     """With `world_size` but no `rank`, it is that of rank 0."""
-    recipe = Recipe.read(path)
-    data, settings = recipe.choose(split, given)
     if settings.get("rank") is None:
-        settings["rank"] = 0
-    return ChunkIterFactory(corpus_of(recipe.open(data, refuse)), **settings)
+        settings = {**settings, "rank": 0}
+    return ChunkIterFactory(corpus_of(sequences), **settings)
 
 
-def distinct_data(
-    recipe: Recipe, split: str | None, given: dict[str, Any]
-) -> dict[str | None, Any]:
-    """The data of `split`, or else of the base (under None) and of each split that has its own."""
-    if split is not None or "data" in given:
-        return {split: recipe.choose(split, given)[0]}
-    names = [name for name, section in recipe.splits.items() if "data" in section]
-    base = [None] if "data" in recipe.base or not names else []
-    return {name: recipe.choose(name, given)[0] for name in [*base, *names]}
+@dataclass(frozen=True)
+class Part:
+    """Some data, with the settings of each split that reads it. The base's name is None."""
+
+    data: Any
+    settings: dict[str | None, dict[str, Any]]
+
+    @property
+    def name(self) -> str:
+        first = next(iter(self.settings))
+        return "data" if first is None else first
+
+
+def parts_of(recipe: Recipe, split: str | None, given: dict[str, Any]) -> list[Part]:
+    """That of `split`, or else all. A base that only its splits complete is no part itself."""
+    base = recipe.base | given
+    complete = all(base.get(key) is not None for key in ("data", "batch_size", "chunk_length"))
+    every = [None, *recipe.splits] if complete or not recipe.splits else list(recipe.splits)
+    parts: dict[int, Part] = {}
+    for name in every if split is None else [split]:
+        data, settings = recipe.choose(name, given)
+        parts.setdefault(id(data), Part(data, {})).settings[name] = settings
+    return list(parts.values())
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Folders that appear whole or not at all, and never in place of a user's files."""
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -12,6 +13,11 @@ from seqchunk.errors import ConfigError
 
 def resolved(path: str) -> Path:
     return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+def file_name(number: int, text: str) -> str:
+    """A name that is safe on any file system, whatever an id or a stream is called."""
+    return f"{number:02}-{re.sub(r'[^A-Za-z0-9_-]+', '_', text)[-60:]}"
 
 
 def is_free(folder: Path) -> bool:

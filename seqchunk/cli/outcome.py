@@ -23,8 +23,11 @@ def size(count: float) -> str:
     return f"{count:.0f} B"
 
 
-def duration(seconds: float) -> str:
-    for least, unit in ((3600, "h"), (60, "min")):
-        if seconds >= least:
-            return f"{seconds / least:,.1f} {unit}"
-    return f"{seconds:.3g} s"
+def amount(value: float, unit: str) -> str:
+    """A length in seconds or in frames."""
+    if unit == "frames":
+        return counted(round(value), "frame")
+    for least, name in ((3600, "h"), (60, "min")):
+        if value >= least:
+            return f"{value / least:,.1f} {name}"
+    return f"{value:.3g} s"

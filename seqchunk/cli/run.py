@@ -6,14 +6,13 @@ from dataclasses import asdict
 
 from tqdm import tqdm
 
-from seqchunk.cli.choosing import open_factory, overrides, without_loss_log
+from seqchunk.cli.choosing import open_factory, without_loss_log
 from seqchunk.cli.outcome import Outcome, counted, size
 from seqchunk.factory import ChunkIterFactory
 
 
 def execute(arguments: Namespace) -> Outcome:
-    factory = open_factory(arguments.recipe, arguments.split, overrides(arguments))
-    return run_epoch(factory, arguments.epoch)
+    return run_epoch(open_factory(arguments), arguments.epoch)
 
 
 def run_epoch(factory: ChunkIterFactory, epoch: int) -> Outcome:
@@ -29,11 +28,12 @@ def run_epoch(factory: ChunkIterFactory, epoch: int) -> Outcome:
                 for name, tensor in batch.items()
             }
     seconds, report = time.perf_counter() - began, factory.report(epoch)
+    share = " (one rank's share)" if chunks < report.chunks else ""
     lines = [
         str(report),
         f"first batch: {', '.join(f'{name} {shape}' for name, shape in shapes.items())}",
-        f"read {counted(chunks, 'chunk')} in {seconds:.2f} s: {chunks / seconds:,.0f} chunks/s, "
-        f"{size(nbytes / seconds)}/s",
+        f"read {counted(chunks, 'chunk')}{share} in {seconds:.2f} s: "
+        f"{chunks / seconds:,.0f} chunks/s, {size(nbytes / seconds)}/s",
     ]
     if replaced := batches.replaced:
         lines.append(f"replaced {counted(sum(replaced.values()), 'unreadable chunk')}")

@@ -1,0 +1,129 @@
+"""Measuring an epoch from its plan alone."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any, cast
+
+import numpy as np
+
+from seqchunk.cli.pieces import frame_bytes
+from seqchunk.engine.cache import TINY_CHUNK_BYTES
+from seqchunk.engine.run import JOB_BATCHES, JOB_BYTES
+from seqchunk.factory import ChunkIterFactory
+from seqchunk.plan.epochs import Schedule
+from seqchunk.plan.report import Report
+from seqchunk.plan.rows import Batches
+from seqchunk.roads.planned import PlannedRoad
+from seqchunk.sources.layout import RAW
+
+_SPREAD = {"min": 0, "p10": 0.1, "median": 0.5, "p90": 0.9, "max": 1}
+
+
+class Survey:
+    """Lengths are in `unit`: seconds where the first stream has a rate, and else frames."""
+
+    def __init__(self, factory: ChunkIterFactory, epoch: int) -> None:
+        self.report, self.run = factory.report(epoch), factory._run()
+        self.road = road = cast(PlannedRoad, factory._road)
+        self.sequences, self.lengths = road.assembly.sequences, road.catalog.lengths
+        self.whole = Schedule(road.catalog, self.run.settings, 0, 1).epoch(epoch)
+        """The epoch over all ranks."""
+        self.visits = self.whole.schedule.plan(self.whole.first_pass).grid.sequence
+        clock, examples = self.sequences.clock, road.assembly.alignment.examples
+        rates = [clock and clock.layout(example).rate for example in examples]
+        self.unit = "seconds" if all(rates) else "frames"
+        self.rates = np.array(rates if all(rates) else [1] * len(rates), float)[road.catalog.kinds]
+        self.chunks_of = np.zeros(len(self.lengths), np.int64)
+        self.widths: Counter[float] = Counter()
+        """How many chunks have each length."""
+        for part in self.whole.batches():
+            rows = part.rows
+            np.add.at(self.chunks_of, rows.sequence, 1)
+            widths, counts = np.unique(rows.width / self.rates[rows.sequence], return_counts=True)
+            self.widths.update(dict(zip(widths.tolist(), counts.tolist(), strict=True)))
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """Of the sequences that the epoch visits."""
+        return self.lengths[self.visits] / self.rates[self.visits]
+
+    @property
+    def drawn_by(self) -> list[str]:
+        """The settings that make an epoch a sample of the chunks, and not all of them."""
+        keys = "crops", "balance_by", "steps_per_epoch"
+        return [key for key in keys if getattr(self.run.settings, key)]
+
+    def facts(self) -> dict[str, Any]:
+        widths, counts = np.array(sorted(self.widths.items())).T
+        places = np.array([*_SPREAD.values()]) * (counts.sum() - 1)
+        return asdict(self.report) | {
+            "world_size": self.run.world_size,
+            "batch_size": self.run.settings.batch_size // self.run.world_size,
+            "unit": self.unit,
+            "total": float(self.sizes.sum()),
+            "used": self._used(),
+            "drawn_by": self.drawn_by,
+            "left_out": self.report.causes(),
+            "sequence_lengths": _spread(np.quantile(self.sizes, [*_SPREAD.values()])),
+            "chunk_lengths": _spread(widths[np.searchsorted(np.cumsum(counts), places, "right")]),
+            "classes": self._classes(),
+            **self._on_this_rank(),
+        }
+
+    def _used(self) -> float:
+        rates = np.unique(self.rates[self.chunks_of > 0]).tolist()
+        if len(rates) == 1:
+            return self.report.frames_used / rates[0]
+
+        def parts_at(rate: float) -> Iterator[Batches]:
+            for part in self.whole.batches():
+                rows = part.rows[self.rates[part.rows.sequence] == rate]
+                yield Batches(rows, np.array([0, len(rows)]))
+
+        losses = self.whole.losses()
+        return sum(
+            Report.measure(0, losses, parts_at(rate), self.lengths).frames_used / rate
+            for rate in rates
+        )
+
+    def _classes(self) -> dict[str, dict[str, int]]:
+        """For each label stream, the chunks of each class that occurs in the data."""
+        found = {}
+        for name, column in self.sequences.columns.items():
+            if column.classes:
+                chunks = np.bincount(column.values, self.chunks_of)
+                found[name] = {column.classes[n]: int(chunks[n]) for n in np.unique(column.values)}
+        return found
+
+    def _on_this_rank(self) -> dict[str, Any]:
+        different = steps = largest = 0
+        widest = dict.fromkeys(self.sequences.streams, 0)
+        for part in filter(len, self.road.schedule(self.run).epoch(self.report.epoch).batches()):
+            step = np.repeat(np.arange(len(part)), part.sizes)
+            different += len(np.unique(step * len(self.lengths) + part.rows.sequence))
+            steps, sizes = steps + len(part), np.zeros(len(part))
+            for name, spans in self.road.assembly.locate(part).items():
+                source = self.sequences.streams[name].source
+                each = np.array([*map(frame_bytes, source.layouts)])[source.layout_of[spans.item]]
+                sizes += np.bincount(step, spans.width * each)
+                widest[name] = max(widest[name], int(spans.width.max()))
+            largest = max(largest, int(sizes.max()))
+        return {"sequences_in_a_batch": different / steps, "memory": self._memory(largest, widest)}
+
+    def _memory(self, batch: int, widest: dict[str, int]) -> dict[str, int]:
+        """Upper bounds in bytes, on one rank."""
+        speed, held = self.road._speed, 0
+        for name, stream in self.sequences.streams.items():
+            items = np.unique(stream.item)
+            frames = np.bincount(stream.source.layout_of[items], stream.source.lengths[items])
+            for layout, count in zip(stream.source.layouts, frames, strict=False):
+                if layout.access != RAW or widest[name] * layout.stored_bytes <= TINY_CHUNK_BYTES:
+                    held += int(count) * layout.stored_bytes
+        job = max(batch, min(JOB_BYTES, JOB_BATCHES * batch))
+        ahead = min((2 * speed.num_workers + 1) * job, self.report.batches * batch)
+        return {"batch": batch, "prefetch": ahead, "cache": min(held, speed.memory)}
+
+
+def _spread(values: np.ndarray) -> dict[str, float]:
+    return dict(zip(_SPREAD, values.tolist(), strict=True))

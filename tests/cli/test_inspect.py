@@ -1,0 +1,81 @@
+import json
+import sys
+from collections import Counter
+
+import numpy as np
+import pytest
+import soundfile
+
+import seqchunk
+
+
+@pytest.mark.parametrize("ranks", [1, 3])
+def test_the_figures_are_those_of_the_real_batches(cli, demo, ranks):
+    sets = "--set", f"world_size={ranks}", "--set", "chunk_length=1s,3s"
+    facts = cli("inspect", demo, *sets, "--json").facts
+    settings = {"world_size": ranks, "chunk_length": "1s,3s", "emit_starts": True}
+    factories = [seqchunk.from_recipe(demo, rank=rank, **settings) for rank in range(ranks)]
+    shares = [list(factory.build_iter(1)) for factory in factories]
+    used = {name: np.zeros(len(each["mix"]), bool) for name, each in factories[0].dataset}
+    speakers, widths = Counter(), []
+    for ids, batch in (pair for share in shares for pair in share):
+        for name, start, row in zip(ids, batch["chunk_starts"].tolist(), batch["mix"], strict=True):
+            used[name][start : start + len(row)] = True
+            speakers[name.split("/")[0]] += 1
+            widths.append(len(row) / 16000)
+    assert {len(share) for share in shares} == {facts["batches"]}
+    assert facts["total"] == pytest.approx(sum(map(len, used.values())) / 16000)
+    assert facts["used"] == pytest.approx(sum(each.sum() for each in used.values()) / 16000)
+    assert facts["classes"] == {"speaker": speakers}
+    assert facts["chunk_lengths"]["max"] == max(widths)
+    assert facts["chunk_lengths"]["median"] == np.quantile(widths, 0.5, method="lower")
+    assert facts["sequence_lengths"]["min"] == min(map(len, used.values())) / 16000
+    assert facts["sequences_in_a_batch"] == np.mean([len(set(ids)) for ids, _ in shares[0]])
+    assert facts["memory"]["batch"] == max(2 * batch["mix"].nbytes for _, batch in shares[0])
+
+
+def test_the_text_names_each_loss_with_its_cure(cli, demo):
+    text = cli("inspect", demo, "--set", "world_size=8").out
+    assert "2 batches of 8 on each of 8 ranks" in text
+    assert all(cure in text for cure in ("short: pad", "tail: overlap", "drop_last: false"))
+
+
+def test_mixed_rates_add_up_in_seconds(cli, here):
+    here.audio("x/a.flac", 20000, 8000)
+    here.audio("x/b.wav", 56000, 16000)
+    recipe = here.recipe({"x": "x"}, chunk_length="1s", chunk_shift_ratio=1, batch_size=1)
+    facts = cli("inspect", recipe, "--json").facts
+    assert (facts["unit"], facts["total"], facts["used"]) == ("seconds", 6, 5)
+    assert facts["memory"]["cache"] == 2 * 20000
+
+
+def test_dump_writes_the_first_batch(cli, here):
+    here.audio("x/é b.wav", (1600, 2))
+    here.array("y/é b.npy", np.arange(16))
+    recipe = here.recipe({"../x": "x", "y": {"path": "y", "hop": 100}}, shuffle=True)
+    assert cli("inspect", recipe, "--dump", "dump").status == 0
+    ids, batch = next(seqchunk.from_recipe(recipe, emit_starts=True).build_iter(1))
+    files = sorted(here.path.glob("dump/*/*.wav"))
+    np.testing.assert_array_equal([soundfile.read(file)[0] for file in files], batch["../x"])
+    assert soundfile.info(files[0]).samplerate == 8000
+    np.testing.assert_array_equal(np.load("dump/01-y.npy"), batch["y"])
+    listing = json.loads((here.path / "dump/batch.json").read_text())
+    assert listing == {"ids": ids, "chunk_starts": batch["chunk_starts"].tolist()}
+    assert "name a new one" in cli("inspect", recipe, "--dump", "dump").err
+
+
+@pytest.mark.parametrize("settings", [{}, {"crops": 2, "short": "pad", "chunk_length": "5-30"}])
+def test_plot_draws_ids_as_text(cli, here, settings):
+    here.array("x/$\\bad{$ 音.npy", np.zeros(50000))
+    here.array("x/short.npy", np.zeros(3))
+    done = cli("inspect", here.recipe({"x": "x"}, **settings), "--plot", "epoch.SVG")
+    assert (done.status, done.err) == (0, "")
+    assert "$\\bad{$ 音" in (here.path / "epoch.SVG").read_text()
+
+
+def test_plot_says_what_it_lacks(cli, demo, here, monkeypatch):
+    assert ".png, .svg or .pdf" in cli("inspect", demo, "--plot", "recipe.yaml").err
+    assert "no folder" in cli("inspect", demo, "--plot", "none/a.png").err
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    done = cli("inspect", demo, "--plot", "a.png")
+    assert done.status == 1 and "pip install" in done.err
