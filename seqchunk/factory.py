@@ -129,14 +129,22 @@ class ChunkIterFactory(AbsIterFactory):
     def _position(self, state: Mapping[str, Any]) -> Position:
         position = Position.load(state, self._saved_settings(self._run()), self._road.fingerprint())
         run, then = self._run(position.shuffle), position.world_size
-        if then != run.world_size and (
+        if then == run.world_size or not (
             why := self._road.why_not_portable(run, position.epoch, position.step, then)
         ):
-            raise ConfigError(
-                f"the state was saved with world_size {then}, which is now {run.world_size}, and "
-                f"{why}. Resume on {then} ranks, or start the next epoch with build_iter."
+            return position
+        if isinstance(self._road, PlannedRoad) and not run.settings.steps_per_epoch:
+            # A finished pass is finished on any ranks, in however many steps.
+            old, new = (
+                self._road.schedule(each).steps_in(position.epoch)
+                for each in (Run(run.settings, 0, then), run)
             )
-        return position
+            if position.step == old:
+                return replace(position, step=new, world_size=run.world_size)
+        raise ConfigError(
+            f"the state was saved with world_size {then}, which is now {run.world_size}, and "
+            f"{why}. Resume with world_size {then}, or start the next epoch with build_iter."
+        )
 
     def _with_steady_steps(self) -> tuple["ChunkIterFactory", int | None]:
         """A factory whose epochs are all equally long, and that length if it is known."""

@@ -1,14 +1,18 @@
 """Epoch after epoch, in the shape that Lightning and Accelerate expect."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from seqchunk import values
+from seqchunk.errors import ConfigError
 from seqchunk.iterator import Batch
 from seqchunk.roads.base import Run
 
 if TYPE_CHECKING:
     from seqchunk.factory import ChunkIterFactory
+
+logger = logging.getLogger("seqchunk")
 
 
 class Loader:
@@ -23,19 +27,27 @@ class Loader:
     def __init__(self, factory: "ChunkIterFactory") -> None:
         self._factory = factory
         self.epoch, self._step = 0, 0
-        self._loaded = self._chosen = self._finished = False
+        self._next: tuple[int, int] | None = None
+        """The epoch and step of the next pass, once it is chosen or loaded."""
+        self._chosen = self._finished = self._warned = False
         self._known: tuple[Run, tuple[ChunkIterFactory, int | None]] | None = None
 
     @property
     def sampler(self) -> "Loader":
         """Lightning calls `sampler.set_epoch`."""
+        if not self._warned and self._steady()[1] is None:
+            self._warned = True
+            logger.warning(
+                "Lightning reads ahead of a loader that has no length, so its checkpoints will not "
+                "resume exactly: set steps_per_epoch, or use a Corpus"
+            )
         return self
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next pass. A loaded position in that same epoch is kept."""
         epoch = values.whole("epoch", epoch, 0)
-        if not (self._loaded and epoch == self.epoch):
-            self.epoch, self._step, self._loaded, self._finished = epoch, 0, False, False
+        if self._next is None or self._next[0] != epoch:
+            self.epoch, self._step = self._next = epoch, 0
         self._chosen = True
 
     def __len__(self) -> int:
@@ -49,18 +61,18 @@ class Loader:
 
     def __iter__(self) -> Iterator[Batch]:
         factory, steps = self._steady()
-        may_go_on = self._loaded and not self._chosen
-        if self._finished and not self._chosen:
-            self.epoch += 1
-        first = self._step = self._step if self._loaded else 0
-        self._loaded = self._chosen = self._finished = False
-        with factory._open(factory._run(), self.epoch, first) as batches:
+        epoch, first = self._next or (self.epoch + self._finished, 0)
+        may_go_on = first > 0 and not self._chosen
+        self._next, self._chosen = None, False
+        self.epoch, self._step, self._finished = epoch, first, first == steps
+        with factory._open(factory._run(), epoch, first) as batches:
             for batch in batches:
                 # Before the yield: a trainer that knows the length never comes back after the last.
-                self._step, self._finished = batches.step, batches.step == steps
+                self.epoch, self._step, self._finished = epoch, batches.step, batches.step == steps
                 yield batch
-        self._finished = True
-        if may_go_on and self._step == first:  # the loaded epoch had no batch left
+        if steps is None:
+            self._finished = True
+        if may_go_on and batches.step == first:  # the loaded epoch had no batch left
             yield from self
 
     def state_dict(self) -> dict[str, Any]:
@@ -70,9 +82,14 @@ class Loader:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass goes on from this position."""
-        position = self._steady()[0]._position(state)
-        self.epoch, self._step = position.epoch, position.step
-        self._loaded, self._finished = True, False
+        factory, _ = self._steady()
+        position = factory._position(state)
+        if position.shuffle != factory._settings.shuffle:
+            raise ConfigError(
+                f"the state comes from build_iter(shuffle={position.shuffle}), but the loader has "
+                f"shuffle={factory._settings.shuffle}: give this state to factory.resume"
+            )
+        self.epoch, self._step = self._next = position.epoch, position.step
 
     def _steady(self) -> tuple["ChunkIterFactory", int | None]:
         # The process group, and so the global batch, may come into being after the loader.

@@ -18,14 +18,21 @@ def check_ranks(rank: object, world_size: object) -> tuple[int | None, int | Non
 def resolve_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
     """Fills in what was not given from the process group that exists now."""
     grouped = torch.distributed.is_available() and torch.distributed.is_initialized()
+    members = torch.distributed.get_world_size() if grouped else 1
+    group = f"has {members} ranks" if grouped else "is not initialised"
     if world_size is None:
-        world_size = torch.distributed.get_world_size() if grouped else 1
-    if rank is None:
-        if world_size > 1 and not grouped:
+        if rank is not None and rank >= members:
             raise ConfigError(
-                f"world_size is {world_size}, but no rank was given and torch.distributed is "
-                "not initialised: pass rank too"
+                f"rank is {rank}, but no world_size was given and torch.distributed {group}: "
+                "pass world_size too"
+            )
+        world_size = members
+    if rank is None:
+        # The group's numbers would leave some shares unread, or fail on some ranks only.
+        if world_size not in (1, members):
+            raise ConfigError(
+                f"world_size is {world_size}, but no rank was given and torch.distributed "
+                f"{group}: pass rank too"
             )
         rank = torch.distributed.get_rank() if world_size > 1 else 0
-    check_ranks(rank, world_size)
     return rank, world_size

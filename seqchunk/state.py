@@ -9,6 +9,10 @@ from seqchunk.errors import ConfigError, show
 
 VERSION = 1
 _SHOWN = ("sequences",)
+_EXPLAINED = {
+    "batch_size": "the global batch size (batch_size * world_size)",
+    "steps_per_epoch": "steps_per_epoch (which loader() sets itself where epochs would vary)",
+}
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,9 @@ class Position:
     @staticmethod
     def load(state: object, settings: dict[str, Any], data: dict[str, Any]) -> "Position":
         if not isinstance(state, Mapping) or "version" not in state:
-            raise ConfigError(f"state must come from state_dict(), got {show(state)}")
+            raise ConfigError(
+                f"state must come from state_dict(), which gives it a version; got {show(state)}"
+            )
         if values.whole("the state's version", state["version"]) > VERSION:
             raise ConfigError(
                 f"the state has format version {state['version']}, and this seqchunk reads up to "
@@ -53,5 +59,5 @@ class Position:
 
 
 def _change(key: str, then: object, now: object) -> str:
-    name = "the global batch size (batch_size * world_size)" if key == "batch_size" else key
+    name = _EXPLAINED.get(key, key)
     return "" if then == now else f"{name} was {show(then)} and is now {show(now)}"
