@@ -16,6 +16,6 @@ splits:
       s1: data/valid/s1.scp
       s2: data/valid/s2.scp
     shuffle: false
-    short: pad              # with zeros; mix_lengths, s1_lengths and s2_lengths give the true length
+    short: pad              # with zeros; mix_lengths gives the true length
     tail: overlap           # one more chunk, flush with the end
     drop_last: false

@@ -6,6 +6,7 @@ chunk_length: 0.6s-1.2s
 crops: 2                # of each utterance, new in every epoch
 short: repeat
 balance_by: speaker     # all speakers come equally often, however much they said
+steps_per_epoch: 40     # each epoch goes on where the last one stopped
 batch_size: 32
 shuffle: true
 
@@ -17,5 +18,6 @@ splits:
     chunk_length: 1.5s
     crops: 1
     balance_by: null
+    steps_per_epoch: null
     shuffle: false
     drop_last: false

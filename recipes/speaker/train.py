@@ -83,7 +83,7 @@ def prepare(out: Path, data: Path | None) -> None:
     shutil.copy(Path(__file__).with_name("recipe.yaml"), out)
 
 
-def main(data: Path | None, out: Path, steps: int) -> None:
+def main(data: Path | None, out: Path, epochs: int) -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)  # the model is too small to gain from more
     prepare(out, data)
@@ -92,23 +92,21 @@ def main(data: Path | None, out: Path, steps: int) -> None:
     model = Embedder(speakers=len(train.dataset.classes("speaker")))
     trainer = lightning.Trainer(
         accelerator="cpu",
-        max_steps=steps,
+        max_epochs=epochs,
         default_root_dir=out,
         logger=False,
         enable_progress_bar=False,
         enable_checkpointing=False,
-        num_sanity_val_steps=0,
-        check_val_every_n_epoch=3,
+        enable_model_summary=False,
+        num_sanity_val_steps=-1,  # all of the held-out set, before the first step
     )
-    trainer.validate(model, valid.loader(), verbose=False)
     trainer.fit(model, train.loader(), valid.loader())
     trainer.save_checkpoint(out / "model.ckpt", weights_only=True)
-    trainer.validate(model, valid.loader(), verbose=False)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="your folder of {train,valid}/SPEAKER/")
     parser.add_argument("--out", type=Path, default="exp/speaker", help="default: %(default)s")
-    parser.add_argument("--steps", type=int, default=400, help="default: %(default)s")
+    parser.add_argument("--epochs", type=int, default=10, help="default: %(default)s")
     main(**vars(parser.parse_args()))

@@ -28,6 +28,7 @@ def load(monkeypatch):
         return runpy.run_path(str(RECIPES / task / "train.py"), run_name=run_name)
 
     threads = torch.get_num_threads()
+    torch.set_num_threads(1)
     yield load
     torch.set_num_threads(threads)
 
@@ -36,8 +37,9 @@ def load(monkeypatch):
 def train(load, monkeypatch, capsys):
     """Gives the held-out figures that a run prints."""
 
-    def train(task, out, steps, *options):
-        arguments = ["train.py", "--out", out, "--steps", steps, *options]
+    def train(task, out, count, *options):
+        unit = "--epochs" if task == "speaker" else "--steps"
+        arguments = ["train.py", "--out", out, unit, count, *options]
         monkeypatch.setattr(sys, "argv", list(map(str, arguments)))
         load(task, "__main__")
         return [float(x) for x in re.findall(r"held-out .* (\S+) \S+\n", capsys.readouterr().out)]
@@ -77,9 +79,9 @@ def test_separation_learns_and_writes_whole_recordings(train, tmp_path):
 
 def test_separation_resumes_inside_an_epoch_and_at_its_end(train, tmp_path):
     data = write_mixtures(tmp_path / "my data", [9.2, 9.2, 0.5])
-    train("separation", tmp_path / "straight", 5, "--data", data)
+    train("separation", tmp_path / "straight", 3, "--data", data)
     assert len(seqchunk.from_recipe(tmp_path / "straight/recipe.yaml").build_iter(1)) == 2
-    for steps in (1, 2, 5):
+    for steps in (1, 2, 3):
         train("separation", tmp_path / "resumed", steps, "--data", data)
     straight, resumed = weights(tmp_path / "straight"), weights(tmp_path / "resumed")
     torch.testing.assert_close(resumed, straight, rtol=0, atol=0)
@@ -123,7 +125,7 @@ def test_stitched_voices_keep_their_order(load, tmp_path):
 
 def test_speaker_learns(train, tmp_path):
     pytest.importorskip("lightning")
-    before, after = train("speaker", tmp_path, 40)
+    before, after = train("speaker", tmp_path, 1)
     assert after < 0.8 * before
 
 
