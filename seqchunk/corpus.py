@@ -62,6 +62,9 @@ class Corpus:
     def __len__(self) -> int:
         return len(self._sequences.ids)
 
+    def __contains__(self, key: object) -> bool:
+        return self._sequences.position(key) is not None
+
     def __iter__(self) -> Iterator[tuple[str, dict[str, Any]]]:
         return (self[position] for position in range(len(self)))
 

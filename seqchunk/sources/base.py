@@ -1,15 +1,17 @@
 """What every source offers."""
 
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
+import soundfile
 
 from seqchunk.sources.layout import Channel, Layout, Unreadable
 
 # What reading can raise when the fault lies with the data; libsndfile's error is a RuntimeError.
-READ_ERRORS = (Unreadable, OSError, RuntimeError, ValueError)
+READ_ERRORS = (Unreadable, OSError, RuntimeError, ValueError, EOFError, zlib.error)
 PLACEHOLDER = Layout("<f4")
 
 
@@ -82,4 +84,6 @@ def reason(error: BaseException) -> str:
             "there is no such file (a relative path in a table starts from the working "
             "directory, or from the stream's root)"
         )
+    if isinstance(error, soundfile.LibsndfileError):
+        return f"it is damaged or truncated (libsndfile: {error.error_string.rstrip('.')})"
     return getattr(error, "strerror", None) or str(error) or type(error).__name__

@@ -24,9 +24,14 @@ class Files(Source):
         # A size of 0 marks a header that has not been read.
         self._headers = np.zeros((len(table.ids), 4), np.int64)
         self._found: list[Layout] = []
-        if lengths is not None and (assumed := self._first_layout()):
+        self._numbers: dict[Layout, int] = {}
+        if lengths is not None and (first := self._first_header()):
+            item, (frames, assumed, _) = first
             self._assumed, self.lengths = assumed, lengths
             self.layouts, self.layout_of = [assumed], np.zeros(len(lengths), np.int32)
+            # A table in the wrong unit could make sequences too short to be read at all.
+            if frames != lengths[item]:
+                self.broken[item], lengths[item] = _other_length(frames, lengths[item]), 0
         else:
             self._scan()
 
@@ -53,14 +58,19 @@ class Files(Source):
 
     def _remember(self, item: int, found: scan.Found) -> None:
         header, size, changed = found
-        if header.layout not in self._found:
+        if header.layout not in self._numbers:
             self._found.append(header.layout)
-        self._headers[item] = header.offset, size, changed, self._found.index(header.layout)
+            # Searched from the end, where another thread may have appended too.
+            places = reversed(range(len(self._found)))
+            self._numbers[header.layout] = next(
+                n for n in places if self._found[n] == header.layout
+            )
+        self._headers[item] = header.offset, size, changed, self._numbers[header.layout]
 
-    def _first_layout(self) -> Layout | None:
+    def _first_header(self) -> tuple[int, Header] | None:
         for item in range(min(len(self._headers), _TRIES_FOR_A_LAYOUT)):
             try:
-                return scan.probe(self._kind, self._entry(item), {})[0][0].layout
+                return item, scan.probe(self._kind, self._entry(item), {})[0][0]
             except READ_ERRORS:
                 continue
         return None
@@ -72,10 +82,7 @@ class Files(Source):
             found, _ = scan.probe(self._kind, self._entry(item), {})
             (frames, layout, _), first = found[0], self._assumed
             if frames != self.lengths[item]:
-                raise Unreadable(
-                    f"it has {frames} frames, but the lengths table says {self.lengths[item]}: "
-                    "correct the table, or remove `lengths`"
-                )
+                raise Unreadable(_other_length(frames, self.lengths[item]))
             if replace(layout, access=first.access) != first:
                 raise Unreadable(
                     f"with `lengths`, all files must be like the first ({_describe(first)}), but "
@@ -117,6 +124,13 @@ def _compare(info: os.stat_result, header: list[int]) -> None:
             f"the file has changed since its header was read (it had {header[_SIZE]} bytes, and "
             f"has {info.st_size}). Open the corpus again once the data is final."
         )
+
+
+def _other_length(frames: int, listed: int) -> str:
+    return (
+        f"it has {frames} frames, but the lengths table says {listed}: correct the table, or "
+        "remove `lengths`"
+    )
 
 
 def _describe(layout: Layout) -> str:

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -24,7 +25,7 @@ def list_files(path: str, suffixes: tuple[str, ...], complain: Complain) -> Tabl
     folder, pattern = _split_glob(path)
     try:
         if pattern:
-            found = glob.glob(pattern, root_dir=folder, recursive=True)
+            found = set(glob.glob(_in_any_case(pattern), root_dir=folder, recursive=True))
             names = [name for name in found if not os.path.isdir(os.path.join(folder, name))]
         else:
             names = list(_walk(folder, "", ()))
@@ -34,11 +35,25 @@ def list_files(path: str, suffixes: tuple[str, ...], complain: Complain) -> Tabl
     if not pattern or pattern.endswith("*"):
         names = [name for name in names if name.lower().endswith(suffixes)]
     if not names:
-        raise DataError(f"{path} holds no file that ends in {', '.join(suffixes)}: check the path")
+        if pattern and not pattern.endswith("*"):
+            raise DataError(f"no file in {folder} matches {pattern}: check the pattern")
+        raise DataError(
+            f"{path} holds no file that ends in {', '.join(suffixes)}: check the path, or name "
+            "the table that lists the files, such as wav.scp"
+        )
     pairs = sorted((os.path.splitext(name)[0], os.path.join(folder, name)) for name in names)
     table = Table(path, [name for name, _ in pairs], [file for _, file in pairs])
     table.check_unique(complain)
     return table
+
+
+def _in_any_case(pattern: str) -> str:
+    """`*.wav` must not overlook `A.WAV`."""
+    return re.sub(
+        r"(?<=\.)[A-Za-z0-9]+$",
+        lambda extension: "".join(f"[{each.lower()}{each.upper()}]" for each in extension[0]),
+        pattern,
+    )
 
 
 def _split_glob(path: str) -> tuple[str, str]:

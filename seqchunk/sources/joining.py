@@ -1,6 +1,7 @@
 """Joining streams by id."""
 
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 
 import numpy as np
 
@@ -52,7 +53,8 @@ def join_files(specs: list[StreamSpec], classes: Classes, complain: Complain) ->
             tables[spec.name] = opened[spec.name].table
     timed = [spec for spec in specs if spec.name in opened or spec.type == "rttm"]
     clock = next((spec.name for spec in timed if spec.role in (None, "aligned")), None)
-    if clock not in opened and any(spec.type == "rttm" for spec in specs):
+    before_clock = takewhile(lambda spec: spec.name != clock or clock not in opened, specs)
+    if any(spec.type == "rttm" for spec in before_clock):
         raise ConfigError("an rttm stream has no length of its own: list the audio before it")
     ids, rows = _shared_ids(tables, complain)
     joined = Sequences(ids)
@@ -119,24 +121,33 @@ def _add_activity(
     keys = "length", "segments", "lengths", "sample_rate", "channel", "root", "level"
     spec.refuse("type rttm, which follows the first stream", *keys)
     rttm, clock = read_rttm(spec.path, complain), joined.streams[audio.stream.spec.name]
+    if rttm.in_samples and clock.spec.sample_rate and clock.spec.type != "packed":
+        clock.spec.refuse(f"audio whose turns ({spec.path}) count its own samples", "sample_rate")
     parsed: dict[str, np.ndarray] = {}
     turns = []
     for sequence, name in enumerate(joined.ids):
-        key, origin = name, 0
-        if audio.segmented and name not in rttm.turns:
-            key = audio.table.entries[sequence if rows is None else rows[sequence]]
-            origin = clock.origin[sequence]
+        item, length = int(clock.item[sequence]), int(clock.lengths[sequence])
+        key, origin, samples = name, 0, length
+        if audio.segmented:
+            start = int(clock.origin[sequence])
+            recording = audio.table.entries[sequence if rows is None else rows[sequence]]
+            if not clock.spec.segments and recording not in rttm.turns:
+                recording = name.rpartition("@")[0] if start else name  # a NeMo id
+            if recording in rttm.turns or name not in rttm.turns:
+                key, origin, samples = recording, start, int(clock.source.lengths[item])
         if key not in rttm.turns:
             complain(
                 f"id {key!r} is in stream {clock.spec.name!r}, but is missing from stream "
                 f"{spec.name!r} ({spec.path}): add its turns (one of duration 0 if it is silent)"
             )
         if key not in parsed:
-            readable = clock.lengths[sequence] > 0
-            parsed[key] = rttm.frames(key, clock.layout(sequence).rate if readable else 1)
-        turns.append(parsed[key] - np.array([origin, origin, 0]))
-    if rttm.in_samples and clock.spec.sample_rate and clock.spec.type != "packed":
-        clock.spec.refuse(f"audio whose turns ({spec.path}) count its own samples", "sample_rate")
+            readable = item not in clock.source.broken
+            rate = clock.layout(sequence).rate if readable else 1
+            parsed[key] = rttm.frames(key, rate)
+            if readable and (problem := rttm.misfit(key, samples, rate)):
+                complain(problem)
+        own = parsed[key] - np.array([origin, origin, 0])
+        turns.append(own[(own[:, 1] > 0) & (own[:, 0] < length)])
     activity = Activity(spec.path, turns, clock.lengths, spec.hop or 1)
     _add(joined, spec.name, Stream.of(spec, activity))
     _add(joined, f"{spec.name}_speakers", Column(activity.speakers))

@@ -38,7 +38,11 @@ class KaldiArk(Format):
 
     def probe(self, entry: str, fd: int, size: int) -> Header:
         matrix, rows, columns = _locate(entry, fd)
-        check_size(matrix.offset + matrix.shape[0] * matrix.row_bytes, size)
+        end = matrix.offset + matrix.shape[0] * matrix.row_bytes
+        check_size(end, size)
+        # Posteriors and nested vectors start like an integer vector, but have more numbers.
+        if not matrix.token and os.pread(fd, 1, end) == b"\4":
+            raise Unreadable("it holds posteriors or nested vectors: store one vector or matrix")
         raw = matrix.token in _PLAIN and len(columns) == (*matrix.shape, 1)[1]
         dtype = np.dtype(_PLAIN.get(matrix.token, "<f4" if matrix.token else "<i4"))
         layout = Layout.of_array(
@@ -98,6 +102,8 @@ def _read_header(fd: int, position: int) -> _Matrix:
         low, spread, rows, columns = struct.unpack_from("<ffii", head, len(token) + 3)
         offset = position + len(token) + 19 + 8 * columns * (token == b"CM")
         return _Matrix(token, np.dtype(_COMPRESSED[token]), (rows, columns), offset, low, spread)
+    if head.startswith((b"RIFF", b"AUDIO", b"fLaC")):
+        raise Unreadable("it is audio inside an archive: save it as WAV or FLAC files")
     raise Unreadable(
         f"byte {position} starts no binary Kaldi matrix or vector. Check the offset; rewrite a "
         "text archive with copy-feats."

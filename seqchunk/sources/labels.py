@@ -1,5 +1,6 @@
 """Labels in text: a class for each sequence, or an integer for each frame."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -42,7 +43,8 @@ class FrameLabels(Arrays):
             try:
                 arrays.append(np.array(entry.split(), np.int64))
             except (ValueError, OverflowError):
-                complain(table.fault(row, f"needs whole numbers between spaces, got {show(entry)}"))
+                word = next((x for x in entry.split() if not re.fullmatch(r"-?\d{1,18}", x)), entry)
+                complain(table.fault(row, f"needs whole numbers between spaces, got {show(word)}"))
                 arrays.append(np.zeros(0, np.int64))
         super().__init__(arrays)
         self._table = Table(table.path, table.ids, [], table.lines)

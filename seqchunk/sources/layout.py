@@ -2,6 +2,8 @@
 
 import io
 import math
+import os
+import threading
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache, cached_property
@@ -9,13 +11,19 @@ from functools import cache, cached_property
 import numpy as np
 import soundfile
 
-RAW, SEEK, SEQUENTIAL, PIPED = "raw", "seek", "sequential", "piped"
+RAW, SEEK, SEQUENTIAL, UNSIZED = "raw", "seek", "sequential", "unsized"
 Channel = int | tuple[int, ...] | str | None
 _BYTE_CODINGS = ("PCM_U8", "PCM_S8", "ULAW", "ALAW")
 _SAMPLE_TYPES = {"PCM_16": "i2", "PCM_32": "i4", "FLOAT": "f4", "DOUBLE": "f8"}
 RAW_CODINGS = (*_SAMPLE_TYPES, *_BYTE_CODINGS, "PCM_24")
 _PCM_24 = {"<": [("low", "<u2"), ("high", "i1")], ">": [("high", "i1"), ("low", ">u2")]}
 _TENSOR_TYPES = "b1 i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()  # noqa: SIM905
+
+# soundfile opens files under a lock of its own, and a fork that copies it held hangs the child.
+opening = threading.Lock()
+os.register_at_fork(
+    before=opening.acquire, after_in_parent=opening.release, after_in_child=opening.release
+)
 
 
 class Unreadable(Exception):
@@ -108,4 +116,5 @@ def _byte_values(subtype: str) -> np.ndarray:
     """What libsndfile makes of each of the 256 bytes."""
     every_byte = io.BytesIO(bytes(range(256)))
     options = {"samplerate": 8000, "channels": 1, "format": "RAW", "subtype": subtype}
-    return soundfile.read(every_byte, dtype="float32", **options)[0]
+    with opening:
+        return soundfile.read(every_byte, dtype="float32", **options)[0]

@@ -27,9 +27,15 @@ def read_manifest(path: str, root: str | None, complain: Complain) -> tuple[Tabl
     segments.table.check_unique(complain)
     first_lines = dict(zip(segments.table.entries[::-1], lines[::-1], strict=True))
     files = list(dict.fromkeys(segments.table.entries))
-    # NeMo's own rule for a relative path: the working directory, or else the manifest's folder.
-    folder = "" if root or os.path.exists(files[0]) else os.path.dirname(path)
-    entries = [os.path.join(folder, file) for file in files]
+    entries = [os.path.expanduser(file) for file in files]
+    if not root:
+        # NeMo's own rule for a relative path: the working directory, or else the manifest's folder.
+        entries = [
+            file
+            if os.path.isabs(file) or os.path.exists(file)
+            else os.path.join(os.path.dirname(path), file)
+            for file in entries
+        ]
     return Table(path, files, entries, [first_lines[file] for file in files]), segments
 
 

@@ -1,6 +1,8 @@
 """numpy's .npy files. Nothing is unpickled, and nothing is mapped into memory."""
 
+import io
 import math
+import os
 from tokenize import TokenError
 
 import numpy as np
@@ -9,11 +11,13 @@ from numpy.lib import format as npy_format
 from seqchunk.sources.formats import Format, Header, check_size, read_columns
 from seqchunk.sources.layout import RAW, SEEK, Layout, Unreadable
 
+# A little more than numpy accepts. A damaged header can claim 4 GiB.
+_LONGEST_HEADER = 2**14
+
 
 class Npy(Format):
     def probe(self, entry: str, fd: int, size: int) -> Header:
-        with open(fd, "rb", buffering=0, closefd=False) as file:
-            file.seek(0)
+        with io.BytesIO(os.pread(fd, _LONGEST_HEADER, 0)) as file:
             try:
                 old = npy_format.read_magic(file) == (1, 0)
                 read = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0

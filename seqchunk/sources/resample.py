@@ -47,7 +47,9 @@ class Resampled(Source):
             frames = self._padded(item, first * tile_in - margin_in, stop * tile_in + margin_in)
             for tile in range(first, stop):
                 piece = frames[(tile - first) * tile_in :][: tile_in + 2 * margin_in]
-                done = soxr.resample(piece, own, self._rate)[margin_out:][:tile_out]
+                # soxr begins a signal otherwise than it would after silence.
+                piece, skip = (piece, margin_out) if tile else (piece[margin_in:], 0)
+                done = soxr.resample(piece, own, self._rate)[skip:][:tile_out]
                 place = tile * tile_out - start
                 part = done[max(-place, 0) : len(out) - place]
                 out[max(place, 0) :][: len(part)] = part

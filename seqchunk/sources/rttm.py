@@ -1,6 +1,6 @@
 """Speaker turns, made into activity for one chunk at a time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from fractions import Fraction
 
@@ -12,6 +12,11 @@ from seqchunk.sources.layout import Layout
 from seqchunk.sources.segments import nearest_frame, seconds
 from seqchunk.sources.tables import Complain, read_lines
 
+_OTHER_TYPES = (
+    *("SPKR-INFO", "SEGMENT", "NOSCORE", "NO_RT_METADATA", "LEXEME", "NON-LEX", "NON-SPEECH"),
+    *("FILLER", "EDIT", "IP", "SU", "CB", "A/P"),
+)
+
 
 @dataclass
 class Rttm:
@@ -19,6 +24,23 @@ class Rttm:
     turns: dict[str, list[tuple[Decimal, Decimal, str]]]
     """For each recording: start, stop and speaker."""
     in_samples: bool
+    ends: dict[str, Decimal] = field(default_factory=dict)
+    """The samples in each recording, as END lines give them."""
+
+    def misfit(self, recording: str, samples: int, rate: int | Fraction | None) -> str | None:
+        """Turns in another unit, or of other audio, would otherwise be read as silence."""
+        if abs((end := self.ends.get(recording, samples)) - samples) > samples // 100 + 1:
+            return (
+                f"{self.path}: the END line of {recording!r} gives {end} samples, but the audio "
+                f"has {samples}: count in the samples of that audio"
+            )
+        latest = max((start for start, _, _ in self.turns.get(recording, [])), default=Decimal())
+        if rate and not self.in_samples and latest > (length := float(samples / rate)) + 1:
+            return (
+                f"{self.path}: a turn of {recording!r} starts at {latest} s, but the audio ends at "
+                f"{length:.3f} s: correct the times (a file that counts samples needs END lines)"
+            )
+        return None
 
     def frames(self, recording: str, rate: int | Fraction | None) -> np.ndarray:
         """A row for each turn: start, stop and the speaker's number."""
@@ -43,13 +65,19 @@ class Rttm:
 def read_rttm(path: str, complain: Complain) -> Rttm:
     """ESPnet's variant, told by its END lines, gives the first and the last sample of a turn."""
     lines = [(number, line.split()) for number, line in read_lines(path)]
-    rttm = Rttm(path, {}, any(fields[0] == "END" for _, fields in lines))
+    rttm = Rttm(path, {}, any(fields[0].upper() == "END" for _, fields in lines))
     for number, fields in lines:
-        if fields[0] == "END" and len(fields) > 1:
+        kind = fields[0].upper()
+        if kind == "END" and len(fields) > 1:
             rttm.turns.setdefault(fields[1], [])
-        if fields[0].upper() != "SPEAKER":
+            if len(fields) > 4 and (end := seconds(fields[4])) is not None:
+                rttm.ends[fields[1]] = end
             continue
-        start, second = map(seconds, fields[3:5]) if len(fields) >= 8 else (None, None)
+        if kind in _OTHER_TYPES or kind.startswith((";", "#")):
+            continue
+        # A name with a space in it would spill into the fields after it.
+        named = 8 <= len(fields) <= 10 and all(map(_is_unset_or_number, fields[8:]))
+        start, second = map(seconds, fields[3:5]) if kind == "SPEAKER" and named else (None, None)
         if start is not None and second is not None and start >= 0:
             stop = second + 1 if rttm.in_samples else start + second
             if stop >= start and not (rttm.in_samples and (start % 1 or stop % 1)):
@@ -58,9 +86,13 @@ def read_rttm(path: str, complain: Complain) -> Rttm:
         times = "first-sample last-sample" if rttm.in_samples else "start duration"
         complain(
             f"{path}, line {number}: expected `SPEAKER recording 1 {times} <NA> <NA> speaker`, "
-            f"got {show(' '.join(fields))}"
+            f"with no space inside a name, got {show(' '.join(fields))}"
         )
     return rttm
+
+
+def _is_unset_or_number(text: str) -> bool:
+    return text.upper().strip("<>") == "NA" or seconds(text.rstrip("*")) is not None
 
 
 class Activity(Source):

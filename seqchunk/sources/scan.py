@@ -11,6 +11,7 @@ from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
+import soundfile
 from tqdm import tqdm
 
 from seqchunk.atomic import replacing
@@ -18,10 +19,10 @@ from seqchunk.sources.base import READ_ERRORS, reason
 from seqchunk.sources.formats import Format, Header
 from seqchunk.sources.layout import Layout, Unreadable
 
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 THREADS, FILES_IN_A_JOB = 8, 32
 # A file this fresh could change again within the same tick of the file system's clock.
-FRESH_NS = 20_000_000
+FRESH_NS, FRESH_NS_IN_WHOLE_SECONDS = 20_000_000, 2_000_000_000
 Found = tuple[Header, int, int]
 """With the file's size and time of change."""
 
@@ -37,7 +38,8 @@ def probe(kind: Format, entry: str, known: dict[int, Header]) -> tuple[Found, in
     identity = ascii((entry, info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns))
     token = int.from_bytes(hashlib.blake2b(identity.encode(), digest_size=8).digest(), "big") >> 1
     if (header := known.get(token)) is None:
-        fresh = abs(time.time_ns() - info.st_ctime_ns) < FRESH_NS
+        tick = FRESH_NS if info.st_ctime_ns % 10**9 else FRESH_NS_IN_WHOLE_SECONDS
+        fresh = abs(time.time_ns() - info.st_ctime_ns) < tick
         fd = os.open(file, os.O_RDONLY)
         try:
             header, token = kind.probe(entry, fd, info.st_size), 0 if fresh else token
@@ -48,7 +50,8 @@ def probe(kind: Format, entry: str, known: dict[int, Header]) -> tuple[Found, in
 
 def scan(kind: Format, entries: list[str], name: str) -> list[Found | str]:
     """For each entry, what was found or why nothing was. `name` tells the cache file."""
-    cache = _cache_file(f"{type(kind).__name__} {name}")
+    # Another libsndfile may decode a lossy file to another length.
+    cache = _cache_file(f"{type(kind).__name__} {soundfile.__libsndfile_version__} {name}")
     known, now = _load(cache), {}
     layouts: dict[Layout, Layout] = {}
 

@@ -2,16 +2,24 @@
 
 import os
 import re
-import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 
 import numpy as np
 import soundfile
 
 from seqchunk.sources.formats import Format, Header, check_size
-from seqchunk.sources.layout import PIPED, RAW, RAW_CODINGS, SEEK, SEQUENTIAL, Layout, Unreadable
+from seqchunk.sources.layout import (
+    RAW,
+    RAW_CODINGS,
+    SEEK,
+    SEQUENTIAL,
+    UNSIZED,
+    Layout,
+    Unreadable,
+    opening,
+)
 from seqchunk.sources.spool import Spool
 
 PIECE = 2**16
@@ -19,14 +27,12 @@ _BYTE_ORDERS = dict.fromkeys(["WAV", "WAVEX", "RF64", "W64", "NIST"], "<")
 _BYTE_ORDERS |= dict.fromkeys(["AIFF", "AU", "CAF"], ">")
 _SEEKS_EXACTLY = (*RAW_CODINGS, "IMA_ADPCM", "MS_ADPCM")
 _UNKNOWN_LENGTH = 2**62
-_CLAIMED_SIZE = re.compile(r"^\s*(?:data|SSND|Data Size|riff)\s*: (\d+) \(should be (\d+)", re.M)
+_PACKED_ODDLY = ("PAF", "SDS")
+_MP3_FRAME, _MP3_TAG = 576, 128
+_SIZE = r"^\s*(?:{})\s*: (\d+)(?: \(should be (\d+))?"
+_DATA_SIZE = re.compile(_SIZE.format("data|SSND|Data Size|riff"), re.M)
+_FILE_SIZE = re.compile(_SIZE.format("RIFF|RIFX|FORM"), re.M)
 _CUT_SHORT = ("does not match value from 'ds64'", "lacks an end-of-stream bit")
-
-# soundfile opens files under a lock of its own, and a fork that copies it held hangs the child.
-_opening = threading.Lock()
-os.register_at_fork(
-    before=_opening.acquire, after_in_parent=_opening.release, after_in_child=_opening.release
-)
 
 
 class _Decoder(soundfile.SoundFile):
@@ -35,56 +41,75 @@ class _Decoder(soundfile.SoundFile):
         return False
 
 
-def _open(fd: int) -> _Decoder:
+class _Overstated:
+    """An MP3 file that seems longer than it is.
+
+    Without a Xing header, libsndfile guesses the length from the file's size and its first frame,
+    and stops there. With a guess that is too long, it stops at the real end.
+    """
+
+    def __init__(self, fd: int, size: int) -> None:
+        self._fd, self._position, self._size, self.ended = fd, 0, size, False
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> None:
+        self._position = offset + (0, self._position, self._size)[whence]
+
+    def tell(self) -> int:
+        return self._position
+
+    def read(self, count: int) -> bytes:
+        at_tag = self._position == self._size - _MP3_TAG
+        data = bytes(count) if at_tag else os.pread(self._fd, count, self._position)
+        self._position, self.ended = self._position + len(data), len(data) < count
+        return data
+
+
+def _open(file: int | _Overstated) -> _Decoder:
     try:
-        with _opening:
+        with opening:
+            if isinstance(file, _Overstated):
+                return _Decoder(file)
+            os.lseek(file, 0, os.SEEK_SET)
             # libsndfile closes the descriptor when it fails, even if asked not to.
-            return _Decoder(os.dup(fd))
+            return _Decoder(os.dup(file))
     except soundfile.LibsndfileError as error:
         raise Unreadable(
-            f"libsndfile cannot decode it ({error.error_string}) If it is audio of another kind, "
-            "convert it to WAV or FLAC."
+            f"libsndfile cannot decode it ({error.error_string.rstrip('.')}): it is damaged, or "
+            "of a kind that must be converted to WAV or FLAC first"
         ) from error
-
-
-@contextmanager
-def _decoding(fd: int, access: str = SEEK) -> Iterator[_Decoder]:
-    os.lseek(fd, 0, os.SEEK_SET)
-    if access != PIPED:
-        with _open(fd) as decoder:
-            yield decoder
-        return
-    outlet, inlet = os.pipe()
-    feeder = threading.Thread(target=_feed, args=(fd, inlet), daemon=True)
-    feeder.start()
-    try:
-        with _open(outlet) as decoder:
-            yield decoder
-    finally:
-        os.close(outlet)
-        feeder.join()
-
-
-def _feed(fd: int, inlet: int) -> None:
-    with suppress(BrokenPipeError), open(inlet, "wb") as pipe:
-        while data := os.read(fd, PIECE):
-            pipe.write(data)
 
 
 def _pieces(fd: int, layout: Layout) -> Iterator[np.ndarray]:
     """The whole file, always in the same pieces, so that it always decodes alike."""
-    with _decoding(fd, layout.access) as decoder:
-        while len(piece := decoder.read(out=layout.empty(PIECE))):
-            yield piece
+    if layout.access != UNSIZED:
+        with _open(fd) as decoder:
+            while len(piece := decoder.read(out=layout.empty(PIECE))):
+                yield piece
+        return
+    # The highest bit rate is 40 times the lowest.
+    file = _Overstated(fd, 64 * os.fstat(fd).st_size + _MP3_TAG)
+    with _open(file) as decoder:
+        try:
+            # Half a frame at the end is an error here, which loses the piece that it is in.
+            while len(piece := decoder.read(out=layout.empty(_MP3_FRAME))):
+                yield piece
+        except soundfile.LibsndfileError:
+            if not file.ended:
+                raise
 
 
 class Sound(Format):
     def __init__(self) -> None:
-        self._spool = Spool()
+        self._spools: dict[int, Spool] = {}
+
+    @property
+    def _spool(self) -> Spool:
+        # A forked child must share neither its parent's file nor a lock that may be held.
+        return self._spools.setdefault(os.getpid(), Spool())
 
     def probe(self, entry: str, fd: int, size: int) -> Header:
-        with _decoding(fd) as decoder:
-            _check_complete(decoder)
+        with _open(fd) as decoder:
+            _check_complete(decoder, size)
             subtype, container, frames = decoder.subtype, decoder.format, decoder.frames
             shape = (decoder.channels,) if decoder.channels > 1 else ()
             if subtype in RAW_CODINGS and container in _BYTE_ORDERS:
@@ -92,23 +117,19 @@ class Sound(Format):
                 decoder.seek(0)
                 layout = Layout(order + subtype, shape, decoder.samplerate, RAW)
                 return _checked(Header(frames, layout, os.lseek(fd, 0, os.SEEK_CUR)), fd, size)
+            plain = container not in _PACKED_ODDLY
             # 16 bits take half the memory, and scale to exactly the floats.
-            coding = "<PCM_16" if subtype == "PCM_16" else "<FLOAT"
+            coding = "<PCM_16" if plain and subtype == "PCM_16" else "<FLOAT"
             layout = Layout(coding, shape, decoder.samplerate, SEEK)
-            if subtype in _SEEKS_EXACTLY and frames < _UNKNOWN_LENGTH:
+            if plain and subtype in _SEEKS_EXACTLY and frames < _UNKNOWN_LENGTH:
                 _check_last_frame(decoder, layout)
                 return Header(frames, layout)
         header = _counted(fd, replace(layout, access=SEQUENTIAL))
-        if container == "MP3" and os.lseek(fd, 0, os.SEEK_CUR) < size - 128:
-            # Without a Xing header libsndfile stops at its guess of the length, but not on a pipe.
-            with suppress(Unreadable, soundfile.LibsndfileError):
-                piped = _counted(fd, replace(layout, access=PIPED))
-                header = piped if piped.frames > header.frames else header
-        return header
+        return _whole_mp3(header, frames, fd, size) if container == "MP3" else header
 
     def decode(self, entry: str, fd: int, header: Header, start: int, out: np.ndarray) -> None:
         if header.layout.access == SEEK:
-            with _decoding(fd) as decoder:
+            with _open(fd) as decoder:
                 if start:
                     decoder.seek(start)
                 done = len(decoder.read(out=out))
@@ -130,13 +151,28 @@ def _counted(fd: int, layout: Layout) -> Header:
     return Header(sum(map(len, _pieces(fd, layout))), layout)
 
 
-def _check_complete(decoder: _Decoder) -> None:
+def _whole_mp3(counted: Header, claimed: int, fd: int, size: int) -> Header:
+    """`claimed` frames come from a Xing header, or are a guess at which the count has stopped."""
+    with _open(_Overstated(fd, size + 8)) as decoder:
+        guessed = decoder.frames != claimed
+    if guessed and counted.frames == claimed:
+        return _counted(fd, replace(counted.layout, access=UNSIZED))
+    if not guessed and counted.frames < claimed - 4 * _MP3_FRAME:
+        raise Unreadable(
+            f"it is truncated: its header claims {claimed} frames, but {counted.frames} can be "
+            "decoded. Copy or write it again."
+        )
+    return counted
+
+
+def _check_complete(decoder: _Decoder, size: int) -> None:
     """libsndfile reads a cut-off file as a shorter one, and says so only in its log."""
     log = decoder.extra_info
-    for claimed, held in _CLAIMED_SIZE.findall(log):
+    # Long tags fill the log before it comes to the data.
+    for claimed, held in _DATA_SIZE.findall(log) or _FILE_SIZE.findall(log):
         # A writer on a pipe cannot know the size, and claims about 2 or 4 GiB.
-        if not any(abs(int(claimed) - limit) <= 2**25 for limit in (2**31, 2**32)):
-            check_size(int(claimed), int(held))
+        if held and not any(abs(int(claimed) - limit) <= 2**25 for limit in (2**31, 2**32)):
+            check_size(size + int(claimed) - int(held), size)
     if any(sign in log for sign in _CUT_SHORT):
         raise Unreadable("it is truncated. Copy or write it again.")
 

@@ -27,7 +27,7 @@ class _Members(Sequence[Any]):
         self._kind, self._path, self._pid = kind, path, 0
         match = _PATH.fullmatch(path)
         self.file: str = match[1] if match else path
-        self._group: str | None = match[3] if match else None
+        self.group: str | None = match[3] if match else None
         self.names = sorted(_arrays_in(self._root(), "", ())) if names is None else names
 
     def __reduce__(self) -> tuple[type, tuple[str, str, list[str]]]:
@@ -39,7 +39,7 @@ class _Members(Sequence[Any]):
                 root = import_extra("zarr", "zarr").open_group(self.file, mode="r")
             else:
                 root = import_extra("h5py", "hdf5").File(self.file, "r")
-            self._opened, self._pid = root[self._group] if self._group else root, os.getpid()
+            self._opened, self._pid = root[self.group] if self.group else root, os.getpid()
         return self._opened
 
     def __len__(self) -> int:
@@ -72,17 +72,23 @@ class Store(Arrays):
             ) from error
         if not members.names:
             raise DataError(f"{path} holds no arrays")
+        self.ids, self._members = members.names, members
+        self._stamps = [self._stamp(item) for item in range(len(members))]
         super().__init__(members, path)
-        self.ids, self._file = members.names, members.file
-        self._opened_at = self._stamp()
 
-    def _stamp(self) -> int:
-        # A zarr store is a folder, whose time tells nothing of the chunks in it.
-        return 0 if os.path.isdir(self._file) else os.stat(self._file).st_mtime_ns
+    def _stamp(self, item: int) -> int:
+        paths = [self._members.file]
+        if os.path.isdir(paths[0]):
+            # zarr renames each chunk into place, which dates its folder. These hold the first.
+            array = os.path.join(paths[0], (self._members.group or "").strip("/"), self.ids[item])
+            paths = [array, f"{array}/c", f"{array}/c/0"]
+        return hash(tuple(os.stat(path).st_mtime_ns for path in paths if os.path.exists(path)))
 
     def check_unchanged(self, item: int) -> None:
-        if self._stamp() != self._opened_at:
-            raise Unreadable("the file has changed. Open the corpus again once the data is final.")
+        if self._stamp(item) != self._stamps[item]:
+            raise Unreadable(
+                "it has changed or is gone. Open the corpus again once the data is final."
+            )
 
     def read(self, item: int, start: int, out: np.ndarray) -> None:
         self.check_unchanged(item)

@@ -1,6 +1,7 @@
 """Text tables: an id, then white space, then an entry, on each line."""
 
 import gzip
+import zlib
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -64,9 +65,10 @@ def read_lines(path: str) -> Iterator[tuple[int, str]]:
                     yield number, line
     except UnicodeError as error:
         raise DataError(f"{path} is not UTF-8 text ({error}): save it as UTF-8") from error
-    except (OSError, EOFError) as error:
-        why = getattr(error, "strerror", None) or error
-        raise DataError(f"cannot read {path}: {why}. Check the path.") from error
+    except (OSError, EOFError, zlib.error) as error:
+        why = getattr(error, "strerror", None)
+        why = f"{why}. Check the path." if why else f"it is no complete gzip file ({error})"
+        raise DataError(f"cannot read {path}: {why}") from error
 
 
 def read_table(path: str, complain: Complain) -> Table:
