@@ -23,9 +23,15 @@ FROM_PYTHON = ("collate_fn", "transform")
 
 
 def from_recipe(
-    path: str | os.PathLike[str], split: str | None = None, **settings: Any
+    path: str | os.PathLike[str],
+    split: str | None = None,
+    *,
+    folder: str | os.PathLike[str] | None = None,
+    **settings: Any,
 ) -> ChunkIterFactory:
     """The factory that a recipe describes, with the overrides of `split` and then of `settings`.
+
+    Relative paths in the recipe start at its own folder, or at `folder`.
 
     >>> import numpy as np, pathlib, seqchunk, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -35,7 +41,7 @@ def from_recipe(
     ...     len(seqchunk.from_recipe(recipe, batch_size=2).build_iter(1))
     2
     """
-    recipe = Recipe.read(path)
+    recipe = Recipe.read(path, folder)
     data, chosen = recipe.choose(split, settings)
     return ChunkIterFactory(corpus_of(recipe.open(data, refuse)), **chosen)
 
@@ -49,10 +55,12 @@ class Recipe:
     splits: dict[str, dict[str, Any]]
 
     @staticmethod
-    def read(path: str | os.PathLike[str]) -> "Recipe":
+    def read(
+        path: str | os.PathLike[str], folder: str | os.PathLike[str] | None = None
+    ) -> "Recipe":
         path = os.path.expanduser(path)
-        folder, content = os.path.dirname(os.path.abspath(path)), read_yaml(path)
-        base = _section(content, path, folder, "splits")
+        folder = os.path.abspath(os.path.expanduser(folder or os.path.dirname(path)))
+        base = _section(read_yaml(path), path, folder, "splits")
         splits = base.pop("splits", None) or {}
         if not isinstance(splits, Mapping):
             raise ConfigError(f"{path}: splits must map names to overrides, got {show(splits)}")
@@ -66,7 +74,9 @@ class Recipe:
         """`data` and the other settings, which are checked before any table is read."""
         if split is not None and split not in self.splits:
             known = suggest(split, self.splits) if self.splits else "it has no splits"
-            raise ConfigError(f"{self.path} has no split {show(split)}; {known}")
+            raise ConfigError(
+                f"{self.path} has no split {show(split)} (name none for its top level); {known}"
+            )
         _check_keys(overrides, "the overrides", ["data", *DEFAULTS])
         settings = self.base | (self.splits[split] if split is not None else {}) | overrides
         for key in ("data", "batch_size", "chunk_length"):

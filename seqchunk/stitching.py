@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,8 @@ def stitch(
     The model returns a `(batch, time, ...)` tensor, or a dict of them, with one frame for every
     `hop` frames of the first stream (0.5 if it doubles the rate). Overlaps are averaged under a
     `window`: "hann" or "flat". It runs without gradients and shuffling, and on all of the corpus
-    whatever the rank. The factory must cover every frame, as this one does:
+    whatever the rank. A sequence's chunks come with rising starts, and its output spans the frames
+    that all its aligned streams share. The factory must cover every frame, as this one does:
 
     >>> import numpy as np, seqchunk
     >>> corpus = seqchunk.Corpus.from_arrays({"a": {"x": np.arange(7.0)}})
@@ -76,53 +78,63 @@ def _stitched(
             with torch.no_grad():
                 result = model(batch)
             outputs = result if isinstance(result, Mapping) else {None: result}
-            for output in outputs.values():
-                _check_output(output, len(ids), int(rows.width[0]), hop)
+            for key, output in outputs.items():
+                _check_output(key, output, len(ids), int(rows.width[0]), hop)
+            arrays = {key: _in_double(output) for key, output in outputs.items()}
             for row, sequence in enumerate(rows.sequence.tolist()):
                 own = sums.setdefault(sequence, {})
-                for key, output in outputs.items():
+                for key, array in arrays.items():
                     if key not in own:
-                        own[key] = _Sum(output, -(-int(lengths[sequence]) // hop))
-                    own[key].add(round(int(rows.start[row]) / hop), output[row], flat)
+                        own[key] = _Sum(array, -(-int(lengths[sequence]) // hop))
+                    own[key].add(round(int(rows.start[row]) / hop), array[row], flat)
                 to_come[sequence] -= 1
                 if not to_come[sequence]:
-                    done = {key: each.mean() for key, each in sums.pop(sequence).items()}
+                    done = {k: x.mean(outputs[k].dtype) for k, x in sums.pop(sequence).items()}
                     yield ids[row], done.get(None, done)
 
 
-def _check_output(output: Any, size: int, width: int, hop: Fraction) -> None:
-    frames = width / hop
+def _check_output(key: Any, output: Any, size: int, width: int, hop: Fraction) -> None:
+    frames, named = width / hop, "" if key is None else f" for {show(key)}"
     if not isinstance(output, torch.Tensor):
-        raise ConfigError(f"the model must return a tensor or a dict of them, got {show(output)}")
+        raise ConfigError(
+            f"the model must return a tensor or a dict of them, got {show(output)}{named}"
+        )
     if output.ndim < 2 or len(output) != size or abs(output.shape[1] - frames) > 1:
         raise ConfigError(
-            f"the model returned the shape {tuple(output.shape)} for {size} chunks of {width} "
-            f"frames, but with hop {hop} it must start with ({size}, {round(frames)}): put time "
-            "on the second axis, set hop, or pad the output"
+            f"the model returned the shape {tuple(output.shape)}{named} from {size} chunks of "
+            f"{width} frames, but with hop {hop} it must start with ({size}, {round(frames)}): put "
+            "time on the second axis, or set hop to the input frames for each output frame"
         )
 
 
-class _Sum:
-    def __init__(self, like: torch.Tensor, frames: int) -> None:
-        self._dtype = like.dtype
-        # In double precision, equal values come back from their weighted mean unchanged.
-        wide = torch.complex128 if like.is_complex() else torch.float64
-        self._total = torch.zeros((frames, *like.shape[2:]), dtype=wide)
-        self._weight = torch.zeros((frames, *[1] * (like.ndim - 2)), dtype=torch.float64)
+def _in_double(output: torch.Tensor) -> np.ndarray:
+    """In double precision, equal values come back from their weighted mean unchanged."""
+    wide = torch.complex128 if output.is_complex() else torch.float64
+    return output.cpu().to(wide).numpy(force=True)
 
-    def add(self, start: int, chunk: torch.Tensor, flat: bool) -> None:
-        # Taken at the centres of the frames, the window is nowhere zero.
-        centres = (torch.arange(len(chunk), dtype=torch.float64) + 0.5) / len(chunk)
-        weight = torch.ones_like(centres) if flat else torch.sin(torch.pi * centres) ** 2
+
+@lru_cache(64)
+def _window(frames: int, flat: bool) -> np.ndarray:
+    # Taken at the centres of the frames, the window is nowhere zero.
+    return np.ones(frames) if flat else np.sin(np.pi * (np.arange(frames) + 0.5) / frames) ** 2
+
+
+class _Sum:
+    def __init__(self, like: np.ndarray, frames: int) -> None:
+        self._total, self._weight = (
+            np.zeros((frames, *like.shape[2:]), like.dtype),
+            np.zeros(frames),
+        )
+
+    def add(self, start: int, chunk: np.ndarray, flat: bool) -> None:
         span = slice(start, start + len(chunk))
-        weight = weight[: len(self._total[span])].view(-1, *self._weight.shape[1:])
-        self._total[span] += chunk[: len(weight)].cpu() * weight
+        weight = _window(len(chunk), flat)[: len(self._weight[span])]
+        self._total[span] += (chunk[: len(weight)].T * weight).T
         self._weight[span] += weight
 
-    def mean(self) -> torch.Tensor:
+    def mean(self, dtype: torch.dtype) -> torch.Tensor:
         # If chunks are no multiple of the hop, a frame can go uncovered: it takes the one before.
-        covered = self._weight.flatten() > 0
-        nearest = torch.cummax(torch.arange(len(covered)) * covered, 0).values
-        mean = (self._total / self._weight)[nearest]
-        whole = not (self._dtype.is_floating_point or self._dtype.is_complex)
-        return (mean.round() if whole else mean).to(self._dtype)
+        nearest = np.maximum.accumulate(np.arange(len(self._weight)) * (self._weight > 0))
+        mean = (self._total[nearest].T / self._weight[nearest]).T
+        whole = not (dtype.is_floating_point or dtype.is_complex)
+        return torch.from_numpy(mean.round() if whole else mean).to(dtype)

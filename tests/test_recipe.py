@@ -54,10 +54,15 @@ def test_splits_and_keywords_override_in_turn(recipe):
     path = recipe(CLEAN + splits)
     batch = next(from_recipe(path, split="valid", batch_size=5).build_iter(0))[1]
     assert {key: value.shape for key, value in batch.items()} == {"other": (5, 100)}
-    with pytest.raises(ConfigError, match="no split 'vaild'; did you mean 'valid'"):
+    with pytest.raises(ConfigError, match="no split 'vaild'.*; did you mean 'valid'"):
         from_recipe(path, split="vaild")
     with pytest.raises(ConfigError, match="'shufle'; did you mean 'shuffle'"):
         from_recipe(path, shufle=True)
+
+
+def test_one_recipe_serves_data_in_another_folder(recipe, tmp_path):
+    write_audio(tmp_path / "other" / "audio", [800] * 4)
+    assert len(from_recipe(recipe(CLEAN), folder=tmp_path / "other").dataset) == 4
 
 
 ALIASES = "a0: &a0 [x, x]\n" + "".join(

@@ -1,7 +1,6 @@
 """Learns who speaks when, from chunks of long recordings and the turns in an RTTM file."""
 
 import argparse
-import shutil
 from collections.abc import Callable
 from itertools import chain, islice, permutations, repeat
 from pathlib import Path
@@ -13,6 +12,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, pad
 
 import seqchunk
 
+RECIPE = Path(__file__).with_name("recipe.yaml")
 HOP = 400  # as in recipe.yaml
 SPEAKERS = 3  # the most in one chunk; a recording may have any number
 
@@ -61,22 +61,13 @@ def error_rate(model: Callable[[Tensor], Tensor], valid: seqchunk.ChunkIterFacto
     return errors / speech
 
 
-def prepare(out: Path, data: Path | None) -> None:
-    """A recipe's paths are relative to it, so a copy goes beside a link to the data."""
-    out.mkdir(parents=True, exist_ok=True)
-    data = (data or write_meetings(out / "synthetic")).resolve()
-    if (out / "data").is_symlink():
-        (out / "data").unlink()
-    (out / "data").symlink_to(data)
-    shutil.copy(Path(__file__).with_name("recipe.yaml"), out)
-
-
 def main(data: Path | None, out: Path, steps: int) -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)  # the model is too small to gain from more
-    prepare(out, data)
-    train = seqchunk.from_recipe(out / "recipe.yaml")
-    valid = seqchunk.from_recipe(out / "recipe.yaml", "valid")
+    out.mkdir(parents=True, exist_ok=True)
+    data = data or write_meetings(out / "synthetic")
+    train = seqchunk.from_recipe(RECIPE, folder=data)
+    valid = seqchunk.from_recipe(RECIPE, "valid", folder=data)
     model = Diarizer()
     optimizer = torch.optim.Adam(model.parameters(), 3e-3)
     print(f"step 0: held-out diarization error {100 * error_rate(model, valid):.2f} %")

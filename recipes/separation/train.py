@@ -1,7 +1,6 @@
 """Separates two voices: a plain loop that resumes exactly, and also runs under torchrun."""
 
 import argparse
-import shutil
 from itertools import islice
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 
 import seqchunk
 
+RECIPE = Path(__file__).with_name("recipe.yaml")
 RATE = 8000  # as in recipe.yaml
 
 
@@ -79,30 +79,22 @@ def evaluate(model: Separator, valid: seqchunk.ChunkIterFactory, out: Path) -> f
     return float(torch.stack(gains).mean())
 
 
-def prepare(out: Path, data: Path | None) -> None:
-    """A recipe's paths are relative to it, so a copy goes beside a link to the data."""
-    out.mkdir(parents=True, exist_ok=True)
-    data = (data or write_mixtures(out / "synthetic")).resolve()
-    if (out / "data").is_symlink():
-        (out / "data").unlink()
-    (out / "data").symlink_to(data)
-    shutil.copy(Path(__file__).with_name("recipe.yaml"), out)
-
-
 def main(data: Path | None, out: Path, steps: int) -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)  # the model is too small to gain from more
     if dist.is_torchelastic_launched():
         dist.init_process_group("gloo")
     leader = not dist.is_initialized() or dist.get_rank() == 0
-    if leader:
-        prepare(out, data)
+    out.mkdir(parents=True, exist_ok=True)
+    if leader and data is None:
+        write_mixtures(out / "synthetic")
+    data = data or out / "synthetic"
     model = Separator()
     # Wrapping waits for every rank, so the data is there from here on.
     shared = nn.parallel.DistributedDataParallel(model) if dist.is_initialized() else model
     optimizer = torch.optim.Adam(model.parameters(), 3e-3)
-    train = seqchunk.from_recipe(out / "recipe.yaml")  # each rank gets its own share
-    valid = seqchunk.from_recipe(out / "recipe.yaml", "valid")
+    train = seqchunk.from_recipe(RECIPE, folder=data)  # each rank gets its own share
+    valid = seqchunk.from_recipe(RECIPE, "valid", folder=data)
 
     checkpoint = out / "checkpoint.pt"
     if checkpoint.exists():

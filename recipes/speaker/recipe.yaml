@@ -1,7 +1,7 @@
 # A folder for each speaker, with audio files at any depth below it.
 data:
-  speech: {path: data/train, sample_rate: 8000, channel: mean}
-  speaker: {path: data/train, level: 0}   # the name of the top folder
+  speech: {path: train, sample_rate: 8000, channel: mean}
+  speaker: {path: train, level: 0}   # the name of the top folder
 chunk_length: 0.6s-1.2s
 crops: 2                # of each utterance, new in every epoch
 short: repeat
@@ -13,8 +13,8 @@ shuffle: true
 splits:
   valid:                # other speakers, and the middle of each utterance
     data:
-      speech: {path: data/valid, sample_rate: 8000, channel: mean}
-      speaker: {path: data/valid, level: 0}
+      speech: {path: valid, sample_rate: 8000, channel: mean}
+      speaker: {path: valid, level: 0}
     chunk_length: 1.5s
     crops: 1
     balance_by: null

@@ -1,7 +1,6 @@
 """Learns speaker embeddings under Lightning, from balanced and augmented random crops."""
 
 import argparse
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from voices import write_voices
 
 import seqchunk
 
+RECIPE = Path(__file__).with_name("recipe.yaml")
 Batch = tuple[list[str], dict[str, Tensor]]
 
 
@@ -73,22 +73,13 @@ def equal_error_rate(embeddings: Tensor, speakers: Tensor) -> float:
     return float(torch.maximum(misses, false_alarms).min())
 
 
-def prepare(out: Path, data: Path | None) -> None:
-    """A recipe's paths are relative to it, so a copy goes beside a link to the data."""
-    out.mkdir(parents=True, exist_ok=True)
-    data = (data or write_voices(out / "synthetic")).resolve()
-    if (out / "data").is_symlink():
-        (out / "data").unlink()
-    (out / "data").symlink_to(data)
-    shutil.copy(Path(__file__).with_name("recipe.yaml"), out)
-
-
 def main(data: Path | None, out: Path, epochs: int) -> None:
     torch.manual_seed(0)
     torch.set_num_threads(1)  # the model is too small to gain from more
-    prepare(out, data)
-    train = seqchunk.from_recipe(out / "recipe.yaml", transform=augment)
-    valid = seqchunk.from_recipe(out / "recipe.yaml", "valid")
+    out.mkdir(parents=True, exist_ok=True)
+    data = data or write_voices(out / "synthetic")
+    train = seqchunk.from_recipe(RECIPE, folder=data, transform=augment)
+    valid = seqchunk.from_recipe(RECIPE, "valid", folder=data)
     model = Embedder(speakers=len(train.dataset.classes("speaker")))
     trainer = lightning.Trainer(
         accelerator="cpu",

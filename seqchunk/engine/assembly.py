@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from seqchunk.engine.buffers import Buffers
 from seqchunk.engine.reader import Reader
 from seqchunk.engine.spans import Spans
 from seqchunk.engine.transform import stack
@@ -43,6 +44,10 @@ class Assembly:
                     )
 
     @cached_property
+    def ids(self) -> np.ndarray:
+        return np.fromiter(self.sequences.ids, object, len(self.sequences.ids))
+
+    @cached_property
     def with_lengths(self) -> list[str]:
         def ragged(stream: Stream) -> bool:
             usable = stream.lengths[self.alignment.lengths > 0]
@@ -74,18 +79,18 @@ class Assembly:
         return found
 
     def arrays(
-        self, ids: list[str], rows: Rows, readers: dict[str, Reader], place: slice
+        self, ids: list[str], rows: Rows, readers: dict[str, Reader], place: slice, buffers: Buffers
     ) -> dict[str, Any]:
         """One batch. `place` is where its `rows` are among those of the readers."""
         batch: dict[str, Any] = {}
         for name, reader in readers.items():
             spans = reader.spans
             layout, width = reader.source.layout(spans.item[place.start]), spans.width[place.start]
-            batch[name] = out = np.empty((len(ids), width, *layout.shape), layout.dtype)
+            batch[name] = out = buffers.empty((len(ids), width, *layout.shape), layout.dtype)
             counts = spans.count[place]
             if width:
                 reader.fill(place, out)
-            if counts.min() < width:
+            if not reader.are_full(place):
                 counts = self._complete(self.sequences.streams[name], rows, counts, out)
             if name in self.with_lengths:
                 batch[f"{name}_lengths"] = counts.copy()

@@ -1,6 +1,7 @@
 """Filling the rows of a batch, from a shelf or straight from the source."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -9,8 +10,9 @@ from seqchunk.engine.spans import Spans
 from seqchunk.sources.base import Source
 from seqchunk.sources.layout import Layout
 
-# Stored frames wait here for their conversion, and should stay in the processor's cache.
+# Stored frames wait for their conversion in runs of this size, which stay in the processor's cache.
 SCRATCH_BYTES = 2**19
+Index = np.ndarray | slice
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,13 @@ class Reader:
     spans: Spans
     places: dict[int, Places]
     """For the layouts that are read through a shelf. Only their own rows mean anything."""
+
+    @cached_property
+    def _all_full(self) -> bool:
+        return bool((self.spans.count == self.spans.width).all())
+
+    def are_full(self, rows: Index) -> bool:
+        return self._all_full or bool((self.spans.count[rows] == self.spans.width[rows]).all())
 
     def fill(self, rows: slice, out: np.ndarray) -> None:
         """Sets the real frames of each row of `out`, and leaves the rest undefined."""
@@ -35,42 +44,40 @@ class Reader:
             self._fill(layout, these + rows.start, part)
             out[these] = part
 
-    def _fill(self, number: int, rows: np.ndarray | slice, out: np.ndarray) -> None:
-        layout, spans = self.source.layouts[number], self.spans[rows]
+    def _fill(self, number: int, rows: Index, out: np.ndarray) -> None:
+        layout = self.source.layouts[number]
+        step = max(1, SCRATCH_BYTES // (layout.stored_bytes * out.shape[1]))
         if number in self.places:
-            _gather(self.places[number][rows], spans.count, out)
-        elif layout.is_final:
-            self.source.read_rows(spans.item, spans.start, spans.count, out)
+            self._gather(self.places[number], rows, step, out)
         else:
-            step = _rows_at_a_time(layout, out)
-            scratch = layout.empty(min(step, len(out)), out.shape[1])
-            if spans.count.min() < out.shape[1]:
-                scratch.view(np.uint8)[...] = 0  # converting leftover bytes could overflow
-            for first in range(0, len(out), step):
-                some, part = spans[first : first + step], out[first : first + step]
-                self.source.read_rows(some.item, some.start, some.count, scratch[: len(part)])
-                layout.convert(scratch[: len(part)], part)
+            self._read(layout, rows, step, out)
 
+    def _read(self, layout: Layout, rows: Index, step: int, out: np.ndarray) -> None:
+        item, start, count = self.spans.item[rows], self.spans.start[rows], self.spans.count[rows]
+        if layout.is_final:
+            return self.source.read_rows(item, start, count, out)
+        scratch = layout.empty(min(step, len(out)), out.shape[1])
+        if not self.are_full(rows):
+            scratch.view(np.uint8)[...] = 0  # converting leftover bytes could overflow
+        for first in range(0, len(out), step):
+            some = slice(first, first + step)
+            stored = scratch[: len(out) - first]
+            self.source.read_rows(item[some], start[some], count[some], stored)
+            layout.convert(stored, out[some])
 
-def _rows_at_a_time(layout: Layout, out: np.ndarray) -> int:
-    return max(1, SCRATCH_BYTES // (layout.stored_bytes * out.shape[1]))
-
-
-def _gather(places: Places, counts: np.ndarray, out: np.ndarray) -> None:
-    places.load()
-    frames, layout, width = places.shelf.frames, places.shelf.layout, out.shape[1]
-    step = _rows_at_a_time(layout, out)
-    if step < 4 or places.position.max() + width > len(frames) or counts.min() < width:
-        for position, count, row in zip(
-            places.position.tolist(), counts.tolist(), out, strict=True
-        ):
-            layout.convert(frames[position : position + count], row[:count])
-        return
-    shape, strides = (len(frames) - width + 1, width), frames.strides[:1]
-    every_chunk = np.ndarray(
-        shape + frames.shape[1:], frames.dtype, frames, strides=strides + frames.strides
-    )
-    for first in range(0, len(out), step):
-        layout.convert(
-            every_chunk[places.position[first : first + step]], out[first : first + step]
-        )
+    def _gather(self, places: Places, rows: Index, step: int, out: np.ndarray) -> None:
+        places.load(rows)
+        frames, layout, position = places.shelf.frames, places.shelf.layout, places.position[rows]
+        if step < 4 or not self.are_full(rows):
+            counts = self.spans.count[rows].tolist()
+            for first, count, row in zip(position.tolist(), counts, out, strict=True):
+                layout.convert(frames[first : first + count], row[:count])
+            return
+        # Seen as one long item for each possible start, the chunks are gathered by plain copies.
+        width, size = out.shape[1], layout.stored_bytes
+        every_chunk = np.ndarray(len(frames) - width + 1, f"V{width * size}", frames, 0, (size,))
+        for first in range(0, len(out), step):
+            stored = every_chunk[position[first : first + step]].view(frames.dtype)
+            layout.convert(
+                stored.reshape(-1, width, *layout.stored_shape), out[first : first + step]
+            )

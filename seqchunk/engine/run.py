@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from seqchunk.engine.assembly import Assembly
+from seqchunk.engine.buffers import Buffers
 from seqchunk.engine.cache import Cache
 from seqchunk.engine.prefetch import in_order
 from seqchunk.engine.processes import Processes
@@ -44,22 +45,21 @@ class Job:
     edges: list[int]
     substitutes: Substitutes | None
 
-    def batches(self) -> Iterator[Delivery]:
+    def batches(self, buffers: Buffers) -> Iterator[Delivery]:
         for place in map(slice, self.edges, self.edges[1:]):
             rows = self.rows[place]
             try:
-                yield self._assemble(rows, self.readers, place, [])
+                yield self._assemble(rows, self.readers, place, buffers)
             except READ_ERRORS:
-                yield self._row_by_row(rows)
+                yield self._row_by_row(rows, buffers)
 
     def _assemble(
-        self, rows: Rows, readers: dict[str, Reader], place: slice, faults: list[tuple[str, str]]
+        self, rows: Rows, readers: dict[str, Reader], place: slice, buffers: Buffers
     ) -> Delivery:
-        names = self.assembly.sequences.ids
-        ids = [names[sequence] for sequence in rows.sequence.tolist()]
-        return Delivery(ids, self.assembly.arrays(ids, rows, readers, place), rows, faults)
+        ids = self.assembly.ids[rows.sequence].tolist()
+        return Delivery(ids, self.assembly.arrays(ids, rows, readers, place, buffers), rows, [])
 
-    def _row_by_row(self, rows: Rows) -> Delivery:
+    def _row_by_row(self, rows: Rows, buffers: Buffers) -> Delivery:
         """After a failed read: finds the rows at fault, whatever else their blocks held."""
         sequences, faults = self.assembly.sequences, []
         singles = [rows[row : row + 1] for row in range(len(rows))]
@@ -73,7 +73,9 @@ class Job:
         spans = self.assembly.locate(Batches(rows, np.array([0, len(rows)])))
         readers = {name: Reader(sequences.streams[name].source, spans[name], {}) for name in spans}
         try:
-            return self._assemble(rows, readers, slice(0, len(rows)), faults)
+            return self._assemble(rows, readers, slice(0, len(rows)), buffers)._replace(
+                faults=faults
+            )
         except DataError:
             raise
         except READ_ERRORS as failure:
@@ -122,7 +124,7 @@ def deliver(
     """Threads read. Processes, if asked for, run only the transform."""
     count = speed.processes if transform else 0
     transformer = Processes(partial(apply_transform, transform), count)  # type: ignore[arg-type]
-    to_tensor = tensor_maker(speed.pin_memory)
+    to_tensor, buffers = tensor_maker(speed.pin_memory), Buffers()
 
     def finish(made: Delivery) -> Delivery:
         batch = made.batch
@@ -132,7 +134,7 @@ def deliver(
         return Delivery(made.ids, tensors, made.rows, made.faults)
 
     def work(job: Job) -> list[Delivery]:
-        return [finish(made) for made in job.batches()][::-1]
+        return [finish(made) for made in job.batches(buffers)][::-1]
 
     results = in_order(work, jobs, speed.num_workers, transformer.kill)
     with closing(transformer), closing(results):

@@ -24,17 +24,17 @@ class Shelf:
         self._state = bytearray(len(pieces.count))
         self._states = np.frombuffer(self._state, np.uint8)
         self._changed = threading.Condition()
+        self.unready = len(self._state)
 
     def begin_epoch(self) -> None:
         """What is cheap to read is read again; the rest is kept if its file has not changed."""
         with self._changed:
             kept = _MISSING if self.layout.access == RAW else _UNCHECKED
             self._states[self._states == _READY] = kept
+            self.unready = len(self._state)
 
     def lacking(self, first: np.ndarray, last: np.ndarray) -> np.ndarray:
         """Which of these runs of pieces are not ready."""
-        if self._state.count(_READY, 0, 4096) == len(self._state):
-            return first[:0]
         pieces = np.minimum(first + np.arange((last - first).max() + 1)[:, None], last)
         return np.flatnonzero((self._states[pieces] != _READY).any(axis=0))
 
@@ -71,13 +71,16 @@ class Shelf:
         finally:
             with self._changed:
                 self._states[first:stop] = outcome
+                self.unready -= (stop - first) * (outcome == _READY)
                 self._changed.notify_all()
 
     def _check(self, item: int) -> None:
         self._source.check_unchanged(item)
         first, stop = self._pieces.item.searchsorted((item, item + 1)).tolist()
         with self._changed:
-            self._state[first:stop] = self._state[first:stop].replace(b"\2", b"\3")
+            states = self._state[first:stop]
+            self._state[first:stop] = states.replace(bytes([_UNCHECKED]), bytes([_READY]))
+            self.unready -= states.count(_UNCHECKED)
 
 
 @dataclass(frozen=True)
@@ -94,10 +97,12 @@ class Places:
     def __getitem__(self, rows: np.ndarray | slice) -> "Places":
         return Places(self.shelf, self.position[rows], self.needed[:, rows], self.wanted[:, rows])
 
-    def load(self) -> None:
+    def load(self, rows: np.ndarray | slice) -> None:
         # Pieces that another thread is loading are left for last, so that both threads work.
         for runs, wait in ((self.wanted, False), (self.needed, True)):
-            if not len(lacking := self.shelf.lacking(*self.needed)):
+            if not self.shelf.unready or not len(
+                lacking := self.shelf.lacking(*self.needed[:, rows])
+            ):
                 return
-            for first, last in dict.fromkeys(zip(*runs[:, lacking].tolist(), strict=True)):
+            for first, last in dict.fromkeys(zip(*runs[:, rows][:, lacking].tolist(), strict=True)):
                 self.shelf.load(first, last + 1, wait)

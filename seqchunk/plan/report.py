@@ -70,7 +70,8 @@ class Losses:
             f"the epoch has no batch: with chunk_length {settings.chunk_length} and a global "
             f"batch_size of {settings.batch_size}, it leaves out "
             f"{'; '.join(self.causes()) or 'nothing, but there is no data'}. "
-            "Lower chunk_length or batch_size, or change those settings."
+            f"Lower chunk_length or batch_size, {'raise crops, ' * bool(settings.crops)}or change "
+            "those settings."
         )
 
 
@@ -105,4 +106,6 @@ class Report(Losses):
             f"{self.sequences} sequences; {self.frames_used} of {self.frames} frames used "
             f"({100 * self.frames_used / max(self.frames, 1):.1f}%)"
         )
-        return "\n  left out: ".join([head, *(self.causes() or ["nothing"])])
+        unreached = "only the frames that this epoch's crops or steps do not reach"
+        otherwise = unreached if self.frames_used < self.frames else "nothing"
+        return "\n  left out: ".join([head, *(self.causes() or [otherwise])])

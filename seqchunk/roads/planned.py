@@ -36,6 +36,7 @@ class PlannedRoad(Road):
         repeats, starts = settings.short == "repeat", finish.emit_starts
         self.assembly = Assembly(sequences, alignment, repeats, settings.pads, False, starts, crops)
         self.assembly.check()
+        self._shuffling = replace(self.assembly, shuffle=True)
         self._cache = Cache(sequences.streams, speed.memory)
         self._latest: tuple[Run, Schedule] | None = None
 
@@ -52,7 +53,7 @@ class PlannedRoad(Road):
         plan.losses().log(epoch, plan.steps)
         jobs = jobs_for(
             plan.batches(step),
-            replace(self.assembly, shuffle=settings.shuffle),
+            self._shuffling if settings.shuffle else self.assembly,
             self._cache,
             read_all=run.world_size == 1 and not settings.crops and settings.chunk_shift_ratio <= 1,
             most_batches=1 if self._finish.transform else JOB_BATCHES,

@@ -70,7 +70,7 @@ def weights(out):
 def test_separation_learns_and_writes_whole_recordings(train, tmp_path):
     before, after = train("separation", tmp_path, 15)
     assert after > before + 3
-    mixtures = sorted((tmp_path / "data/valid/mix").iterdir())
+    mixtures = sorted((tmp_path / "synthetic/valid/mix").iterdir())
     assert mixtures
     for mix in mixtures:
         separated = soundfile.read(tmp_path / "separated" / mix.name)[0]
@@ -80,7 +80,10 @@ def test_separation_learns_and_writes_whole_recordings(train, tmp_path):
 def test_separation_resumes_inside_an_epoch_and_at_its_end(train, tmp_path):
     data = write_mixtures(tmp_path / "my data", [9.2, 9.2, 0.5])
     train("separation", tmp_path / "straight", 3, "--data", data)
-    assert len(seqchunk.from_recipe(tmp_path / "straight/recipe.yaml").build_iter(1)) == 2
+    assert (
+        len(seqchunk.from_recipe(RECIPES / "separation/recipe.yaml", folder=data).build_iter(1))
+        == 2
+    )
     for steps in (1, 2, 3):
         train("separation", tmp_path / "resumed", steps, "--data", data)
     straight, resumed = weights(tmp_path / "straight"), weights(tmp_path / "resumed")
@@ -110,13 +113,13 @@ def test_two_ranks_go_on_as_one_process_would(train, tmp_path):
 
 def test_stitched_voices_keep_their_order(load, tmp_path):
     example, rng = load("separation"), np.random.default_rng(0)
-    example["prepare"](tmp_path, write_mixtures(tmp_path / "own", [3.3, 0.5, 70.1, 1, 2.2]))
+    write_mixtures(tmp_path / "own", [3.3, 0.5, 70.1, 1, 2.2])
 
     def perfect_but_in_any_order(mix):
         voices = torch.stack([mix.clamp(min=0), mix.clamp(max=0)], -1)
         return torch.stack([each.flip(1) if rng.integers(2) else each for each in voices])
 
-    valid = seqchunk.from_recipe(tmp_path / "recipe.yaml", "valid")
+    valid = seqchunk.from_recipe(example["RECIPE"], "valid", folder=tmp_path / "own")
     example["evaluate"](perfect_but_in_any_order, valid, tmp_path)
     for number in range(5):
         voices = soundfile.read(tmp_path / f"separated/{number}.wav")[0]
@@ -148,12 +151,11 @@ def test_diarization_error_with_more_speakers_than_outputs(load, tmp_path):
     turns = {"a": (0, 2), "b": (1.5, 1), "c": (2.5, 1), "d": (3.5, 0.25), "e": (4, 0.5)}
     lines = [f"SPEAKER talk 1 {t} {d} <NA> <NA> {who} <NA> <NA>" for who, (t, d) in turns.items()]
     (own / "rttm").write_text("\n".join(lines))
-    example["prepare"](tmp_path, own.parent)
 
     def one_voice_throughout(speech):
         return torch.tensor([-1.0, 1, -1]).expand(len(speech), 80, 3)
 
-    valid = seqchunk.from_recipe(tmp_path / "recipe.yaml", "valid")
+    valid = seqchunk.from_recipe(example["RECIPE"], "valid", folder=tmp_path / "own")
     missed, invented, confused, speech = 0.5, 0.75, 1.75, 4.75
     error = example["error_rate"](one_voice_throughout, valid)
     assert error == pytest.approx((missed + invented + confused) / speech)
