@@ -24,11 +24,7 @@ class Bench:
         return self.root / "extra"
 
     def workload(self, name):
-        """With its files in the page cache."""
-        found = workload(self.root, name, self.scale)
-        for path in found.stored():
-            path.read_bytes()
-        return found
+        return workload(self.root, name, self.scale).warm()
 
     def workloads(self, *usual):
         for name in self.chosen or usual or WORKLOADS:

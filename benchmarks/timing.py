@@ -61,13 +61,17 @@ def epoch(name, workload, workers=None, number=1, before=None, **options):
         "mixing": fmean(len(set(ids)) for ids in names),
         "workers": workers,
         "whole": whole,
+        "options": options,
     }
 
 
 def variants(name, workload, workers, **options):
     """seqchunk runs with its defaults; a peer gets to try each worker count."""
     counts = [None] if name == "seqchunk" else workers
-    return [partial(epoch, name, workload, count, **options) for count in counts]
+    calls = [partial(epoch, name, workload, count, **options) for count in counts]
+    if name == "espnet" and 0 in counts:  # it copies with torch, which one thread may do faster
+        calls.append(partial(epoch, name, workload, 0, threads=1, **options))
+    return calls
 
 
 def race(entries, rounds):

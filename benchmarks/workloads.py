@@ -82,6 +82,11 @@ class Workload:
         """Everything in the folder, with the copies that peers keep there."""
         return [path for path in self.folder.rglob("*") if path.is_file()]
 
+    def warm(self):
+        for path in self.stored():
+            path.read_bytes()
+        return self
+
 
 def read_table(path):
     with open(path) as lines:

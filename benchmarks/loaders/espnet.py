@@ -3,6 +3,8 @@
 import sys
 from types import SimpleNamespace
 
+import torch
+
 from benchmarks.loaders.plain import WholeSequences
 
 # The collate module imports this one, and through it torchaudio, but makes no use of it here.
@@ -12,8 +14,11 @@ from espnet2.iterators.chunk_iter_factory import ChunkIterFactory  # noqa: E402
 from espnet2.train.collate_fn import CommonCollateFn  # noqa: E402
 from espnet2.train.dataset import ESPnetDataset  # noqa: E402
 
+THREADS = torch.get_num_threads()
 
-def make(workload, workers, road=None, in_memory=False):
+
+def make(workload, workers, road=None, in_memory=False, threads=THREADS):
+    torch.set_num_threads(threads)
     if road == "plain":
         dataset = WholeSequences(workload)
     else:

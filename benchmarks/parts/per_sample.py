@@ -4,16 +4,17 @@ from functools import partial
 
 from benchmarks.extras import first_sequences
 from benchmarks.tables import rate_cells, table
-from benchmarks.timing import epoch, race
+from benchmarks.timing import epoch, race, variants
 
 
 def run(bench):
-    names = [name for name in bench.names if name in ("seqchunk", "espnet")]
     rows, measured = [], {}
     for title, whole in bench.workloads():
         workload = first_sequences(bench.extra, whole, len(whole.table()) // 2)
         for workers in 0, 2:
-            entries = {n: [partial(epoch, n, workload, workers, road="plain")] for n in names}
+            entries = {"seqchunk": [partial(epoch, "seqchunk", workload, workers, road="plain")]}
+            if "espnet" in bench.peers:
+                entries["espnet"] = variants("espnet", workload, [workers], road="plain")
             results = measured[f"{title}, {workers} workers"] = race(entries, bench.rounds)
             rows.append({"workload": title, **rate_cells(results, target=1)})
     note = "Output GB/s on the first half of each workload, with the worker count in brackets."

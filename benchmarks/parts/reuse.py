@@ -1,5 +1,6 @@
 """FLAC without decoding it again: a later epoch within `memory`, and a packed corpus."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -15,11 +16,12 @@ TARGET = 25
 
 def run(bench):
     flac = bench.workload("speaker")
-    wav = wav_copy(bench.extra, flac)
+    wav = wav_copy(bench.extra, flac).warm()
     with TemporaryDirectory(dir=bench.extra) as folder:
         packed = Path(folder) / "packed"
         command = [sys.executable, "-m", "seqchunk", "pack", flac.recipe, packed]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        os.sync()  # or the disk would be written beside the measurement
         entries = {
             ("later", "seqchunk"): variants("seqchunk", flac, None, number=2),
             ("packed", "seqchunk"): variants("seqchunk", Workload(packed), None),
