@@ -25,11 +25,13 @@ from benchmarks.loaders import espnet as peer
 
 
 def peer_classes():
+    """These can be imported only after `peer` has prepared the way."""
     from espnet2.iterators.category_chunk_iter_factory import CategoryChunkIterFactory
     from espnet2.iterators.multiple_iter_factory import MultipleIterFactory
     from espnet2.iterators.sequence_iter_factory import SequenceIterFactory
+    from espnet2.samplers.abs_sampler import AbsSampler
 
-    classes = CategoryChunkIterFactory, MultipleIterFactory, SequenceIterFactory
+    classes = AbsSampler, CategoryChunkIterFactory, MultipleIterFactory, SequenceIterFactory
     return SimpleNamespace(**vars(peer), **{each.__name__: each for each in classes})
 
 
@@ -51,7 +53,7 @@ class Dataset:
         return key, sample
 
 
-class Sampler:
+class Sampler(THEIRS.AbsSampler):
     """Gives other batches for each seed, as ESPnet's samplers may."""
 
     def __init__(self, batches):
@@ -59,6 +61,9 @@ class Sampler:
 
     def __len__(self):
         return len(self.batches)
+
+    def __iter__(self):
+        return iter(self.batches)
 
     def generate(self, seed):
         return random.Random(seed).sample(self.batches, len(self))

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from seqchunk.engine.assembly import Assembly
+from seqchunk.engine.buffers import Buffers
 from seqchunk.engine.reader import Reader
 from seqchunk.engine.transform import stack
 from seqchunk.errors import DataError
@@ -32,11 +33,11 @@ class EspnetAssembly(Assembly):
     collate_fn: CommonCollateFn = field(default_factory=CommonCollateFn)
 
     def arrays(
-        self, ids: list[str], rows: Rows, readers: dict[str, Reader], place: slice
+        self, ids: list[str], rows: Rows, readers: dict[str, Reader], place: slice, buffers: Buffers
     ) -> dict[str, Any]:
-        made, batch = self._read(ids, rows, readers, place), {}
+        made, batch = self._read(ids, rows, readers, place, buffers), {}
         for name in self.names:
-            batch[name] = self._cast(made[name])
+            batch[name] = made[name]
             if name not in readers:
                 continue
             lengths = made[f"{name}_lengths"]
@@ -56,17 +57,22 @@ class EspnetAssembly(Assembly):
         return batch
 
     def _read(
-        self, ids: list[str], rows: Rows, readers: dict[str, Reader], place: slice
+        self, ids: list[str], rows: Rows, readers: dict[str, Reader], place: slice, buffers: Buffers
     ) -> dict[str, Any]:
-        read, kinds = super().arrays, self.alignment.kinds[rows.sequence]
+        assemble, kinds = super().arrays, self.alignment.kinds[rows.sequence]
+
+        def read(first: int, stop: int) -> dict[str, Any]:
+            own = slice(place.start + first, place.start + stop)
+            made = assemble(ids[first:stop], rows[first:stop], readers, own, buffers)
+            return {key: self._cast(values) for key, values in made.items()}
+
         if (kinds == kinds[0]).all():
-            return read(ids, rows, readers, place)
+            return read(0, len(ids))
         # ESPnet's caches mix dtypes and shapes, but the engine fills a batch of one kind.
-        singles = [
-            read([name], rows[row : row + 1], readers, slice(at, at + 1))
-            for row, (name, at) in enumerate(zip(ids, range(place.start, place.stop), strict=True))
-        ]
-        return {key: stack(key, ids, [each[key][0] for each in singles]) for key in singles[0]}
+        singles = [read(row, row + 1) for row in range(len(ids))]
+        unstacked = readers if self.collated_again else ()
+        columns = {key: [each[key][0] for each in singles] for key in singles[0]}
+        return {k: v if k in unstacked else stack(k, ids, v) for k, v in columns.items()}
 
     def _cast(self, values: Any) -> Any:
         if not self.float_dtype or values.dtype.kind not in "fi":

@@ -3,8 +3,12 @@
 import sys
 
 from seqchunk import values
+from seqchunk.errors import ConfigError
 from seqchunk.interface import AbsIterFactory
 from seqchunk.plan.espnet import MAX_SEED
+from seqchunk.state import Position
+
+NO_RESUME = "an epoch can be saved and resumed only over a Corpus: pass one as the dataset"
 
 
 class Factory(AbsIterFactory):
@@ -18,3 +22,10 @@ class Factory(AbsIterFactory):
     def _checked(self, epoch: int, shuffle: bool | None) -> tuple[int, bool]:
         shuffle = self.shuffle if shuffle is None else values.flag("shuffle", shuffle)
         return values.whole("epoch", epoch, 0, MAX_SEED - self.seed), shuffle
+
+
+def check_step(start: Position, steps: int) -> None:
+    if start.step > steps:
+        raise ConfigError(
+            f"the state is at step {start.step}, but epoch {start.epoch} has {steps} steps"
+        )

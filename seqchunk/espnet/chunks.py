@@ -7,20 +7,21 @@ from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
 
+from torch.utils.data import DataLoader
+
 from seqchunk import values
 from seqchunk.corpus import Corpus, sequences_of
 from seqchunk.engine.run import deliver
 from seqchunk.engine.settings import SpeedSettings
 from seqchunk.errors import ConfigError, show
 from seqchunk.espnet.assembly import collate_again
-from seqchunk.espnet.base import Factory
+from seqchunk.espnet.base import NO_RESUME, Factory, check_step
 from seqchunk.espnet.collate import CommonCollateFn, names_in
 from seqchunk.espnet.planned import CorpusRoad
 from seqchunk.espnet.sampled import arrivals, jobs_from
 from seqchunk.espnet.sequences import SequenceIterFactory
 from seqchunk.iterator import Batch, BatchIterator
 from seqchunk.plan.espnet import ChunkSettings, Planner
-from seqchunk.roads.base import digest
 from seqchunk.state import Position
 
 MEMORY = 2**30
@@ -87,7 +88,7 @@ class ChunkIterFactory(Factory):
     def resume(self, state: Mapping[str, Any]) -> BatchIterator:
         """The rest of the epoch in which `state` was saved, over a `Corpus`."""
         if self._road is None:
-            raise ConfigError("resume needs the lengths beforehand: pass a Corpus as the dataset")
+            raise ConfigError(NO_RESUME)
         return self._open(self._road, Position.load(state, self._identity, self._road.fingerprint))
 
     def _keys(self, epoch: int, shuffle: bool) -> list[list[Any]]:
@@ -100,7 +101,7 @@ class ChunkIterFactory(Factory):
         return keys
 
     def _load(self, epoch: int, shuffle: bool, keys: list[Any]) -> Generator[Batch, None, None]:
-        loader = self.per_sample_iter_factory._loader(epoch, keys)
+        loader = DataLoader(**self.per_sample_iter_factory._options(epoch, keys))
         planner = Planner(self._settings, epoch, shuffle)
         again = not self._settings.discard_short_samples
         arriving = arrivals(loader, self._is_carried, trims=self._several_ids)
@@ -115,8 +116,7 @@ class ChunkIterFactory(Factory):
         planner = Planner(self._settings, epoch, start.shuffle)
         keys = self._keys(epoch, start.shuffle)
         deliveries, steps = road.open(planner, keys, not self._several_ids, step)
-        if step > steps:
-            raise ConfigError(f"the state is at step {step}, but epoch {epoch} has {steps} steps")
+        check_step(start, steps)
 
         def state_at(step: int) -> dict[str, Any]:
             position = Position(epoch, step, start.shuffle, self._identity["world_size"])
@@ -132,7 +132,7 @@ class ChunkIterFactory(Factory):
             "chunk_length": ",".join(f"{low}-{high}" for low, high in self._settings.chunk_length),
             "shuffle": self.shuffle,
             "num_samples_per_epoch": loading.num_iters_per_epoch,
-            "batches": digest(" ".join(map(str, keys)) for keys in loading._pass(0, False)),
+            "batches": loading._digest(),
             "factory": "CategoryChunkIterFactory" if self._several_ids else "ChunkIterFactory",
             "world_size": 1,
         }

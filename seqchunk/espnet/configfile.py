@@ -11,10 +11,11 @@ MAX_BYTES, MAX_DEPTH = 2**25, 100
 
 
 class _Constructor(yaml.SafeLoader):
-    pass
+    def construct_tuple(self, node: Any) -> Any:
+        return self.construct_sequence(node)
 
 
-_Constructor.add_constructor("tag:yaml.org,2002:python/tuple", _Constructor.construct_yaml_seq)
+_Constructor.add_constructor("tag:yaml.org,2002:python/tuple", _Constructor.construct_tuple)
 
 
 def read_config(path: str, keys: Collection[str]) -> dict[str, Any]:

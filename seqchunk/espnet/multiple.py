@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from seqchunk.errors import ConfigError, show
-from seqchunk.espnet.base import Factory
+from seqchunk.espnet.base import NO_RESUME, Factory
 from seqchunk.plan.espnet import random_state
 from seqchunk.state import Position
 
@@ -51,6 +51,7 @@ class Turns:
         if start.shuffle:
             random_state(start.epoch, factory.seed).shuffle(self._builds)  # type: ignore[arg-type]
         self._part: Any = None
+        self._batches: Any = None
 
     def __iter__(self) -> "Turns":
         return self
@@ -58,10 +59,12 @@ class Turns:
     def __next__(self) -> Any:
         while self._turn < len(self._builds):
             if self._part is None:
-                self._part = iter(self._open(self._builds[self._turn]()))
-            for batch in self._part:
+                self._part = self._open(self._builds[self._turn]())
+                self._batches = iter(self._part)
+            for batch in self._batches:
                 return batch
-            self._turn, self._part, self._saved = self._turn + 1, None, None
+            self._turn += 1
+            self._part = self._batches = self._saved = None
         raise StopIteration
 
     def _open(self, factory: Any) -> Any:
@@ -71,12 +74,13 @@ class Turns:
 
     def state_dict(self) -> dict[str, Any]:
         if self._part is not None and not hasattr(self._part, "state_dict"):
-            raise ConfigError("only chunk factories over a Corpus can save a position: use those")
+            raise ConfigError(NO_RESUME)
         position = Position(self._start.epoch, self._turn, self._start.shuffle, 1)
         part = self._saved if self._part is None else self._part.state_dict()
         return position.save(self._settings, {}) | {"part": part}
 
     def close(self) -> None:
         self._builds = []
+        self._batches = None  # which stops a DataLoader's workers
         if hasattr(self._part, "close"):
             self._part.close()

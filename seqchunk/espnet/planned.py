@@ -80,13 +80,14 @@ class CorpusRoad:
             found = columns[name].values[visits, 0] if name in columns else None
             return [default] * len(visits) if found is None else found.tolist()
 
-        for length, category, rate in zip(
+        for arrival in zip(
+            self.assembly.ids[visits],
             self.assembly.alignment.lengths[visits].tolist(),
             each("utt2category" if by_category else None, 0),
             each("utt2fs", ASSUMED_RATE),
             strict=True,
         ):
-            if (cache := planner.add(length, category, rate)) and planner.is_full(cache):
+            if (cache := planner.add(*arrival)) and planner.is_full(cache):
                 parts.append(planner.flush(cache))
         parts += map(planner.flush, planner.remaining())
         planner.log()

@@ -99,7 +99,8 @@ def jobs_from(
 
     for visit, sample in enumerate(arriving):
         category = sample.number("utt2category", 0) if by_category else 0
-        if cache := planner.add(sample.length, category, sample.number("utt2fs", ASSUMED_RATE)):
+        rate = sample.number("utt2fs", ASSUMED_RATE)
+        if cache := planner.add(sample.id, sample.length, category, rate):
             held[visit] = sample
             if planner.is_full(cache):
                 yield from flush(cache)

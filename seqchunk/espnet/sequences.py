@@ -1,25 +1,32 @@
 """ESPnet's order of sequences, and its per-sample loader."""
 
 import random
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
+import torch
 from torch.utils.data import DataLoader
 
 from seqchunk import values
 from seqchunk.arguments import check_dataset, check_types
+from seqchunk.corpus import Corpus, sequences_of
 from seqchunk.engine.samples import key_batches
 from seqchunk.engine.settings import MAX_WORKERS
 from seqchunk.errors import ConfigError
-from seqchunk.espnet.base import Factory
+from seqchunk.espnet.base import NO_RESUME, Factory, check_step
 from seqchunk.plan.espnet import random_state
+from seqchunk.roads.base import digest
+from seqchunk.state import Position
 
 
 class SequenceIterFactory(Factory):
     """A torch `DataLoader` over the keys of each of `batches`, uncut. It never shards by rank.
+
+    Over a `Corpus`, the loader has `state_dict()`.
 
     >>> import numpy as np
     >>> from seqchunk.espnet import CommonCollateFn, SequenceIterFactory
@@ -55,17 +62,46 @@ class SequenceIterFactory(Factory):
     def build_iter(self, epoch: int, shuffle: bool | None = None) -> DataLoader:
         """Worker w seeds `random` and `np.random` with `epoch + seed + w`."""
         epoch, shuffle = self._checked(epoch, shuffle)
-        return self._loader(epoch, self._keys(epoch, shuffle))
+        if isinstance(self.dataset, Corpus):
+            return self._open(Position(epoch, 0, shuffle, 1))
+        return DataLoader(**self._options(epoch, self._keys(epoch, shuffle)))
 
-    def _loader(self, epoch: int, keys: list[list[Any]]) -> DataLoader:
-        return DataLoader(
-            self.dataset,
-            batch_sampler=keys,
-            num_workers=self.num_workers,
-            collate_fn=self.collate_fn,
-            pin_memory=self.pin_memory,
-            worker_init_fn=partial(_seed_worker, epoch + self.seed),
-        )
+    def resume(self, state: Mapping[str, Any]) -> DataLoader:
+        """The rest of the epoch in which `state` was saved, over a `Corpus`."""
+        if not isinstance(self.dataset, Corpus):
+            raise ConfigError(NO_RESUME)
+        return self._open(Position.load(state, *self._identity))
+
+    def _open(self, start: Position) -> DataLoader:
+        keys = self._keys(start.epoch, start.shuffle)
+        check_step(start, len(keys))
+        # The epoch has taken its seed from torch's global generator already.
+        generator = torch.Generator() if start.step else None
+        loader = _Resumable(**self._options(start.epoch, keys[start.step :]), generator=generator)
+        loader.start, loader.step, loader.identity = start, start.step, self._identity
+        return loader
+
+    @cached_property
+    def _identity(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The settings and the data that decide the batches."""
+        names = "seed", "shuffle", "shuffle_within_batch", "num_iters_per_epoch"
+        settings = {name: getattr(self, name) for name in names} | {"batches": self._digest()}
+        sequences = sequences_of(self.dataset)
+        data = {f"stream {k}": digest(each.lengths) for k, each in sequences.streams.items()}
+        return settings, {"sequences": len(sequences.ids), "ids": digest(sequences.ids), **data}
+
+    def _digest(self) -> str:
+        return digest(" ".join(map(str, keys)) for keys in self._pass(0, False))
+
+    def _options(self, epoch: int, keys: list[list[Any]]) -> dict[str, Any]:
+        return {
+            "dataset": self.dataset,
+            "batch_sampler": keys,
+            "num_workers": self.num_workers,
+            "collate_fn": self.collate_fn,
+            "pin_memory": self.pin_memory,
+            "worker_init_fn": partial(_seed_worker, epoch + self.seed),
+        }
 
     def _keys(self, epoch: int, shuffle: bool) -> list[list[Any]]:
         if (limit := self.num_iters_per_epoch) is None:
@@ -92,6 +128,21 @@ class SequenceIterFactory(Factory):
         if shuffle:
             random_state(number, self.seed).shuffle(keys)
         return keys
+
+
+class _Resumable(DataLoader):
+    start: Position
+    step: int
+    identity: tuple[dict[str, Any], dict[str, Any]]
+
+    def __iter__(self) -> Any:
+        self.step = self.start.step
+        for batch in super().__iter__():
+            self.step += 1
+            yield batch
+
+    def state_dict(self) -> dict[str, Any]:
+        return replace(self.start, step=self.step).save(*self.identity)
 
 
 def _seed_worker(base: int, worker: int) -> None:

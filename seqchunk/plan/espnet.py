@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from seqchunk import values
-from seqchunk.errors import ConfigError, show
+from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.plan.lengths import parse_lengths
 from seqchunk.plan.rows import Batches, Rows
 from seqchunk.plan.settings import MAX_BATCH
@@ -74,8 +74,11 @@ class Planner:
         self._short_lengths: dict[int, int] = {}
         self._visits = self._too_short = self._exact = self._chunks = self._steps = 0
 
-    def add(self, length: int, category: Hashable, rate: int) -> ChunkCache | None:
+    def add(self, name: str, length: int, category: Hashable, rate: int) -> ChunkCache | None:
         """Cuts the next sequence, and gives the cache that took it, unless it is skipped."""
+        if self._settings.default_fs and not (rate >= 1 and rate % 1 == 0):
+            raise DataError(f"id {name!r} has {rate} in 'utt2fs': give its sample rate in Hz")
+        rate = int(rate) if self._settings.default_fs else 0
         visit, self._visits = self._visits, self._visits + 1
         if width := self._draw_width(length, rate):
             # The product is rounded as a float, so 0.29 of 100 is 28.
