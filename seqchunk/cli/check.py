@@ -6,11 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from seqchunk.cli.choosing import Part, factory_of, overrides, parts_of, without_loss_log
+from seqchunk.cli.choosing import (
+    Part,
+    factory_of,
+    overrides,
+    parts_of,
+    read_recipe,
+    without_loss_log,
+)
 from seqchunk.cli.outcome import Outcome, counted
 from seqchunk.cli.pieces import Piece, each_piece
 from seqchunk.errors import ConfigError, DataError
-from seqchunk.recipe import Recipe
 from seqchunk.sources.alignment import align
 from seqchunk.sources.streams import Sequences
 from seqchunk.sources.tables import Complain
@@ -19,7 +25,7 @@ _NAMED_ID = re.compile(r"""\bid ('[^']*'|"[^"]*")""")
 
 
 def execute(arguments: Namespace) -> Outcome:
-    recipe = Recipe.read(arguments.recipe)
+    recipe = read_recipe(arguments)
     problems: list[str] = []
     counts: dict[str, int] = {}
     for part in parts_of(recipe, arguments.split, overrides(arguments)):
@@ -47,7 +53,8 @@ def _check(sequences: Sequences, part: Part, found: list[str]) -> None:
     # A segment past the end is empty, and a command is no file: both have their message already.
     named = set(_NAMED_ID.findall("\n".join(found)))
     broken = sequences.broken()
-    found += [message for each in broken.values() for message in each if "| (" not in message]
+    commands = any("--allow-commands" in message for message in found)
+    found += [text for each in broken.values() for text in each if not (commands and "| (" in text)]
     for name, stream in sequences.streams.items():
         for sequence in np.flatnonzero(stream.lengths == 0).tolist():
             if sequence not in broken and (which := repr(sequences.ids[sequence])) not in named:

@@ -1,6 +1,7 @@
 """From RECIPE, --split and --set to data and settings."""
 
 import logging
+import os
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from seqchunk.corpus import corpus_of
 from seqchunk.errors import ConfigError, show
 from seqchunk.factory import ChunkIterFactory
 from seqchunk.recipe import FROM_PYTHON, Recipe
+from seqchunk.sources.opening import ANY_SUFFIX
 from seqchunk.sources.streams import Sequences
 from seqchunk.sources.tables import refuse
 from seqchunk.yamlfile import parse_yaml
@@ -28,8 +30,16 @@ def overrides(arguments: Namespace) -> dict[str, Any]:
     return found
 
 
+def read_recipe(arguments: Namespace) -> Recipe:
+    if os.path.isdir(path := arguments.recipe) or path.lower().endswith((*ANY_SUFFIX, ".scp")):
+        raise ConfigError(
+            f"{path} is no recipe: name a YAML file, such as the one in `seqchunk --help`"
+        )
+    return Recipe.read(path)
+
+
 def open_factory(arguments: Namespace) -> ChunkIterFactory:
-    recipe = Recipe.read(arguments.recipe)
+    recipe = read_recipe(arguments)
     data, settings = recipe.choose(arguments.split, overrides(arguments))
     return factory_of(recipe.open(data, refuse), settings)
 

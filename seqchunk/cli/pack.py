@@ -9,7 +9,7 @@ from typing import Any
 
 import yaml
 
-from seqchunk.cli.choosing import Part, factory_of, overrides, parts_of
+from seqchunk.cli.choosing import Part, factory_of, overrides, parts_of, read_recipe
 from seqchunk.cli.folders import file_name, is_free, resolved, staged
 from seqchunk.cli.outcome import Outcome, counted, size
 from seqchunk.cli.shards import write_stream
@@ -25,7 +25,7 @@ _OTHERS = re.compile(r"recipe\.yaml|\d+-[\w-]*/\d+-[\w-]*/\d+\.raw")
 
 
 def execute(arguments: Namespace) -> Outcome:
-    recipe, given = Recipe.read(arguments.recipe), overrides(arguments)
+    recipe, given = read_recipe(arguments), overrides(arguments)
     parts, out = parts_of(recipe, arguments.split, given), resolved(arguments.out)
     packed: dict[str | None, Any] = {}
     count = 0

@@ -50,8 +50,8 @@ def draw(survey: Survey, path: Path) -> None:
         _lengths(left, survey)
         _losses(right, survey)
         figure.suptitle(
-            f"Epoch {report.epoch}: {counted(report.sequences, 'sequence')} give "
-            f"{counted(report.chunks, 'chunk')} in {counted(report.batches, 'batch')}"
+            f"Epoch {report.epoch}: {counted(report.chunks, 'chunk')} from "
+            f"{counted(report.sequences, 'sequence')}, in {counted(report.batches, 'batch')}"
             f"{f' on each of {ranks} ranks' if ranks > 1 else ''}",
             fontsize=14,
         )
@@ -104,7 +104,8 @@ def _sequences(axes: Any, survey: Survey) -> None:
     axes.set(xlim=(0, limit), ylim=(depth - 0.6, -0.5), xlabel=survey.unit)
     axes.set_yticks(list(ticks), list(ticks.values()), fontsize=9)
     axes.tick_params(axis="y", length=0)
-    axes.set_title("Some sequences, from the longest to the shortest, and their chunks")
+    what = "The starts of some" if survey.sizes.max() > limit else "Some"
+    axes.set_title(f"{what} sequences, from the longest to the shortest, and their chunks")
     keys = [
         Patch(color=USED, label="used"),
         Patch(color=LOST, label="left out of this epoch"),

@@ -64,6 +64,11 @@ def test_bad_options_get_one_line(cli, demo, here, command, words, message):
     assert not list(here.path.iterdir())
 
 
+def test_data_in_place_of_a_recipe_gets_a_hint(cli, demo):
+    for path in (demo.parent, next(demo.parent.rglob("*.wav"))):
+        assert "name a YAML file" in cli("run", path).err
+
+
 def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "seqchunk", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
