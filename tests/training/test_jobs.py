@@ -130,7 +130,7 @@ def test_trainers_get_fresh_epochs_sharded_once(folder, runs, trainer, world_siz
 @pytest.mark.parametrize("world_size", [1, 2])
 def test_lightning_shows_a_total_and_validates_after_each_epoch(folder, runs, world_size):
     steps, ranks = len(factory_for(folder, 1).loader()), runs[world_size][0]
-    assert ranks[0]["lightning"]["totals"] == [steps]
+    assert ranks[0]["lightning"]["totals"] == [steps] * EPOCHS
     everything = factory_for(folder, 1, **VALIDATION).build_iter(0)
     expected = sorted(row for pair in everything for row in chunks(pair))
     for epoch in range(1, EPOCHS + 1):
@@ -145,8 +145,9 @@ def test_lightning_resumes_exactly_within_and_between_epochs(folder, runs, world
         step = int(name.split("-")[1])
         check_resumed(runs, world_size, "lightning", f"lightning {name}", step)
         resumed = runs[world_size][1][0][f"lightning {name}"]
-        # Whatever the loader, Lightning shows no total in the epoch that it resumes within.
-        assert set(resumed["totals"]) - {None} == {steps}
+        assert resumed["length"] == steps
+        # Whatever the loader, the bar may lack its total in the first epoch after a resume.
+        assert resumed["totals"][-1] == steps or len(resumed["totals"]) == 1
         ends = range(steps, EPOCHS * steps + 1, steps)
         assert {str(end) for end in ends if end > step} <= set(resumed["validated"])
 

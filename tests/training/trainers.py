@@ -108,13 +108,13 @@ class Module(lightning.LightningModule):
 class Progress(TQDMProgressBar):
     def on_train_batch_end(self, *arguments):
         super().on_train_batch_end(*arguments)
-        self.totals.add(self.train_progress_bar.total)
+        self.totals[self.trainer.current_epoch] = self.train_progress_bar.total
 
 
 def with_lightning(loader, validation, save_to=None, load_from=None):
     """Saves `step-N` after each step, and `valid-N` and `epoch-N` as an epoch ends at step N."""
     module, progress, world_size = Module(), Progress(), int(os.environ.get("WORLD_SIZE", 1))
-    progress.totals = set()
+    progress.totals = {}
     moments = {
         "step": {"every_n_train_steps": 1},
         "valid": {"save_on_train_epoch_end": False},
@@ -127,7 +127,7 @@ def with_lightning(loader, validation, save_to=None, load_from=None):
         for name, when in moments.items()
         if save_to
     ]
-    lightning.Trainer(
+    trainer = lightning.Trainer(
         accelerator="cpu",
         devices=world_size,
         strategy="ddp" if world_size > 1 else "auto",
@@ -136,6 +136,7 @@ def with_lightning(loader, validation, save_to=None, load_from=None):
         enable_checkpointing=bool(save_to),
         enable_model_summary=False,
         logger=False,
-    ).fit(module, loader, validation, ckpt_path=load_from)
-    extras = {"validated": module.validated, "totals": list(progress.totals)}
-    return outcome(module, module.seen) | extras
+    )
+    trainer.fit(module, loader, validation, ckpt_path=load_from)
+    extras = {"validated": module.validated, "totals": list(progress.totals.values())}
+    return outcome(module, module.seen) | extras | {"length": trainer.num_training_batches}
