@@ -54,7 +54,7 @@ def test_splits_and_keywords_override_in_turn(recipe):
     path = recipe(CLEAN + splits)
     batch = next(from_recipe(path, split="valid", batch_size=5).build_iter(0))[1]
     assert {key: value.shape for key, value in batch.items()} == {"other": (5, 100)}
-    with pytest.raises(ConfigError, match="no split 'vaild'.*; did you mean 'valid'"):
+    with pytest.raises(ConfigError, match=r"no split 'vaild'.*; did you mean 'valid'"):
         from_recipe(path, split="vaild")
     with pytest.raises(ConfigError, match="'shufle'; did you mean 'shuffle'"):
         from_recipe(path, shufle=True)
