@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import count, islice
 from threading import Event
 from typing import Any, NoReturn
@@ -63,6 +63,11 @@ class SampledRoad(Road):
 
     def open(self, run: Run, epoch: int, step: int) -> tuple[Deliveries, int | None]:
         steps = run.settings.steps_per_epoch
+        if (keys := run.settings.num_samples_per_epoch or len(self._keys)) < run.world_size:
+            raise ConfigError(
+                f"{keys} keys cannot be shared among {run.world_size} ranks: use fewer ranks, or a "
+                "Corpus, whose chunks are shared"
+            )
         if run.world_size > 1 and steps is None and not self._warned:
             self._warned = True
             logger.warning(
@@ -130,7 +135,8 @@ class SampledRoad(Road):
             if stopped.is_set():
                 return
             if steps == before:
-                raise DataError(caches.losses.why_empty(own))
+                whose = f"on rank {run.rank}, with its own keys and batch_size, "
+                raise DataError(whose * (run.world_size > 1) + caches.losses.why_empty(own))
             losses += caches.losses
         losses.log(epoch, steps)
 
@@ -183,6 +189,10 @@ class SampledRoad(Road):
         _refuse("report() reads no samples, so it needs the lengths beforehand")
 
     def fingerprint(self) -> dict[str, Any]:
+        return self._fingerprint
+
+    @cached_property
+    def _fingerprint(self) -> dict[str, Any]:
         keys = [self._keys] if isinstance(self._keys, range) else self._keys
         return {"sequences": len(self._keys), "keys": digest(keys)}
 

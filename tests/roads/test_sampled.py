@@ -201,3 +201,10 @@ def test_what_needs_lengths_is_refused_with_the_reason():
         len(factory.build_iter(0))
     with pytest.raises(DataError, match=r"no batch.*too short"):
         list(factory.build_iter(0))
+
+
+def test_too_little_data_for_the_ranks_is_explained():
+    with pytest.raises(ConfigError, match="1 keys cannot be shared among 2 ranks"):
+        ChunkIterFactory(ramps([9]), 1, None, 4, rank=0, world_size=2).build_iter(0)
+    with pytest.raises(DataError, match="on rank 1, with its own keys"):
+        list(ChunkIterFactory(ramps([9, 2]), 1, None, 4, rank=1, world_size=2).build_iter(0))
