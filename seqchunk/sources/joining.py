@@ -1,7 +1,9 @@
 """Joining streams by id."""
 
+import os
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 
@@ -167,18 +169,29 @@ def join_arrays(
     for name in names:
         spec = parse_spec(name, options.get(name, {}))
         spec.refuse("arrays", *PATH_KEYS[1:], "level", *["type"] * (spec.type != "label"))
-        arrays = [as_array(sample[name]) for sample in samples]
+        arrays = [
+            _array(each, name, sample[name]) for each, sample in zip(ids, samples, strict=True)
+        ]
         if any(array.shape for array in arrays) and spec.type != "label":
             _add(joined, name, Stream.of(spec, adapt(spec, Arrays(arrays))))
         elif any(array.shape or array.dtype.kind == "O" for array in arrays):
             raise DataError(f"stream {name!r} must hold one number or one text for each id")
-        elif spec.type == "label" or arrays[0].dtype.kind in "US":
-            labels = [str(array) for array in arrays]
+        elif spec.type == "label" or any(array.dtype.kind in "US" for array in arrays):
+            labels = [os.fsdecode(x.item()) if x.dtype.kind in "US" else str(x) for x in arrays]
             classes = class_order(labels)
             _add(joined, name, Column(class_numbers(labels, classes), classes))
         else:
             _add(joined, name, Column(np.stack(arrays)))
     return joined
+
+
+def _array(name: str, stream: str, value: object) -> Any:
+    try:
+        return as_array(value)
+    except (TypeError, ValueError) as error:
+        raise DataError(
+            f"id {name!r}, stream {stream!r} cannot become a numpy array: {error}"
+        ) from error
 
 
 def check_same_streams(

@@ -58,7 +58,8 @@ def _records(path: str) -> tuple[list[int], list[Record]]:
             records.append({key: record[key] for key in wanted & record.keys()})
         except (ValueError, AttributeError, ArithmeticError, RecursionError) as error:
             raise DataError(
-                f"{path}, line {number}: expected one JSON object on each line, got {show(line)}"
+                f"{path}, line {number}: expected one JSON object on each line (JSON lines), got "
+                f"{show(line)}"
             ) from error
         lines.append(number)
     if not records:

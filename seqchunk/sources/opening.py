@@ -46,7 +46,7 @@ def _tell_type(spec: StreamSpec) -> str:
     name = os.path.basename(spec.path).lower()
     if kind := store_type(spec.path):
         return kind
-    if spec.level is not None:
+    if spec.level is not None or name == "utt2spk":
         return "label"
     if folders.is_listing(spec.path):
         files = folders.list_files(spec.path, ANY_SUFFIX, lambda _: None).entries

@@ -29,7 +29,7 @@ class Rttm:
 
     def misfit(self, recording: str, samples: int, rate: int | Fraction | None) -> str | None:
         """Turns in another unit, or of other audio, would otherwise be read as silence."""
-        if abs((end := self.ends.get(recording, samples)) - samples) > samples // 100 + 1:
+        if abs((end := self.ends.get(recording, Decimal(samples))) - samples) > samples // 100 + 1:
             return (
                 f"{self.path}: the END line of {recording!r} gives {end} samples, but the audio "
                 f"has {samples}: count in the samples of that audio"

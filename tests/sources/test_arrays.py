@@ -160,3 +160,15 @@ def test_frame_labels_follow_their_hop(tmp_path):
     assert_chunks(data, labels, hop=10)
     table(path, {"a": "1 " * 200 + "2.5" + " 1" * 200})
     assert "line 1: id 'a' needs whole numbers between spaces, got '2.5'" in refusal(data)
+
+
+@pytest.mark.parametrize("labels", [("1", "é"), (b"1", "é".encode()), (1, "é")])
+def test_text_beside_arrays_becomes_a_label(labels):
+    corpus = seqchunk.Corpus.from_arrays({n: {"x": [0], "y": y} for n, y in enumerate(labels)})
+    assert corpus.classes("y") == ["1", "é"]
+
+
+@pytest.mark.parametrize("value", [[[1], [1, 2]], torch.zeros(9, dtype=torch.bfloat16)])
+def test_values_that_make_no_array(value):
+    with pytest.raises(seqchunk.DataError, match="id 'a', stream 'x'"):
+        seqchunk.Corpus.from_arrays({"a": {"x": value}})
