@@ -58,8 +58,10 @@ class _Overstated:
         return self._position
 
     def read(self, count: int) -> bytes:
-        at_tag = self._position == self._size - _MP3_TAG
-        data = bytes(count) if at_tag else os.pread(self._fd, count, self._position)
+        position = self._position
+        if position == self._size - _MP3_TAG:  # where the decoder looks for an ID3v1 tag
+            position = max(os.fstat(self._fd).st_size - _MP3_TAG, 0)
+        data = os.pread(self._fd, count, position)
         self._position, self.ended = self._position + len(data), len(data) < count
         return data
 
