@@ -86,7 +86,7 @@ class Assembly:
         for name, reader in readers.items():
             spans = reader.spans
             layout, width = reader.source.layout(spans.item[place.start]), spans.width[place.start]
-            batch[name] = out = buffers.empty((len(ids), width, *layout.shape), layout.dtype)
+            batch[name] = out = buffers.empty(name, (len(ids), width, *layout.shape), layout.dtype)
             counts = spans.count[place]
             if width:
                 reader.fill(place, out)

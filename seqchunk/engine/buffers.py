@@ -1,46 +1,39 @@
-"""Memory for batches, taken back once the caller has let go of it.
+"""Memory for batches, used again once the caller has let go of it.
 
 The system allocator hands large blocks back to the kernel, and touching fresh pages then costs
 several times as much as filling them.
 """
 
 import math
-import weakref
-from collections import deque
-from contextlib import suppress
+import sys
+import threading
+from collections import defaultdict
 
 import numpy as np
 
-SMALLEST = 2**17
-SPARE_BLOCKS, SPARE_BYTES = 4, 2**25
+SMALLEST, MOST_BLOCKS = 2**17, 128
 
 
 class Buffers:
+    """Every view or tensor of a batch refers to its block, so a count tells when it is free."""
+
     def __init__(self) -> None:
-        # No lock: a block can come back in any thread at any time, even within `empty`.
-        self._spare: deque[np.ndarray] = deque()
+        # The first block of each list is never lent, and so shows the count of a free one.
+        self._blocks: dict[str, list[np.ndarray]] = defaultdict(lambda: [np.empty(0, np.uint8)])
+        self._lock = threading.Lock()
 
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        count = math.prod(shape)
-        if (size := count * dtype.itemsize) < SMALLEST:
+    def empty(self, stream: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        if (size := math.prod(shape) * dtype.itemsize) < SMALLEST:
             return np.empty(shape, dtype)
-        block = self._take(size)
-        # Made from a memoryview, this array is the base of every view and tensor that follows.
-        lease = np.frombuffer(block.data, dtype, count)
-        weakref.finalize(lease, _give_back, weakref.ref(self), block).atexit = False
-        return lease.reshape(shape)
-
-    def _take(self, size: int) -> np.ndarray:
-        """The latest block that fits, as it is the likeliest to be in the processor's cache."""
-        with suppress(IndexError):
-            for _ in range(len(self._spare)):
-                if size <= len(block := self._spare.pop()) <= 2 * size:
-                    return block
-                self._spare.appendleft(block)
-            self._spare.popleft()
-        return np.empty(size, np.uint8)
-
-
-def _give_back(owner: "weakref.ref[Buffers]", block: np.ndarray) -> None:
-    if (buffers := owner()) and len(buffers._spare) < max(SPARE_BLOCKS, SPARE_BYTES // len(block)):
-        buffers._spare.append(block)
+        with self._lock:
+            blocks = self._blocks[stream]
+            counts = list(map(sys.getrefcount, blocks))
+            if counts.count(counts[0]) > 1:
+                free = counts.index(counts[0], 1)
+                if len(blocks[free]) < size:
+                    blocks[free] = np.empty(size, np.uint8)
+                return np.ndarray(shape, dtype, blocks[free])
+            if len(blocks) == MOST_BLOCKS:
+                del blocks[1]
+            blocks.append(np.empty(size, np.uint8))
+            return np.ndarray(shape, dtype, blocks[-1])

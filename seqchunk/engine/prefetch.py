@@ -5,14 +5,17 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future
 from contextlib import closing
+from functools import partial
 from itertools import islice, repeat, takewhile
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from seqchunk.errors import DataError
+
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+Outcome = SimpleQueue[tuple[Any, BaseException | None]]
 THREAD_NAME = "seqchunk"
 
 
@@ -20,48 +23,59 @@ class _Threads:
     """At exit, `ThreadPoolExecutor` waits for its jobs before anything can cut them short."""
 
     def __init__(self, work: Callable[[Any], Any], count: int, abort: Callable[[], None]) -> None:
-        self._work, self._abort, self._pid = work, abort, os.getpid()
-        self._todo: SimpleQueue[tuple[Future[Any], Any] | None] = SimpleQueue()
+        self._work, self._count, self._abort, self._pid = work, count, abort, os.getpid()
+        self._todo: SimpleQueue[tuple[Outcome, Any] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
-        self._count, self._closed = count, False
-        self.pending: deque[Future[Any]] = deque()
+        self._closed, self._awaited = False, 0
         atexit.register(self.close)
 
-    def submit(self, jobs: Iterable[Any]) -> None:
-        for job in jobs:
-            self.pending.append(future := Future[Any]())
-            self._todo.put((future, job))
-            if self._closed:
-                future.cancel()
-            elif len(self._threads) < self._count:
-                thread = threading.Thread(target=self._serve, name=THREAD_NAME, daemon=True)
-                thread.start()
-                self._threads.append(thread)
+    def submit(self, job: Any) -> Callable[[], Any]:
+        """Gives a function that waits for the result."""
+        if self._closed:
+            raise DataError("the workers have stopped, since the program is ending")
+        outcome: Outcome = SimpleQueue()
+        self._awaited += 1
+        self._todo.put((outcome, job))
+        if len(self._threads) < self._count:
+            thread = threading.Thread(target=self._serve, name=THREAD_NAME, daemon=True)
+            thread.start()
+            self._threads.append(thread)
+        return partial(self._wait, outcome)
+
+    def _wait(self, outcome: Outcome) -> Any:
+        result, error = outcome.get()
+        self._awaited -= 1
+        if error is not None:
+            raise error
+        return result
 
     def _serve(self) -> None:
         while self._do(self._todo.get()):
             pass
         self._todo.put(None)
 
-    def _do(self, task: tuple[Future[Any], Any] | None) -> bool:
-        if task is not None and task[0].set_running_or_notify_cancel():
-            try:
-                task[0].set_result(self._work(task[1]))
-            except BaseException as error:
-                task[0].set_exception(error)
-        return task is not None
+    def _do(self, task: tuple[Outcome, Any] | None) -> bool:
+        if task is None:
+            return False
+        try:
+            if self._closed:
+                raise DataError("the workers have stopped")
+            task[0].put((self._work(task[1]), None))
+        except BaseException as error:
+            task[0].put((None, error))
+        return True
 
     def close(self) -> None:
         atexit.unregister(self.close)
         if os.getpid() != self._pid:
             return
         self._closed = True
-        if not all([future.cancel() or future.done() for future in list(self.pending)]):  # noqa: C419
+        if self._awaited:
             self._abort()
         self._todo.put(None)
-        for thread in self._threads:
-            # The garbage collector may close the pool from one of its own threads.
-            if threading.current_thread() not in self._threads:
+        # The garbage collector may close the pool from one of its own threads.
+        if threading.current_thread() not in self._threads:
+            for thread in self._threads:
                 thread.join()
 
 
@@ -71,18 +85,22 @@ def in_order(
     workers: int,
     abort: Callable[[], None] = lambda: None,
     depth: int | None = None,
+    shortcut: Callable[[Job], Callable[[], Result] | None] = lambda _: None,
 ) -> Generator[Result, None, None]:
-    """`map(work, jobs)`, with `depth` jobs under way. At an early end, `abort` cuts them short."""
+    """`map(work, jobs)`, with `depth` jobs under way. At an early end, `abort` cuts them short.
+
+    A job for which `shortcut` gives a function needs no thread: that is called in its turn.
+    """
     if workers == 0:
         yield from map(work, jobs)
         return
-    jobs = iter(jobs)
     with closing(_Threads(work, workers, abort)) as threads:
-        threads.submit(islice(jobs, depth or 2 * workers))
-        while threads.pending:
-            threads.pending[0].result()  # before the next job, so that few results are ever held
-            threads.submit(islice(jobs, 1))
-            yield threads.pending.popleft().result()
+        started = (shortcut(job) or threads.submit(job) for job in jobs)
+        pending = deque(islice(started, depth or 2 * workers))
+        while pending:
+            results = [pending.popleft()()]  # in a list, so that none is held during the yield
+            pending.extend(islice(started, 1))
+            yield results.pop()
 
 
 def one_ahead(

@@ -31,6 +31,10 @@ class Reader:
     def are_full(self, rows: Index) -> bool:
         return self._all_full or bool((self.spans.count[rows] == self.spans.width[rows]).all())
 
+    def are_in_memory(self, rows: slice) -> bool:
+        places = self.places.get(0) if len(self.source.layouts) == 1 else None
+        return places is not None and not len(places.lacking(rows))
+
     def fill(self, rows: slice, out: np.ndarray) -> None:
         """Sets the real frames of each row of `out`, and leaves the rest undefined."""
         if len(self.source.layouts) == 1:

@@ -1,10 +1,12 @@
 """The engine: planned batches in, tensors out, in order and ahead of time."""
 
 import math
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +26,9 @@ from seqchunk.plan.rows import Batches, Rows
 from seqchunk.sources.base import READ_ERRORS, reason
 
 # Small batches are made several to a job, since handing work to a thread has its own cost.
-JOB_BYTES, JOB_BATCHES = 2**21, 32
+JOB_BYTES, JOB_BATCHES = 2**23, 32
+# A batch this small is gathered from memory faster than a thread could hand it over.
+LIGHT_BYTES = 2**18
 
 
 class Delivery(NamedTuple):
@@ -43,7 +47,13 @@ class Job:
     rows: Rows
     readers: dict[str, Reader]
     edges: list[int]
+    batch_bytes: int
     substitutes: Substitutes | None
+
+    def is_light(self) -> bool:
+        rows = slice(self.edges[0], self.edges[-1])
+        small = self.batch_bytes <= LIGHT_BYTES
+        return small and all(reader.are_in_memory(rows) for reader in self.readers.values())
 
     def batches(self, buffers: Buffers) -> Iterator[Delivery]:
         for place in map(slice, self.edges, self.edges[1:]):
@@ -105,17 +115,16 @@ def jobs_for(
     cache.begin_epoch()
     for part in filter(len, parts):
         for batches, readers in cache.windows(part, assembly.locate, read_all):
-            edges, size = batches.edges.tolist(), 1
-            for reader in readers.values():
-                layout = reader.source.layout(reader.spans.item[0])
-                size += (
-                    int(reader.spans.width.sum()) * layout.dtype.itemsize * math.prod(layout.shape)
-                )
-            step = min(max(JOB_BYTES * len(batches) // size, 1), most_batches)
+            edges, size = batches.edges.tolist(), sum(map(_bytes, readers.values())) // len(batches)
+            step = min(max(JOB_BYTES // max(size, 1), 1), most_batches)
             for first in range(0, len(batches), step):
-                yield Job(
-                    assembly, batches.rows, readers, edges[first : first + step + 1], substitutes
-                )
+                own = edges[first : first + step + 1]
+                yield Job(assembly, batches.rows, readers, own, size, substitutes)
+
+
+def _bytes(reader: Reader) -> int:
+    layout = reader.source.layout(reader.spans.item[0])
+    return int(reader.spans.width.sum()) * layout.dtype.itemsize * math.prod(layout.shape)
 
 
 def deliver(
@@ -126,21 +135,26 @@ def deliver(
     transformer = Processes(partial(apply_transform, transform), count)  # type: ignore[arg-type]
     to_tensor, buffers = tensor_maker(speed.pin_memory), Buffers()
 
-    def finish(made: Delivery) -> Delivery:
-        batch = made.batch
-        if transform:
-            batch = transformer((made.ids, batch, made.rows.bits.tolist()))
-        tensors = {k: to_tensor(v) if isinstance(v, np.ndarray) else v for k, v in batch.items()}
-        return Delivery(made.ids, tensors, made.rows, made.faults)
+    def made_by(job: Job) -> Iterator[Delivery]:
+        for ids, batch, rows, faults in job.batches(buffers):
+            if transform:
+                batch = transformer((ids, batch, rows.bits.tolist()))
+            for key, value in batch.items():
+                if isinstance(value, np.ndarray):
+                    batch[key] = to_tensor(value)
+            yield Delivery(ids, batch, rows, faults)
 
-    def work(job: Job) -> list[Delivery]:
-        return [finish(made) for made in job.batches(buffers)][::-1]
+    def work(job: Job) -> Iterator[Delivery]:
+        made = deque(made_by(job))
+        return (made.popleft() for _ in range(len(made)))
 
-    results = in_order(work, jobs, speed.num_workers, transformer.kill)
+    def shortcut(job: Job) -> Callable[[], Iterator[Delivery]] | None:
+        plain = not transform and to_tensor is torch.from_numpy
+        return partial(made_by, job) if plain and job.is_light() else None
+
+    results = in_order(work, jobs, speed.num_workers, transformer.kill, shortcut=shortcut)
     with closing(transformer), closing(results):
-        for deliveries in results:
-            while deliveries:
-                yield deliveries.pop()
+        yield from chain.from_iterable(results)
 
 
 def tensor_maker(pin_memory: bool) -> Callable[[Any], torch.Tensor]:

@@ -1,6 +1,7 @@
 """Stored frames held in memory: one buffer, filled piece by piece as batches need them."""
 
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -97,12 +98,13 @@ class Places:
     def __getitem__(self, rows: np.ndarray | slice) -> "Places":
         return Places(self.shelf, self.position[rows], self.needed[:, rows], self.wanted[:, rows])
 
+    def lacking(self, rows: np.ndarray | slice) -> Sequence[int] | np.ndarray:
+        return self.shelf.lacking(*self.needed[:, rows]) if self.shelf.unready else ()
+
     def load(self, rows: np.ndarray | slice) -> None:
         # Pieces that another thread is loading are left for last, so that both threads work.
         for runs, wait in ((self.wanted, False), (self.needed, True)):
-            if not self.shelf.unready or not len(
-                lacking := self.shelf.lacking(*self.needed[:, rows])
-            ):
+            if not len(lacking := self.lacking(rows)):
                 return
             for first, last in dict.fromkeys(zip(*runs[:, rows][:, lacking].tolist(), strict=True)):
                 self.shelf.load(first, last + 1, wait)

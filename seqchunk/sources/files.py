@@ -97,9 +97,36 @@ class Files(Source):
     def read_rows(
         self, items: np.ndarray, starts: np.ndarray, counts: np.ndarray, out: np.ndarray
     ) -> None:
-        columns = items.tolist(), self._headers[items].tolist(), starts.tolist(), counts.tolist()
-        for item, header, start, count, row in zip(*columns, out, strict=True):
-            self._read(item, header if header[_SIZE] else self._header(item), start, row[:count])
+        # The hottest loop. All of it but the four system calls holds the GIL, so it is spelt out.
+        entries, root, file_of, found = (
+            self._table.entries,
+            self._root,
+            self._kind.file_of,
+            self._found,
+        )
+        memory, place, row_bytes = out.reshape(-1).view(np.uint8).data, 0, out.strides[0]
+        frame_bytes = row_bytes // out.shape[1]
+        rows = (
+            items.tolist(),
+            self._headers.take(items, 0).tolist(),
+            starts.tolist(),
+            counts.tolist(),
+        )
+        for item, (offset, size, changed, layout), start, count in zip(*rows, strict=True):
+            done = None
+            if size and found[layout].access == RAW:
+                entry = entries[item]
+                fd = os.open(file_of(entry if entry[0] == "/" else root + entry), os.O_RDONLY)
+                try:
+                    info = os.fstat(fd)
+                    if info.st_size == size and info.st_mtime_ns == changed:
+                        row = memory[place : place + count * frame_bytes]
+                        done = os.preadv(fd, (row,), offset + start * frame_bytes)
+                finally:
+                    os.close(fd)
+            if done != count * frame_bytes:
+                self.read(item, start, out[place // row_bytes, :count])
+            place += row_bytes
 
     def _read(self, item: int, header: list[int], start: int, out: np.ndarray) -> None:
         entry, layout = self._entry(item), self._found[header[_LAYOUT]]

@@ -15,6 +15,7 @@ RAW, SEEK, SEQUENTIAL, UNSIZED = "raw", "seek", "sequential", "unsized"
 Channel = int | tuple[int, ...] | str | None
 _BYTE_CODINGS = ("PCM_U8", "PCM_S8", "ULAW", "ALAW")
 _SAMPLE_TYPES = {"PCM_16": "i2", "PCM_32": "i4", "FLOAT": "f4", "DOUBLE": "f8"}
+_SCALES = {"PCM_16": np.float32(2**-15), "PCM_32": np.float32(2**-31)}
 RAW_CODINGS = (*_SAMPLE_TYPES, *_BYTE_CODINGS, "PCM_24")
 _PCM_24 = {"<": [("low", "<u2"), ("high", "i1")], ">": [("high", "i1"), ("low", ">u2")]}
 _TENSOR_TYPES = "b1 i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()  # noqa: SIM905
@@ -100,8 +101,8 @@ class Layout:
 
     def _to_numbers(self, stored: np.ndarray, out: np.ndarray) -> None:
         name = self.coding[1:]
-        if name in ("PCM_16", "PCM_32"):
-            np.multiply(stored, np.float32(2.0 ** (1 - 8 * stored.itemsize)), out, dtype=np.float32)
+        if name in _SCALES:
+            np.multiply(stored, _SCALES[name], out, dtype=np.float32)
         elif name == "PCM_24":
             np.multiply(stored["high"], np.float32(2**-7), out, dtype=np.float32)
             out += stored["low"] * np.float32(2**-23)
