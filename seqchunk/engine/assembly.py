@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from seqchunk.engine.buffers import Buffers
 from seqchunk.engine.reader import Reader
 from seqchunk.engine.spans import Spans
 from seqchunk.engine.transform import stack
+from seqchunk.engine.workspace import Workspace
 from seqchunk.errors import ConfigError
 from seqchunk.plan.cut import crop_starts
 from seqchunk.plan.draws import Draws
@@ -79,17 +79,24 @@ class Assembly:
         return found
 
     def arrays(
-        self, ids: list[str], rows: Rows, readers: dict[str, Reader], place: slice, buffers: Buffers
+        self,
+        ids: list[str],
+        rows: Rows,
+        readers: dict[str, Reader],
+        place: slice,
+        workspace: Workspace,
     ) -> dict[str, Any]:
         """One batch. `place` is where its `rows` are among those of the readers."""
         batch: dict[str, Any] = {}
         for name, reader in readers.items():
             spans = reader.spans
             layout, width = reader.source.layout(spans.item[place.start]), spans.width[place.start]
-            batch[name] = out = buffers.empty(name, (len(ids), width, *layout.shape), layout.dtype)
+            batch[name] = out = workspace.empty(
+                name, (len(ids), width, *layout.shape), layout.dtype
+            )
             counts = spans.count[place]
             if width:
-                reader.fill(place, out)
+                reader.fill(place, out, workspace.files)
             if not reader.are_full(place):
                 counts = self._complete(self.sequences.streams[name], rows, counts, out)
             if name in self.with_lengths:

@@ -16,6 +16,7 @@ from seqchunk.errors import DataError
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 Outcome = SimpleQueue[tuple[Any, BaseException | None]]
+AHEAD = 2
 THREAD_NAME = "seqchunk"
 
 
@@ -96,7 +97,7 @@ def in_order(
         return
     with closing(_Threads(work, workers, abort)) as threads:
         started = (shortcut(job) or threads.submit(job) for job in jobs)
-        pending = deque(islice(started, depth or 2 * workers))
+        pending = deque(islice(started, depth or workers + AHEAD))
         while pending:
             results = [pending.popleft()()]  # in a list, so that none is held during the yield
             pending.extend(islice(started, 1))

@@ -8,6 +8,7 @@ import numpy as np
 from seqchunk.engine.shelf import Places
 from seqchunk.engine.spans import Spans
 from seqchunk.sources.base import Source
+from seqchunk.sources.descriptors import OpenFiles
 from seqchunk.sources.layout import Layout
 
 # Stored frames wait for their conversion in runs of this size, which stay in the processor's cache.
@@ -35,38 +36,40 @@ class Reader:
         places = self.places.get(0) if len(self.source.layouts) == 1 else None
         return places is not None and not len(places.lacking(rows))
 
-    def fill(self, rows: slice, out: np.ndarray) -> None:
+    def fill(self, rows: slice, out: np.ndarray, files: OpenFiles) -> None:
         """Sets the real frames of each row of `out`, and leaves the rest undefined."""
         if len(self.source.layouts) == 1:
-            return self._fill(0, rows, out)
+            return self._fill(0, rows, out, files)
         layout_of = self.source.layout_of[self.spans.item[rows]]
         if (layout_of == layout_of[0]).all():
-            return self._fill(int(layout_of[0]), rows, out)
+            return self._fill(int(layout_of[0]), rows, out, files)
         for layout in np.unique(layout_of).tolist():
             these = np.flatnonzero(layout_of == layout)
             part = np.empty((len(these), *out.shape[1:]), out.dtype)
-            self._fill(layout, these + rows.start, part)
+            self._fill(layout, these + rows.start, part, files)
             out[these] = part
 
-    def _fill(self, number: int, rows: Index, out: np.ndarray) -> None:
+    def _fill(self, number: int, rows: Index, out: np.ndarray, files: OpenFiles) -> None:
         layout = self.source.layouts[number]
         step = max(1, SCRATCH_BYTES // (layout.stored_bytes * out.shape[1]))
         if number in self.places:
             self._gather(self.places[number], rows, step, out)
         else:
-            self._read(layout, rows, step, out)
+            self._read(layout, rows, step, out, files)
 
-    def _read(self, layout: Layout, rows: Index, step: int, out: np.ndarray) -> None:
+    def _read(
+        self, layout: Layout, rows: Index, step: int, out: np.ndarray, files: OpenFiles
+    ) -> None:
         item, start, count = self.spans.item[rows], self.spans.start[rows], self.spans.count[rows]
         if layout.is_final:
-            return self.source.read_rows(item, start, count, out)
+            return self.source.read_rows(item, start, count, out, files)
         scratch = layout.empty(min(step, len(out)), out.shape[1])
         if not self.are_full(rows):
             scratch.view(np.uint8)[...] = 0  # converting leftover bytes could overflow
         for first in range(0, len(out), step):
             some = slice(first, first + step)
             stored = scratch[: len(out) - first]
-            self.source.read_rows(item[some], start[some], count[some], stored)
+            self.source.read_rows(item[some], start[some], count[some], stored, files)
             layout.convert(stored, out[some])
 
     def _gather(self, places: Places, rows: Index, step: int, out: np.ndarray) -> None:

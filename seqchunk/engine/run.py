@@ -13,7 +13,6 @@ import numpy as np
 import torch
 
 from seqchunk.engine.assembly import Assembly
-from seqchunk.engine.buffers import Buffers
 from seqchunk.engine.cache import Cache
 from seqchunk.engine.prefetch import in_order
 from seqchunk.engine.processes import Processes
@@ -21,6 +20,7 @@ from seqchunk.engine.reader import Reader
 from seqchunk.engine.settings import SpeedSettings
 from seqchunk.engine.substitutes import Substitutes
 from seqchunk.engine.transform import apply_transform
+from seqchunk.engine.workspace import Workspace
 from seqchunk.errors import DataError
 from seqchunk.plan.rows import Batches, Rows
 from seqchunk.sources.base import READ_ERRORS, reason
@@ -55,21 +55,21 @@ class Job:
         small = self.batch_bytes <= LIGHT_BYTES
         return small and all(reader.are_in_memory(rows) for reader in self.readers.values())
 
-    def batches(self, buffers: Buffers) -> Iterator[Delivery]:
+    def batches(self, workspace: Workspace) -> Iterator[Delivery]:
         for place in map(slice, self.edges, self.edges[1:]):
             rows = self.rows[place]
             try:
-                yield self._assemble(rows, self.readers, place, buffers)
+                yield self._assemble(rows, self.readers, place, workspace)
             except READ_ERRORS:
-                yield self._row_by_row(rows, buffers)
+                yield self._row_by_row(rows, workspace)
 
     def _assemble(
-        self, rows: Rows, readers: dict[str, Reader], place: slice, buffers: Buffers
+        self, rows: Rows, readers: dict[str, Reader], place: slice, workspace: Workspace
     ) -> Delivery:
         ids = self.assembly.ids[rows.sequence].tolist()
-        return Delivery(ids, self.assembly.arrays(ids, rows, readers, place, buffers), rows, [])
+        return Delivery(ids, self.assembly.arrays(ids, rows, readers, place, workspace), rows, [])
 
-    def _row_by_row(self, rows: Rows, buffers: Buffers) -> Delivery:
+    def _row_by_row(self, rows: Rows, workspace: Workspace) -> Delivery:
         """After a failed read: finds the rows at fault, whatever else their blocks held."""
         sequences, faults = self.assembly.sequences, []
         singles = [rows[row : row + 1] for row in range(len(rows))]
@@ -83,7 +83,7 @@ class Job:
         spans = self.assembly.locate(Batches(rows, np.array([0, len(rows)])))
         readers = {name: Reader(sequences.streams[name].source, spans[name], {}) for name in spans}
         try:
-            return self._assemble(rows, readers, slice(0, len(rows)), buffers)._replace(
+            return self._assemble(rows, readers, slice(0, len(rows)), workspace)._replace(
                 faults=faults
             )
         except DataError:
@@ -133,10 +133,10 @@ def deliver(
     """Threads read. Processes, if asked for, run only the transform."""
     count = speed.processes if transform else 0
     transformer = Processes(partial(apply_transform, transform), count)  # type: ignore[arg-type]
-    to_tensor, buffers = tensor_maker(speed.pin_memory), Buffers()
+    to_tensor, workspace = tensor_maker(speed.pin_memory), Workspace()
 
     def made_by(job: Job) -> Iterator[Delivery]:
-        for ids, batch, rows, faults in job.batches(buffers):
+        for ids, batch, rows, faults in job.batches(workspace):
             if transform:
                 batch = transformer((ids, batch, rows.bits.tolist()))
             for key, value in batch.items():
@@ -153,7 +153,7 @@ def deliver(
         return partial(made_by, job) if plain and job.is_light() else None
 
     results = in_order(work, jobs, speed.num_workers, transformer.kill, shortcut=shortcut)
-    with closing(transformer), closing(results):
+    with closing(workspace.files), closing(transformer), closing(results):
         yield from chain.from_iterable(results)
 
 

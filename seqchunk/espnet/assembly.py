@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from seqchunk.engine.assembly import Assembly
-from seqchunk.engine.buffers import Buffers
 from seqchunk.engine.reader import Reader
 from seqchunk.engine.transform import stack
+from seqchunk.engine.workspace import Workspace
 from seqchunk.errors import DataError
 from seqchunk.espnet.collate import CommonCollateFn, padded
 from seqchunk.plan.rows import Rows
@@ -33,9 +33,14 @@ class EspnetAssembly(Assembly):
     collate_fn: CommonCollateFn = field(default_factory=CommonCollateFn)
 
     def arrays(
-        self, ids: list[str], rows: Rows, readers: dict[str, Reader], place: slice, buffers: Buffers
+        self,
+        ids: list[str],
+        rows: Rows,
+        readers: dict[str, Reader],
+        place: slice,
+        workspace: Workspace,
     ) -> dict[str, Any]:
-        made, batch = self._read(ids, rows, readers, place, buffers), {}
+        made, batch = self._read(ids, rows, readers, place, workspace), {}
         for name in self.names:
             batch[name] = made[name]
             if name not in readers:
@@ -57,13 +62,18 @@ class EspnetAssembly(Assembly):
         return batch
 
     def _read(
-        self, ids: list[str], rows: Rows, readers: dict[str, Reader], place: slice, buffers: Buffers
+        self,
+        ids: list[str],
+        rows: Rows,
+        readers: dict[str, Reader],
+        place: slice,
+        workspace: Workspace,
     ) -> dict[str, Any]:
         assemble, kinds = super().arrays, self.alignment.kinds[rows.sequence]
 
         def read(first: int, stop: int) -> dict[str, Any]:
             own = slice(place.start + first, place.start + stop)
-            made = assemble(ids[first:stop], rows[first:stop], readers, own, buffers)
+            made = assemble(ids[first:stop], rows[first:stop], readers, own, workspace)
             return {key: self._cast(values) for key, values in made.items()}
 
         if (kinds == kinds[0]).all():

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 import soundfile
 
+from seqchunk.sources.descriptors import OpenFiles
 from seqchunk.sources.layout import Channel, Layout, Unreadable
 
 # What reading can raise when the fault lies with the data; libsndfile's error is a RuntimeError.
@@ -34,7 +35,12 @@ class Source(ABC):
         """The item's place, for a message."""
 
     def read_rows(
-        self, items: np.ndarray, starts: np.ndarray, counts: np.ndarray, out: np.ndarray
+        self,
+        items: np.ndarray,
+        starts: np.ndarray,
+        counts: np.ndarray,
+        out: np.ndarray,
+        files: OpenFiles,
     ) -> None:
         """Fills the start of each row of `out`."""
         spans = zip(items.tolist(), starts.tolist(), counts.tolist(), out, strict=True)

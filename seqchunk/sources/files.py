@@ -1,4 +1,4 @@
-"""Items that lie in files. No file stays open between reads."""
+"""Items that lie in files."""
 
 import os
 from dataclasses import replace
@@ -7,6 +7,7 @@ import numpy as np
 
 from seqchunk.sources import scan
 from seqchunk.sources.base import PLACEHOLDER, READ_ERRORS, Source
+from seqchunk.sources.descriptors import OpenFiles
 from seqchunk.sources.formats import Format, Header, read_into
 from seqchunk.sources.layout import RAW, Layout, Unreadable
 from seqchunk.sources.tables import Table
@@ -95,36 +96,30 @@ class Files(Source):
         self._read(item, self._header(item), start, out)
 
     def read_rows(
-        self, items: np.ndarray, starts: np.ndarray, counts: np.ndarray, out: np.ndarray
+        self,
+        items: np.ndarray,
+        starts: np.ndarray,
+        counts: np.ndarray,
+        out: np.ndarray,
+        files: OpenFiles,
     ) -> None:
-        # The hottest loop. All of it but the four system calls holds the GIL, so it is spelt out.
-        entries, root, file_of, found = (
-            self._table.entries,
-            self._root,
-            self._kind.file_of,
-            self._found,
-        )
+        """The hottest loop. What is not a raw span of an unchanged file is left to `read`."""
         memory, place, row_bytes = out.reshape(-1).view(np.uint8).data, 0, out.strides[0]
-        frame_bytes = row_bytes // out.shape[1]
-        rows = (
-            items.tolist(),
-            self._headers.take(items, 0).tolist(),
-            starts.tolist(),
-            counts.tolist(),
-        )
-        for item, (offset, size, changed, layout), start, count in zip(*rows, strict=True):
-            done = None
-            if size and found[layout].access == RAW:
-                entry = entries[item]
-                fd = os.open(file_of(entry if entry[0] == "/" else root + entry), os.O_RDONLY)
+        frame_bytes, headers = row_bytes // out.shape[1], self._headers.take(items, 0).tolist()
+        rows = zip(items.tolist(), headers, starts.tolist(), counts.tolist(), strict=True)
+        for item, (offset, size, changed, layout), start, count in rows:
+            done, wanted = None, count * frame_bytes
+            if size and self._found[layout].access == RAW:
+                fd = files.take(path := self._kind.file_of(self._entry(item)))
                 try:
                     info = os.fstat(fd)
-                    if info.st_size == size and info.st_mtime_ns == changed:
-                        row = memory[place : place + count * frame_bytes]
+                    # A file that was removed or replaced while open has no link left.
+                    if info.st_size == size and info.st_mtime_ns == changed and info.st_nlink:
+                        row = memory[place : place + wanted]
                         done = os.preadv(fd, (row,), offset + start * frame_bytes)
                 finally:
-                    os.close(fd)
-            if done != count * frame_bytes:
+                    files.give_back(path, fd)
+            if done != wanted:
                 self.read(item, start, out[place // row_bytes, :count])
             place += row_bytes
 

@@ -5,6 +5,7 @@ docs/commands.md describes the format.
 
 import json
 import os
+from contextlib import closing
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
@@ -15,6 +16,7 @@ import numpy as np
 
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.sources.base import Source
+from seqchunk.sources.descriptors import OpenFiles
 from seqchunk.sources.formats import read_into
 from seqchunk.sources.layout import Layout, Unreadable
 from seqchunk.sources.rttm import Activity
@@ -144,23 +146,31 @@ class Shards(Source):
         return self._paths[self._shard[item]]
 
     def read(self, item: int, start: int, out: np.ndarray) -> None:
-        self.read_rows(np.array([item]), np.array([start]), np.array([len(out)]), out[None])
+        with closing(OpenFiles()) as files:
+            spans = np.array([[item], [start], [len(out)]])
+            self.read_rows(spans[0], spans[1], spans[2], out[None], files)
 
     def read_rows(
-        self, items: np.ndarray, starts: np.ndarray, counts: np.ndarray, out: np.ndarray
+        self,
+        items: np.ndarray,
+        starts: np.ndarray,
+        counts: np.ndarray,
+        out: np.ndarray,
+        files: OpenFiles,
     ) -> None:
-        positions = self._offset[items] + starts * self._frame_bytes[items]
-        shards = self._shard[items]
-        for shard in set(shards.tolist()):
-            rows = np.flatnonzero(shards == shard)
-            fd = os.open(self._paths[shard], os.O_RDONLY)
+        positions = (self._offset[items] + starts * self._frame_bytes[items]).tolist()
+        shards = self._shard[items].tolist()
+        for shard in set(shards):
+            fd = files.take(self._paths[shard])
             try:
                 self._compare(shard, os.fstat(fd))
-                spans = rows.tolist(), counts[rows].tolist(), positions[rows].tolist()
-                for row, count, position in zip(*spans, strict=True):
-                    read_into(fd, out[row, :count], position)
+                for own, row, count, at in zip(
+                    shards, out, counts.tolist(), positions, strict=True
+                ):
+                    if own == shard:
+                        read_into(fd, row[:count], at)
             finally:
-                os.close(fd)
+                files.give_back(self._paths[shard], fd)
 
     def check_unchanged(self, item: int) -> None:
         self._compare(self._shard[item], os.stat(self.where(item)))

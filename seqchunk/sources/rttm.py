@@ -104,7 +104,7 @@ class Activity(Source):
         self.turns = [_within(*pair) for pair in zip(turns, samples.tolist(), strict=True)]
         self.speakers = np.array([each[:, 2].max(initial=-1) + 1 for each in self.turns], np.int64)
         self.lengths = samples // hop
-        self.layouts = [Layout("<f4", (max(1, int(self.speakers.max())),))]
+        self.layouts = [Layout("<f4", (max(1, int(self.speakers.max(initial=0))),))]
         self.layout_of = np.zeros(len(turns), np.int32)
 
     def read(self, item: int, start: int, out: np.ndarray) -> None:

@@ -70,7 +70,9 @@ def scan(kind: Format, entries: list[str], name: str) -> list[Found | str]:
     title = f"reading the headers of {os.path.basename(name)}"
     pool = ThreadPoolExecutor(THREADS)
     try:
-        with tqdm(desc=title, total=len(entries), unit="file", delay=1, leave=False) as bar:
+        with tqdm(
+            desc=title, total=len(entries), unit="file", delay=1, leave=False, disable=None
+        ) as bar:
             for part in pool.map(lambda job: [one(entry) for entry in job], jobs):
                 results += part
                 bar.update(len(part))

@@ -90,10 +90,10 @@ def test_an_index_is_not_trusted(pack, head, arrays, message):
         seqchunk.from_recipe(pack / "recipe.yaml")
 
 
-def test_a_batch_opens_its_shard_once(cli, demo, here, monkeypatch):
+def test_an_epoch_opens_each_shard_once(cli, demo, here, monkeypatch):
     cli("pack", demo, "out", "--split", "valid")
-    batches = seqchunk.from_recipe("out/recipe.yaml", chunk_length="0.5s").build_iter(1)
+    batches = seqchunk.from_recipe("out/recipe.yaml", chunk_length="0.5s", num_workers=0).build_iter(1)
     opened, real_open = [], os.open
     monkeypatch.setattr(os, "open", lambda *given: opened.append(given) or real_open(*given))
     steps = sum(1 for _ in batches)
-    assert len(opened) == 2 * steps
+    assert steps > len(opened) == 2

@@ -65,3 +65,18 @@ def test_a_file_that_never_opened_is_left_out_aloud(tmp_path, caplog):
     factory = ChunkIterFactory(Corpus({"x": table}), 1, **CHOSEN, on_error="replace")
     assert sorted(ids[0] for ids, _ in factory.build_iter(0)) == ["u0", "u1", "u3", "u4"]
     assert "leaving out 1 sequences" in caplog.text
+
+
+@pytest.mark.parametrize("change", ["remove", "replace", "rewrite"])
+def test_a_change_is_seen_while_the_file_is_kept_open(tmp_path, change):
+    table, _ = write_audio(tmp_path, [3_000_000])
+    write_audio(tmp_path / "other", [3_000_000])
+    batches = ChunkIterFactory(Corpus({"x": table}), 4, **CHOSEN, num_workers=0).build_iter(0)
+    next(batches)
+    path, other = tmp_path / "u0.wav", tmp_path / "other" / "u0.wav"
+    if change == "rewrite":
+        path.write_bytes(other.read_bytes())
+    else:
+        path.unlink() if change == "remove" else other.replace(path)
+    with pytest.raises(DataError, match="no such file" if change == "remove" else "has changed"):
+        list(batches)

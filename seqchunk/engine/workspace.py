@@ -1,8 +1,4 @@
-"""Memory for batches, used again once the caller has let go of it.
-
-The system allocator hands large blocks back to the kernel, and touching fresh pages then costs
-several times as much as filling them.
-"""
+"""What the workers of an epoch use again and again: open files, and the memory of old batches."""
 
 import math
 import sys
@@ -11,18 +7,21 @@ from collections import defaultdict
 
 import numpy as np
 
+from seqchunk.sources.descriptors import OpenFiles
+
 SMALLEST, MOST_BLOCKS = 2**17, 128
 
 
-class Buffers:
-    """Every view or tensor of a batch refers to its block, so a count tells when it is free."""
-
+class Workspace:
     def __init__(self) -> None:
+        self.files = OpenFiles()
         # The first block of each list is never lent, and so shows the count of a free one.
         self._blocks: dict[str, list[np.ndarray]] = defaultdict(lambda: [np.empty(0, np.uint8)])
         self._lock = threading.Lock()
 
     def empty(self, stream: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        """Touching fresh pages costs several times as much as filling them, so a block is lent
+        again once its count of references shows that no tensor or view of it is left."""
         if (size := math.prod(shape) * dtype.itemsize) < SMALLEST:
             return np.empty(shape, dtype)
         with self._lock:
