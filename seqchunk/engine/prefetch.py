@@ -16,7 +16,6 @@ from seqchunk.errors import DataError
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 Outcome = SimpleQueue[tuple[Any, BaseException | None]]
-AHEAD = 2
 THREAD_NAME = "seqchunk"
 
 
@@ -97,7 +96,7 @@ def in_order(
         return
     with closing(_Threads(work, workers, abort)) as threads:
         started = (shortcut(job) or threads.submit(job) for job in jobs)
-        pending = deque(islice(started, depth or workers + AHEAD))
+        pending = deque(islice(started, depth or 2 * workers))
         while pending:
             results = [pending.popleft()()]  # in a list, so that none is held during the yield
             pending.extend(islice(started, 1))

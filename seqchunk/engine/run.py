@@ -26,7 +26,7 @@ from seqchunk.plan.rows import Batches, Rows
 from seqchunk.sources.base import READ_ERRORS, reason
 
 # Small batches are made several to a job, since handing work to a thread has its own cost.
-JOB_BYTES, JOB_BATCHES = 2**23, 32
+JOB_BYTES, JOB_BATCHES = 2**22, 32
 # A batch this small is gathered from memory faster than a thread could hand it over.
 LIGHT_BYTES = 2**18
 

@@ -130,6 +130,7 @@ class SampledRoad(Road):
                     if steps == wanted:
                         (losses + caches.losses).log(epoch, steps)
                     yield sequences, batches.steps(0, taken)
+                    del sequences
                     if steps == wanted:
                         return
             if stopped.is_set():
@@ -165,17 +166,22 @@ class SampledRoad(Road):
             yield as_sequences(held, batches)
 
     def _jobs(self, settings: OrderSettings, flushes: Iterator[Flush], skip: int) -> Iterator[Job]:
-        most = 1 if self._finish.transform else JOB_BATCHES
-        memory = 0 if _leaves_gaps(settings) else self._speed.memory
         for sequences, batches in flushes:
             if skip < len(batches):
-                repeats, starts = settings.short == "repeat", self._finish.emit_starts
-                alignment = align(sequences, refuse)
-                assembly = Assembly(sequences, alignment, repeats, settings.pads, False, starts)
-                assembly.check()
-                part, cache = batches.steps(skip, len(batches)), Cache(sequences.streams, memory)
-                yield from jobs_for([part], assembly, cache, True, most)
+                yield from self._jobs_of(settings, sequences, batches.steps(skip, len(batches)))
             skip = max(skip - len(batches), 0)
+            del sequences  # or its samples stay while the next cache fills
+
+    def _jobs_of(
+        self, settings: OrderSettings, sequences: Sequences, part: Batches
+    ) -> Iterator[Job]:
+        repeats, starts = settings.short == "repeat", self._finish.emit_starts
+        assembly = Assembly(
+            sequences, align(sequences, refuse), repeats, settings.pads, False, starts
+        )
+        assembly.check()
+        cache = Cache(sequences.streams, 0 if _leaves_gaps(settings) else self._speed.memory)
+        return jobs_for([part], assembly, cache, True, 1 if self._finish.transform else JOB_BATCHES)
 
     def steady_steps(self, run: Run) -> tuple[int | None, bool]:
         return run.settings.steps_per_epoch, True
