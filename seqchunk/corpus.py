@@ -1,6 +1,7 @@
 """Streams joined by id."""
 
 from collections.abc import Iterator, Mapping
+from fractions import Fraction
 from typing import Any
 
 from seqchunk.errors import ConfigError, DataError, show, suggest
@@ -58,6 +59,16 @@ class Corpus:
             known = suggest(stream, labels) if labels else "the corpus has none"
             raise ConfigError(f"{show(stream)} is no label stream; {known}")
         return list(labels[stream])
+
+    def sample_rate(self, stream: str, key: str | int = 0) -> float | None:
+        """Of that stream in the sequence with this id or position. Arrays may have none."""
+        streams = self._sequences.streams
+        if stream not in streams:
+            raise ConfigError(f"{show(stream)} is no stream of frames; {suggest(stream, streams)}")
+        if (position := self._sequences.position(key)) is None:
+            raise KeyError(key)
+        rate = streams[stream].layout(position).rate
+        return float(rate) if isinstance(rate, Fraction) else rate
 
     def __len__(self) -> int:
         return len(self._sequences.ids)

@@ -1,7 +1,7 @@
 """Batches of whole sequences from a plain dataset."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,13 @@ from seqchunk.arguments import check_dataset, check_types
 from seqchunk.engine.prefetch import in_order
 from seqchunk.engine.processes import Processes
 from seqchunk.engine.run import tensor_maker
-from seqchunk.engine.samples import Loading, call_collate, id_and_fields, key_batches
+from seqchunk.engine.samples import (
+    Loading,
+    call_collate,
+    id_and_fields,
+    key_batches,
+    random_states_kept,
+)
 from seqchunk.engine.settings import MAX_WORKERS
 from seqchunk.engine.transform import stack
 from seqchunk.interface import AbsIterFactory
@@ -80,7 +86,9 @@ class SequenceIterFactory(AbsIterFactory):
         with closing(Processes(self._loading, self._workers)) as load:
 
             def work(job: tuple[list[Any], int]) -> Any:
-                return tree_map_only(torch.Tensor, to_tensor, load(job)) if pin else load(job)
+                with nullcontext() if self._workers else random_states_kept():
+                    batch = load(job)
+                return tree_map_only(torch.Tensor, to_tensor, batch) if pin else batch
 
             yield from in_order(work, jobs, self._workers, load.kill)
 

@@ -41,10 +41,13 @@ class Position:
         if not isinstance(then, Mapping) or not isinstance(data_then, Mapping):
             raise ConfigError("the state is damaged: it lacks its settings or its data")
         changes = [_change(key, then.get(key), settings.get(key)) for key in {**then, **settings}]
-        for key in {**data_then, **data}:
-            if data_then.get(key) != data.get(key):
-                counts = f" ({data_then.get(key)}, now {data.get(key)})" if key in _SHOWN else ""
-                changes.append(f"the corpus differs in its {key}{counts}")
+        differing = [
+            key + (f" ({data_then.get(key)}, now {data.get(key)})" if key in _SHOWN else "")
+            for key in {**data_then, **data}
+            if data_then.get(key) != data.get(key)
+        ]
+        if differing:
+            changes.append(f"the corpus differs in its {', its '.join(differing)}")
         if any(changes):
             raise ConfigError(
                 f"this state cannot be resumed: {'; '.join(filter(None, changes))}. Restore that, "

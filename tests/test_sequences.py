@@ -38,7 +38,9 @@ def test_augmentation_is_the_same_for_any_workers():
         )
         return frozen(factory.build_iter(number))
 
+    before = torch.get_rng_state()
     assert epoch(1, 0) == epoch(1, 2) != epoch(2, 2)
+    assert torch.equal(torch.get_rng_state(), before)
 
 
 def test_a_missing_key_is_named():

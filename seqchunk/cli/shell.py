@@ -50,7 +50,7 @@ def _rewrite(table: Table, root: str | None, scratch: Path) -> str:
     rows = [row for row, entry in enumerate(table.entries) if entry.endswith("|")]
     if not rows:
         return table.path
-    folder = Path(tempfile.mkdtemp(dir=scratch))
+    folder, entries = Path(tempfile.mkdtemp(dir=scratch)), list(table.entries)
 
     def run(row: int) -> None:
         command, output = (
@@ -72,14 +72,14 @@ def _rewrite(table: Table, root: str | None, scratch: Path) -> str:
             raise DataError(
                 table.fault(row, f"is the command {show(command)}, which {how}: {said}")
             )
-        table.entries[row] = str(output)
+        entries[row] = str(output)
 
     with closing(in_order(run, rows, THREADS)) as finished:
         for _ in tqdm(finished, "running commands", len(rows), leave=False, disable=None):
             pass
     # Every entry stays on its line, so that messages give the line in the user's table.
     lines = [""] * table.lines[-1]
-    for number, name, entry in zip(table.lines, table.ids, table.entries, strict=True):
+    for number, name, entry in zip(table.lines, table.ids, entries, strict=True):
         lines[number - 1] = f"{name} {entry}"
     path = folder / "table.scp"
     path.write_text("\n".join(lines), "utf-8")

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +13,9 @@ from seqchunk.errors import ConfigError, DataError, show
 
 
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Seeds the global generators, and puts the caller's own states back afterwards."""
+def random_states_kept() -> Iterator[None]:
+    """For loading in the caller's own process, whose global generators must be left as they are."""
     states = random.getstate(), np.random.get_state(), torch.get_rng_state()
-    random.seed(seed)
-    np.random.seed([seed >> 32, seed % 2**32])
-    torch.default_generator.manual_seed(seed)
     try:
         yield
     finally:
@@ -39,8 +36,11 @@ class Loading:
 
     def __call__(self, job: tuple[list[Any], int]) -> Any:
         keys, seed = job
-        with seeded(seed) if self.seeds else nullcontext():
-            return self.collate(keys, [self._sample(key) for key in keys])
+        if self.seeds:
+            random.seed(seed)
+            np.random.seed([seed >> 32, seed % 2**32])
+            torch.default_generator.manual_seed(seed)
+        return self.collate(keys, [self._sample(key) for key in keys])
 
     def _sample(self, key: Any) -> Any:
         try:

@@ -30,7 +30,7 @@ class Sample:
     def form(self) -> tuple[Any, ...]:
         """Only samples of one form can be stacked."""
         arrays = sorted(self.chunked.items())
-        return tuple((name, array.dtype.name, array.shape[1:]) for name, array in arrays)
+        return tuple((name, array.dtype.str[1:], array.shape[1:]) for name, array in arrays)
 
 
 def to_sample(collate_fn: Callable[..., Any] | None, keys: list[Any], loaded: list[Any]) -> Sample:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import count, islice
@@ -16,7 +16,7 @@ from seqchunk.engine.cache import Cache
 from seqchunk.engine.prefetch import in_order, one_ahead
 from seqchunk.engine.processes import Processes
 from seqchunk.engine.run import JOB_BATCHES, Job, deliver, jobs_for
-from seqchunk.engine.samples import Loading, all_keys
+from seqchunk.engine.samples import Loading, all_keys, random_states_kept
 from seqchunk.engine.settings import Finish, SpeedSettings
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.plan.caches import Caches
@@ -147,7 +147,7 @@ class SampledRoad(Road):
         held: dict[int, Sample] = {}
         groups: dict[Any, int] = {}
         arrivals, first = 0, None
-        while some := _next_few(arriving):
+        while some := self._next_few(arriving):
             first = first or (some[0].id, some[0].streams)
             for sample in some:
                 check_same_streams(sample.id, sample.streams, *first)
@@ -164,6 +164,15 @@ class SampledRoad(Road):
                 held = {each: held[each] for each in np.unique(caches.rows.sequence).tolist()}
         if len(batches := caches.rest()):
             yield as_sequences(held, batches)
+
+    def _next_few(self, arriving: Iterator[Sample]) -> list[Sample]:
+        some, frames = [], 0
+        with nullcontext() if self._speed.num_workers else random_states_kept():
+            for sample in islice(arriving, SAMPLES_AT_A_TIME):
+                some.append(sample)
+                if (frames := frames + sample.length) > FRAMES_AT_A_TIME:
+                    break
+        return some
 
     def _jobs(self, settings: OrderSettings, flushes: Iterator[Flush], skip: int) -> Iterator[Job]:
         for sequences, batches in flushes:
@@ -209,15 +218,6 @@ def _refuse(why: str) -> NoReturn:
 
 def _leaves_gaps(settings: OrderSettings) -> bool:
     return bool(settings.crops) or settings.chunk_shift_ratio > 1
-
-
-def _next_few(arriving: Iterator[Sample]) -> list[Sample]:
-    some, frames = [], 0
-    for sample in islice(arriving, SAMPLES_AT_A_TIME):
-        some.append(sample)
-        if (frames := frames + sample.length) > FRAMES_AT_A_TIME:
-            break
-    return some
 
 
 def _group(sample: Sample, name: str | None) -> Any:

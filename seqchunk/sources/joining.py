@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any
 
 import numpy as np
@@ -140,7 +140,8 @@ def _add_activity(
         if key not in rttm.turns:
             complain(
                 f"id {key!r} is in stream {clock.spec.name!r}, but is missing from stream "
-                f"{spec.name!r} ({spec.path}): add its turns (one of duration 0 if it is silent)"
+                f"{spec.name!r} ({spec.path}), whose ids are {show(list(islice(rttm.turns, 7)))}: "
+                "add its turns (one of duration 0 if it is silent)"
             )
         if key not in parsed:
             readable = item not in clock.source.broken

@@ -23,7 +23,7 @@ def class_numbers(names: Sequence[str], classes: Sequence[str]) -> np.ndarray:
     return np.fromiter(map(numbers.__getitem__, names), np.int64, len(names))
 
 
-def path_levels(table: Table, paths: list[str], level: int, complain: Complain) -> Table:
+def path_levels(table: Table, paths: Sequence[str], level: int, complain: Complain) -> Table:
     """Labels from one part of each path: 0 is the top folder, and -2 the file's own."""
     labels = []
     for row, path in enumerate(paths):
@@ -31,7 +31,7 @@ def path_levels(table: Table, paths: list[str], level: int, complain: Complain) 
         if -len(parts) <= level < len(parts) - 1:
             labels.append(parts[level])
         else:
-            complain(table.fault(row, f"has no folder at level {level} of {path!r}"))
+            complain(table.fault(row, f"has no folder at level {level} of {path!r}: set level"))
             labels.append("")
     return Table(table.path, table.ids, labels, table.lines)
 

@@ -6,12 +6,10 @@ from decimal import Decimal
 from typing import Any
 
 from seqchunk.errors import DataError, show
-from seqchunk.sources.segments import TO_THE_END, Segments, seconds
+from seqchunk.sources.segments import ROUNDING, TO_THE_END, Segments, seconds
 from seqchunk.sources.tables import Complain, Table, read_lines
 
 SUFFIXES = (".jsonl", ".json", ".jsonl.gz", ".json.gz")
-# NeMo's durations are often rounded to a tenth of a second.
-ROUNDING = Decimal("0.06")
 Record = dict[str, Any]
 
 
@@ -106,4 +104,4 @@ def _nemo_segments(path: str, lines: list[int], records: list[Record]) -> Segmen
         for file, (start, _) in zip(files, times, strict=True)
     ]
     whole_files = not any(start for start, _ in times)
-    return Segments(Table(path, ids, files, lines), times, ROUNDING, ROUNDING * whole_files)
+    return Segments(Table(path, ids, files, lines), times, ROUNDING * whole_files)

@@ -49,7 +49,10 @@ def _tell_type(spec: StreamSpec) -> str:
     if spec.level is not None or name == "utt2spk":
         return "label"
     if folders.is_listing(spec.path):
-        files = folders.list_files(spec.path, ANY_SUFFIX, lambda _: None).entries
+        files = folders.list_files(spec.path, (*ANY_SUFFIX, ".rttm"), lambda _: None).entries
+        files = [file for file in files if not file.lower().endswith(".rttm")]
+        if not files:
+            return "rttm"
         kinds = {"npy" if file.lower().endswith(".npy") else "sound" for file in files}
         if len(kinds) > 1:
             raise ConfigError(f"{spec.path} holds audio and npy files: set data.{spec.name}.type")
@@ -145,7 +148,7 @@ def _open_source(spec: StreamSpec, complain: Complain) -> tuple[Table, Source, S
     elif kind in SUFFIXES and folders.is_listing(spec.path):
         table = folders.list_files(spec.path, SUFFIXES[kind], complain)
     else:
-        table = read_table(spec.path, complain)
+        table = read_table(spec.path, complain, compact=spec.lengths is not None)
         _refuse_commands(table, complain)
     lengths = read_lengths(spec.lengths, table.ids) if spec.lengths else None
     return table, Files(FORMATS[kind](), table, spec.root or os.getcwd(), lengths), segments

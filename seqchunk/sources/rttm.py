@@ -8,6 +8,7 @@ import numpy as np
 
 from seqchunk.errors import ConfigError, show
 from seqchunk.sources.base import Source
+from seqchunk.sources.folders import is_listing, list_files
 from seqchunk.sources.layout import Layout
 from seqchunk.sources.segments import nearest_frame, seconds
 from seqchunk.sources.tables import Complain, read_lines
@@ -64,9 +65,10 @@ class Rttm:
 
 def read_rttm(path: str, complain: Complain) -> Rttm:
     """ESPnet's variant, told by its END lines, gives the first and the last sample of a turn."""
-    lines = [(number, line.split()) for number, line in read_lines(path)]
-    rttm = Rttm(path, {}, any(fields[0].upper() == "END" for _, fields in lines))
-    for number, fields in lines:
+    files = list_files(path, (".rttm",), complain).entries if is_listing(path) else [path]
+    lines = [(file, n, line.split()) for file in files for n, line in read_lines(file)]
+    rttm = Rttm(path, {}, any(fields[0].upper() == "END" for *_, fields in lines))
+    for file, number, fields in lines:
         kind = fields[0].upper()
         if kind == "END" and len(fields) > 1:
             rttm.turns.setdefault(fields[1], [])
@@ -85,7 +87,7 @@ def read_rttm(path: str, complain: Complain) -> Rttm:
                 continue
         times = "first-sample last-sample" if rttm.in_samples else "start duration"
         complain(
-            f"{path}, line {number}: expected `SPEAKER recording 1 {times} <NA> <NA> speaker`, "
+            f"{file}, line {number}: expected `SPEAKER recording 1 {times} <NA> <NA> speaker`, "
             f"with no space inside a name, got {show(' '.join(fields))}"
         )
     return rttm

@@ -1,7 +1,7 @@
 """Sequences that are parts of recordings, given in seconds."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
 
@@ -13,6 +13,8 @@ from seqchunk.sources.base import Source
 from seqchunk.sources.tables import Complain, Table, read_table
 
 TO_THE_END = Decimal(-1)
+# Times are often written to a tenth of a second, so an end may lie this far past the recording's.
+ROUNDING = Decimal("0.06")
 _NUMBER = re.compile(f"[-+]?{values.NUMBER}")
 
 
@@ -32,9 +34,8 @@ class Segments:
     table: Table
     """Its entries are the ids of the recordings."""
     times: list[tuple[Decimal, Decimal]]
-    overshoot: Decimal = Decimal("0.01")
-    """Times are rounded when they are written, so an end may lie this far past the recording's."""
     undershoot: Decimal = Decimal(0)
+    """An end this close before the recording's means the recording's."""
 
     def locate(self, source: Source, recordings: Table, complain: Complain) -> np.ndarray:
         """A column for each segment: its item, its first frame and its length."""
@@ -63,7 +64,7 @@ class Segments:
             )
         first = nearest_frame(start, rate)
         stop = length if end == TO_THE_END else nearest_frame(end, rate)
-        if first >= length or stop > length + nearest_frame(self.overshoot, rate):
+        if first >= length or stop > length + nearest_frame(ROUNDING, rate):
             return (
                 f"runs from {start} to {end} s, past the end of {source.where(item)} at "
                 f"{float(length / rate):.3f} s: correct the times"
@@ -74,13 +75,14 @@ class Segments:
 
 
 def read_segments(path: str, complain: Complain) -> Segments:
-    table, times = read_table(path, complain), []
+    table, recordings, times = read_table(path, complain), [], []
     for row, entry in enumerate(table.entries):
-        table.entries[row], *fields = entry.split()
+        recording, *fields = entry.split()
+        recordings.append(recording)
         start, end = map(seconds, fields) if len(fields) == 2 else (None, None)
         if start is None or end is None or start < 0 or not (end > start or end == TO_THE_END):
             what = f"needs a recording, a start and a later end in seconds, got {show(entry)}"
             complain(table.fault(row, what))
             start, end = Decimal(0), TO_THE_END
         times.append((start, end))
-    return Segments(table, times)
+    return Segments(replace(table, entries=recordings), times)

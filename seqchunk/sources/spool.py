@@ -24,7 +24,7 @@ class Spool:
         self._lock = threading.Lock()
         self._file: IO[bytes] | None = None
         self._positions: dict[str, int] = {}
-        self._room, self._warned = 0, False
+        self._warned = False
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Spool, ()
@@ -40,33 +40,35 @@ class Spool:
         """Fills `out`, unless the recording is not worth spooling or there is no room for it."""
         if header.frames < SHORTEST or len(out) == header.frames:
             return False
-        if entry not in self._positions:
-            with self._lock:
-                if entry not in self._positions:
-                    self._add(entry, header.frames * header.layout.stored_bytes, decode)
-        if self._file is None or entry not in self._positions:
-            return False
-        position = self._positions[entry] + start * header.layout.stored_bytes
-        read_into(self._file.fileno(), out, position)
-        return True
+        with self._lock:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            if entry not in self._positions:
+                self._add(self._file, entry, header.frames * header.layout.stored_bytes, decode)
+            if (position := self._positions.get(entry)) is not None:
+                read_into(self._file.fileno(), out, position + start * header.layout.stored_bytes)
+        return position is not None
 
-    def _add(self, entry: str, size: int, decode: Callable[[], Iterator[np.ndarray]]) -> None:
-        if self._file is None:
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, self._file.close)
-            self._room = MAX_BYTES
-        if size > min(self._room, shutil.disk_usage(tempfile.gettempdir()).free // 4):
+    def _add(
+        self, file: IO[bytes], entry: str, size: int, decode: Callable[[], Iterator[np.ndarray]]
+    ) -> None:
+        """A full spool starts afresh, which suits a reader that takes one file after another."""
+        room = min(MAX_BYTES, (shutil.disk_usage(tempfile.gettempdir()).free + file.tell()) // 4)
+        if file.tell() + size > room:
             if not self._warned:
                 logger.warning(
-                    "%s cannot be sought in, and no room is left to keep it decoded, so each read "
-                    "decodes it from its start. `seqchunk pack` makes such data fast.",
+                    "%s cannot be sought in, and there is no room to keep all such files decoded, "
+                    "so shuffled reads decode them again. `seqchunk pack` makes such data fast.",
                     entry,
                 )
             self._warned = True
-            return
-        position = self._file.tell()
-        self._room -= size
-        self._file.writelines(piece.data for piece in decode())
-        self._file.flush()
-        if self._file.tell() == position + size:
+            if size > room:
+                return
+            self._positions.clear()
+            file.truncate(file.seek(0))
+        position = file.tell()
+        file.writelines(piece.data for piece in decode())
+        file.flush()
+        if file.tell() == position + size:
             self._positions[entry] = position

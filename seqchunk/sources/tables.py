@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -20,13 +21,30 @@ def refuse(problem: str) -> None:
     raise DataError(problem)
 
 
+class Texts(Sequence[str]):
+    """A million paths take half the memory here that they take in a list."""
+
+    def __init__(self) -> None:
+        self._bytes, self._edges = bytearray(), array("q", [0])
+
+    def append(self, text: str) -> None:
+        self._bytes += text.encode()
+        self._edges.append(len(self._bytes))
+
+    def __len__(self) -> int:
+        return len(self._edges) - 1
+
+    def __getitem__(self, row: Any) -> Any:
+        return self._bytes[self._edges[row] : self._edges[row + 1]].decode()
+
+
 @dataclass
 class Table:
     """Ids with their entries, from a text file, a folder or a manifest."""
 
     path: str
     ids: list[str]
-    entries: list[str]
+    entries: Sequence[str]
     lines: Sequence[int] = ()
 
     def where(self, row: int) -> str:
@@ -71,8 +89,9 @@ def read_lines(path: str) -> Iterator[tuple[int, str]]:
         raise DataError(f"cannot read {path}: {why}") from error
 
 
-def read_table(path: str, complain: Complain) -> Table:
-    ids, entries, lines = [], [], array("I")
+def read_table(path: str, complain: Complain, compact: bool = False) -> Table:
+    entries: Texts | list[str] = Texts() if compact else []
+    ids, lines = [], array("I")
     for number, line in read_lines(path):
         fields = line.split(None, 1)
         if len(fields) < 2:

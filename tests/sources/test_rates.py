@@ -120,3 +120,12 @@ def test_wrong_segments(tmp_path, entry, cause):
     segments = table(tmp_path / "segments", {"good": "r 0 1", "bad": entry})
     message = refusal({"x": {"path": tmp_path, "segments": segments}})
     assert cause in message and "segments, line 2: id 'bad'" in message
+
+
+def test_the_corpus_tells_each_sequences_rate(tmp_path):
+    for name, rate in [("a", 8000), ("b", 44100)]:
+        soundfile.write(tmp_path / f"{name}.wav", np.zeros(rate), rate)
+    corpus = seqchunk.Corpus({"own": tmp_path, "new": {"path": tmp_path, "sample_rate": 16000}})
+    assert [corpus.sample_rate("own"), corpus.sample_rate("own", "b")] == [8000, 44100]
+    assert corpus.sample_rate("new", "b") == 16000
+    assert seqchunk.Corpus.from_arrays({"a": {"x": np.ones(3)}}).sample_rate("x") is None

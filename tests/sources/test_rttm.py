@@ -113,3 +113,12 @@ def test_segments_do_not_each_hold_all_turns(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 8 * 1000 * 1000
+
+
+@pytest.mark.parametrize("path", ["turns", "turns/*.rttm"])
+def test_a_file_of_turns_for_each_recording(tmp_path, path):
+    (tmp_path / "turns").mkdir()
+    for name in "qr":
+        soundfile.write(tmp_path / f"{name}.wav", np.zeros(SAMPLES), RATE)
+        (tmp_path / "turns" / f"{name}.RTTM").write_text(SECONDS.replace(" r ", f" {name} "))
+    assert_chunks({"audio": tmp_path, "x": tmp_path / path}, dict.fromkeys("qr", activity()), 2400)

@@ -177,3 +177,14 @@ def test_real_recordings(real):
     files = {path.stem: path for path in sorted([*real.glob("*.wav"), *real.glob("*.flac")])}
     expected = {name: decoded(path)["a"] for name, path in files.items()}
     assert_chunks({"x": real}, expected, "1s")
+
+
+def test_a_full_spool_starts_afresh(tmp_path, monkeypatch):
+    monkeypatch.setattr(spool, "SHORTEST", 1000)
+    monkeypatch.setattr(spool, "MAX_BYTES", 6 * FRAMES)
+    for name, scale in [("a", 1), ("b", 0.5), ("c", 0.25)]:
+        soundfile.write(tmp_path / f"{name}.ogg", scale * signal(FRAMES), 16000)
+    expected = {
+        name: soundfile.read(tmp_path / f"{name}.ogg", dtype="float32")[0] for name in "abc"
+    }
+    assert_chunks({"x": tmp_path}, expected, 9000)
