@@ -13,6 +13,8 @@ from seqchunk.sources.layout import Layout
 
 # Stored frames wait for their conversion in runs of this size, which stay in the processor's cache.
 SCRATCH_BYTES = 2**19
+# Rows too long for this many to share the scratch are converted one by one, with no gather.
+FEWEST_GATHERED = 4
 Index = np.ndarray | slice
 
 
@@ -75,7 +77,7 @@ class Reader:
     def _gather(self, places: Places, rows: Index, step: int, out: np.ndarray) -> None:
         places.load(rows)
         frames, layout, position = places.shelf.frames, places.shelf.layout, places.position[rows]
-        if step < 4 or not self.are_full(rows):
+        if step < FEWEST_GATHERED or not self.are_full(rows):
             counts = self.spans.count[rows].tolist()
             for first, count, row in zip(position.tolist(), counts, out, strict=True):
                 layout.convert(frames[first : first + count], row[:count])
