@@ -14,7 +14,7 @@ from seqchunk.cli.run import run_epoch
 from seqchunk.recipe import from_recipe
 
 RATE = 16000
-PITCHES = {"ada": 220, "ben": 110, "cleo": 175, "dev": 140}
+PITCHES = {"soprano": 220, "bass": 110, "alto": 175, "tenor": 140}
 CLIPS = {"train": 12, "valid": 3}
 RECIPE = """\
 data:                     # folders are joined by the paths of the files in them

@@ -121,7 +121,7 @@ class Survey:
                 if layout.access != RAW or widest[name] * layout.stored_bytes <= TINY_CHUNK_BYTES:
                     held += int(count) * layout.stored_bytes
         job = max(batch, min(JOB_BYTES, JOB_BATCHES * batch))
-        ahead = min((2 * speed.num_workers + 1) * job, self.report.batches * batch)
+        ahead = min((speed.num_workers + 3) * job, self.report.batches * batch)
         return {"batch": batch, "prefetch": ahead, "cache": min(held, speed.memory)}
 
 

@@ -152,7 +152,8 @@ def deliver(
         plain = not transform and to_tensor is torch.from_numpy
         return partial(made_by, job) if plain and job.is_light() else None
 
-    results = in_order(work, jobs, speed.num_workers, transformer.kill, shortcut=shortcut)
+    workers = speed.num_workers
+    results = in_order(work, jobs, workers, transformer.kill, workers + 1, shortcut)
     with closing(workspace.files), closing(transformer), closing(results):
         yield from chain.from_iterable(results)
 

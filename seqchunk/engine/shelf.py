@@ -1,5 +1,6 @@
 """Stored frames held in memory: one buffer, filled piece by piece as batches need them."""
 
+import mmap
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -45,7 +46,7 @@ class Shelf:
         while state.count(_READY, first, stop) < stop - first:
             with self._changed:
                 if not self.frames.size:
-                    self.frames = self.layout.empty(self.edges[-1])
+                    self.frames = self._room()
                 unchecked = state.find(_UNCHECKED, first, stop) >= 0
                 begin = end = state.find(_MISSING, first, stop)
                 while 0 <= end < stop and state[end] == _MISSING:
@@ -59,6 +60,13 @@ class Shelf:
                 self._read(begin, end)
             else:
                 self._check(int(self._pieces.item[first]))
+
+    def _room(self) -> np.ndarray:
+        # numpy would ask for huge pages. Each piece touched would then take up 2 MiB, and on a
+        # virtual machine it could stall for milliseconds.
+        block = mmap.mmap(-1, self.nbytes, mmap.MAP_PRIVATE)
+        shape = self.edges[-1], *self.layout.stored_shape
+        return np.ndarray(shape, self.layout.stored_dtype, block)
 
     def _read(self, first: int, stop: int) -> None:
         outcome = _MISSING

@@ -27,7 +27,7 @@ def test_a_kept_demo_works_from_anywhere_and_is_never_overwritten(cli, here, mon
     for split in (None, "valid"):
         factory = seqchunk.from_recipe(recipe, split)
         assert list(next(factory.build_iter(1))[1]) == ["mix", "clean", "speaker"]
-        assert factory.dataset.classes("speaker") == ["ada", "ben", "cleo", "dev"]
+        assert factory.dataset.classes("speaker") == ["alto", "bass", "soprano", "tenor"]
     assert soundfile.info(next(recipe.parent.rglob("*.wav"))).samplerate == 16000
     recipe.write_text("mine")
     again = cli("demo", "--keep", recipe.parent)
