@@ -42,6 +42,7 @@ def execute(arguments: Namespace) -> Outcome:
 def _describe(facts: dict[str, Any]) -> list[tuple[str, str]]:
     unit, ranks, memory = facts["unit"], facts["world_size"], facts["memory"]
     drawn_by = " and ".join(facts["drawn_by"])
+    full = facts["chunks"] == facts["batches"] * facts["batch_size"] * ranks
 
     def spread(lengths: dict[str, float]) -> str:
         low, p10, median, p90, high = (amount(each, unit) for each in lengths.values())
@@ -50,7 +51,8 @@ def _describe(facts: dict[str, Any]) -> list[tuple[str, str]]:
     return [
         (
             f"epoch {facts['epoch']}",
-            f"{counted(facts['batches'], 'batch')} of {facts['batch_size']}"
+            f"{counted(facts['batches'], 'batch')} of {'' if full else 'up to '}"
+            f"{facts['batch_size']}"
             f"{f' on each of {ranks} ranks' if ranks > 1 else ''}: "
             f"{counted(facts['chunks'], 'chunk')} from {counted(facts['sequences'], 'sequence')}",
         ),

@@ -11,6 +11,9 @@ A recipe is a YAML file, and its paths start from its own folder:
   chunk_length: 4s
   batch_size: 32
   shuffle: true
+
+Audio keeps its own rate and channels. To make all of it alike, write
+`speech: {path: recordings/, sample_rate: 16000, channel: mean}`.
 """
 
 
@@ -52,7 +55,7 @@ def make_parser() -> argparse.ArgumentParser:
         "--plot", metavar="FILE", help="draw the epoch as .png, .svg or .pdf (needs matplotlib)"
     )
     inspect.add_argument(
-        "--dump", metavar="DIR", help="write the first batch as WAV files into a new folder"
+        "--dump", metavar="DIR", help="write the first batch (audio as WAV) into a new folder"
     )
 
     check = command(

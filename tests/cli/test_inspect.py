@@ -40,6 +40,11 @@ def test_the_text_names_each_loss_with_its_cure(cli, demo):
     assert all(cure in text for cure in ("short: pad", "tail: overlap", "drop_last: false"))
 
 
+def test_smaller_batches_are_not_called_full(cli, demo):
+    text = cli("inspect", demo, "--split", "valid", "--set", "world_size=8").out
+    assert "1 batch of up to 8 on each of 8 ranks: 52 chunks" in text
+
+
 def test_mixed_rates_add_up_in_seconds(cli, here):
     here.audio("x/a.flac", 20000, 8000)
     here.audio("x/b.wav", 56000, 16000)
