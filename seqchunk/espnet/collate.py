@@ -40,7 +40,8 @@ class CommonCollateFn:
     ) -> tuple[list[str], dict[str, torch.Tensor]]:
         samples, batch = list(data), {}
         for sample in samples:
-            if not (isinstance(sample, (tuple, list)) and isinstance(sample[-1], Mapping)):
+            is_pair = isinstance(sample, (tuple, list)) and len(sample) == 2
+            if not (is_pair and isinstance(sample[1], Mapping)):
                 raise DataError(f"the dataset gave {show(sample)}: return (id, {{name: array}})")
             check_same_streams(*sample, *samples[0])
         ids = [name for name, _ in samples]

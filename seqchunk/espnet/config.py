@@ -68,7 +68,8 @@ def from_config(
     ...     len(seqchunk.espnet.from_config(path, corpus).build_iter(1))
     2
     """
-    path, train = os.fspath(path), values.choice("mode", mode, ["train", "valid"]) == "train"
+    path = os.path.expanduser(path)
+    train = values.choice("mode", mode, ["train", "valid"]) == "train"
     world_size = values.whole("world_size", world_size)
     rank = values.whole("rank", rank, 0, world_size - 1)
     config = DEFAULTS | read_config(path, DEFAULTS)
@@ -135,7 +136,7 @@ def _dataset(where: str, tables: Any, data: Any) -> Any:
                 'in {"speech": "wav.scp"}'
             )
         return Corpus(_streams(where, tables))
-    if isinstance(data, (list, tuple)) and all(map(_is_triple, data)):
+    if isinstance(data, (list, tuple)) and all(isinstance(x, str) or _is_triple(x) for x in data):
         return Corpus(_streams("data", data))
     if isinstance(data, Mapping) and not any(isinstance(x, tuple) for x in data.values()):
         return Corpus(data)

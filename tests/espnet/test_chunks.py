@@ -210,7 +210,9 @@ def test_collate_pads_by_dtype_and_names_what_it_cannot_join():
     for other in {"f": np.ones(2)}, {"f": np.ones((2, 2)), "i": np.ones(1)}:
         with pytest.raises(DataError, match="id 'c'"):
             CommonCollateFn()([*samples, ("c", other)])
-    for sample in {"x": np.ones(1)}, ("a", {"x": "text"}), ("a", {"x_lengths": np.ones(1)}):
+    fields = {"x": np.ones(1)}
+    no_pairs = fields, (), (fields,), ("a", 1, fields)
+    for sample in *no_pairs, ("a", {"x": "text"}), ("a", {"x_lengths": np.ones(1)}):
         with pytest.raises(DataError):
             CommonCollateFn()([sample])
 

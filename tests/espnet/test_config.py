@@ -62,8 +62,16 @@ def test_validation_is_whole_and_in_order_from_any_form_of_data(dataset):
         ChunkIterFactory(dataset, 2, alone(dataset), "6,8", 0.5, 9, seed=3).build_iter(1)
     )
     streams = {name: path for path, name, _ in TABLES}
-    for data in None, dataset, TABLES, streams, Corpus(streams):
+    as_on_a_command_line = [",".join(table) for table in TABLES]
+    for data in None, dataset, TABLES, as_on_a_command_line, streams, Corpus(streams):
         assert plain(from_config(write(), data, "valid").build_iter(1)) == expected
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert plain(from_config(f"~/{write()}").build_iter(1)) == plain(
+        from_config(write()).build_iter(1)
+    )
 
 
 def test_the_state_of_rank_0_resumes_every_rank_of_the_same_world():
