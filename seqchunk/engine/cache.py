@@ -5,6 +5,7 @@ share a read, through a shelf. If all of a stream fits within `memory`, its shel
 to epoch. Otherwise each window of batches has a shelf of just the blocks that it uses.
 """
 
+import os
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -55,7 +56,7 @@ class _Resident:
 
 class Cache:
     def __init__(self, streams: dict[str, Stream], memory: int) -> None:
-        self._streams, self._memory = streams, memory
+        self._streams, self._memory, self._pid = streams, memory, os.getpid()
         self._resident: dict[tuple[str, int], _Resident] = {}
         self._sizes: dict[tuple[str, int], int] = {}
 
@@ -63,8 +64,11 @@ class Cache:
         return Cache, (self._streams, self._memory)
 
     def begin_epoch(self) -> None:
-        for resident in self._resident.values():
-            resident.shelf.begin_epoch()
+        if self._pid != os.getpid():
+            # A forked copy would wait for loads that only its parent's threads can finish.
+            self._resident, self._pid = {}, os.getpid()
+        for shelf in self._shelves():
+            shelf.begin_epoch()
 
     def windows(
         self, batches: Batches, locate: Callable[[Batches], dict[str, Spans]], read_all: bool
@@ -75,7 +79,7 @@ class Cache:
             readers[name], size = self._reader(name, spans, read_all)
             passing += size
         # Two windows are held while one gives way to the next.
-        room = (self._memory - self._held()) // 2
+        room = (self._memory - sum(shelf.nbytes for shelf in self._shelves())) // 2
         cuts = _between_pools(batches) if passing else []
         if not cuts and passing > room and len(batches) > 1 and room:
             cuts = [len(batches) // 2]
@@ -125,9 +129,7 @@ class Cache:
             )
             if compressed > self._memory:
                 return None
-            raw = sum(
-                x.shelf.nbytes for x in self._resident.values() if x.shelf.layout.access == RAW
-            )
+            raw = sum(shelf.nbytes for shelf in self._shelves() if shelf.layout.access == RAW)
             fits = compressed + raw + self._size(name, number) <= self._memory
             if layout.access == RAW and not (read_all and fits):
                 return None
@@ -141,8 +143,9 @@ class Cache:
             self._sizes[name, number] = frames * stream.source.layouts[number].stored_bytes
         return self._sizes[name, number]
 
-    def _held(self) -> int:
-        return sum(resident.shelf.nbytes for resident in self._resident.values())
+    def _shelves(self) -> list[Shelf]:
+        """From a copy, since an iterator in another thread may add one."""
+        return [resident.shelf for resident in self._resident.copy().values()]
 
 
 def _used_lengths(stream: Stream, layout: int) -> np.ndarray:

@@ -5,7 +5,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from itertools import islice, repeat, takewhile
 from queue import SimpleQueue
@@ -26,7 +26,7 @@ class _Threads:
         self._work, self._count, self._abort, self._pid = work, count, abort, os.getpid()
         self._todo: SimpleQueue[tuple[Outcome, Any] | None] = SimpleQueue()
         self._threads: list[threading.Thread] = []
-        self._closed, self._awaited = False, 0
+        self._closed, self._awaited, self._owner = False, 0, threading.current_thread()
         atexit.register(self.close)
 
     def submit(self, job: Any) -> Callable[[], Any]:
@@ -43,6 +43,11 @@ class _Threads:
         return partial(self._wait, outcome)
 
     def _wait(self, outcome: Outcome) -> Any:
+        if os.getpid() != self._pid:
+            raise DataError(
+                "this iterator's workers belong to the process that this one was forked from: "
+                "call build_iter or resume after the fork"
+            )
         result, error = outcome.get()
         self._awaited -= 1
         if error is not None:
@@ -73,8 +78,9 @@ class _Threads:
         if self._awaited:
             self._abort()
         self._todo.put(None)
-        # The garbage collector may close the pool from one of its own threads.
-        if threading.current_thread() not in self._threads:
+        # The garbage collector may close the pool from any worker, which ours may be waiting for.
+        current = threading.current_thread()
+        if current is self._owner or current.name != THREAD_NAME:
             for thread in self._threads:
                 thread.join()
 
@@ -108,5 +114,10 @@ def one_ahead(
 ) -> Generator[Result, None, None]:
     """Makes the next item in a thread while the last is in use."""
     made = in_order(lambda _: next(items, None), repeat(None), 1, abort, depth=1)
-    with closing(items), closing(made):
-        yield from takewhile(lambda item: item is not None, made)
+    try:
+        with closing(made):
+            yield from takewhile(lambda item: item is not None, made)
+    finally:
+        # If the thread was not waited for, `items` is still running, and ends when it is dropped.
+        with suppress(ValueError):
+            items.close()

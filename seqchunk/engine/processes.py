@@ -27,6 +27,7 @@ import torch
 from seqchunk.errors import ConfigError, DataError
 
 SOCKET_BUFFER = 2**22
+_UNPICKLABLE = pickle.PicklingError, AttributeError, TypeError
 
 
 class Processes:
@@ -44,6 +45,11 @@ class Processes:
             raise
 
     def _start(self) -> None:
+        if multiprocessing.current_process().daemon:
+            raise ConfigError(
+                "a daemonic process, such as a DataLoader's worker, cannot start workers of its "
+                "own: set num_workers: 0"
+            )
         ours, theirs = socket.socketpair()
         theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER)
         arguments = self._function, theirs, ours
@@ -51,7 +57,7 @@ class Processes:
         with theirs:
             try:
                 process.start()
-            except (pickle.PicklingError, AttributeError, TypeError) as error:
+            except _UNPICKLABLE as error:
                 ours.close()
                 raise ConfigError(
                     f"the dataset, collate_fn or transform cannot be sent to a spawned process "
@@ -110,11 +116,21 @@ def _serve(function: Callable[[Any], Any], ours: socket.socket, parents: socket.
         while True:
             argument = _receive(ours)
             try:
-                _send(ours, (function(argument), []))
+                _send_result(ours, function(argument))
             except Exception as error:
                 trace = RuntimeError(f"in the worker process:\n{traceback.format_exc()}")
                 chain = [_portable(each) for each in (error, error.__cause__) if each is not None]
                 _send(ours, (None, [*chain, trace]))
+
+
+def _send_result(connection: socket.socket, result: Any) -> None:
+    try:
+        _send(connection, (result, []))
+    except _UNPICKLABLE as error:
+        raise DataError(
+            f"a worker process cannot send back what the dataset, collate_fn or transform gave "
+            f"({error}): return arrays, numbers and text, or set num_workers: 0"
+        ) from error
 
 
 def _end_with_parent(parent: int) -> None:
@@ -144,7 +160,7 @@ def _send(connection: socket.socket, value: Any) -> None:
     buffers: list[pickle.PickleBuffer] = []
     stream = io.BytesIO()
     _Pickler(stream, 5, buffer_callback=buffers.append).dump(value)
-    parts = [stream.getbuffer(), *(buffer.raw() for buffer in buffers)]
+    parts = [memoryview(stream.getvalue()), *(buffer.raw() for buffer in buffers)]
     sizes = struct.pack(f"{len(parts) + 1}q", len(parts), *(part.nbytes for part in parts))
     connection.sendall(sizes + parts[0])
     for part in parts[1:]:

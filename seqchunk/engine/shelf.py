@@ -25,15 +25,16 @@ class Shelf:
         self.frames = layout.empty(0)
         self._state = bytearray(len(pieces.count))
         self._states = np.frombuffer(self._state, np.uint8)
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self.unready = len(self._state)
 
     def begin_epoch(self) -> None:
         """What is cheap to read is read again; the rest is kept if its file has not changed."""
-        with self._changed:
+        with self._lock:
+            self.unready = len(self._state)
             kept = _MISSING if self.layout.access == RAW else _UNCHECKED
             self._states[self._states == _READY] = kept
-            self.unready = len(self._state)
 
     def lacking(self, first: np.ndarray, last: np.ndarray) -> np.ndarray:
         """Which of these runs of pieces are not ready."""
@@ -44,22 +45,29 @@ class Shelf:
         """Loads these pieces of one item. Without `wait`, it skips those that others load."""
         state = self._state
         while state.count(_READY, first, stop) < stop - first:
-            with self._changed:
-                if not self.frames.size:
-                    self.frames = self._room()
-                unchecked = state.find(_UNCHECKED, first, stop) >= 0
-                begin = end = state.find(_MISSING, first, stop)
-                while 0 <= end < stop and state[end] == _MISSING:
-                    state[end], end = _LOADING, end + 1
-                if begin < 0 and not unchecked:
-                    if not wait or state.find(_LOADING, first, stop) < 0:
-                        return
-                    self._changed.wait()
-                    continue
-            if begin >= 0:
-                self._read(begin, end)
-            else:
-                self._check(int(self._pieces.item[first]))
+            begin = end = 0
+            # Ctrl-C can come between any two lines, and must leave no piece marked as loading.
+            try:
+                with self._lock:
+                    if not self.frames.size:
+                        self.frames = self._room()
+                    unchecked = state.find(_UNCHECKED, first, stop) >= 0
+                    begin = end = state.find(_MISSING, first, stop)
+                    while 0 <= end < stop and state[end] == _MISSING:
+                        end += 1
+                    self._states[begin:end] = _LOADING
+                    if begin < 0 and not unchecked:
+                        if not wait or state.find(_LOADING, first, stop) < 0:
+                            return
+                        self._changed.wait()
+                        continue
+                if begin >= 0:
+                    self._read(begin, end)
+                else:
+                    self._check(int(self._pieces.item[first]))
+            except BaseException:
+                self._change(begin, end, _LOADING, _MISSING)
+                raise
 
     def _room(self) -> np.ndarray:
         # numpy would ask for huge pages. Each piece touched would then take up 2 MiB, and on a
@@ -69,27 +77,21 @@ class Shelf:
         return np.ndarray(shape, self.layout.stored_dtype, block)
 
     def _read(self, first: int, stop: int) -> None:
-        outcome = _MISSING
-        try:
-            out = self.frames[self.edges[first] : self.edges[stop]]
-            if len(out):
-                self._source.read(
-                    int(self._pieces.item[first]), int(self._pieces.start[first]), out
-                )
-            outcome = _READY
-        finally:
-            with self._changed:
-                self._states[first:stop] = outcome
-                self.unready -= (stop - first) * (outcome == _READY)
-                self._changed.notify_all()
+        out = self.frames[self.edges[first] : self.edges[stop]]
+        self._source.read(int(self._pieces.item[first]), int(self._pieces.start[first]), out)
+        self._change(first, stop, _LOADING, _READY)
 
     def _check(self, item: int) -> None:
         self._source.check_unchanged(item)
         first, stop = self._pieces.item.searchsorted((item, item + 1)).tolist()
-        with self._changed:
+        self._change(first, stop, _UNCHECKED, _READY)
+
+    def _change(self, first: int, stop: int, old: int, new: int) -> None:
+        with self._lock:
             states = self._state[first:stop]
-            self._state[first:stop] = states.replace(bytes([_UNCHECKED]), bytes([_READY]))
-            self.unready -= states.count(_UNCHECKED)
+            self._state[first:stop] = states.replace(bytes([old]), bytes([new]))
+            self.unready -= states.count(old) * (new == _READY)
+            self._changed.notify_all()
 
 
 @dataclass(frozen=True)

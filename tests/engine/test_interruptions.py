@@ -1,0 +1,158 @@
+"""Ctrl-C, a fork and the garbage collector come at any moment, and none may cause a hang."""
+
+import gc
+import itertools
+import multiprocessing
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+from seqchunk import ChunkIterFactory, ConfigError, Corpus, DataError
+from seqchunk.engine import shelf
+from tests.helpers import frozen, ramps
+
+PATIENCE = 10
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+
+
+class Lazy:
+    """Like an array in a store. It calls `on_read` before each read."""
+
+    dtype, shape, on_read = np.dtype("f8"), (100,), staticmethod(lambda: None)
+
+    def __getitem__(self, span):
+        self.on_read()
+        return np.arange(100.0)[span]
+
+
+def over(array, workers):
+    corpus = Corpus.from_arrays({"a": {"x": array}})
+    return ChunkIterFactory(corpus, 1, chunk_length=50, num_workers=workers)
+
+
+def in_a_thread(function):
+    results = []
+    thread = threading.Thread(target=lambda: results.append(function()), daemon=True)
+    thread.start()
+    thread.join(PATIENCE)
+    return results
+
+
+def in_a_child(function):
+    child = multiprocessing.get_context("fork").Process(target=function, daemon=True)
+    child.start()
+    child.join(PATIENCE)
+    code = child.exitcode
+    child.kill()
+    child.join()
+    return code
+
+
+def interrupt_at(moment):
+    lines = itertools.count()
+
+    def trace(frame, event, _):
+        if frame.f_code.co_filename != shelf.__file__:
+            return None
+        # Python looks for signals only after it has left a `with` block, not just before.
+        held = getattr(frame.f_locals.get("self"), "_changed", None)
+        leaving = held and held._is_owned() and frame.f_lineno <= seen.get(frame, 0)
+        seen[frame] = frame.f_lineno
+        if event == "line" and not leaving and next(lines) == moment:
+            raise KeyboardInterrupt
+        return trace
+
+    seen = {}
+    return trace
+
+
+def test_a_factory_works_after_ctrl_c_at_any_line_of_a_load():
+    want, tracing = frozen(over(Lazy(), 0).build_iter(0)), sys.gettrace()
+    for moment in itertools.count():
+        factory = over(Lazy(), 0)
+        sys.settrace(interrupt_at(moment))
+        try:
+            list(factory.build_iter(0)), list(factory.build_iter(1))
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(tracing)
+        assert in_a_thread(lambda factory=factory: frozen(factory.build_iter(0))) == [want]
+    assert moment > 30
+
+
+def test_a_child_forked_in_the_middle_of_a_load_can_use_the_factory():
+    array, reading, go_on = Lazy(), threading.Event(), threading.Event()
+    array.on_read = lambda: (reading.set(), go_on.wait())
+    factory, want = over(array, 2), frozen(over(Lazy(), 0).build_iter(0))
+    thread = threading.Thread(target=lambda: list(factory.build_iter(0)))
+    thread.start()
+    reading.wait()
+    array.on_read = lambda: None
+    code = in_a_child(lambda: sys.exit(frozen(factory.build_iter(0)) != want))
+    go_on.set()
+    thread.join()
+    assert code == 0
+
+
+@pytest.mark.parametrize("as_corpus", [True, False])
+def test_an_iterator_that_was_begun_before_a_fork_is_refused_in_the_child(as_corpus):
+    dataset = ramps([400_000] * 8)
+    dataset = Corpus.from_arrays(dataset) if as_corpus else dataset
+    factory = ChunkIterFactory(dataset, 8, None, 40_000, 0.1, 16, num_workers=1, memory=0)
+
+    def go_on():
+        with pytest.raises(DataError, match="forked"):
+            sum(1 for _ in batches)
+
+    with factory.build_iter(0) as batches:
+        next(batches)
+        assert in_a_child(go_on) == 0
+        assert sum(1 for _ in batches) > 80
+
+
+def test_worker_processes_are_refused_inside_a_daemonic_process():
+    def load():
+        with pytest.raises(ConfigError, match="num_workers: 0"):
+            next(ChunkIterFactory(ramps([20]), 1, None, 10, num_workers=1).build_iter(0))
+
+    assert in_a_child(load) == 0
+
+
+class Collecting:
+    """Runs the garbage collector in a worker, once the iterator has been dropped."""
+
+    def __init__(self):
+        self.dropped, self.collected = threading.Event(), threading.Event()
+
+    def __len__(self):
+        return 1000
+
+    def __getitem__(self, key):
+        if key == 50:
+            self.dropped.wait()
+            gc.collect()
+            self.collected.set()
+        return {"x": np.ones(1000)}
+
+
+def test_the_garbage_collector_may_end_an_epoch_from_a_worker():
+    def drop():
+        dataset, errors = Collecting(), []
+        sys.unraisablehook = errors.append
+        gc.disable()
+        chosen = {"num_workers": 2, "executor": "thread", "transform": lambda chunk, _: chunk}
+        cycle = [ChunkIterFactory(dataset, 2, None, 1000, 1, 8, **chosen).build_iter(0)]
+        cycle.append(cycle)
+        next(cycle[0])
+        del cycle
+        dataset.dropped.set()
+        dataset.collected.wait()
+        for thread in set(threading.enumerate()) - {threading.current_thread()}:
+            thread.join()
+        assert not errors
+
+    assert in_a_child(drop) == 0
