@@ -58,6 +58,11 @@ class Recipe:
     def read(
         path: str | os.PathLike[str], folder: str | os.PathLike[str] | None = None
     ) -> "Recipe":
+        if not isinstance(path, (str, os.PathLike)):
+            raise ConfigError(
+                f"a recipe is the path of a YAML file, got {show(path)}. For data and settings in "
+                "Python, use Corpus and ChunkIterFactory."
+            )
         path = os.path.expanduser(path)
         folder = os.path.abspath(os.path.expanduser(folder or os.path.dirname(path)))
         base = _section(read_yaml(path), path, folder, "splits")

@@ -22,11 +22,11 @@ from seqchunk.engine.samples import (
     random_states_kept,
 )
 from seqchunk.engine.settings import MAX_WORKERS
-from seqchunk.engine.transform import stack
+from seqchunk.engine.transform import numbers, stack
+from seqchunk.errors import DataError
 from seqchunk.interface import AbsIterFactory
 from seqchunk.plan.draws import Draws
 from seqchunk.plan.order import shuffled, walk
-from seqchunk.sources.arrays import as_array
 from seqchunk.sources.joining import check_same_streams
 
 
@@ -100,8 +100,14 @@ def _padded(keys: list[Any], loaded: list[Any]) -> tuple[list[str], dict[str, An
         check_same_streams(name, fields, *named[0])
     for key in named[0][1]:
         column = [fields[key] for _, fields in named]
-        arrays = [np.asarray(as_array(value)) for value in column]
-        if all(array.ndim and array.dtype.kind in "biufc" for array in arrays):
+        found = (numbers(name, key, value) for name, value in zip(ids, column, strict=True))
+        arrays = [array for array in found if array is not None and array.ndim]
+        if len(arrays) == len(column):
+            if f"{key}_lengths" in named[0][1]:
+                raise DataError(
+                    f"id {ids[0]!r} has '{key}_lengths', which seqchunk adds to the batch itself: "
+                    "rename it, or pass a collate_fn"
+                )
             lengths = np.array([len(array) for array in arrays], np.int64)
             missing = [[(0, lengths.max() - len(x))] + [(0, 0)] * (x.ndim - 1) for x in arrays]
             batch[key] = stack(key, ids, list(map(np.pad, arrays, missing)))

@@ -15,7 +15,9 @@ from seqchunk.iterator import next_delivery
 from seqchunk.roads.planned import PlannedRoad
 
 COVERING = {"short": ("pad", "repeat"), "tail": ("overlap", "pad"), "drop_last": (False,)}
-COVERING |= dict.fromkeys(["crops", "balance_by", "steps_per_epoch"], (None,))
+COVERING |= dict.fromkeys(
+    ["crops", "balance_by", "steps_per_epoch", "num_samples_per_epoch"], (None,)
+)
 
 
 def stitch(
@@ -99,11 +101,12 @@ def _check_output(key: Any, output: Any, size: int, width: int, hop: Fraction) -
         raise ConfigError(
             f"the model must return a tensor or a dict of them, got {show(output)}{named}"
         )
-    if output.ndim < 2 or len(output) != size or abs(output.shape[1] - frames) > 1:
+    given = output.shape[1] if output.ndim > 1 else 0
+    if not given or len(output) != size or abs(given - frames) > 1:
         raise ConfigError(
             f"the model returned the shape {tuple(output.shape)}{named} from {size} chunks of "
-            f"{width} frames, but with hop {hop} it must start with ({size}, {round(frames)}): put "
-            "time on the second axis, or set hop to the input frames for each output frame"
+            f"{width} frames, but with hop {hop} it must start with ({size}, {round(frames) or 1})"
+            ": put time on the second axis, or set hop to the input frames for each output frame"
         )
 
 

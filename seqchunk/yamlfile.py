@@ -8,19 +8,22 @@ import yaml
 from seqchunk.errors import ConfigError, show
 
 MAX_BYTES, MAX_DEPTH, MAX_VALUES = 2**20, 20, 200_000
+_LETTERS_IN_A_VALUE = 100
 
 
 class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+    def compose_mapping_node(self, anchor: Any) -> Any:
+        """Keys are compared as they were written, before `<<` merges others in."""
+        node = super().compose_mapping_node(anchor)
         lines: dict[str, int] = {}
-        for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
-            if isinstance(key, yaml.ScalarNode) and key.value in lines:
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in lines:
                 raise yaml.YAMLError(
                     f"the key {show(key.value)} is given twice, on lines {lines[key.value]} and "
                     f"{key.start_mark.line + 1}: remove one"
                 )
-            lines[str(key.value)] = key.start_mark.line + 1
-        return super().construct_mapping(node, deep)
+            lines[key.value] = key.start_mark.line + 1
+        return node
 
     def construct_number(self, node: Any) -> Any:
         """YAML 1.1 reads 032000 as octal and 1:30 as 90. Such spellings stay text here."""
@@ -60,7 +63,7 @@ def parse_yaml(text: str, where: str) -> Any:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = ": indent with spaces, not tabs" if r"'\t'" in str(error.problem) else ""
         raise ConfigError(f"{where}{line} is not valid YAML: {error.problem}{hint}") from error
-    except (yaml.YAMLError, ValueError, KeyError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, OverflowError) as error:
         raise ConfigError(f"{where}: {error}") from error
 
 
@@ -90,6 +93,9 @@ def _check_size(text: str) -> None:
             anchored[anchor or ""] = total - before, depth
         elif isinstance(event, yaml.AliasEvent):
             size, depth = anchored.get(event.anchor or "", (1, 0))
+        elif isinstance(event, yaml.ScalarEvent):
+            size += len(event.value) // _LETTERS_IN_A_VALUE
+            anchored[event.anchor or ""] = size, 0
         total, depths[-1] = total + size, max(depths[-1], depth)
         if len(opened) + depth > MAX_DEPTH:
             raise yaml.YAMLError(f"it is nested deeper than the limit of {MAX_DEPTH} levels")

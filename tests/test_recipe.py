@@ -94,12 +94,29 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(
         (CLEAN + ALIASES, "aliases written out"),
         (CLEAN + "seed: &a [*a]", "aliases written out"),
         (CLEAN + "seed:" + " " * 500_000 + "x y" + " " * 500_000 + "z", "seed"),
+        (CLEAN + f"seed: [&a {'x' * 100_000}{', *a' * 1000}]", "aliases written out"),
+        (CLEAN + "splits: {a: {<<: {seed: 1, seed: 2}}}", "'seed' is given twice"),
+        (CLEAN + 'seed: !!float ""', "recipe.yaml"),
+        (CLEAN + r'seed: "\UFFFFFFFF"', "recipe.yaml"),
     ],
-    ids=range(21),
+    ids=range(25),
 )
 def test_a_bad_recipe_is_refused_with_its_cause(recipe, text, message):
     with pytest.raises(ConfigError, match=message):
         from_recipe(recipe(text))
+
+
+@pytest.mark.parametrize("given", [None, 3, {"data": {"x": "wav.scp"}}])
+def test_a_recipe_is_a_path(given):
+    with pytest.raises(ConfigError, match="path of a YAML file"):
+        from_recipe(given)
+
+
+def test_a_key_may_override_a_merged_one_at_any_depth(recipe):
+    merged = "splits: {a: {<<: &b {<<: {seed: 1}, seed: 2}}, b: *b}"
+    want = frozen(from_recipe(recipe(CLEAN), seed=2).build_iter(0))
+    for split in "ab":
+        assert frozen(from_recipe(recipe(CLEAN + merged), split).build_iter(0)) == want
 
 
 @pytest.mark.parametrize(

@@ -46,3 +46,15 @@ def test_augmentation_is_the_same_for_any_workers():
 def test_a_missing_key_is_named():
     with pytest.raises(DataError, match=r"dataset\['u3'\]"):
         list(SequenceIterFactory(ramps([3] * 3), KEYS, num_workers=1).build_iter(0))
+
+
+@pytest.mark.parametrize(
+    ("sample", "message"),
+    [
+        ({"x_lengths": 1, "x": np.ones(3)}, "'x_lengths', which seqchunk adds"),
+        ({"x": torch.ones(3).bfloat16()}, "id 'a', 'x'.*BFloat16"),
+    ],
+)
+def test_a_sample_that_cannot_be_padded_is_named(sample, message):
+    with pytest.raises(DataError, match=message):
+        next(SequenceIterFactory({"a": sample}, [["a"]]).build_iter(0))

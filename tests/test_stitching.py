@@ -80,3 +80,7 @@ def test_what_cannot_be_stitched_is_explained():
         stitch(ChunkIterFactory(ramps([9]), 1, None, 4, **COVERING), print)
     with pytest.raises(ConfigError, match=r"shape \(2, 1, 8\).*second axis"):
         list(stitch(factory_for(ramps([9])), lambda batch: batch["x"][:, None]))
+    with pytest.raises(ConfigError, match="set num_samples_per_epoch: null"):
+        stitch(factory_for(ramps([9, 9]), num_samples_per_epoch=1), print)
+    with pytest.raises(ConfigError, match=r"shape \(2, 0\).*start with \(2, 1\)"):
+        list(stitch(factory_for(ramps([9])), lambda batch: batch["x"][:, :0], hop=16))

@@ -32,11 +32,24 @@ def apply_transform(
     return {key: stack(key, ids, [chunk[key] for chunk in chunks]) for key in chunks[0]}
 
 
+def numbers(name: str, key: str, value: Any) -> np.ndarray | None:
+    """The value as an array, unless it is text, a ragged list or some other object."""
+    try:
+        array = np.asarray(as_array(value))
+    except ValueError:
+        return None
+    except TypeError as error:
+        raise DataError(f"id {name!r}, {key!r}: {error}: convert it, as with .float()") from error
+    return array if array.dtype.kind in "biufc" else None
+
+
 def stack(key: str, ids: list[str], values: list[Any]) -> np.ndarray | list[Any]:
     """Numbers become one array; text and other objects stay a list."""
-    arrays = [np.asarray(as_array(value)) for value in values]
-    if arrays[0].dtype.kind not in "biufc":
-        return values
+    arrays: list[np.ndarray] = []
+    for name, value in zip(ids, values, strict=True):
+        if (array := numbers(name, key, value)) is None:
+            return values
+        arrays.append(array)
     for name, array in zip(ids, arrays, strict=True):
         if array.shape != arrays[0].shape:
             raise DataError(

@@ -26,6 +26,9 @@ class Caches:
         self._lengths = nothing = np.zeros(0, np.int64)
         self.rows = Rows(nothing, nothing, nothing, nothing.view(np.uint64), nothing)
         self.losses = Losses()
+        # Joined to `rows` only when a cache may be full, or a vast one would take quadratic time.
+        self._new: list[tuple[Rows, np.ndarray]] = []
+        self._count = 0
 
     def add(self, lengths: np.ndarray, groups: np.ndarray) -> Rows:
         """Cuts the next sequences, and gives their chunks."""
@@ -45,14 +48,14 @@ class Caches:
         visit, number = unroll(grid.count)
         chunk_bits = self._draws.fork("chunks").at(bits[visit] + number.view(np.uint64))
         new = grid.rows(visit, number, chunk_bits, groups[visit])
-        self.rows = Rows.join([self.rows, new])
-        self._lengths = np.concatenate([self._lengths, lengths[visit]])
+        self._new.append((new, lengths[visit]))
+        self._count += len(new)
         self.losses += Losses.of(grid)
         return new
 
     def full(self) -> Batches | None:
         """The batches of the fullest cache, if it is full, or if all together hold too much."""
-        if len(self.rows) < self._limit:
+        if self._count < self._limit:
             return None
         _, bucket, sizes = self._buckets()
         if sizes.max() < self._limit and len(self.rows) < OPEN_POOLS * self._limit:
@@ -65,10 +68,12 @@ class Caches:
         full, left = self._take(bucket, sizes), self.rows
         last, chunks, frames = last_batches(left, left.pool, self._lengths, self._settings)
         self.losses += Losses(leftover_chunks=chunks, trimmed_frames=frames)
-        self.rows = left[:0]
         return Batches.join([full, last])
 
     def _buckets(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        self.rows = Rows.join([self.rows, *(rows for rows, _ in self._new)])
+        self._lengths = np.concatenate([self._lengths, *(lengths for _, lengths in self._new)])
+        self._new.clear()
         numbers = bucket_numbers(self.rows.pool, self.rows.width)
         return np.unique(numbers, return_inverse=True, return_counts=True)
 
@@ -83,4 +88,5 @@ class Caches:
             rows = rows[order[shuffled(len(order), self._draws.fork(self._arrivals))].ravel()]
         kept[taken] = False
         self.rows, self._lengths = self.rows[kept], self._lengths[kept]
+        self._count = len(self.rows)
         return Batches(rows, np.arange(0, len(rows) + 1, size))

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from seqchunk.engine.samples import call_collate, id_and_fields
+from seqchunk.engine.transform import numbers
 from seqchunk.errors import DataError, show
 from seqchunk.plan.rows import Batches, Rows
-from seqchunk.sources.arrays import Arrays, as_array, describe
+from seqchunk.sources.arrays import Arrays, describe
 from seqchunk.sources.layout import Unreadable
 from seqchunk.sources.spec import StreamSpec
 from seqchunk.sources.streams import Column, Sequences, Stream
@@ -36,16 +37,21 @@ class Sample:
 def to_sample(collate_fn: Callable[..., Any] | None, keys: list[Any], loaded: list[Any]) -> Sample:
     if collate_fn is None:
         name, fields = id_and_fields(keys[0], loaded[0])
-        arrays = {key: np.asarray(as_array(value)) for key, value in fields.items()}
-        chunked = {k: v for k, v in arrays.items() if v.ndim and v.dtype.kind in "biufc"}
-        repeated = {k: _plain(fields[k], v) for k, v in arrays.items() if k not in chunked}
+        lengths = None
     else:
         name, batch = _collated(keys[0], loaded[0], call_collate(collate_fn, keys, loaded))
-        fields = {key: value[0] for key, value in batch.items() if not key.endswith("_lengths")}
-        arrays = {key: np.asarray(as_array(value)) for key, value in fields.items()}
-        lengths = {key: batch[f"{key}_lengths"][0] for key in fields if f"{key}_lengths" in batch}
-        chunked = {key: arrays[key][: int(length)] for key, length in lengths.items()}
-        repeated = {k: _plain(fields[k], v) for k, v in arrays.items() if k not in chunked}
+        fields, lengths = _unbatched(name, batch)
+    chunked, repeated = {}, {}
+    for key, value in fields.items():
+        array = numbers(name, key, value)
+        if lengths is not None and key in lengths:
+            if array is None or not array.ndim:
+                raise DataError(f"id {name!r} has {key}_lengths, but {key!r} is no array to cut")
+            chunked[key] = array[: lengths[key]]
+        elif lengths is None and array is not None and array.ndim:
+            chunked[key] = array
+        else:
+            repeated[key] = value if array is None else array
     if not chunked:
         how = "a key with a `<key>_lengths` partner" if collate_fn else "an array"
         raise DataError(f"id {name!r} has nothing to cut among {list(fields)}: that takes {how}")
@@ -64,8 +70,16 @@ def to_sample(collate_fn: Callable[..., Any] | None, keys: list[Any], loaded: li
     return Sample(name, length, chunked, repeated)
 
 
-def _plain(value: Any, array: np.ndarray) -> Any:
-    return array if array.dtype.kind in "biufc" else value
+def _unbatched(name: str, batch: Mapping[str, Any]) -> tuple[Mapping[str, Any], dict[str, int]]:
+    """The fields of a batch of one, and the lengths of those that have one."""
+    try:
+        fields = {key: value[0] for key, value in batch.items() if not key.endswith("_lengths")}
+        return fields, {k: int(batch[f"{k}_lengths"][0]) for k in fields if f"{k}_lengths" in batch}
+    except (TypeError, ValueError, LookupError, AttributeError) as error:
+        raise DataError(
+            f"collate_fn gave {show(batch)} for id {name!r}: every value must have a row for each "
+            "sample, and a length must be one number"
+        ) from error
 
 
 def _collated(key: Any, sample: Any, batch: Any) -> tuple[str, Mapping[str, Any]]:
@@ -108,7 +122,9 @@ def as_sequences(held: dict[int, Sample], batches: Batches) -> tuple[Sequences, 
         sequences.streams[name] = Stream.of(StreamSpec(name), source)
     for name in samples[0].repeated:
         values = [sample.repeated[name] for sample in samples]
-        if all(isinstance(value, np.ndarray) and value.ndim == 0 for value in values):
+        if all(
+            isinstance(x, np.ndarray) and not x.ndim and x.dtype.kind in "biufc" for x in values
+        ):
             sequences.columns[name] = Column(np.stack(values))
         else:
             sequences.columns[name] = Column(np.fromiter(values, object, len(values)))

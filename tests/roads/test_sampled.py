@@ -163,12 +163,38 @@ def test_limited_epochs_walk_through_the_corpus(as_corpus):
         ({"x": np.ones(9), "y": 1}, "'b'.*'y .not cut.'"),
         (np.ones(9), r"dataset\['b'\] gave"),
         ({"x": 1, "y": 2}, "'b' has nothing to cut"),
+        ({"x": np.ones(9), "y": torch.ones(9).bfloat16()}, "'b', 'y'.*BFloat16"),
     ],
 )
 def test_a_bad_sample_is_named(second, message, workers):
     dataset = {"a": {"x": np.ones(9), "y": np.ones(9)}, "b": second}
     with pytest.raises(DataError, match=message):
         list(ChunkIterFactory(dataset, 1, chunk_length=4, num_workers=workers).build_iter(0))
+
+
+@pytest.mark.parametrize("values", [[1, None], [None, 1], [[[1], [1, 2]]] * 2, [np.array("a")] * 2])
+def test_what_is_not_all_numbers_comes_as_a_list(values):
+    dataset = [{"x": np.ones(4), "note": value} for value in values]
+    _, batch = next(ChunkIterFactory(dataset, 2, None, 4, num_workers=0).build_iter(0))
+    assert isinstance(batch["note"], list)
+    assert batch["note"] == values
+
+
+@pytest.mark.parametrize(
+    ("changed", "message"),
+    [
+        ({"count": 1}, "a row for each sample"),
+        ({"x_lengths": 4}, "a row for each sample"),
+        ({"x_lengths": [[4, 4]]}, "one number"),
+        ({"x": [1]}, "no array to cut"),
+        ({"note": [lambda: 1]}, "cannot send back"),
+    ],
+)
+def test_a_bad_result_of_collate_fn_is_explained(changed, message):
+    batch = {"x": np.ones((1, 4)), "x_lengths": [4]} | changed
+    factory = ChunkIterFactory([0], 1, None, 4, num_workers=1, collate_fn=lambda _: batch)
+    with pytest.raises(DataError, match=message):
+        list(factory.build_iter(0))
 
 
 class Unpicklable(Exception):
