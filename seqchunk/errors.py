@@ -37,6 +37,10 @@ def show(value: object) -> str:
     return _short.repr(value)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def suggest(word: object, known: Iterable[str]) -> str:
     """The end of a message about an unknown name."""
     names = list(known)

@@ -12,7 +12,7 @@ from seqchunk.factory import ChunkIterFactory, parse_settings
 from seqchunk.sources.joining import join_files, parse_data
 from seqchunk.sources.labels import class_order
 from seqchunk.sources.opening import open_labels, with_type
-from seqchunk.sources.spec import PATH_KEYS, parse_spec
+from seqchunk.sources.spec import PATH_KEYS, StreamSpec, parse_spec
 from seqchunk.sources.streams import Sequences
 from seqchunk.sources.tables import Complain, refuse
 from seqchunk.yamlfile import read_yaml
@@ -129,6 +129,8 @@ def _check_keys(given: Mapping[Any, Any], where: str, known: list[str]) -> None:
     for key in given:
         if key not in known:
             hint = "did you mean 'data'?" if key == "dataset" else suggest(key, known)
+            if key in StreamSpec.__dataclass_fields__ and key != "name":
+                hint = f"it belongs to a stream, as in data: {{speech: {{path: ..., {key}: ...}}}}"
             raise ConfigError(f"{where}: unknown key {show(key)}; {hint}")
 
 

@@ -40,14 +40,19 @@ _Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_number)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-def read_yaml(path: str) -> Any:
+def read_limited(path: str, limit: int, what: str) -> bytes:
     try:
         with open(path, "rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            data = file.read(limit + 1)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from error
-    if len(data) > MAX_BYTES:
-        raise ConfigError(f"{path} is larger than the limit of {MAX_BYTES} bytes: is it a recipe?")
+    if len(data) > limit:
+        raise ConfigError(f"{path} is larger than the limit of {limit} bytes: is it {what}?")
+    return data
+
+
+def read_yaml(path: str) -> Any:
+    data = read_limited(path, MAX_BYTES, "a recipe")
     try:
         return parse_yaml(data.decode("utf-8-sig"), path)
     except UnicodeError as error:

@@ -56,6 +56,8 @@ def test_splits_and_keywords_override_in_turn(recipe):
     assert {key: value.shape for key, value in batch.items()} == {"other": (5, 100)}
     with pytest.raises(ConfigError, match=r"no split 'vaild'.*; did you mean 'valid'"):
         from_recipe(path, split="vaild")
+    with pytest.raises(ConfigError, match="'sample_rate'; it belongs to a stream"):
+        from_recipe(path, sample_rate=8000)
     with pytest.raises(ConfigError, match="'shufle'; did you mean 'shuffle'"):
         from_recipe(path, shufle=True)
 

@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from seqchunk.errors import ConfigError
+from seqchunk.yamlfile import read_limited
 
 MAX_BYTES, MAX_DEPTH = 2**25, 100
 
@@ -20,13 +21,7 @@ _Constructor.add_constructor("tag:yaml.org,2002:python/tuple", _Constructor.cons
 
 def read_config(path: str, keys: Collection[str]) -> dict[str, Any]:
     """As in ESPnet, the last of two equal keys wins, and the text "none" is no value."""
-    try:
-        with open(path, "rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from error
-    if len(data) > MAX_BYTES:
-        raise ConfigError(f"{path} is larger than the limit of {MAX_BYTES} bytes: is it a config?")
+    data = read_limited(path, MAX_BYTES, "a config")
     try:
         found = _construct(data, keys)
     except yaml.MarkedYAMLError as error:

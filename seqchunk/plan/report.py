@@ -6,6 +6,7 @@ from dataclasses import asdict, astuple, dataclass
 
 import numpy as np
 
+from seqchunk.errors import counted
 from seqchunk.plan.cut import Grid
 from seqchunk.plan.order import offsets
 from seqchunk.plan.rows import Batches
@@ -45,6 +46,7 @@ class Losses:
     def causes(self) -> list[str]:
         """Each loss, with the setting that avoids it."""
         share = 100 / max(self.frames, 1)
+        verb = "fills" if self.leftover_chunks == 1 else "fill"
         lines = {
             f"{self.short_sequences} of {self.sequences} sequences as too short "
             f"({self.short_frames * share:.1f}% of frames; short: pad keeps them)": (
@@ -52,9 +54,8 @@ class Losses:
             ),
             f"{self.tail_frames} frames that the grid misses "
             f"({self.tail_frames * share:.1f}%; tail: overlap keeps them)": self.tail_frames,
-            f"{self.leftover_chunks} chunks that fill no batch (drop_last: false keeps them)": (
-                self.leftover_chunks
-            ),
+            f"{counted(self.leftover_chunks, 'chunk')} that {verb} no batch "
+            "(drop_last: false keeps them)": (self.leftover_chunks),
             f"{self.trimmed_frames} frames trimmed so that leftover chunks share a batch "
             "(drop_last: false keeps them)": self.trimmed_frames,
         }

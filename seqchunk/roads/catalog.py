@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from seqchunk.errors import ConfigError, DataError, show, suggest
+from seqchunk.errors import ConfigError, DataError, counted, show, suggest
 from seqchunk.plan.lengths import Lengths, parse_lengths
 from seqchunk.plan.passes import Catalog
 from seqchunk.plan.settings import OrderSettings
@@ -26,9 +26,9 @@ def choose_members(sequences: Sequences, keys: list[Any] | None, on_error: str) 
     if on_error == "raise" or 2 * count > len(members):
         raise DataError(
             f"{first}\n{count} of {len(members)} sequences cannot be read; `seqchunk check` lists "
-            "every problem."
+            "every problem." + " `on_error: replace` leaves them out." * (2 * count <= len(members))
         )
-    logger.warning("leaving out %d sequences that cannot be opened, such as %s", count, first)
+    logger.warning("leaving out %s that cannot be opened: %s", counted(count, "sequence"), first)
     return members[~lost]
 
 

@@ -64,7 +64,7 @@ def test_a_file_that_never_opened_is_left_out_aloud(tmp_path, caplog):
         ChunkIterFactory(Corpus({"x": table}), 1, **CHOSEN)
     factory = ChunkIterFactory(Corpus({"x": table}), 1, **CHOSEN, on_error="replace")
     assert sorted(ids[0] for ids, _ in factory.build_iter(0)) == ["u0", "u1", "u3", "u4"]
-    assert "leaving out 1 sequences" in caplog.text
+    assert "leaving out 1 sequence that" in caplog.text
 
 
 @pytest.mark.parametrize("change", ["remove", "replace", "rewrite"])
