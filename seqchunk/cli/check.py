@@ -14,9 +14,9 @@ from seqchunk.cli.choosing import (
     read_recipe,
     without_loss_log,
 )
-from seqchunk.cli.outcome import Outcome, counted
+from seqchunk.cli.outcome import Outcome
 from seqchunk.cli.pieces import Piece, each_piece
-from seqchunk.errors import ConfigError, DataError
+from seqchunk.errors import ConfigError, DataError, counted
 from seqchunk.sources.alignment import align
 from seqchunk.sources.streams import Sequences
 from seqchunk.sources.tables import Complain

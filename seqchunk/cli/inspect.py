@@ -11,9 +11,10 @@ import soundfile
 from seqchunk.cli import plot
 from seqchunk.cli.choosing import open_factory, without_loss_log
 from seqchunk.cli.folders import check_free, file_name, resolved, staged
-from seqchunk.cli.outcome import Outcome, amount, counted, size
+from seqchunk.cli.outcome import Outcome, amount, size
 from seqchunk.cli.survey import Survey
 from seqchunk.corpus import sequences_of
+from seqchunk.errors import counted
 from seqchunk.factory import ChunkIterFactory
 from seqchunk.iterator import next_delivery
 

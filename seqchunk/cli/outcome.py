@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from seqchunk.errors import counted
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -10,10 +12,6 @@ class Outcome:
     facts: dict[str, Any]
     """What --json prints."""
     status: int = 0
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('ch', 's')) else 's'}"
 
 
 def size(count: float) -> str:

@@ -11,10 +11,10 @@ import yaml
 
 from seqchunk.cli.choosing import Part, factory_of, overrides, parts_of, read_recipe
 from seqchunk.cli.folders import file_name, is_free, resolved, staged
-from seqchunk.cli.outcome import Outcome, counted, size
+from seqchunk.cli.outcome import Outcome, size
 from seqchunk.cli.shards import write_stream
 from seqchunk.cli.shell import commands_run
-from seqchunk.errors import ConfigError, DataError
+from seqchunk.errors import ConfigError, DataError, counted
 from seqchunk.recipe import Recipe
 from seqchunk.sources.tables import refuse
 

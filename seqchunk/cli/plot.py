@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from seqchunk.atomic import replacing
-from seqchunk.cli.outcome import amount, counted
+from seqchunk.cli.outcome import amount
 from seqchunk.cli.survey import Survey
-from seqchunk.errors import ConfigError, import_extra
+from seqchunk.errors import ConfigError, counted, import_extra
 
 FORMATS = ("png", "svg", "pdf")
 SEQUENCES, LANES, CHUNKS_ACROSS, MOST_CHUNKS = 5, 4, 10, 40

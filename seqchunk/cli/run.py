@@ -7,7 +7,8 @@ from dataclasses import asdict
 from tqdm import tqdm
 
 from seqchunk.cli.choosing import open_factory, without_loss_log
-from seqchunk.cli.outcome import Outcome, counted, size
+from seqchunk.cli.outcome import Outcome, size
+from seqchunk.errors import counted
 from seqchunk.factory import ChunkIterFactory
 
 
