@@ -1,4 +1,5 @@
 import os
+import tracemalloc
 
 import numpy as np
 import psutil
@@ -95,11 +96,17 @@ def test_memory_is_bounded_by_the_setting_and_not_by_the_recording(tmp_path, suf
     corpus = Corpus({"x": write_audio(tmp_path, [16_000_000], suffix)[0]})
     chosen = {"shuffle": True, "memory": "2MB", "num_workers": 1, "num_cache_chunks": pool}
     factory = ChunkIterFactory(corpus, 4, chunk_length=16_000, chunk_shift_ratio=1, **chosen)
+    # tracemalloc sees brief peaks, but only the resident size shows the shelves' mapped memory.
     process = psutil.Process()
     before = process.memory_info().rss
-    during = [process.memory_info().rss for _ in factory.build_iter(0)]
-    assert len(during) == 250
-    assert max(during) - before < 20_000_000  # the recording decodes to 32 MB
+    tracemalloc.start()
+    try:
+        during = [(len(ids), process.memory_info().rss) for ids, _ in factory.build_iter(0)]
+        assert tracemalloc.get_traced_memory()[1] < 16_000_000
+    finally:
+        tracemalloc.stop()
+    assert [rows for rows, _ in during] == [4] * 250
+    assert max(rss for _, rss in during) - before < 16_000_000  # the recording decodes to 32 MB
 
 
 def test_arrays_changed_between_epochs_are_read_again():

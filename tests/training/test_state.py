@@ -65,7 +65,7 @@ def test_more_ranks_with_the_same_batch_size_are_a_changed_global_batch(state):
     ],
 )
 def test_a_changed_corpus_is_refused_by_name(state, data, message):
-    with pytest.raises(ConfigError, match=f"the corpus differs in .*its {message}"):
+    with pytest.raises(ConfigError, match=f"the corpus differs in (its [^,;]+, )*its {message}"):
         make(Corpus.from_arrays(data)).resume(state)
 
 
@@ -77,7 +77,9 @@ def test_another_share_or_plain_dataset_is_refused(state):
         (make(), plain, "keys"),
         (make(Augmented(LENGTHS[1:])), plain, "sequences"),
     ]:
-        with pytest.raises(ConfigError, match=f"the corpus differs in .*its {message}"):
+        with pytest.raises(
+            ConfigError, match=f"the corpus differs in (its [^,;]+, )*its {message}"
+        ):
             factory.resume(saved)
 
 
