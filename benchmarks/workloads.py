@@ -11,7 +11,7 @@ import numpy as np
 import soundfile
 import yaml
 
-from seqchunk.forks import cached_property
+from seqchunk._util.forks import cached_property
 
 # name: (streams, file type, rate, items, (shortest, longest) in frames, iterator settings)
 WORKLOADS = {

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from typing import Any
 
+from seqchunk.catalog.arrays import join_arrays
+from seqchunk.catalog.composing import DataSpec, open_data
+from seqchunk.catalog.concat import concat, corpus_names
+from seqchunk.catalog.keys import parse_part
+from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.errors import ConfigError, DataError, show, suggest
-from seqchunk.index.arrays import join_arrays
-from seqchunk.index.parts.composing import DataSpec, open_data
-from seqchunk.index.parts.concat import concat, corpus_names
-from seqchunk.index.parts.keys import parse_part
-from seqchunk.index.streams import Column, Sequences, Stream
 
 
 class Corpus:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from seqchunk import values
+from seqchunk._util import values
+from seqchunk._util.ranks import group_size, resolve_ranks
+from seqchunk.drivers.base import Deliveries, Pipeline, Run
 from seqchunk.engine.run import Delivery
 from seqchunk.engine.substitutes import Replacements
-from seqchunk.pipelines.base import Deliveries, Pipeline, Run
-from seqchunk.ranks import group_size, resolve_ranks
 from seqchunk.state import MAX_EPOCH, Position, check_step
 
 Batch = tuple[list[str], dict[str, Any]]

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from seqchunk.corpus import Corpus, sequences_of
+from seqchunk.drivers.arrivals import NativeDatasetPlanner, needs_corpus_error
+from seqchunk.drivers.base import Pipeline
+from seqchunk.drivers.corpus import CorpusPipeline, NativeCorpusPlanner
+from seqchunk.drivers.dataset import DatasetPipeline
 from seqchunk.epochs import BatchIterator, Epochs, check_epoch
 from seqchunk.loader import Loader
-from seqchunk.pipelines.arrivals import NativeDatasetPlanner, needs_corpus_error
-from seqchunk.pipelines.base import Pipeline
-from seqchunk.pipelines.corpus import CorpusPipeline, NativeCorpusPlanner
-from seqchunk.pipelines.dataset import DatasetPipeline
 from seqchunk.plan.report import Report
 from seqchunk.settings import Settings, check_dataset
 

@@ -7,12 +7,9 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
-from seqchunk import values
-from seqchunk.corpus import Corpus, corpus_of, opened_or_written
-from seqchunk.errors import ConfigError, show, suggest
-from seqchunk.factory import ChunkIterFactory, factory_of
-from seqchunk.index.opening import Edit
-from seqchunk.index.parts.composing import (
+from seqchunk._util import values
+from seqchunk._util.yamlfile import parse_yaml, read_yaml
+from seqchunk.catalog.composing import (
     DATA_KEYS,
     Above,
     DataSpec,
@@ -20,14 +17,17 @@ from seqchunk.index.parts.composing import (
     open_data,
     parse_data,
 )
-from seqchunk.index.parts.keys import means_nan
-from seqchunk.index.spec import KEYS, PATH_KEYS
-from seqchunk.index.streams import Sequences
-from seqchunk.index.variables import check_variables, substituted
+from seqchunk.catalog.keys import means_nan
+from seqchunk.catalog.opening import Edit
+from seqchunk.catalog.streams import Sequences
+from seqchunk.catalog.variables import check_variables, substituted
+from seqchunk.corpus import Corpus, corpus_of, opened_or_written
+from seqchunk.errors import ConfigError, show, suggest
+from seqchunk.factory import ChunkIterFactory, factory_of
+from seqchunk.manifests.spec import KEYS, PATH_KEYS
 from seqchunk.settings import Settings
 from seqchunk.storage.paths import absolute, open_stream, shown
 from seqchunk.storage.urls import is_url
-from seqchunk.yamlfile import parse_yaml, read_yaml
 
 _PARAMETERS = inspect.signature(ChunkIterFactory).parameters
 DEFAULTS = {name: each.default for name, each in _PARAMETERS.items() if name != "dataset"}

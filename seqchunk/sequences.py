@@ -9,16 +9,16 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
-from seqchunk import values
+from seqchunk._util import values
+from seqchunk.batch.transform import numbers, stack
+from seqchunk.catalog.arrays import check_same_streams
+from seqchunk.drivers.samples import Loading, SampleWorkers, call_collate, id_and_fields
 from seqchunk.engine.outputs import tensor_maker
-from seqchunk.engine.samples import Loading, SampleWorkers, call_collate, id_and_fields
 from seqchunk.engine.settings import MAX_WORKERS
-from seqchunk.engine.transform import numbers, stack
 from seqchunk.errors import DataError
 from seqchunk.factory import AbsIterFactory
-from seqchunk.index.arrays import check_same_streams
 from seqchunk.plan.draws import Draws
-from seqchunk.plan.order import shuffled, walk
+from seqchunk.plan.indices import shuffled, walk
 from seqchunk.settings import check_batches, check_dataset, check_function
 
 

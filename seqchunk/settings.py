@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from typeguard import TypeCheckError, check_type
 
-from seqchunk import values
+from seqchunk._util import values
+from seqchunk._util.ranks import check_ranks
+from seqchunk.batch.steps import Step, parse_steps
 from seqchunk.engine.settings import SpeedSettings
-from seqchunk.engine.steps import Step, parse_steps
 from seqchunk.errors import ConfigError, show
 from seqchunk.plan.settings import OrderSettings
-from seqchunk.ranks import check_ranks
 
 _FUNCTIONS = {
     "collate_fn": (Callable[[Any], Any], "a function of a list of samples"),

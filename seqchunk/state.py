@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from seqchunk import values
+from seqchunk._util import values
 from seqchunk.errors import ConfigError, show
 
 VERSION = 2

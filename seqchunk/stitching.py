@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from seqchunk import values
+from seqchunk._util import values
+from seqchunk.drivers.corpus import NativeCorpusPlanner
 from seqchunk.epochs import Epochs, next_delivery
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.factory import ChunkIterFactory, epochs_of
-from seqchunk.pipelines.corpus import NativeCorpusPlanner
 from seqchunk.plan.lengths import Candidates
 from seqchunk.plan.settings import OrderSettings
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from seqchunk.cli import main
-from seqchunk.index.spec import KEYS
+from seqchunk.manifests.spec import KEYS
 from seqchunk.recipe import DEFAULTS, Recipe
 
 ROOT = Path(__file__).resolve().parents[1]

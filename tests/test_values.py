@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seqchunk import values
+from seqchunk._util import values
 from seqchunk.errors import ConfigError
 
 NO_NUMBERS = [True, np.True_, None, "", "a", "1,2", "0x10", "1e999999999", [1], b"1", 1j]

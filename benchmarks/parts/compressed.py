@@ -21,7 +21,7 @@ from benchmarks.extras import once, write_table
 from benchmarks.processes import process
 from benchmarks.tables import table, verdict
 from benchmarks.workloads import speech_like
-from seqchunk.formats.audio.decoder import indexes
+from seqchunk.sources.audio.decoder import indexes
 
 BATCH_SIZE, DISTINCT_FILES, OPENING_MS = 8, 2, 10
 

@@ -12,11 +12,11 @@ from benchmarks.extras import many_sequences
 from benchmarks.processes import fresh, megabytes
 from benchmarks.tables import table, text, verdict
 from benchmarks.timing import medians
-from seqchunk.cli.folders import staged
+from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.corpus import sequences_of
-from seqchunk.formats.files import Files, Scanned
-from seqchunk.index.stored.writing import add_locations, store_stream
-from seqchunk.index.streams import Column, Sequences, Stream
+from seqchunk.prepared.folders import staged
+from seqchunk.prepared.writing import add_locations, store_stream
+from seqchunk.sources.files import Files, Scanned
 
 FIGURES = ("open, s", "first batch, s", "resume, s", "private memory, MB")
 PART, SPEAKERS = 10**6, 10_000

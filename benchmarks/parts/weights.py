@@ -8,8 +8,8 @@ import numpy as np
 from benchmarks.processes import fresh, megabytes
 from benchmarks.tables import table, text, verdict
 from benchmarks.timing import medians
-from seqchunk.plan.epochs import Schedule
 from seqchunk.plan.passes import Catalog
+from seqchunk.plan.schedule import Schedule
 from seqchunk.plan.settings import OrderSettings
 from seqchunk.recipe import DEFAULTS
 

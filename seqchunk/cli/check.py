@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from seqchunk.catalog.alignment import align
+from seqchunk.catalog.composing import DataSpec
+from seqchunk.catalog.regions import as_sequences
+from seqchunk.catalog.streams import Sequences
 from seqchunk.cli.choosing import Part, epochs_for, overrides, parts_of, read_recipe
 from seqchunk.cli.outcome import Outcome
-from seqchunk.cli.pieces import Piece, each_piece
-from seqchunk.errors import ConfigError, DataError, counted
-from seqchunk.index.alignment import align
-from seqchunk.index.parts.composing import DataSpec
-from seqchunk.index.parts.regions import as_sequences
-from seqchunk.index.spec import parse_spec
-from seqchunk.index.stored.reading import holds_regions, verify
-from seqchunk.index.streams import Sequences
-from seqchunk.problems import Kind, Problem
+from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, counted
+from seqchunk.manifests.spec import parse_spec
+from seqchunk.prepared.frames import Piece, each_piece
+from seqchunk.prepared.reading import holds_regions, verify
 
 
 def execute(arguments: Namespace) -> Outcome:
@@ -80,7 +79,7 @@ def _read_all(sequences: Sequences) -> Iterator[str]:
 
 def _about(sequences: Sequences, name: str, sequence: int, what: str) -> Problem:
     own_id, where = sequences.ids[sequence], sequences.streams[name].where(sequence)
-    return Problem(Kind.VALUES, f"id {own_id!r}, {where}: {what}", own_id, name)
+    return Problem(ProblemKind.VALUES, f"id {own_id!r}, {where}: {what}", own_id, name)
 
 
 def _decode(sequences: Sequences, name: str) -> list[Problem]:
@@ -109,7 +108,7 @@ def _decode(sequences: Sequences, name: str) -> list[Problem]:
         what += ", or set skip: nan." if stream.role == "aligned" else "."
         return _about(sequences, name, piece.sequence, what)
 
-    firsts: dict[tuple[str | None, Kind], Problem] = {}
+    firsts: dict[tuple[str | None, ProblemKind], Problem] = {}
     for problem in each_piece(stream, look, f"checking {name}"):
         firsts.setdefault((problem.id, problem.kind), problem)
     return list(firsts.values())

@@ -5,15 +5,15 @@ from argparse import Namespace
 from dataclasses import dataclass, replace
 from typing import Any
 
+from seqchunk._util.yamlfile import parse_yaml
+from seqchunk.catalog.opening import ANY_SUFFIX
+from seqchunk.catalog.streams import Sequences
 from seqchunk.corpus import corpus_of
 from seqchunk.epochs import Epochs
 from seqchunk.errors import ConfigError, show
 from seqchunk.factory import ChunkIterFactory, epochs_of, factory_of
-from seqchunk.index.opening import ANY_SUFFIX
-from seqchunk.index.streams import Sequences
 from seqchunk.recipe import FROM_PYTHON, Data, Recipe, lacking_key
 from seqchunk.settings import Settings
-from seqchunk.yamlfile import parse_yaml
 
 
 def overrides(arguments: Namespace) -> dict[str, Any]:

@@ -9,9 +9,9 @@ import numpy as np
 import soundfile
 
 from seqchunk.cli.choosing import quiet_epochs
-from seqchunk.cli.folders import resolved, staged
 from seqchunk.cli.outcome import Outcome
 from seqchunk.cli.run import run_epoch
+from seqchunk.prepared.folders import resolved, staged
 from seqchunk.recipe import from_recipe
 
 RATE = 16000

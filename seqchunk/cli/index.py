@@ -7,22 +7,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from seqchunk.catalog.composing import DataSpec
+from seqchunk.catalog.joining import join
+from seqchunk.catalog.opening import list_streams, parse_streams
+from seqchunk.catalog.streams import Sequences
 from seqchunk.cli.choosing import Part, overrides, parts_of, read_recipe
-from seqchunk.cli.folders import resolved
-from seqchunk.cli.headers import sharing_headers
 from seqchunk.cli.outcome import Outcome
-from seqchunk.cli.scanning import Scan
-from seqchunk.cli.shards import copy_frames
-from seqchunk.cli.storing import Writer, check_settings, write_folder
-from seqchunk.cli.work import NoLongerNeeded, Work
 from seqchunk.errors import ConfigError, DataError, counted
-from seqchunk.formats.stored import StoredWriter
-from seqchunk.index.joining import join
-from seqchunk.index.opening import list_streams, parse_streams
-from seqchunk.index.parts.composing import DataSpec
-from seqchunk.index.stored.pieces import pieces_of
-from seqchunk.index.stored.writing import add_locations, store_stream
-from seqchunk.index.streams import Sequences
+from seqchunk.prepared.folders import resolved
+from seqchunk.prepared.headers import sharing_headers
+from seqchunk.prepared.pieces import pieces_of
+from seqchunk.prepared.scanning import Scan
+from seqchunk.prepared.shards import copy_frames
+from seqchunk.prepared.stored import StoredWriter
+from seqchunk.prepared.storing import Writer, check_settings, write_folder
+from seqchunk.prepared.work import NoLongerNeeded, Work
+from seqchunk.prepared.writing import add_locations, store_stream
 
 
 def execute(arguments: Namespace) -> Outcome:

@@ -10,12 +10,12 @@ import soundfile
 
 from seqchunk.cli import plot
 from seqchunk.cli.choosing import open_epochs
-from seqchunk.cli.folders import check_free, file_name, resolved, staged
 from seqchunk.cli.outcome import Outcome, amount, size
 from seqchunk.cli.survey import Survey
 from seqchunk.epochs import Epochs, next_delivery
 from seqchunk.errors import counted
 from seqchunk.factory import corpus_planner
+from seqchunk.prepared.folders import check_free, file_name, resolved, staged
 
 CLASSES_SHOWN = 6
 

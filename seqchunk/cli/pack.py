@@ -7,9 +7,9 @@ from typing import Any
 
 from seqchunk.cli.choosing import Part
 from seqchunk.cli.outcome import Outcome
-from seqchunk.cli.shards import write_stream
-from seqchunk.cli.shell import running_commands
-from seqchunk.cli.storing import Writer, write_folder
+from seqchunk.prepared.shards import write_stream
+from seqchunk.prepared.shell import running_commands
+from seqchunk.prepared.storing import Writer, write_folder
 
 
 def execute(arguments: Namespace) -> Outcome:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from seqchunk.atomic import replacing
+from seqchunk._util.atomic import replacing
 from seqchunk.cli.outcome import amount
 from seqchunk.cli.survey import Survey
 from seqchunk.errors import ConfigError, counted, import_extra

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from seqchunk.cli.pieces import frame_bytes
 from seqchunk.engine.policy import WINDOWS_HELD, Demand, what_to_keep
 from seqchunk.engine.run import batches_held
 from seqchunk.epochs import Epochs, check_epoch
 from seqchunk.factory import corpus_planner
-from seqchunk.plan.order import distinct
+from seqchunk.plan.indices import distinct
 from seqchunk.plan.report import Coverage
 from seqchunk.plan.rows import Rows
+from seqchunk.prepared.frames import frame_bytes
 
 _SPREAD = {"min": 0, "p10": 0.1, "median": 0.5, "p90": 0.9, "max": 1}
 

@@ -14,7 +14,7 @@ import numpy as np
 from seqchunk.core import twin
 from seqchunk.core.extents import CHANGED, DONE, Extents, Locations, new_columns
 from seqchunk.core.layout import BYTE_CODINGS, Layout
-from seqchunk.problems import Unreadable
+from seqchunk.errors import Unreadable
 
 compiled: Any
 try:

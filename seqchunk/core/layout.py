@@ -6,8 +6,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from seqchunk.forks import cached_property
-from seqchunk.problems import Unreadable
+from seqchunk._util.forks import cached_property
+from seqchunk.errors import Unreadable
 
 RAW, SEEK, SEQUENTIAL = "raw", "seek", "sequential"
 Channel = int | tuple[int, ...] | str | None

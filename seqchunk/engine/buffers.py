@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqchunk.batch.spans import Spans, stored_bytes
 from seqchunk.core.extents import DONE, NONE, Extents, new_columns
 from seqchunk.core.fill import Table
-from seqchunk.engine.spans import Spans, stored_bytes
-from seqchunk.formats.source import READ_ERRORS, Source
-from seqchunk.plan.order import offsets, run_edges, stable_order, unroll
+from seqchunk.plan.indices import offsets, run_edges, stable_order, unroll
+from seqchunk.sources.source import READ_ERRORS, Source
 
 # Handing work to a thread has its own cost, so small pieces go together up to these sizes.
 DECODED_IN_A_LOAD, COPIED_IN_A_LOAD, CHECKED_IN_A_LOAD = 2**16, 2**22, 256

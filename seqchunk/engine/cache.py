@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from seqchunk.batch.spans import Spans, for_items, stored_bytes
+from seqchunk.catalog.streams import Stream
 from seqchunk.core.layout import RAW, SEEK, Layout
 from seqchunk.engine.buffers import Buffer, InBuffer, Load
 from seqchunk.engine.policy import Demand, is_costly, what_to_keep
-from seqchunk.engine.spans import Spans, for_items, stored_bytes
-from seqchunk.formats.source import Source
-from seqchunk.index.streams import Stream
-from seqchunk.plan.order import offsets, stable_order, unroll
+from seqchunk.plan.indices import offsets, stable_order, unroll
+from seqchunk.sources.source import Source
 
 # Local raw frames are loaded in large pages, to save system calls. Others in small ones, so that
 # little is decoded or fetched that no chunk uses.

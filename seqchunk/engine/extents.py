@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from seqchunk.batch.spans import Spans, for_items, stored_bytes
 from seqchunk.core.extents import FILE, MEMORY, NONE, OFFSET, Extents, new_columns
 from seqchunk.core.fill import Part, Table
 from seqchunk.core.layout import RAW, SEEK
@@ -9,9 +10,8 @@ from seqchunk.engine.buffers import Buffer, InBuffer, Load
 from seqchunk.engine.cache import Kept
 from seqchunk.engine.outputs import Outputs
 from seqchunk.engine.policy import MOSTLY_ALONE, TINY_CHUNK_BYTES
-from seqchunk.engine.spans import Spans, for_items, stored_bytes
 from seqchunk.errors import ConfigError
-from seqchunk.formats.source import Source
+from seqchunk.sources.source import Source
 
 # In a file that can only be decoded from its start, spans this many frames apart share a decode.
 SEQUENTIAL_GAP = 2**20

@@ -4,15 +4,14 @@ from functools import partial
 
 import numpy as np
 
-from seqchunk.engine.assembly import Assembler
+from seqchunk.batch.assembly import Assembler
 from seqchunk.engine.extents import Output
 from seqchunk.engine.outputs import Outputs
 from seqchunk.engine.substitutes import Substitutes
 from seqchunk.engine.windows import Window
-from seqchunk.errors import DataError, show
-from seqchunk.formats.source import read_frames
+from seqchunk.errors import DataError, Problem, ProblemKind, show
 from seqchunk.plan.rows import Batches, Rows
-from seqchunk.problems import Kind, Problem
+from seqchunk.sources.source import read_frames
 
 
 def mend(
@@ -48,7 +47,7 @@ def mend(
         ids = assembler.ids_of(window.rows[np.array(failed)])
         text = f"reading {show(ids)} fails in a batch, but not always: check the storage"
         error = _error_in(assembler, rows[failed[0] : failed[0] + 1])
-        raise error or DataError.of(Problem(Kind.MACHINE, text))
+        raise error or DataError.of(Problem(ProblemKind.MACHINE, text))
     return window, arrays, problems
 
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from seqchunk.batch.assembly import Assembler
+from seqchunk.batch.spans import stored_bytes
+from seqchunk.catalog.streams import Stream
 from seqchunk.core.layout import RAW, SEEK, Layout
-from seqchunk.engine.assembly import Assembler
-from seqchunk.engine.spans import stored_bytes
-from seqchunk.formats.source import Source
-from seqchunk.index.streams import Stream
 from seqchunk.plan.rows import Batches
+from seqchunk.sources.source import Source
 
 TINY_CHUNK_BYTES = 2**13
 # Two windows are held while one gives way to the next, and pools vary in size.

@@ -24,8 +24,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from seqchunk._util.forks import Origin
 from seqchunk.errors import ConfigError, DataError
-from seqchunk.forks import Origin
 
 SOCKET_BUFFER = 2**22
 _UNPICKLABLE = pickle.PicklingError, AttributeError, TypeError

@@ -15,18 +15,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from seqchunk._util.forks import PerProcess
+from seqchunk._util.threads import Task, Threads, ahead, drain
+from seqchunk.batch.transform import apply_transform
 from seqchunk.core.fill import Fill, Pool
 from seqchunk.engine.extents import Output
 from seqchunk.engine.mending import mend
 from seqchunk.engine.outputs import Outputs, PinnedOutputs, can_pin, tensor_maker
 from seqchunk.engine.processes import Processes
 from seqchunk.engine.settings import SpeedSettings
-from seqchunk.engine.transform import apply_transform
 from seqchunk.engine.windows import Job, batches_in_a_job
-from seqchunk.engine.workers import Task, Threads, ahead, drain
-from seqchunk.forks import PerProcess
+from seqchunk.errors import Problem
 from seqchunk.plan.rows import Rows
-from seqchunk.problems import Problem
 
 # Each time the caller has waited this long for reads while the process kept less than about one
 # core busy, the time went to the storage, and the reads in flight are doubled.

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from seqchunk import values
+from seqchunk._util import values
 
 MAX_WORKERS = 1024
 

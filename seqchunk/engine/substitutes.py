@@ -9,14 +9,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from seqchunk.errors import DataError
-from seqchunk.forks import PerProcess, cached_property
-from seqchunk.plan.cut import crop_starts
+from seqchunk._util.forks import PerProcess, cached_property
+from seqchunk.errors import DataError, Problem
 from seqchunk.plan.draws import Draws, below
-from seqchunk.plan.order import offsets, stable_order
+from seqchunk.plan.grid import crop_starts
+from seqchunk.plan.indices import offsets, stable_order
 from seqchunk.plan.passes import Catalog
 from seqchunk.plan.rows import Rows
-from seqchunk.problems import Problem
 
 TRIES = 32
 ENOUGH_TO_GIVE_UP = 20

@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
+from seqchunk.batch.assembly import Assembler
+from seqchunk.batch.spans import for_items
 from seqchunk.core.fill import Part
-from seqchunk.engine.assembly import Assembler
 from seqchunk.engine.cache import Cache, Kept
 from seqchunk.engine.extents import Output, Reads, Route
 from seqchunk.engine.outputs import Outputs
 from seqchunk.engine.policy import Demand, between_pools
-from seqchunk.engine.spans import for_items
 from seqchunk.engine.substitutes import Substitutes
 from seqchunk.plan.rows import Batches
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from seqchunk import values
+from seqchunk._util import values
 from seqchunk.espnet.order import MAX_SEED
 from seqchunk.factory import AbsIterFactory
 

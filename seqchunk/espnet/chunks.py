@@ -5,8 +5,11 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from seqchunk import values
+from seqchunk._util import values
 from seqchunk.corpus import Corpus
+from seqchunk.drivers.base import Pipeline
+from seqchunk.drivers.corpus import CorpusPipeline
+from seqchunk.drivers.dataset import DatasetPipeline
 from seqchunk.engine.settings import SpeedSettings
 from seqchunk.epochs import Batch, BatchIterator, Epochs
 from seqchunk.errors import ConfigError, show
@@ -17,9 +20,6 @@ from seqchunk.espnet.dataset import EspnetDatasetPlanner
 from seqchunk.espnet.order import ChunkSettings, chunk_ranges
 from seqchunk.espnet.planner import Share
 from seqchunk.espnet.sequences import SequenceIterFactory
-from seqchunk.pipelines.base import Pipeline
-from seqchunk.pipelines.corpus import CorpusPipeline
-from seqchunk.pipelines.dataset import DatasetPipeline
 from seqchunk.plan.settings import MAX_BATCH
 
 MEMORY = 2**30

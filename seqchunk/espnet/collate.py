@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from seqchunk.catalog.arrays import check_same_streams
 from seqchunk.errors import ConfigError, DataError, show
-from seqchunk.formats.arrays import as_array
-from seqchunk.index.arrays import check_same_streams
+from seqchunk.sources.arrays import as_array
 
 
 class CommonCollateFn:

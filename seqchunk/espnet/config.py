@@ -5,9 +5,10 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from seqchunk import values
+from seqchunk._util import values
+from seqchunk._util.yamlfile import read_yaml_keys
 from seqchunk.corpus import Corpus, sequences_of
-from seqchunk.engine.samples import all_keys
+from seqchunk.drivers.samples import all_keys
 from seqchunk.errors import ConfigError, show
 from seqchunk.espnet.chunks import CategoryChunkIterFactory, ChunkIterFactory
 from seqchunk.espnet.collate import names_in
@@ -19,10 +20,9 @@ from seqchunk.espnet.tables import (
     open_tables,
     parse_tables,
 )
-from seqchunk.index.tables.table import read_lines
+from seqchunk.manifests.table import read_lines
 from seqchunk.settings import check_dataset
 from seqchunk.storage.mapped import digest
-from seqchunk.yamlfile import read_yaml_keys
 
 DEFAULTS: dict[str, Any] = {
     "batch_size": 20,

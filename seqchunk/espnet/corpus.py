@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 import torch
 
+from seqchunk.batch.assembly import Assembly
+from seqchunk.batch.spans import Spans
+from seqchunk.batch.transform import stack
+from seqchunk.catalog.alignment import align
+from seqchunk.catalog.streams import Column, Sequences
 from seqchunk.corpus import sequences_of
-from seqchunk.engine.assembly import Assembly
-from seqchunk.engine.spans import Spans
-from seqchunk.engine.transform import stack
+from seqchunk.drivers.base import Deliveries, Run
+from seqchunk.drivers.catalog import choose_members
+from seqchunk.drivers.corpus import CorpusPlanner, PlannedEpoch
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.espnet.collate import CommonCollateFn, padded
 from seqchunk.espnet.order import ASSUMED_RATE, ChunkCache, ChunkOrder
 from seqchunk.espnet.planner import EspnetPlanner, check_equally_long, collate_again
-from seqchunk.index.alignment import align
-from seqchunk.index.streams import Column, Sequences
-from seqchunk.pipelines.base import Deliveries, Run
-from seqchunk.pipelines.catalog import choose_members
-from seqchunk.pipelines.corpus import CorpusPlanner, PlannedEpoch
-from seqchunk.plan.order import offsets
+from seqchunk.plan.indices import offsets
 from seqchunk.plan.rows import Batches, Rows
 
 ROWS_AT_A_TIME = 2**16

@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 from torch.utils.data import DataLoader
 
-from seqchunk.engine.spans import Spans
-from seqchunk.engine.transform import stack
+from seqchunk.batch.spans import Spans
+from seqchunk.batch.transform import stack
+from seqchunk.catalog.arrays import check_same_streams
+from seqchunk.drivers.base import Deliveries, Run
+from seqchunk.drivers.dataset import Arrivals, ArrivingEpoch, Caches, DatasetPlanner
+from seqchunk.drivers.held import HeldSamples, Sample, make_sample, unbatch
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.espnet.base import NO_RESUME
 from seqchunk.espnet.order import ASSUMED_RATE, ChunkCache, ChunkOrder
 from seqchunk.espnet.planner import EspnetPlanner, check_equally_long, collate_again
 from seqchunk.espnet.sequences import loader_options
-from seqchunk.index.arrays import check_same_streams
-from seqchunk.pipelines.base import Deliveries, Run
-from seqchunk.pipelines.dataset import Arrivals, ArrivingEpoch, Caches, DatasetPlanner
-from seqchunk.pipelines.held import HeldSamples, Sample, make_sample, unbatch
 from seqchunk.plan.rows import Batches, Rows
 
 _ADVICE = "Correct the data, or name it in excluded_key_prefixes."

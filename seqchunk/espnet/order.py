@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from seqchunk import values
+from seqchunk._util import values
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.plan.lengths import parse_lengths
 from seqchunk.plan.rows import Batches, Rows

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from seqchunk._util.forks import cached_property
+from seqchunk.drivers.base import Deliveries, Planner, Run
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.espnet.order import ChunkSettings
 from seqchunk.espnet.sequences import SequenceIterFactory, epoch_keys, keys_digest
-from seqchunk.forks import cached_property
-from seqchunk.pipelines.base import Deliveries, Planner, Run
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from seqchunk import values
+from seqchunk._util import values
+from seqchunk._util.forks import cached_property
 from seqchunk.corpus import Corpus, sequences_of
 from seqchunk.engine.settings import MAX_WORKERS
 from seqchunk.errors import ConfigError
 from seqchunk.espnet.base import NO_RESUME, Factory
 from seqchunk.espnet.order import random_state
-from seqchunk.forks import cached_property
 from seqchunk.settings import check_batches, check_dataset, check_function
 from seqchunk.state import Position, check_step
 from seqchunk.storage.mapped import digest

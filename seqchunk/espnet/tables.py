@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqchunk import values
+from seqchunk._util import values
+from seqchunk._util.yamlfile import read_yaml_keys
+from seqchunk.catalog.streams import Column, Sequences
 from seqchunk.corpus import Corpus, corpus_of, sequences_of
 from seqchunk.errors import ConfigError, DataError, show
-from seqchunk.index.streams import Column, Sequences
-from seqchunk.index.tables.table import read_lines
+from seqchunk.manifests.table import read_lines
 from seqchunk.storage.paths import open_stream
-from seqchunk.yamlfile import read_yaml_keys
 
 TYPES = ("sound", "npy", "kaldi_ark", "hdf5", "text_int", "rttm")
 # The text that ESPnet's enhancement preprocessors turn into numbers, and the numbers' names.

@@ -6,10 +6,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from seqchunk import values
+from seqchunk._util import values
 from seqchunk.errors import ConfigError, show
 from seqchunk.plan.draws import Draws, below
-from seqchunk.plan.order import offsets
+from seqchunk.plan.indices import offsets
 
 MAX_TERMS = 10_000
 _TERM = re.compile(rf"{values.AMOUNT}\s*(?:-\s*{values.AMOUNT})?")

@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass, field, fields
 
 from seqchunk.errors import counted
-from seqchunk.plan.cut import Grid
+from seqchunk.plan.grid import Grid
 from seqchunk.plan.settings import OrderSettings
 
 # Framing costs every sequence a few frames. More than this part of them all deserves a warning.

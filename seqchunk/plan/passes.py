@@ -7,16 +7,16 @@ import numpy as np
 
 from seqchunk.errors import ConfigError
 from seqchunk.plan import shard
-from seqchunk.plan.balance import BalancedOrder
-from seqchunk.plan.cut import MAX_CHUNKS, Grid
 from seqchunk.plan.draws import Draws
+from seqchunk.plan.grid import MAX_CHUNKS, Grid
+from seqchunk.plan.indices import laps, shuffled_part, slices
 from seqchunk.plan.lengths import Candidates
 from seqchunk.plan.losses import Losses
-from seqchunk.plan.order import laps, shuffled_part, slices
-from seqchunk.plan.pools import PooledOrder
+from seqchunk.plan.orders.balanced import BalancedOrder
+from seqchunk.plan.orders.pooled import PooledOrder
+from seqchunk.plan.orders.weighted import WeightedOrder
 from seqchunk.plan.rows import Batches
 from seqchunk.plan.settings import OrderSettings
-from seqchunk.plan.weights import WeightedOrder
 from seqchunk.plan.widths import Widths, shared_widths
 
 

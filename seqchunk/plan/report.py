@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from seqchunk.errors import ConfigError
+from seqchunk.plan.indices import SLICE, distinct
 from seqchunk.plan.losses import Losses
-from seqchunk.plan.order import SLICE, distinct
 from seqchunk.plan.passes import Catalog, Pass, limit, sequence_losses
 from seqchunk.plan.rows import Rows
 

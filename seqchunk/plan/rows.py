@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from seqchunk.plan.order import offsets, unroll
+from seqchunk.plan.indices import offsets, unroll
 
 # Rows are listed in parts of about this many, so that a pass never holds them all.
 ROWS_AT_A_TIME = 2**14

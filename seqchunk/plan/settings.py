@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from fractions import Fraction
 from typing import Any
 
-from seqchunk import values
+from seqchunk._util import values
 from seqchunk.errors import ConfigError, show
 from seqchunk.plan.lengths import Candidates, Lengths, parse_lengths
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from seqchunk.errors import ConfigError
-from seqchunk.plan.order import offsets, unroll
+from seqchunk.plan.indices import offsets, unroll
 from seqchunk.plan.rows import Batches
 
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from seqchunk import values
-from seqchunk.plan.cut import Grid, crop_starts
+from seqchunk._util import values
 from seqchunk.plan.draws import Draws, below, scramble
+from seqchunk.plan.grid import Grid, crop_starts
+from seqchunk.plan.indices import distinct, offsets, order_within, stable_order, unroll
 from seqchunk.plan.lengths import Candidates
-from seqchunk.plan.order import distinct, offsets, order_within, stable_order, unroll
 from seqchunk.plan.rows import Rows
 from seqchunk.plan.settings import OrderSettings
 

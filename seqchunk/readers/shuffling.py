@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from seqchunk import values
+from seqchunk._util import values
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.plan.draws import Draws, below
-from seqchunk.plan.order import offsets, shuffled, stable_order
+from seqchunk.plan.indices import offsets, shuffled, stable_order
 from seqchunk.readers.store import Options, integers
 from seqchunk.readers.wrapper import Wrapper
 

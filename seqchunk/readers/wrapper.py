@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from seqchunk import values
+from seqchunk._util import values
 from seqchunk.errors import ConfigError
-from seqchunk.plan.order import walk
+from seqchunk.plan.indices import walk
 from seqchunk.readers.store import Options, Store, store_of
 
 ENDLESS = 2**62

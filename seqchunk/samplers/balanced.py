@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from seqchunk import values
+from seqchunk._util import values
 from seqchunk.errors import ConfigError, show
-from seqchunk.plan.balance import class_turns
 from seqchunk.plan.draws import Draws
-from seqchunk.plan.order import offsets, order_within, shuffled, spread_times, stable_order
+from seqchunk.plan.indices import offsets, order_within, shuffled, spread_times, stable_order
+from seqchunk.plan.orders.balanced import class_turns
 from seqchunk.readers.store import count_items
 from seqchunk.samplers.base import EpochSampler, fingerprint
 from seqchunk.samplers.labels import classes_of

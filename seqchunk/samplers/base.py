@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 from torch.utils.data import Sampler
 
-from seqchunk import values
+from seqchunk._util import values
+from seqchunk._util.ranks import check_ranks, resolve_ranks
 from seqchunk.errors import ConfigError, show
-from seqchunk.ranks import check_ranks, resolve_ranks
 from seqchunk.state import Cursor, Progress, changed_settings, check_version
 
 STATE_VERSION = 1

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from torch.utils.data import Dataset, default_convert
 
-from seqchunk import values
+from seqchunk._util import values
 from seqchunk.errors import ConfigError, show
 from seqchunk.plan.draws import Draws
-from seqchunk.plan.order import offsets, order_within, spread_times, stable_order, unroll
+from seqchunk.plan.indices import offsets, order_within, spread_times, stable_order, unroll
 from seqchunk.readers.store import integers
 from seqchunk.samplers.base import EpochSampler, fingerprint
 

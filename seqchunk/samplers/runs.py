@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from seqchunk import values
+from seqchunk._util import values
 from seqchunk.plan.draws import Draws
-from seqchunk.plan.order import order_within, shuffled
+from seqchunk.plan.indices import order_within, shuffled
 from seqchunk.readers.store import count_items, integers
 from seqchunk.samplers.base import EpochSampler
 

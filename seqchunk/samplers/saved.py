@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from seqchunk.atomic import replacing
+from seqchunk._util.atomic import replacing
 from seqchunk.errors import ConfigError, DataError, import_extra, show
 from seqchunk.samplers.base import fingerprint
 

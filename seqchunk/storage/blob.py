@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqchunk.problems import Unreadable
+from seqchunk.errors import Unreadable
 
 
 class Version(NamedTuple):

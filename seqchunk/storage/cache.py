@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from seqchunk.atomic import replacing
+from seqchunk._util.atomic import replacing
 from seqchunk.storage.blob import Blob, digest
 
 Arrays = dict[str, np.ndarray]

@@ -15,9 +15,8 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
-from seqchunk.errors import ConfigError, import_extra
-from seqchunk.forks import Origin, PerProcess
-from seqchunk.problems import MachineFault, without_secrets
+from seqchunk._util.forks import Origin, PerProcess
+from seqchunk.errors import ConfigError, MachineFault, import_extra, without_secrets
 from seqchunk.storage.blob import Version, digest
 from seqchunk.storage.urls import is_web
 

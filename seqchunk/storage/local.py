@@ -6,9 +6,9 @@ import time
 
 import numpy as np
 
+from seqchunk._util.forks import cached_property
 from seqchunk.core.fill import changed_file, open_file
-from seqchunk.forks import cached_property
-from seqchunk.problems import Unreadable
+from seqchunk.errors import Unreadable
 from seqchunk.storage.blob import Blob, Version, digest, ends_early
 
 # A file this fresh could change again within the same tick of the file system's clock.

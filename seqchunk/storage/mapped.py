@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
+from seqchunk._util.forks import cached_property
+from seqchunk._util.ranges import numbers_in
 from seqchunk.errors import DataError
-from seqchunk.forks import cached_property
-from seqchunk.ranges import numbers_in
 from seqchunk.storage.paths import open_stream
 from seqchunk.storage.urls import is_url
 

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from seqchunk.core.fill import open_file
-from seqchunk.errors import DataError
-from seqchunk.problems import Problem, kind_of, without_secrets
+from seqchunk.errors import DataError, Problem, kind_of, without_secrets
 from seqchunk.storage.blob import Blob, OwningPart, Version
 from seqchunk.storage.client import client
 from seqchunk.storage.local import LocalFile

@@ -5,7 +5,7 @@ from collections import deque
 
 import numpy as np
 
-from seqchunk.problems import Unreadable, without_secrets
+from seqchunk.errors import Unreadable, without_secrets
 from seqchunk.storage.blob import Blob, Version, digest, ends_early
 from seqchunk.storage.client import client
 

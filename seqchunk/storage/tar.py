@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqchunk.problems import Unreadable
+from seqchunk.errors import Unreadable
 from seqchunk.storage.blob import Blob, Version
 from seqchunk.storage.cache import Arrays, cached_for_all
 

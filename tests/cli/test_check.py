@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from seqchunk import from_recipe
-from seqchunk.cli import pieces
+from seqchunk.prepared import frames as pieces
 from tests.helpers import frozen
 
 

@@ -15,11 +15,10 @@ import pytest
 import yaml
 
 import seqchunk
-from seqchunk.cli import headers, scanning
 from seqchunk.corpus import sequences_of
-from seqchunk.formats.files import Files, Scanned
-from seqchunk.index.stored import pieces
-from seqchunk.index.stored.writing import add_locations, store_stream
+from seqchunk.prepared import headers, pieces, scanning
+from seqchunk.prepared.writing import add_locations, store_stream
+from seqchunk.sources.files import Files, Scanned
 from tests.helpers import frozen
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "indexed_2"

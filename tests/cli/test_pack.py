@@ -10,7 +10,8 @@ import soundfile
 import torch
 
 import seqchunk
-from seqchunk.cli import pieces, shards
+from seqchunk.prepared import frames as pieces
+from seqchunk.prepared import shards
 
 
 def assert_same(batches, others):

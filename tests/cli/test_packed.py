@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import seqchunk
-from seqchunk.index.stored.reading import verify
+from seqchunk.prepared.reading import verify
 from tests.helpers import frozen
 from tests.storage.server import serving
 

@@ -8,7 +8,7 @@ import pytest
 from seqchunk import ChunkIterFactory, Corpus, DataError
 from seqchunk.engine import substitutes
 from seqchunk.plan.draws import Draws
-from seqchunk.plan.order import stable_order
+from seqchunk.plan.indices import stable_order
 from tests.helpers import chunks, frozen, write_audio
 
 CHOSEN = {"chunk_length": 5000, "shuffle": True, "emit_starts": True}

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from hypothesis import strategies as st
 
-from seqchunk.plan.epochs import Schedule
 from seqchunk.plan.passes import Catalog
+from seqchunk.plan.schedule import Schedule
 from seqchunk.plan.settings import OrderSettings
 
 DEFAULTS = {

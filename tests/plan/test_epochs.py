@@ -8,8 +8,10 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from seqchunk.errors import ConfigError, DataError
-from seqchunk.plan import balance, order, pools
+from seqchunk.plan import indices as order
 from seqchunk.plan.draws import Draws
+from seqchunk.plan.orders import balanced as balance
+from seqchunk.plan.orders import pooled as pools
 from tests.plan.cases import Case, cases, flat, listed, uniform_lengths
 from tests.plan.reference import plan_of
 

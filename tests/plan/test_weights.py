@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seqchunk import ChunkIterFactory, ConfigError, Corpus, DataError
-from seqchunk.plan import pools
+from seqchunk.plan.orders import pooled as pools
 from tests.plan.cases import Case, cases, flat, listed, uniform_lengths
 from tests.plan.reference import allowed_widths, visits_of
 

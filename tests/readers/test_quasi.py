@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from seqchunk.errors import DataError
 from seqchunk.plan.draws import Draws, below
-from seqchunk.plan.order import shuffled
+from seqchunk.plan.indices import shuffled
 from seqchunk.readers import Cycler, QuasiShuffler, Range, Repeater
 from seqchunk.readers.shuffling import through_buffer
 

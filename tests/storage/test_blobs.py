@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 import seqchunk
 from seqchunk.core.layout import RAW
-from seqchunk.formats.npy import Npy
-from seqchunk.problems import MachineFault, Unreadable
+from seqchunk.errors import MachineFault, Unreadable
+from seqchunk.sources.formats.npy import Npy
 from seqchunk.storage import local
 from seqchunk.storage.blob import Bytes
 from seqchunk.storage.cache import cached

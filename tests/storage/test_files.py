@@ -15,7 +15,8 @@ import pytest
 import soundfile
 
 import seqchunk
-from seqchunk.formats import sound, spool, text
+from seqchunk.sources.audio import sound, spool
+from seqchunk.sources.formats import text
 from seqchunk.storage import local, tar
 from tests.comparing import assert_chunks, factory, refusal, signal, table
 

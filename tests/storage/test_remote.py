@@ -15,8 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import seqchunk
-from seqchunk.formats import scan
-from seqchunk.problems import without_secrets
+from seqchunk.errors import without_secrets
+from seqchunk.sources import scan
 from seqchunk.storage import client, paths, remote
 from tests.comparing import assert_chunks, factory, refusal, signal, table
 from tests.storage.test_files import assert_wholes, in_children, recordings

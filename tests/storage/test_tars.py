@@ -17,7 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import seqchunk
-from seqchunk.problems import Unreadable
+from seqchunk.errors import Unreadable
 from seqchunk.storage import local, tar
 from seqchunk.storage.blob import Bytes
 from tests.comparing import assert_chunks, factory, refusal, signal

@@ -9,7 +9,7 @@ import torch
 
 from seqchunk import ConfigError, Corpus
 from seqchunk.engine import run
-from seqchunk.formats.sound import Sound
+from seqchunk.sources.audio.sound import Sound
 from tests.training.data import (
     LENGTHS,
     Augmented,

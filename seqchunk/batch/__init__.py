@@ -1,0 +1,1 @@
+"""What a batch holds, and the steps that it goes through."""

@@ -1,0 +1,1 @@
+"""Which sequences there are: their ids, lengths and labels, and where each one lies."""

@@ -1,1 +1,0 @@
-"""One file for each format. A format reads headers, and decodes what is not raw."""

@@ -1,1 +1,0 @@
-"""The containers and codecs behind `formats/sound.py`. Libraries do all of the decoding."""

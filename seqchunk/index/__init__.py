@@ -1,1 +1,0 @@
-"""Which sequences there are: their ids, lengths and labels, and where each item lies."""

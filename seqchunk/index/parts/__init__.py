@@ -1,1 +1,0 @@
-"""Choosing a part of a corpus, and combining corpora."""

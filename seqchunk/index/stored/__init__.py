@@ -1,1 +1,0 @@
-"""What `seqchunk pack` and `seqchunk index` write, and how it opens."""

@@ -1,1 +1,0 @@
-"""What lists a stream's ids: tables, manifests, folders and shards."""

@@ -1,0 +1,176 @@
+"""A stream's keys in a recipe."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from fractions import Fraction
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from seqchunk._util import values
+from seqchunk.core.layout import Channel, Layout
+from seqchunk.errors import ConfigError, Unreadable, show, suggest
+from seqchunk.storage.paths import absolute
+from seqchunk.storage.patterns import expand_braces
+
+PATH_KEYS = ("path", "segments", "lengths", "root")
+
+
+@dataclass(frozen=True)
+class StreamSpec:
+    name: str
+    path: str = ""
+    type: str | None = None
+    role: str | None = None
+    hop: int | None = None
+    length: Any = None
+    segments: str | None = None
+    lengths: str | None = None
+    sample_rate: int | Fraction | None = None
+    channel: Channel = None
+    pad_value: float | str | None = None
+    root: str | None = None
+    level: int | None = None
+    field: str | tuple[str, ...] | None = None
+    id_field: str | None = None
+    time_axis: int | None = None
+    tolerance: values.Duration | None = None
+    classes: tuple[str, ...] | None = None
+    seek: str | None = None
+    dtype: str | None = None
+    margin: tuple[values.Duration, values.Duration] | None = None
+    same: str | None = None
+    different: str | None = None
+    more_paths: tuple[str, ...] = ()
+    """Those after the first, where the key `path` is a list or holds a brace range."""
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return (self.path, *self.more_paths)
+
+    def disallow(self, what: str, *keys: str) -> None:
+        """Raises if one of these keys is set: they would have no effect on `what`."""
+        for key in keys:
+            if getattr(self, key) is not None:
+                raise ConfigError(f"data.{self.name}.{key} does not apply to {what}: remove it")
+
+
+KEYS = tuple(each.name for each in fields(StreamSpec) if each.name not in ("name", "more_paths"))
+
+
+def parse_spec(name: object, given: object) -> StreamSpec:
+    if not isinstance(name, str) or not name:
+        raise ConfigError(f"a stream's name must be text, got {show(name)}: put it in quotes")
+    keys = dict(given) if isinstance(given, Mapping) else {"path": given}
+    for key in keys:
+        if key not in KEYS:
+            raise ConfigError(f"data.{name} has the unknown key {show(key)}; {suggest(key, KEYS)}")
+    parsed = {k: parse_value(f"data.{name}.{k}", k, v) for k, v in keys.items() if v is not None}
+    path, *more_paths = parsed.pop("path", [""])
+    spec = StreamSpec(name, path, **parsed, more_paths=tuple(more_paths))
+    _check_role(spec)
+    return spec
+
+
+def _check_role(spec: StreamSpec) -> None:
+    if spec.role == "crop" and spec.length is None:
+        raise ConfigError(f'data.{spec.name} has role: crop, so it needs a length, such as "3s"')
+    if spec.role not in ("crop", "random"):
+        what = "a stream whose role is not crop or random (a table of lengths is `lengths`)"
+        spec.disallow(what, "length")
+    if spec.role not in (None, "aligned"):
+        spec.disallow(f"role: {spec.role}", "hop", "margin")
+    if spec.role != "random":
+        spec.disallow("a stream whose role is not random", "same", "different")
+        return
+    spec.disallow("role: random", "tolerance")
+    if spec.length not in (None, "whole"):
+        values.duration(f'data.{spec.name}.length (unless it is "whole")', spec.length)
+    if spec.same and spec.same == spec.different:
+        raise ConfigError(f"data.{spec.name} has {spec.same!r} as same and as different: keep one")
+
+
+def parse_value(label: str, key: str, value: Any) -> Any:
+    match key:
+        case "path":
+            given = value if values.is_list(value) and len(value) else [value]
+            return [x for each in given for x in expand_braces(label, _path(label, each))]
+        case _ if key in PATH_KEYS:
+            return _path(label, value)
+        case "field" if values.is_list(value):
+            return _names(label, value)
+        case "type" | "field" | "id_field" | "same" | "different":
+            return _name(label, value)
+        case "classes":
+            return _names(label, value)
+        case "time_axis":
+            return values.whole(label, value, -32, 31)
+        case "tolerance":
+            return values.duration(label, value, allow_zero=True)
+        case "seek":
+            return values.choice(label, value, ["exact", "fast"])
+        case "dtype":
+            return _dtype(label, value)
+        case "role":
+            return values.choice(label, value, ["aligned", "whole", "crop", "random"])
+        case "margin":
+            if not values.is_list(value) or len(value) != 2:
+                raise ConfigError(
+                    f'{label} must be [before, after], as in [10, 0] or ["1s", "1s"], got '
+                    f"{show(value)}"
+                )
+            return tuple(values.duration(label, each, allow_zero=True) for each in value)
+        case "hop":
+            return values.whole(label, value, most=2**31)
+        case "level":
+            return values.whole(label, value, -100, 100)
+        case "sample_rate":
+            rate = values.positive(label, value)
+            return int(rate) if rate.denominator == 1 else rate
+        case "channel" if values.is_list(value) and value:
+            return tuple(values.whole(label, number, 0) for number in value)
+        case "channel" if not (isinstance(value, str) and value == "mean"):
+            return values.whole(f'{label} (an index, a list or "mean")', value, 0)
+        case "pad_value" if isinstance(value, str) and value == "edge":
+            return value
+        case "pad_value" if not (isinstance(value, float) and not math.isfinite(value)):
+            if (number := values.exact(value)) is None:
+                raise ConfigError(f"{label} must be a number or edge, got {show(value)}")
+            return int(number) if number.denominator == 1 else float(number)
+    return value
+
+
+def _path(label: str, value: object) -> str:
+    path = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(path, str) or not path or "\0" in path:
+        raise ConfigError(f"{label} must be a path, got {show(value)}")
+    return absolute(path)
+
+
+def _name(label: str, value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, (str, Integral)) or value == "":
+        raise ConfigError(f"{label} needs a name, got {show(value)}: put it in quotes")
+    return str(value)
+
+
+def _names(label: str, value: object) -> tuple[str, ...]:
+    if not values.is_list(value) or not value:
+        raise ConfigError(f"{label} must be a list of names, got {show(value)}")
+    names = tuple(_name(label, each) for each in value)
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise ConfigError(f"{label} names {show(name)} more than once: remove the others")
+    return names
+
+
+def _dtype(label: str, value: Any) -> str:
+    try:
+        return Layout.of_array(np.dtype(value), ()).coding
+    except (TypeError, ValueError, SyntaxError, Unreadable) as error:
+        raise ConfigError(
+            f'{label} must be a numpy type of numbers, such as uint16 or ">i2", got {show(value)}'
+        ) from error

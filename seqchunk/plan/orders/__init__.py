@@ -1,0 +1,1 @@
+"""The orders in which the chunks of a pass fill its batches."""

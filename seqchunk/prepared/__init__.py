@@ -1,0 +1,1 @@
+"""Packs and indexes: their format, and how they are written and read."""

@@ -1,0 +1,1 @@
+"""Sources give spans of frames from numbered items."""

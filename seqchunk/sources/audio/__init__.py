@@ -1,0 +1,1 @@
+"""The containers and codecs of audio. Libraries do all of the decoding."""

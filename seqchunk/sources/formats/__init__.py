@@ -1,0 +1,1 @@
+"""The formats of arrays and tables. A format reads headers, and decodes what is not raw."""
