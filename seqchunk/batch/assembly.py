@@ -124,7 +124,7 @@ class Assembly(Assembler):
 
     @cached_property
     def _ids(self) -> np.ndarray:
-        """Those in a list, as an array that is quicker to pick from."""
+        """Few ids, as an array that is quicker to pick from."""
         return np.fromiter(self.sequences.ids, object, len(self.sequences.ids))
 
     @cached_property
@@ -162,7 +162,7 @@ class Assembly(Assembler):
         return bool(self.steps)
 
     def ids_of(self, rows: Rows) -> list[str]:
-        if isinstance(self.sequences.ids, list):
+        if len(self.sequences.ids) < 2**16:
             return self._ids[rows.sequence].tolist()
         return self.sequences.ids_at(rows.sequence)
 

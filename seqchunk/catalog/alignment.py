@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqchunk._util.digests import digest
 from seqchunk.catalog.streams import Sequences, Stream
 from seqchunk.errors import ConfigError, Problem, ProblemKind
-from seqchunk.storage.mapped import digest
 
 # Framing and resampling lose or add up to this many frames at the end.
 TOLERANCE = 5

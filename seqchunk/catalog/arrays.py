@@ -14,6 +14,7 @@ from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError, DataError, Unreadable, show
 from seqchunk.manifests.spec import KEYS, StreamSpec, parse_spec
 from seqchunk.sources.arrays import Arrays, as_array
+from seqchunk.storage.strings import Strings
 
 _KEYS = ("path", "type", "time_axis", *FRAME_KEYS)
 
@@ -28,7 +29,7 @@ def join_arrays(
     for name in options:
         if name not in names:
             raise ConfigError(f"streams names {show(name)}, but the arrays have {names}")
-    joined = Sequences(ids)
+    joined = Sequences(Strings.of(ids))
     for name in names:
         spec = parse_spec(name, options.get(name, {}))
         spec.disallow("arrays", *(key for key in KEYS if key not in _KEYS))

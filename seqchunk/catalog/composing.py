@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from seqchunk.catalog.concat import all_classes, concat, corpus_names, renumbered
-from seqchunk.catalog.ids import compact
 from seqchunk.catalog.joining import join
 from seqchunk.catalog.keys import PART_KEYS, PartSpec, parse_part, parse_regions
 from seqchunk.catalog.kinds.base import Follower, Listing
@@ -24,6 +23,7 @@ from seqchunk.catalog.streams import Column, Sequences
 from seqchunk.catalog.variables import check_variables
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, show, suggest
 from seqchunk.manifests.spec import parse_spec
+from seqchunk.storage.strings import Strings
 
 logger = logging.getLogger("seqchunk")
 
@@ -107,7 +107,7 @@ def open_data(spec: DataSpec, edit: Edit | None = None, above: Above | None = No
     else:
         listed = _listed(spec.data, edit, above.data)
         found = _unless_empty(_opened(spec, listed, above))
-    return replace(found, ids=compact(found.ids))
+    return found
 
 
 def combined(spec: DataSpec, corpora: Mapping[str, Sequences], edit: Edit | None) -> Sequences:
@@ -141,7 +141,10 @@ def open_corpora(spec: DataSpec, edit: Edit | None, above: Above) -> dict[str, S
     for name in filter(lambda name: _has_no_spans(corpora[name]), specs):
         logger.warning("corpus %r gives no chunks: nothing is left after regions and skip", name)
     corpora = _with_all_classes(corpora, classes)
-    return {name: corpora.get(name, Sequences([])) for name in [*above.corpora, *spec.corpora]}
+    return {
+        name: corpora.get(name, Sequences(Strings.of([])))
+        for name in [*above.corpora, *spec.corpora]
+    }
 
 
 def _listed(data: Any, edit: Edit | None, above: Sequence[Any]) -> Listed:

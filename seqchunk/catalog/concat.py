@@ -9,12 +9,12 @@ import numpy as np
 
 from seqchunk._util import values
 from seqchunk.catalog.alignment import align
-from seqchunk.catalog.ids import end_to_end
 from seqchunk.catalog.kinds.labels import class_numbers
 from seqchunk.catalog.regions import whole_sequences
 from seqchunk.catalog.streams import Column, Regions, Sequences, Stream
 from seqchunk.errors import ConfigError, show
 from seqchunk.sources.concatenated import Concatenated
+from seqchunk.storage.strings import Strings
 
 # These keys say what a chunk takes of a stream. The others say how its files are read.
 _SHARED_KEYS = ("hop", "length", "margin", "same", "different")
@@ -51,7 +51,7 @@ def concat(corpora: Mapping[str, Sequences]) -> Sequences:
         for name, each in (dict(corpora) | held).items()
         for x in each.problems
     ]
-    ids = end_to_end({name: each.ids for name, each in held.items()})
+    ids = _end_to_end({name: each.ids for name, each in held.items()})
     if not ids:
         return Sequences(ids, problems=problems)
     first, parts = next(iter(held.values())), list(held.values())
@@ -59,7 +59,9 @@ def concat(corpora: Mapping[str, Sequences]) -> Sequences:
     columns = {name: _column([x.columns[name] for x in parts]) for name in first.columns}
     numbers = np.repeat(np.arange(len(corpora)), [len(each.ids) for each in corpora.values()])
     random = {
-        name: concat({x: held[x].random[name] if x in held else Sequences([]) for x in corpora})
+        name: concat(
+            {x: held[x].random[name] if x in held else Sequences(Strings.of([])) for x in corpora}
+        )
         for name in first.random
     }
     joined = Sequences(ids, streams, columns, problems, random, _regions(parts))
@@ -151,7 +153,7 @@ def _stream(name: str, corpora: Mapping[str, Sequences]) -> Stream:
     source = Concatenated([stream.source for stream in streams])
     recordings, trimmed = None, None
     if any(stream.recordings is not None for stream in streams):
-        recordings = end_to_end({corpus: _recordings(x, name) for corpus, x in corpora.items()})
+        recordings = _end_to_end({corpus: _recordings(x, name) for corpus, x in corpora.items()})
     if any(stream.trimmed is not None for stream in streams):
         trimmed = np.concatenate(
             [0 * x.lengths if x.trimmed is None else x.trimmed for x in streams]
@@ -196,3 +198,8 @@ def _regions(corpora: list[Sequences]) -> Regions | None:
         np.concatenate([each.stop for each in parts]),
         {name: _column([x.columns[name] for x in parts]) for name in parts[0].columns},
     )
+
+
+def _end_to_end(ids: Mapping[str, Sequence[str]]) -> Strings:
+    """Returns each id after its corpus's name and a slash."""
+    return Strings.concat(Strings.of(ids[corpus]).prefixed(f"{corpus}/") for corpus in ids)

@@ -14,7 +14,8 @@ from seqchunk.catalog.starts import share_starts
 from seqchunk.catalog.streams import Sequences
 from seqchunk.errors import ConfigError, Problem, ProblemKind, counted
 from seqchunk.manifests.table import Table
-from seqchunk.storage.mapped import Mapped, positions_in
+from seqchunk.storage.mapped import Mapped
+from seqchunk.storage.strings import Strings
 
 # Finding the nearest ids is slow, and a few pairs show the pattern.
 _IDS_WITH_A_HINT, _IDS_SEARCHED = 5, 2000
@@ -38,7 +39,7 @@ def join(streams: Sequence[Listing | Follower], wanted: Collection[str] | None =
         others = {x for table in tables.values() for x in table.ids if x not in wanted}
         problems = [problem for problem in problems if problem.id not in others]
     problems += unmatched
-    joined = Sequences(ids)
+    joined = Sequences(Strings.of(ids))
     if not ids:
         return replace(joined, problems=problems)
     listed = {
@@ -97,7 +98,7 @@ def _shared_ids(
 
 def _rows(table: Table, ids: list[str]) -> np.ndarray:
     if table.ids == ids:
-        return positions_in(ids)
+        return ids.positions if isinstance(ids, Strings) else np.arange(len(ids))
     row_of = {each: row for row, each in enumerate(table.ids)}
     return np.array([row_of[each] for each in ids], np.int64)
 

@@ -11,6 +11,7 @@ from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.sources.resample import Resampled
+from seqchunk.storage.strings import Strings
 
 
 def has_own_ids(spec: StreamSpec) -> bool:
@@ -41,7 +42,7 @@ def _open(listing: Listing | Follower) -> Sequences:
         opened = listing.open(np.arange(len(listing.table.ids)))
         if isinstance(opened.part, Stream) and not opened.beside:
             problems = [x.of_stream(name) for x in (*listing.table.problems, *opened.problems)]
-            return Sequences(listing.table.ids, {name: opened.part}, problems=problems)
+            return Sequences(Strings.of(listing.table.ids), {name: opened.part}, problems=problems)
     raise ConfigError(
         f"data.{name} has role: random, but holds no frames of its own to draw: remove the role"
     )

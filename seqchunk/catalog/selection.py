@@ -18,9 +18,9 @@ from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.errors import ConfigError, DataError, counted, show, suggest
 from seqchunk.manifests.entries import match_names
 from seqchunk.manifests.table import read_lines
-from seqchunk.storage.mapped import positions_in
 from seqchunk.storage.paths import is_file, shown
 from seqchunk.storage.patterns import files_of
+from seqchunk.storage.strings import Strings
 
 logger = logging.getLogger("seqchunk")
 
@@ -87,7 +87,7 @@ def _names_in_tables(listings: list[Listing]) -> Names:
 
     names = Names(ids, {})
     for each in (x for x in listings if x.table.ids):
-        recordings, items = each.recordings, positions_in(each.table.ids)
+        recordings, items = each.recordings, Strings.of(each.table.ids).positions
         if each.spec.type in ("label", *STORED_TYPES):  # opening these reads no other file
             part = each.open(items).part
             if isinstance(part, Stream):

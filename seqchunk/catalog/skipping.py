@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 from tqdm import tqdm
 
+from seqchunk._util.digests import hash_key
 from seqchunk.catalog.alignment import align
 from seqchunk.catalog.keys import Silence
 from seqchunk.catalog.streams import Regions, Sequences
@@ -17,7 +18,6 @@ from seqchunk.errors import DataError, Problem, ProblemKind
 from seqchunk.sources.scan import raise_unless_bad_data
 from seqchunk.sources.source import READ_ERRORS
 from seqchunk.storage import cache
-from seqchunk.storage.blob import digest
 
 TOPIC = "skipped-1"
 PIECE_BYTES = 2**21
@@ -136,7 +136,7 @@ class _Scan:
             raise_unless_bad_data(error, stream.where(row))
             return 0
         span = int(stream.origin[row]), int(stream.lengths[row])
-        return identity and digest(identity, stream.layout(row), span)
+        return identity and hash_key(identity, stream.layout(row), span)
 
     def _pieces(self, row: int) -> Iterator[tuple[int, np.ndarray]]:
         """As (frames, values), so that no recording has to fit in memory."""

@@ -9,12 +9,11 @@ import numpy as np
 
 from seqchunk._util.forks import cached_property
 from seqchunk._util.ranges import numbers_in
-from seqchunk.catalog.ids import picked
 from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.sources.source import Source, read_frames
-from seqchunk.storage.mapped import LazyTexts, positions_in, texts_at
+from seqchunk.storage.strings import Strings
 
 if TYPE_CHECKING:
     from seqchunk.catalog.alignment import KnownAlignment
@@ -105,7 +104,7 @@ class Regions:
 
 @dataclass(frozen=True)
 class Sequences:
-    ids: Sequence[str]
+    ids: Strings
     streams: dict[str, Stream] = field(default_factory=dict)
     columns: dict[str, Column] = field(default_factory=dict)
     problems: Sequence[Problem] = ()
@@ -140,7 +139,7 @@ class Sequences:
         if (regions := self.regions) is not None:
             regions = regions.take(regions.rows_of(rows))
             regions = replace(regions, sequence=rows.searchsorted(regions.sequence))
-        ids = picked(self.ids, rows)
+        ids = self.ids.take(rows)
         taken = replace(self, ids=ids, streams=streams, columns=columns, regions=regions)
         kept = [x for x in self.problems if x.kind is not ProblemKind.ENTRY or x.id in taken]
         return replace(taken, problems=kept)
@@ -173,18 +172,18 @@ class Sequences:
         return next((each for each in self.streams.values() if each.role == "aligned"), None)
 
     def ids_at(self, positions: np.ndarray) -> list[str]:
-        return texts_at(self.ids, positions)
+        return self.ids.at(positions)
 
     @property
     def positions(self) -> np.ndarray:
         """Of all sequences. For a stored corpus they take no memory, and know their digest."""
-        return positions_in(self.ids)
+        return self.ids.positions
 
     def position(self, key: object) -> int | None:
         """Of the sequence with this id, or at this place."""
         if isinstance(key, str):
-            if isinstance(self.ids, LazyTexts) and key in self.ids.marked:
-                return self.ids.marked[key]
+            if key in self.ids.known_rows:
+                return self.ids.known_rows[key]
             return self._positions.get(key)
         return int(key) if isinstance(key, Integral) and 0 <= int(key) < len(self.ids) else None
 

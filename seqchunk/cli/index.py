@@ -23,6 +23,7 @@ from seqchunk.prepared.stored import StoredWriter
 from seqchunk.prepared.storing import Writer, check_settings, write_folder
 from seqchunk.prepared.work import NoLongerNeeded, Work
 from seqchunk.prepared.writing import add_locations, store_stream
+from seqchunk.storage.strings import Strings
 
 
 def execute(arguments: Namespace) -> Outcome:
@@ -57,7 +58,9 @@ def _write_part(work: Work, part: Part, folder: Path, place: str) -> tuple[dict[
     scan.run()
     try:
         merge = scan.merger(part.data.above.data)
-        data = Writer(folder, merge, "indexed").streams(Sequences([]), part.data.spec.data, place)
+        data = Writer(folder, merge, "indexed").streams(
+            Sequences(Strings.of([])), part.data.spec.data, place
+        )
         paths = {name: keys | {"path": folder / keys["path"]} for name, keys in data.items()}
         sequences = join(list_streams(paths)).checked()
         check_settings(sequences, part)

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import count, islice
 from typing import Any
 
+from seqchunk._util.digests import digest
 from seqchunk.drivers.base import Run, other_ranks_error
 from seqchunk.drivers.caches import NativeCaches
 from seqchunk.drivers.dataset import Arrivals, ArrivingEpoch, DatasetPlanner
@@ -20,7 +21,6 @@ from seqchunk.plan.schedule import ORDER_WAS_CORRECTED
 from seqchunk.plan.settings import OrderSettings
 from seqchunk.settings import Settings
 from seqchunk.state import Position
-from seqchunk.storage.mapped import digest
 
 # Samples are cut a few at a time, which numpy does about as fast as one.
 SAMPLES_AT_A_TIME, FRAMES_AT_A_TIME = 32, 2**21

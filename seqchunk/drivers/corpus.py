@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from seqchunk._util.digests import digest
 from seqchunk.batch.assembly import Assembly
 from seqchunk.catalog.alignment import align
 from seqchunk.catalog.regions import cut_into_regions
@@ -30,7 +31,6 @@ from seqchunk.plan.schedule import ORDER_WAS_CORRECTED, Schedule
 from seqchunk.plan.settings import OrderSettings
 from seqchunk.settings import Settings
 from seqchunk.state import Position
-from seqchunk.storage.mapped import digest
 
 
 @dataclass(frozen=True)

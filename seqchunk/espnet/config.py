@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from seqchunk._util import values
+from seqchunk._util.digests import digest
 from seqchunk._util.yamlfile import read_yaml_keys
 from seqchunk.corpus import Corpus, sequences_of
 from seqchunk.drivers.samples import all_keys
@@ -22,7 +23,6 @@ from seqchunk.espnet.tables import (
 )
 from seqchunk.manifests.table import read_lines
 from seqchunk.settings import check_dataset
-from seqchunk.storage.mapped import digest
 
 DEFAULTS: dict[str, Any] = {
     "batch_size": 20,

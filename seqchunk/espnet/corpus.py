@@ -122,7 +122,7 @@ class EspnetCorpusPlanner(EspnetPlanner, CorpusPlanner):
         visits = choose_members(sequences, alignment, list(chain.from_iterable(keys)), "raise")
         # The order's rows count visits, and one sequence may be padded differently in two.
         visited = Sequences(
-            self.assembly.sequences.ids_at(visits),
+            self.assembly.sequences.ids.take(visits),
             {name: stream.take(visits) for name, stream in sequences.streams.items()},
             {name: column.take(visits) for name, column in sequences.columns.items()},
         )

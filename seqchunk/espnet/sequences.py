@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from seqchunk._util import values
+from seqchunk._util.digests import digest
 from seqchunk._util.forks import cached_property
 from seqchunk.corpus import Corpus, sequences_of
 from seqchunk.engine.settings import MAX_WORKERS
@@ -20,7 +21,6 @@ from seqchunk.espnet.base import NO_RESUME, Factory
 from seqchunk.espnet.order import random_state
 from seqchunk.settings import check_batches, check_dataset, check_function
 from seqchunk.state import Position, check_step
-from seqchunk.storage.mapped import digest
 
 
 class SequenceIterFactory(Factory):

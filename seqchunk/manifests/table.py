@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from seqchunk.errors import DataError, Problem, ProblemKind, Unreadable, kind_of, show
-from seqchunk.manifests.compact import Paths
 from seqchunk.sources.formats.text import blocks_of, unzipped
-from seqchunk.storage.mapped import texts_at
 from seqchunk.storage.paths import open_stream, shown
+from seqchunk.storage.strings import Strings
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,9 @@ class Table:
             return [column[row] for row in numbers] if column else []
 
         ids, lines = part(self.ids), part(self.lines)
-        entries = texts_at(self.entries, rows) if self.entries else []
+        entries = (
+            self.entries.take(rows) if isinstance(self.entries, Strings) else part(self.entries)
+        )
         return replace(self, ids=ids, entries=entries, lines=lines, origins=part(self.origins))
 
     def with_problems(self, problems: Sequence[Problem]) -> "Table":
@@ -126,8 +127,8 @@ def _filled_blocks(path: str) -> Iterator[tuple[Sequence[int], list[str]]]:
         yield list(compress(numbers, lines)), list(filter(None, lines))
 
 
-def read_table(path: str, compact: bool = False) -> Table:
-    entries: Paths | list[str] = Paths() if compact else []
+def read_table(path: str) -> Table:
+    entries = []
     ids, lines, problems = [], array("I"), []
     for numbers, block in _filled_blocks(path):
         pairs = [line.split(None, 1) for line in block]
@@ -139,13 +140,13 @@ def read_table(path: str, compact: bool = False) -> Table:
             whole = [len(pair) == 2 for pair in pairs]
             numbers, pairs = list(compress(numbers, whole)), list(compress(pairs, whole))
         ids += [pair[0] for pair in pairs]
-        entries.extend([pair[1] for pair in pairs])
+        entries.append(Strings.of_paths([pair[1] for pair in pairs]))
         lines.extend(numbers)
     if problems and not ids:
         raise DataError.of(problems[0])
     if not ids:
         raise DataError(f"{path} has no entries: write an id and a value on each line")
-    table = Table(path, ids, entries, lines, problems)
+    table = Table(path, ids, Strings.concat(entries), lines, problems)
     return table.with_problems(table.duplicates())
 
 

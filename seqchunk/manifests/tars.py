@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from seqchunk._util.digests import hash_key
 from seqchunk.catalog.kinds.audio import SOUND
 from seqchunk.catalog.kinds.base import Contents, TableReader
 from seqchunk.catalog.kinds.files import NPY
@@ -20,7 +21,7 @@ from seqchunk.manifests.table import Table
 from seqchunk.sources.formats.text import MAX_LINE
 from seqchunk.sources.scan import for_each_file, raise_unless_bad_data
 from seqchunk.sources.source import READ_ERRORS
-from seqchunk.storage.blob import Blob, digest
+from seqchunk.storage.blob import Blob
 from seqchunk.storage.cache import Arrays, cached_for_all
 from seqchunk.storage.paths import is_file, is_folder, list_files, open_blob, shown
 from seqchunk.storage.patterns import files_of
@@ -182,7 +183,7 @@ def _table_of_values(table: Table, tar: Blob, members: list[Member], field: str)
                 faults.append((row, f"has no {field}: {error}"))
         return {"values": np.frombuffer(json.dumps([values, faults]).encode(), np.uint8)}
 
-    found = cached_for_all(tar, f"values-1-{digest(field):x}", read)
+    found = cached_for_all(tar, f"values-1-{hash_key(field):x}", read)
     values, faults = json.loads(found["values"].tobytes())
     problems = [table.fault(row, what, ProblemKind.ENTRY) for row, what in faults]
     return replace(table, entries=values, problems=problems)

@@ -18,8 +18,7 @@ _FILE = re.compile(r".*\.[A-Za-z]\w{1,4}(\?\S*)?")
 def _read(spec: StreamSpec) -> Contents:
     if is_bare_list(spec):
         return Contents(_read_bare_lists(spec))
-    compact = spec.lengths is not None
-    return Contents(Table.concat([read_table(path, compact) for path in spec.paths]))
+    return Contents(Table.concat([read_table(path) for path in spec.paths]))
 
 
 def is_bare_list(spec: StreamSpec) -> bool:

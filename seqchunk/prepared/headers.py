@@ -11,13 +11,13 @@ from pathlib import Path
 from tqdm import tqdm
 
 from seqchunk._util.atomic import replacing
+from seqchunk._util.digests import digest
 from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError, DataError, ProblemKind
 from seqchunk.prepared.work import Work
 from seqchunk.sources.formats.base import Format, Header
 from seqchunk.sources.scan import SCANNER, Found, layouts_from, scan
 from seqchunk.storage.blob import Version
-from seqchunk.storage.mapped import digest
 
 ENTRIES = 10_000
 

@@ -5,11 +5,12 @@ import zlib
 
 import numpy as np
 
+from seqchunk._util.digests import hash_key
 from seqchunk.core.extents import FileTable, Locations
 from seqchunk.prepared.stored import Stored, layouts_from_json
 from seqchunk.sources.scan import for_each_file, raise_unless_bad_data
 from seqchunk.sources.source import READ_ERRORS, Source
-from seqchunk.storage.blob import Version, digest
+from seqchunk.storage.blob import Version
 from seqchunk.storage.paths import open_blob, open_stream, shown
 from seqchunk.storage.urls import is_url
 
@@ -84,7 +85,7 @@ class Shards(Source):
 
     def identity(self, item: int) -> int:
         with open_blob(self._paths[self._shard[item]]) as blob:
-            return blob.identity and digest(blob.identity, int(self._offset[item]))
+            return blob.identity and hash_key(blob.identity, int(self._offset[item]))
 
     def damage(self) -> list[tuple[int, str]]:
         """For each stretch whose checksum is wrong, its first item and a message."""

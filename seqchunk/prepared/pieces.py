@@ -13,6 +13,7 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
+from seqchunk._util.digests import digest
 from seqchunk.catalog.joining import join
 from seqchunk.catalog.kinds.base import Contents, Follower, Listing
 from seqchunk.catalog.opening import list_stream, reader_of, type_told_by_path
@@ -28,7 +29,6 @@ from seqchunk.manifests.tars import TARS
 from seqchunk.manifests.texts import TEXT_TABLE, is_bare_list
 from seqchunk.sources.scan import for_each_file
 from seqchunk.storage.blob import Version
-from seqchunk.storage.mapped import digest
 from seqchunk.storage.paths import open_blob
 from seqchunk.storage.patterns import files_of
 

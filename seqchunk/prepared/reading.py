@@ -23,8 +23,9 @@ from seqchunk.sources.files import Files, Scanned
 from seqchunk.sources.resample import Resampled
 from seqchunk.sources.scan import raise_unless_bad_data
 from seqchunk.sources.source import Source
-from seqchunk.storage.mapped import Mapped, MappedTexts, positions_in
+from seqchunk.storage.mapped import Mapped
 from seqchunk.storage.paths import is_file
+from seqchunk.storage.strings import Strings
 
 REGIONS = "regions"
 """The folder of a corpus's regions, beside those of its streams."""
@@ -60,7 +61,7 @@ def _stream(spec: StreamSpec, stored: Stored) -> Stream:
     return Stream(
         spec,
         source,
-        columns.get("item", positions_in(columns["ids"])),
+        columns.get("item", columns["ids"].positions),
         columns.get("origin", np.broadcast_to(np.int64(0), count)),
         columns["lengths"] if stored.kind == "files" else source.lengths,
         recordings=columns.get("recordings"),
@@ -167,7 +168,7 @@ def verify(name: str, folder: str) -> list[Problem]:
     """Compares every checksum of a stored stream. Damage to its columns is a `DataError`."""
     with _loaded(name, folder) as stored:
         for column in stored.columns.values():
-            if isinstance(column, (Mapped, MappedTexts)):
+            if isinstance(column, (Mapped, Strings)):
                 column.check()
         found = Shards(folder, stored).damage() if stored.kind == "frames" else []
     ids = stored.columns["ids"]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from seqchunk._util.digests import as_lines
 from seqchunk.catalog.alignment import align
 from seqchunk.catalog.joining import join
 from seqchunk.catalog.kinds.labels import class_order
@@ -22,7 +23,6 @@ from seqchunk.prepared.pieces import Pieces
 from seqchunk.prepared.storing import KEPT_KEYS
 from seqchunk.prepared.work import Work
 from seqchunk.prepared.writing import add_locations, store_stream
-from seqchunk.storage.mapped import as_lines
 
 HASHES_AT_ONCE = 2**24
 _HASHES = "hashes.npy"

@@ -16,10 +16,12 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from seqchunk._util.digests import digest
 from seqchunk.core.layout import RAW, Layout
 from seqchunk.errors import DataError, Unreadable, show
-from seqchunk.storage.mapped import Mapped, MappedTexts, digest
+from seqchunk.storage.mapped import Mapped
 from seqchunk.storage.paths import is_file, open_stream
+from seqchunk.storage.strings import Strings
 from seqchunk.storage.writing import ColumnWriter, TextWriter
 
 VERSION = 2
@@ -62,7 +64,7 @@ def load(head_file: str) -> Stored:
     if head.pop("checksum") != digest([json.dumps(head)]):
         raise ValueError("its checksum is wrong")
     columns = {
-        name: (MappedTexts if "edges" in about else Mapped)(os.path.join(folder, name), about)
+        name: (Strings.mapped if "edges" in about else Mapped)(os.path.join(folder, name), about)
         for name, about in head["columns"].items()
     }
     return Stored(head["kind"], head, columns)
@@ -76,7 +78,7 @@ def _load_version_1(folder: str, content: bytes) -> Stored:
     for name in _ONE_FOR_EACH_ID[head["kind"]]:
         if arrays[name].shape != (len(head["ids"]),) or arrays[name].min() < 0:
             raise ValueError(f"its {name} do not fit its ids")
-    return Stored(head["kind"], head, arrays | {"ids": head["ids"]})
+    return Stored(head["kind"], head, arrays | {"ids": Strings.of(head["ids"])})
 
 
 def _check_version(folder: str, found: object, expected: int) -> None:

@@ -16,7 +16,7 @@ from seqchunk.prepared.stored import StoredWriter, layout_as_json
 from seqchunk.sources.activity import Activity
 from seqchunk.sources.files import Files
 from seqchunk.sources.resample import Resampled
-from seqchunk.storage.mapped import texts_at
+from seqchunk.storage.strings import Strings
 
 AddFrames = Callable[[StoredWriter, Sequences, str], None]
 """Stores a stream's frames, or where they lie."""
@@ -127,7 +127,7 @@ def add_locations(writer: StoredWriter, sequences: Sequences, name: str) -> None
     if stream.spec.sample_rate or isinstance(stream.source, Resampled):
         writer.column("resampled").add(stream.source.lengths[items])
     if stream.recordings is not None:
-        writer.texts("recordings").add(texts_at(stream.recordings, items))
+        writer.texts("recordings").add(Strings.of(stream.recordings).at(items))
 
 
 class _AlignmentWriter:

@@ -7,15 +7,16 @@ from typing import Protocol
 
 import numpy as np
 
+from seqchunk._util.digests import hash_key
 from seqchunk.core.extents import NONE, FileTable, Locations
 from seqchunk.core.layout import RAW, Layout
 from seqchunk.errors import Unreadable
 from seqchunk.sources import scan
 from seqchunk.sources.formats.base import Format, Header
 from seqchunk.sources.source import PLACEHOLDER, READ_ERRORS, Source
-from seqchunk.storage.blob import Version, digest
-from seqchunk.storage.mapped import texts_at
+from seqchunk.storage.blob import Version
 from seqchunk.storage.paths import open_blob, shown
+from seqchunk.storage.strings import Strings
 from seqchunk.storage.tar import Member
 from seqchunk.storage.urls import is_url
 
@@ -57,6 +58,7 @@ class Files(Source):
 
     def __init__(self, kind: Format, table: Table, root: str, lengths: np.ndarray | None) -> None:
         self._kind, self._table, self._root = kind, table, os.path.join(root, "")
+        self._listed = Strings.of(table.entries)
         self.broken = {}
         if len(table.entries) and is_url(self._entry(0)):
             self.medium = "network"
@@ -81,6 +83,7 @@ class Files(Source):
         files = Files.__new__(Files)
         files._kind, files._table, files._root = kind, scanned, ""
         files._headers, files._found = scanned.headers, scanned.header_layouts
+        files._listed = Strings.of(scanned.entries)
         files._everywhere, files.broken = None, {}
         files.lengths, files.layouts = scanned.lengths, scanned.layouts
         files.layout_of = scanned.layout_of
@@ -104,7 +107,7 @@ class Files(Source):
         return self._absolute(self._table.entries[item])
 
     def _entries(self, items: np.ndarray) -> list[str]:
-        return list(map(self._absolute, texts_at(self._table.entries, items)))
+        return list(map(self._absolute, self._listed.at(items)))
 
     def _absolute(self, entry: str) -> str:
         return entry if entry[0] == "/" or is_url(entry) else self._root + entry
@@ -189,7 +192,7 @@ class Files(Source):
     def identity(self, item: int) -> int:
         entry = self._entry(item)
         with open_blob(self._kind.file_of(entry)) as blob:
-            return blob.identity and digest(blob.identity, shown(entry), self._kind.cache_key)
+            return blob.identity and hash_key(blob.identity, shown(entry), self._kind.cache_key)
 
     def decode(self, item: int, start: int, out: np.ndarray) -> None:
         header = self._header(item)

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from seqchunk._util.digests import hash_key
 from seqchunk.core.extents import NONE, Locations
 from seqchunk.core.layout import RAW, SEEK, Layout
 from seqchunk.errors import import_extra
 from seqchunk.sources.source import Source
-from seqchunk.storage.blob import digest
 
 # In frames of the lower rate. soxr's filter has died away well within the margin.
 TILE, MARGIN = 8192, 512
@@ -105,7 +105,7 @@ class Resampled(Source):
 
     def identity(self, item: int) -> int:
         identity = self.inner.identity(item)
-        return identity and digest(identity, self.inner.layout(item))
+        return identity and hash_key(identity, self.inner.layout(item))
 
     def check_unchanged(self, item: int) -> None:
         self.inner.check_unchanged(item)

@@ -12,12 +12,13 @@ from typing import Any, TypeVar
 import numpy as np
 from tqdm import tqdm
 
+from seqchunk._util.digests import hash_key
 from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, Unreadable, kind_of
 from seqchunk.sources.formats.base import Format, Header
 from seqchunk.sources.source import READ_ERRORS, reason
 from seqchunk.storage import cache
-from seqchunk.storage.blob import Version, digest
+from seqchunk.storage.blob import Version
 from seqchunk.storage.paths import open_blob, shown
 from seqchunk.storage.urls import is_url
 
@@ -37,7 +38,7 @@ def probe(
     with open_blob(kind.file_of(entry), version) as blob:
         if blob.size == 0:
             raise Unreadable("the file is empty")
-        key = digest(entry)
+        key = hash_key(entry)
         if key in known and known[key][0] == blob.identity:
             return known[key][1], blob.version
         header = kind.probe(entry, blob)

@@ -1,6 +1,5 @@
 """A run of bytes. A file, a member of a tar and an object on a server are the same to a format."""
 
-import hashlib
 import io
 import os
 from abc import ABC, abstractmethod
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from seqchunk._util.digests import hash_key
 from seqchunk.errors import Unreadable
 
 
@@ -89,7 +89,7 @@ class Part(Blob):
         self._whole, self._start = whole, start
         self.name, self.version, self.cheap_gap = name, whole.version, whole.cheap_gap
         self.size = max(min(size, whole.size - start), 0)
-        self.identity = whole.identity and digest(whole.identity, start, size)
+        self.identity = whole.identity and hash_key(whole.identity, start, size)
 
     def read(self, position: int, count: int) -> bytes:
         count = min(count, self.size - position)
@@ -169,13 +169,6 @@ class _QuietFile(BlobFile):
             except BaseException as error:
                 self.failure = error
         return b""
-
-
-def digest(*facts: object) -> int:
-    """63 bits that are the same in every process."""
-    return (
-        int.from_bytes(hashlib.blake2b(ascii(facts).encode(), digest_size=8).digest(), "big") >> 1
-    )
 
 
 def ends_early(found: int, wanted: int) -> Unreadable:

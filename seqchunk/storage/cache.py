@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from seqchunk._util.atomic import replacing
-from seqchunk.storage.blob import Blob, digest
+from seqchunk._util.digests import hash_key
+from seqchunk.storage.blob import Blob
 
 Arrays = dict[str, np.ndarray]
 
@@ -77,4 +78,4 @@ def save(topic: str, name: str, arrays: Mapping[str, Any]) -> None:
 
 def _file(topic: str, name: str) -> Path:
     folder = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(folder, "seqchunk", f"{topic}-{digest(name):016x}.npz")
+    return Path(folder, "seqchunk", f"{topic}-{hash_key(name):016x}.npz")

@@ -15,9 +15,10 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
+from seqchunk._util.digests import hash_key
 from seqchunk._util.forks import Origin, PerProcess
 from seqchunk.errors import ConfigError, MachineFault, import_extra, without_secrets
-from seqchunk.storage.blob import Version, digest
+from seqchunk.storage.blob import Version
 from seqchunk.storage.urls import is_web
 
 OPTIONS = {"allow_http": True, "connect_timeout": "5s", "timeout": "30s"}
@@ -57,7 +58,7 @@ class Client:
                 raise
             about = answer.meta
             mark = about["e_tag"] or about["last_modified"].timestamp()
-            return memoryview(answer.bytes()), Version(about["size"], digest(mark) if mark else 0)
+            return memoryview(answer.bytes()), Version(about["size"], hash_key(mark) if mark else 0)
 
     def names(self, folder: str, recursive: bool) -> list[str]:
         """Of the objects below a folder. obstore follows the pages of a long listing."""

@@ -6,10 +6,11 @@ import time
 
 import numpy as np
 
+from seqchunk._util.digests import hash_key
 from seqchunk._util.forks import cached_property
 from seqchunk.core.fill import changed_file, open_file
 from seqchunk.errors import Unreadable
-from seqchunk.storage.blob import Blob, Version, digest, ends_early
+from seqchunk.storage.blob import Blob, Version, ends_early
 
 # A file this fresh could change again within the same tick of the file system's clock.
 FRESH_NS, FRESH_NS_IN_WHOLE_SECONDS = 20_000_000, 2_000_000_000
@@ -82,4 +83,4 @@ def identity_of(path: str, info: os.stat_result, seen: int) -> int:
     tick = FRESH_NS if changed % 10**9 else FRESH_NS_IN_WHOLE_SECONDS
     if abs(seen - changed) < tick:
         return 0
-    return digest(path, info.st_ino, info.st_size, info.st_mtime_ns, changed)
+    return hash_key(path, info.st_ino, info.st_size, info.st_mtime_ns, changed)

@@ -6,11 +6,9 @@ and a column of a billion bytes costs only what is asked of it. The checksums en
 digest, which tells them from the sound files of another index.
 """
 
-import hashlib
 import math
 import os
-from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -22,7 +20,7 @@ from seqchunk.storage.paths import open_stream
 from seqchunk.storage.urls import is_url
 
 RUN = 16
-_RUNS_AT_ONCE, _TEXTS_AT_ONCE = 2**14, 2**16
+_RUNS_AT_ONCE = 2**14
 # With odd weights, a change to any one word changes the sum.
 _WEIGHTS = (2 * np.arange(1, RUN + 1, dtype=np.uint64) - 1) * np.uint64(0x9E3779B97F4A7C15)
 
@@ -31,40 +29,6 @@ def checksums(runs: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     """`runs` are rows of uint64. Their `numbers` tell a run from a moved or a zeroed one."""
     folded = runs ^ (runs >> np.uint64(32))  # or else two flipped top bits would cancel
     return folded @ _WEIGHTS + numbers.astype(np.uint64) + np.uint64(1)
-
-
-def digest(items: Any) -> str:
-    """Of an array of integers, or of other values as text. A mapped column knows its own."""
-    if isinstance(items, (Mapped, LazyTexts)):
-        return items.digest
-    if isinstance(items, np.ndarray) and items.dtype.kind in "biu":
-        data = np.ascontiguousarray(items, "<i8").reshape(-1).data
-        return hashlib.sha256(data).hexdigest()[:16]
-    return _digest_of_lines(items.tolist() if isinstance(items, np.ndarray) else list(items))
-
-
-def _digest_of_lines(items: Sequence[object]) -> str:
-    found = hashlib.sha256()
-    for start in range(0, len(items), _TEXTS_AT_ONCE):
-        found.update((b"\n" if start else b"") + as_lines(items[start : start + _TEXTS_AT_ONCE]))
-    return found.hexdigest()[:16]
-
-
-def as_lines(items: Iterable[object]) -> bytes:
-    return "\n".join(map(str, items)).encode("utf-8", "surrogatepass")
-
-
-def encoded(texts: Sequence[str]) -> tuple[bytes, np.ndarray]:
-    """The texts end to end, each followed by a line feed, and how many bytes each takes there."""
-    lines = "\n".join([*texts, ""]).encode("utf-8", "surrogatepass")
-    sized = texts if lines.isascii() else [as_lines([text]) for text in texts]
-    return lines, np.fromiter(map(len, sized), np.int64, len(texts)) + 1
-
-
-def decoded(lines: bytearray | memoryview, starts: np.ndarray, stops: np.ndarray) -> list[str]:
-    """The texts at these places in what `encoded` gave."""
-    spans = zip(starts.tolist(), (stops - 1).tolist(), strict=True)
-    return [str(lines[start:stop], "utf-8", "surrogatepass") for start, stop in spans]
 
 
 def damaged(path: str, why: str) -> DataError:
@@ -218,72 +182,20 @@ class Mapped(np.lib.mixins.NDArrayOperatorsMixin):
         return getattr(self.whole, name)
 
 
-class LazyTexts(Sequence[str]):
-    """Texts that become Python objects only when they are asked for."""
+class MappedBytes:
+    """The bytes of a column of texts, which `Strings` decodes."""
 
-    marked: dict[str, int]
-    """The rows of a few texts, which are found without reading all."""
+    def __init__(self, path: str, size: int, digest: str) -> None:
+        self._arguments = (path, size, digest)
+        self._words = _Words(path, -(-size // 8), digest)
 
-    @abstractmethod
-    def take(self, rows: np.ndarray) -> list[str]: ...
+    def __reduce__(self) -> tuple[type, tuple[str, int, str]]:
+        return MappedBytes, self._arguments
 
-    @cached_property
-    def digest(self) -> str:
-        return _digest_of_lines(self)
-
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, LazyTexts):
-            return (len(self), self.digest) == (len(other), other.digest)
-        return isinstance(other, list) and len(self) == len(other) and list(self) == other
-
-    def __getitem__(self, row: Any) -> Any:
-        rows = range(len(self))[row]
-        return (
-            self.take(np.arange(rows.start, rows.stop, rows.step))
-            if isinstance(rows, range)
-            else self.take(np.array([rows]))[0]
-        )
-
-    def __iter__(self) -> Iterator[str]:
-        for start in range(0, len(self), _TEXTS_AT_ONCE):
-            yield from self.take(np.arange(start, min(start + _TEXTS_AT_ONCE, len(self))))
-
-
-class MappedTexts(LazyTexts):
-    """Texts that lie end to end, each followed by a line feed."""
-
-    def __init__(self, path: str, about: dict[str, Any]) -> None:
-        self._path, self._about = path, about
-        self._edges = Mapped(f"{path}-edges", about["edges"])
-        self._words = _Words(path, -(-about["bytes"] // 8), about["digest"])
-        self._bytes = self._words.all.view(np.uint8).data
-        self.digest = about["digest"]
-        self.positions: Any = Mapped(path, about["positions"])
-        """The numbers from 0 on, one for each text."""
-        self.marked = about.get("marked", {})
-
-    def __reduce__(self) -> tuple[type, tuple[str, dict[str, Any]]]:
-        return MappedTexts, (self._path, self._about)
-
-    def __len__(self) -> int:
-        return len(self._edges) - 1
-
-    def take(self, rows: np.ndarray) -> list[str]:
-        starts, stops = self._edges[np.stack([rows, rows + 1]).astype(np.int64)]
+    def checked(self, starts: np.ndarray, stops: np.ndarray) -> memoryview:
+        """Returns all bytes, of which those in these spans are known to be sound."""
         self._words.check_spans(starts // 8, -(-stops // 8))
-        return decoded(self._bytes, starts, stops)
+        return self._words.all.view(np.uint8).data
 
     def check(self) -> None:
-        self._edges.check()
         self._words.check()
-
-
-def texts_at(texts: Sequence[str], rows: np.ndarray) -> list[str]:
-    if isinstance(texts, LazyTexts):
-        return texts.take(rows)
-    return [texts[row] for row in rows.tolist()]
-
-
-def positions_in(texts: Sequence[str]) -> np.ndarray:
-    """`np.arange(len(texts))`, which for mapped texts takes no memory."""
-    return texts.positions if isinstance(texts, MappedTexts) else np.arange(len(texts))

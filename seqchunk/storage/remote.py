@@ -5,8 +5,9 @@ from collections import deque
 
 import numpy as np
 
+from seqchunk._util.digests import hash_key
 from seqchunk.errors import Unreadable, without_secrets
-from seqchunk.storage.blob import Blob, Version, digest, ends_early
+from seqchunk.storage.blob import Blob, Version, ends_early
 from seqchunk.storage.client import client
 
 FIRST_READ, SHORTEST_READ = 2**14, 2**15
@@ -33,7 +34,7 @@ class RemoteObject(Blob):
             data, version = client().get(url, 0, FIRST_READ)
             self._pieces.append((0, data))
         self.version, self.size = version, version.size
-        self.identity = version.stamp and digest(url, *version)
+        self.identity = version.stamp and hash_key(url, *version)
 
     def read(self, position: int, count: int) -> bytes:
         parts, stop = [], min(position + count, self.size)

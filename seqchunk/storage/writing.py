@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from seqchunk.storage.mapped import RUN, as_lines, checksums, encoded
+from seqchunk._util.digests import as_lines
+from seqchunk.storage.mapped import RUN, checksums
+from seqchunk.storage.strings import encoded
 
 _ROWS_AT_ONCE = 2**20
 
@@ -112,7 +114,7 @@ class TextWriter:
         self._bytes += len(lines)
 
     def close(self) -> dict[str, Any]:
-        """What `MappedTexts` needs to know."""
+        """What `Strings.mapped` needs to know."""
         digest = self._hash.hexdigest()[:16]
         self._words.close(digest)
         return {

@@ -1,12 +1,14 @@
 """Choosing from a pack, an index or an open corpus is like choosing from the files."""
 
+import re
+
 import numpy as np
 import pytest
 import yaml
 
 from seqchunk import Corpus, from_recipe
 from seqchunk.cli import main
-from seqchunk.storage.mapped import MappedTexts
+from seqchunk.storage import strings
 from tests.helpers import frozen, write_audio
 
 SEGMENTS = {"path": "audio/wav.scp", "segments": "segments"}
@@ -71,14 +73,14 @@ def test_an_index_and_a_table_of_labels_beside_it(folder, monkeypatch):
 
 @pytest.mark.parametrize("stored", ["one-pack", "one-index", "two-index"])
 def test_choosing_by_a_label_reads_no_stored_id(folder, stored, monkeypatch):
-    read, take = [], MappedTexts.take
+    read, take = [], strings._Buffer.at
 
     def counting(texts, rows):
         found = take(texts, rows)
-        read.extend(each for each in found if each[0] == "u" and "-" in each)
+        read.extend(text for text in found if re.fullmatch(r"(\w+/)?u.*-.*", text))
         return found
 
-    monkeypatch.setattr(MappedTexts, "take", counting)
+    monkeypatch.setattr(strings._Buffer, "at", counting)
     factory = from_recipe(folder / stored / "recipe.yaml", exclude={"speaker": "p"})
     assert not read
     assert np.isin([name[-3] for name in factory.dataset.ids], list("1245")).all() and read

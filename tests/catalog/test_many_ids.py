@@ -9,12 +9,9 @@ import numpy as np
 import pytest
 
 import seqchunk
-from seqchunk.catalog import ids
 from seqchunk.corpus import sequences_of
-from seqchunk.manifests import compact
 from seqchunk.manifests.table import read_table
 from seqchunk.sources.formats import text
-from seqchunk.storage.mapped import digest
 from tests.helpers import frozen
 
 NAMES = ["a", "é b", "音声", "two\nlines", "\U0001f50a"]
@@ -29,30 +26,14 @@ def data(tmp_path):
     return {"x": {"path": str(tmp_path / "t.csv"), "field": "path"}}
 
 
-def test_compact_ids_give_the_same_batches_and_states(data, monkeypatch):
+def test_odd_ids_give_the_same_batches_and_states_after_pickling(data):
     plain = seqchunk.ChunkIterFactory(seqchunk.Corpus(data), 2, chunk_length=8, shuffle=True)
-    monkeypatch.setattr(ids, "MANY", 1)
     corpus = pickle.loads(pickle.dumps(seqchunk.Corpus(data)))
-    assert not isinstance(sequences_of(corpus).ids, list)
     assert corpus.ids == NAMES and corpus["音声"][0] == "音声"
     other = seqchunk.ChunkIterFactory(corpus, 2, chunk_length=8, shuffle=True)
     batches = plain.build_iter(1)
     next(batches)
     assert frozen(other.resume(batches.state_dict())) == frozen(batches)
-
-
-@pytest.mark.parametrize("kind", [compact.Texts, compact.Paths])
-def test_compact_texts_are_those_of_a_list(kind, monkeypatch):
-    monkeypatch.setattr(compact, "TEXTS_AT_ONCE", 2)
-    monkeypatch.setattr(compact, "LARGEST_SHORT_EDGE", 20)
-    groups = [["/a|/é1", "/a|/è2", "/a|/"], [], NAMES, ["\udce9", "\udce9"], [""]]
-    texts, expected = kind(), [each for group in groups for each in group]
-    for group in groups:
-        texts.extend(group)
-    texts = pickle.loads(pickle.dumps(texts))
-    assert list(texts) == expected and digest(texts) == digest(expected)
-    assert (texts[-2], texts[::-3]) == (expected[-2], expected[::-3])
-    assert texts.any_holds("|") and not texts.any_holds("?")
 
 
 @pytest.mark.parametrize("block", [1, 2, 3, 7, 1000])
@@ -62,12 +43,11 @@ def test_a_table_is_the_same_wherever_its_blocks_end(tmp_path, monkeypatch, bloc
     lines = io.StringIO(written, newline="").readlines()
     assert list(text.lines_of(io.BytesIO(written.encode()))) == lines
     (tmp_path / "t").write_bytes(written.encode())
-    for is_compact in (False, True):
-        table = read_table(str(tmp_path / "t"), is_compact)
-        assert (table.ids, list(table.lines)) == (list("abcd"), [1, 4, 6, 8])
-        assert list(table.entries) == ["x/1", "x/é 2", "x/\u20283", "x/4"]
-        [problem] = table.problems
-        assert "line 3: expected an id and then a value, got 'lone'" in problem.text
+    table = read_table(str(tmp_path / "t"))
+    assert (table.ids, list(table.lines)) == (list("abcd"), [1, 4, 6, 8])
+    assert list(table.entries) == ["x/1", "x/é 2", "x/\u20283", "x/4"]
+    [problem] = table.problems
+    assert "line 3: expected an id and then a value, got 'lone'" in problem.text
     (tmp_path / "t").write_bytes(written.replace("é", "\0").encode())
     with pytest.raises(seqchunk.DataError, match="line 4 holds a zero byte"):
         read_table(str(tmp_path / "t"))

@@ -10,8 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seqchunk import DataError
+from seqchunk._util.digests import digest
 from seqchunk.storage import mapped
-from seqchunk.storage.mapped import Mapped, MappedTexts, digest
+from seqchunk.storage.mapped import Mapped
+from seqchunk.storage.strings import Strings
 from seqchunk.storage.writing import ColumnWriter, TextWriter
 
 quick = settings(max_examples=25, derandomize=True, deadline=None)
@@ -31,7 +33,7 @@ def written(folder, values, cuts=()):
     writer = (TextWriter if texts else ColumnWriter)(Path(folder, "c"))
     for start, stop in zip([0, *sorted(cuts)], [*sorted(cuts), None], strict=True):
         writer.add(values[start:stop])
-    return (MappedTexts if texts else Mapped)(f"{folder}/c", writer.close())
+    return (Strings.mapped if texts else Mapped)(f"{folder}/c", writer.close())
 
 
 @quick

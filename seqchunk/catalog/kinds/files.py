@@ -11,7 +11,6 @@ import numpy as np
 from seqchunk.catalog.kinds.base import FRAME_KEYS, TABLE_KEYS, Listing, ReadContents, StreamType
 from seqchunk.catalog.kinds.frames import list_frames
 from seqchunk.errors import ConfigError, Problem, ProblemKind, show
-from seqchunk.manifests.compact import Paths
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.manifests.table import Table, read_lengths
 from seqchunk.sources.files import Files
@@ -22,6 +21,7 @@ from seqchunk.sources.formats.parquet import InCells
 from seqchunk.sources.formats.raw import Raw
 from seqchunk.sources.source import Source
 from seqchunk.storage.paths import shown
+from seqchunk.storage.strings import Strings
 from seqchunk.storage.urls import is_url
 
 FORMATS: dict[str, Callable[[StreamSpec], Format]] = {}
@@ -67,7 +67,7 @@ def format_from(keys: dict[str, Any]) -> Format:
 
 
 def command_rows(table: Table) -> list[int]:
-    if isinstance(table.entries, Paths) and not table.entries.any_holds("|"):
+    if isinstance(table.entries, Strings) and not table.entries.may_hold("|"):
         return []
     return [row for row, entry in enumerate(table.entries) if entry.endswith("|")]
 

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from seqchunk._util.digests import hash_key
 from seqchunk._util.forks import PerProcess
 from seqchunk.core.layout import RAW, SEEK
 from seqchunk.errors import Unreadable, import_extra
 from seqchunk.sources.formats.base import Format, Header
-from seqchunk.storage.blob import Blob, Bytes, digest
+from seqchunk.storage.blob import Blob, Bytes
 
 SUFFIXES = (".parquet", ".pq", ".parq")
 KEPT_BYTES = 2**28
@@ -143,7 +144,7 @@ class InCells(Format):
         first, [column] = self._groups.get().around(blob, [self.column], row - 1)
         if not (data := column[row - 1 - first].as_buffer()):
             raise Unreadable(f"its {self.column} is empty")
-        identity = blob.identity and digest(blob.identity, self.column, row)
+        identity = blob.identity and hash_key(blob.identity, self.column, row)
         cell = Bytes(memoryview(data).cast("B"), f"{blob.name}:{row} ({self.column})", identity)
         cell.version = blob.version
         return cell

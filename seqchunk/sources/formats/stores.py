@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqchunk._util.digests import hash_key
 from seqchunk._util.forks import PerProcess
 from seqchunk.errors import DataError, Problem, ProblemKind, Unreadable, kind_of, show
 from seqchunk.sources.arrays import copy_span, describe
 from seqchunk.sources.formats.hdf5 import Hdf5
 from seqchunk.sources.formats.zarr import Zarr
 from seqchunk.sources.source import PLACEHOLDER, READ_ERRORS, Source, numbered
-from seqchunk.storage.blob import digest
 from seqchunk.storage.local import identity_of
 
 logger = logging.getLogger("seqchunk")
@@ -113,7 +113,7 @@ class Store(Source):
         files = []
         for path in filter(os.path.exists, self._paths[item]):
             files.append(identity_of(path, os.stat(path), time.time_ns()))
-        return digest(str(self._members[item]), self._time_axis, files) if all(files) else 0
+        return hash_key(str(self._members[item]), self._time_axis, files) if all(files) else 0
 
     def decode(self, item: int, start: int, out: np.ndarray) -> None:
         self.check_unchanged(item)

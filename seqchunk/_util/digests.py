@@ -1,0 +1,47 @@
+"""Short hashes that are the same in every process. Users' states and indexes hold them."""
+
+import hashlib
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+_LINES_AT_ONCE = 2**16
+
+
+def digest(column: Any) -> str:
+    """Returns 16 hex digits for an array of integers, or for any other values as lines of text.
+
+    A column that has a `digest` of its own is not read.
+    """
+    if hasattr(column, "digest"):
+        return column.digest
+    if not isinstance(column, np.ndarray):
+        return digest_of_lines(column)
+    if column.dtype.kind not in "biu":
+        return digest_of_lines(column.tolist())
+    integers = np.ascontiguousarray(column, "<i8").reshape(-1)
+    return hashlib.sha256(integers.data).hexdigest()[:16]
+
+
+def digest_of_lines(values: Iterable[object]) -> str:
+    """Returns the digest of `as_lines(values)`, without holding all of the lines."""
+    hasher = hashlib.sha256()
+    remaining = iter(values)
+    separator = b""
+    while some := list(islice(remaining, _LINES_AT_ONCE)):
+        hasher.update(separator + as_lines(some))
+        separator = b"\n"
+    return hasher.hexdigest()[:16]
+
+
+def as_lines(values: Iterable[object]) -> bytes:
+    """Returns the values as UTF-8, with a line feed between each two."""
+    return "\n".join(map(str, values)).encode("utf-8", "surrogatepass")
+
+
+def hash_key(*facts: object) -> int:
+    """Returns 63 bits that stand for these facts, as the key of something that is cached."""
+    hashed = hashlib.blake2b(ascii(facts).encode(), digest_size=8).digest()
+    return int.from_bytes(hashed, "big") >> 1
