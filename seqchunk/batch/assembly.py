@@ -123,11 +123,6 @@ class Assembly(Assembler):
         return origins(self.steps, self.streams)
 
     @cached_property
-    def _ids(self) -> np.ndarray:
-        """Few ids, as an array that is quicker to pick from."""
-        return np.fromiter(self.sequences.ids, object, len(self.sequences.ids))
-
-    @cached_property
     def margins(self) -> dict[str, np.ndarray]:
         """For the streams that have them, the frames before and after, for each form."""
         found, clock = {}, self.sequences.clock
@@ -162,8 +157,6 @@ class Assembly(Assembler):
         return bool(self.steps)
 
     def ids_of(self, rows: Rows) -> list[str]:
-        if len(self.sequences.ids) < 2**16:
-            return self._ids[rows.sequence].tolist()
         return self.sequences.ids_at(rows.sequence)
 
     def ids_in(self, name: str, rows: Rows) -> list[str]:
