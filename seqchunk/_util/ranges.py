@@ -1,4 +1,6 @@
-"""Many ranges of numbers as one array."""
+"""Arithmetic on integers and ranges of them."""
+
+from typing import Any
 
 import numpy as np
 
@@ -6,3 +8,8 @@ import numpy as np
 def numbers_in(first: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Range after range: `counts[n]` numbers from `first[n]` on."""
     return np.arange(counts.sum()) + np.repeat(first + counts - np.cumsum(counts), counts)
+
+
+def ceil_div(dividend: Any, divisor: Any) -> Any:
+    """Divides integers, or arrays of them, and rounds up."""
+    return -(-dividend // divisor)
