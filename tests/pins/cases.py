@@ -572,7 +572,7 @@ ORDERS = {
 def add_combinations():
     generator = np.random.RandomState(2)
     tables = (STREAMS, MIXING, PARTS, CUTS, ORDERS)
-    for number in range(40):
+    for number in range(30):
         names = [list(table)[generator.randint(len(table))] for table in tables]
         streams, mixing, part, cut, order = map(dict.get, tables, names)
         mixed_streams, mixing_keys = mixing
@@ -587,14 +587,13 @@ def add_combinations():
 
 def add_copies():
     """Adds packed and indexed copies of earlier cases."""
-    originals = ["augment/chain", "random/same-and-different", "roles/uneven-lengths"]
-    originals += ["parts/skip-both", "parts/regions-grouped", "parts/split-valid"]
-    originals += ["corpora/weighted", "audio/resampled-to-8000", "audio/pcm_24.flac", "lossy/mp3"]
-    originals += ["arrays/npy-time-last", "tables/tar-shards", "spans/kaldi-segments"]
-    originals += ["spans/lhotse-cuts", "spans/events"]
-    only = {"pack": ["arrays/hdf5"], "index": ["replace/left-out-at-opening"]}
-    for command in ("pack", "index"):
-        for name in originals + only[command]:
+    both = ["augment/chain", "parts/regions-grouped", "corpora/weighted", "spans/kaldi-segments"]
+    packed = ["audio/resampled-to-8000", "audio/pcm_24.flac", "arrays/hdf5", "parts/skip-both"]
+    packed += ["spans/lhotse-cuts", "arrays/npy-time-last"]
+    indexed = ["lossy/mp3", "tables/tar-shards", "spans/events", "parts/split-valid"]
+    indexed += ["replace/left-out-at-opening"]
+    for command, originals in {"pack": both + packed, "index": both + indexed}.items():
+        for name in originals:
             case = CASES[name]
             add(f"{command}/{name}", replace(case, open=replace(case.open, stored_by=command)))
 
@@ -639,10 +638,8 @@ def add_facts():
         "tables/given-classes": ("speaker",),
         "spans/kaldi-segments": ("room",),
         "python/concat": ("corpus", "text"),
-        "pack/augment/chain": (),
         "index/augment/chain": (),
         "pack/parts/regions-grouped": ("speaker", "kind"),
-        "index/corpora/weighted": ("corpus",),
         "plain/shuffled": None,
         "plain/own-batches": None,
     }

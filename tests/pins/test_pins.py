@@ -12,6 +12,14 @@ from tests.pins.cases import CASES
 from tests.pins.kinds import CONF, Site
 
 
+@pytest.fixture(scope="module", autouse=True)
+def cache_folder(tmp_path_factory):
+    """Gives all cases one cache, as when they are recorded, in place of a folder for each."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     return Site(tmp_path_factory.mktemp("pins"))
