@@ -72,6 +72,11 @@ class Lengths:
     def needs_rate(self) -> bool:
         return any(term.seconds for term in self.terms)
 
+    @property
+    def varies(self) -> bool:
+        """Tells whether more than one length was written, whatever they come to in frames."""
+        return len(set(self.terms)) > 1 or self.terms[0].low != self.terms[0].high
+
     def in_frames(self, rate: Fraction | int | None) -> list[tuple[int, int]]:
         """Inclusive ranges, as they were written."""
         if self.needs_rate and rate is None:
