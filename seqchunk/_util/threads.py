@@ -1,26 +1,33 @@
-"""Work done ahead in threads, and handed on in order."""
+"""Work that is done ahead in threads, and handed on in order."""
 
 import atexit
+import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from itertools import repeat, takewhile
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from tqdm import tqdm
+
 from seqchunk._util.forks import Origin
 from seqchunk.errors import DataError
 
 Job = TypeVar("Job")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
+
 THREAD_NAME = "seqchunk"
+WALKER_THREADS = min(os.cpu_count() or 1, 8)
+MOST_ITEMS_IN_A_JOB = 32
 
 
 class Task:
-    """Any number of threads may wait for it, and one may take its result."""
+    """A call that a thread makes. Any number of threads may wait for it; one takes its result."""
 
     def __init__(self, work: Callable[[], Any]) -> None:
         self._work: Callable[[], Any] | None = work
@@ -31,7 +38,8 @@ class Task:
         self._running.acquire()
 
     def run(self, cancelled: bool) -> None:
-        work, self._work = self._work, None
+        work = self._work
+        self._work = None
         if cancelled or work is None:
             # It is not raised, since its traceback would keep `work` and the corpus in a cycle.
             self.error = DataError("the workers have stopped")
@@ -46,6 +54,7 @@ class Task:
         self._running.release()
 
     def wait(self, seconds: float = -1) -> bool:
+        """Returns whether the task has ended, after waiting that long, or by default for good."""
         if not self.ended and self._running.acquire(timeout=seconds):
             self._running.release()
         return self.ended
@@ -58,22 +67,30 @@ class Task:
 
 
 class Threads:
-    """Up to `count` threads, which start when there is work for them.
+    """A pool of threads, which start when there is work for them.
 
-    At an early end, `abort` cuts short the tasks under way. `ThreadPoolExecutor` would wait for
-    them at exit, before anything could.
+    `ThreadPoolExecutor` would wait for the tasks under way at exit, before anything could cut them
+    short.
+
+    Args:
+        count: The most threads.
+        abort: Cuts short the tasks under way, at an early end.
+        grace: The most seconds that closing waits for those tasks. By default it has no limit.
     """
 
     def __init__(
         self, count: int, abort: Callable[[], None] = lambda: None, grace: float | None = None
     ) -> None:
-        """With `grace`, closing waits only so many seconds for the tasks under way."""
+        self.count = count
+        self._abort = abort
         self._grace = grace
-        self.count, self._abort, self._origin = count, abort, Origin()
-        self._todo: SimpleQueue[Task | None] = SimpleQueue()
+        self._origin = Origin()
+        self._owner = threading.current_thread()
+        # None in the queue tells the threads to end.
+        self._queue: SimpleQueue[Task | None] = SimpleQueue()
         self._unfinished: set[Task] = set()
         self._threads: list[threading.Thread] = []
-        self._closed, self._owner = False, threading.current_thread()
+        self._closed = False
         atexit.register(self.close)
 
     def check_usable(self) -> None:
@@ -89,7 +106,7 @@ class Threads:
         self.check_usable()
         task = Task(work)
         self._unfinished.add(task)
-        self._todo.put(task)
+        self._queue.put(task)
         self.start_threads()
         return task
 
@@ -100,21 +117,24 @@ class Threads:
             self._threads.append(thread)
 
     def _serve(self) -> None:
-        while self._do(self._todo.get()):
+        while self._run_next_task():
             pass
-        self._todo.put(None)
+        self._queue.put(None)
 
-    def _do(self, task: Task | None) -> bool:
-        if task is not None:
-            task.run(self._closed)
-            if self._closed and task.error is not None:
-                task.error.__traceback__ = None  # it would keep the corpus in a cycle
-            self._unfinished.discard(task)
-            task.end()
-        return task is not None
+    def _run_next_task(self) -> bool:
+        """Returns False at the end. As a call of its own, it holds no task while it waits."""
+        task = self._queue.get()
+        if task is None:
+            return False
+        task.run(self._closed)
+        if self._closed and task.error is not None:
+            task.error.__traceback__ = None  # it would keep the corpus in a cycle
+        self._unfinished.discard(task)
+        task.end()
+        return True
 
     def cancel(self) -> None:
-        """Tasks that have not begun end with an error."""
+        """Makes the tasks that have not begun end with an error."""
         self._closed = True
 
     def close(self) -> None:
@@ -124,17 +144,23 @@ class Threads:
         self.cancel()
         if self._unfinished:
             self._abort()
-        self._todo.put(None)
+        self._queue.put(None)
         # The garbage collector may close the pool from any worker, which ours may be waiting for.
         current = threading.current_thread()
         if current is self._owner or current.name != THREAD_NAME:
-            end = time.monotonic() + (self._grace or 0)
-            for thread in self._threads:
-                thread.join(None if self._grace is None else max(end - time.monotonic(), 0))
+            self._join()
+
+    def _join(self) -> None:
+        began = time.monotonic()
+        for thread in self._threads:
+            if self._grace is None:
+                thread.join()
+            else:
+                thread.join(max(began + self._grace - time.monotonic(), 0))
 
 
 def ahead(items: Iterable[Result], depth: int) -> Iterator[Result]:
-    """Takes `depth` items early. An error in taking one comes in its turn."""
+    """Yields the items, taking `depth` of them early. An error in taking one comes in its turn."""
     taken: deque[Result] = deque()
     try:
         for item in items:
@@ -148,7 +174,7 @@ def ahead(items: Iterable[Result], depth: int) -> Iterator[Result]:
 
 
 def drain(items: deque[Result]) -> Iterator[Result]:
-    """Lets go of each item as it gives it."""
+    """Yields the items, and lets go of each as it does."""
     while items:
         yield items.popleft()
 
@@ -160,7 +186,7 @@ def in_order(
     abort: Callable[[], None] = lambda: None,
     depth: int | None = None,
 ) -> Generator[Result, None, None]:
-    """`map(work, jobs)`, with `depth` jobs under way. At an early end, `abort` cuts them short."""
+    """Yields `map(work, jobs)`, with `depth` jobs under way. At an early end, `abort` is called."""
     if workers == 0:
         yield from map(work, jobs)
         return
@@ -174,7 +200,7 @@ def in_order(
 def one_ahead(
     items: Generator[Result, None, None], abort: Callable[[], None]
 ) -> Generator[Result, None, None]:
-    """Makes the next item in a thread while the last is in use."""
+    """Yields the items, making the next in a thread while the last is in use."""
     made = in_order(lambda _: next(items, None), repeat(None), 1, abort, depth=1)
     try:
         with closing(made):
@@ -183,3 +209,67 @@ def one_ahead(
         # If the thread was not waited for, `items` is still running, and ends when it is dropped.
         with suppress(ValueError):
             items.close()
+
+
+class Walker:
+    """One pass over many files or sequences, in threads, with a progress bar if it takes long.
+
+    Args:
+        title: What the bar says.
+        total: How many units the pass has.
+        unit: What the bar counts. A "frame" is counted when the work calls `advance`, and any
+            other unit is one item.
+        threads: How many items are worked on at once.
+    """
+
+    def __init__(self, title: str, total: int, unit: str, threads: int = WALKER_THREADS) -> None:
+        self._threads = threads
+        self._counts_frames = unit == "frame"
+        self._bar = tqdm(
+            desc=title,
+            total=total,
+            unit=unit,
+            unit_scale=self._counts_frames,
+            delay=1,
+            leave=False,
+            disable=None,
+        )
+        self._bar_lock = threading.Lock()
+        self.stopped = False
+        """Whether an error or an interruption has ended the pass. Long work should then return."""
+
+    def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Returns `work(item)` for each item, in order, or raises the first item's error.
+
+        A list is handed to the threads several items at a time, since handing over costs as much
+        as reading a header. An iterator is handed over item by item, and read only a little ahead.
+        No work is under way any more when this returns or raises.
+        """
+        jobs: Iterable[Sequence[Item]]
+        if isinstance(items, Sequence):
+            job_size = min(len(items) // (4 * self._threads) + 1, MOST_ITEMS_IN_A_JOB)
+            jobs = (items[first : first + job_size] for first in range(0, len(items), job_size))
+            depth = len(items)  # so that one slow item leaves no thread idle
+        else:
+            jobs = ([item] for item in items)
+            depth = None
+
+        def run_job(job: Sequence[Item]) -> list[Result]:
+            return [work(item) for item in job if not self.stopped]
+
+        results: list[Result] = []
+        finished_jobs = in_order(run_job, jobs, self._threads, self._stop, depth)
+        with self._bar, closing(finished_jobs):
+            for job_results in finished_jobs:
+                results += job_results
+                if not self._counts_frames:
+                    self.advance(len(job_results))
+        return results
+
+    def advance(self, units: int) -> None:
+        """Moves the bar on. Any thread may call it."""
+        with self._bar_lock:
+            self._bar.update(units)
+
+    def _stop(self) -> None:
+        self.stopped = True

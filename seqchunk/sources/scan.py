@@ -3,16 +3,15 @@
 import json
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import astuple
 from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
-from tqdm import tqdm
 
 from seqchunk._util.digests import hash_key
+from seqchunk._util.threads import Walker
 from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, Unreadable, kind_of
 from seqchunk.sources.formats.base import Format, Header
@@ -23,7 +22,7 @@ from seqchunk.storage.paths import open_blob, shown
 from seqchunk.storage.urls import is_url
 
 TOPIC = "headers-4"
-THREADS, FILES_IN_A_JOB = 8, 32
+THREADS = 8
 REQUESTS_IN_FLIGHT = 64
 Result = TypeVar("Result")
 Found = tuple[Header, Version]
@@ -108,23 +107,10 @@ def _scan(
 
 
 def for_each_file(work: Callable[[str], Result], paths: Sequence[str], title: str) -> list[Result]:
-    """In threads, with a progress bar if it takes long."""
-    remote = bool(paths) and is_url(paths[0])
-    threads = REQUESTS_IN_FLIGHT if remote else THREADS
-    step = min(len(paths) // (4 * threads) + 1, FILES_IN_A_JOB)
-    jobs = [paths[n : n + step] for n in range(0, len(paths), step)]
-    results: list[Result] = []
-    pool = ThreadPoolExecutor(threads)
-    try:
-        with tqdm(
-            desc=title, total=len(paths), unit="file", delay=1, leave=False, disable=None
-        ) as bar:
-            for part in pool.map(lambda job: [work(path) for path in job], jobs):
-                results += part
-                bar.update(len(part))
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return results
+    """Returns `work(path)` for each path, from more threads where the files lie on a server."""
+    is_remote = bool(paths) and is_url(paths[0])
+    threads = REQUESTS_IN_FLIGHT if is_remote else THREADS
+    return Walker(title, len(paths), "file", threads).map(work, paths)
 
 
 def layouts_from(written: list[list[Any]]) -> list[Layout]:
