@@ -4,18 +4,18 @@ import inspect
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any
 
 from seqchunk._util import values
 from seqchunk._util.yamlfile import parse_yaml, read_yaml
+from seqchunk.catalog.classes import Numbering
 from seqchunk.catalog.composing import (
     DATA_KEYS,
-    Above,
     DataSpec,
     is_all_random,
     open_data,
     parse_data,
+    read_labels,
 )
 from seqchunk.catalog.keys import means_nan
 from seqchunk.catalog.opening import Edit
@@ -69,11 +69,15 @@ class Data:
     written: dict[str, Any]
     """Those of `DATA_KEYS` that are set."""
     spec: DataSpec
-    above: Above
+    numbering: Numbering
+
+    @property
+    def above(self) -> Numbering:  # TEMPORARY
+        return self.numbering
 
     def open(self, edit: Edit | None = None) -> Sequences:
         """The sequences with their problems, which `checked` raises."""
-        return open_data(self.spec, edit, self.above)
+        return open_data(self.spec, edit, self.numbering)
 
 
 @dataclass(frozen=True)
@@ -151,24 +155,8 @@ class Recipe:
             raise ConfigError(f"{self.path} lacks the key {lacking}, which is required")
         data = {key: x for key in DATA_KEYS if (x := settings.pop(key, None)) is not None}
         parsed = Settings.parse(DEFAULTS | settings, of_corpus=True)
-        return Choice(Data(data, parse_data(_opened(data)), self._above(data)), parsed, settings)
-
-    def _above(self, data: dict[str, Any]) -> Above:
-        main = "corpora" if "corpora" in data else "data"
-        above = self._sections_above(main, data[main])
-        corpora = [each["corpora"] for each in above if isinstance(each.get("corpora"), Mapping)]
-        above += [x for each in corpora for x in each.values() if isinstance(x, Mapping)]
-        regions = above + self._sections_above("regions", data.get("regions"))
-        return Above(
-            [section.get("data") for section in above],
-            [section.get("regions") for section in regions],
-            [str(name) for each in corpora for name in each],
-        )
-
-    def _sections_above(self, key: str, value: object) -> list[Mapping[str, Any]]:
-        """Those before the one that gives this value. An override has none above it."""
-        above = list(takewhile(lambda section: section.get(key) is not value, self._sections))
-        return [*above] if value is not None and len(above) < len(self._sections) else []
+        numbering = Numbering(self._sections, data, read_labels)
+        return Choice(Data(data, parse_data(_opened(data)), numbering), parsed, settings)
 
 
 def lacking_key(settings: Mapping[str, Any]) -> str | None:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from seqchunk.catalog.classes import class_numbers, class_order
 from seqchunk.catalog.kinds.base import FRAME_KEYS
 from seqchunk.catalog.kinds.frames import adapt
-from seqchunk.catalog.kinds.labels import class_numbers, class_order
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError, DataError, Unreadable, show
@@ -49,7 +49,7 @@ def _part(spec: StreamSpec, arrays: list[Any]) -> Stream | Column:
         raise DataError(f"stream {spec.name!r} must hold one number or one text for each id")
     if spec.type == "label" or any(array.dtype.kind in "US" for array in arrays):
         labels = [os.fsdecode(x.item()) if x.dtype.kind in "US" else str(x) for x in arrays]
-        classes = class_order(labels)
+        classes = class_order(labels, keep_blank=True)
         return Column(class_numbers(labels, classes), classes)
     values = np.stack(arrays)
     try:

@@ -9,20 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from seqchunk.catalog.concat import all_classes, concat, corpus_names, renumbered
+from seqchunk.catalog.classes import Numbering, merged_classes, numbered_alike
+from seqchunk.catalog.concat import concat, corpus_names
 from seqchunk.catalog.joining import join
-from seqchunk.catalog.keys import PART_KEYS, PartSpec, parse_part, parse_regions
+from seqchunk.catalog.keys import PART_KEYS, PartSpec, SpanTable, parse_part
 from seqchunk.catalog.kinds.base import Follower, Listing
-from seqchunk.catalog.narrowing import Narrowing, classes_of, read_table
+from seqchunk.catalog.narrowing import Narrowing, read_table
 from seqchunk.catalog.opening import Edit, list_stream, list_streams
 from seqchunk.catalog.random import has_own_ids, with_random
 from seqchunk.catalog.recordings import reaching_segments
 from seqchunk.catalog.selection import STORED_TYPES, Names, joined_listings, wanted
-from seqchunk.catalog.splits import numbered_alike
-from seqchunk.catalog.streams import Column, Sequences
-from seqchunk.catalog.variables import check_variables
+from seqchunk.catalog.streams import Sequences
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, show, suggest
-from seqchunk.manifests.spec import parse_spec
+from seqchunk.manifests.spec import StreamSpec, parse_spec
 from seqchunk.storage.strings import Strings
 
 logger = logging.getLogger("seqchunk")
@@ -45,15 +44,6 @@ class DataSpec:
         labels += self.data.columns_of_regions if isinstance(self.data, Sequences) else []
         labels += [each.region_label for each in self.corpora.values() if each]
         return next(filter(None, labels), None)
-
-
-@dataclass(frozen=True)
-class Above:
-    """What the sections above a split hold, as written. Their classes have the first numbers."""
-
-    data: Sequence[Any] = ()
-    regions: Sequence[Any] = ()
-    corpora: Sequence[str] = ()
 
 
 def parse_data(given: Mapping[str, Any]) -> DataSpec:
@@ -99,14 +89,16 @@ def _naming(corpus: str) -> Iterator[None]:
         raise
 
 
-def open_data(spec: DataSpec, edit: Edit | None = None, above: Above | None = None) -> Sequences:
+def open_data(
+    spec: DataSpec, edit: Edit | None = None, numbering: Numbering | None = None
+) -> Sequences:
     """The sequences with their problems, which `checked` raises."""
-    above = above or Above()
+    numbering = numbering or Numbering()
     if spec.corpora:
-        found = combined(spec, open_corpora(spec, edit, above), edit)
+        found = combined(spec, open_corpora(spec, edit, numbering), edit)
     else:
-        listed = _listed(spec.data, edit, above.data)
-        found = _unless_empty(_opened(spec, listed, above))
+        listed = _listed(spec.data, edit, numbering)
+        found = _unless_empty(_opened(spec, listed, numbering))
     return found
 
 
@@ -118,13 +110,15 @@ def combined(spec: DataSpec, corpora: Mapping[str, Sequences], edit: Edit | None
     return _unless_empty(with_random(concat(corpora), shared))
 
 
-def open_corpora(spec: DataSpec, edit: Edit | None, above: Above) -> dict[str, Sequences]:
+def open_corpora(spec: DataSpec, edit: Edit | None, numbering: Numbering) -> dict[str, Sequences]:
     """Each corpus as far as it is chosen, by its own keys and those beside `corpora`."""
     specs = {name: each for name, each in spec.corpora.items() if each}
     listed: dict[str, Listed] = {}
     for name, each in specs.items():
         with _naming(name):
-            listed[name] = _listed(each.data, edit, () if listed else above.data)
+            listed[name] = _listed(
+                each.data, edit, numbering.for_later_corpora() if listed else numbering
+            )
     classes = _classes_of_all(list(listed.values()))
     of_all = _wanted_of_each(spec, listed)
 
@@ -132,25 +126,25 @@ def open_corpora(spec: DataSpec, edit: Edit | None, above: Above) -> dict[str, S
     for name, each in specs.items():
         with _naming(name):
             streams = _with_all_events(listed[name], each.data, classes)
-            corpora[name] = _opened(each, streams, above, of_all.get(name))
-    narrowing = Narrowing(spec.part, corpora, _region_classes(spec, above))
+            corpora[name] = _opened(each, streams, numbering, of_all.get(name))
+    narrowing = Narrowing(spec.part, corpora, _region_classes(spec, numbering))
     for name in specs:
         with _naming(name):
             corpora[name] = narrowing.apply(corpora[name], name)
     narrowing.check_names(corpora, any(x.part.chooses_ids for x in (spec, *specs.values())))
     for name in filter(lambda name: _has_no_spans(corpora[name]), specs):
         logger.warning("corpus %r gives no chunks: nothing is left after regions and skip", name)
-    corpora = _with_all_classes(corpora, classes)
+    corpora = numbered_alike(corpora, classes)
     return {
         name: corpora.get(name, Sequences(Strings.of([])))
-        for name in [*above.corpora, *spec.corpora]
+        for name in numbering.of_corpora(spec.corpora)
     }
 
 
-def _listed(data: Any, edit: Edit | None, above: Sequence[Any]) -> Listed:
+def _listed(data: Any, edit: Edit | None, numbering: Numbering) -> Listed:
     if isinstance(data, Sequences):
         return data
-    streams = reaching_segments([numbered_alike(each, above) for each in list_streams(data, edit)])
+    streams = reaching_segments([_renumbered(each, numbering) for each in list_streams(data, edit)])
     # A pack or index opens at once, and is then chosen from without listing its ids.
     return join(streams) if _is_one_stored_corpus(streams) else streams
 
@@ -171,7 +165,7 @@ def _wanted_of_each(spec: DataSpec, listed: dict[str, Listed]) -> dict[str, np.n
 
 
 def _opened(
-    spec: DataSpec, listed: Listed, above: Above, allowed: np.ndarray | None = None
+    spec: DataSpec, listed: Listed, numbering: Numbering, allowed: np.ndarray | None = None
 ) -> Sequences:
     """`allowed` marks the ids that the keys beside `corpora` choose."""
     is_selection = spec.part.chooses_ids or allowed is not None
@@ -179,7 +173,7 @@ def _opened(
         sequences = _chosen(spec, listed, allowed)
     else:
         sequences = listed if isinstance(listed, Sequences) else join(listed)
-    narrowing = Narrowing(spec.part, {None: sequences}, _region_classes(spec, above))
+    narrowing = Narrowing(spec.part, {None: sequences}, _region_classes(spec, numbering))
     sequences = narrowing.apply(sequences)
     narrowing.check_names({None: sequences}, is_selection)
     if not is_selection:
@@ -223,15 +217,26 @@ def _unless_empty(sequences: Sequences) -> Sequences:
     return replace(sequences, problems=[*sequences.problems, Problem(ProblemKind.TABLE, text)])
 
 
-def _region_classes(spec: DataSpec, above: Above) -> list[str]:
-    classes: list[str] = []
-    if spec.part.regions and (label := spec.part.regions.label):
-        for given in above.regions:
-            if isinstance(given, Mapping) and given.get("label") == label:
-                check_variables("an earlier section's regions", given)
-                table = parse_regions(given)
-                classes = list(table.classes or classes_of(table, read_table(table), classes))
-    return classes
+def _region_classes(spec: DataSpec, numbering: Numbering) -> list[str]:
+    if spec.part.regions and spec.part.regions.label:
+        return numbering.before_regions(spec.part.regions.label)
+    return []
+
+
+def read_labels(table: StreamSpec | SpanTable) -> Sequence[str]:
+    """Returns the labels that a stream or `regions` has in its table, for a `Numbering`."""
+    if isinstance(table, SpanTable):
+        return read_table(table).table.entries
+    return list_stream(table).classes
+
+
+def _renumbered(stream: Listing | Follower, numbering: Numbering) -> Listing | Follower:
+    if stream.spec.classes or not stream.classes:
+        return stream
+    classes = numbering.of_stream(stream.spec.name, stream.classes)
+    if classes == list(stream.classes):
+        return stream
+    return list_stream(replace(stream.spec, classes=tuple(classes)))
 
 
 def _classes_of_all(corpora: list[Listed]) -> dict[str, list[str]]:
@@ -240,7 +245,7 @@ def _classes_of_all(corpora: list[Listed]) -> dict[str, list[str]]:
     for listed in corpora:
         for each in [] if isinstance(listed, Sequences) else listed:
             found.setdefault(each.spec.name, []).append(each.classes)
-    return {name: all_classes(each) for name, each in found.items()}
+    return {name: merged_classes(each) for name, each in found.items()}
 
 
 def _with_all_events(listed: Listed, data: Any, classes: dict[str, list[str]]) -> Listed:
@@ -254,23 +259,3 @@ def _with_all_events(listed: Listed, data: Any, classes: dict[str, list[str]]) -
         return stream if spec.classes else list_stream(replace(spec, classes=tuple(classes[name])))
 
     return listed if isinstance(listed, Sequences) else list(map(with_all, listed))
-
-
-def _with_all_classes(
-    corpora: dict[str, Sequences], listed: dict[str, list[str]]
-) -> dict[str, Sequences]:
-    """Labels with the numbers that they have once the corpora are combined."""
-    classes = dict(listed)
-    for each in corpora.values():
-        for name, column in each.all_columns.items():
-            classes[name] = all_classes([classes.get(name, ()), column.classes or ()])
-
-    def numbered(columns: dict[str, Column]) -> dict[str, Column]:
-        return {n: renumbered(x, classes[n]) if x.classes else x for n, x in columns.items()}
-
-    def with_classes(sequences: Sequences) -> Sequences:
-        if (regions := sequences.regions) is not None:
-            regions = replace(regions, columns=numbered(regions.columns))
-        return replace(sequences, columns=numbered(sequences.columns), regions=regions)
-
-    return {name: with_classes(each) for name, each in corpora.items()}

@@ -9,7 +9,7 @@ import numpy as np
 
 from seqchunk._util import values
 from seqchunk.catalog.alignment import align
-from seqchunk.catalog.kinds.labels import class_numbers
+from seqchunk.catalog.classes import merged_classes, renumbered
 from seqchunk.catalog.regions import whole_sequences
 from seqchunk.catalog.streams import Column, Regions, Sequences, Stream
 from seqchunk.errors import ConfigError, show
@@ -66,15 +66,6 @@ def concat(corpora: Mapping[str, Sequences]) -> Sequences:
     }
     joined = Sequences(ids, streams, columns, problems, random, _regions(parts))
     return joined.with_part("corpus", Column(numbers, list(corpora), of_corpora=True))
-
-
-def all_classes(of_each: Sequence[Sequence[str]]) -> list[str]:
-    """A class that several corpora have is one class. Those of the first keep their numbers."""
-    return list(dict.fromkeys(name for classes in of_each for name in classes))
-
-
-def renumbered(column: Column, classes: list[str]) -> Column:
-    return Column(class_numbers(column.classes or (), classes)[column.values], classes)
 
 
 def _check_alike(corpora: Mapping[str, Sequences]) -> None:
@@ -184,7 +175,7 @@ def _recordings(sequences: Sequences, name: str) -> Sequence[str]:
 def _column(columns: list[Column]) -> Column:
     if not columns[0].classes:
         return Column(np.concatenate([column.values for column in columns]))
-    classes = all_classes([column.classes or () for column in columns])
+    classes = merged_classes([column.classes or () for column in columns])
     return Column(np.concatenate([renumbered(x, classes).values for x in columns]), classes)
 
 

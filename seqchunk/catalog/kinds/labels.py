@@ -1,15 +1,22 @@
 """Values in tables: a class or a number for each sequence, or an integer for each frame."""
 
-import logging
 import math
 import os
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from seqchunk.catalog.classes import (
+    NO_CLASS,
+    class_numbers,
+    stream_classes,
+    unknown_class,
+    warn_of_lookalikes,  # noqa: F401  # MOVED
+)
+from seqchunk.catalog.classes import class_order as stream_order  # TEMPORARY
+from seqchunk.catalog.classes import stream_classes as classes_of  # noqa: F401  # MOVED
 from seqchunk.catalog.kinds.base import (
     FRAME_KEYS,
     TABLE_KEYS,
@@ -24,54 +31,13 @@ from seqchunk.errors import ConfigError, ProblemKind, show
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.manifests.table import Table
 from seqchunk.sources.arrays import Arrays
-from seqchunk.storage.paths import shown
-
-logger = logging.getLogger("seqchunk")
 
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 _TABLES_OF_NUMBERS = ("utt2dur", "utt2num_frames", "utt2num_samples")
 
 
-def class_order(names: Iterable[str], known: Sequence[str] = ()) -> list[str]:
-    """`known`, then the other names in sorted order: as numbers, if all are."""
-    new = sorted(set(names) - set(known))
-    if all(name.removeprefix("-").isdecimal() and len(name) < 20 for name in new):
-        new.sort(key=int)
-    return [*known, *new]
-
-
-def class_numbers(names: Sequence[str], classes: Sequence[str]) -> np.ndarray:
-    numbers = {name: number for number, name in enumerate(classes)}
-    return np.fromiter(map(numbers.__getitem__, names), np.int64, len(names))
-
-
-def classes_of(spec: StreamSpec, labels: Iterable[str]) -> list[str]:
-    """An empty label is no class: it has a problem of its own."""
-    if spec.classes:
-        return list(spec.classes)
-    classes = class_order(filter(None, labels))
-    warn_of_lookalikes(spec.name, classes, spec.path)
-    return classes
-
-
-def warn_of_lookalikes(stream: str, classes: Sequence[str], path: str) -> None:
-    spelled: dict[str, str] = {}
-    for name in classes:
-        plain = "".join(unicodedata.normalize("NFKC", name).casefold().split())
-        plain = re.sub(r"^(-?\d+)\.0$", r"\1", plain)  # pandas writes 1.0 in a column with gaps
-        if (other := spelled.setdefault(plain, name)) != name:
-            logger.warning(
-                "stream %r: %r and %r in %s are two classes. Spell them alike, or list both "
-                "under `classes`.",
-                *(stream, other, name, shown(path)),
-            )
-            return
-
-
-def unknown_class(label: str, classes: Sequence[str]) -> str:
-    if not label:
-        return "has no label: add one"
-    return f"has the label {show(label)}, which is not among the classes {show(classes)}: add it"
+def class_order(names: Iterable[str], known: Sequence[str] = ()) -> list[str]:  # TEMPORARY
+    return stream_order(names, earlier=known)
 
 
 def one_field(spec: StreamSpec) -> str | None:
@@ -104,12 +70,11 @@ def _list_labels(spec: StreamSpec, read_contents: ReadContents) -> Listing:
     elif spec.level is not None:
         table = path_levels(table, table.entries, spec.level)
     # The classes are those of the whole table, so that every part of it numbers them alike.
-    classes = classes_of(spec, table.entries)
-    numbers = {name: number for number, name in enumerate(classes)}
-    column = np.fromiter((numbers.get(x, -1) for x in table.entries), np.int64, len(table.ids))
+    classes = stream_classes(spec, table.entries)
+    column = class_numbers(table.entries, classes)
     problems = [
         table.fault(row, unknown_class(table.entries[row], classes), ProblemKind.ENTRY)
-        for row in np.flatnonzero(column < 0).tolist()
+        for row in np.flatnonzero(column == NO_CLASS).tolist()
         if table.entries[row]
     ]
     opened = Opened(Column(np.maximum(column, 0), classes))

@@ -1,0 +1,42 @@
+"""The rules by which classes are numbered."""
+
+import numpy as np
+
+from seqchunk.catalog.classes import (
+    NO_CLASS,
+    Numbering,
+    class_numbers,
+    class_order,
+    merged_classes,
+    renumbered,
+)
+from seqchunk.catalog.streams import Column
+
+
+def test_new_classes_are_sorted_after_the_earlier_ones():
+    assert class_order(["b", "", "a", "b"]) == ["a", "b"]
+    assert class_order(["b", "", "a"], keep_blank=True) == ["", "a", "b"]
+    assert class_order(["10", "-1", "9"]) == ["-1", "9", "10"]
+    assert class_order(["10", "x", "9"]) == ["10", "9", "x"]
+    assert class_order(["ant", "dog"], earlier=["dog", "cat"]) == ["dog", "cat", "ant"]
+    assert class_order(["ant"], listed=["z", "y"], earlier=["dog"]) == ["z", "y"]
+
+
+def test_a_label_keeps_its_name_when_it_is_numbered_anew():
+    assert class_numbers(["b", "?", "a"], ["a", "b"]).tolist() == [1, NO_CLASS, 0]
+    classes = merged_classes([["z", "b"], ["a", "b"]])
+    column = renumbered(Column(np.array([1, 0, 1]), ["a", "b"]), classes)
+    assert column.classes == ["z", "b", "a"]
+    assert [column.classes[number] for number in column.values] == ["b", "a", "b"]
+
+
+def test_earlier_sections_give_the_first_numbers():
+    labels = {"/top": ["dog", "cat"], "/dev": ["eel"], "/test": ["ant", "dog"]}
+    sections = [{"data": {"y": path}} for path in labels]
+
+    def classes(written):
+        numbering = Numbering(sections, written, lambda spec: labels[spec.path])
+        return numbering.of_stream("y", labels[written["data"]["y"]])
+
+    assert classes(sections[0]) == ["cat", "dog"]
+    assert classes(sections[2]) == ["cat", "dog", "eel", "ant"]
