@@ -1,133 +1,236 @@
-"""Lining the streams up with the first one, the clock."""
+"""Lines the streams up with the first one, the clock: where they start, and how far all reach."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import replace
 from fractions import Fraction
-from typing import NamedTuple
 
 import numpy as np
 
 from seqchunk._util.digests import digest
 from seqchunk.catalog.streams import Sequences, Stream
+from seqchunk.catalog.timebase import Alignment, TimeBase
 from seqchunk.errors import ConfigError, Problem, ProblemKind
 
 # Framing and resampling lose or add up to this many frames at the end.
-TOLERANCE = 5
-_EXAMPLES = 100
+_FRAMING_TOLERANCE = 5
+_LARGEST_SLACK = 2**62
+_SEQUENCES_TO_JUDGE_AXES = 100
 
 
-@dataclass(frozen=True)
-class Alignment:
-    lengths: np.ndarray
-    """For each sequence, the clock frames that all its aligned streams cover."""
-    forms: np.ndarray
-    """Sequences of one form agree in every stream's rate, shape and dtype."""
-    examples: list[int]
-    """A sequence of each form."""
-    ratios: dict[str, list[Fraction]]
-    """For each aligned stream and form, its frames to one of the clock's."""
-    multiples: list[int]
-    """For each form, the fewest clock frames that are whole frames in every stream."""
-    stored: np.ndarray
-    """For each sequence, the frames that the clock stream has."""
-    lost: dict[str, np.ndarray]
-    """`stored - lengths` of the sequences that are not broken, by the stream that causes it."""
-    broken: dict[int, list[Problem]]
-    """The sequences that cannot be used, in order. Their `lengths` are 0."""
-
-
-class KnownAlignment(NamedTuple):
-    """One that was stored, which holds for the streams that have this `alignment_key`."""
-
-    key: str
-    alignment: Alignment
-
-
-def alignment_key(sequences: Sequences, lengths: dict[str, str], forms: list[str]) -> str:
-    """`lengths` has the digest of each stream's."""
-    specs = [stream.spec for stream in sequences.streams.values()]
-    keys = [(x.name, x.role, x.hop, str(x.tolerance), str(x.sample_rate)) for x in specs]
-    return digest([*keys, *lengths.values(), *forms])
-
-
-def form_of(sequences: Sequences, sequence: int) -> str:
-    layouts = [stream.layout(sequence) for stream in sequences.streams.values()]
-    return str([(x.dtype.name, x.shape, str(x.rate)) for x in layouts])
-
-
-def _still_holds(known: KnownAlignment, sequences: Sequences) -> bool:
-    lengths = {name: digest(stream.lengths) for name, stream in sequences.streams.items()}
-    forms = [form_of(sequences, example) for example in known.alignment.examples]
-    same = known.key == alignment_key(sequences, lengths, forms)
-    return same and sequences.broken().keys() <= known.alignment.broken.keys()
+def KnownAlignment(key: str, alignment: Alignment) -> Alignment:  # TEMPORARY
+    a, b, c, _, *rest = list(vars(alignment).values())[:8]
+    return Alignment(a, b, c, *rest, key=key)  # type: ignore[misc]
 
 
 def align(sequences: Sequences) -> Alignment:
-    clock = sequences.clock
-    if clock is None:
-        raise ConfigError("no stream can be cut into chunks: give one the role `aligned`")
+    """Returns the frames that the aligned streams share, and the sequences where they disagree."""
+    clock = clock_of(sequences)
     clock.spec.disallow("the first stream, which sets the clock (list the fastest first)", "hop")
-    if clock.known_alignment and _still_holds(clock.known_alignment, sequences):
-        return clock.known_alignment.alignment
+    known = clock.known_alignment
+    if known and _still_holds(known, sequences):
+        return replace(known, time_bases=_time_bases(sequences, known.forms, known.examples))
+
     broken = sequences.broken()
-    readable = np.ones(len(sequences.ids), bool)
-    readable[list(broken)] = False
-    forms, examples = _forms(sequences, readable)
-    ratios, covered = {}, {}
-    for name, stream in sequences.streams.items():
-        if stream.role != "aligned":
-            continue
-        ratios[name] = [_ratio(stream, clock, example) for example in examples]
+    usable = np.ones(len(sequences.ids), bool)
+    usable[list(broken)] = False
+    forms, examples = _forms(sequences, usable)
+    time_bases = _time_bases(sequences, forms, examples)
+
+    covered = {}
+    for name, time_base in time_bases.items():
+        stream = sequences.streams[name]
         if stream is clock:
             continue
-        up, down = np.array([ratio.as_integer_ratio() for ratio in ratios[name]])[forms].T
-        pairs = zip(examples, ratios[name], strict=True)
-        slack = np.array([_slack(stream, clock, *pair) for pair in pairs])[forms]
-        wrong = readable & (np.abs(stream.lengths * down - clock.lengths * up) > slack)
-        for sequence in np.flatnonzero(wrong).tolist():
-            problem = _mismatch(sequences, stream, clock, sequence, ratios[name][forms[sequence]])
-            broken.setdefault(sequence, []).append(problem)
-        covered[name] = stream.lengths * down // up
-    multiples = [
-        math.lcm(*(r.denominator for r in each)) for each in zip(*ratios.values(), strict=True)
-    ]
-    readable[list(broken)] = False
-    lengths = np.where(readable, clock.lengths, 0) if broken else np.asarray(clock.lengths)
+        disagrees = usable & _disagrees(stream, clock, time_base, examples)
+        for sequence in np.flatnonzero(disagrees).tolist():
+            ratio = time_base.ratios[forms[sequence]]
+            broken.setdefault(sequence, []).append(_mismatch(sequences, stream, sequence, ratio))
+        covered[name] = time_base.to_clock(stream.lengths)
+    usable[list(broken)] = False
+
+    lengths = np.where(usable, clock.lengths, 0) if broken else np.asarray(clock.lengths)
     lost = {}
     for name, frames in covered.items():
         lost[name] = np.maximum(lengths - frames, 0)
         lengths = lengths - lost[name]
+
+    multiples = [_multiple(time_bases, form) for form in range(len(examples))]
     if max(multiples) > 1:
-        coarsest = max(covered, key=lambda name: max(x.denominator for x in ratios[name]))
-        rest = lengths % np.array(multiples)[forms]
-        lost[coarsest] += rest
-        lengths = lengths - rest
+        coarsest = max(covered, key=lambda name: _longest_step(time_bases[name]))
+        remainder = lengths % np.array(multiples)[forms]
+        lengths = lengths - remainder
+        lost[coarsest] += remainder
         if clock.trimmed is not None:
-            lost[coarsest] += np.where(readable, clock.trimmed, 0)
-    stored = clock.lengths if clock.trimmed is None else clock.lengths + clock.trimmed
-    lost = {name: frames for name, frames in lost.items() if frames.any()}
-    broken = dict(sorted(broken.items()))
-    return Alignment(lengths, forms, examples, ratios, multiples, stored, lost, broken)
+            lost[coarsest] += np.where(usable, clock.trimmed, 0)
+
+    return Alignment(
+        lengths=lengths,
+        forms=forms,
+        examples=examples,
+        multiples=multiples,
+        stored=clock.lengths if clock.trimmed is None else clock.lengths + clock.trimmed,
+        lost={name: frames for name, frames in lost.items() if frames.any()},
+        broken=dict(sorted(broken.items())),
+        time_bases=time_bases,
+    )
+
+
+def clock_of(sequences: Sequences) -> Stream:
+    """Returns the clock stream, or raises if there is none."""
+    clock = sequences.clock
+    if clock is None:
+        raise ConfigError("no stream can be cut into chunks: give one the role `aligned`")
+    return clock
+
+
+def _forms(sequences: Sequences, usable: np.ndarray) -> tuple[np.ndarray, list[int]]:
+    """Returns the form of each sequence, and the first sequence of each form.
+
+    Forms are numbered by first appearance, so that the storage format has no say in the order.
+    """
+    forms = np.zeros(len(usable), np.int64)
+    for stream in sequences.streams.values():
+        numbers: dict[object, int] = {}
+        number_of_layout = [
+            numbers.setdefault((layout.dtype, layout.shape, layout.rate), len(numbers))
+            for layout in stream.source.layouts
+        ]
+        if len(numbers) > 1:
+            stream_forms = np.array(number_of_layout)[stream.source.layout_of[stream.item]]
+            _, forms = np.unique(forms * len(numbers) + stream_forms, return_inverse=True)
+
+    first_usable = int(np.argmax(usable))
+    if not forms.any():
+        return forms, [first_usable]
+    _, first_rows, sorted_form = np.unique(forms[usable], return_index=True, return_inverse=True)
+    rank_by_appearance = np.argsort(np.argsort(first_rows))
+    forms[:] = 0
+    forms[usable] = rank_by_appearance[sorted_form]
+    examples = np.flatnonzero(usable)[np.sort(first_rows)].tolist()
+    return forms, examples or [first_usable]
+
+
+def _time_bases(
+    sequences: Sequences, forms: np.ndarray, examples: list[int]
+) -> dict[str, TimeBase]:
+    clock = clock_of(sequences)
+    return {
+        name: _time_base(stream, clock, forms, examples)
+        for name, stream in sequences.streams.items()
+        if stream.role == "aligned"
+    }
+
+
+def _time_base(stream: Stream, clock: Stream, forms: np.ndarray, examples: list[int]) -> TimeBase:
+    stream_rates = [stream.layout(example).rate for example in examples]
+    clock_rates = [clock.layout(example).rate for example in examples]
+    hop = None if stream is clock else stream.spec.hop
+    return TimeBase.of(forms, stream_rates, clock_rates, hop)
+
+
+def _multiple(time_bases: dict[str, TimeBase], form: int) -> int:
+    """Returns the fewest clock frames that are whole frames in every stream."""
+    return math.lcm(*(time_base.ratios[form].denominator for time_base in time_bases.values()))
+
+
+def _longest_step(time_base: TimeBase) -> int:
+    """Returns the most clock frames, in any form, between two frames that both streams have."""
+    return max(ratio.denominator for ratio in time_base.ratios)
+
+
+# Lengths that disagree
+
+
+def _disagrees(
+    stream: Stream, clock: Stream, time_base: TimeBase, examples: list[int]
+) -> np.ndarray:
+    """Tells for each sequence whether the two lengths differ by more than is tolerated."""
+    slack_of_form = [
+        _slack(stream, clock, time_base, form, example) for form, example in enumerate(examples)
+    ]
+    up, down = time_base.terms()
+    difference = np.abs(stream.lengths * down - clock.lengths * up)
+    return difference > np.array(slack_of_form)[time_base.forms]
+
+
+def _slack(stream: Stream, clock: Stream, time_base: TimeBase, form: int, example: int) -> int:
+    """Returns how far the lengths may differ, in the stream's frames times the ratio's `down`."""
+    up, down = time_base.ratios[form].as_integer_ratio()
+    tolerant = stream if stream.spec.tolerance else clock
+    tolerance = tolerant.spec.tolerance
+    if not tolerance:
+        has_set_rate = stream.spec.sample_rate or clock.spec.sample_rate
+        is_resampled = has_set_rate and stream.layout(example).is_audio
+        is_reframed = up != down or stream.spec.hop or is_resampled
+        return _FRAMING_TOLERANCE * max(up, down) if is_reframed else 0
+
+    unit: int | Fraction = up if tolerant is clock else down
+    if tolerance.seconds:
+        rate = time_base.rates[form]
+        if not rate:
+            raise ConfigError(
+                f"data.{tolerant.spec.name}.tolerance is a time, but stream {clock.spec.name!r} "
+                "has no sample rate: give frames, or set sample_rate on it"
+            )
+        unit = rate * down
+    return min(int(tolerance.amount * unit), _LARGEST_SLACK)
+
+
+def _mismatch(sequences: Sequences, stream: Stream, sequence: int, ratio: Fraction) -> Problem:
+    clock = clock_of(sequences)
+    expected_frames = clock.lengths[sequence] * ratio
+    expected_clock_frames = stream.lengths[sequence] / ratio
+    remedy = (
+        "Correct the data, or set the stream's hop (another frame rate), tolerance (to cut the "
+        "common part) or role (not aligned in time)."
+    )
+    tolerance = _FRAMING_TOLERANCE if ratio != 1 else 0
+    for suspect, frames in ((stream, expected_frames), (clock, expected_clock_frames)):
+        width = _last_axis(suspect, sequence)
+        if width > 1 and abs(width - frames) <= tolerance:
+            remedy = _time_is_last(suspect, sequence)
+
+    name = sequences.ids[sequence]
+    converted = f", which makes {int(expected_frames)}" if ratio != 1 else ""
+    text = (
+        f"id {name!r} has {_length_text(stream, sequence)} in {stream.where(sequence)}, but "
+        f"{_length_text(clock, sequence)} in {clock.where(sequence)}{converted}. {remedy}"
+    )
+    return Problem(ProblemKind.ENTRY, text, name, stream.spec.name)
+
+
+def _length_text(stream: Stream, sequence: int) -> str:
+    text = f"{stream.lengths[sequence]} frames"
+    rate = stream.layout(sequence).rate
+    return f"{text} at {rate} Hz" if rate else text
+
+
+# Arrays whose time is on the last axis
 
 
 def channels_first(sequences: Sequences, shortest_chunk: int) -> str | None:
-    """Advice, if the clock's arrays seem to have time on their last axis."""
+    """Returns advice if the clock's arrays seem to have time on their last axis."""
     clock = sequences.clock
-    if clock is None or not len(held := np.flatnonzero(clock.lengths[:_EXAMPLES])):
+    if clock is None:
         return None
-    lengths, widths = clock.lengths[held], [_last_axis(clock, each) for each in held.tolist()]
+    judged = np.flatnonzero(clock.lengths[:_SEQUENCES_TO_JUDGE_AXES])
+    if not len(judged):
+        return None
+    lengths = clock.lengths[judged]
+    widths = [_last_axis(clock, sequence) for sequence in judged.tolist()]
     only_widths_vary = lengths.min() == lengths.max() and len(set(widths)) > 2
     only_widths_fit = lengths.max() < shortest_chunk <= max(widths)
     if only_widths_vary or (only_widths_fit and clock.lengths.max() < shortest_chunk):
-        return _time_is_last(clock, int(held[np.argmax(widths)]))
+        return _time_is_last(clock, int(judged[np.argmax(widths)]))
     return None
 
 
 def _last_axis(stream: Stream, sequence: int) -> int:
-    """Its size, if it could be time, and else 0."""
+    """Returns the size of the array's last axis if that could be time, and else 0."""
     layout = stream.layout(sequence)
-    is_open = layout.stored_shape and not layout.is_audio and stream.spec.time_axis is None
-    return layout.stored_shape[-1] if is_open else 0
+    if not layout.stored_shape or layout.is_audio or stream.spec.time_axis is not None:
+        return 0
+    return layout.stored_shape[-1]
 
 
 def _time_is_last(stream: Stream, sequence: int) -> str:
@@ -138,79 +241,87 @@ def _time_is_last(stream: Stream, sequence: int) -> str:
     )
 
 
-def _slack(stream: Stream, clock: Stream, sequence: int, ratio: Fraction) -> int:
-    """By how much the lengths may differ, in frames of the stream times the ratio's denominator."""
-    up, down = ratio.as_integer_ratio()
-    owner = stream if stream.spec.tolerance else clock
-    if tolerance := owner.spec.tolerance:
-        unit: int | Fraction = up if owner is clock else down
-        if tolerance.seconds:
-            unit = _frames_in_a_second(stream, clock, sequence, ratio, owner.spec.name) * down
-        return min(int(tolerance.amount * unit), 2**62)
-    resampled = stream.spec.sample_rate or clock.spec.sample_rate
-    reframed = up != down or stream.spec.hop or (resampled and stream.layout(sequence).is_audio)
-    return TOLERANCE * max(up, down) if reframed else 0
+# The alignment that a pack or index stores
 
 
-def _frames_in_a_second(
-    stream: Stream, clock: Stream, sequence: int, ratio: Fraction, name: str
-) -> int | Fraction:
-    if rate := clock.layout(sequence).rate:
-        return rate * ratio
-    if rate := stream.layout(sequence).rate:
-        return rate
-    raise ConfigError(
-        f"data.{name}.tolerance is a time, but stream {clock.spec.name!r} has no sample rate: give "
-        "frames, or set sample_rate on it"
-    )
+def alignment_key(sequences: Sequences, lengths: dict[str, str], forms: list[str]) -> str:
+    """Returns a digest of all that an alignment depends on.
+
+    `lengths` has the digest of each stream's lengths, and `forms` the `form_of` each example.
+    """
+    specs = [stream.spec for stream in sequences.streams.values()]
+    keys = [
+        (spec.name, spec.role, spec.hop, str(spec.tolerance), str(spec.sample_rate))
+        for spec in specs
+    ]
+    return digest([*keys, *lengths.values(), *forms])
 
 
-def _forms(sequences: Sequences, readable: np.ndarray) -> tuple[np.ndarray, list[int]]:
-    """Numbered by first appearance, so that the storage format has no say in the order."""
-    forms = np.zeros(len(readable), np.int64)
-    for stream in sequences.streams.values():
-        numbers: dict[object, int] = {}
-        layouts = stream.source.layouts
-        numbered = [numbers.setdefault((x.dtype, x.shape, x.rate), len(numbers)) for x in layouts]
-        if len(numbers) > 1:
-            own = np.array(numbered)[stream.source.layout_of[stream.item]]
-            forms = np.unique(forms * len(numbers) + own, return_inverse=True)[1]
-    example = int(np.argmax(readable))
-    if not forms.any():
-        return forms, [example]
-    _, first, form = np.unique(forms[readable], return_index=True, return_inverse=True)
-    forms[:], forms[readable] = 0, np.argsort(np.argsort(first))[form]
-    return forms, np.flatnonzero(readable)[np.sort(first)].tolist() or [example]
+def form_of(sequences: Sequences, sequence: int) -> str:
+    """Returns a text that is the same for all sequences of one form."""
+    layouts = [stream.layout(sequence) for stream in sequences.streams.values()]
+    return str([(layout.dtype.name, layout.shape, str(layout.rate)) for layout in layouts])
 
 
-def _ratio(stream: Stream, clock: Stream, sequence: int) -> Fraction:
-    if stream.spec.hop:
-        return Fraction(1, stream.spec.hop)
-    rate, clock_rate = stream.layout(sequence).rate, clock.layout(sequence).rate
-    return Fraction(rate) / clock_rate if rate and clock_rate else Fraction(1)
+def _still_holds(known: Alignment, sequences: Sequences) -> bool:
+    lengths = {name: digest(stream.lengths) for name, stream in sequences.streams.items()}
+    forms = [form_of(sequences, example) for example in known.examples]
+    if known.key != alignment_key(sequences, lengths, forms):
+        return False
+    return sequences.broken().keys() <= known.broken.keys()
 
 
-def _mismatch(
-    sequences: Sequences, stream: Stream, clock: Stream, sequence: int, ratio: Fraction
-) -> Problem:
-    def described(each: Stream) -> str:
-        rate = each.layout(sequence).rate
-        return f"{each.lengths[sequence]} frames{f' at {rate} Hz' if rate else ''}"
+# The starts of segments
 
-    expected = f", which makes {int(clock.lengths[sequence] * ratio)}" if ratio != 1 else ""
-    remedy = (
-        "Correct the data, or set the stream's hop (another frame rate), tolerance (to cut the "
-        "common part) or role (not aligned in time)."
-    )
-    for each, frames in (
-        (stream, clock.lengths[sequence] * ratio),
-        (clock, stream.lengths[sequence] / ratio),
-    ):
-        width = _last_axis(each, sequence)
-        if width > 1 and abs(width - frames) <= (TOLERANCE if ratio != 1 else 0):
-            remedy = _time_is_last(each, sequence)
-    text = (
-        f"id {sequences.ids[sequence]!r} has {described(stream)} in {stream.where(sequence)}, but "
-        f"{described(clock)} in {clock.where(sequence)}{expected}. {remedy}"
-    )
-    return Problem(ProblemKind.ENTRY, text, sequences.ids[sequence], stream.spec.name)
+
+def share_starts(streams: dict[str, Stream]) -> dict[str, Stream]:
+    """Makes the aligned streams of each segment start at the same moment, and returns those moved.
+
+    Each stream rounds a segment's start to its own frames, which would shift a label for every 30 s
+    by up to 15 s against its signal. So the start moves on to the next frame that all streams have.
+    """
+    aligned = {name: stream for name, stream in streams.items() if stream.role == "aligned"}
+    segmented = [name for name, stream in aligned.items() if stream.recordings is not None]
+    if len(segmented) < 2:
+        return {}
+    clock = next(iter(aligned.values()))
+    # An index has shared its starts already.
+    if clock.known_alignment or clock.recordings is None:
+        return {}
+    terms = {name: _terms_by_layout(stream, clock) for name, stream in aligned.items()}
+
+    # A stream that starts further away than rounding explains has segments of its own.
+    shares_segment = {}
+    common_step = np.ones(len(clock.origin), np.int64)
+    for name, (up, down) in terms.items():
+        distance = np.abs(aligned[name].origin * down - clock.origin * up)
+        shares_segment[name] = (distance < up + down - 1) & (name in segmented)
+        common_step = np.lcm(common_step, np.where(shares_segment[name], down, 1))
+    delay = -clock.origin % common_step
+
+    # A stream that was stored for each segment can follow only by whole frames of its own.
+    can_move = np.ones(len(clock.origin), bool)
+    for name, (up, down) in terms.items():
+        can_move &= shares_segment[name] | (delay * up % down == 0)
+
+    moved = {}
+    for name, (up, down) in terms.items():
+        stream = aligned[name]
+        shared_origin = (clock.origin + delay) * up // down
+        delayed_origin = stream.origin + delay * up // down
+        origin = np.where(shares_segment[name], shared_origin, delayed_origin)
+        shift = np.where(can_move, np.minimum(origin - stream.origin, stream.lengths), 0)
+        moved[name] = replace(
+            stream,
+            origin=stream.origin + shift,
+            lengths=stream.lengths - shift,
+            trimmed=np.maximum(shift, 0),
+        )
+    return moved
+
+
+def _terms_by_layout(stream: Stream, clock: Stream) -> tuple[np.ndarray, np.ndarray]:
+    """Returns `TimeBase.terms` before the join has ended, when only these two streams are known."""
+    layouts = np.stack([stream.source.layout_of[stream.item], clock.source.layout_of[clock.item]])
+    _, examples, forms = np.unique(layouts, axis=1, return_index=True, return_inverse=True)
+    return _time_base(stream, clock, forms.ravel(), examples.tolist()).terms()

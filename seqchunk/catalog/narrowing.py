@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from seqchunk._util.values import Duration
 from seqchunk.catalog.alignment import align
 from seqchunk.catalog.keys import PartSpec, SpanTable
 from seqchunk.catalog.kinds.labels import class_numbers, class_order, warn_of_lookalikes
 from seqchunk.catalog.overlaps import lay_spans
-from seqchunk.catalog.regions import common, merged, whole_sequences, widened, without
 from seqchunk.catalog.selection import check_classes, holds
 from seqchunk.catalog.skipping import scan
-from seqchunk.catalog.streams import Column, Regions, Sequences
+from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.errors import ConfigError, Problem, ProblemKind, counted, show
 from seqchunk.manifests.entries import match_names
+from seqchunk.manifests.intervals import Intervals as Regions
 from seqchunk.manifests.spans import Spans, read_spans
 from seqchunk.prepared.reading import holds_regions, stored_regions
 
@@ -71,17 +72,17 @@ class Narrowing:
             listed = self._regions(part.regions, sequences, corpus, problems)
             if part.regions.margin:
                 listed = widened(listed, part.regions.margin, sequences.clock)
-            regions = listed if regions is None else common(regions, listed, lengths)
-        regions = self._of_chosen_classes(whole_sequences(lengths) if regions is None else regions)
+            regions = listed if regions is None else regions.intersection(listed, lengths)
+        regions = self._of_chosen_classes(Regions.whole(lengths) if regions is None else regions)
         for table in part.skipped:
             skipped, _ = self._laid(table, sequences, corpus, problems)
-            regions = without(regions, skipped, lengths)
+            regions = regions.without(skipped, lengths)
         if part.skips_nan or part.silences:
             rows = np.unique(regions.sequence)
             found, unreadable = scan(sequences, rows, part.skips_nan, part.silences)
             problems += unreadable
             for spans in found:
-                regions = without(regions, spans, lengths)
+                regions = regions.without(spans, lengths)
         return replace(sequences, regions=regions, problems=problems)
 
     def check_names(self, corpora: Mapping[Any, Sequences], is_selection: bool) -> None:
@@ -148,7 +149,7 @@ class Narrowing:
             return stored_regions(table.paths[0], table.label, sequences.ids)
         (regions, rows), spans = self._laid(table, sequences, corpus, problems), self._spans[table]
         if table.label is None:
-            return merged(regions)
+            return Regions.merged(regions)
         _check_label_is_free(sequences, table.label)
         classes, labels = classes_of(table, spans, self._known), spans.table.entries
         if not table.classes:
@@ -162,7 +163,7 @@ class Narrowing:
             problems.append(Problem(ProblemKind.ENTRY, text, sequences.ids[sequence]))
         numbers = class_numbers([labels[row] for row in rows[is_class].tolist()], classes)
         columns = {table.label: Column(numbers, classes)}
-        return merged(replace(regions.take(np.flatnonzero(is_class)), columns=columns))
+        return Regions.merged(replace(regions.take(np.flatnonzero(is_class)), columns=columns))
 
     def _of_chosen_classes(self, regions: Regions) -> Regions:
         kept = np.ones(len(regions), bool)
@@ -171,6 +172,16 @@ class Narrowing:
                 if selection.labels and label in selection.labels:
                     kept &= holds(column, selection.labels[label]) == selection.keeps
         return regions.take(np.flatnonzero(kept))
+
+
+def widened(regions: Regions, margin: tuple[Duration, Duration], clock: Stream) -> Regions:
+    layout_of = clock.source.layout_of[clock.item[regions.sequence]]
+    used, own = np.unique(layout_of, return_inverse=True)
+    rates = [clock.source.layouts[number].rate for number in used.tolist()]
+    before, after = (np.array([x.frames(rate) for rate in rates], np.int64)[own] for x in margin)
+    start = np.maximum(regions.start - before, 0)
+    stop = np.minimum(regions.stop + after, clock.lengths[regions.sequence])
+    return replace(regions, start=start, stop=stop).merged()
 
 
 def _check_label_is_free(sequences: Sequences, label: str) -> None:

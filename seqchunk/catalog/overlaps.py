@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqchunk._util.ranges import numbers_in
 from seqchunk.catalog.streams import Stream
 from seqchunk.errors import ConfigError, Problem, ProblemKind, counted, show
 from seqchunk.manifests.entries import match_names
+from seqchunk.manifests.intervals import nearest_frame, overlapping
 from seqchunk.manifests.spans import Spans
-from seqchunk.manifests.times import nearest_frame
 
 # Annotations often run a little past the audio. More than this means other audio or another unit.
 _LATEST_START_SECONDS = 1
@@ -141,25 +140,6 @@ def _in_frames(
         if (first := max(first, 0)) < (last := min(last, timeline.frames)):
             edges.append((first, last, row))
     return edges, late
-
-
-def overlapping(
-    starts: np.ndarray, stops: np.ndarray, other_starts: np.ndarray, other_stops: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each pair of a span and one of the others that share a frame, as two arrays of numbers."""
-    pairs = [np.zeros((2, 0), np.int64)]
-    # Among spans of about one length, those that can reach a place start shortly before it.
-    exponents = np.frexp(other_stops - other_starts)[1]
-    for exponent in np.unique(exponents).tolist():
-        others = np.flatnonzero(exponents == exponent)
-        others = others[np.argsort(other_starts[others])]
-        first = np.searchsorted(other_starts[others], starts - 2**exponent)
-        counts = np.where(starts < stops, np.searchsorted(other_starts[others], stops) - first, 0)
-        own = np.repeat(np.arange(len(starts)), counts)
-        other = others[numbers_in(first, counts)]
-        pairs.append(np.stack([own, other])[:, other_stops[other] > starts[own]])
-    own, other = np.concatenate(pairs, axis=1)
-    return own, other
 
 
 def _unused(spans: Spans, names: list[str], ids: list[str]) -> list[Problem]:

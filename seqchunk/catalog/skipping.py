@@ -12,9 +12,10 @@ from tqdm import tqdm
 from seqchunk._util.digests import hash_key
 from seqchunk.catalog.alignment import align
 from seqchunk.catalog.keys import Silence
-from seqchunk.catalog.streams import Regions, Sequences
+from seqchunk.catalog.streams import Sequences
 from seqchunk.core.layout import RAW, SEEK, Layout
 from seqchunk.errors import DataError, Problem, ProblemKind
+from seqchunk.manifests.intervals import Intervals as Regions
 from seqchunk.sources.scan import raise_unless_bad_data
 from seqchunk.sources.source import READ_ERRORS
 from seqchunk.storage import cache

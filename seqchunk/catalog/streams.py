@@ -3,20 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from seqchunk._util.forks import cached_property
-from seqchunk._util.ranges import numbers_in
+from seqchunk.catalog.timebase import Alignment
 from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind
+from seqchunk.manifests.intervals import Intervals
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.sources.source import Source, read_frames
 from seqchunk.storage.strings import Strings
-
-if TYPE_CHECKING:
-    from seqchunk.catalog.alignment import KnownAlignment
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Stream:
     """For events, the class of each column."""
     format_keys: dict[str, Any] | None = None
     """In an index, the stream keys from which the files' format is made."""
-    known_alignment: "KnownAlignment | None" = None
+    known_alignment: Alignment | None = None
     """What a pack or index has stored with its clock stream."""
     slow_to_shuffle: str | None = None
     """A warning, where reading in shuffled order decodes far more than the chunks."""
@@ -77,29 +75,7 @@ class Column:
         return replace(self, values=self.values[rows])
 
 
-@dataclass(frozen=True)
-class Regions:
-    """Region n is frames `start[n]` to `stop[n]` of the clock stream of `sequence[n]`."""
-
-    sequence: np.ndarray
-    """It never falls."""
-    start: np.ndarray
-    stop: np.ndarray
-    columns: dict[str, Column] = field(default_factory=dict)
-    """Their label, if they have one."""
-
-    def __len__(self) -> int:
-        return len(self.sequence)
-
-    def take(self, rows: np.ndarray) -> "Regions":
-        columns = {name: column.take(rows) for name, column in self.columns.items()}
-        return Regions(self.sequence[rows], self.start[rows], self.stop[rows], columns)
-
-    def rows_of(self, sequences: np.ndarray) -> np.ndarray:
-        """The regions of the first of these sequences, then those of the second, and so on."""
-        first = self.sequence.searchsorted(sequences)
-        counts = self.sequence.searchsorted(sequences, "right") - first
-        return numbers_in(first, counts)
+Regions = Intervals  # MOVED
 
 
 @dataclass(frozen=True)
@@ -111,9 +87,9 @@ class Sequences:
     """Those found in the tables. The sources know which of their items are unreadable."""
     random: dict[str, "Sequences"] = field(default_factory=dict)
     """Each stream with the role `random` has sequences of its own, and is not in `streams`."""
-    regions: Regions | None = None
+    regions: Intervals[Column] | None = None
     """Where chunks may lie, if `regions` or `skip` say so."""
-    cut_from: Regions | None = None
+    cut_from: Intervals[Column] | None = None
     """Once each region has been made a sequence (see regions.py), where they lie in the corpus."""
 
     def check_free(self, name: str) -> None:
@@ -137,8 +113,7 @@ class Sequences:
         streams = {name: stream.take(rows) for name, stream in self.streams.items()}
         columns = {name: column.take(rows) for name, column in self.columns.items()}
         if (regions := self.regions) is not None:
-            regions = regions.take(regions.rows_of(rows))
-            regions = replace(regions, sequence=rows.searchsorted(regions.sequence))
+            regions = regions.of_owners(rows)
         ids = self.ids.take(rows)
         taken = replace(self, ids=ids, streams=streams, columns=columns, regions=regions)
         kept = [x for x in self.problems if x.kind is not ProblemKind.ENTRY or x.id in taken]

@@ -1,0 +1,198 @@
+"""Stretches of time: how they are held, read from text, rounded to frames and combined.
+
+A manifest's times stay exactly as they were written, as `Decimal`, until the rate is known. They
+are then rounded to frames once, so that no error of floating point can move an edge.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from fractions import Fraction
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from seqchunk._util import values
+from seqchunk._util.ranges import numbers_in
+
+_NUMBER = re.compile(f"[-+]?{values.NUMBER}")
+_TIME_LIMIT = 10**9
+
+Times = tuple[Decimal, Decimal]
+"""The start and the stop of one interval, as they were written."""
+
+
+def seconds(text: object) -> Decimal | None:
+    """Returns the exact time that a cell holds, or None if it holds no time."""
+    if not _NUMBER.fullmatch(str(text)):
+        return None
+    time = Decimal(str(text))
+    return time if abs(time) < _TIME_LIMIT else None
+
+
+def nearest_frame(time: Decimal, rate: int | Fraction) -> int:
+    """Returns the frame that is nearest to a time. A tie goes to the later frame."""
+    numerator, denominator = time.as_integer_ratio()
+    return (2 * numerator * rate + denominator) // (2 * denominator)
+
+
+Label = TypeVar("Label", bound="LabelColumn")
+
+
+class LabelColumn(Protocol):
+    """A column that holds the class of each interval, as `catalog.streams.Column` does."""
+
+    @property
+    def values(self) -> np.ndarray: ...
+
+    def take(self: Label, rows: np.ndarray) -> Label: ...
+
+
+@dataclass(frozen=True, init=False)
+class Intervals(Generic[Label]):
+    """Stretches of time. Interval n runs from `start[n]` up to `stop[n]` within `owner[n]`.
+
+    As a manifest gives them (`written`), an owner is the name of a recording or sequence, and the
+    times are `Decimal`. In a catalog, an owner is the number of a sequence, and the times are
+    frames of its clock stream. The methods that combine intervals need the second kind.
+    """
+
+    owner: np.ndarray
+    start: np.ndarray
+    stop: np.ndarray
+    labels: dict[str, Label] = field(default_factory=dict)
+    """The class of each interval, under the name of the label, if they have one."""
+
+    def __init__(self, owner, start, stop, labels=None, sequence=None, columns=None):  # type: ignore[no-untyped-def]  # TEMPORARY
+        owner = owner if sequence is None else sequence
+        labels = (labels or {}) if columns is None else columns
+        self.__dict__.update(owner=owner, start=start, stop=stop, labels=labels)
+
+    sequence = property(lambda self: self.owner)  # TEMPORARY
+    columns = property(lambda self: self.labels)  # TEMPORARY
+
+    @staticmethod
+    def written(owners: Sequence[str], times: Sequence[Times]) -> "Intervals[Label]":
+        """Returns the intervals that the rows of a manifest give."""
+        count = len(times)
+        return Intervals(
+            np.fromiter(owners, object, count),
+            np.fromiter((start for start, _ in times), object, count),
+            np.fromiter((stop for _, stop in times), object, count),
+        )
+
+    @staticmethod
+    def whole(lengths: np.ndarray) -> "Intervals[Label]":
+        """Returns an interval for each sequence, which covers all of it."""
+        count = len(lengths)
+        return Intervals(np.arange(count), np.zeros(count, np.int64), lengths)
+
+    def __len__(self) -> int:
+        return len(self.owner)
+
+    def take(self, rows: np.ndarray) -> "Intervals[Label]":
+        labels = {name: column.take(rows) for name, column in self.labels.items()}
+        return Intervals(self.owner[rows], self.start[rows], self.stop[rows], labels)
+
+    def rows_of(self, owners: np.ndarray) -> np.ndarray:
+        """Returns the rows of the first of these owners, then those of the second, and so on.
+
+        The intervals must be sorted by owner.
+        """
+        first = self.owner.searchsorted(owners)
+        counts = self.owner.searchsorted(owners, "right") - first
+        return numbers_in(first, counts)
+
+    def of_owners(self, owners: np.ndarray) -> "Intervals[Label]":
+        """Returns the intervals of these rising owners, which are numbered anew from 0."""
+        taken = self.take(self.rows_of(owners))
+        return replace(taken, owner=owners.searchsorted(taken.owner))
+
+    def not_empty(self) -> "Intervals[Label]":
+        """Returns the intervals that stop after they start."""
+        return self.take(np.flatnonzero(self.start < self.stop))
+
+    def in_order(self) -> "Intervals[Label]":
+        """Returns the intervals sorted by owner, then by start, stop and class."""
+        classes = [column.values for column in self.labels.values()]
+        return self.take(np.lexsort([*classes, self.stop, self.start, self.owner]))
+
+    def merged(self) -> "Intervals[Label]":
+        """Joins the intervals of one class that share a frame. Those that only touch stay apart."""
+        if not len(self):
+            return self
+        classes = [column.values for column in self.labels.values()]
+        group_keys = [*classes, self.owner]
+        order = np.lexsort([self.start, *group_keys])
+        ordered = self.take(order)
+
+        # Each class of each owner gets a stretch of its own on one axis.
+        key_changes = [np.diff(key[order]) != 0 for key in group_keys]
+        opens_group = np.append(True, np.any(key_changes, axis=0))
+        group_lengths = np.maximum.reduceat(ordered.stop, np.flatnonzero(opens_group))
+        group = np.cumsum(opens_group) - 1
+        offset = _offsets(group_lengths)[group]
+
+        covered_until = np.maximum.accumulate(ordered.stop + offset)
+        follows_a_gap = (ordered.start + offset)[1:] >= covered_until[:-1]
+        first_rows = np.flatnonzero(np.append(True, follows_a_gap))
+        stop = np.maximum.reduceat(ordered.stop, first_rows)
+        return replace(ordered.take(first_rows), stop=stop).in_order()
+
+    def intersection(self, other: "Intervals[Label]", lengths: np.ndarray) -> "Intervals[Label]":
+        """Returns what lies in both, with the labels of both. `lengths` has those of the owners."""
+        offsets = _offsets(lengths)
+        rows, other_rows = overlapping(
+            self.start + offsets[self.owner],
+            self.stop + offsets[self.owner],
+            other.start + offsets[other.owner],
+            other.stop + offsets[other.owner],
+        )
+        left = self.take(rows)
+        right = other.take(other_rows)
+        start = np.maximum(left.start, right.start)
+        stop = np.minimum(left.stop, right.stop)
+        return Intervals(left.owner, start, stop, left.labels | right.labels).in_order()
+
+    def without(self, removed: "Intervals[Label]", lengths: np.ndarray) -> "Intervals[Label]":
+        """Returns what lies in none of `removed`. `lengths` has those of the owners."""
+        removed = removed.merged()
+        whole: Intervals[Label] = Intervals.whole(lengths)
+        # A gap opens where an owner starts or a removed interval stops, and ends at the next edge.
+        owner = np.concatenate([whole.owner, removed.owner])
+        start = np.concatenate([whole.start, removed.stop])
+        stop = np.concatenate([whole.stop, removed.start])
+        by_start = np.lexsort((start, owner))
+        by_stop = np.lexsort((stop, owner))
+        gaps: Intervals[Label] = Intervals(owner[by_start], start[by_start], stop[by_stop])
+        return self.intersection(gaps.not_empty(), lengths)
+
+
+def _offsets(lengths: np.ndarray) -> np.ndarray:
+    """Returns where each of these lengths starts when they are put end to end."""
+    return np.cumsum(lengths) - lengths
+
+
+def overlapping(
+    starts: np.ndarray, stops: np.ndarray, other_starts: np.ndarray, other_stops: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Finds each pair of an interval and one of the others that share a frame, all on one axis.
+
+    Returns the row of the one and the row of the other, as two arrays.
+    """
+    pairs = [np.zeros((2, 0), np.int64)]
+    # Among intervals of about one length, those that can reach a place start shortly before it.
+    exponents = np.frexp(other_stops - other_starts)[1]
+    for exponent in np.unique(exponents).tolist():
+        similar = np.flatnonzero(exponents == exponent)
+        similar = similar[np.argsort(other_starts[similar])]
+        first = np.searchsorted(other_starts[similar], starts - 2**exponent)
+        last = np.searchsorted(other_starts[similar], stops)
+        counts = np.where(starts < stops, last - first, 0)
+        rows = np.repeat(np.arange(len(starts)), counts)
+        other_rows = similar[numbers_in(first, counts)]
+        reaches = other_stops[other_rows] > starts[rows]
+        pairs.append(np.stack([rows, other_rows])[:, reaches])
+    rows, other_rows = np.concatenate(pairs, axis=1)
+    return rows, other_rows
