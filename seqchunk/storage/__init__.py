@@ -1,1 +1,1 @@
-"""Ranges of bytes, and a version that tells a change."""
+"""Where bytes lie: files, tars, servers, the cache folder, and the columns of an index."""

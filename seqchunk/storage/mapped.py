@@ -4,74 +4,218 @@ Opening a column reads nothing. Each run of 16 values has a checksum in a second
 that an index touches are checked before it gives their values. So no damaged value is ever used,
 and a column of a billion bytes costs only what is asked of it. The checksums end in the column's
 digest, which tells them from the sound files of another index.
+
+Code that takes a `Column` picks rows with `column[rows]`, and calls `loaded` if it needs them all.
 """
 
+import hashlib
 import math
 import os
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from seqchunk._util.digests import as_lines
 from seqchunk._util.forks import cached_property
-from seqchunk._util.ranges import numbers_in
+from seqchunk._util.ranges import ceil_div, numbers_in
 from seqchunk.errors import DataError
 from seqchunk.storage.paths import open_stream
-from seqchunk.storage.urls import is_url
+from seqchunk.storage.remote import is_url
 
 RUN = 16
+ROWS_WRITTEN_AT_ONCE = 2**20
 _RUNS_AT_ONCE = 2**14
 # With odd weights, a change to any one word changes the sum.
 _WEIGHTS = (2 * np.arange(1, RUN + 1, dtype=np.uint64) - 1) * np.uint64(0x9E3779B97F4A7C15)
 
 
-def checksums(runs: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    """`runs` are rows of uint64. Their `numbers` tell a run from a moved or a zeroed one."""
-    folded = runs ^ (runs >> np.uint64(32))  # or else two flipped top bits would cancel
-    return folded @ _WEIGHTS + numbers.astype(np.uint64) + np.uint64(1)
+class Mapped(np.lib.mixins.NDArrayOperatorsMixin):  # TEMPORARY: the base class
+    """A read-only column of numbers in a file. Indexing its first axis touches only those rows.
+
+    It is no array, since an operator or a numpy function would read all of it unnoticed.
+
+    Args:
+        path: The path of the column's files, without their extensions.
+        about: What `ColumnWriter.close` returned.
+    """
+
+    def __init__(self, path: str, about: dict[str, Any]) -> None:
+        self._path = path
+        self._about = about
+        self.shape = tuple(about["shape"])
+        self.dtype = np.dtype(about["dtype"])
+        self.digest: str = about["digest"]
+        # A column that rises evenly, or not at all, has these two in place of a file.
+        self._first = about.get("first")
+        self._step = about.get("step")
+        self.constant: int | None = self._first if self._step == 0 else None
+        """The value of every row, if all have the same."""
+        self._words_per_row = math.prod(self.shape[1:])
+        if self._step is None:
+            count = math.prod(self.shape)
+            self._words = _Words(path, count, self.digest)
+            stored = self._words.all.view("<f8" if self.dtype.kind == "f" else "<i8")
+            self._values = stored[:count].reshape(self.shape)
+
+    def __reduce__(self) -> tuple[type, tuple[str, dict[str, Any]]]:
+        return Mapped, (self._path, self._about)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, tuple):
+            values = self[index[0]]
+            row_axes = values.ndim + 1 - len(self.shape)
+            return values[(slice(None),) * row_axes + index[1:]]
+        if isinstance(index, slice):
+            return self._slice(index)
+        rows = np.asarray(index)
+        if rows.dtype.kind not in "iu":
+            return self._all_values[index]
+        if self._step is None and self._words.is_sound:
+            return self._values[rows].astype(self.dtype, copy=False)
+        if rows.size and (rows.min() < 0 or rows.max() >= len(self)):
+            if rows.min() < -len(self) or rows.max() >= len(self):
+                raise IndexError(f"an index is out of bounds for {len(self)} rows")
+            rows = rows % len(self)
+        if self.constant is not None:
+            return np.full(rows.shape, self.constant, np.int64)[()]
+        if self._step is not None:
+            return self._first + self._step * rows.astype(np.int64, copy=False)
+        flat_rows = rows.reshape(-1).astype(np.int64, copy=False)
+        width = self._words_per_row
+        if width == 1:
+            self._words.check(flat_rows // RUN)
+        else:
+            self._words.check_ranges(flat_rows * width, (flat_rows + 1) * width)
+        return self._values[rows].astype(self.dtype, copy=False)
+
+    def _slice(self, index: slice) -> np.ndarray:
+        rows = range(len(self))[index]
+        if self._step:
+            first = self._first + self._step * rows.start
+            step = self._step * rows.step
+            return np.arange(first, first + step * len(rows), step)
+        if self.constant is not None or rows.step != 1:
+            return self[np.arange(rows.start, rows.stop, rows.step)]
+        start, stop = np.array([[rows.start], [rows.stop]]) * self._words_per_row
+        self._words.check_ranges(start, stop)
+        return self._values[index].astype(self.dtype, copy=False)
+
+    @cached_property
+    def _all_values(self) -> np.ndarray:
+        if self.constant is not None:
+            return np.broadcast_to(np.int64(self.constant), self.shape)
+        self.check()
+        return self[:]
+
+    def check(self) -> None:
+        """Raises a `DataError` if any value is damaged."""
+        if self._step is None:
+            self._words.check()
+
+    # TEMPORARY from here to the end of the class: use `loaded`.
+    take = __getitem__
+
+    @property
+    def whole(self) -> np.ndarray:
+        return self._all_values
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return self.whole.astype(dtype or self.dtype, copy=bool(copy))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        plain = [each.whole if isinstance(each, Mapped) else each for each in inputs]
+        return getattr(ufunc, method)(*plain, **options)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.whole)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.whole, name)
 
 
-def damaged(path: str, why: str) -> DataError:
-    return DataError(f"{path} is damaged ({why}). Copy it again, or index or pack the data again.")
+Column: TypeAlias = np.ndarray | Mapped
+"""One number, or one row of numbers, for each row of a corpus: in memory, or mapped."""
+
+
+def loaded(column: Column) -> np.ndarray:
+    """Returns all of a column as an array, which must not be written to.
+
+    A mapped column is checked from end to end the first time, so prefer `column[rows]`.
+    """
+    if isinstance(column, Mapped):
+        return column._all_values
+    return column
+
+
+class MappedBytes:
+    """The bytes of a column of texts, which `Strings` decodes."""
+
+    def __init__(self, path: str, size: int, digest: str) -> None:
+        self._arguments = (path, size, digest)
+        self._words = _Words(path, ceil_div(size, 8), digest)
+
+    def __reduce__(self) -> tuple[type, tuple[str, int, str]]:
+        return MappedBytes, self._arguments
+
+    def checked(self, starts: np.ndarray, stops: np.ndarray) -> memoryview:
+        """Returns all bytes, of which those in these ranges are known to be sound."""
+        self._words.check_ranges(starts // 8, ceil_div(stops, 8))
+        return self._words.all.view(np.uint8).data
+
+    def check(self) -> None:
+        self._words.check()
 
 
 class _Words:
     """A file of 8-byte words, and the file of its checksums."""
 
     def __init__(self, path: str, count: int, digest: str) -> None:
-        runs = -(-count // RUN)
+        num_runs = ceil_div(count, RUN)
         self._path = path
-        self.all, sums = _map(f"{path}.col", runs * RUN), _map(f"{path}.sum", runs + 1)
-        if int(sums[-1]) != int(digest, 16):
+        self.all = _map(f"{path}.col", num_runs * RUN)
+        sums_and_digest = _map(f"{path}.sum", num_runs + 1)
+        if int(sums_and_digest[-1]) != int(digest, 16):
             raise damaged(f"{path}.sum", "it is not the one that was written with this index.json")
-        self._sums = sums[:-1]
+        self._sums = sums_and_digest[:-1]
         self.is_sound = False
         """Whether all of it has been checked."""
 
     def check(self, runs: np.ndarray | None = None) -> None:
-        """These runs, or else all, which is done only once."""
-        count = len(self._sums)
+        """Checks the runs with these numbers, or else all, which is done only once."""
         if self.is_sound:
             return
-        everything = runs is None or len(runs) >= count or count <= _RUNS_AT_ONCE
-        rows = self.all.reshape(-1, RUN)
-        for start in range(0, count if runs is None or everything else len(runs), _RUNS_AT_ONCE):
-            part = slice(start, start + _RUNS_AT_ONCE)
-            if runs is None or everything:
-                numbers, words = np.arange(start, min(part.stop, count)), rows[part]
-            else:
-                numbers, words = runs[part], rows.take(runs[part], axis=0)
-            wrong = checksums(words, numbers) != self._sums[numbers]
-            if wrong.any():
-                byte = int(numbers[wrong.argmax()]) * RUN * 8
-                raise damaged(f"{self._path}.col", f"the checksum from byte {byte} on is wrong")
-        self.is_sound = self.is_sound or everything
+        num_runs = len(self._sums)
+        words = self.all.reshape(-1, RUN)
+        if runs is None or len(runs) >= num_runs or num_runs <= _RUNS_AT_ONCE:
+            for start in range(0, num_runs, _RUNS_AT_ONCE):
+                stop = min(start + _RUNS_AT_ONCE, num_runs)
+                self._compare(words[start:stop], np.arange(start, stop))
+            self.is_sound = True
+            return
+        for start in range(0, len(runs), _RUNS_AT_ONCE):
+            numbers = runs[start : start + _RUNS_AT_ONCE]
+            self._compare(words.take(numbers, axis=0), numbers)
 
-    def check_spans(self, starts: np.ndarray, stops: np.ndarray) -> None:
+    def check_ranges(self, starts: np.ndarray, stops: np.ndarray) -> None:
+        """Checks the runs that these ranges of words touch."""
         if not self.is_sound:
-            first = starts // RUN
-            counts = np.where(stops > starts, (stops - 1) // RUN + 1 - first, 0)
-            self.check(numbers_in(first, counts))
+            first_runs = starts // RUN
+            last_runs = (stops - 1) // RUN
+            counts = np.where(stops > starts, last_runs + 1 - first_runs, 0)
+            self.check(numbers_in(first_runs, counts))
+
+    def _compare(self, runs: np.ndarray, numbers: np.ndarray) -> None:
+        wrong = checksums(runs, numbers) != self._sums[numbers]
+        if wrong.any():
+            byte = int(numbers[wrong.argmax()]) * RUN * 8
+            raise damaged(f"{self._path}.col", f"the checksum from byte {byte} on is wrong")
 
 
 def _map(path: str, count: int) -> np.ndarray:
@@ -90,112 +234,109 @@ def _map(path: str, count: int) -> np.ndarray:
     return content.view("<u8")
 
 
-class Mapped(np.lib.mixins.NDArrayOperatorsMixin):
-    """Stands in for a read-only array.
+def checksums(runs: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """Returns a sum for each row of uint64. Its number tells a run from a moved or a zeroed one."""
+    # Without folding, two flipped top bits would cancel.
+    folded = runs ^ (runs >> np.uint64(32))
+    return folded @ _WEIGHTS + numbers.astype(np.uint64) + np.uint64(1)
 
-    Indexing its first axis touches only those rows. Any other use checks and takes all of it.
+
+def damaged(path: str, why: str) -> DataError:
+    return DataError(f"{path} is damaged ({why}). Copy it again, or index or pack the data again.")
+
+
+class WordWriter:
+    """Writes a file of 8-byte words and the file of its checksums, a block at a time."""
+
+    def __init__(self, path: Path) -> None:
+        self._words_path = Path(f"{path}.col")
+        self._sums_path = Path(f"{path}.sum")
+        self._unfinished_run = b""
+        self._runs_written = 0
+
+    def add(self, data: bytes) -> None:
+        data = self._unfinished_run + data
+        num_runs = len(data) // (8 * RUN)
+        runs = np.frombuffer(data, "<u8", num_runs * RUN).reshape(-1, RUN)
+        numbers = np.arange(self._runs_written, self._runs_written + num_runs)
+        sums = checksums(runs, numbers).astype("<u8")
+        for path, words in (self._words_path, runs), (self._sums_path, sums):
+            with open(path, "ab") as file:
+                file.write(words.tobytes())
+        self._unfinished_run = data[runs.nbytes :]
+        self._runs_written += num_runs
+
+    def close(self, digest: str) -> None:
+        """Fills the last run with zeros, adds the digest, and waits for the disk."""
+        self.add(bytes(-len(self._unfinished_run) % (8 * RUN)))
+        digest_word = int(digest, 16).to_bytes(8, "little")
+        for path, ending in (self._words_path, b""), (self._sums_path, digest_word):
+            with open(path, "ab", buffering=0) as file:
+                file.write(ending)
+                os.fsync(file.fileno())
+
+
+class ColumnWriter:
+    """Writes the integers or float32 values that `Mapped` reads, a block at a time.
+
+    While they rise evenly or not at all, nothing is written.
     """
 
-    def __init__(self, path: str, about: dict[str, Any]) -> None:
-        self._path, self._about = path, about
-        self.shape, self.dtype = tuple(about["shape"]), np.dtype(about["dtype"])
-        self.digest: str = about["digest"]
-        self._first, self._step = about.get("first"), about.get("step")
-        """A column that rises evenly, or not at all, has these in place of a file."""
-        self.constant: int | None = self._first if self._step == 0 else None
-        self._width = math.prod(self.shape[1:])
-        if self._step is None:
-            self._words = _Words(path, math.prod(self.shape), self.digest)
-            stored = self._words.all.view("<f8" if self.dtype.kind == "f" else "<i8")
-            self._values = stored[: math.prod(self.shape)].reshape(self.shape)
-
-    def __reduce__(self) -> tuple[type, tuple[str, dict[str, Any]]]:
-        return Mapped, (self._path, self._about)
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._hash = hashlib.sha256()
+        self._words: WordWriter | None = None
+        self._shape: list[int] = [0]
+        self._dtype = "int64"
+        self._first = 0
+        self._step = 0
 
     def __len__(self) -> int:
-        return self.shape[0]
+        return self._shape[0]
 
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, tuple):
-            rows = self[index[0]]
-            return rows[(slice(None),) * (rows.ndim + 1 - len(self.shape)) + index[1:]]
-        if isinstance(index, slice):
-            return self._slice(index)
-        rows = np.asarray(index)
-        if rows.dtype.kind not in "iu":
-            return self.whole[index]
-        if self._step is None and self._words.is_sound:
-            return self._values[rows].astype(self.dtype, copy=False)
-        if rows.size and (rows.min() < 0 or rows.max() >= len(self)):
-            if rows.min() < -len(self) or rows.max() >= len(self):
-                raise IndexError(f"an index is out of bounds for {len(self)} rows")
-            rows = rows % len(self)
-        if self.constant is not None:
-            return np.full(rows.shape, self.constant, np.int64)[()]
-        if self._step is not None:
-            return self._first + self._step * rows.astype(np.int64, copy=False)
-        flat = rows.reshape(-1).astype(np.int64, copy=False)
-        if self._width == 1:
-            self._words.check(flat // RUN)
+    def add(self, values: np.ndarray) -> None:
+        for start in range(0, len(values), ROWS_WRITTEN_AT_ONCE):
+            self._add(values[start : start + ROWS_WRITTEN_AT_ONCE])
+
+    def _add(self, values: np.ndarray) -> None:
+        is_float = values.dtype.kind == "f"
+        data = values.astype("<f8" if is_float else "<i8").tobytes()
+        if is_float:
+            self._dtype = "float32"
+            separator = b"\n" if len(self) else b""
+            self._hash.update(separator + as_lines(values.tolist()))
         else:
-            self._words.check_spans(flat * self._width, (flat + 1) * self._width)
-        return self._values[rows].astype(self.dtype, copy=False)
+            self._hash.update(data)
+        if self._words is None and (is_float or values.ndim > 1 or not self._stays_even(values)):
+            self._words = self._write_even_rows()
+        if self._words:
+            self._words.add(data)
+        self._shape = [len(self) + len(values), *values.shape[1:]]
 
-    take = __getitem__
+    def _write_even_rows(self) -> WordWriter:
+        """Starts the files with the rows so far, which needed none."""
+        words = WordWriter(self._path)
+        for start in range(0, len(self), ROWS_WRITTEN_AT_ONCE):
+            stop = min(start + ROWS_WRITTEN_AT_ONCE, len(self))
+            words.add(self._even(start, stop).astype("<i8").tobytes())
+        return words
 
-    def _slice(self, part: slice) -> np.ndarray:
-        rows = range(len(self))[part]
-        if self._step:
-            first, step = self._first + self._step * rows.start, self._step * rows.step
-            return np.arange(first, first + step * len(rows), step)
-        if self.constant is not None or rows.step != 1:
-            return self[np.arange(rows.start, rows.stop, rows.step)]
-        start, stop = np.array([[rows.start], [rows.stop]]) * self._width
-        self._words.check_spans(start, stop)
-        return self._values[part].astype(self.dtype, copy=False)
+    def _stays_even(self, values: np.ndarray) -> bool:
+        """Returns whether the values keep to the step, which the column's first two rows set."""
+        if len(self) == 0:
+            self._first = int(values[0])
+        if len(self) < 2 <= len(self) + len(values):
+            self._step = int(values[1 - len(self)]) - self._first
+        return np.array_equal(values, self._even(len(self), len(self) + len(values)))
 
-    @cached_property
-    def whole(self) -> np.ndarray:
-        if self.constant is not None:
-            return np.broadcast_to(np.int64(self.constant), self.shape)
-        if self._step is None:
-            self._words.check()
-        return self[:]
+    def _even(self, start: int, stop: int) -> np.ndarray:
+        return self._first + self._step * np.arange(start, stop)
 
-    def check(self) -> None:
-        if self._step is None:
-            self._words.check()
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return self.whole.astype(dtype or self.dtype, copy=bool(copy))
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        plain = [each.whole if isinstance(each, Mapped) else each for each in inputs]
-        return getattr(ufunc, method)(*plain, **options)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.whole)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self.whole, name)
-
-
-class MappedBytes:
-    """The bytes of a column of texts, which `Strings` decodes."""
-
-    def __init__(self, path: str, size: int, digest: str) -> None:
-        self._arguments = (path, size, digest)
-        self._words = _Words(path, -(-size // 8), digest)
-
-    def __reduce__(self) -> tuple[type, tuple[str, int, str]]:
-        return MappedBytes, self._arguments
-
-    def checked(self, starts: np.ndarray, stops: np.ndarray) -> memoryview:
-        """Returns all bytes, of which those in these spans are known to be sound."""
-        self._words.check_spans(starts // 8, -(-stops // 8))
-        return self._words.all.view(np.uint8).data
-
-    def check(self) -> None:
-        self._words.check()
+    def close(self) -> dict[str, Any]:
+        """Finishes the files, and returns what `Mapped` needs to know."""
+        digest = self._hash.hexdigest()[:16]
+        about = {"shape": self._shape, "dtype": self._dtype, "digest": digest}
+        if self._words is None:
+            return about | {"first": self._first, "step": self._step}
+        self._words.close(digest)
+        return about

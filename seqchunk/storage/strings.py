@@ -11,13 +11,21 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, chain
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from seqchunk._util.digests import as_lines, digest_of_lines
 from seqchunk._util.forks import cached_property
-from seqchunk.storage.mapped import Mapped, MappedBytes
+from seqchunk.storage.mapped import (
+    ROWS_WRITTEN_AT_ONCE,
+    Column,
+    ColumnWriter,
+    Mapped,
+    MappedBytes,
+    WordWriter,
+)
 
 _TEXTS_AT_ONCE = 2**16
 
@@ -37,7 +45,7 @@ class _Buffer:
     """Text n is `prefix` and then `lines[offsets[n] : offsets[n + 1] - 1]`."""
 
     lines: bytes | bytearray | MappedBytes
-    offsets: np.ndarray | Mapped
+    offsets: Column
     prefix: str = ""
     chosen: np.ndarray | None = None
     """The texts that count, if not all do. It never falls."""
@@ -183,15 +191,15 @@ class Strings(Sequence[str]):
         return texts.tolist()
 
     @property
-    def positions(self) -> Any:
-        """All row numbers. Those of a mapped column take no memory, and know their digest."""
+    def positions(self) -> Column:
+        """The numbers of all rows. Those of a mapped column take no memory, and know a digest."""
         if self._stored_positions is None:
             return np.arange(len(self))
         return self._stored_positions
 
     @cached_property
     def digest(self) -> str:
-        """The same as that of a list of these texts."""
+        """The digest of the column, which equals that of a list of these texts."""
         hasher = hashlib.sha256()
         separator = b""
         for buffer in self._buffers:
@@ -241,3 +249,42 @@ class Strings(Sequence[str]):
         if isinstance(other, Strings):
             return self is other or self.digest == other.digest
         return list(self) == other
+
+
+class TextWriter:
+    """Writes the texts that `Strings.mapped` reads, a block at a time."""
+
+    def __init__(self, path: Path) -> None:
+        self._words = WordWriter(path)
+        self._hash = hashlib.sha256()
+        self._bytes = 0
+        self._positions = ColumnWriter(path)
+        self._edges = ColumnWriter(Path(f"{path}-edges"))
+        self._edges.add(np.zeros(1, np.int64))
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def add(self, texts: Sequence[str]) -> None:
+        for start in range(0, len(texts), ROWS_WRITTEN_AT_ONCE):
+            self._add(texts[start : start + ROWS_WRITTEN_AT_ONCE])
+
+    def _add(self, texts: Sequence[str]) -> None:
+        lines, sizes = encoded(texts)
+        separator = b"\n" if len(self) else b""
+        self._hash.update(separator + lines[:-1])
+        self._words.add(lines)
+        self._edges.add(self._bytes + np.cumsum(sizes))
+        self._positions.add(np.arange(len(self), len(self) + len(texts)))
+        self._bytes += len(lines)
+
+    def close(self) -> dict[str, Any]:
+        """Finishes the files, and returns what `Strings.mapped` needs to know."""
+        digest = self._hash.hexdigest()[:16]
+        self._words.close(digest)
+        return {
+            "bytes": self._bytes,
+            "digest": digest,
+            "edges": self._edges.close(),
+            "positions": self._positions.close(),
+        }

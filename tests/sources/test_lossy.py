@@ -18,7 +18,6 @@ import seqchunk
 from seqchunk.errors import Unreadable
 from seqchunk.sources.audio import decoder, mp3, mpeg, ogg, oggaudio, sound, spool
 from seqchunk.sources.source import READ_ERRORS
-from seqchunk.storage import local
 from seqchunk.storage.blob import Bytes
 from tests.comparing import assert_chunks, factory, refusal
 from tests.sources.audio import (
@@ -381,7 +380,7 @@ def test_spans_need_no_file_in_memory(encoded, monkeypatch):
 
 def test_a_rewritten_file_gets_a_new_index(tmp_path, monkeypatch):
     monkeypatch.setattr(decoder, "SMALLEST_WITH_A_STORED_INDEX", 0)
-    monkeypatch.setattr(local, "FRESH_NS", 0)
+    monkeypatch.setattr("seqchunk.storage.blob.FRESH_NS", 0)
     for quality in (2, 7):
         path = made_by(f"lame -V{quality} in.wav out", tmp_path)
         np.testing.assert_allclose(whole(listed(path)), decoded(path)["a"], atol=LAST_BIT)

@@ -12,7 +12,7 @@ from datetime import timedelta
 
 import pytest
 
-from seqchunk.storage import client
+from seqchunk.storage import remote
 from tests.storage.server import serving
 
 KEY, SECRET = "the-tests-own-key", "the-tests-own-secret"
@@ -28,7 +28,7 @@ def own_environment(monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", KEY)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
     pauses = {"init_backoff": timedelta(milliseconds=1), "max_backoff": timedelta(milliseconds=2)}
-    monkeypatch.setitem(client.RETRIES, "backoff", client.RETRIES["backoff"] | pauses)
+    monkeypatch.setitem(remote.RETRIES, "backoff", remote.RETRIES["backoff"] | pauses)
 
 
 @pytest.fixture

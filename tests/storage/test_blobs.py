@@ -16,7 +16,7 @@ import seqchunk
 from seqchunk.core.layout import RAW
 from seqchunk.errors import MachineFault, Unreadable
 from seqchunk.sources.formats.npy import Npy
-from seqchunk.storage import local
+from seqchunk.storage import blob as blob_module
 from seqchunk.storage.blob import Bytes
 from seqchunk.storage.cache import cached
 from seqchunk.storage.paths import open_blob
@@ -31,7 +31,7 @@ def blobs(tmp_path_factory):
     (folder / "a").write_bytes(DATA)
     (folder / "b").write_bytes(b"before" + DATA + b"after")
     with open_blob(str(folder / "a")) as whole, open_blob(str(folder / "b")) as outer:
-        yield whole, outer.part(2, 200).part(4, 100), Bytes(DATA, "a")
+        yield whole, outer.subrange(2, 200).subrange(4, 100), Bytes(DATA, "a")
 
 
 @given(st.integers(0, 110), st.integers(0, 110))
@@ -104,7 +104,7 @@ def test_a_fault_of_the_machine_marks_no_file_as_broken(tmp_path, monkeypatch, c
     def failing(path):
         raise OSError(code, os.strerror(code))
 
-    monkeypatch.setattr(local, "open_file", failing)
+    monkeypatch.setattr(blob_module, "open_file", failing)
     keys = {"lengths": tmp_path / "lengths"} if with_lengths else {}
     with pytest.raises(seqchunk.DataError, match=r"a\.npy.*this machine") as caught:
         seqchunk.Corpus({"x": {"path": tmp_path, **keys}})

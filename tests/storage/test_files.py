@@ -17,7 +17,8 @@ import soundfile
 import seqchunk
 from seqchunk.sources.audio import sound, spool
 from seqchunk.sources.formats import text
-from seqchunk.storage import local, tar
+from seqchunk.storage import tar
+from seqchunk.storage.blob import FRESH_NS
 from tests.comparing import assert_chunks, factory, refusal, signal, table
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
@@ -29,7 +30,7 @@ def recordings(folder, count, extension="wav", frames=500, seed=0, subtype=None)
         path = folder / f"{number:03}.{extension}"
         soundfile.write(path, signal(frames + number, seed=seed + number), 8000, subtype)
         expected[path.stem] = soundfile.read(path, dtype="float32")[0]
-    time.sleep(2 * local.FRESH_NS / 1e9)
+    time.sleep(2 * FRESH_NS / 1e9)
     return expected
 
 
@@ -101,7 +102,7 @@ def test_of_ranks_that_start_together_only_one_scans(tmp_path, cache_folder, mon
         with tarfile.open(tmp_path / "0.tar", "w") as archive:
             archive.add(path, ".")
         path = tmp_path / "0.tar"
-        time.sleep(2 * local.FRESH_NS / 1e9)
+        time.sleep(2 * FRESH_NS / 1e9)
 
     def slow(work):
         def logged(*arguments):

@@ -12,9 +12,8 @@ from hypothesis import strategies as st
 from seqchunk import DataError
 from seqchunk._util.digests import digest
 from seqchunk.storage import mapped
-from seqchunk.storage.mapped import Mapped
-from seqchunk.storage.strings import Strings
-from seqchunk.storage.writing import ColumnWriter, TextWriter
+from seqchunk.storage.mapped import ColumnWriter, Mapped, loaded
+from seqchunk.storage.strings import Strings, TextWriter
 
 quick = settings(max_examples=25, derandomize=True, deadline=None)
 EVEN = st.builds(lambda a, b, n: [a + b * i for i in range(n)], *[st.integers(0, 40)] * 3)
@@ -48,7 +47,7 @@ def test_numbers(even, odd, cuts, sort):
         for index in (rows, rows[:0], 0, -1, slice(2, 9), slice(None, None, -2), mask):
             assert np.array_equal(column[index], values[index])
             assert column[index].dtype == values.dtype
-        assert np.array_equal(column // 2, values // 2) and column.max() == values.max()
+        assert np.array_equal(loaded(column), values) and loaded(values) is values
         assert digest(column) == digest(values)
         with pytest.raises(IndexError):
             column[np.array([len(values)])]

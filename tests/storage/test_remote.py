@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import seqchunk
 from seqchunk.errors import without_secrets
 from seqchunk.sources import scan
-from seqchunk.storage import client, paths, remote
+from seqchunk.storage import paths, patterns, remote
 from tests.comparing import assert_chunks, factory, refusal, signal, table
 from tests.storage.test_files import assert_wholes, in_children, recordings
 from tests.storage.test_tars import encoded, write_tar
@@ -103,12 +103,12 @@ def test_lasting_faults_raise_and_are_never_replaced(
     tmp_path, server, monkeypatch, fault, cause, extension
 ):
     data = listed(tmp_path, server.url, recordings(tmp_path, 2, extension), extension)
-    monkeypatch.setitem(client.RETRIES, "max_retries", 2)
+    monkeypatch.setitem(remote.RETRIES, "max_retries", 2)
     corpus = seqchunk.Corpus(data)
     server.faults = itertools.repeat(fault)
     if fault == "stall":
-        monkeypatch.setitem(client.OPTIONS, "timeout", "50ms")
-        client.client().disconnect()
+        monkeypatch.setitem(remote.OPTIONS, "timeout", "50ms")
+        remote.client().disconnect()
     for source in corpus, data:
         with pytest.raises(seqchunk.DataError, match=cause) as caught:
             list(factory(source, on_error="replace").build_iter(1))
@@ -236,7 +236,7 @@ def test_the_other_clouds_take_their_settings_from_the_environment(
     monkeypatch.setenv("AZURE_STORAGE_ENDPOINT", server.url)
     monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_NAME", "tests")
     monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_KEY", "dGVzdHM=")
-    monkeypatch.setitem(client.OPTIONS, "proxy_url", server.url)  # so nothing can go elsewhere
+    monkeypatch.setitem(remote.OPTIONS, "proxy_url", server.url)  # so nothing can go elsewhere
     (folder := tmp_path / f"bucket{server.server_port}").mkdir()
     expected = recordings(folder, 2)
     assert_chunks(listed(tmp_path, f"{scheme}://{folder.name}", expected), expected)
@@ -277,15 +277,15 @@ def test_a_bucket_lists_like_a_folder(tmp_path, bucket):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(name)
     url = bucket.upload(tmp_path)
-    patterns = "", "*", "*.wav", "**", "**/*.wav", "*/a.wav", "s*/**/*", "?.[wW]*", ".*", "t/*"
-    for folder, pattern in itertools.product(["", "/s"], patterns):
-        found = sorted(paths.list_files(url + folder, pattern))
-        assert found == sorted(paths.list_files(f"{tmp_path}{folder}", pattern)), pattern
+    globs = "", "*", "*.wav", "**", "**/*.wav", "*/a.wav", "s*/**/*", "?.[wW]*", ".*", "t/*"
+    for folder, pattern in itertools.product(["", "/s"], globs):
+        found = sorted(patterns.list_files(url + folder, pattern))
+        assert found == sorted(patterns.list_files(f"{tmp_path}{folder}", pattern)), pattern
     for name in *names, "", "s", "s/", "s/t", "no", "s/*.wav", "*/a.wav":
         here, there = f"{tmp_path}/{name}", f"{url}/{name}"
         assert paths.is_file(there) == paths.is_file(here)
         assert paths.is_folder(there) == paths.is_folder(here)
-        assert paths.split_glob(there)[1] == paths.split_glob(here)[1]
+        assert patterns.split_pattern(there)[1] == patterns.split_pattern(here)[1]
     assert [paths.open_stream(f"{url}/{name}").read().decode() for name in names] == names
 
 
@@ -294,4 +294,4 @@ def test_a_listing_of_several_pages(bucket):
     for name in names:
         bucket.store.put(f"many/{name}", b"")
     for pattern in "", "*":
-        assert sorted(paths.list_files(f"{bucket.url}/many", pattern)) == names
+        assert sorted(patterns.list_files(f"{bucket.url}/many", pattern)) == names

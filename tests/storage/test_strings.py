@@ -9,8 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seqchunk._util.digests import digest
-from seqchunk.storage.strings import Strings
-from seqchunk.storage.writing import TextWriter
+from seqchunk.storage.strings import Strings, TextWriter
 
 TEXTS = st.lists(st.text("ab/|é音\n\udce9", max_size=30) | st.text("ab", max_size=3), max_size=25)
 COLUMNS = st.lists(st.tuples(TEXTS, st.sampled_from(["plain", "paths", "mapped"])), max_size=4)

@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 
 import seqchunk
 from seqchunk.errors import Unreadable
-from seqchunk.storage import local, tar
-from seqchunk.storage.blob import Bytes
+from seqchunk.storage import tar
+from seqchunk.storage.blob import FRESH_NS, Bytes
 from tests.comparing import assert_chunks, factory, refusal, signal
 from tests.storage.test_files import assert_wholes, recordings
 
@@ -234,7 +234,7 @@ def test_members_are_listed_once_for_each_version(tmp_path, monkeypatch):
     for version in 1, 2:
         audio, samples = encoded(version)
         path = write_tar(tmp_path / "0.tar", {f"{version}.wav": audio})
-        time.sleep(2 * local.FRESH_NS / 1e9)
+        time.sleep(2 * FRESH_NS / 1e9)
         for _ in range(2):
             assert_wholes(seqchunk.Corpus({"x": path}), {str(version): samples})
         assert len(walks) == version

@@ -1,0 +1,67 @@
+"""One matcher decides for folders, buckets and stores."""
+
+import glob
+import itertools
+
+import pytest
+
+from seqchunk import ConfigError
+from seqchunk.storage.patterns import Pattern, list_files, matches
+
+NAMES = ["a.wav", "b.WAV", ".h.wav", "[]", "s/a.wav", "s/t/[1].wav", "s/.u/a.wav", "s2/a\n.wav"]
+LEVELS = ["*", "**", "s**", "**.wav", "s", ".*", "?", "[!b]*", "[z-a]*", "[]", "*[[]1]*", "s[!x]*"]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name in NAMES:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    return tmp_path
+
+
+def test_a_glob_matches_what_the_standard_library_finds(folder):
+    for depth in 1, 2, 3:
+        for text in map("/".join, itertools.product(LEVELS, repeat=depth)):
+            names = set(glob.glob(text, root_dir=folder, recursive=True))
+            expected = sorted(names & set(NAMES))
+            assert sorted(list_files(str(folder), text)) == expected, text
+            assert sorted(filter(Pattern(text).matches, NAMES)) == expected, text
+
+
+def test_a_glob_follows_links_and_ends_in_a_circle_of_them(folder):
+    (folder / "s2/up").symlink_to(folder / "s2")
+    (folder / "s2/self.wav").symlink_to(folder / "s2/self.wav")
+    expected = set(glob.glob("**/*.wav", root_dir=folder, recursive=True))
+    assert set(list_files(str(folder), "**/*.wav")) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "expected"),
+    [
+        ("{id}/v.wav", "train/song/v.wav", "train/song"),
+        ("**/{id}/v.wav", "train/song/v.wav", "song"),
+        ("{id}_*.wav", "a_b_c.wav", "a"),
+        ("{id}/{id}.wav", "a/a.wav", "a"),
+        ("{id}/{id}.wav", "a/b.wav", None),
+        ("[!b]/{id}", "a/.x", ".x"),
+    ],
+)
+def test_an_id(text, name, expected):
+    assert Pattern(text).id_in(name) == expected
+
+
+def test_without_wildcards_only_the_id_is_special():
+    pattern = Pattern("*/{id}[0]", wildcards=False)
+    assert (pattern.id_in("*/a/b[0]"), pattern.id_in("x/a0")) == ("a/b", None)
+
+
+def test_an_extension_matches_in_any_case_and_folders_on_request(folder):
+    assert [name for name, _ in matches(f"{folder}/*.wav")] == ["a", "b"]
+    assert [name for name, _ in matches(f"{folder}/b.{{id}}")] == ["WAV"]
+    assert matches(f"{folder}/s{{id}}", folders=True) == [("2", f"{folder}/s2")]
+
+
+def test_a_range_that_runs_backwards_beside_an_id_is_an_error():
+    with pytest.raises(ConfigError, match="is no valid pattern"):
+        Pattern("[z-a]{id}")
