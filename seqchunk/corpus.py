@@ -1,13 +1,13 @@
-"""Streams joined by id."""
+"""`Corpus`, the public face of an opened corpus. Its catalog is a `Sequences`."""
 
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from typing import Any
 
 from seqchunk.catalog.arrays import join_arrays
-from seqchunk.catalog.composing import DataSpec, open_data
-from seqchunk.catalog.concat import concat, corpus_names
-from seqchunk.catalog.keys import parse_part
+from seqchunk.catalog.composing import open_catalog
+from seqchunk.catalog.concat import concat
+from seqchunk.catalog.keys import DataSpec, corpus_names, parse_part
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.errors import ConfigError, DataError, show, suggest
 
@@ -15,9 +15,17 @@ from seqchunk.errors import ConfigError, DataError, show, suggest
 class Corpus:
     """Sequences whose lengths are known before their samples are read.
 
-    `data` is what a recipe has under that key: for each stream a path, or a mapping with `path`
-    and other stream keys. Tables and file headers are read at once, samples only when needed.
-    `select` and `exclude` choose sequences, and `regions` and `skip` where chunks may lie in them.
+    Tables and file headers are read at once, and samples only when they are needed.
+
+    Args:
+        data: What a recipe has under that key: for each stream a path, or a mapping with `path`
+            and other stream keys. It may also be a `Corpus`, of which a part is then chosen.
+        select: The sequences to keep: a file of ids, a list of ids, or `{label stream: classes}`.
+        exclude: The sequences to leave out, in the same forms.
+        regions: A table of the spans that chunks may lie in: its path, or a mapping with `path`
+            and any of `label`, `id_field`, `classes` and `margin`.
+        skip: What no chunk may touch: a table of spans, `"nan"`, a silence such as
+            `{"silence": -50, "length": "0.5s"}`, or a list of these.
 
     >>> import numpy as np, seqchunk
     >>> corpus = seqchunk.Corpus.from_arrays({"a": {"x": np.arange(3), "speaker": "s1"}})
@@ -37,7 +45,8 @@ class Corpus:
         skip: Any = None,
     ) -> None:
         part = parse_part({"select": select, "exclude": exclude, "regions": regions, "skip": skip})
-        self._sequences = open_data(DataSpec(opened_or_written(data), part)).checked()
+        spec = DataSpec(opened_or_written(data), part)
+        self._sequences = open_catalog(spec).sequences.checked()
 
     @classmethod
     def from_arrays(
@@ -50,10 +59,17 @@ class Corpus:
         regions: Any = None,
         skip: Any = None,
     ) -> "Corpus":
-        """A corpus of `{id: {stream: array}}`, with time on the first axis. Nothing is copied.
+        """Returns a corpus of arrays that are at hand. Nothing is copied.
 
-        Memory maps, tensors, and h5py or zarr arrays work too. A number is repeated for each
-        chunk, and text becomes a label. `streams` gives stream keys, as in `{"y": {"hop": 160}}`.
+        Args:
+            arrays: `{id: {stream: array}}`, with time on the first axis. Memory maps, tensors,
+                and h5py or zarr arrays work too. A number is repeated for each chunk, and text
+                becomes a label.
+            streams: Stream keys for some of the streams, as in `{"y": {"hop": 160}}`.
+            select: As for `Corpus`.
+            exclude: As for `Corpus`.
+            regions: As for `Corpus`.
+            skip: As for `Corpus`.
         """
         part = parse_part({"select": select, "exclude": exclude, "regions": regions, "skip": skip})
         samples = list(arrays.values()) if isinstance(arrays, Mapping) else []
@@ -63,11 +79,14 @@ class Corpus:
         if len(set(ids)) < len(ids):
             raise DataError(f"some ids are the same as text: {show(list(arrays))}")
         whole = join_arrays(ids, samples, streams or {})
-        return corpus_of(open_data(DataSpec(whole, part)).checked())
+        return corpus_of(open_catalog(DataSpec(whole, part)).sequences.checked())
 
     @classmethod
     def concat(cls, corpora: Mapping[str, "Corpus"]) -> "Corpus":
-        """The corpora end to end. Ids become `name/id`, and the label stream `corpus` is added.
+        """Returns the corpora end to end, with ids `name/id` and the label stream `corpus`.
+
+        Args:
+            corpora: Each corpus by its name. They must have the same streams.
 
         >>> import numpy as np, seqchunk
         >>> one = seqchunk.Corpus.from_arrays({"a": {"x": np.arange(3)}})
@@ -75,56 +94,72 @@ class Corpus:
         >>> both.ids, both.classes("corpus")
         (['speech/a', 'music/a'], ['speech', 'music'])
         """
-        named = dict(zip(corpus_names("concat", corpora), corpora.values(), strict=True))
-        for name, corpus in named.items():
+        names = corpus_names("concat", corpora)
+        catalogs = {}
+        for name, corpus in zip(names, corpora.values(), strict=True):
             if not isinstance(corpus, Corpus):
                 raise ConfigError(f"concat takes {{name: Corpus}}, but {name!r} is {show(corpus)}")
-        return corpus_of(concat({name: sequences_of(x) for name, x in named.items()}).checked())
+            catalogs[name] = sequences_of(corpus)
+        return corpus_of(concat(catalogs).checked())
 
     @property
     def ids(self) -> list[str]:
-        """In the order of the first stream."""
+        """The ids of the sequences, in the order of the first stream."""
         return list(self._sequences.ids)
 
     def classes(self, stream: str) -> list[str]:
-        """The classes of a label or events stream. A class's place here is its number or column."""
-        sequences = self._sequences
-        parts: dict[str, Column | Stream] = {**sequences.streams, **sequences.all_columns}
-        labels = {name: part.classes for name, part in parts.items() if part.classes}
-        if stream not in labels:
-            known = suggest(stream, labels) if labels else "the corpus has none"
-            raise ConfigError(f"{show(stream)} is no label stream; {known}")
-        return list(labels[stream])
+        """Returns the names of a stream's classes. A class's place is its number or its column.
+
+        Args:
+            stream: The name of a label or events stream.
+        """
+        streams: dict[str, Column | Stream] = {
+            **self._sequences.streams,
+            **self._sequences.all_columns,
+        }
+        classes_of = {name: other.classes for name, other in streams.items() if other.classes}
+        if stream not in classes_of:
+            hint = suggest(stream, classes_of) if classes_of else "the corpus has none"
+            raise ConfigError(f"{show(stream)} is no label stream; {hint}")
+        return list(classes_of[stream])
 
     def sample_rate(self, stream: str, key: str | int = 0) -> float | None:
-        """Of that stream in the sequence with this id or position. Arrays may have none."""
+        """Returns the frames in a second of a stream, or None for an array that has no rate.
+
+        Args:
+            stream: The name of a stream of frames.
+            key: The id or position of the sequence, since rates may differ between them.
+        """
         streams = self._sequences.streams
         if stream not in streams:
             raise ConfigError(f"{show(stream)} is no stream of frames; {suggest(stream, streams)}")
-        if (position := self._sequences.position(key)) is None:
-            raise KeyError(key)
-        rate = streams[stream].layout(position).rate
+        rate = streams[stream].layout(self._position(key)).rate
         return float(rate) if isinstance(rate, Fraction) else rate
+
+    def _position(self, key: str | int) -> int:
+        position = self._sequences.position(key)
+        if position is None:
+            raise KeyError(key)
+        return position
 
     def __len__(self) -> int:
         return len(self._sequences.ids)
 
     def __contains__(self, key: object) -> bool:
-        return self._sequences.position(key) is not None
+        return key in self._sequences
 
     def __iter__(self) -> Iterator[tuple[str, dict[str, Any]]]:
         return (self[position] for position in range(len(self)))
 
     def __getitem__(self, key: str | int) -> tuple[str, dict[str, Any]]:
-        """The id and the whole of every stream, for an id or a position."""
+        """Returns the id and the whole of every stream, for an id or a position."""
         sequences = self._sequences
-        if (position := sequences.position(key)) is None:
-            raise KeyError(key)
-        fields = {
-            name: sequences.read(name, position, 0, int(stream.lengths[position]))
-            for name, stream in sequences.streams.items()
-        }
-        fields |= {name: column.values[position] for name, column in sequences.columns.items()}
+        position = self._position(key)
+        fields: dict[str, Any] = {}
+        for name, stream in sequences.streams.items():
+            fields[name] = sequences.read(name, position, 0, int(stream.lengths[position]))
+        for name, column in sequences.columns.items():
+            fields[name] = column.values[position]
         return sequences.ids[position], fields
 
     def __repr__(self) -> str:
@@ -133,15 +168,17 @@ class Corpus:
 
 
 def corpus_of(sequences: Sequences) -> Corpus:
+    """Returns the `Corpus` of a catalog that is open and checked."""
     corpus = Corpus.__new__(Corpus)
     corpus._sequences = sequences
     return corpus
 
 
 def sequences_of(corpus: Corpus) -> Sequences:
+    """Returns the catalog of a corpus."""
     return corpus._sequences
 
 
 def opened_or_written(data: Any) -> Any:
-    """A `Corpus` may stand wherever `data` does."""
+    """Returns `data` as it is, or its catalog if a `Corpus` stands in its place."""
     return sequences_of(data) if isinstance(data, Corpus) else data

@@ -1,4 +1,8 @@
-"""A recipe: the data, the factory's settings, and overrides for each split."""
+"""Reads a recipe: the data, the factory's settings, and overrides for each split.
+
+A *section* is the recipe's top level or one of its splits. `Recipe.choose` lays a split and the
+caller's overrides over the top level, and `Data.open` then opens what they name.
+"""
 
 import inspect
 import os
@@ -9,15 +13,15 @@ from typing import Any
 from seqchunk._util import values
 from seqchunk._util.yamlfile import parse_yaml, read_yaml
 from seqchunk.catalog.classes import Numbering
-from seqchunk.catalog.composing import (
+from seqchunk.catalog.composing import OpenedData, open_catalog, read_labels
+from seqchunk.catalog.keys import (
     DATA_KEYS,
     DataSpec,
     is_all_random,
-    open_data,
+    means_nan,
     parse_data,
-    read_labels,
+    skip_rules,
 )
-from seqchunk.catalog.keys import means_nan
 from seqchunk.catalog.opening import Edit
 from seqchunk.catalog.streams import Sequences
 from seqchunk.catalog.variables import check_variables, substituted
@@ -30,8 +34,9 @@ from seqchunk.storage.paths import absolute, open_stream, shown
 from seqchunk.storage.urls import is_url
 
 _PARAMETERS = inspect.signature(ChunkIterFactory).parameters
-DEFAULTS = {name: each.default for name, each in _PARAMETERS.items() if name != "dataset"}
+DEFAULTS = {name: parameter.default for name, parameter in _PARAMETERS.items() if name != "dataset"}
 FROM_PYTHON = ("collate_fn", "transform")
+"""The settings that are code, which no file can hold."""
 _LONGEST_DOWNLOAD = 2**20
 Folder = str | os.PathLike[str] | None
 
@@ -43,11 +48,15 @@ def from_recipe(
     folder: Folder = None,
     **settings: Any,
 ) -> ChunkIterFactory:
-    """The factory that a recipe describes, with the overrides of `split` and then of `settings`.
+    """Returns the factory that a recipe describes.
 
-    The recipe is a YAML file, or a mapping with the same keys. Relative paths in it start at
-    `folder`, by default the file's own or else the working directory. `${NAME}` in it stands for
-    that environment variable. `data` may be a `Corpus`.
+    Args:
+        path: A YAML file, or a mapping with the same keys. `${NAME}` in it stands for that
+            environment variable, and its `data` may be a `Corpus`.
+        split: The split whose keys override those of the top level, if any.
+        folder: Where the recipe's relative paths start. By default it is the file's own folder,
+            or the working directory for a mapping.
+        **settings: Keys that override those of the top level and the split.
 
     >>> import numpy as np, pathlib, seqchunk, tempfile
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -57,17 +66,21 @@ def from_recipe(
     ...     len(seqchunk.from_recipe(recipe, batch_size=2).build_iter(1))
     2
     """
-    recipe = Recipe.of(path, folder) if isinstance(path, Mapping) else Recipe.read(path, folder)
+    if isinstance(path, Mapping):
+        recipe = Recipe.of(path, folder)
+    else:
+        recipe = Recipe.read(path, folder)
     choice = recipe.choose(split, settings)
-    return factory_of(corpus_of(choice.data.open().checked()), choice.settings)
+    sequences = choice.data.open().checked()
+    return factory_of(corpus_of(sequences), choice.settings)
 
 
 @dataclass(frozen=True)
 class Data:
-    """What a split reads."""
+    """The data that a split reads, before any of it is opened."""
 
     written: dict[str, Any]
-    """Those of `DATA_KEYS` that are set."""
+    """The values of those `DATA_KEYS` that are set."""
     spec: DataSpec
     numbering: Numbering
 
@@ -76,13 +89,17 @@ class Data:
         return self.numbering
 
     def open(self, edit: Edit | None = None) -> Sequences:
-        """The sequences with their problems, which `checked` raises."""
-        return open_data(self.spec, edit, self.numbering)
+        """Returns the catalog with its problems, which `Sequences.checked` raises."""
+        return self.open_with_corpora(edit).sequences
+
+    def open_with_corpora(self, edit: Edit | None = None) -> OpenedData:
+        """Returns the catalog, and that of each of its `corpora` by itself."""
+        return open_catalog(self.spec, edit, self.numbering)
 
 
 @dataclass(frozen=True)
 class Choice:
-    """What a split and the overrides make of a recipe."""
+    """The data and the settings that a split and the overrides choose from a recipe."""
 
     data: Data
     settings: Settings
@@ -92,7 +109,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Recipe:
-    """Its paths no longer depend on where the file is."""
+    """A recipe's sections, in which every path is absolute."""
 
     path: str
     base: dict[str, Any]
@@ -100,10 +117,11 @@ class Recipe:
 
     @staticmethod
     def read(path: str | os.PathLike[str], folder: Folder = None) -> "Recipe":
+        """Reads a YAML file or URL. Relative paths start at `folder`, or else beside it."""
         if not isinstance(path, (str, os.PathLike)) or "\0" in str(path):
             raise ConfigError(f"a recipe is the path of a YAML file or a mapping, got {show(path)}")
         path = os.path.expanduser(path)
-        folder = _start(folder or os.path.dirname(shown(path)))
+        folder = _absolute_folder(folder or os.path.dirname(shown(path)))
         if is_url(path):
             # Whoever wrote it could otherwise have the environment sent to a server.
             content = parse_yaml(_download(path), path)
@@ -119,19 +137,20 @@ class Recipe:
 
     @staticmethod
     def of(content: Mapping[str, Any], folder: Folder = None) -> "Recipe":
-        folder = _start(folder or "")
+        """Makes a recipe of a mapping. Relative paths start at `folder`, or else here."""
+        folder = _absolute_folder(folder or "")
         return Recipe._parse(substituted(_plain(content), folder), "the recipe", folder)
 
     @staticmethod
     def _parse(content: Any, path: str, folder: str) -> "Recipe":
-        base = _section(content, path, folder, "splits")
+        base = _parse_section(content, path, folder, "splits")
         splits = base.pop("splits", None) or {}
         if not isinstance(splits, Mapping):
             raise ConfigError(f"{path}: splits must map names to overrides, got {show(splits)}")
-        sections = {
-            str(name): _section(section or {}, f"{path}, split {show(name)}", folder)
-            for name, section in splits.items()
-        }
+        sections = {}
+        for name, section in splits.items():
+            where = f"{path}, split {show(name)}"
+            sections[str(name)] = _parse_section(section or {}, where, folder)
         return Recipe(path, base, sections)
 
     @property
@@ -139,64 +158,89 @@ class Recipe:
         return [self.base, *self.splits.values()]
 
     def choose(self, split: str | None, overrides: dict[str, Any]) -> Choice:
-        """Its settings are checked before any table is read."""
-        if split is not None and split not in self.splits:
-            known = suggest(split, self.splits) if self.splits else "it has no splits"
-            raise ConfigError(
-                f"{self.path} has no split {show(split)} (name none for its top level); {known}"
-            )
+        """Returns the data and settings of a split, or of the top level if `split` is None.
+
+        No table is read, so a wrong setting is reported before the wait.
+        """
+        written = self._merged(split, overrides)
+        data = {key: written[key] for key in DATA_KEYS if written.get(key) is not None}
+        written_settings = {key: value for key, value in written.items() if key not in DATA_KEYS}
+        settings = Settings.parse(DEFAULTS | written_settings, of_corpus=True)
+        spec = parse_data(_with_catalogs(data))
+        numbering = Numbering(self._sections, data, read_labels)
+        return Choice(Data(data, spec, numbering), settings, written_settings)
+
+    def _merged(self, split: str | None, overrides: dict[str, Any]) -> dict[str, Any]:
+        """Returns the keys of the top level, overridden by the split's and then the caller's."""
+        written = self.base
+        if split is not None:
+            written = _overridden(written, self._split(split))
         _check_keys(overrides, "the overrides", [*DATA_KEYS, *DEFAULTS])
-        own = self.splits[split] if split is not None else {}
-        settings = _overridden(_overridden(self.base, own), overrides)
-        for key, value in settings.items():
+        written = _overridden(written, overrides)
+        for key, value in written.items():
             if key not in overrides:
                 check_variables(f"{self.path}: {key}", value)
-        if lacking := lacking_key(settings):
+        if lacking := lacking_key(written):
             raise ConfigError(f"{self.path} lacks the key {lacking}, which is required")
-        data = {key: x for key in DATA_KEYS if (x := settings.pop(key, None)) is not None}
-        parsed = Settings.parse(DEFAULTS | settings, of_corpus=True)
-        numbering = Numbering(self._sections, data, read_labels)
-        return Choice(Data(data, parse_data(_opened(data)), numbering), parsed, settings)
+        return written
+
+    def _split(self, name: str) -> dict[str, Any]:
+        if name not in self.splits:
+            hint = suggest(name, self.splits) if self.splits else "it has no splits"
+            raise ConfigError(
+                f"{self.path} has no split {show(name)} (name none for its top level); {hint}"
+            )
+        return self.splits[name]
 
 
-def lacking_key(settings: Mapping[str, Any]) -> str | None:
-    required = ["data" if settings.get("corpora") is None else "corpora", "batch_size"]
-    return next((key for key in (*required, "chunk_length") if settings.get(key) is None), None)
+def lacking_key(written: Mapping[str, Any]) -> str | None:
+    """Returns the first required key that is not set, if there is one."""
+    if written.get("data") is None and written.get("corpora") is None:
+        return "data"
+    for key in ("batch_size", "chunk_length"):
+        if written.get(key) is None:
+            return key
+    return None
 
 
-def _overridden(settings: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
-    """`data` and `corpora` take each other's place. Random streams may stand beside `corpora`."""
-    settings = dict(settings)
+def _overridden(written: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """Returns the keys with the overrides, of which `data` and `corpora` replace each other.
+
+    Only `data` that holds nothing but random streams may stand beside `corpora`.
+    """
+    kept = dict(written)
     if overrides.get("data") is not None and not is_all_random(overrides["data"]):
-        settings.pop("corpora", None)
-    if overrides.get("corpora") is not None and not is_all_random(settings.get("data")):
-        settings.pop("data", None)
-    return settings | overrides
+        kept.pop("corpora", None)
+    if overrides.get("corpora") is not None and not is_all_random(kept.get("data")):
+        kept.pop("data", None)
+    return kept | overrides
 
 
-def _opened(section: Any) -> Any:
-    """With the sequences in place of each `Corpus`."""
+def _with_catalogs(section: Any) -> Any:
+    """Returns a section in which each `Corpus` is replaced by its catalog."""
     if isinstance(section, Corpus):
-        return _opened({"data": section})
+        section = {"data": section}
     if not isinstance(section, Mapping):
         return section
     section = {**section, "data": opened_or_written(section.get("data"))}
-    if isinstance(corpora := section.get("corpora"), Mapping):
-        section["corpora"] = {name: _opened(each) for name, each in corpora.items()}
+    corpora = section.get("corpora")
+    if isinstance(corpora, Mapping):
+        section["corpora"] = {name: _with_catalogs(corpus) for name, corpus in corpora.items()}
     return section
 
 
-def _start(folder: str | os.PathLike[str]) -> str:
+def _absolute_folder(folder: str | os.PathLike[str]) -> str:
     folder = os.path.expanduser(folder)
     return folder if is_url(folder) else os.path.abspath(folder)
 
 
 def _plain(value: Any) -> Any:
-    """Dicts and lists, in place of OmegaConf's and the like."""
+    """Returns the value with dicts and lists in place of OmegaConf's containers and the like."""
     if isinstance(value, Mapping):
-        return {key: _plain(each) for key, each in value.items()}
-    is_container = values.is_list(value) and not isinstance(value, (tuple, range))
-    return [_plain(each) for each in value] if is_container else value
+        return {key: _plain(item) for key, item in value.items()}
+    if values.is_list(value) and not isinstance(value, (tuple, range)):
+        return [_plain(item) for item in value]
+    return value
 
 
 def _download(url: str) -> str:
@@ -212,59 +256,79 @@ def _download(url: str) -> str:
     )
 
 
-def _section(content: Any, where: str, folder: str, *more_keys: str) -> dict[str, Any]:
+def _parse_section(content: Any, where: str, folder: str, *more_keys: str) -> dict[str, Any]:
     if not isinstance(content, Mapping):
         raise ConfigError(f"{where} must hold `key: value` lines, got {show(content)}")
     _check_keys(content, where, [*DATA_KEYS, *DEFAULTS, *more_keys])
     data = content.get("data")
-    for name, stream in data.items() if isinstance(data, Mapping) else ():
-        if name in KEYS and isinstance(stream, (int, float)):
-            raise ConfigError(f"{where}: data.{name} is no stream; {_of_a_stream(name)}")
-    return _anchored(content, folder)
+    if isinstance(data, Mapping):
+        for name, stream in data.items():
+            if name in KEYS and isinstance(stream, (int, float)):
+                raise ConfigError(f"{where}: data.{name} is no stream; {_stream_key_hint(name)}")
+    return _anchored_section(content, folder)
 
 
-def _of_a_stream(key: str) -> str:
+def _stream_key_hint(key: str) -> str:
     return f"it belongs to a stream, as in data: {{speech: {{path: ..., {key}: ...}}}}"
 
 
 def _check_keys(given: Mapping[Any, Any], where: str, known: list[str]) -> None:
     for key in given:
-        if key not in known:
-            hint = "did you mean 'data'?" if key == "dataset" else suggest(key, known)
-            if key in KEYS:
-                hint = _of_a_stream(key)
-            raise ConfigError(f"{where}: unknown key {show(key)}; {hint}")
+        if key in known:
+            continue
+        if key in KEYS:
+            hint = _stream_key_hint(key)
+        elif key == "dataset":
+            hint = "did you mean 'data'?"
+        else:
+            hint = suggest(key, known)
+        raise ConfigError(f"{where}: unknown key {show(key)}; {hint}")
 
 
-def _anchored(section: Mapping[str, Any], folder: str) -> dict[str, Any]:
-    """With every path in it starting from `folder`."""
+def _anchored_section(section: Mapping[str, Any], folder: str) -> dict[str, Any]:
+    """Returns the section with each relative path in it starting from `folder`."""
+    return {key: _anchored_value(key, value, folder) for key, value in section.items()}
 
-    def path(given: Any) -> Any:
-        if values.is_list(given):
-            return list(map(path, given))
-        is_path = isinstance(given, (str, os.PathLike)) and given
-        return absolute(os.fspath(given), folder) if is_path else given
 
-    def path_keys(given: Any) -> Any:
-        keys = given if isinstance(given, Mapping) else {"path": given}
-        return {key: path(value) if key in PATH_KEYS else value for key, value in keys.items()}
+def _anchored_value(key: str, value: Any, folder: str) -> Any:
+    """A value of the wrong form stays as it is, so that its parser can report it."""
+    if key == "data" and isinstance(value, Mapping):
+        return {name: _anchored_keys(stream, folder) for name, stream in value.items()}
+    if key == "corpora" and isinstance(value, Mapping):
+        return {name: _anchored_corpus(corpus, folder) for name, corpus in value.items()}
+    if key in ("select", "exclude") and isinstance(value, (str, os.PathLike)):
+        return _anchored_path(value, folder)
+    if key == "regions" and value is not None:
+        return _anchored_keys(value, folder)
+    if key == "skip" and value is not None:
+        return [_anchored_skip_rule(rule, folder) for rule in skip_rules(value)]
+    return value
 
-    def skipped(given: Any) -> Any:
-        return given if means_nan(given) or given == "silence" else path_keys(given)
 
-    found = dict(section)
-    if isinstance(data := found.get("data"), Mapping):
-        found["data"] = {name: path_keys(stream) for name, stream in data.items()}
-    if isinstance(corpora := found.get("corpora"), Mapping):
-        found["corpora"] = {
-            name: _anchored(x, folder) if isinstance(x, Mapping) else x
-            for name, x in corpora.items()
-        }
-    for key in ("select", "exclude"):
-        if isinstance(found.get(key), (str, os.PathLike)):
-            found[key] = path(found[key])
-    if found.get("regions") is not None:
-        found["regions"] = path_keys(found["regions"])
-    if (skip := found.get("skip")) is not None:
-        found["skip"] = list(map(skipped, skip if values.is_list(skip) else [skip]))
-    return found
+def _anchored_corpus(corpus: Any, folder: str) -> Any:
+    if isinstance(corpus, Mapping):
+        return _anchored_section(corpus, folder)
+    return corpus
+
+
+def _anchored_skip_rule(rule: Any, folder: str) -> Any:
+    if means_nan(rule) or rule == "silence":
+        return rule
+    return _anchored_keys(rule, folder)
+
+
+def _anchored_keys(given: Any, folder: str) -> dict[str, Any]:
+    """Returns the keys of a stream or a table of spans, for which a path alone may stand."""
+    keys = dict(given) if isinstance(given, Mapping) else {"path": given}
+    for key in keys:
+        if key in PATH_KEYS:
+            keys[key] = _anchored_path(keys[key], folder)
+    return keys
+
+
+def _anchored_path(given: Any, folder: str) -> Any:
+    if values.is_list(given):
+        return [_anchored_path(path, folder) for path in given]
+    if isinstance(given, (str, os.PathLike)) and given:
+        return absolute(os.fspath(given), folder)
+    return given

@@ -1,4 +1,4 @@
-"""Sequences from arrays that the user holds."""
+"""Makes a catalog of arrays that the user holds, for `Corpus.from_arrays`."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -16,63 +16,85 @@ from seqchunk.manifests.spec import KEYS, StreamSpec, parse_spec
 from seqchunk.sources.arrays import Arrays, as_array
 from seqchunk.storage.strings import Strings
 
-_KEYS = ("path", "type", "time_axis", *FRAME_KEYS)
+_ALLOWED_KEYS = ("path", "type", "time_axis", *FRAME_KEYS)
+
+Sample = Mapping[str, object]
+"""What one sequence holds, by the names of its streams."""
 
 
 def join_arrays(
-    ids: list[str], samples: Sequence[Mapping[str, object]], options: Mapping[str, object]
+    ids: list[str], samples: Sequence[Sample], stream_keys: Mapping[str, object]
 ) -> Sequences:
-    """Arrays become streams, numbers a value for each sequence, and text a label."""
+    """Returns the samples as a catalog, in which arrays are frames and texts are labels."""
     names = list(samples[0])
-    for name, sample in zip(ids, samples, strict=True):
-        check_same_streams(name, sample, ids[0], samples[0])
-    for name in options:
+    for sample_id, sample in zip(ids, samples, strict=True):
+        check_same_streams(sample_id, sample, ids[0], samples[0])
+    for name in stream_keys:
         if name not in names:
             raise ConfigError(f"streams names {show(name)}, but the arrays have {names}")
-    joined = Sequences(Strings.of(ids))
+    sequences = Sequences(Strings.of(ids))
     for name in names:
-        spec = parse_spec(name, options.get(name, {}))
-        spec.disallow("arrays", *(key for key in KEYS if key not in _KEYS))
-        if spec.type != "label":
-            spec.disallow("arrays", "type")
-        arrays = [
-            _array(each, name, sample[name]) for each, sample in zip(ids, samples, strict=True)
-        ]
-        joined = joined.with_part(name, _part(spec, arrays))
-    return joined
+        spec = parse_spec(name, stream_keys.get(name, {}))
+        arrays = _checked_arrays(spec, ids, samples)
+        sequences = sequences.with_stream(name, _stream_or_column(spec, arrays))
+    return sequences
 
 
-def _part(spec: StreamSpec, arrays: list[Any]) -> Stream | Column:
-    if any(array.shape for array in arrays) and spec.type != "label":
-        return Stream.of(spec, adapt(spec, Arrays(arrays, time_axis=spec.time_axis or 0)))
-    if any(array.shape or array.dtype.kind == "O" for array in arrays):
-        raise DataError(f"stream {spec.name!r} must hold one number or one text for each id")
-    if spec.type == "label" or any(array.dtype.kind in "US" for array in arrays):
-        labels = [os.fsdecode(x.item()) if x.dtype.kind in "US" else str(x) for x in arrays]
-        classes = class_order(labels, keep_blank=True)
-        return Column(class_numbers(labels, classes), classes)
-    values = np.stack(arrays)
-    try:
-        Layout.of_array(values.dtype, ())
-    except Unreadable as error:
-        raise DataError(f"stream {spec.name!r}: {error}") from error
-    return Column(values)
-
-
-def _array(name: str, stream: str, value: object) -> Any:
-    try:
-        return as_array(value)
-    except (TypeError, ValueError) as error:
-        raise DataError(
-            f"id {name!r}, stream {stream!r} cannot become a numpy array: {error}"
-        ) from error
-
-
-def check_same_streams(
-    name: str, sample: Mapping[str, object], first_name: str, first: Mapping[str, object]
-) -> None:
+def check_same_streams(sample_id: str, sample: Sample, first_id: str, first: Sample) -> None:
+    """Raises a `DataError` unless a sample has the same streams as the first one."""
     if sample.keys() != first.keys():
         raise DataError(
-            f"id {name!r} has the streams {list(sample)}, but id {first_name!r} has "
+            f"id {sample_id!r} has the streams {list(sample)}, but id {first_id!r} has "
             f"{list(first)}: give every sequence the same streams"
         )
+
+
+def _asks_for_labels(spec: StreamSpec) -> bool:
+    """Arrays have no kind. The only `type` that they take makes their numbers classes."""
+    return spec.type == "label"
+
+
+def _checked_arrays(spec: StreamSpec, ids: list[str], samples: Sequence[Sample]) -> list[Any]:
+    """Returns one stream of each sample as an array, if the stream's keys suit arrays."""
+    spec.disallow("arrays", *(key for key in KEYS if key not in _ALLOWED_KEYS))
+    if not _asks_for_labels(spec):
+        spec.disallow("arrays", "type")
+    arrays = []
+    for sample_id, sample in zip(ids, samples, strict=True):
+        value = sample[spec.name]
+        try:
+            arrays.append(as_array(value))
+        except (TypeError, ValueError) as error:
+            raise DataError(
+                f"id {sample_id!r}, stream {spec.name!r} cannot become a numpy array: {error}"
+            ) from error
+    return arrays
+
+
+def _stream_or_column(spec: StreamSpec, arrays: list[Any]) -> Stream | Column:
+    has_frames = any(array.shape for array in arrays)
+    if has_frames and not _asks_for_labels(spec):
+        source = Arrays(arrays, time_axis=spec.time_axis or 0)
+        return Stream.of(spec, adapt(spec, source))
+    if has_frames or any(array.dtype.kind == "O" for array in arrays):
+        raise DataError(f"stream {spec.name!r} must hold one number or one text for each id")
+    if _asks_for_labels(spec) or any(map(_is_text, arrays)):
+        labels = [_label(array) for array in arrays]
+        classes = class_order(labels, keep_blank=True)
+        return Column(class_numbers(labels, classes), classes)
+    numbers = np.stack(arrays)
+    try:
+        Layout.of_array(numbers.dtype, ())
+    except Unreadable as error:
+        raise DataError(f"stream {spec.name!r}: {error}") from error
+    return Column(numbers)
+
+
+def _is_text(array: np.ndarray) -> bool:
+    return array.dtype.kind in "US"
+
+
+def _label(scalar: np.ndarray) -> str:
+    if _is_text(scalar):
+        return os.fsdecode(scalar.item())
+    return str(scalar)

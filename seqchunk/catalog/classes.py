@@ -29,6 +29,7 @@ from seqchunk.catalog.streams import Column, Sequences
 from seqchunk.catalog.variables import check_variables
 from seqchunk.errors import show
 from seqchunk.manifests.spec import StreamSpec, parse_spec
+from seqchunk.storage.mapped import loaded
 from seqchunk.storage.paths import shown
 
 logger = logging.getLogger("seqchunk")
@@ -88,13 +89,15 @@ def merged_classes(class_lists: Iterable[Sequence[str]]) -> list[str]:
 
 def renumbered(column: Column, classes: list[str]) -> Column:
     """Returns the same labels, numbered by `classes`, which must include the column's own."""
+    if column.classes == classes:  # a mapped column then stays unread
+        return column
     new_numbers = class_numbers(column.classes or (), classes)
-    return Column(new_numbers[column.values[:]], classes)
+    return Column(new_numbers[loaded(column.values)], classes)
 
 
 def numbered_alike(
-    corpora: Mapping[str, Sequences], in_manifests: Mapping[str, list[str]]
-) -> dict[str, Sequences]:
+    corpora: Mapping[str | None, Sequences], in_manifests: Mapping[str, list[str]]
+) -> dict[str | None, Sequences]:
     """Returns the corpora, with each class under the same number in all of them.
 
     `in_manifests` has the classes of each stream before any selection, which come first.
@@ -113,7 +116,7 @@ def _with_classes(sequences: Sequences, classes: Mapping[str, list[str]]) -> Seq
 
     regions = sequences.regions
     if regions is not None:
-        regions = replace(regions, columns=renumber(regions.columns))
+        regions = replace(regions, labels=renumber(regions.labels))
     return replace(sequences, columns=renumber(sequences.columns), regions=regions)
 
 
@@ -141,6 +144,12 @@ class Numbering:
                 spec = parse_spec(name, data[name])
                 earlier = class_order(self.read_labels(spec), spec.classes, earlier)
         return class_order(labels, earlier=earlier)
+
+    def of_listed(self, spec: StreamSpec, classes: Sequence[str]) -> list[str]:
+        """Returns the classes within the recipe of a stream that has these by itself."""
+        if spec.classes or not classes:
+            return list(classes)
+        return self.of_stream(spec.name, classes)
 
     def before_regions(self, label: str) -> list[str]:
         """Returns the classes that come before those of the regions with this label."""

@@ -1,214 +1,293 @@
-"""From `data` or `corpora`, and the part that is chosen of them, to sequences."""
+"""The way in: from a recipe's data keys to a catalog. Start reading at `open_catalog`.
+
+`data` alone is treated as one corpus whose name is None, so one corpus and several take the same
+steps. Each step works on all corpora, since the keys beside `corpora` concern them all.
+"""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from seqchunk.catalog.classes import Numbering, merged_classes, numbered_alike
-from seqchunk.catalog.concat import concat, corpus_names
-from seqchunk.catalog.joining import join
-from seqchunk.catalog.keys import PART_KEYS, PartSpec, SpanTable, parse_part
-from seqchunk.catalog.kinds.base import Follower, Listing
+from seqchunk.catalog.concat import concat
+from seqchunk.catalog.joining import AnyStream, join, joined_by_id, with_values_for_segments
+from seqchunk.catalog.keys import DATA_KEYS, DataSpec, SpanTable, naming_corpus  # noqa: F401  # MOVED
 from seqchunk.catalog.narrowing import Narrowing, read_table
 from seqchunk.catalog.opening import Edit, list_stream, list_streams
-from seqchunk.catalog.random import has_own_ids, with_random
-from seqchunk.catalog.recordings import reaching_segments
-from seqchunk.catalog.selection import STORED_TYPES, Names, joined_listings, wanted
+from seqchunk.catalog.random import has_own_ids, with_pools
+from seqchunk.catalog.selection import Candidates, chosen_ids
 from seqchunk.catalog.streams import Sequences
-from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, show, suggest
-from seqchunk.manifests.spec import StreamSpec, parse_spec
+from seqchunk.errors import Problem, ProblemKind
+from seqchunk.manifests.spec import StreamSpec
 from seqchunk.storage.strings import Strings
 
 logger = logging.getLogger("seqchunk")
 
-DATA_KEYS = ("data", "corpora", *PART_KEYS)
-Listed = Sequences | list[Listing | Follower]
+Before = TypeVar("Before")
+After = TypeVar("After")
+
+Listed: TypeAlias = list[AnyStream] | Sequences
+"""A corpus whose ids are known: its streams' manifests, or a catalog that is open already."""
 
 
 @dataclass(frozen=True)
-class DataSpec:
-    data: Any
-    """Each stream's keys, or sequences that are open already. Beside `corpora`, random streams."""
-    part: PartSpec
-    corpora: Mapping[str, "DataSpec | None"] = field(default_factory=dict)
-    """One that is None only keeps its number."""
+class OpenedData:
+    """The result of opening `data` or `corpora`."""
 
-    @property
-    def region_label(self) -> str | None:
-        labels = [self.part.regions.label if self.part.regions else None]
-        labels += self.data.columns_of_regions if isinstance(self.data, Sequences) else []
-        labels += [each.region_label for each in self.corpora.values() if each]
-        return next(filter(None, labels), None)
+    sequences: Sequences
+    """The catalog of all the data. It holds its problems, which `Sequences.checked` raises."""
+    corpora: dict[str, Sequences]
+    """The catalog of each of `corpora` by itself, in the order of their numbers."""
 
 
-def parse_data(given: Mapping[str, Any]) -> DataSpec:
-    """Reads `DATA_KEYS`, and no file."""
-    if given.get("corpora") is None:
-        return DataSpec(given.get("data"), parse_part(given))
-    if given.get("data") is not None and not is_all_random(given["data"]):
-        raise ConfigError(
-            "corpora stands in place of data: beside it, data may hold only streams with role: "
-            "random, which all corpora then draw from"
-        )
-    corpora: dict[str, DataSpec | None] = {}
-    names = corpus_names("corpora", given["corpora"])
-    for name, section in zip(names, given["corpora"].values(), strict=True):
-        with _naming(name):
-            corpora[name] = None if section is None else _parse_corpus(section)
-    if not any(corpora.values()):
-        raise ConfigError(f"corpora gives no data for any of {show(names)}")
-    return DataSpec(given.get("data"), parse_part(given), corpora)
-
-
-def is_all_random(data: object) -> bool:
-    streams = data.values() if isinstance(data, Mapping) else [None]
-    return all(isinstance(each, Mapping) and each.get("role") == "random" for each in streams)
-
-
-def _parse_corpus(section: object) -> DataSpec:
-    if not isinstance(section, Mapping) or section.get("data") is None:
-        raise ConfigError(f"it needs data, as in {{data: {{audio: folder}}}}, got {show(section)}")
-    known = ["data", *PART_KEYS]
-    for key in section:
-        if key not in known:
-            raise ConfigError(f"it has the unknown key {show(key)}; {suggest(key, known)}")
-    return parse_data(section)
-
-
-@contextmanager
-def _naming(corpus: str) -> Iterator[None]:
-    try:
-        yield
-    except (ConfigError, DataError) as error:
-        error.args = (f"corpus {corpus!r}: {error}",)
-        raise
-
-
-def open_data(
+def open_catalog(
     spec: DataSpec, edit: Edit | None = None, numbering: Numbering | None = None
-) -> Sequences:
-    """The sequences with their problems, which `checked` raises."""
+) -> OpenedData:
+    """Opens the data that a recipe names. It reads manifests and file headers, but no samples.
+
+    Args:
+        spec: The parsed keys.
+        edit: What is handed on to `list_streams`.
+        numbering: What the rest of the recipe says about the numbers of classes.
+    """
     numbering = numbering or Numbering()
-    if spec.corpora:
-        found = combined(spec, open_corpora(spec, edit, numbering), edit)
-    else:
-        listed = _listed(spec.data, edit, numbering)
-        found = _unless_empty(_opened(spec, listed, numbering))
-    return found
 
+    # Detect each stream's reader and kind, and read its manifest.
+    listed = _for_each(_corpus_specs(spec), lambda _, corpus: _list_corpus(corpus, edit))
+    # Classes are fixed before any sequence is chosen, so that no selection changes a number.
+    listed, classes = _with_recipe_classes(listed, numbering)
+    listed = _for_each(listed, lambda _, corpus: _ready_to_join(corpus))
 
-def combined(spec: DataSpec, corpora: Mapping[str, Sequences], edit: Edit | None) -> Sequences:
-    """What `open_corpora` gave, end to end, with the random streams that they share."""
-    shared = list_streams(spec.data, edit) if spec.data else []
-    for each in shared:
-        each.spec.disallow("a stream beside corpora (give it in each corpus)", "same", "different")
-    return _unless_empty(with_random(concat(corpora), shared))
+    # Select by id and label, join the streams by id, and open only the chosen rows.
+    chosen = _select(spec, listed)
+    corpora = _for_each(listed, lambda name, corpus: _open(corpus, chosen.get(name)))
 
+    # Narrow each sequence to its `regions`, less what `skip` names.
+    corpora = _narrow(spec, corpora, numbering)
 
-def open_corpora(spec: DataSpec, edit: Edit | None, numbering: Numbering) -> dict[str, Sequences]:
-    """Each corpus as far as it is chosen, by its own keys and those beside `corpora`."""
-    specs = {name: each for name, each in spec.corpora.items() if each}
-    listed: dict[str, Listed] = {}
-    for name, each in specs.items():
-        with _naming(name):
-            listed[name] = _listed(
-                each.data, edit, numbering.for_later_corpora() if listed else numbering
-            )
-    classes = _classes_of_all(list(listed.values()))
-    of_all = _wanted_of_each(spec, listed)
-
-    corpora = {}
-    for name, each in specs.items():
-        with _naming(name):
-            streams = _with_all_events(listed[name], each.data, classes)
-            corpora[name] = _opened(each, streams, numbering, of_all.get(name))
-    narrowing = Narrowing(spec.part, corpora, _region_classes(spec, numbering))
-    for name in specs:
-        with _naming(name):
-            corpora[name] = narrowing.apply(corpora[name], name)
-    narrowing.check_names(corpora, any(x.part.chooses_ids for x in (spec, *specs.values())))
-    for name in filter(lambda name: _has_no_spans(corpora[name]), specs):
-        logger.warning("corpus %r gives no chunks: nothing is left after regions and skip", name)
     corpora = numbered_alike(corpora, classes)
-    return {
-        name: corpora.get(name, Sequences(Strings.of([])))
-        for name in numbering.of_corpora(spec.corpora)
-    }
+    return _concatenate(spec, corpora, edit, numbering)
 
 
-def _listed(data: Any, edit: Edit | None, numbering: Numbering) -> Listed:
-    if isinstance(data, Sequences):
-        return data
-    streams = reaching_segments([_renumbered(each, numbering) for each in list_streams(data, edit)])
+def _corpus_specs(spec: DataSpec) -> dict[str | None, DataSpec]:
+    """Returns the spec of each corpus that has data."""
+    if not spec.corpora:
+        return {None: spec}
+    return {name: corpus for name, corpus in spec.corpora.items() if corpus}
+
+
+def _for_each(
+    corpora: Mapping[str | None, Before], step: Callable[[str | None, Before], After]
+) -> dict[str | None, After]:
+    """Applies a step to each corpus and its name. An error then says which corpus it concerns."""
+    results = {}
+    for name, corpus in corpora.items():
+        with naming_corpus(name):
+            results[name] = step(name, corpus)
+    return results
+
+
+def _list_corpus(spec: DataSpec, edit: Edit | None) -> Listed:
+    if isinstance(spec.data, Sequences):
+        return spec.data
+    return list_streams(spec.data, edit)
+
+
+def read_labels(table: StreamSpec | SpanTable) -> Sequence[str]:
+    """Returns the labels in the table of a stream or of `regions`, for a `Numbering`."""
+    if isinstance(table, SpanTable):
+        return read_table(table).table.entries
+    return list_stream(table).classes
+
+
+def _with_recipe_classes(
+    listed: dict[str | None, Listed], numbering: Numbering
+) -> tuple[dict[str | None, Listed], dict[str, list[str]]]:
+    """Gives each stream the classes that it has within the whole recipe.
+
+    Returns the corpora, and by the name of each stream its classes in all of them together.
+    """
+    first = next(iter(listed))
+
+    def classes_by_stream(name: str | None, corpus: Listed) -> dict[str, list[str]]:
+        if isinstance(corpus, Sequences):
+            return {}
+        rules = numbering if name == first else numbering.for_later_corpora()
+        return {stream.spec.name: rules.of_listed(stream.spec, stream.classes) for stream in corpus}
+
+    in_each = _for_each(listed, classes_by_stream)
+    in_all: dict[str, list[str]] = {}
+    for by_stream in in_each.values():
+        for stream_name, classes in by_stream.items():
+            in_all[stream_name] = merged_classes([in_all.get(stream_name, ()), classes])
+
+    def renumber(name: str | None, corpus: Listed) -> Listed:
+        if isinstance(corpus, Sequences):
+            return corpus
+        return [_with_classes(stream, in_each[name], in_all) for stream in corpus]
+
+    return _for_each(listed, renumber), in_all
+
+
+def _with_classes(
+    stream: AnyStream, in_corpus: dict[str, list[str]], in_all: dict[str, list[str]]
+) -> AnyStream:
+    """Lists a stream again if it has other classes within the recipe than by itself."""
+    spec = stream.spec
+    # Labels can be numbered anew once they are open, but the columns of events cannot.
+    classes = in_all[spec.name] if spec.type == "events" else in_corpus[spec.name]
+    if spec.classes or classes == list(stream.classes):
+        return stream
+    return list_stream(replace(spec, classes=tuple(classes)))
+
+
+def _ready_to_join(corpus: Listed) -> Listed:
+    if isinstance(corpus, Sequences):
+        return corpus
+    streams = with_values_for_segments(corpus)
     # A pack or index opens at once, and is then chosen from without listing its ids.
-    return join(streams) if _is_one_stored_corpus(streams) else streams
+    if _is_one_prepared_corpus(streams):
+        return join(streams)
+    return streams
 
 
-def _is_one_stored_corpus(streams: list[Listing | Follower]) -> bool:
-    if any(each.spec.type not in STORED_TYPES for each in streams if not has_own_ids(each.spec)):
-        return False
-    tables = [each.table for each in joined_listings(streams)]
-    return all(table.ids == tables[0].ids for table in tables)
+def _is_one_prepared_corpus(streams: list[AnyStream]) -> bool:
+    for stream in streams:
+        if not has_own_ids(stream.spec) and stream.spec.type not in ("packed", "indexed"):
+            return False
+    id_columns = [stream.table.ids for stream in joined_by_id(streams)]
+    return all(ids == id_columns[0] for ids in id_columns)
 
 
-def _wanted_of_each(spec: DataSpec, listed: dict[str, Listed]) -> dict[str, np.ndarray]:
-    """By the keys beside `corpora`, which name ids as `corpus/id`."""
-    if not spec.part.chooses_ids:
-        return {}
-    names = [Names.of(each).within(name) for name, each in listed.items()]
-    return dict(zip(listed, wanted(names, spec.part, spec.region_label), strict=True))
+@dataclass(frozen=True)
+class _Chosen:
+    """The ids of a corpus, and for each whether it is chosen."""
+
+    ids: Strings
+    mask: np.ndarray
 
 
-def _opened(
-    spec: DataSpec, listed: Listed, numbering: Numbering, allowed: np.ndarray | None = None
-) -> Sequences:
-    """`allowed` marks the ids that the keys beside `corpora` choose."""
-    is_selection = spec.part.chooses_ids or allowed is not None
-    if is_selection:
-        sequences = _chosen(spec, listed, allowed)
-    else:
-        sequences = listed if isinstance(listed, Sequences) else join(listed)
-    narrowing = Narrowing(spec.part, {None: sequences}, _region_classes(spec, numbering))
-    sequences = narrowing.apply(sequences)
-    narrowing.check_names({None: sequences}, is_selection)
-    if not is_selection:
+def _select(spec: DataSpec, listed: dict[str | None, Listed]) -> dict[str | None, _Chosen]:
+    """Returns what is chosen of each corpus to which a `select` or an `exclude` applies."""
+    specs = _corpus_specs(spec)
+    candidates = {}
+    for name, corpus in listed.items():
+        if spec.part.chooses_ids or specs[name].part.chooses_ids:
+            candidates[name] = Candidates.of(corpus)
+
+    # The keys beside `corpora` see all corpora at once, and name an id as `corpus/id`.
+    allowed = {}
+    if spec.corpora and spec.part.chooses_ids:
+        prefixed = [corpus.within(str(name)) for name, corpus in candidates.items()]
+        masks = chosen_ids(prefixed, spec.part, spec.region_label)
+        allowed = dict(zip(candidates, masks, strict=True))
+
+    def choose(name: str | None, corpus: Candidates) -> _Chosen:
+        [mask] = chosen_ids([corpus], specs[name].part, specs[name].region_label)
+        if name in allowed:
+            mask &= allowed[name]
+        return _Chosen(corpus.ids, mask)
+
+    return _for_each(candidates, choose)
+
+
+def _open(corpus: Listed, chosen: _Chosen | None) -> Sequences:
+    if isinstance(corpus, Sequences):
+        return corpus if chosen is None else _take_chosen(corpus, chosen)
+    if chosen is None:
+        return join(corpus)
+    return join(corpus, set(compress(chosen.ids, chosen.mask)))
+
+
+def _take_chosen(sequences: Sequences, chosen: _Chosen) -> Sequences:
+    rows = np.flatnonzero(chosen.mask)
+    pools = dict(sequences.random)
+    for name, pool in sequences.random.items():
+        if not has_own_ids(pool.streams[name].spec):
+            pools[name] = pool.take(rows)
+    return replace(sequences.take(rows), random=pools)
+
+
+def _narrow(
+    spec: DataSpec, corpora: dict[str | None, Sequences], numbering: Numbering
+) -> dict[str | None, Sequences]:
+    """Applies the `regions` and `skip` of each corpus, and then those beside `corpora`."""
+    specs = _corpus_specs(spec)
+
+    def narrow_alone(name: str | None, sequences: Sequences) -> Sequences:
+        is_selection = spec.part.chooses_ids or specs[name].part.chooses_ids
+        narrowing = _narrowing(specs[name], {None: sequences}, numbering)
+        sequences = narrowing.apply(sequences)
+        narrowing.check_names({None: sequences}, is_selection)
+        if is_selection:
+            return _without_unused_rows(sequences)
         return sequences
-    # Rows that match no sequence are what a selection is expected to leave.
+
+    corpora = _for_each(corpora, narrow_alone)
+    if not spec.corpora:
+        return corpora
+    shared = _narrowing(spec, corpora, numbering)
+    corpora = _for_each(corpora, lambda name, sequences: shared.apply(sequences, name))
+    any_selection = any(corpus.part.chooses_ids for corpus in (spec, *specs.values()))
+    shared.check_names(corpora, any_selection)
+    for name, sequences in corpora.items():
+        if _has_no_spans(sequences):
+            logger.warning(
+                "corpus %r gives no chunks: nothing is left after regions and skip", name
+            )
+    return corpora
+
+
+def _narrowing(
+    spec: DataSpec, corpora: dict[str | None, Sequences], numbering: Numbering
+) -> Narrowing:
+    regions = spec.part.regions
+    earlier_classes = []
+    if regions and regions.label:
+        earlier_classes = numbering.before_regions(regions.label)
+    return Narrowing(spec.part, corpora, earlier_classes)
+
+
+def _without_unused_rows(sequences: Sequences) -> Sequences:
+    """Drops the problems about rows that match no sequence, which a selection is bound to leave."""
     kept = [problem for problem in sequences.problems if problem.kind is not ProblemKind.UNUSED]
     return replace(sequences, problems=kept)
 
 
-def _chosen(spec: DataSpec, listed: Listed, allowed: np.ndarray | None) -> Sequences:
-    names = Names.of(listed)
-    (chosen,) = wanted([names], spec.part, spec.region_label)
-    if allowed is not None:
-        chosen &= allowed
-    if not isinstance(listed, Sequences):
-        return join(listed, set(compress(names.ids, chosen)))
-    rows = np.flatnonzero(chosen)
-    random = {
-        name: pool if has_own_ids(pool.streams[name].spec) else pool.take(rows)
-        for name, pool in listed.random.items()
-    }
-    return replace(listed.take(rows), random=random)
+def _concatenate(
+    spec: DataSpec, corpora: dict[str | None, Sequences], edit: Edit | None, numbering: Numbering
+) -> OpenedData:
+    """Lays the corpora end to end, and opens the random streams that they share."""
+    if not spec.corpora:
+        return OpenedData(_with_problem_if_empty(corpora[None]), {})
+    names = numbering.of_corpora(spec.corpora)
+    in_order = {name: corpora.get(name, Sequences.empty()) for name in names}
+    shared = list_streams(spec.data, edit) if spec.data else []
+    for stream in shared:
+        stream.spec.disallow(
+            "a stream beside corpora (give it in each corpus)", "same", "different"
+        )
+    sequences = with_pools(concat(in_order), shared)
+    return OpenedData(_with_problem_if_empty(sequences), in_order)
 
 
 def _has_no_spans(sequences: Sequences) -> bool:
+    """Returns whether there are sequences, but no region in any of them."""
     return bool(sequences.ids) and sequences.regions is not None and not len(sequences.regions)
 
 
-def _unless_empty(sequences: Sequences) -> Sequences:
+def _with_problem_if_empty(sequences: Sequences) -> Sequences:
     if not sequences.ids and not sequences.problems:
         text = "nothing is left after select and exclude: choose more"
     elif not _has_no_spans(sequences):
         return sequences
     elif broken := sequences.broken():
-        text = f"{next(iter(broken.values()))[0]}\nNothing else is left after regions and skip."
+        first_problem = next(iter(broken.values()))[0]
+        text = f"{first_problem}\nNothing else is left after regions and skip."
     else:
         text = (
             "nothing is left after regions and skip: skip less, or list regions of these "
@@ -217,45 +296,10 @@ def _unless_empty(sequences: Sequences) -> Sequences:
     return replace(sequences, problems=[*sequences.problems, Problem(ProblemKind.TABLE, text)])
 
 
-def _region_classes(spec: DataSpec, numbering: Numbering) -> list[str]:
-    if spec.part.regions and spec.part.regions.label:
-        return numbering.before_regions(spec.part.regions.label)
-    return []
+def open_corpora(spec: DataSpec, edit: Any, numbering: Numbering) -> Any:  # TEMPORARY
+    opened = open_catalog(spec, edit, numbering)
+    return type("Corpora", (dict,), {"sequences": opened.sequences})(opened.corpora)
 
 
-def read_labels(table: StreamSpec | SpanTable) -> Sequence[str]:
-    """Returns the labels that a stream or `regions` has in its table, for a `Numbering`."""
-    if isinstance(table, SpanTable):
-        return read_table(table).table.entries
-    return list_stream(table).classes
-
-
-def _renumbered(stream: Listing | Follower, numbering: Numbering) -> Listing | Follower:
-    if stream.spec.classes or not stream.classes:
-        return stream
-    classes = numbering.of_stream(stream.spec.name, stream.classes)
-    if classes == list(stream.classes):
-        return stream
-    return list_stream(replace(stream.spec, classes=tuple(classes)))
-
-
-def _classes_of_all(corpora: list[Listed]) -> dict[str, list[str]]:
-    """For each stream with classes. They do not depend on what is chosen."""
-    found: dict[str, list[Sequence[str]]] = {}
-    for listed in corpora:
-        for each in [] if isinstance(listed, Sequences) else listed:
-            found.setdefault(each.spec.name, []).append(each.classes)
-    return {name: merged_classes(each) for name, each in found.items()}
-
-
-def _with_all_events(listed: Listed, data: Any, classes: dict[str, list[str]]) -> Listed:
-    """A class of events has the same column in every corpus, unless the recipe names them."""
-
-    def with_all(stream: Listing | Follower) -> Listing | Follower:
-        name = stream.spec.name
-        if stream.spec.type != "events" or list(stream.classes) == classes[name]:
-            return stream
-        spec = parse_spec(name, data[name])
-        return stream if spec.classes else list_stream(replace(spec, classes=tuple(classes[name])))
-
-    return listed if isinstance(listed, Sequences) else list(map(with_all, listed))
+def combined(spec: DataSpec, corpora: Any, edit: Any) -> Sequences:  # TEMPORARY
+    return corpora.sequences

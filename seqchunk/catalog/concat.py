@@ -1,196 +1,239 @@
-"""Corpora laid end to end."""
+"""Lays the catalogs of several corpora end to end, so that they are one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral
-from typing import Any
 
 import numpy as np
 
 from seqchunk._util import values
-from seqchunk.catalog.alignment import align
+from seqchunk.catalog.alignment import align, clock_of
 from seqchunk.catalog.classes import merged_classes, renumbered
-from seqchunk.catalog.regions import whole_sequences
-from seqchunk.catalog.streams import Column, Regions, Sequences, Stream
-from seqchunk.errors import ConfigError, show
+from seqchunk.catalog.streams import Column, Sequences, Stream
+from seqchunk.errors import ConfigError, Problem, show
+from seqchunk.manifests.intervals import Intervals
 from seqchunk.sources.concatenated import Concatenated
+from seqchunk.storage.mapped import loaded
 from seqchunk.storage.strings import Strings
 
 # These keys say what a chunk takes of a stream. The others say how its files are read.
 _SHARED_KEYS = ("hop", "length", "margin", "same", "different")
 _ANY_LENGTH = values.duration("tolerance", values.LARGEST)
 
-
-def corpus_names(key: str, corpora: Any) -> list[str]:
-    if not isinstance(corpora, Mapping) or not corpora:
-        raise ConfigError(f"{key} must give each corpus by its name, got {show(corpora)}")
-    for name in corpora:
-        if isinstance(name, bool) or not isinstance(name, (str, Integral)) or name == "":
-            raise ConfigError(f"{key}: a corpus needs a name, got {show(name)}: put it in quotes")
-        if "/" in str(name):
-            raise ConfigError(f"{key}: the name {name!r} becomes part of ids, so it can hold no /")
-    if len(set(names := list(map(str, corpora)))) < len(names):
-        raise ConfigError(f"{key}: some names are the same as text: {show(list(corpora))}")
-    return names
+Corpora = Mapping[str, Sequences]
 
 
-def concat(corpora: Mapping[str, Sequences]) -> Sequences:
-    """Ids become `name/id`. A corpus without sequences only keeps its number in `corpus`."""
-    held = {name: each for name, each in corpora.items() if each.ids}
-    for name, each in held.items():
-        if "corpus" in {*each.streams, *each.all_columns, *each.random}:
+def concat(corpora: Corpora) -> Sequences:
+    """Returns one catalog, with ids `name/id` and the label stream `corpus`.
+
+    A corpus without sequences only keeps its number in that stream.
+    """
+    filled = {name: sequences for name, sequences in corpora.items() if sequences.ids}
+    if not filled:
+        return replace(Sequences.empty(), problems=_problems(corpora))
+    _check_combinable(filled)
+    filled = _with_regions_alike(filled)
+    filled = _with_tolerances_applied(filled)
+    corpora = {**corpora, **filled}
+
+    catalogs = list(filled.values())
+    first = catalogs[0]
+    combined = Sequences(
+        ids=_prefixed({name: sequences.ids for name, sequences in filled.items()}),
+        streams={name: _stream(name, filled) for name in first.streams},
+        columns=_columns([sequences.columns for sequences in catalogs]),
+        problems=_problems(corpora),
+        random={name: _pool(name, corpora) for name in first.random},
+        regions=_regions(catalogs),
+    )
+    counts = [len(sequences.ids) for sequences in corpora.values()]
+    corpus_numbers = np.repeat(np.arange(len(corpora)), counts)
+    return combined.with_stream("corpus", Column(corpus_numbers, list(corpora), of_corpora=True))
+
+
+def _check_combinable(corpora: Corpora) -> None:
+    for name, sequences in corpora.items():
+        if "corpus" in sequences.stream_names:
             raise ConfigError(
                 f"combining corpora adds the stream 'corpus', but {name!r} has one already: rename "
                 "it, or if that is a combination itself, combine all corpora in one step"
             )
-    if held:
-        _check_alike(held)
-        held = _with_own_tolerance(_with_regions_alike(held))
-    problems = [
-        replace(x, text=f"corpus {name!r}: {x.text}", id=x.id and f"{name}/{x.id}")
-        for name, each in (dict(corpora) | held).items()
-        for x in each.problems
-    ]
-    ids = _end_to_end({name: each.ids for name, each in held.items()})
-    if not ids:
-        return Sequences(ids, problems=problems)
-    first, parts = next(iter(held.values())), list(held.values())
-    streams = {name: _stream(name, held) for name in first.streams}
-    columns = {name: _column([x.columns[name] for x in parts]) for name in first.columns}
-    numbers = np.repeat(np.arange(len(corpora)), [len(each.ids) for each in corpora.values()])
-    random = {
-        name: concat(
-            {x: held[x].random[name] if x in held else Sequences(Strings.of([])) for x in corpora}
-        )
-        for name in first.random
-    }
-    joined = Sequences(ids, streams, columns, problems, random, _regions(parts))
-    return joined.with_part("corpus", Column(numbers, list(corpora), of_corpora=True))
-
-
-def _check_alike(corpora: Mapping[str, Sequences]) -> None:
-    (first_name, first), *others = ((name, _described(each)) for name, each in corpora.items())
-    for name, other in others:
-        for what in first | other:
-            if first.get(what) != other.get(what):
+    first_name, *other_names = corpora
+    first = _facts_to_share(corpora[first_name])
+    for name in other_names:
+        other = _facts_to_share(corpora[name])
+        for fact in first | other:
+            if first.get(fact) != other.get(fact):
                 raise ConfigError(
-                    f"corpora must agree in {what}, but {first_name!r} has {show(first.get(what))} "
-                    f"and {name!r} has {show(other.get(what))}: make them the same"
+                    f"corpora must agree in {fact}, but {first_name!r} has {show(first.get(fact))} "
+                    f"and {name!r} has {show(other.get(fact))}: make them the same"
                 )
 
 
-def _described(sequences: Sequences) -> dict[str, object]:
+def _facts_to_share(sequences: Sequences) -> dict[str, object]:
+    """Returns what must be the same in all corpora, by the words that a message has for it."""
     clock = sequences.clock
-    found: dict[str, object] = {
-        "their streams": sorted([*sequences.streams, *sequences.all_columns, *sequences.random]),
-        "their first stream": clock and clock.spec.name,
+    facts: dict[str, object] = {
+        "their streams": sorted(sequences.stream_names),
+        "their first stream": clock.spec.name if clock else None,
     }
     for name, column in sequences.all_columns.items():
-        found[f"what stream {name!r} holds"] = "labels" if column.classes else "numbers"
+        facts[f"what stream {name!r} holds"] = "labels" if column.classes else "numbers"
     random = {name: pool.streams[name] for name, pool in sequences.random.items()}
     for name, stream in random.items():
-        found[f"the sample_rate of stream {name!r}"] = stream.spec.sample_rate
+        facts[f"the sample_rate of stream {name!r}"] = stream.spec.sample_rate
     for name, stream in (sequences.streams | random).items():
-        found[f"what stream {name!r} holds"] = "frames"
-        found[f"the role of stream {name!r}"] = stream.role
-        found[f"the classes of stream {name!r}"] = stream.classes
-        found |= {
-            f"the {key} of stream {name!r}": getattr(stream.spec, key) for key in _SHARED_KEYS
-        }
-        found[f"the pad_value of stream {name!r}"] = str(stream.spec.pad_value or 0)
-    return found
+        facts[f"what stream {name!r} holds"] = "frames"
+        facts[f"the role of stream {name!r}"] = stream.role
+        facts[f"the classes of stream {name!r}"] = stream.classes
+        for key in _SHARED_KEYS:
+            facts[f"the {key} of stream {name!r}"] = getattr(stream.spec, key)
+        facts[f"the pad_value of stream {name!r}"] = str(stream.spec.pad_value or 0)
+    return facts
 
 
 def _with_regions_alike(corpora: dict[str, Sequences]) -> dict[str, Sequences]:
-    """If one corpus has regions, all get them. A label of regions is one in every corpus."""
-    if all(each.regions is None for each in corpora.values()):
+    """Gives every corpus regions if one has them, and moves the same labels onto them in all."""
+    if all(sequences.regions is None for sequences in corpora.values()):
         return corpora
-    labels = {name for each in corpora.values() for name in each.columns_of_regions}
-
-    def with_regions(sequences: Sequences) -> Sequences:
-        assert sequences.clock is not None
-        regions, columns = sequences.regions, dict(sequences.columns)
-        regions = whole_sequences(sequences.clock.lengths) if regions is None else regions
-        moved = {name: columns.pop(name).take(regions.sequence) for name in labels & set(columns)}
-        regions = replace(regions, columns=regions.columns | moved)
-        return replace(sequences, columns=columns, regions=regions)
-
-    return {name: with_regions(each) for name, each in corpora.items()}
+    labels = {label for sequences in corpora.values() for label in sequences.columns_of_regions}
+    return {name: _with_regions(sequences, labels) for name, sequences in corpora.items()}
 
 
-def _with_own_tolerance(corpora: dict[str, Sequences]) -> dict[str, Sequences]:
-    """Where corpora allow different mismatches in length, each is judged now, by its own keys."""
-    allowances = {
-        frozenset((name, x.spec.tolerance, not x.spec.sample_rate) for name, x in streams.items())
-        for streams in (each.streams for each in corpora.values())
-    }
-    if len(allowances) == 1 or all(len(each.streams) == 1 for each in corpora.values()):
+def _with_regions(sequences: Sequences, labels: set[str]) -> Sequences:
+    """Returns the catalog with regions, which take these labels over from the sequences."""
+    regions = sequences.regions
+    if regions is None:
+        regions = Intervals.whole(loaded(clock_of(sequences).lengths))
+    columns = dict(sequences.columns)
+    region_labels = dict(regions.labels)
+    for label in labels & set(columns):
+        region_labels[label] = columns.pop(label).take(loaded(regions.owner))
+    return replace(sequences, columns=columns, regions=replace(regions, labels=region_labels))
+
+
+def _with_tolerances_applied(corpora: dict[str, Sequences]) -> dict[str, Sequences]:
+    """Judges each corpus by its own keys, where they allow different mismatches in length.
+
+    A combined stream has the keys of the first corpus, which would otherwise judge them all.
+    """
+    all_agree = len({_tolerances(sequences) for sequences in corpora.values()}) == 1
+    if all_agree or all(len(sequences.streams) == 1 for sequences in corpora.values()):
         return corpora
-
-    def judged(sequences: Sequences) -> Sequences:
-        known = sequences.broken()
-        found = [x for row, own in align(sequences).broken.items() if row not in known for x in own]
-        streams = {
-            name: replace(stream, spec=replace(stream.spec, tolerance=_ANY_LENGTH))
-            for name, stream in sequences.streams.items()
-        }
-        return replace(sequences, streams=streams, problems=[*sequences.problems, *found])
-
-    return {name: judged(each) for name, each in corpora.items()}
+    return {name: _with_mismatches_listed(sequences) for name, sequences in corpora.items()}
 
 
-def _stream(name: str, corpora: Mapping[str, Sequences]) -> Stream:
-    streams = [each.streams[name] for each in corpora.values()]
-    source = Concatenated([stream.source for stream in streams])
-    recordings, trimmed = None, None
-    if any(stream.recordings is not None for stream in streams):
-        recordings = _end_to_end({corpus: _recordings(x, name) for corpus, x in corpora.items()})
-    if any(stream.trimmed is not None for stream in streams):
-        trimmed = np.concatenate(
-            [0 * x.lengths if x.trimmed is None else x.trimmed for x in streams]
-        )
-    return replace(
-        streams[0],
-        source=source,
-        item=np.concatenate([x.item + source.first_item[n] for n, x in enumerate(streams)]),
-        origin=np.concatenate([stream.origin for stream in streams]),
-        lengths=np.concatenate([stream.lengths for stream in streams]),
-        recordings=recordings,
-        trimmed=trimmed,
-        known_alignment=None,
-        slow_to_shuffle=next((x.slow_to_shuffle for x in streams if x.slow_to_shuffle), None),
+def _tolerances(sequences: Sequences) -> frozenset[object]:
+    """Returns the keys that decide by how much the lengths of a sequence's streams may differ."""
+    return frozenset(
+        (name, stream.spec.tolerance, bool(stream.spec.sample_rate))
+        for name, stream in sequences.streams.items()
     )
 
 
-def _recordings(sequences: Sequences, name: str) -> Sequence[str]:
-    """The id of each item. A sequence that is no segment is its own recording."""
+def _with_mismatches_listed(sequences: Sequences) -> Sequences:
+    """Returns the catalog with a problem for each mismatch in length, and allowing any other."""
+    unreadable = sequences.broken()
+    problems = list(sequences.problems)
+    for sequence, mismatches in align(sequences).broken.items():
+        if sequence not in unreadable:
+            problems += mismatches
+    streams = {
+        name: replace(stream, spec=replace(stream.spec, tolerance=_ANY_LENGTH))
+        for name, stream in sequences.streams.items()
+    }
+    return replace(sequences, streams=streams, problems=problems)
+
+
+def _problems(corpora: Corpora) -> list[Problem]:
+    problems = []
+    for name, sequences in corpora.items():
+        for problem in sequences.problems:
+            text = f"corpus {name!r}: {problem.text}"
+            problems.append(replace(problem, text=text, id=problem.id and f"{name}/{problem.id}"))
+    return problems
+
+
+def _stream(name: str, corpora: Corpora) -> Stream:
+    streams = [sequences.streams[name] for sequences in corpora.values()]
+    source = Concatenated([stream.source for stream in streams])
+    items = [loaded(stream.item) + source.first_item[n] for n, stream in enumerate(streams)]
+    recordings = None
+    if any(stream.recordings is not None for stream in streams):
+        recordings = _prefixed({corpus: _recordings(corpora[corpus], name) for corpus in corpora})
+    trimmed = None
+    if any(stream.trimmed is not None for stream in streams):
+        trimmed = _end_to_end(_trimmed(stream) for stream in streams)
+    warnings = [stream.slow_to_shuffle for stream in streams if stream.slow_to_shuffle]
+    return replace(
+        streams[0],
+        source=source,
+        item=np.concatenate(items),
+        origin=_end_to_end(stream.origin for stream in streams),
+        lengths=_end_to_end(stream.lengths for stream in streams),
+        recordings=recordings,
+        trimmed=trimmed,
+        known_alignment=None,
+        slow_to_shuffle=warnings[0] if warnings else None,
+    )
+
+
+def _trimmed(stream: Stream) -> np.ndarray:
+    if stream.trimmed is None:
+        return np.zeros(len(stream.lengths), stream.lengths.dtype)
+    return stream.trimmed
+
+
+def _recordings(sequences: Sequences, name: str) -> Strings:
+    """Returns the id of each item of a stream. A sequence that is no segment is its own."""
     stream = sequences.streams[name]
     if stream.recordings is not None:
-        return stream.recordings
-    names = np.full(len(stream.source.lengths), "", object)
-    names[stream.item] = list(sequences.ids)
-    return names.tolist()
+        return Strings.of(stream.recordings)
+    ids = np.full(len(stream.source.lengths), "", object)
+    ids[loaded(stream.item)] = list(sequences.ids)
+    return Strings.of(ids.tolist())
+
+
+def _pool(name: str, corpora: Corpora) -> Sequences:
+    """Returns the pools of one random stream end to end, with the corpora's own numbers."""
+    pools = {}
+    for corpus, sequences in corpora.items():
+        pools[corpus] = sequences.random[name] if sequences.ids else Sequences.empty()
+    return concat(pools)
+
+
+def _columns(of_each_corpus: Sequence[dict[str, Column]]) -> dict[str, Column]:
+    combined = {}
+    for name in of_each_corpus[0]:
+        combined[name] = _column([columns[name] for columns in of_each_corpus])
+    return combined
 
 
 def _column(columns: list[Column]) -> Column:
     if not columns[0].classes:
-        return Column(np.concatenate([column.values for column in columns]))
-    classes = merged_classes([column.classes or () for column in columns])
-    return Column(np.concatenate([renumbered(x, classes).values for x in columns]), classes)
+        return Column(_end_to_end(column.values for column in columns))
+    classes = merged_classes(column.classes or () for column in columns)
+    return Column(_end_to_end(renumbered(column, classes).values for column in columns), classes)
 
 
-def _regions(corpora: list[Sequences]) -> Regions | None:
-    if not (parts := [each.regions for each in corpora if each.regions is not None]):
+def _regions(catalogs: list[Sequences]) -> Intervals[Column] | None:
+    """Returns the regions of all corpora, of which either each or none has them."""
+    of_each = [sequences.regions for sequences in catalogs if sequences.regions is not None]
+    if not of_each:
         return None
-    first_row = np.cumsum([0, *(len(each.ids) for each in corpora)])
-    return Regions(
-        np.concatenate([each.sequence + first_row[n] for n, each in enumerate(parts)]),
-        np.concatenate([each.start for each in parts]),
-        np.concatenate([each.stop for each in parts]),
-        {name: _column([x.columns[name] for x in parts]) for name in parts[0].columns},
+    first_rows = np.cumsum([0, *(len(sequences.ids) for sequences in catalogs)])
+    owners = [loaded(regions.owner) + first_rows[n] for n, regions in enumerate(of_each)]
+    return Intervals(
+        np.concatenate(owners),
+        _end_to_end(regions.start for regions in of_each),
+        _end_to_end(regions.stop for regions in of_each),
+        _columns([regions.labels for regions in of_each]),
     )
 
 
-def _end_to_end(ids: Mapping[str, Sequence[str]]) -> Strings:
-    """Returns each id after its corpus's name and a slash."""
-    return Strings.concat(Strings.of(ids[corpus]).prefixed(f"{corpus}/") for corpus in ids)
+def _end_to_end(arrays: Iterable[np.ndarray]) -> np.ndarray:
+    return np.concatenate([loaded(array) for array in arrays])
+
+
+def _prefixed(ids: Mapping[str, Strings]) -> Strings:
+    """Returns the ids of all corpora, each after its corpus's name and a slash."""
+    return Strings.concat(ids[corpus].prefixed(f"{corpus}/") for corpus in ids)

@@ -1,149 +1,272 @@
-"""Joining streams by id."""
+"""Joins the streams of a corpus by id, and opens the rows that all of them have."""
 
 import bisect
 import difflib
+from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from seqchunk.catalog.alignment import share_starts
 from seqchunk.catalog.kinds.base import Follower, Listing, Opened
-from seqchunk.catalog.random import has_own_ids, with_random
-from seqchunk.catalog.starts import share_starts
-from seqchunk.catalog.streams import Sequences
+from seqchunk.catalog.random import has_own_ids, with_pools
+from seqchunk.catalog.streams import Sequences, Stream
 from seqchunk.errors import ConfigError, Problem, ProblemKind, counted
 from seqchunk.manifests.table import Table
 from seqchunk.storage.mapped import Mapped
 from seqchunk.storage.strings import Strings
 
 # Finding the nearest ids is slow, and a few pairs show the pattern.
-_IDS_WITH_A_HINT, _IDS_SEARCHED = 5, 2000
-_IDS_LISTED = 10_000
+_IDS_WITH_A_HINT = 5
+_IDS_SEARCHED = 2000
+_CHARACTERS_COMPARED = 200
+_IDS_REPORTED = 10_000
+
+AnyStream = Listing | Follower
 
 
-def join(streams: Sequence[Listing | Follower], wanted: Collection[str] | None = None) -> Sequences:
-    """The sequences come in the order of the first table, and their problems come with them.
+def join(streams: Sequence[AnyStream], wanted: Collection[str] | None = None) -> Sequences:
+    """Returns the catalog of the streams, in the order of the first manifest, with its problems.
 
     Only the `wanted` ids need be in every stream, and no others are opened.
     """
-    apart = [each for each in streams if has_own_ids(each.spec)]
-    if not (streams := [each for each in streams if not has_own_ids(each.spec)]):
+    joined = [stream for stream in streams if not has_own_ids(stream.spec)]
+    if not joined:
         raise ConfigError("every stream has role: random, so there is nothing to cut into chunks")
-    tables = {each.spec.name: each.table for each in streams if isinstance(each, Listing)}
-    if not tables:
-        raise _no_clock(streams[0])
-    ids, rows, unmatched = _shared_ids(tables, wanted)
-    problems = [x.of_stream(name) for name, table in tables.items() for x in table.problems]
-    if wanted is not None and problems:
-        others = {x for table in tables.values() for x in table.ids if x not in wanted}
-        problems = [problem for problem in problems if problem.id not in others]
-    problems += unmatched
-    joined = Sequences(Strings.of(ids))
+    manifests = {stream.spec.name: stream.table for stream in joined_by_id(streams)}
+    if not manifests:
+        raise _no_clock(joined[0])
+    ids, unmatched = _shared_ids(manifests, wanted)
+    problems = _manifest_problems(manifests, wanted) + unmatched
     if not ids:
-        return replace(joined, problems=problems)
-    listed = {
-        x.spec.name: open_rows(x, rows[x.spec.name]) for x in streams if isinstance(x, Listing)
-    }
-    listed = share_starts(listed)
-    for each in streams:
-        name = each.spec.name
-        if isinstance(each, Listing):
-            opened = listed[name]
-        elif joined.clock is None:
-            raise _no_clock(each)
-        else:
-            opened = each.open(ids, joined.clock)
-        for key, part in {name: opened.part, **opened.beside}.items():
-            joined = joined.with_part(key, part)
-        problems += [problem.of_stream(name) for problem in opened.problems]
-    kept = [x for x in problems if x.kind is not ProblemKind.ENTRY or x.id in joined]
-    return with_random(replace(joined, problems=kept), apart)
+        return replace(Sequences.empty(), problems=problems)
+    sequences = _open_streams(joined, ids, problems)
+    return with_pools(sequences, [stream for stream in streams if has_own_ids(stream.spec)])
 
 
-def _no_clock(stream: Listing | Follower) -> ConfigError:
+def joined_by_id(streams: Sequence[AnyStream]) -> list[Listing]:
+    """Returns the streams whose manifests list the corpus's ids."""
+    listed = [stream for stream in streams if isinstance(stream, Listing)]
+    return [stream for stream in listed if not has_own_ids(stream.spec)]
+
+
+def _no_clock(stream: AnyStream) -> ConfigError:
     return ConfigError(
         f"data.{stream.spec.name} is of type {stream.spec.type}, which has no length of its own: "
         "list the audio before it"
     )
 
 
-def open_rows(listing: Listing, rows: np.ndarray) -> Opened:
+def _open_streams(
+    streams: Sequence[AnyStream], ids: Sequence[str], problems: list[Problem]
+) -> Sequences:
+    """Returns the catalog of these ids, with these problems and those that opening finds."""
+    opened_by_id = _open_listed(joined_by_id(streams), ids)
+    sequences = Sequences(Strings.of(ids))
+    problems = list(problems)
+    for stream in streams:
+        name = stream.spec.name
+        if isinstance(stream, Listing):
+            opened = opened_by_id[name]
+        elif sequences.clock is None:
+            raise _no_clock(stream)
+        else:
+            opened = stream.open(ids, sequences.clock)
+        sequences = sequences.with_stream(name, opened.part)
+        for column_name, column in opened.beside.items():
+            sequences = sequences.with_stream(column_name, column)
+        problems += [problem.of_stream(name) for problem in opened.problems]
+    return replace(sequences, problems=problems).without_problems_of_others()
+
+
+def _open_listed(streams: Sequence[Listing], ids: Sequence[str]) -> dict[str, Opened]:
+    """Opens these ids in each stream, and makes a segment's streams start at one moment."""
+    opened = {}
+    of_frames = {}
+    for stream in streams:
+        name = stream.spec.name
+        opened[name] = _open_rows(stream, _rows_of(stream.table, ids))
+        content = opened[name].part
+        if isinstance(content, Stream):
+            of_frames[name] = content
+    for name, moved in share_starts(of_frames).items():
+        opened[name] = Opened(moved, opened[name].problems, opened[name].beside)
+    return opened
+
+
+def _open_rows(stream: Listing, rows: np.ndarray) -> Opened:
+    """Opens rows in any order and with repeats, where a kind takes only rising ones."""
+    # Mapped rows are all those of a stored corpus, and are not loaded to see that they rise.
     if isinstance(rows, Mapped) or (rows[1:] > rows[:-1]).all():
-        return listing.open(rows)
+        return stream.open(rows)
     rising, order = np.unique(rows, return_inverse=True)
-    return listing.open(rising).take(order)
+    return stream.open(rising).take(order)
+
+
+def _rows_of(manifest: Table, ids: Sequence[str]) -> np.ndarray:
+    if manifest.ids == ids:
+        return all_rows(ids)
+    row_of = {name: row for row, name in enumerate(manifest.ids)}
+    return np.array([row_of[name] for name in ids], np.int64)
+
+
+def all_rows(ids: Sequence[str]) -> np.ndarray:
+    """Returns the number of each row. For a stored corpus they take no memory."""
+    if isinstance(ids, Strings):
+        return ids.positions
+    return np.arange(len(ids))
+
+
+def _manifest_problems(
+    manifests: dict[str, Table], wanted: Collection[str] | None
+) -> list[Problem]:
+    """Returns the problems of all manifests, except those of ids that are not wanted."""
+    problems = []
+    for name, manifest in manifests.items():
+        problems += [problem.of_stream(name) for problem in manifest.problems]
+    if wanted is None or not problems:
+        return problems
+    unwanted: set[str] = set()
+    for manifest in manifests.values():
+        unwanted.update(name for name in manifest.ids if name not in wanted)
+    return [problem for problem in problems if problem.id not in unwanted]
 
 
 def _shared_ids(
-    tables: dict[str, Table], wanted: Collection[str] | None
-) -> tuple[list[str], dict[str, np.ndarray], list[Problem]]:
-    """The ids that every table has, their rows in each, and a problem for each other id."""
-    (first_name, first), *others = tables.items()
+    manifests: dict[str, Table], wanted: Collection[str] | None
+) -> tuple[Sequence[str], list[Problem]]:
+    """Returns the wanted ids that every manifest has, and a problem for each other wanted id."""
+    (first_name, first), *others = manifests.items()
     problems: list[Problem] = []
     lacking: set[str] = set()
-    for name, table in others:
-        if table.ids == first.ids:
-            if isinstance(table.ids, list) and isinstance(first.ids, list):
-                table.ids[:] = first.ids  # one copy of a million strings is enough
+    for name, manifest in others:
+        if manifest.ids == first.ids:
+            if isinstance(manifest.ids, list) and isinstance(first.ids, list):
+                manifest.ids[:] = first.ids  # one copy of a million strings is enough
             continue
-        one, other = _Side.of(first_name, first, table), _Side.of(name, table, first)
-        lacking.update(first.ids[row] for row in one.unmatched)
-        problems += _unmatched(one, other, wanted) + _unmatched(other, one, wanted)
-    ids = first.ids
-    if lacking or wanted is not None:
-        ids = [x for x in ids if x not in lacking and (wanted is None or x in wanted)]
-    return ids, {name: _rows(table, ids) for name, table in tables.items()}, problems
+        only_in_first = _Unmatched.of(first_name, first, manifest)
+        only_in_other = _Unmatched.of(name, manifest, first)
+        lacking.update(only_in_first.ids)
+        problems += only_in_first.problems(only_in_other, wanted)
+        problems += only_in_other.problems(only_in_first, wanted)
+    ids: Sequence[str] = first.ids
+    if lacking:
+        ids = [name for name in ids if name not in lacking]
+    if wanted is not None:
+        ids = [name for name in ids if name in wanted]
+    return ids, problems
 
 
-def _rows(table: Table, ids: list[str]) -> np.ndarray:
-    if table.ids == ids:
-        return ids.positions if isinstance(ids, Strings) else np.arange(len(ids))
-    row_of = {each: row for row, each in enumerate(table.ids)}
-    return np.array([row_of[each] for each in ids], np.int64)
-
-
-class _Side(NamedTuple):
-    """One of two tables that are compared."""
+@dataclass(frozen=True)
+class _Unmatched:
+    """The rows of one stream's manifest whose ids another manifest lacks."""
 
     stream: str
-    table: Table
-    unmatched: list[int]
-    """The rows whose ids the other lacks."""
+    manifest: Table
+    rows: list[int]
+    ids: list[str]
 
     @staticmethod
-    def of(stream: str, table: Table, other: Table) -> "_Side":
+    def of(stream: str, manifest: Table, other: Table) -> "_Unmatched":
         present = set(other.ids)
-        return _Side(stream, table, [row for row, x in enumerate(table.ids) if x not in present])
+        rows = []
+        ids = []
+        for row, name in enumerate(manifest.ids):
+            if name not in present:
+                rows.append(row)
+                ids.append(name)
+        return _Unmatched(stream, manifest, rows, ids)
 
-
-def _unmatched(has: _Side, lacks: _Side, wanted: Collection[str] | None) -> list[Problem]:
-    rows = [row for row in has.unmatched if wanted is None or has.table.ids[row] in wanted]
-    spare = sorted(lacks.table.ids[row] for row in lacks.unmatched) if rows else []
-    missing = f"missing from stream {lacks.stream!r} ({lacks.table.path})"
-    problems = []
-    for number, row in enumerate(rows[:_IDS_LISTED]):
-        name = has.table.ids[row]
-        hint = nearest_id(name, spare) if number < _IDS_WITH_A_HINT else ""
-        text = (
-            f"id {name!r} is in stream {has.stream!r} ({has.table.where(row)}), but is {missing}: "
-            f"add it there, or remove it{hint}"
-        )
-        problems.append(Problem(ProblemKind.TABLE, text, name, lacks.stream))
-    if (more := len(rows) - _IDS_LISTED) > 0:
-        text = f"{counted(more, 'more id')} of stream {has.stream!r} are {missing}"
-        problems.append(Problem(ProblemKind.TABLE, text, None, lacks.stream))
-    return problems
+    def problems(self, other: "_Unmatched", wanted: Collection[str] | None) -> list[Problem]:
+        """Returns a problem for each wanted row. The other's unmatched ids serve as hints."""
+        rows_and_ids = list(zip(self.rows, self.ids, strict=True))
+        if wanted is not None:
+            rows_and_ids = [(row, name) for row, name in rows_and_ids if name in wanted]
+        if not rows_and_ids:
+            return []
+        candidates = sorted(other.ids)
+        missing = f"missing from stream {other.stream!r} ({other.manifest.path})"
+        problems: list[Problem] = []
+        for row, name in rows_and_ids[:_IDS_REPORTED]:
+            hint = nearest_id(name, candidates) if len(problems) < _IDS_WITH_A_HINT else ""
+            text = (
+                f"id {name!r} is in stream {self.stream!r} ({self.manifest.where(row)}), but is "
+                f"{missing}: add it there, or remove it{hint}"
+            )
+            problems.append(Problem(ProblemKind.TABLE, text, name, other.stream))
+        if unreported := len(rows_and_ids) - len(problems):
+            text = f"{counted(unreported, 'more id')} of stream {self.stream!r} are {missing}"
+            problems.append(Problem(ProblemKind.TABLE, text, None, other.stream))
+        return problems
 
 
 def nearest_id(name: str, others: list[str]) -> str:
-    """The end of a message about an id that matches none of `others`, which are sorted."""
-    middle = bisect.bisect(others, name)
-    around = others[max(middle - _IDS_SEARCHED // 2, 0) :][:_IDS_SEARCHED]
-    nearest = difflib.get_close_matches(name[:200], around, n=1, cutoff=0)
+    """Returns the end of a message about an id that matches none of the sorted `others`."""
+    first = max(bisect.bisect(others, name) - _IDS_SEARCHED // 2, 0)
+    neighbours = others[first : first + _IDS_SEARCHED]
+    nearest = difflib.get_close_matches(name[:_CHARACTERS_COMPARED], neighbours, n=1, cutoff=0)
     if not nearest:
         return ""
     return (
         f". The nearest id there is {nearest[0]!r}. If they are the same sequence, mark the part "
         'that the paths share with {id}, as in "songs/{id}/vocals.wav".'
     )
+
+
+def with_values_for_segments(streams: Sequence[AnyStream]) -> list[AnyStream]:
+    """Returns the streams, in which a recording's label or number reaches each of its segments."""
+    segmented = next((stream for stream in joined_by_id(streams) if stream.recordings), None)
+    if segmented is None:
+        return list(streams)
+    relisted = []
+    for stream in streams:
+        if isinstance(stream, Listing) and stream.spec.type in ("label", "number"):
+            stream = _listed_by_segment(stream, segmented)
+        relisted.append(stream)
+    return relisted
+
+
+def _listed_by_segment(values: Listing, segmented: Listing) -> Listing:
+    """Returns a stream of values with a row for each segment: its own, or else its recording's."""
+    manifest = values.table
+    if manifest.ids == segmented.table.ids:
+        return values
+    row_of = {name: row for row, name in enumerate(manifest.ids)}
+    listed_as = {}
+    for segment, recording in zip(segmented.table.ids, segmented.recordings or (), strict=True):
+        listed_as[segment] = segment if segment in row_of else recording
+    listed_as = {segment: name for segment, name in listed_as.items() if name in row_of}
+    if all(segment == name for segment, name in listed_as.items()):
+        return values
+    rows = np.array([row_of[name] for name in listed_as.values()], np.int64)
+
+    def open_segments(segments: np.ndarray) -> Opened:
+        opened = _open_rows(values, rows[segments])
+        return replace(opened, problems=_for_each_segment(opened.problems, listed_as))
+
+    of_segments = replace(
+        manifest,
+        ids=list(listed_as),
+        entries=[],
+        lines=[manifest.lines[row] for row in rows] if manifest.lines else (),
+        origins=[manifest.origins[row] for row in rows] if manifest.origins else (),
+        problems=_for_each_segment(manifest.problems, listed_as),
+    )
+    return Listing(values.spec, of_segments, open_segments, values.classes)
+
+
+def _for_each_segment(problems: Sequence[Problem], listed_as: dict[str, str]) -> list[Problem]:
+    """Returns the problems, with a wrong entry repeated for each segment that takes that entry."""
+    if not problems:
+        return []
+    segments_of = defaultdict(list)
+    for segment, name in listed_as.items():
+        segments_of[name].append(segment)
+    repeated = []
+    for problem in problems:
+        if problem.kind is ProblemKind.ENTRY:
+            repeated += [replace(problem, id=segment) for segment in segments_of[str(problem.id)]]
+        else:
+            repeated.append(problem)
+    return repeated

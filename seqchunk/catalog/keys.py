@@ -1,25 +1,32 @@
-"""The keys that choose a part of a corpus: `select`, `exclude`, `regions` and `skip`."""
+"""Parses the keys of a recipe that say what is read. No file is opened here.
+
+They are `data` or `corpora`, and those that choose a part of a corpus: `select` and `exclude` for
+sequences, and `regions` and `skip` for the spans within them.
+"""
 
 import math
 import os
-from collections.abc import Mapping, Set
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Set
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from seqchunk._util import values
-from seqchunk.errors import ConfigError, show, suggest
+from seqchunk.catalog.streams import Sequences
+from seqchunk.errors import ConfigError, DataError, show, suggest
 from seqchunk.manifests.spec import parse_value
 
 PART_KEYS = ("select", "exclude", "regions", "skip")
+DATA_KEYS = ("data", "corpora", *PART_KEYS)
 _QUIETEST_DB = -300
 
 
 @dataclass(frozen=True)
 class Selection:
-    """`select` or `exclude`, in one of its three forms."""
+    """The value of `select` or `exclude`: files of ids, ids, or classes of label streams."""
 
     key: str
     files: tuple[str, ...] = ()
@@ -28,12 +35,14 @@ class Selection:
 
     @property
     def keeps(self) -> bool:
-        """Whether what it names stays."""
+        """Returns whether the sequences that it names are those that stay."""
         return self.key == "select"
 
 
 @dataclass(frozen=True)
 class SpanTable:
+    """The table of spans that `regions` or `skip` names, with the keys for reading it."""
+
     paths: tuple[str, ...]
     label: str | None = None
     id_field: str | None = None
@@ -43,12 +52,16 @@ class SpanTable:
 
 @dataclass(frozen=True)
 class Silence:
+    """A rule of `skip`: leave out what stays below this level for at least this length."""
+
     decibels: float
     length: values.Duration
 
 
 @dataclass(frozen=True)
 class PartSpec:
+    """The part of a corpus that `select`, `exclude`, `regions` and `skip` choose."""
+
     select: Selection | None = None
     exclude: Selection | None = None
     regions: SpanTable | None = None
@@ -58,7 +71,7 @@ class PartSpec:
 
     @property
     def selections(self) -> list[Selection]:
-        return [each for each in (self.select, self.exclude) if each]
+        return [selection for selection in (self.select, self.exclude) if selection]
 
     @property
     def chooses_ids(self) -> bool:
@@ -69,83 +82,191 @@ class PartSpec:
         return bool(self.regions or self.skipped or self.skips_nan or self.silences)
 
 
+@dataclass(frozen=True)
+class DataSpec:
+    """One corpus or several, and the part that is chosen of them."""
+
+    data: Any
+    """Each stream's keys as written, or `Sequences` that are open already.
+
+    Beside `corpora`, it holds the random streams that they share.
+    """
+    part: PartSpec
+    corpora: Mapping[str, "DataSpec | None"] = field(default_factory=dict)
+    """The corpora by name. One that is None only keeps its number in the stream `corpus`."""
+
+    @property
+    def region_label(self) -> str | None:
+        """Returns the name of the label that regions add here or in any corpus, if they do."""
+        if self.part.regions and self.part.regions.label:
+            return self.part.regions.label
+        if isinstance(self.data, Sequences) and self.data.columns_of_regions:
+            return next(iter(self.data.columns_of_regions))
+        for corpus in self.corpora.values():
+            if corpus and corpus.region_label:
+                return corpus.region_label
+        return None
+
+
+def parse_data(given: Mapping[str, Any]) -> DataSpec:
+    """Parses those of `DATA_KEYS` that are given and not None."""
+    data = given.get("data")
+    sections = given.get("corpora")
+    if sections is None:
+        return DataSpec(data, parse_part(given))
+    if data is not None and not is_all_random(data):
+        raise ConfigError(
+            "corpora stands in place of data: beside it, data may hold only streams with role: "
+            "random, which all corpora then draw from"
+        )
+    names = corpus_names("corpora", sections)
+    corpora = {}
+    for name, section in zip(names, sections.values(), strict=True):
+        with naming_corpus(name):
+            corpora[name] = _parse_corpus(section)
+    if not any(corpora.values()):
+        raise ConfigError(f"corpora gives no data for any of {show(names)}")
+    return DataSpec(data, parse_part(given), corpora)
+
+
+def is_all_random(data: object) -> bool:
+    """Returns whether `data`, as written, holds only streams with the role `random`."""
+    if not isinstance(data, Mapping):
+        return False
+    return all(isinstance(keys, Mapping) and keys.get("role") == "random" for keys in data.values())
+
+
+def corpus_names(key: str, corpora: object) -> list[str]:
+    """Returns the names in a mapping of corpora as text. `key` is the mapping's, for messages."""
+    if not isinstance(corpora, Mapping) or not corpora:
+        raise ConfigError(f"{key} must give each corpus by its name, got {show(corpora)}")
+    for name in corpora:
+        if not _is_name(name) or name == "":
+            raise ConfigError(f"{key}: a corpus needs a name, got {show(name)}: put it in quotes")
+        if "/" in str(name):
+            raise ConfigError(f"{key}: the name {name!r} becomes part of ids, so it can hold no /")
+    names = [str(name) for name in corpora]
+    if len(set(names)) < len(names):
+        raise ConfigError(f"{key}: some names are the same as text: {show(list(corpora))}")
+    return names
+
+
+@contextmanager
+def naming_corpus(name: str | None) -> Iterator[None]:
+    """Puts the corpus's name, if it has one, before the message of an error."""
+    try:
+        yield
+    except (ConfigError, DataError) as error:
+        if name is not None:
+            error.args = (f"corpus {name!r}: {error}",)
+        raise
+
+
+def _parse_corpus(section: object) -> DataSpec | None:
+    if section is None:
+        return None
+    if not isinstance(section, Mapping) or section.get("data") is None:
+        raise ConfigError(f"it needs data, as in {{data: {{audio: folder}}}}, got {show(section)}")
+    _check_keys("it", section, "data", *PART_KEYS)
+    return parse_data(section)
+
+
 def parse_part(given: Mapping[str, Any]) -> PartSpec:
-    """Reads those of `PART_KEYS` that are there and not None."""
-    select, exclude, regions, skip = map(given.get, PART_KEYS)
-    tables, silences, skips_nan = [], [], False
-    for each in [] if skip is None else skip if values.is_list(skip) else [skip]:
-        if means_nan(each):
+    """Parses those of `PART_KEYS` that are given and not None."""
+    skipped = []
+    silences = []
+    skips_nan = False
+    for rule in skip_rules(given.get("skip")):
+        if means_nan(rule):
             skips_nan = True
-        elif isinstance(each, Mapping) and "path" not in each:
-            silences.append(_silence(each))
-        elif isinstance(each, str) and each == "silence":
+        elif isinstance(rule, Mapping) and "path" not in rule:
+            silences.append(_parse_silence(rule))
+        elif isinstance(rule, str) and rule == "silence":
             raise ConfigError("skip needs a level for silence, as in {silence: -50, length: 0.5s}")
         else:
-            tables.append(_span_table("skip", each, "id_field"))
+            skipped.append(_parse_span_table("skip", rule, "id_field"))
+    regions = given.get("regions")
     return PartSpec(
-        None if select is None else _selection("select", select),
-        None if exclude is None else _selection("exclude", exclude),
-        None if regions is None else parse_regions(regions),
-        tuple(tables),
-        skips_nan,
-        tuple(silences),
+        select=_parse_selection("select", given.get("select")),
+        exclude=_parse_selection("exclude", given.get("exclude")),
+        regions=None if regions is None else parse_regions(regions),
+        skipped=tuple(skipped),
+        skips_nan=skips_nan,
+        silences=tuple(silences),
     )
 
 
 def parse_regions(given: object) -> SpanTable:
-    return _span_table("regions", given, "label", "id_field", "classes", "margin")
+    return _parse_span_table("regions", given, "label", "id_field", "classes", "margin")
 
 
-def means_nan(value: object) -> bool:
-    if isinstance(value, float):
-        return math.isnan(value)
-    return isinstance(value, str) and value.lower() == "nan"
+def skip_rules(given: Any) -> list[Any]:
+    """Returns the rules of `skip` as written. It holds none, one, or a list of them."""
+    if given is None:
+        return []
+    if values.is_list(given):
+        return list(given)
+    return [given]
 
 
-def _selection(key: str, given: Any) -> Selection:
+def means_nan(rule: object) -> bool:
+    """Returns whether a rule of `skip` is `nan`, which YAML may have read as a number."""
+    if isinstance(rule, float):
+        return math.isnan(rule)
+    return isinstance(rule, str) and rule.lower() == "nan"
+
+
+def _parse_selection(key: str, given: Any) -> Selection | None:
+    if given is None:
+        return None
     if isinstance(given, (str, os.PathLike)):
         return Selection(key, files=tuple(parse_value(key, "path", given)))
     if isinstance(given, Mapping) and given:
-        labels = {
-            str(name): _texts(f"{key}.{name}", each if _is_several(each) else [each])
-            for name, each in given.items()
-        }
+        labels = {}
+        for stream, classes in given.items():
+            listed = classes if _is_collection(classes) else [classes]
+            labels[str(stream)] = _parse_names(f"{key}.{stream}", listed)
         return Selection(key, labels=labels)
-    if _is_several(given):
-        return Selection(key, ids=_texts(key, given))
+    if _is_collection(given):
+        return Selection(key, ids=_parse_names(key, given))
     raise ConfigError(
         f"{key} must be a file of ids, a list of ids or {{label stream: [values]}}, got "
         f"{show(given)}"
     )
 
 
-def _is_several(value: object) -> bool:
-    is_array = isinstance(value, np.ndarray) and value.ndim == 1
-    return values.is_list(value) or isinstance(value, Set) or is_array
+def _is_collection(value: object) -> bool:
+    is_vector = isinstance(value, np.ndarray) and value.ndim == 1
+    return values.is_list(value) or isinstance(value, Set) or is_vector
 
 
-def _texts(key: str, given: Any) -> tuple[str, ...]:
-    for each in given:
-        if isinstance(each, bool) or not isinstance(each, (str, Integral)):
-            raise ConfigError(f"{key} needs names, got {show(each)}: put it in quotes")
+def _is_name(value: object) -> bool:
+    return isinstance(value, (str, Integral)) and not isinstance(value, bool)
+
+
+def _parse_names(key: str, given: Any) -> tuple[str, ...]:
+    for name in given:
+        if not _is_name(name):
+            raise ConfigError(f"{key} needs names, got {show(name)}: put it in quotes")
     return tuple(map(str, given))
 
 
-def _span_table(key: str, given: object, *more_keys: str) -> SpanTable:
-    keys = dict(given) if isinstance(given, Mapping) else {"path": given}
-    _check_keys(key, keys, "path", *more_keys)
-    paths = tuple(parse_value(key, "path", keys.pop("path", None)))
-    rest = {
-        name: parse_value(f"{key}.{name}", "id_field" if name == "label" else name, value)
-        for name, value in keys.items()
-        if value is not None
-    }
-    if "classes" in rest and "label" not in rest:
+def _parse_span_table(key: str, given: object, *other_keys: str) -> SpanTable:
+    written = dict(given) if isinstance(given, Mapping) else {"path": given}
+    _check_keys(key, written, "path", *other_keys)
+    paths = tuple(parse_value(key, "path", written.pop("path", None)))
+    parsed = {}
+    for name, value in written.items():
+        if value is not None:
+            # `label` is no stream key, but it names a column just as `id_field` does.
+            stream_key = "id_field" if name == "label" else name
+            parsed[name] = parse_value(f"{key}.{name}", stream_key, value)
+    if "classes" in parsed and "label" not in parsed:
         raise ConfigError(f"{key}.classes needs a label, the column that holds them")
-    return SpanTable(paths, **rest)
+    return SpanTable(paths, **parsed)
 
 
-def _silence(given: Mapping[str, Any]) -> Silence:
+def _parse_silence(given: Mapping[str, Any]) -> Silence:
     _check_keys("skip", given, "silence", "length")
     level = values.exact(given.get("silence"))
     if level is None or not _QUIETEST_DB <= level < 0:
@@ -158,7 +279,7 @@ def _silence(given: Mapping[str, Any]) -> Silence:
     return Silence(float(level), values.duration("skip.length", given["length"]))
 
 
-def _check_keys(key: str, given: Mapping[str, Any], *known: str) -> None:
-    for name in given:
-        if name not in known:
-            raise ConfigError(f"{key} has the unknown key {show(name)}; {suggest(name, known)}")
+def _check_keys(owner: str, given: Mapping[str, Any], *known: str) -> None:
+    for key in given:
+        if key not in known:
+            raise ConfigError(f"{owner} has the unknown key {show(key)}; {suggest(key, known)}")

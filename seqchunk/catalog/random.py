@@ -1,4 +1,7 @@
-"""Opening streams with the role `random`, which chunks draw from."""
+"""Opens the streams with the role `random`, and gives their audio the rate of the chunks.
+
+A *pool* is the sequences that such a stream draws from, as a catalog of its own.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,60 +14,82 @@ from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.sources.resample import Resampled
+from seqchunk.storage.mapped import loaded
 from seqchunk.storage.strings import Strings
 
 
 def has_own_ids(spec: StreamSpec) -> bool:
-    """`same` and `different` look up the corpus's labels, so those streams are joined by id."""
+    """Returns whether a stream stays out of the join by id.
+
+    Random streams do, except that `same` and `different` must look up the corpus's labels.
+    """
     return spec.role == "random" and spec.same is None and spec.different is None
 
 
-def with_random(sequences: Sequences, listings: Sequence[Listing | Follower]) -> Sequences:
-    """Opens streams that have their own ids, and gives all random audio the chunks' rate."""
-    for listing in listings:
-        sequences = sequences.with_random(listing.spec.name, _open(listing))
-    if not sequences.random or sequences.clock is None:
+def with_pools(sequences: Sequences, streams: Sequence[Listing | Follower]) -> Sequences:
+    """Opens these streams with ids of their own, and gives all random audio the chunks' rate."""
+    for stream in streams:
+        sequences = sequences.with_pool(stream.spec.name, _open_pool(stream))
+    if not sequences.random:
         return sequences
-    source = sequences.clock.source
-    rates = {waveform_rate(layout) for layout in source.layouts if layout.rate}
-    if len(rates) != 1 or (rate := rates.pop()) is None:
+    rate = _common_rate(sequences)
+    if rate is None:
         return sequences
-    random = {
-        name: replace(pool, streams={name: at_rate(pool.streams[name], rate)})
-        for name, pool in sequences.random.items()
-    }
-    return replace(sequences, random=random)
+    pools = {}
+    for name, pool in sequences.random.items():
+        pools[name] = replace(pool, streams={name: at_rate(pool.streams[name], rate)})
+    return replace(sequences, random=pools)
 
 
-def _open(listing: Listing | Follower) -> Sequences:
-    name = listing.spec.name
-    if isinstance(listing, Listing):
-        opened = listing.open(np.arange(len(listing.table.ids)))
+def _open_pool(listed: Listing | Follower) -> Sequences:
+    name = listed.spec.name
+    if isinstance(listed, Listing):
+        manifest = listed.table
+        opened = listed.open(np.arange(len(manifest.ids)))
         if isinstance(opened.part, Stream) and not opened.beside:
-            problems = [x.of_stream(name) for x in (*listing.table.problems, *opened.problems)]
-            return Sequences(Strings.of(listing.table.ids), {name: opened.part}, problems=problems)
+            problems = [problem.of_stream(name) for problem in manifest.problems]
+            problems += [problem.of_stream(name) for problem in opened.problems]
+            return Sequences(Strings.of(manifest.ids), {name: opened.part}, problems=problems)
     raise ConfigError(
         f"data.{name} has role: random, but holds no frames of its own to draw: remove the role"
     )
 
 
+def _common_rate(sequences: Sequences) -> int | None:
+    """Returns the sample rate of the chunks, if all of them are waveforms of one rate."""
+    if sequences.clock is None:
+        return None
+    rates = {waveform_rate(layout) for layout in sequences.clock.source.layouts if layout.rate}
+    return rates.pop() if len(rates) == 1 else None
+
+
 def waveform_rate(layout: Layout) -> int | None:
-    """The rate that random audio takes from such chunks. That of features is no sample rate."""
+    """Returns the rate that random audio takes from such chunks. Features have none to give."""
     is_waveform = layout.is_audio or not layout.shape
-    return layout.rate if is_waveform and isinstance(layout.rate, int) else None
+    if is_waveform and isinstance(layout.rate, int):
+        return layout.rate
+    return None
 
 
 def follows_the_chunk(stream: Stream) -> bool:
-    return stream.spec.sample_rate is None and any(x.is_audio for x in stream.source.layouts)
+    """Returns whether a random stream takes its chunk's rate: audio without `sample_rate` does."""
+    if stream.spec.sample_rate is not None:
+        return False
+    return any(layout.is_audio for layout in stream.source.layouts)
 
 
 def at_rate(stream: Stream, rate: int) -> Stream:
-    """Resampled, if it is audio without a `sample_rate`."""
+    """Returns the stream resampled to this rate if it follows the chunk, and else as it is."""
     source = stream.source
-    rates = np.array([layout.rate or rate for layout in source.layouts])
-    if not follows_the_chunk(stream) or (rates == rate).all():
+    layout_rates = np.array([layout.rate or rate for layout in source.layouts])
+    if not follows_the_chunk(stream) or (layout_rates == rate).all():
         return stream
-    own = rates[source.layout_of[stream.item]]
-    ends = stream.origin, stream.origin + stream.lengths
-    origin, stop = ((2 * frame * rate + own) // (2 * own) for frame in ends)
+    old_rates = layout_rates[source.layout_of[loaded(stream.item)]]
+
+    def nearest_new_frame(old_frames: np.ndarray) -> np.ndarray:
+        return (2 * old_frames * rate + old_rates) // (2 * old_rates)
+
+    old_origin = loaded(stream.origin)
+    origin = nearest_new_frame(old_origin)
+    stop = nearest_new_frame(old_origin + loaded(stream.lengths))
     return replace(stream, source=Resampled(source, rate), origin=origin, lengths=stop - origin)

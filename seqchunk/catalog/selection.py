@@ -1,4 +1,4 @@
-"""`select` and `exclude`: the sequences that are wanted, found before any of them is opened.
+"""Applies `select` and `exclude`: finds the wanted sequences before any of them is opened.
 
 The answer is a mask, so a stored corpus needs no Python object for each of its ids.
 """
@@ -11,103 +11,131 @@ from itertools import chain
 
 import numpy as np
 
+from seqchunk.catalog.classes import NO_CLASS
+from seqchunk.catalog.joining import AnyStream, all_rows, joined_by_id
 from seqchunk.catalog.keys import PartSpec, Selection
-from seqchunk.catalog.kinds.base import Follower, Listing
-from seqchunk.catalog.random import has_own_ids
+from seqchunk.catalog.kinds.base import Listing
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.errors import ConfigError, DataError, counted, show, suggest
 from seqchunk.manifests.entries import match_names
 from seqchunk.manifests.table import read_lines
+from seqchunk.storage.mapped import loaded
 from seqchunk.storage.paths import is_file, shown
 from seqchunk.storage.patterns import files_of
 from seqchunk.storage.strings import Strings
 
 logger = logging.getLogger("seqchunk")
 
-STORED_TYPES = ("packed", "indexed")
 _LIST_SUFFIXES = (".lst", ".list", ".scp", ".txt")
+_ABSENT = NO_CLASS
+"""The class or the recording of an id that a stream does not list."""
+
+Place = tuple[str, int]
+"""A file of ids, and the number of a line in it."""
 
 
 @dataclass(frozen=True)
-class Names:
-    """What is known of a corpus without opening it. A column has -1 where an id has no value."""
+class Candidates:
+    """The ids of a corpus, with all that a selection may ask about them."""
 
-    ids: Sequence[str]
-    """Those of the first stream, and then those that only others have."""
+    ids: Strings
+    """The ids of the first stream, and then those that only other streams have."""
     labels: dict[str, Column]
-    recordings: Sequence[str] = ()
+    recordings: Strings | None = None
+    """The ids of the recordings, where the sequences are segments."""
     recording_of: np.ndarray | None = None
-    """Where the sequences are segments, a place in `recordings` for each id."""
+    """The place in `recordings` for each id."""
     prefix: str = ""
-    """What a selection writes before each id."""
+    """The text that a selection writes before each id."""
 
     @staticmethod
-    def of(data: Sequences | Sequence[Listing | Follower]) -> "Names":
-        if not isinstance(data, Sequences):
-            return _names_in_tables(joined_listings(data))
-        names = Names(data.ids, {name: x for name, x in data.columns.items() if x.classes})
-        if (clock := data.clock) and clock.recordings is not None:
-            return replace(names, recordings=clock.recordings, recording_of=clock.item)
-        return names
+    def of(corpus: Sequences | Sequence[AnyStream]) -> "Candidates":
+        """Returns the candidates of a corpus that is open, or of one that is only listed."""
+        if not isinstance(corpus, Sequences):
+            return _candidates_in_manifests(joined_by_id(corpus))
+        labels = {name: column for name, column in corpus.columns.items() if column.classes}
+        clock = corpus.clock
+        if clock is None or clock.recordings is None:
+            return Candidates(corpus.ids, labels)
+        return Candidates(corpus.ids, labels, Strings.of(clock.recordings), clock.item)
 
-    def within(self, corpus: str) -> "Names":
-        """As the keys beside `corpora` see them."""
-        own = Column(np.broadcast_to(0, len(self.ids)), [corpus])
-        return replace(self, labels=self.labels | {"corpus": own}, prefix=f"{corpus}/")
+    def within(self, corpus: str) -> "Candidates":
+        """Returns them as the keys beside `corpora` see them: as `corpus/id`, with that label."""
+        label = Column(np.broadcast_to(0, len(self.ids)), [corpus])
+        return replace(self, labels=self.labels | {"corpus": label}, prefix=f"{corpus}/")
 
-    def among(self, chosen: set[str]) -> np.ndarray:
-        """For each id, whether it or its recording is one of these."""
+    def among(self, names: set[str]) -> np.ndarray:
+        """Returns for each id whether it or its recording is one of these."""
 
-        def are_chosen(texts: Sequence[str]) -> np.ndarray:
-            return np.fromiter((self.prefix + each in chosen for each in texts), bool, len(texts))
+        def are_named(ids: Strings) -> np.ndarray:
+            return np.fromiter((self.prefix + name in names for name in ids), bool, len(ids))
 
-        if self.recording_of is None:
-            return are_chosen(self.ids)
-        by_recording = np.append(are_chosen(self.recordings), False)[self.recording_of]
-        return are_chosen(self.ids) | by_recording
-
-
-def joined_listings(streams: Sequence[Listing | Follower]) -> list[Listing]:
-    return [each for each in streams if isinstance(each, Listing) and not has_own_ids(each.spec)]
+        if self.recordings is None or self.recording_of is None:
+            return are_named(self.ids)
+        return are_named(self.ids) | _looked_up(are_named(self.recordings), self.recording_of)
 
 
-def _names_in_tables(listings: list[Listing]) -> Names:
-    ids: Sequence[str] = listings[0].table.ids if listings else []
+def _looked_up(answers: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """Returns `answers[numbers]`, and False where a number is `_ABSENT`."""
+    return np.append(answers, False)[loaded(numbers)]
+
+
+def _candidates_in_manifests(streams: list[Listing]) -> Candidates:
+    id_lists = [stream.table.ids for stream in streams]
+    ids: Sequence[str] = id_lists[0] if id_lists else []
     row_of: dict[str, int] = {}
-    if any(each.table.ids != ids for each in listings):
-        ids = list(dict.fromkeys(chain.from_iterable(each.table.ids for each in listings)))
+    if any(other_ids != ids for other_ids in id_lists):
+        ids = list(dict.fromkeys(chain.from_iterable(id_lists)))
         row_of = {name: row for row, name in enumerate(ids)}
 
-    def for_each_id(listing: Listing, numbers: np.ndarray) -> np.ndarray:
+    def for_each_id(stream: Listing, numbers: np.ndarray) -> np.ndarray:
         if not row_of:
             return numbers
-        found = np.full(len(ids), -1)
-        found[[row_of[name] for name in listing.table.ids]] = numbers
-        return found
+        spread = np.full(len(ids), _ABSENT)
+        spread[[row_of[name] for name in stream.table.ids]] = loaded(numbers)
+        return spread
 
-    names = Names(ids, {})
-    for each in (x for x in listings if x.table.ids):
-        recordings, items = each.recordings, Strings.of(each.table.ids).positions
-        if each.spec.type in ("label", *STORED_TYPES):  # opening these reads no other file
-            part = each.open(items).part
-            if isinstance(part, Stream):
-                recordings, items = part.recordings, part.item
-            elif part.classes:
-                names.labels[each.spec.name] = Column(for_each_id(each, part.values), part.classes)
-        if recordings and not names.recordings:
-            names = replace(names, recordings=recordings, recording_of=for_each_id(each, items))
-    return names
+    labels = {}
+    recordings = None
+    recording_of = None
+    for stream in streams:
+        if not stream.table.ids:
+            continue
+        content = _content_if_at_hand(stream)
+        if isinstance(content, Column) and content.classes:
+            labels[stream.spec.name] = Column(for_each_id(stream, content.values), content.classes)
+        if recordings is not None:
+            continue
+        if isinstance(content, Stream) and content.recordings:
+            recordings = Strings.of(content.recordings)
+            recording_of = for_each_id(stream, content.item)
+        elif stream.recordings:
+            recordings = Strings.of(stream.recordings)
+            recording_of = for_each_id(stream, all_rows(stream.table.ids))
+    return Candidates(Strings.of(ids), labels, recordings, recording_of)
 
 
-def wanted(corpora: Sequence[Names], part: PartSpec, region_label: str | None) -> list[np.ndarray]:
-    """For each id of each corpus, whether it is chosen. The regions' label chooses no ids."""
-    counts = [len(each.ids) for each in corpora]
+def _content_if_at_hand(stream: Listing) -> Stream | Column | None:
+    """Opens all rows of a stream that may hold labels or recordings, and needs no other file."""
+    if stream.spec.type in ("label", "packed", "indexed"):
+        return stream.open(all_rows(stream.table.ids)).part
+    return None
+
+
+def chosen_ids(
+    corpora: Sequence[Candidates], part: PartSpec, region_label: str | None
+) -> list[np.ndarray]:
+    """Returns for each id of each corpus whether `select` and `exclude` leave it in.
+
+    A condition on `region_label` chooses no ids: it chooses regions, once the corpus is open.
+    """
+    counts = [len(corpus.ids) for corpus in corpora]
     kept = np.ones(sum(counts), bool)
     for selection in part.selections:
         for meets in _conditions(corpora, selection, region_label):
             kept &= np.concatenate(meets) == selection.keeps
     if len(kept) and not kept.any():
-        keys = " and ".join(each.key for each in part.selections)
+        keys = " and ".join(selection.key for selection in part.selections)
         raise ConfigError(
             f"nothing is left of {counted(len(kept), 'sequence')} after {keys}: choose more"
         )
@@ -115,81 +143,109 @@ def wanted(corpora: Sequence[Names], part: PartSpec, region_label: str | None) -
 
 
 def _conditions(
-    corpora: Sequence[Names], selection: Selection, region_label: str | None
+    corpora: Sequence[Candidates], selection: Selection, region_label: str | None
 ) -> Iterator[list[np.ndarray]]:
-    """For each of its conditions, and each corpus, which ids meet it."""
+    """Yields for each condition of a selection which ids of each corpus meet it."""
     if selection.labels is None:
-        chosen = _named_ids(corpora, selection)
-        yield [each.among(chosen) for each in corpora]
+        names = _named_ids(corpora, selection)
+        yield [corpus.among(names) for corpus in corpora]
         return
     for label, classes in selection.labels.items():
-        columns = [each.labels[label] for each in corpora if label in each.labels]
         if label != region_label:
+            columns = [corpus.labels[label] for corpus in corpora if label in corpus.labels]
             if not columns:
                 raise _no_label(corpora, selection, label, region_label)
             check_classes(selection, label, columns)
-        # The label of one corpus's regions may be one of sequences in another.
-        otherwise = label == region_label and selection.keeps
-        yield [
-            holds(x.labels[label], classes) if label in x.labels else np.full(len(x.ids), otherwise)
-            for x in corpora
-        ]
+        meets = []
+        for corpus in corpora:
+            # The label of one corpus's regions may be one of sequences in another.
+            if label in corpus.labels:
+                meets.append(holds(corpus.labels[label], classes))
+            else:
+                meets.append(np.full(len(corpus.ids), label == region_label and selection.keeps))
+        yield meets
 
 
 def _no_label(
-    corpora: Sequence[Names], selection: Selection, label: str, region_label: str | None
+    corpora: Sequence[Candidates], selection: Selection, label: str, region_label: str | None
 ) -> ConfigError:
-    names = [*(name for each in corpora for name in each.labels), *filter(None, [region_label])]
-    hint = suggest(label, list(dict.fromkeys(names))) if names else "add one with type: label"
+    labels = [name for corpus in corpora for name in corpus.labels]
+    if region_label:
+        labels.append(region_label)
+    hint = suggest(label, list(dict.fromkeys(labels))) if labels else "add one with type: label"
     return ConfigError(f"{selection.key} names {show(label)}, which is no label stream; {hint}")
 
 
 def holds(column: Column, classes: Sequence[str]) -> np.ndarray:
-    """For each row, whether its class is among these."""
+    """Returns for each row whether its class is one of these."""
     chosen = set(classes)
-    return np.array([*(each in chosen for each in column.classes or ()), False])[column.values]
+    is_chosen = np.array([name in chosen for name in column.classes or ()], bool)
+    return _looked_up(is_chosen, column.values)
 
 
 def check_classes(selection: Selection, label: str, columns: Iterable[Column]) -> None:
+    """Reports the first class that a selection names for this label, and no column has."""
     known = {name for column in columns for name in column.classes or ()}
-    if unknown := [x for x in (selection.labels or {})[label] if x not in known]:
-        text = f"{selection.key}.{label} names {show(unknown[0])}, which is no class of that stream"
-        _report(selection, ConfigError(f"{text}, whose classes are {show(sorted(known))}"))
+    for name in (selection.labels or {})[label]:
+        if name not in known:
+            text = (
+                f"{selection.key}.{label} names {show(name)}, which is no class of that stream, "
+                f"whose classes are {show(sorted(known))}"
+            )
+            _report(selection, ConfigError(text))
+            return
 
 
-def _named_ids(corpora: Sequence[Names], selection: Selection) -> set[str]:
-    """The ids and recordings that its list or its files name."""
-    places = dict(_lines(selection)) if selection.files else dict.fromkeys(selection.ids)
-    # A line may be an id that holds spaces, or start with the id, as in Kaldi or LJSpeech.
-    word_of = {x: re.split(r"[|\s]", x)[0] if selection.files else x for x in places}
-    known = _ids_like({*places, *word_of.values()}, corpora)
-    names = [x for x in places if x in known or not (selection.files and x.startswith("#"))]
-    name_of = {x: word_of[x] if x not in known and word_of[x] in known else x for x in names}
-    id_of = match_names(name_of.values(), known)
-    rest = [x for x in names if name_of[x] not in id_of]
-    of_words = match_names((word_of[x] for x in rest if word_of[x] != x), known)
-    if unknown := [x for x in rest if word_of[x] not in of_words]:
-        _report_unknown(corpora, selection, unknown, places[unknown[0]])
-    return {*id_of.values(), *of_words.values()}
+def _named_ids(corpora: Sequence[Candidates], selection: Selection) -> set[str]:
+    """Returns the ids and recordings that a selection's list or files name.
+
+    A line of a file may be an id that holds spaces, or start with the id, as in Kaldi or LJSpeech.
+    So the whole line and its first word are tried: first as they are, and then as `match_names`
+    would take them. A line that starts with `#` is a comment, unless it is an id.
+    """
+    place_of: dict[str, Place | None]
+    if selection.files:
+        place_of = dict(_lines(selection))
+        word_of = {line: re.split(r"[|\s]", line)[0] for line in place_of}
+    else:
+        place_of = dict.fromkeys(selection.ids)
+        word_of = {name: name for name in place_of}
+    known = _ids_like({*place_of, *word_of.values()}, corpora)
+
+    name_of = {}
+    for line, word in word_of.items():
+        if line in known:
+            name_of[line] = line
+        elif not (selection.files and line.startswith("#")):
+            name_of[line] = word if word in known else line
+    id_of_name = match_names(name_of.values(), known)
+
+    unmatched = [line for line, name in name_of.items() if name not in id_of_name]
+    words = [word_of[line] for line in unmatched if word_of[line] != line]
+    id_of_word = match_names(words, known)
+
+    unknown = [line for line in unmatched if word_of[line] not in id_of_word]
+    if unknown:
+        _report_unknown(corpora[0], selection, unknown, place_of[unknown[0]])
+    return {*id_of_name.values(), *id_of_word.values()}
 
 
-def _ids_like(names: set[str], corpora: Sequence[Names]) -> set[str]:
-    """The ids and recordings that `match_names` could take for one of the names."""
+def _ids_like(names: set[str], corpora: Sequence[Candidates]) -> set[str]:
+    """Returns the ids and recordings that `match_names` could take for one of the names."""
 
     def stem(name: str) -> str:
         return name.rpartition("/")[2].partition(".")[0]
 
-    stems = {stem(each) for name in names for each in (name, shown(name))}
-    return {
-        corpus.prefix + each
-        for corpus in corpora
-        for each in chain(corpus.ids, corpus.recordings)
-        if stem(each) in stems
-    }
+    stems = {stem(name) for name in names} | {stem(shown(name)) for name in names}
+    alike: set[str] = set()
+    for corpus in corpora:
+        ids = chain(corpus.ids, corpus.recordings or ())
+        alike.update(corpus.prefix + name for name in ids if stem(name) in stems)
+    return alike
 
 
-def _lines(selection: Selection) -> Iterator[tuple[str, tuple[str, int] | None]]:
-    """Each with its file and number."""
+def _lines(selection: Selection) -> Iterator[tuple[str, Place]]:
+    """Yields each line of a selection's files, with its place."""
     for path in files_of(selection.files):
         if not is_file(path):
             raise DataError(
@@ -201,31 +257,40 @@ def _lines(selection: Selection) -> Iterator[tuple[str, tuple[str, int] | None]]
 
 
 def _report_unknown(
-    corpora: Sequence[Names],
-    selection: Selection,
-    unknown: list[str],
-    place: tuple[str, int] | None,
+    corpus: Candidates, selection: Selection, unknown: list[str], place: Place | None
 ) -> None:
-    if not place and (file := next((x for x in unknown if x.endswith(_LIST_SUFFIXES)), None)):
-        raise ConfigError(
-            f"{selection.key} is a list, so it holds ids, and {show(file)} is none. To read ids "
-            'from files, give one path, or a pattern such as "{dev,test}.lst".'
-        )
-    examples = [corpora[0].prefix + each for each in corpora[0].ids[:3]]
+    """Reports names that match no id. `place` is that of the first, if they come from files."""
+    examples = [corpus.prefix + name for name in corpus.ids[:3]]
     text = (
         f"{selection.key} names {show(unknown[0])}, which is no id of the first stream (it has "
         f"{show(examples)})"
     )
     if len(unknown) > 1:
         text += f", and {len(unknown) - 1:,} more that are none"
-    if place and "," in unknown[0]:
+    if place is None:
+        _refuse_files_in_list(selection, unknown)
+        _report(selection, ConfigError(text))
+        return
+    if "," in unknown[0]:
         text += ". A file of ids has one on each line, with no header and no commas"
-    error = DataError(f"{place[0]}, line {place[1]}: {text}") if place else ConfigError(text)
-    _report(selection, error)
+    path, line = place
+    _report(selection, DataError(f"{path}, line {line}: {text}"))
+
+
+def _refuse_files_in_list(selection: Selection, unknown: list[str]) -> None:
+    for name in unknown:
+        if name.endswith(_LIST_SUFFIXES):
+            raise ConfigError(
+                f"{selection.key} is a list, so it holds ids, and {show(name)} is none. To read "
+                'ids from files, give one path, or a pattern such as "{dev,test}.lst".'
+            )
 
 
 def _report(selection: Selection, error: Exception) -> None:
-    """One list of what to leave out may serve several corpora, so it may name what is not here."""
+    """Raises the error for `select`, and logs it for `exclude`.
+
+    One list of what to leave out may serve several corpora, so it may name what is not here.
+    """
     if selection.keeps:
         raise type(error)(f"{error}. Correct or remove it.")
     logger.warning("%s", error)

@@ -1,4 +1,8 @@
-"""Streams that have been joined: in each, row n belongs to sequence n."""
+"""The catalog of an opened corpus: `Sequences`, and the streams in it.
+
+In every stream, row n belongs to sequence n. The arrays of a pack or an index are `Mapped`, so
+take `array[rows]` where that will do, and `loaded(array)` where all of it is needed.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -14,12 +18,16 @@ from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind
 from seqchunk.manifests.intervals import Intervals
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.sources.source import Source, read_frames
+from seqchunk.storage.mapped import loaded
 from seqchunk.storage.strings import Strings
 
 
 @dataclass(frozen=True)
 class Stream:
-    """Sequence n is `lengths[n]` frames of the source's `item[n]`, from frame `origin[n]` on."""
+    """A stream of frames, such as audio or features.
+
+    Sequence n is `lengths[n]` frames of the source's `item[n]`, from frame `origin[n]` on.
+    """
 
     spec: StreamSpec
     source: Source
@@ -27,20 +35,21 @@ class Stream:
     origin: np.ndarray
     lengths: np.ndarray
     recordings: Sequence[str] | None = None
-    """Where the sequences are parts of recordings, the id of each item."""
+    """The id of each item, where the sequences are segments of recordings."""
     trimmed: np.ndarray | None = None
     """The frames before `origin` that each segment gave up, to start on a frame of every stream."""
     classes: list[str] | None = None
-    """For events, the class of each column."""
+    """The class of each column, where the frames are events."""
     format_keys: dict[str, Any] | None = None
-    """In an index, the stream keys from which the files' format is made."""
+    """The stream keys from which an index makes the format of its files."""
     known_alignment: Alignment | None = None
-    """What a pack or index has stored with its clock stream."""
+    """The alignment that a pack or index has stored with its clock stream."""
     slow_to_shuffle: str | None = None
     """A warning, where reading in shuffled order decodes far more than the chunks."""
 
     @staticmethod
     def of(spec: StreamSpec, source: Source) -> "Stream":
+        """Returns the stream in which each item of the source is one whole sequence."""
         count = len(source.lengths)
         return Stream(spec, source, np.arange(count), np.zeros(count, np.int64), source.lengths)
 
@@ -49,25 +58,30 @@ class Stream:
         return self.spec.role or "aligned"
 
     def take(self, rows: np.ndarray) -> "Stream":
-        item, origin, lengths = self.item[rows], self.origin[rows], self.lengths[rows]
-        trimmed = None if self.trimmed is None else self.trimmed[rows]
         return replace(
-            self, item=item, origin=origin, lengths=lengths, trimmed=trimmed, known_alignment=None
+            self,
+            item=self.item[rows],
+            origin=self.origin[rows],
+            lengths=self.lengths[rows],
+            trimmed=None if self.trimmed is None else self.trimmed[rows],
+            known_alignment=None,
         )
 
     def layout(self, sequence: int) -> Layout:
         return self.source.layout(self.item[sequence])
 
     def where(self, sequence: int) -> str:
+        """Returns the stream's name and the place of the sequence's frames, for a message."""
         return f"stream {self.spec.name!r}, {self.source.where(int(self.item[sequence]))}"
 
 
 @dataclass(frozen=True)
 class Column:
-    """One value for each sequence. For a label, the number of its class."""
+    """A stream with one value for each sequence: a number, or the number of a label's class."""
 
     values: np.ndarray
     classes: list[str] | None = None
+    """The name of each class, where the values are labels."""
     of_corpora: bool = False
     """Whether it is the label that combining corpora adds."""
 
@@ -80,52 +94,80 @@ Regions = Intervals  # MOVED
 
 @dataclass(frozen=True)
 class Sequences:
+    """A corpus's catalog: its ids, where the frames of each stream lie, and what is wrong."""
+
     ids: Strings
     streams: dict[str, Stream] = field(default_factory=dict)
     columns: dict[str, Column] = field(default_factory=dict)
     problems: Sequence[Problem] = ()
-    """Those found in the tables. The sources know which of their items are unreadable."""
+    """The problems of the manifests. The sources know which of their items are unreadable."""
     random: dict[str, "Sequences"] = field(default_factory=dict)
-    """Each stream with the role `random` has sequences of its own, and is not in `streams`."""
+    """The pool of each stream with the role `random`. Such a stream is not in `streams`."""
     regions: Intervals[Column] | None = None
     """Where chunks may lie, if `regions` or `skip` say so."""
     cut_from: Intervals[Column] | None = None
-    """Once each region has been made a sequence (see regions.py), where they lie in the corpus."""
+    """Where each sequence lies in the corpus, once regions.py has made each region a sequence."""
 
-    def check_free(self, name: str) -> None:
-        if name in self.all_columns or name in self.streams or name in self.random:
-            raise ConfigError(f"seqchunk adds {name!r} to the batch itself: rename that stream")
+    @staticmethod
+    def empty() -> "Sequences":
+        return Sequences(Strings.of([]))
 
-    def with_random(self, name: str, pool: "Sequences") -> "Sequences":
-        self.check_free(name)
-        return replace(self, random=self.random | {name: pool})
-
-    def with_part(self, name: str, part: Stream | Column) -> "Sequences":
-        if isinstance(part, Stream) and part.role == "random":
-            return self.with_random(name, Sequences(self.ids, {name: part}))
-        self.check_free(name)
-        if isinstance(part, Column):
-            return replace(self, columns=self.columns | {name: part})
-        return replace(self, streams=self.streams | {name: part})
-
-    def take(self, rows: np.ndarray) -> "Sequences":
-        """`rows` never fall, and repeat only if there are no regions."""
-        streams = {name: stream.take(rows) for name, stream in self.streams.items()}
-        columns = {name: column.take(rows) for name, column in self.columns.items()}
-        if (regions := self.regions) is not None:
-            regions = regions.of_owners(rows)
-        ids = self.ids.take(rows)
-        taken = replace(self, ids=ids, streams=streams, columns=columns, regions=regions)
-        kept = [x for x in self.problems if x.kind is not ProblemKind.ENTRY or x.id in taken]
-        return replace(taken, problems=kept)
+    @property
+    def clock(self) -> Stream | None:
+        """Returns the first aligned stream, in whose frames chunks and regions are measured."""
+        return next((stream for stream in self.streams.values() if stream.role == "aligned"), None)
 
     @property
     def columns_of_regions(self) -> dict[str, Column]:
-        return {} if self.regions is None else self.regions.columns
+        return {} if self.regions is None else self.regions.labels
 
     @property
     def all_columns(self) -> dict[str, Column]:
         return self.columns | self.columns_of_regions
+
+    @property
+    def stream_names(self) -> list[str]:
+        """Returns the names of all streams, whatever they hold and whatever their role."""
+        return [*self.streams, *self.all_columns, *self.random]
+
+    def check_free(self, name: str) -> None:
+        """Raises if a stream has the name of something that is about to be added to the batch."""
+        if name in self.stream_names:
+            raise ConfigError(f"seqchunk adds {name!r} to the batch itself: rename that stream")
+
+    def with_pool(self, name: str, pool: "Sequences") -> "Sequences":
+        """Returns the catalog with one more random stream, which draws from these sequences."""
+        self.check_free(name)
+        return replace(self, random=self.random | {name: pool})
+
+    def with_stream(self, name: str, stream: Stream | Column) -> "Sequences":
+        """Returns the catalog with one more stream, which has a row for each of its sequences."""
+        if isinstance(stream, Stream) and stream.role == "random":
+            return self.with_pool(name, Sequences(self.ids, {name: stream}))
+        self.check_free(name)
+        if isinstance(stream, Column):
+            return replace(self, columns=self.columns | {name: stream})
+        return replace(self, streams=self.streams | {name: stream})
+
+    def take(self, rows: np.ndarray) -> "Sequences":
+        """Returns these sequences. `rows` never fall, and repeat only if there are no regions."""
+        taken = replace(
+            self,
+            ids=self.ids.take(rows),
+            streams={name: stream.take(rows) for name, stream in self.streams.items()},
+            columns={name: column.take(rows) for name, column in self.columns.items()},
+            regions=None if self.regions is None else self.regions.of_owners(rows),
+        )
+        return taken.without_problems_of_others()
+
+    def without_problems_of_others(self) -> "Sequences":
+        """Returns the catalog without the wrong entries of ids that it does not hold."""
+        kept = [
+            problem
+            for problem in self.problems
+            if problem.kind is not ProblemKind.ENTRY or problem.id in self
+        ]
+        return replace(self, problems=kept)
 
     def checked(self) -> "Sequences":
         """Raises the first problem, unless all are wrong entries of a minority of sequences."""
@@ -139,65 +181,78 @@ class Sequences:
             pool.checked()
         return self
 
-    def __contains__(self, key: object) -> bool:
-        return self.position(key) is not None
-
-    @property
-    def clock(self) -> Stream | None:
-        return next((each for each in self.streams.values() if each.role == "aligned"), None)
-
     def ids_at(self, positions: np.ndarray) -> list[str]:
         return self.ids.at(positions)
 
     @property
     def positions(self) -> np.ndarray:
-        """Of all sequences. For a stored corpus they take no memory, and know their digest."""
+        """Returns all row numbers. For a stored corpus they are `Mapped`, and take no memory."""
         return self.ids.positions
 
+    def __contains__(self, key: object) -> bool:
+        return self.position(key) is not None
+
     def position(self, key: object) -> int | None:
-        """Of the sequence with this id, or at this place."""
+        """Returns the row of the sequence with this id or position, or None if there is none."""
         if isinstance(key, str):
             if key in self.ids.known_rows:
                 return self.ids.known_rows[key]
-            return self._positions.get(key)
-        return int(key) if isinstance(key, Integral) and 0 <= int(key) < len(self.ids) else None
+            return self._position_of_id.get(key)
+        if isinstance(key, Integral) and 0 <= int(key) < len(self.ids):
+            return int(key)
+        return None
 
     @cached_property
-    def _positions(self) -> dict[str, int]:
+    def _position_of_id(self) -> dict[str, int]:
         return {name: position for position, name in enumerate(self.ids)}
 
     def broken(self) -> dict[int, list[Problem]]:
-        """The sequences that cannot be read at all, with a problem for each stream at fault."""
-        found: dict[int, list[Problem]] = {}
+        """Returns the sequences that cannot be read, with a problem for each stream at fault."""
+        problems: dict[int, list[Problem]] = {}
         for (sequence, _), problem in self._faults.items():
-            found.setdefault(sequence, []).append(problem)
-        return dict(sorted(found.items()))
+            problems.setdefault(sequence, []).append(problem)
+        return dict(sorted(problems.items()))
+
+    def fault(self, name: str, sequence: int) -> Problem | None:
+        """Returns why this stream of the sequence cannot be read at all, if that is so."""
+        return self._faults.get((sequence, name))
 
     @cached_property
     def _faults(self) -> dict[tuple[int, str | None], Problem]:
-        """By sequence and stream. A wrong entry hides what follows from it."""
+        """Returns the first problem of each sequence and stream.
+
+        Wrong entries come first, so that they hide what follows from them.
+        """
         faults: dict[tuple[int, str | None], Problem] = {}
         for problem in self.problems:
-            marks = problem.kind in (ProblemKind.ENTRY, ProblemKind.COMMAND)
-            if marks and (position := self.position(problem.id)) is not None:
-                faults.setdefault((position, problem.stream), problem)
-        for name, stream in self.streams.items():
-            if broken := stream.source.broken:
-                for sequence in np.flatnonzero(np.isin(stream.item, list(broken))).tolist():
-                    why, own_id = broken[int(stream.item[sequence])], self.ids[sequence]
-                    text = f"id {own_id!r}, {stream.where(sequence)}: {why}"
-                    problem = Problem(ProblemKind.UNREADABLE, text, own_id, name)
-                    faults.setdefault((sequence, name), problem)
+            if problem.kind in (ProblemKind.ENTRY, ProblemKind.COMMAND):
+                position = self.position(problem.id)
+                if position is not None:
+                    faults.setdefault((position, problem.stream), problem)
+        for name in self.streams:
+            for sequence, problem in self._unreadable(name).items():
+                faults.setdefault((sequence, name), problem)
         return faults
 
-    def fault(self, name: str, sequence: int) -> Problem | None:
-        """Why this stream of the sequence cannot be read at all."""
-        return self._faults.get((sequence, name))
+    def _unreadable(self, name: str) -> dict[int, Problem]:
+        """Returns a problem for each sequence whose item the stream's source could not open."""
+        stream = self.streams[name]
+        reasons = stream.source.broken
+        if not reasons:
+            return {}
+        items = loaded(stream.item)
+        problems = {}
+        for sequence in np.flatnonzero(np.isin(items, list(reasons))).tolist():
+            sequence_id = self.ids[sequence]
+            text = f"id {sequence_id!r}, {stream.where(sequence)}: {reasons[int(items[sequence])]}"
+            problems[sequence] = Problem(ProblemKind.UNREADABLE, text, sequence_id, name)
+        return problems
 
     def read(self, name: str, sequence: int, start: int, count: int) -> np.ndarray:
-        """One span, straight from its source."""
+        """Returns one span of a stream, straight from its source."""
         if problem := self.fault(name, sequence):
             raise DataError.of(problem)
         stream = self.streams[name]
-        item, first = int(stream.item[sequence]), int(stream.origin[sequence]) + start
-        return read_frames(stream.source, item, first, count, self.ids[sequence], name)
+        item = int(stream.item[sequence])
+        first_frame = int(stream.origin[sequence]) + start
+        return read_frames(stream.source, item, first_frame, count, self.ids[sequence], name)

@@ -1,4 +1,8 @@
-"""`${NAME}` in a recipe. Only the values that are used need their variables to be set."""
+"""Fills in each `${NAME}` of a recipe from the environment.
+
+Only the values that are used need their variables to be set. So `substituted` marks a text whose
+variable is missing, and `check_variables` raises once that text is needed.
+"""
 
 import os
 import re
@@ -14,36 +18,49 @@ _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
 @dataclass(frozen=True)
 class _Unset:
-    """In place of a text that names a variable which is not set."""
+    """A stand-in for a text that names a variable which is not set."""
 
     text: str
     variable: str
 
 
 def substituted(value: Any, folder: str) -> Any:
-    """A path that exists below `folder` as it is written stays as it is."""
+    """Returns the value with the variables filled in, at any depth.
+
+    A path that exists below `folder` as it is written stays as it is.
+    """
     if isinstance(value, Mapping):
-        return {key: substituted(each, folder) for key, each in value.items()}
+        return {key: substituted(item, folder) for key, item in value.items()}
     if isinstance(value, list):
-        return [substituted(each, folder) for each in value]
-    if not isinstance(value, str) or not (found := list(_VARIABLE.finditer(value))):
-        return value
-    end = found[-1].end()
-    if os.path.exists(absolute(value[:end] + value[end:].partition("/")[0], folder)):
-        return value
-    for match in found:
+        return [substituted(item, folder) for item in value]
+    if isinstance(value, str):
+        return _substituted_text(value, folder)
+    return value
+
+
+def _substituted_text(text: str, folder: str) -> str | _Unset:
+    matches = list(_VARIABLE.finditer(text))
+    if not matches:
+        return text
+    end = matches[-1].end()
+    rest_of_name = text[end:].partition("/")[0]
+    if os.path.exists(absolute(text[:end] + rest_of_name, folder)):
+        return text
+    for match in matches:
         if match[1] not in os.environ:
-            return _Unset(value, match[1])
-    return _VARIABLE.sub(lambda match: os.environ[match[1]], value)
+            return _Unset(text, match[1])
+    return _VARIABLE.sub(lambda match: os.environ[match[1]], text)
 
 
 def check_variables(where: str, value: object) -> None:
-    """Raises if something that `substituted` gave lacks a variable."""
+    """Raises a `ConfigError` if a value that `substituted` returned lacks a variable."""
     if isinstance(value, _Unset):
         raise ConfigError(
             f"{where} holds {show(value.text)}, but the environment variable {value.variable} is "
             "not set: set it, or write the value in its place"
         )
-    if isinstance(value, (dict, list)):
-        for each in value.values() if isinstance(value, dict) else value:
-            check_variables(where, each)
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            check_variables(where, item)
