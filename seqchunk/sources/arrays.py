@@ -1,31 +1,50 @@
-"""Arrays that the user holds: numpy, memory maps, tensors, and h5py or zarr arrays."""
+"""Sources whose items are array objects: those that the user holds, and those in a store.
 
-from collections.abc import Sequence
+The user may hold numpy arrays, memory maps, tensors, and h5py or zarr arrays. A store is an HDF5
+file or a zarr folder.
+"""
+
+import logging
+import os
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from seqchunk._util.digests import hash_key
+from seqchunk._util.forks import PerProcess
 from seqchunk.core.extents import NONE, Locations
 from seqchunk.core.layout import RAW, SEEK, Layout
-from seqchunk.errors import Unreadable
-from seqchunk.sources.source import PLACEHOLDER, Source, numbered
+from seqchunk.errors import DataError, Problem, ProblemKind, Unreadable, kind_of, show
+from seqchunk.sources.formats.hdf5 import Hdf5
+from seqchunk.sources.formats.zarr import Zarr
+from seqchunk.sources.source import PLACEHOLDER, READ_ERRORS, Source, numbered
+from seqchunk.storage.local import identity_of
 
-_layout = lru_cache(256)(Layout.of_array)
+logger = logging.getLogger("seqchunk")
+
+_STORE_PATH = re.compile(r"(?P<file>.*\.(?P<suffix>h5|hdf5|hdf|zarr))(?::(?P<inner>.*))?/?", re.I)
+_layout_of_array = lru_cache(256)(Layout.of_array)
 
 
 def as_array(value: Any) -> Any:
-    """Something with a shape, a numpy dtype and slices. What lies on disk stays there."""
+    """Returns something with a shape, a numpy dtype and slices. What lies on disk stays there."""
     if isinstance(value, np.ndarray):
         return value
     if hasattr(value, "detach"):
         return value.numpy(force=True)
-    lazy = isinstance(getattr(value, "dtype", None), np.dtype) and bool(getattr(value, "shape", 0))
-    return value if lazy else np.asarray(value)
+    has_numpy_dtype = isinstance(getattr(value, "dtype", None), np.dtype)
+    if has_numpy_dtype and getattr(value, "shape", None):
+        return value
+    return np.asarray(value)
 
 
 def describe(array: Any, time_axis: int = 0) -> tuple[int, Layout]:
+    """Returns the length of an array in frames, and their layout."""
     if not array.shape:
         raise Unreadable("it is a single value, where the others are arrays")
     shape = list(array.shape)
@@ -33,19 +52,15 @@ def describe(array: Any, time_axis: int = 0) -> tuple[int, Layout]:
         raise Unreadable(f"time_axis is {time_axis}, but its shape is {tuple(shape)}")
     frames = shape.pop(time_axis)
     access = RAW if isinstance(array, np.ndarray) else SEEK
-    return frames, _layout(array.dtype, tuple(shape), access)
+    return frames, _layout_of_array(array.dtype, tuple(shape), access)
 
 
-def _is_plain(array: Any, time_axis: int) -> bool:
-    """Whether its frames lie one after another in memory."""
-    is_contiguous = isinstance(array, np.ndarray) and array.flags.c_contiguous
-    return is_contiguous and time_axis in (0, -array.ndim)
-
-
-def copy_span(array: Any, start: int, out: np.ndarray, time_axis: int = 0) -> None:
+def _copy_span(array: Any, start: int, out: np.ndarray, time_axis: int) -> None:
     span = slice(start, start + len(out))
-    if axis := time_axis % len(array.shape):
-        frames = np.moveaxis(np.asarray(array[(slice(None),) * axis + (span,)]), axis, 0)
+    axis = time_axis % len(array.shape)
+    if axis:
+        index = (slice(None),) * axis + (span,)
+        frames = np.moveaxis(np.asarray(array[index]), axis, 0)
     else:
         frames = np.asarray(array[span])
     if frames.shape != out.shape:
@@ -54,34 +69,204 @@ def copy_span(array: Any, start: int, out: np.ndarray, time_axis: int = 0) -> No
 
 
 class Arrays(Source):
+    """Arrays that the user holds. `place` is what messages call each of them."""
+
     medium = "memory"
 
     def __init__(self, arrays: Sequence[Any], place: str = "an array", time_axis: int = 0) -> None:
+        self._arrays = arrays
+        self._place = place
         self._time_axis = time_axis
-        self._arrays, self._place, self.broken = arrays, place, {}
-        found = []
+        self.broken = {}
+        descriptions = []
         for item, array in enumerate(arrays):
             try:
-                found.append(describe(array, time_axis))
+                descriptions.append(describe(array, time_axis))
             except Unreadable as error:
                 self.broken[item] = str(error)
-                found.append((0, PLACEHOLDER))
-        self.lengths = np.array([frames for frames, _ in found], np.int64)
-        self.layouts, self.layout_of = numbered(layout for _, layout in found)
+                descriptions.append((0, PLACEHOLDER))
+        self.lengths = np.array([frames for frames, _ in descriptions], np.int64)
+        self.layouts, self.layout_of = numbered(layout for _, layout in descriptions)
 
     def locations(self, items: np.ndarray) -> Locations:
         if all(layout.access != RAW for layout in self.layouts):
             return Locations.nowhere(len(items))
-        distinct, own = np.unique(items, return_inverse=True)
+        distinct, place_in_distinct = np.unique(items, return_inverse=True)
         arrays = [self._arrays[item] for item in distinct.tolist()]
-        plain = np.array([_is_plain(array, self._time_axis) for array in arrays], bool)
-        memory = np.where(plain, np.cumsum(plain) - 1, NONE)[own]
-        offset = np.where(plain, 0, NONE)[own]
-        memories = list(compress(arrays, plain))
+        is_raw = np.array([_is_raw(array, self._time_axis) for array in arrays], bool)
+        memory = np.where(is_raw, np.cumsum(is_raw) - 1, NONE)[place_in_distinct]
+        offset = np.where(is_raw, 0, NONE)[place_in_distinct]
+        memories = list(compress(arrays, is_raw))
         return Locations(np.full(len(items), NONE), memory, offset, memories=memories)
 
     def decode(self, item: int, start: int, out: np.ndarray) -> None:
-        copy_span(self._arrays[item], start, out, self._time_axis)
+        _copy_span(self._arrays[item], start, out, self._time_axis)
 
     def where(self, item: int) -> str:
         return self._place
+
+
+def _is_raw(array: Any, time_axis: int) -> bool:
+    """Returns whether an array's frames lie one after another in memory."""
+    is_contiguous = isinstance(array, np.ndarray) and array.flags.c_contiguous
+    return is_contiguous and time_axis in (0, -array.ndim)
+
+
+class StoreReader(Protocol):
+    """The library that reads one sort of store. Its methods raise one of `READ_ERRORS`."""
+
+    def walk(self, file: str, group: str) -> Iterator[tuple[str, str]]:
+        """Yields each name below a group, and its type: "array", "axis" or "dead link"."""
+
+    def array(self, file: str, name: str) -> Any:
+        """Returns the array of that name, whose numbers stay on disk."""
+
+    def paths(self, file: str, name: str) -> list[str]:
+        """Returns the paths whose times of change tell whether the array has changed."""
+
+
+_READERS: dict[str, Callable[[], StoreReader]] = {"hdf5": Hdf5, "zarr": Zarr}
+
+
+class ArrayPath(NamedTuple):
+    """The place of an array or a group in a store."""
+
+    file: str
+    name: str
+    """The path inside the store."""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.name}" if self.name else self.file
+
+
+class Store(Source):
+    """Arrays in stores. `library` is "hdf5" or "zarr"."""
+
+    def __init__(self, library: str, arrays: Sequence[ArrayPath], time_axis: int = 0) -> None:
+        # Handles survive neither a fork nor a pickle.
+        self._reader = PerProcess(_READERS[library])
+        self._arrays = arrays
+        self._time_axis = time_axis
+        self._paths: list[list[str]] = [[] for _ in arrays]
+        self.broken = {}
+        self.lengths = np.zeros(len(arrays), np.int64)
+        layouts = [PLACEHOLDER] * len(arrays)
+        reader = self._reader.get()
+        for item, place in enumerate(arrays):
+            try:
+                self._paths[item] = reader.paths(*place)
+                self.lengths[item], layouts[item] = describe(reader.array(*place), time_axis)
+            except READ_ERRORS as error:
+                if kind_of(error) is ProblemKind.MACHINE:
+                    text = f"cannot open {place}: {error}"
+                    raise DataError.of(Problem(ProblemKind.MACHINE, text)) from error
+                self.broken[item] = str(error)
+        self.layouts, self.layout_of = numbered(layouts)
+        self._stamps = [_stamp(paths) for paths in self._paths]
+
+    def check_unchanged(self, item: int) -> None:
+        if _stamp(self._paths[item]) != self._stamps[item]:
+            raise Unreadable(
+                "it has changed or is gone. Open the corpus again once the data is final."
+            )
+
+    def identity(self, item: int) -> int:
+        paths = filter(os.path.exists, self._paths[item])
+        identities = [identity_of(path, os.stat(path), time.time_ns()) for path in paths]
+        if not all(identities):
+            return 0
+        return hash_key(str(self._arrays[item]), self._time_axis, identities)
+
+    def decode(self, item: int, start: int, out: np.ndarray) -> None:
+        self.check_unchanged(item)
+        array = self._reader.get().array(*self._arrays[item])
+        _copy_span(array, start, out, self._time_axis)
+
+    def where(self, item: int) -> str:
+        return str(self._arrays[item])
+
+
+def _stamp(paths: list[str]) -> int:
+    """Returns a hash of the times at which these paths last changed."""
+    times = []
+    for path in paths:
+        try:
+            times.append(os.stat(path).st_mtime_ns)
+        except (FileNotFoundError, NotADirectoryError):
+            times.append(0)
+    return hash(tuple(times))
+
+
+def store_type(path: str) -> str | None:
+    """Returns "hdf5" or "zarr" if the path names a store by its suffix."""
+    match = _STORE_PATH.fullmatch(path)
+    if not match:
+        return None
+    return "zarr" if match["suffix"].lower() == "zarr" else "hdf5"
+
+
+def split_store_path(path: str) -> tuple[str, str]:
+    """Returns the store that a path such as `a.h5:train/x` names, and the path inside it."""
+    match = _STORE_PATH.fullmatch(path)
+    if not match:
+        return path, ""
+    return match["file"], (match["inner"] or "").strip("/")
+
+
+def list_arrays(library: str, file: str, inner: str) -> dict[str, ArrayPath]:
+    """Returns the arrays of a store by id, in sorted order.
+
+    An id is an array's path below the group `inner`, or else what fills the `{id}` in `inner`.
+    """
+    place = ArrayPath(file, inner)
+    group = inner
+    if "{id}" in inner:
+        group = inner.partition("{id}")[0].rpartition("/")[0]
+    pattern = inner[len(group) :].lstrip("/") or "{id}"
+    nodes = _walk(library, place, group)
+    if "" in nodes:
+        example = ArrayPath("{id}" + os.path.splitext(file)[1], group)
+        raise DataError(
+            f"{ArrayPath(file, group)} is one array, but a stream needs one for each id. Name the "
+            f"group that holds them, or use {{id}}, as in {example}."
+        )
+    if pattern == "{id}":
+        nodes = _without_axes(nodes, place)
+    names = _names_by_id(nodes, pattern)
+    if not names:
+        others = f" that match: it has {show(sorted(nodes))}" if nodes else ""
+        raise DataError(f"{place} holds no arrays{others}")
+    return {id: ArrayPath(file, f"{group}/{names[id]}".lstrip("/")) for id in sorted(names)}
+
+
+def _walk(library: str, place: ArrayPath, group: str) -> dict[str, str]:
+    """Returns the type of each node below a group, by its name."""
+    reader = _READERS[library]()
+    if not os.path.exists(place.file):
+        raise DataError(f"cannot open {place}: there is no such file")
+    try:
+        return dict(reader.walk(place.file, group))
+    except READ_ERRORS as error:
+        text = f"cannot open {place} as a group of {library} arrays, one for each id: {error}"
+        raise DataError.of(Problem(kind_of(error), text)) from error
+
+
+def _without_axes(nodes: dict[str, str], place: ArrayPath) -> dict[str, str]:
+    axes = sorted(name for name, node_type in nodes.items() if node_type == "axis")
+    if axes:
+        logger.warning("%s: passing over %s, the coordinates of an axis", place, show(axes))
+    return {name: node_type for name, node_type in nodes.items() if node_type != "axis"}
+
+
+def _names_by_id(nodes: dict[str, str], pattern: str) -> dict[str, str]:
+    """Returns the names that match a pattern, in which every `{id}` stands for the same text."""
+    before_id, *after_ids = map(re.escape, pattern.split("{id}"))
+    matcher = re.compile(before_id + "(?P<id>.+)" + "(?P=id)".join(after_ids), re.S)
+    names = {}
+    for name, node_type in nodes.items():
+        if node_type == "dead link":  # it may have led to a group that holds the array
+            levels_below = pattern.split("/")[name.count("/") + 1 :]
+            name = "/".join([name, *levels_below])
+        if match := matcher.fullmatch(name):
+            names[match["id"]] = name
+    return names

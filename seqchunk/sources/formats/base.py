@@ -11,46 +11,85 @@ from seqchunk.storage.blob import Blob
 
 
 class Header(NamedTuple):
+    """What a format learns from probing a file. Indexes and the cache folder store it."""
+
     frames: int
     layout: Layout
     offset: int = 0
-    """Where the frames start in the blob."""
+    """The byte of the blob at which the frames start."""
     decoder: int = 0
-    """Which of the format's decoders reads it, if it has several."""
+    """The number of the decoder that reads the file, if the format has several."""
 
 
 class Format(ABC):
+    """A way in which files hold frames.
+
+    An entry is what a manifest says of a file: its path, and perhaps a place inside it.
+    """
+
     @property
     def cache_key(self) -> str:
-        """Whatever a header depends on besides the bytes: the format, its keys and its library."""
+        """Names what a header depends on besides the bytes: the format, its keys and library."""
         return type(self).__name__
 
     def file_of(self, entry: str) -> str:
-        """The path in a table's entry."""
+        """Returns the path in an entry."""
         return entry
 
     @abstractmethod
-    def probe(self, entry: str, blob: Blob) -> Header: ...
+    def probe(self, entry: str, blob: Blob) -> Header:
+        """Returns the header of a file, or raises `Unreadable`."""
 
     @abstractmethod
     def decode(self, entry: str, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
-        """Fills `out` from a file whose frames are not raw."""
+        """Fills `out` with the frames from `start` on, where the layout's access is not raw."""
+
+
+class Raw(Format):
+    """Files that hold nothing but numbers of one type, such as tokens."""
+
+    def __init__(self, dtype: str) -> None:
+        self._layout = Layout(dtype)
+
+    @property
+    def cache_key(self) -> str:
+        return f"Raw {self._layout.coding}"
+
+    def probe(self, entry: str, blob: Blob) -> Header:
+        head = blob.read(0, 12)
+        is_wav = head.startswith(b"RIFF") and head[8:] == b"WAVE"
+        if is_wav or head.startswith(b"\x93NUMPY"):
+            raise Unreadable(
+                "it has a header, which would be read as numbers: remove `type: raw` and `dtype`"
+            )
+        frames, spare_bytes = divmod(blob.size, self._layout.stored_bytes)
+        if spare_bytes:
+            raise Unreadable(
+                f"its {blob.size} bytes are no whole number of {self._layout.dtype}: check `dtype`"
+            )
+        return Header(frames, self._layout)
+
+    def decode(self, entry: str, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
+        blob.read_into(out, start * self._layout.stored_bytes)
 
 
 def read_columns(blob: Blob, position: int, rows: int, start: int, out: np.ndarray) -> None:
-    """Fills `out[column]` with rows from `start` on, of a matrix that is stored by column."""
-    if out.shape[1] == rows:
-        return blob.read_into(out, position)
+    """Fills `out[column]` with the rows from `start` on, of a matrix that is stored by column."""
     columns, count = out.shape
-    if (rows - count) * out.itemsize <= blob.cheap_gap:
-        blob.read_into(matrix := np.empty((columns, rows), out.dtype), position)
+    unwanted_bytes = (rows - count) * out.itemsize
+    if count == rows:
+        blob.read_into(out, position)
+    elif unwanted_bytes <= blob.cheap_gap:
+        matrix = np.empty((columns, rows), out.dtype)
+        blob.read_into(matrix, position)
         out[...] = matrix[:, start : start + count]
-        return
-    for number, column in enumerate(out):
-        blob.read_into(column, position + (number * rows + start) * out.itemsize)
+    else:
+        for number, column in enumerate(out):
+            blob.read_into(column, position + (number * rows + start) * out.itemsize)
 
 
 def check_size(end: int, size: int) -> None:
+    """Refuses a file of `size` bytes whose header claims data up to byte `end`."""
     if end > size:
         raise Unreadable(
             f"it is truncated: its header claims data up to byte {end}, but the file has {size} "

@@ -1,17 +1,15 @@
 """Parquet files, and files that lie in the cells of one, as Hugging Face stores audio."""
 
 import re
-import threading
-from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from seqchunk._util.digests import hash_key
-from seqchunk._util.forks import PerProcess
+from seqchunk._util.memo import Memo
 from seqchunk.core.layout import RAW, SEEK
 from seqchunk.errors import Unreadable, import_extra
 from seqchunk.sources.formats.base import Format, Header
@@ -19,14 +17,17 @@ from seqchunk.storage.blob import Blob, Bytes
 
 SUFFIXES = (".parquet", ".pq", ".parq")
 KEPT_BYTES = 2**28
-"""Of the row groups that were decoded last. The newest is kept whatever its size."""
+"""The memory for the row groups that were decoded last. The newest is kept whatever its size."""
+_MOST_KEPT_GROUPS = 1024
 _KEPT_FOOTERS = 64
-_CELL = re.compile(r"(.*):(\d+)", re.S)
+_CELL_ENTRY = re.compile(r"(?P<path>.*):(?P<row>\d+)", re.S)
 
 
 @contextmanager
 def open_parquet(blob: Blob, footer: Any = None) -> Iterator[Any]:
-    arrow, parquet = import_extra("pyarrow", "parquet"), import_extra("pyarrow.parquet", "parquet")
+    """Opens a pyarrow `ParquetFile`, and turns its errors within the block into `Unreadable`."""
+    arrow = import_extra("pyarrow", "parquet")
+    parquet = import_extra("pyarrow.parquet", "parquet")
     with blob.file_for_callbacks() as file:
         try:
             yield parquet.ParquetFile(
@@ -39,90 +40,81 @@ def open_parquet(blob: Blob, footer: Any = None) -> Iterator[Any]:
 
 
 def read_column(file: Any, name: str, group: int | None = None) -> Any:
-    """Of one row group, or of all. Dots descend, and no other column is read."""
+    """Reads only this column, of one row group or of all. A dot descends into a struct."""
     groups = range(file.num_row_groups) if group is None else [group]
     path = [name] if name in file.schema_arrow.names else name.split(".")
     column = file.read_row_groups(groups, [name], use_threads=False).column(path[0])
-    for part in path[1:]:
-        column = column.flatten()[column.type.get_field_index(part)]
+    for field in path[1:]:
+        column = column.flatten()[column.type.get_field_index(field)]
     return column
 
 
 def column_chunks(footer: Any, name: str) -> list[Any]:
-    """What the footer says of that column in each row group."""
-    number = [footer.schema.column(n).path for n in range(footer.num_columns)].index(name)
-    return [footer.row_group(group).column(number) for group in range(footer.num_row_groups)]
-
-
-@dataclass
-class _Slot:
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    columns: list[Any] | None = None
-    size: int = 0
+    """Returns what the footer says of a column in each row group."""
+    paths = [footer.schema.column(number).path for number in range(footer.num_columns)]
+    column = paths.index(name)
+    return [footer.row_group(group).column(column) for group in range(footer.num_row_groups)]
 
 
 class RowGroups:
     """Decodes columns one row group at a time, and keeps the latest. Threads may share it."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._footers: OrderedDict[object, tuple[Any, np.ndarray]] = OrderedDict()
-        self._slots: OrderedDict[object, _Slot] = OrderedDict()
+        self._footers: Memo[tuple[Any, np.ndarray]] = Memo(_KEPT_FOOTERS)
+        self._groups: Memo[list[Any]] = Memo(KEPT_BYTES, _size_of_group, waits=True)
 
     def around(self, blob: Blob, names: Sequence[str], row: int) -> tuple[int, list[Any]]:
-        """The first row of the group that holds this one, and the group's columns."""
-        footer, starts = self._footer(blob)
-        group = int(np.searchsorted(starts, row, "right")) - 1
+        """Returns the first row of the group that holds `row`, and that group's columns."""
+        file_key = (blob.name, blob.version)
+        footer, first_rows = self._footers.get(file_key, lambda: _read_footer(blob))
+        group = int(np.searchsorted(first_rows, row, "right")) - 1
         if group >= footer.num_row_groups:
             raise Unreadable(f"it has only {footer.num_rows} rows now")
-        key = blob.name, blob.version, tuple(names), group
-        with self._lock:
-            slot = self._slots.setdefault(key, _Slot())
-            self._slots.move_to_end(key)
-        with slot.lock:
-            if slot.columns is None:
-                with open_parquet(blob, footer) as file:
-                    slot.columns = [read_column(file, name, group) for name in names]
-                # Tiny groups count for something, so that few enough are kept to add up quickly.
-                slot.size = max(sum(column.nbytes for column in slot.columns), KEPT_BYTES // 1024)
-                self._forget_oldest()
-        return int(starts[group]), slot.columns
 
-    def _forget_oldest(self) -> None:
-        with self._lock:
-            size = sum(slot.size for slot in self._slots.values())
-            while size > KEPT_BYTES and len(self._slots) > 1:
-                size -= self._slots.popitem(last=False)[1].size
+        def read_group() -> list[Any]:
+            with open_parquet(blob, footer) as file:
+                return [read_column(file, name, group) for name in names]
 
-    def _footer(self, blob: Blob) -> tuple[Any, np.ndarray]:
-        key = blob.name, blob.version
-        if (found := self._footers.get(key)) is None:
-            with open_parquet(blob) as file:
-                footer = file.metadata
-            rows = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
-            found = footer, np.cumsum([0, *rows])
-            with self._lock:
-                self._footers[key] = found
-                if len(self._footers) > _KEPT_FOOTERS:
-                    self._footers.popitem(last=False)
-        return found
+        columns = self._groups.get((file_key, tuple(names), group), read_group)
+        return int(first_rows[group]), columns
+
+
+def _read_footer(blob: Blob) -> tuple[Any, np.ndarray]:
+    """Returns the footer, and the first row of each row group followed by the count of rows."""
+    with open_parquet(blob) as file:
+        footer = file.metadata
+    row_counts = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+    return footer, np.cumsum([0, *row_counts])
+
+
+def _size_of_group(columns: list[Any]) -> int:
+    # A tiny group counts for something, so that the number of kept groups is bounded too.
+    return max(sum(column.nbytes for column in columns), KEPT_BYTES // _MOST_KEPT_GROUPS)
 
 
 class InCells(Format):
-    """Reads an entry `a.parquet:17` from that row, counted from 1. Others are plain paths."""
+    """Files of the format `inner` that lie in the cells of a column.
+
+    The entry `a.parquet:17` names the cell in that row, counted from 1. Others are plain paths.
+    """
 
     def __init__(self, inner: Format, column: str) -> None:
-        self._inner, self.column, self._groups = inner, column, PerProcess(RowGroups)
+        self._inner = inner
+        self.column = column
+        self._row_groups = RowGroups()
 
     @property
     def cache_key(self) -> str:
         return f"{self._inner.cache_key} in {self.column}"
 
     def file_of(self, entry: str) -> str:
-        return cell[1] if (cell := _CELL.fullmatch(entry)) else self._inner.file_of(entry)
+        if match := _CELL_ENTRY.fullmatch(entry):
+            return match["path"]
+        return self._inner.file_of(entry)
 
     def probe(self, entry: str, blob: Blob) -> Header:
-        if (cell := self._cell(entry, blob)) is None:
+        cell = self._cell(entry, blob)
+        if cell is None:
             return self._inner.probe(entry, blob)
         header = self._inner.probe(entry, cell)
         if header.layout.access != RAW:
@@ -138,11 +130,14 @@ class InCells(Format):
             self._inner.decode(entry, cell or blob, header, start, out)
 
     def _cell(self, entry: str, blob: Blob) -> Blob | None:
-        if (match := _CELL.fullmatch(entry)) is None:
+        """Returns the bytes of the cell that an entry names, or None for a plain path."""
+        match = _CELL_ENTRY.fullmatch(entry)
+        if match is None:
             return None
-        row = int(match[2])
-        first, [column] = self._groups.get().around(blob, [self.column], row - 1)
-        if not (data := column[row - 1 - first].as_buffer()):
+        row = int(match["row"])
+        first_row, [column] = self._row_groups.around(blob, [self.column], row - 1)
+        data = column[row - 1 - first_row].as_buffer()
+        if not data:
             raise Unreadable(f"its {self.column} is empty")
         identity = blob.identity and hash_key(blob.identity, self.column, row)
         cell = Bytes(memoryview(data).cast("B"), f"{blob.name}:{row} ({self.column})", identity)

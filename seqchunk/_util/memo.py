@@ -1,0 +1,99 @@
+"""Keeps the latest of some costly values in memory."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from seqchunk._util.forks import PerProcess
+
+Value = TypeVar("Value")
+
+
+class _Entry(Generic[Value]):
+    """The place of one value. Whoever makes the value holds the entry's lock."""
+
+    value: Value
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.is_made = False
+        self.size = 0
+
+
+class _ProcessState:
+    """What a forked child sets up anew, since the fork may have caught a thread changing it."""
+
+    def __init__(self, kept: "OrderedDict[Hashable, _Entry[Any]]") -> None:
+        self.lock = threading.Lock()
+        self.size = sum(entry.size for entry in list(kept.values()))
+        self.in_progress: dict[Hashable, _Entry[Any]] = {}
+
+
+class Memo(Generic[Value]):
+    """A bounded store of values by key, which forgets the least recently used first.
+
+    Threads may share it. A forked child inherits the values and none of the locks, so a memo of
+    open handles belongs inside a `PerProcess`. A pickled memo is empty.
+
+    Args:
+        capacity: The most that the sizes of the values add up to. The newest value is kept
+            whatever its size.
+        size_of: Returns the size of a value. Without it, each value counts as 1.
+        waits: Whether threads that want a value wait for the one that is making it. Otherwise
+            each makes its own, so that a stalled read holds up no other thread.
+    """
+
+    def __init__(
+        self, capacity: int, size_of: Callable[[Value], int] | None = None, waits: bool = False
+    ) -> None:
+        self._capacity = capacity
+        self._size_of = size_of
+        self._waits = waits
+        self._kept: OrderedDict[Hashable, _Entry[Value]] = OrderedDict()
+        self._state = PerProcess(partial(_ProcessState, self._kept))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Memo, (self._capacity, self._size_of, self._waits)
+
+    def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        """Returns the value of a key, calling `make` if none is kept. A failure is not kept."""
+        state = self._state.get()
+        with state.lock:
+            if key in self._kept:
+                self._kept.move_to_end(key)
+                return self._kept[key].value
+            entry: _Entry[Value] = _Entry()
+            if self._waits:
+                entry = state.in_progress.setdefault(key, entry)
+        with entry.lock:
+            try:
+                if not entry.is_made:
+                    entry.value = make()
+                    entry.is_made = True
+                    self._keep(key, entry)
+            finally:
+                state.in_progress.pop(key, None)
+        return entry.value
+
+    def clear(self) -> None:
+        state = self._state.get()
+        with state.lock:
+            self._kept.clear()
+            state.size = 0
+
+    def _keep(self, key: Hashable, entry: _Entry[Value]) -> None:
+        entry.size = self._size_of(entry.value) if self._size_of else 1
+        state = self._state.get()
+        # Freeing a value may close a file, which must not happen under the lock.
+        forgotten = []
+        with state.lock:
+            if key in self._kept:
+                return
+            self._kept[key] = entry
+            state.size += entry.size
+            while state.size > self._capacity and len(self._kept) > 1:
+                _, oldest = self._kept.popitem(last=False)
+                state.size -= oldest.size
+                forgotten.append(oldest)

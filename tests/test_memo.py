@@ -1,0 +1,80 @@
+"""The memo that the formats keep their indexes and handles in."""
+
+import multiprocessing
+import pickle
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+
+import numpy as np
+import pytest
+
+from seqchunk._util.memo import Memo
+
+
+def test_it_forgets_what_lru_cache_forgets():
+    memo, ours, theirs = Memo(5), [], []
+    reference = lru_cache(5)(theirs.append)
+    for key in np.random.default_rng(0).integers(0, 9, 300).tolist():
+        memo.get(key, lambda key=key: ours.append(key))
+        reference(key)
+    assert ours == theirs
+
+
+def test_sizes_count_and_the_newest_stays_whatever_its_size():
+    memo = Memo(5, len)
+    for value in ("aa", "bb", "cc"):
+        memo.get(value[0], lambda value=value: value)
+    assert [memo.get(key, str) for key in "cba"] == ["cc", "bb", ""]
+    memo.get("d", lambda: "dddddddd")
+    assert [memo.get(key, str) for key in "dc"] == ["dddddddd", ""]
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_failure_is_not_kept(waits):
+    memo = Memo(1, waits=waits)
+    with pytest.raises(ZeroDivisionError):
+        memo.get("a", lambda: 1 / 0)
+    assert memo.get("a", lambda: 2) == 2
+
+
+def test_threads_that_wait_share_one_value():
+    def make():
+        time.sleep(0.05)
+        return object()
+
+    memo = Memo(1, waits=True)
+    with ThreadPoolExecutor(4) as pool:
+        assert len(set(pool.map(lambda _: memo.get("a", make), range(4)))) == 1
+
+
+@pytest.mark.parametrize(("waits", "keys"), [(False, "aa"), (True, "ab")])
+def test_other_threads_make_values_at_the_same_time(waits, keys):
+    memo, meeting = Memo(2, waits=waits), threading.Barrier(2, timeout=30)
+    with ThreadPoolExecutor(2) as pool:
+        assert len(list(pool.map(lambda key: memo.get(key, meeting.wait), keys))) == 2
+
+
+def test_a_forked_child_has_the_values_and_waits_for_no_thread_of_its_parent():
+    memo, started, forked = Memo(2, waits=True), threading.Event(), threading.Event()
+    memo.get("kept", lambda: 1)
+
+    def in_child():
+        assert memo.get("kept", int) == 1 and memo.get("slow", lambda: 2) == 2
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(memo.get, "slow", lambda: (started.set(), forked.wait(30)))
+        started.wait(30)
+        child = multiprocessing.get_context("fork").Process(target=in_child)
+        child.start()
+        forked.set()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0
+
+
+def test_a_pickle_is_empty():
+    memo = Memo(2, len)
+    memo.get("a", lambda: "kept")
+    assert pickle.loads(pickle.dumps(memo)).get("a", str) == ""
