@@ -140,7 +140,18 @@ def show(value: object) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('ch', 's')) else 's'}"
+    """Returns the count with its noun, as in "1 batch" or "1,200 batches"."""
+    if count != 1:
+        noun += "es" if noun.endswith(("ch", "s")) else "s"
+    return f"{count:,} {noun}"
+
+
+def show_bytes(count: float) -> str:
+    """Returns a size in the largest unit that suits it, as in "1.5 MiB"."""
+    for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if count >= 2**power:
+            return f"{count / 2**power:.1f} {unit}"
+    return f"{count:.0f} B"
 
 
 def suggest(word: object, known: Iterable[str]) -> str:

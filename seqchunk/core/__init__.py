@@ -1,1 +1,1 @@
-"""Stored frames into a batch: a table of extents, executed in C or by its numpy twin."""
+"""Moves stored frames into a batch, by a table of extents that C or its numpy twin executes."""

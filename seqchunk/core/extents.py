@@ -10,8 +10,11 @@ from seqchunk.core.layout import Layout
 
 NONE = -1
 COLUMNS = FILE, MEMORY, OFFSET, COUNT, LAYOUT, PLACE, WIDTH, BEFORE, REPEATS = range(9)
-# An extent's status. Above 0, it is the errno of a failed system call.
-DONE, CHANGED, ENDED, OUT_OF_BOUNDS = 0, -1, -2, -3
+# These are the statuses of an extent. One above 0 is the errno of a failed system call.
+DONE = 0
+CHANGED = -1
+ENDED = -2
+OUT_OF_BOUNDS = -3
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ NO_FILES = FileTable.of([], [], [])
 
 @dataclass(frozen=True)
 class Locations:
-    """Where some items lie. Each column has an entry for each of them."""
+    """The places at which some items lie. Each column has an entry for each item."""
 
     file: np.ndarray
     """A number in `files`, or NONE. An item that must be decoded names its file too, if it has
@@ -56,10 +59,11 @@ class Locations:
     """The byte at which the raw frames start, or NONE if the item must be decoded."""
     files: FileTable = NO_FILES
     memories: Sequence[np.ndarray] = ()
-    """Contiguous arrays."""
+    """The contiguous arrays that items lie in."""
 
     @staticmethod
     def nowhere(count: int) -> "Locations":
+        """Returns the locations of items that have no file, and must all be decoded."""
         nothing = np.full(count, NONE)
         return Locations(nothing, nothing, nothing)
 
@@ -70,7 +74,7 @@ class Locations:
 
 @dataclass(frozen=True)
 class Extents:
-    """Extent n is `columns[:, n]`.
+    """A table of reads for the core, in which extent n is `columns[:, n]`.
 
     It takes COUNT frames of `layouts[LAYOUT]` from byte OFFSET of its FILE, or else of its MEMORY,
     and converts them into a row of WIDTH frames that starts at byte PLACE of an output. They come
@@ -83,9 +87,9 @@ class Extents:
     files: FileTable = NO_FILES
     memories: Sequence[np.ndarray] = ()
     pad_value: float | str = 0
-    """A number, or "edge" for the nearest real frame."""
+    """The padding is this number, or with "edge", the nearest real frame."""
     status: np.ndarray = field(init=False)
-    """For each extent, once it is executed."""
+    """The status of each extent, once it is executed."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "status", np.zeros(self.columns.shape[1], np.int32))
@@ -104,10 +108,15 @@ def new_columns(
     before: np.ndarray | int = 0,
     repeats: np.ndarray | bool = False,
 ) -> np.ndarray:
-    """Without a `width`, nothing is filled up."""
+    """Returns the columns of `count` extents. Without a `width`, nothing is filled up."""
     columns = np.empty((len(COLUMNS), count), np.int64)
-    columns[FILE], columns[MEMORY], columns[OFFSET] = file, memory, offset
-    columns[COUNT], columns[LAYOUT], columns[PLACE] = frames, layout, place
+    columns[FILE] = file
+    columns[MEMORY] = memory
+    columns[OFFSET] = offset
+    columns[COUNT] = frames
+    columns[LAYOUT] = layout
+    columns[PLACE] = place
     columns[WIDTH] = frames if width is None else width
-    columns[BEFORE], columns[REPEATS] = before, repeats
+    columns[BEFORE] = before
+    columns[REPEATS] = repeats
     return columns

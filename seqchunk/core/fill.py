@@ -1,4 +1,4 @@
-"""Executing extents: in the compiled core, or in its numpy twin where that was not built."""
+"""Executes extents in the compiled core, or in its numpy twin where that was not built."""
 
 import errno
 import importlib
@@ -7,12 +7,12 @@ import math
 import os
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from seqchunk.core import twin
-from seqchunk.core.extents import CHANGED, DONE, Extents, Locations, new_columns
+from seqchunk.core.extents import CHANGED, DONE, NONE, Extents, Locations, new_columns
 from seqchunk.core.layout import BYTE_CODINGS, Layout
 from seqchunk.errors import Unreadable
 
@@ -22,7 +22,7 @@ try:
 except ImportError:
     compiled = None
 
-# In the order of c/core.h.
+# These are in the order of c/core.h.
 _CONVERSIONS = ("copy", "look up", "i2", "i3", "i4", "i8", "u2", "u4", "u8", "f8")
 logger = logging.getLogger("seqchunk")
 
@@ -31,46 +31,57 @@ def core_name() -> str:
     return f"compiled ({compiled.INSTRUCTIONS})" if compiled else "numpy"
 
 
-class Table:
-    """Extents, ready to be executed."""
+class Executable:
+    """Extents that are ready to be executed. `compiled` is None if that is left to the twin."""
 
     def __init__(self, extents: Extents) -> None:
-        self.extents, self.compiled = extents, None
+        self.extents = extents
+        self.compiled = None
         if not compiled:
             return
         layouts = tuple(_for_the_core(layout, extents.pad_value) for layout in extents.layouts)
         if None not in layouts:
             files = extents.files
             self.compiled = compiled.new_table(
-                *(extents.columns, extents.status, files.paths, files.edges, files.sizes),
-                *(files.times, layouts, tuple(extents.memories)),
+                extents.columns,
+                extents.status,
+                files.paths,
+                files.edges,
+                files.sizes,
+                files.times,
+                layouts,
+                tuple(extents.memories),
             )
 
     def execute(self, first: int, stop: int, out: np.ndarray) -> int:
-        """Executes these extents into `out`, in this thread. Gives the number that failed."""
+        """Executes these extents into `out`, in this thread. Returns the number that failed."""
         if self.compiled is None:
             return twin.execute(self.extents, first, stop, out)
         return compiled.execute(self.compiled, first, stop, out)
 
 
-Part = tuple[Table, int, int, np.ndarray]
-"""Some extents of a table, with their output."""
+ExtentRange = tuple[Executable, int, int, np.ndarray]
+"""Some extents, from a first to a stop, and the array that they fill."""
 
 
-class Pool:
+class CoreThreads:
     """The core's threads, which need no GIL. Files stay open between their reads."""
 
     def __init__(self) -> None:
-        self._pool = compiled.new_pool() if compiled else _warn_of_the_twin()
+        self._pool = None
+        if compiled:
+            self._pool = compiled.new_pool()
+        else:
+            _warn_of_the_twin()
 
     def grow(self, threads: int) -> None:
         if self._pool:
             compiled.grow_pool(self._pool, threads)
 
-    def start(self, parts: Sequence[Part]) -> "Fill":
-        """The tables must be compiled ones. If the result is dropped, the work is cancelled."""
-        given = tuple([(table.compiled, first, stop, out) for table, first, stop, out in parts])
-        return Fill(compiled.start_job(self._pool, given))
+    def start(self, ranges: Sequence[ExtentRange]) -> "Fill":
+        """Starts to execute compiled extents. If the result is dropped, the work is cancelled."""
+        work = [(extents.compiled, first, stop, out) for extents, first, stop, out in ranges]
+        return Fill(compiled.start_job(self._pool, tuple(work)))
 
     def close(self) -> None:
         if self._pool:
@@ -79,11 +90,12 @@ class Pool:
 
 
 class Fill:
-    """Parts that the pool is executing."""
+    """Work that the core's threads are doing."""
 
     def __init__(self, job: object) -> None:
         self._job = job
         self.failed: int | None = None
+        """The number of extents that failed, once all are done."""
 
     def wait(self, seconds: float) -> bool:
         """Helps for about so long at most, and tells whether all is done."""
@@ -99,40 +111,79 @@ def _warn_of_the_twin() -> None:
     )
 
 
+class _CoreLayout(NamedTuple):
+    """The fields of a `Layout` of c/core.h, in the order that c/module.c parses them."""
+
+    conversion: int
+    stored_size: int
+    size: int
+    swap: int
+    """The bytes of each number whose order is reversed, or 0."""
+    scale: float
+    look_up: bytes
+    groups: int
+    """The groups of channels in a frame."""
+    channels: int
+    picks: bytes
+    mean: bool
+    pad: bytes
+
+
 @lru_cache(1024)
-def _for_the_core(layout: Layout, pad_value: float | str) -> tuple[Any, ...] | None:
-    """A Layout of c/core.h, or None for the rare ones that are left to the twin."""
-    name, stored = layout.coding[1:], layout.stored_dtype
-    mean, channels, picks = layout.channel == "mean", 1, b""
-    if layout.channel is not None:
-        channels = layout.stored_shape[-1] if layout.stored_shape else 1
-        picks = b"" if mean else np.array(layout.channel, np.int32).tobytes()
-    if max(channels, len(picks) // 4) > compiled.MOST_CHANNELS or (mean and layout.dtype != "f4"):
+def _for_the_core(layout: Layout, pad_value: float | str) -> _CoreLayout | None:
+    """Describes a layout to the core, or returns None for the rare ones left to the twin."""
+    stored = layout.stored_dtype
+    takes_mean = layout.channel == "mean"
+    channels = 1
+    picks = np.zeros(0, np.int32)
+    if layout.channel is not None and layout.stored_shape:
+        channels = layout.stored_shape[-1]
+    if layout.channel is not None and not takes_mean:
+        picks = np.array(layout.channel, np.int32)
+    if max(channels, picks.size) > compiled.MOST_CHANNELS or (takes_mean and layout.dtype != "f4"):
         return None
-    table = b""
-    if name == "PCM_24":
-        conversion, swaps = "i3", layout.coding[0] == ">"
-    elif stored.newbyteorder("=") == layout.dtype:
-        conversion, swaps = "copy", not stored.isnative
-    elif stored.itemsize == 1:
-        conversion, swaps = "look up", False
-        as_numbers = np.arange(256, dtype=np.uint8).view(stored).astype(np.float32)
-        table = (twin.byte_values(name) if name in BYTE_CODINGS else as_numbers).tobytes()
-    else:
-        conversion, swaps = stored.str[1:], not stored.isnative
-    swap = stored.itemsize // 2 if stored.kind == "c" else stored.itemsize
-    scale = 2.0 ** (1 - 8 * stored.itemsize) if layout.is_audio else 1.0
-    with np.errstate(all="ignore"):
-        pad = b"" if pad_value == "edge" else np.array(pad_value).astype(layout.dtype).tobytes()
-    return (
-        *(_CONVERSIONS.index(conversion), stored.itemsize, layout.dtype.itemsize),
-        *(swap if swaps else 0, scale, table, math.prod(layout.stored_shape) // channels),
-        *(channels, picks, mean, pad),
+    conversion, swaps_bytes = _conversion_of(layout)
+    number_bytes = stored.itemsize // 2 if stored.kind == "c" else stored.itemsize
+    pad = b""
+    if pad_value != "edge":
+        with np.errstate(all="ignore"):
+            pad = np.array(pad_value).astype(layout.dtype).tobytes()
+    return _CoreLayout(
+        conversion=_CONVERSIONS.index(conversion),
+        stored_size=stored.itemsize,
+        size=layout.dtype.itemsize,
+        swap=number_bytes if swaps_bytes else 0,
+        scale=2.0 ** (1 - 8 * stored.itemsize) if layout.is_audio else 1.0,
+        look_up=_value_of_each_byte(layout).tobytes() if conversion == "look up" else b"",
+        groups=math.prod(layout.stored_shape) // channels,
+        channels=channels,
+        picks=picks.tobytes(),
+        mean=takes_mean,
+        pad=pad,
     )
 
 
+def _conversion_of(layout: Layout) -> tuple[str, bool]:
+    """Returns one of `_CONVERSIONS`, and whether the bytes of each number must be reversed."""
+    stored = layout.stored_dtype
+    if layout.coding[1:] == "PCM_24":
+        return "i3", layout.coding[0] == ">"
+    if stored.newbyteorder("=") == layout.dtype:
+        return "copy", not stored.isnative
+    if stored.itemsize == 1:
+        return "look up", False
+    return stored.str[1:], not stored.isnative
+
+
+def _value_of_each_byte(layout: Layout) -> np.ndarray:
+    name = layout.coding[1:]
+    if name in BYTE_CODINGS:
+        return twin.byte_values(name)
+    return np.arange(256, dtype=np.uint8).view(layout.stored_dtype).astype(np.float32)
+
+
 def open_file(path: str | bytes) -> int:
-    """A descriptor for reading. If the process has none left, the core closes its idle ones."""
+    """Opens a descriptor for reading. If the process has none left, the core closes idle ones."""
     try:
         return os.open(path, os.O_RDONLY)
     except OSError as error:
@@ -143,23 +194,27 @@ def open_file(path: str | bytes) -> int:
 
 
 def convert(layout: Layout, stored: np.ndarray, out: np.ndarray) -> None:
-    """Contiguous stored frames into those of a batch."""
-    found = Locations(np.array([-1]), np.array([0]), np.array([0]), memories=[stored])
-    read_span(found, layout, 0, out)
+    """Converts contiguous stored frames into those of a batch."""
+    locations = Locations(np.array([NONE]), np.array([0]), np.array([0]), memories=[stored])
+    read_span(locations, layout, 0, out)
 
 
-def read_span(found: Locations, layout: Layout, start: int, out: np.ndarray) -> None:
-    """Fills `out`, which is contiguous, from the one raw item in `found`, or raises."""
-    offset = found.offset + start * layout.stored_bytes
-    columns = new_columns(1, file=found.file, memory=found.memory, offset=offset, frames=len(out))
-    extents = Extents(columns, [layout], found.files, found.memories)
-    if not Table(extents).execute(0, 1, out):
+def read_span(locations: Locations, layout: Layout, start: int, out: np.ndarray) -> None:
+    """Fills `out`, which is contiguous, from the one raw item in `locations`, or raises."""
+    offset = locations.offset + start * layout.stored_bytes
+    columns = new_columns(
+        1, file=locations.file, memory=locations.memory, offset=offset, frames=len(out)
+    )
+    extents = Extents(columns, [layout], locations.files, locations.memories)
+    if not Executable(extents).execute(0, 1, out):
         return
-    if (status := int(extents.status[0])) > DONE:
+    status = int(extents.status[0])
+    if status > DONE:
         raise OSError(status, os.strerror(status))
     if status == CHANGED:
-        file = int(found.file[0])
-        raise changed_file(int(found.files.sizes[file]), os.stat(found.files.path(file)).st_size)
+        file = int(locations.file[0])
+        size = os.stat(locations.files.path(file)).st_size
+        raise changed_file(int(locations.files.sizes[file]), size)
     raise Unreadable(f"it ends before the {len(out)} frames from frame {start} on")
 
 

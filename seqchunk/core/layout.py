@@ -9,8 +9,11 @@ import numpy as np
 from seqchunk._util.forks import cached_property
 from seqchunk.errors import Unreadable
 
-RAW, SEEK, SEQUENTIAL = "raw", "seek", "sequential"
+RAW = "raw"
+SEEK = "seek"
+SEQUENTIAL = "sequential"
 Channel = int | tuple[int, ...] | str | None
+"""One channel, several, their "mean", or None for all."""
 BYTE_CODINGS = ("PCM_U8", "PCM_S8", "ULAW", "ALAW")
 _SAMPLE_TYPES = {"PCM_16": "i2", "PCM_32": "i4", "FLOAT": "f4", "DOUBLE": "f8"}
 RAW_CODINGS = (*_SAMPLE_TYPES, *BYTE_CODINGS, "PCM_24")
@@ -20,6 +23,8 @@ _TENSOR_TYPES = "b1 i1 i2 i4 i8 u1 u2 u4 u8 f2 f4 f8 c8 c16".split()  # noqa: SI
 
 @dataclass(frozen=True)
 class Layout:
+    """The coding, shape and rate of an item's stored frames, and the channels that are taken."""
+
     coding: str
     """A byte order, then a numpy type ("<f4") or, for audio, a libsndfile subtype ("<PCM_16")."""
     stored_shape: tuple[int, ...] = ()
@@ -42,29 +47,36 @@ class Layout:
 
     @cached_property
     def stored_dtype(self) -> np.dtype:
-        order, name = self.coding[0], self.coding[1:]
+        order = self.coding[0]
+        name = self.coding[1:]
         if name == "PCM_24":
             return np.dtype(_PCM_24[order])
-        return np.dtype("u1" if name in BYTE_CODINGS else order + _SAMPLE_TYPES.get(name, name))
+        if name in BYTE_CODINGS:
+            return np.dtype("u1")
+        return np.dtype(order + _SAMPLE_TYPES.get(name, name))
 
     @cached_property
     def stored_bytes(self) -> int:
-        """Of one frame."""
+        """The size of one stored frame."""
         return self.stored_dtype.itemsize * math.prod(self.stored_shape)
 
     @cached_property
     def dtype(self) -> np.dtype:
-        own = self.stored_dtype.newbyteorder("=")
-        floats = self.is_audio or (self.channel == "mean" and own.kind not in "fc")
-        return np.dtype(np.float32 if floats else own.name)
+        """The type of the values in a batch."""
+        native = self.stored_dtype.newbyteorder("=")
+        averages_integers = self.channel == "mean" and native.kind not in "fc"
+        if self.is_audio or averages_integers:
+            return np.dtype(np.float32)
+        return np.dtype(native.name)
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        """Of one frame in a batch."""
+        """The shape of one frame in a batch."""
         if self.channel is None:
             return self.stored_shape
-        picked = (len(self.channel),) if isinstance(self.channel, tuple) else ()
-        return self.stored_shape[:-1] + picked
+        if isinstance(self.channel, tuple):
+            return (*self.stored_shape[:-1], len(self.channel))
+        return self.stored_shape[:-1]
 
     @cached_property
     def is_final(self) -> bool:
@@ -72,12 +84,12 @@ class Layout:
         return self.channel is None and self.stored_dtype == self.dtype
 
     def empty(self, *count: int) -> np.ndarray:
-        """Room for stored frames."""
+        """Returns room for so many stored frames."""
         return np.empty(count + self.stored_shape, self.stored_dtype)
 
     @cached_property
     def frame_bytes(self) -> int:
-        """Of one frame in a batch."""
+        """The size of one frame in a batch."""
         return self.dtype.itemsize * math.prod(self.shape)
 
     @cached_property

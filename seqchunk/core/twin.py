@@ -20,9 +20,10 @@ _SCALES = {"PCM_16": np.float32(2**-15), "PCM_32": np.float32(2**-31)}
 
 
 def execute(extents: Extents, first: int, stop: int, out: np.ndarray) -> int:
-    """Executes these extents into `out`, and gives the number that failed."""
+    """Executes these extents into `out`, and returns the number that failed."""
     target = _bytes_of(out)
-    status = [_execute(extents, target, *row) for row in extents.columns[:, first:stop].T.tolist()]
+    chosen = extents.columns[:, first:stop].T.tolist()
+    status = [_execute(extents, target, *extent) for extent in chosen]
     extents.status[first:stop] = status
     return len(status) - status.count(DONE)
 
@@ -34,27 +35,32 @@ def _execute(
     memory: int,
     offset: int,
     count: int,
-    number: int,
+    layout_number: int,
     place: int,
     width: int,
     before: int,
     repeats: int,
 ) -> int:
+    """Executes one extent, whose columns are the arguments, and returns its status."""
     after = width - before - count
-    if not 0 <= number < len(extents.layouts) or min(offset, count, place, before, after) < 0:
+    if min(offset, count, place, before, after) < 0:
         return OUT_OF_BOUNDS
-    layout = extents.layouts[number]
-    end, size = place + width * layout.frame_bytes, count * layout.stored_bytes
-    if end > len(target) or place % layout.dtype.itemsize:
+    if not 0 <= layout_number < len(extents.layouts):
         return OUT_OF_BOUNDS
-    row = target[place:end].view(layout.dtype).reshape(width, *layout.shape)
-    real = row[before : before + count]
-    in_place = file != NONE and layout.is_final
+    layout = extents.layouts[layout_number]
+    row_end = place + width * layout.frame_bytes
+    if row_end > len(target) or place % layout.dtype.itemsize:
+        return OUT_OF_BOUNDS
+    row = target[place:row_end].view(layout.dtype).reshape(width, *layout.shape)
+    unpadded = row[before : before + count]
+    size = count * layout.stored_bytes
+    reads_in_place = file != NONE and layout.is_final
     if file != NONE:
         if not 0 <= file < len(extents.files.sizes) or offset + size > extents.files.sizes[file]:
             return OUT_OF_BOUNDS
-        stored = _bytes_of(real) if in_place else np.empty(size, np.uint8)
-        if (status := _read(extents.files, file, offset, stored)) != DONE:
+        stored = _bytes_of(unpadded) if reads_in_place else np.empty(size, np.uint8)
+        status = _read(extents.files, file, offset, stored)
+        if status != DONE:
             return status
     elif not count:
         stored = target[:0]
@@ -62,18 +68,31 @@ def _execute(
         stored = _bytes_of(extents.memories[memory])[offset : offset + size]
     else:
         return OUT_OF_BOUNDS
-    if not in_place:
+    if not reads_in_place:
         frames = stored.view(layout.stored_dtype).reshape(count, *layout.stored_shape)
-        convert(layout, frames, real)
+        convert(layout, frames, unpadded)
     if count < width:
-        edge = extents.pad_value == "edge"
-        value = 0 if edge else extents.pad_value
-        row[:before] = real[0] if edge and count else value
-        if repeats and count:
-            row[before:] = np.resize(real, row[before:].shape)
-        else:
-            row[before + count :] = real[-1] if edge and count else value
+        _fill_up(row, before, count, repeats, extents.pad_value)
     return DONE
+
+
+def _fill_up(
+    row: np.ndarray, before: int, count: int, repeats: int, pad_value: float | str
+) -> None:
+    """Fills a row around its `count` frames, which start at `before`."""
+    frames = row[before : before + count]
+    if pad_value != "edge":
+        leading = trailing = pad_value
+    elif count:
+        leading = frames[0]
+        trailing = frames[-1]
+    else:
+        leading = trailing = 0
+    row[:before] = leading
+    if repeats and count:
+        row[before:] = np.resize(frames, row[before:].shape)
+    else:
+        row[before + count :] = trailing
 
 
 def _bytes_of(array: np.ndarray) -> np.ndarray:
@@ -81,14 +100,16 @@ def _bytes_of(array: np.ndarray) -> np.ndarray:
 
 
 def _read(files: FileTable, file: int, offset: int, out: np.ndarray) -> int:
+    """Fills `out` from a file, and returns the status."""
     done = 0
     try:
         with open(files.path(file), "rb", buffering=0) as opened:
             # One call reads 2 GiB at most, and may read less from a network.
-            while done < len(out) and (
-                more := os.preadv(opened.fileno(), [out[done:].data], offset + done)
-            ):
-                done += more
+            while done < len(out):
+                count = os.preadv(opened.fileno(), [out[done:].data], offset + done)
+                if not count:
+                    break
+                done += count
             info = os.fstat(opened.fileno())
     except OSError as error:
         return error.errno or ENDED
@@ -98,6 +119,7 @@ def _read(files: FileTable, file: int, offset: int, out: np.ndarray) -> int:
 
 
 def convert(layout: Layout, stored: np.ndarray, out: np.ndarray) -> None:
+    """Turns stored frames into those of a batch, with the channels that the layout takes."""
     if layout.channel is None:
         return _to_numbers(layout, stored, out)
     if not layout.stored_shape:
@@ -124,7 +146,7 @@ def _to_numbers(layout: Layout, stored: np.ndarray, out: np.ndarray) -> None:
 
 @cache
 def byte_values(name: str) -> np.ndarray:
-    """The sample that each of the 256 bytes stands for. u-law and A-law follow G.711."""
+    """Returns the sample that each of the 256 bytes stands for. u-law and A-law follow G.711."""
     byte = np.arange(256)
     if name == "ULAW":
         code = 255 - byte
@@ -132,9 +154,12 @@ def byte_values(name: str) -> np.ndarray:
         values = np.where(code < 128, size, -size)
     elif name == "ALAW":
         code = byte ^ 0x55
-        step, exponent = 16 * (code % 16) + 8, code // 16 % 8
+        step = 16 * (code % 16) + 8
+        exponent = code // 16 % 8
         size = np.where(exponent > 0, ((step + 256) << exponent) // 2, step)
         values = np.where(code < 128, -size, size)
+    elif name == "PCM_U8":
+        values = 256 * (byte - 128)
     else:
-        values = 256 * (byte - 128 if name == "PCM_U8" else (byte ^ 128) - 128)
+        values = 256 * ((byte ^ 128) - 128)
     return (values / 2**15).astype(np.float32)

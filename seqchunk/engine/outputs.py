@@ -1,4 +1,4 @@
-"""The memory of batches, and their tensors."""
+"""Allocates the arrays of batches, reuses their memory, and turns them into tensors."""
 
 import threading
 import weakref
@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-SMALLEST_REUSED, MOST_REMEMBERED, ALIGNMENT = 2**15, 256, 64
+from seqchunk._util.ranges import ceil_div
+
+SMALLEST_REUSED_BYTES = 2**15
+MOST_REMEMBERED = 256
+ALIGNMENT = 64
+
+Output = np.ndarray | list[np.ndarray]
+"""One stream of a batch: a list where its rows differ in dtype or in the shape of a frame."""
 
 
 class _Loan:
@@ -19,38 +26,44 @@ class _Loan:
 
     def __init__(self, memory: "_Memory", shape: tuple[int, ...], dtype: np.dtype) -> None:
         self._memory = memory
-        data = memory.address, False
         self.__array_interface__ = {
             "version": 3,
             "shape": shape,
             "typestr": dtype.str,
-            "data": data,
+            "data": (memory.address, False),
         }
 
 
 class _Memory:
+    """Aligned bytes, which are free again once `loan()` gives None."""
+
     def __init__(self, size: int) -> None:
-        self.size, self._bytes = size, np.empty(size + ALIGNMENT, np.uint8)
-        self.address = -(-self._bytes.ctypes.data // ALIGNMENT) * ALIGNMENT
+        self.size = size
+        self._bytes = np.empty(size + ALIGNMENT, np.uint8)
+        self.address = ceil_div(self._bytes.ctypes.data, ALIGNMENT) * ALIGNMENT
         self.loan: Callable[[], _Loan | None] = lambda: None
 
 
 class Outputs:
-    """Touching fresh pages costs several times as much as filling them, so memory is lent again
-    once its loan has been released."""
+    """Allocates batches, and lends their memory again once the caller has let go of them.
+
+    Touching fresh pages costs several times as much as filling them.
+    """
 
     def __init__(self) -> None:
         self._memories: dict[str, deque[_Memory]] = defaultdict(deque)
-        """For each stream, from the one that was lent longest ago."""
+        """Each stream's memories, from the one that was lent longest ago."""
         self._lock = threading.Lock()
 
-    def empty(self, stream: str, shape: tuple[int, ...], dtype: np.dtype, most: int) -> np.ndarray:
-        """`most` is the size in bytes of this and the coming batches' largest."""
-        if most < SMALLEST_REUSED:
+    def empty(
+        self, stream: str, shape: tuple[int, ...], dtype: np.dtype, most_bytes: int
+    ) -> np.ndarray:
+        """Returns an array with room behind it for the largest coming batch, of `most_bytes`."""
+        if most_bytes < SMALLEST_REUSED_BYTES:
             return np.empty(shape, dtype)
         with self._lock:
             memories = self._memories[stream]
-            memory = self._take_released(memories, most) or _Memory(most)
+            memory = self._take_released(memories, most_bytes) or _Memory(most_bytes)
             loan = _Loan(memory, shape, dtype)
             memory.loan = weakref.ref(loan)
             memories.append(memory)
@@ -68,15 +81,20 @@ class Outputs:
 
 
 class PinnedOutputs(Outputs):
-    """Only torch knows when a copy to the GPU has finished, so reuse is left to its allocator."""
+    """Allocates batches in pinned memory.
+
+    Only torch knows when a copy to the GPU has finished, so reuse is left to its allocator.
+    """
 
     def __init__(self) -> None:
         self._device = torch.cuda.current_device()
 
-    def empty(self, stream: str, shape: tuple[int, ...], dtype: np.dtype, most: int) -> np.ndarray:
-        own_type = torch.from_numpy(np.empty(0, dtype)).dtype
+    def empty(
+        self, stream: str, shape: tuple[int, ...], dtype: np.dtype, most_bytes: int
+    ) -> np.ndarray:
+        torch_dtype = torch.from_numpy(np.empty(0, dtype)).dtype
         with torch.cuda.device(self._device):
-            return torch.empty(shape, dtype=own_type, pin_memory=True).numpy()
+            return torch.empty(shape, dtype=torch_dtype, pin_memory=True).numpy()
 
 
 def can_pin(pin_memory: bool) -> bool:
@@ -84,6 +102,7 @@ def can_pin(pin_memory: bool) -> bool:
 
 
 def tensor_maker(pin_memory: bool) -> Callable[[Any], torch.Tensor]:
+    """Returns a function that turns an array into a tensor, pinned if that is asked and works."""
     if not can_pin(pin_memory):
         return torch.from_numpy
     # A new thread starts on GPU 0, and pinning there would cost every rank a context on it.
@@ -92,8 +111,9 @@ def tensor_maker(pin_memory: bool) -> Callable[[Any], torch.Tensor]:
     def pinned(array: Any) -> torch.Tensor:
         # An array from PinnedOutputs gives its own tensor, for which pin_memory() does nothing.
         owner = array.base if isinstance(array, np.ndarray) else None
-        is_whole = isinstance(owner, torch.Tensor) and owner.shape == array.shape
+        if isinstance(owner, torch.Tensor) and owner.shape == array.shape:
+            array = owner
         with torch.cuda.device(device):
-            return torch.as_tensor(owner if is_whole else array).pin_memory()
+            return torch.as_tensor(array).pin_memory()
 
     return pinned

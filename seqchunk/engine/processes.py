@@ -1,4 +1,4 @@
-"""A function that runs in worker processes, for code that holds the GIL.
+"""Runs a function in worker processes, for code that holds the GIL.
 
 Each worker has a socket of its own. With a shared queue, as in `ProcessPoolExecutor`, a worker
 that is killed while it writes leaves the reader waiting for good.
@@ -19,7 +19,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import pairwise
 from multiprocessing.process import BaseProcess
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -28,16 +28,25 @@ from seqchunk._util.forks import Origin
 from seqchunk.errors import ConfigError, DataError
 
 SOCKET_BUFFER = 2**22
-_UNPICKLABLE = pickle.PicklingError, AttributeError, TypeError
+_UNPICKLABLE = (pickle.PicklingError, AttributeError, TypeError)
+
+
+class _Worker(NamedTuple):
+    process: BaseProcess
+    connection: socket.socket
 
 
 class Processes:
-    """Threads call it like the function, and each call borrows an idle process."""
+    """Stands for a function. Each call, from any thread, borrows one of `count` processes.
+
+    With no processes, the function runs in the caller's thread.
+    """
 
     def __init__(self, function: Callable[[Any], Any], count: int) -> None:
-        self._function, self._origin = function, Origin()
-        self._workers: list[tuple[BaseProcess, socket.socket]] = []
-        self._idle: queue.SimpleQueue[tuple[BaseProcess, socket.socket]] = queue.SimpleQueue()
+        self._function = function
+        self._origin = Origin()
+        self._workers: list[_Worker] = []
+        self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
         try:
             for _ in range(count):
                 self._start()
@@ -51,26 +60,28 @@ class Processes:
                 "a daemonic process, such as a DataLoader's worker, cannot start workers of its "
                 "own: set num_workers: 0"
             )
-        ours, theirs = socket.socketpair()
-        theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER)
-        arguments = self._function, theirs, ours
+        parent_end, child_end = socket.socketpair()
+        child_end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER)
+        arguments = (self._function, child_end, parent_end)
         process = multiprocessing.Process(target=_serve, args=arguments, daemon=True)
-        with theirs:
+        with child_end:
             try:
                 process.start()
             except _UNPICKLABLE as error:
-                ours.close()
+                parent_end.close()
                 raise ConfigError(
                     f"the dataset, collate_fn or transform cannot be sent to a spawned process "
                     f"({error}): define it at the top of a module, or set num_workers: 0"
                 ) from error
-        self._workers.append((process, ours))
-        self._idle.put((process, ours))
+        worker = _Worker(process, parent_end)
+        self._workers.append(worker)
+        self._idle.put(worker)
 
     def __call__(self, argument: Any) -> Any:
         if not self._workers:
             return self._function(argument)
-        process, connection = worker = self._idle.get()
+        worker = self._idle.get()
+        process, connection = worker
         try:
             _send(connection, argument)
             result, errors = _receive(connection)
@@ -82,6 +93,7 @@ class Processes:
             ) from error
         finally:
             self._idle.put(worker)
+        # Pickling drops an error's cause, so the chain comes as a list.
         for effect, cause in pairwise(errors):
             effect.__cause__ = cause
         if errors:
@@ -91,7 +103,7 @@ class Processes:
     def kill(self) -> None:
         """Ends the calls that are under way with an error."""
         if self._origin.forked:
-            self._workers.clear()  # a forked copy must leave its parent's workers alone
+            self._workers.clear()  # A forked copy must leave its parent's workers alone.
         for process, connection in self._workers:
             process.kill()
             with suppress(OSError):
@@ -107,21 +119,27 @@ class Processes:
                 process.close()
 
 
-def _serve(function: Callable[[Any], Any], ours: socket.socket, parents: socket.socket) -> None:
-    parents.close()  # so that the parent's end, however it comes, is the end of input here
+def _serve(
+    function: Callable[[Any], Any], connection: socket.socket, parent_end: socket.socket
+) -> None:
+    """Runs in a worker, and answers each argument with a result and a chain of errors."""
+    # With this copy closed, the input ends when the parent does, however that comes.
+    parent_end.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     torch.set_num_threads(1)
     threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
     with suppress(EOFError, OSError):
         while True:
-            argument = _receive(ours)
+            argument = _receive(connection)
             try:
-                _send_result(ours, function(argument))
+                _send_result(connection, function(argument))
             except Exception as error:
                 trace = RuntimeError(f"in the worker process:\n{traceback.format_exc()}")
-                chain = [_portable(each) for each in (error, error.__cause__) if each is not None]
-                _send(ours, (None, [*chain, trace]))
+                chain = [_portable(error)]
+                if error.__cause__ is not None:
+                    chain.append(_portable(error.__cause__))
+                _send(connection, (None, [*chain, trace]))
 
 
 def _send_result(connection: socket.socket, result: Any) -> None:
@@ -135,13 +153,14 @@ def _send_result(connection: socket.socket, result: Any) -> None:
 
 
 def _end_with_parent(parent: int) -> None:
-    """A worker that is busy, or whose socket another child has inherited, sees no end of input."""
+    # A worker that is busy, or whose socket another child has inherited, sees no end of input.
     while os.getppid() == parent:
         time.sleep(1)
     os._exit(1)
 
 
 def _portable(error: BaseException) -> BaseException:
+    """Returns a copy of the error if it survives pickling, or else one that quotes it."""
     try:
         return pickle.loads(pickle.dumps(error))
     except Exception:
@@ -158,25 +177,31 @@ class _Pickler(pickle.Pickler):
 
 
 def _send(connection: socket.socket, value: Any) -> None:
-    buffers: list[pickle.PickleBuffer] = []
+    """Sends the number of buffers, their sizes, and the buffers: a pickle, and then its arrays."""
+    arrays: list[pickle.PickleBuffer] = []
     stream = io.BytesIO()
-    _Pickler(stream, 5, buffer_callback=buffers.append).dump(value)
-    parts = [memoryview(stream.getvalue()), *(buffer.raw() for buffer in buffers)]
-    sizes = struct.pack(f"{len(parts) + 1}q", len(parts), *(part.nbytes for part in parts))
-    connection.sendall(sizes + parts[0])
-    for part in parts[1:]:
-        connection.sendall(part)
+    _Pickler(stream, 5, buffer_callback=arrays.append).dump(value)
+    buffers = [memoryview(stream.getvalue()), *(array.raw() for array in arrays)]
+    sizes = [buffer.nbytes for buffer in buffers]
+    header = struct.pack(f"{len(sizes) + 1}q", len(sizes), *sizes)
+    connection.sendall(header + buffers[0])
+    for buffer in buffers[1:]:
+        connection.sendall(buffer)
 
 
 def _receive(connection: socket.socket) -> Any:
-    def take(size: int) -> memoryview:
-        left = whole = np.empty(size, np.uint8).data
-        while left:
-            if not (count := connection.recv_into(left, 0, socket.MSG_WAITALL)):
-                raise EOFError
-            left = left[count:]
-        return whole
+    [count] = _receive_bytes(connection, 8).cast("q")
+    sizes = _receive_bytes(connection, 8 * count).cast("q")
+    pickled, *arrays = [_receive_bytes(connection, size) for size in sizes]
+    return pickle.loads(pickled, buffers=arrays)
 
-    (count,) = take(8).cast("q")
-    first, *buffers = [take(size) for size in take(8 * count).cast("q")]
-    return pickle.loads(first, buffers=buffers)
+
+def _receive_bytes(connection: socket.socket, size: int) -> memoryview:
+    received = np.empty(size, np.uint8).data
+    unfilled = received
+    while unfilled:
+        count = connection.recv_into(unfilled, 0, socket.MSG_WAITALL)
+        if not count:
+            raise EOFError
+        unfilled = unfilled[count:]
+    return received

@@ -1,8 +1,9 @@
-"""The engine: jobs in, tensors out, in order and ahead of time.
+"""Runs an epoch's jobs ahead of time, and delivers their batches in order.
 
 Where a job needs only the core, the caller starts it and the core's threads fill it. No other
 thread then asks for the GIL, so a training step that holds it delays nothing. Python's threads
 are for loads (decoding and fetching), and for jobs that wait for those or have a transform.
+Jobs and loads are explained in Note [Prefetch windows] in windows.py.
 """
 
 import time
@@ -17,41 +18,39 @@ import numpy as np
 
 from seqchunk._util.forks import PerProcess
 from seqchunk._util.threads import Task, Threads, ahead, drain
+from seqchunk.batch.assembly import Assembler
+from seqchunk.batch.spans import Spans
 from seqchunk.batch.transform import apply_transform
-from seqchunk.core.fill import Fill, Pool
-from seqchunk.engine.extents import Output
-from seqchunk.engine.mending import mend
-from seqchunk.engine.outputs import Outputs, PinnedOutputs, can_pin, tensor_maker
+from seqchunk.core.fill import CoreThreads, Fill
+from seqchunk.engine.outputs import Output, Outputs, PinnedOutputs, can_pin, tensor_maker
 from seqchunk.engine.processes import Processes
 from seqchunk.engine.settings import SpeedSettings
-from seqchunk.engine.windows import Job, batches_in_a_job
-from seqchunk.errors import Problem
-from seqchunk.plan.rows import Rows
+from seqchunk.engine.substitutes import error_in_row, replace_unreadable
+from seqchunk.engine.windows import Job, Window, batches_in_a_job
+from seqchunk.errors import DataError, Problem, ProblemKind, show
+from seqchunk.plan.rows import Batches, Rows
 
 # Each time the caller has waited this long for reads while the process kept less than about one
 # core busy, the time went to the storage, and the reads in flight are doubled.
-PATIENCE, BUSY_CORES, MOST_READERS = 0.02, 0.9, 64
+PATIENCE_SECONDS = 0.02
+BUSY_CORES = 0.9
+MOST_READERS = 64
 
 
 class Delivery(NamedTuple):
+    """A finished batch, with the rows that it was made from."""
+
     ids: list[str]
     batch: dict[str, Any]
     rows: Rows
     problems: list[Problem]
-    """One for each chunk that was replaced."""
-
-
-class _Started(NamedTuple):
-    work: Fill | Task
-    is_reading: Callable[[], bool]
-    deliveries: Callable[[], Iterator[Delivery]]
-    """To be called once the work has ended."""
+    """There is one problem for each chunk that was replaced."""
 
 
 def deliver(
     jobs: Iterable[Job], speed: SpeedSettings, transform: Callable[..., Any] | None = None
 ) -> Generator[Delivery, None, None]:
-    """Threads read. Processes, if asked for, run only the transform."""
+    """Yields the jobs' batches. Threads read, and processes, if any, run only the transform."""
     with closing(_Engine(speed, transform)) as engine:
         if not speed.num_workers:
             for job in jobs:
@@ -60,12 +59,12 @@ def deliver(
         for started in ahead(map(engine.start, jobs), _jobs_ahead(speed)):
             engine.wait_for(started)
             deliveries = started.deliveries()
-            del started
+            del started  # It would keep the memory of all its batches from being reused.
             yield from deliveries
 
 
 def batches_held(speed: SpeedSettings, batch_bytes: int) -> int:
-    """The most that exist at once: the jobs ahead, the one that is awaited, and the one in use."""
+    """Returns the most batches at once: of the jobs ahead, the one awaited, and the one in use."""
     return (_jobs_ahead(speed) + 2) * batches_in_a_job(batch_bytes)
 
 
@@ -73,139 +72,191 @@ def _jobs_ahead(speed: SpeedSettings) -> int:
     return speed.num_workers + 1 if speed.num_workers else 0
 
 
-def _abort(loaders: Threads, transformer: Processes) -> None:
-    """As a method, it would keep each epoch's memory in a cycle until the next full collection."""
-    loaders.cancel()
-    transformer.kill()
+class _StartedJob(NamedTuple):
+    work: Fill | Task
+    is_reading: Callable[[], bool]
+    deliveries: Callable[[], Iterator[Delivery]]
+    """Call this once the work has ended."""
 
 
 class _Engine:
     """The workers of one epoch."""
 
     def __init__(self, speed: SpeedSettings, transform: Callable[..., Any] | None) -> None:
-        self._adapts, self._transforms = speed.adapts, transform is not None
+        self._adapts = speed.adapts
+        self._has_transform = transform is not None
         self._to_tensor = tensor_maker(speed.pin_memory)
         # A transform's results are stacked anew, and pinned then.
         fills_pinned = can_pin(speed.pin_memory) and transform is None
         self._outputs = PinnedOutputs() if fills_pinned else Outputs()
         # Processes are forked before any thread starts.
-        count = speed.processes if transform else 0
-        self._transformer = Processes(partial(apply_transform, transform), count)  # type: ignore[arg-type]
+        num_processes = speed.processes if transform else 0
+        self._transformer = Processes(partial(apply_transform, transform), num_processes)  # type: ignore[arg-type]
         # Nothing cuts short a request to a server that does not answer, so it is left behind.
         self._loaders = Threads(speed.num_workers, grace=2)
-        self._workers = Threads(
-            speed.num_workers, partial(_abort, self._loaders, self._transformer)
-        )
-        self._pool = PerProcess(Pool)
-        self._pool.get().grow(speed.num_workers)
-        self._loads: deque[Any] = deque()
-        """Those that have been started, from the oldest that may not have ended."""
-        self._waited = self._busy = 0.0
+        abort = partial(_abort, self._loaders, self._transformer)
+        self._workers = Threads(speed.num_workers, abort)
+        self._core = PerProcess(CoreThreads)
+        self._core.get().grow(speed.num_workers)
+        self._deferred_loads: deque[Callable[[], None]] = deque()
+        """Without workers, the loads that no job has needed yet."""
+        self._started_loads: deque[Task] = deque()
+        """With workers, the loads from the oldest that may not have ended."""
+        self._seconds_waited = 0.0
+        self._seconds_busy = 0.0
 
     def close(self) -> None:
-        with closing(self._pool.get()), closing(self._transformer), closing(self._loaders):
+        with closing(self._core.get()), closing(self._transformer), closing(self._loaders):
             self._workers.close()
 
     def make_now(self, job: Job) -> Iterator[Delivery]:
-        self._loads.extend(job.loads)
-        while len(self._loads) > job.early:
-            self._loads.popleft()()
+        """Does the job in the caller's thread."""
+        self._deferred_loads.extend(job.loads)
+        while len(self._deferred_loads) > job.early:
+            load = self._deferred_loads.popleft()
+            load()
         return self._deliveries(job, *self._fill(job))
 
-    def start(self, job: Job) -> _Started:
+    def start(self, job: Job) -> _StartedJob:
+        """Starts the job's loads, and hands it to the core if it can, or else to a worker."""
         self._workers.check_usable()
-        loads = self._loads
+        loads = self._started_loads
         loads.extend(map(self._loaders.submit, job.loads))
         while loads and loads[0].ended and loads[0].error is None:
             loads.popleft()
-        needed = list(islice(loads, max(len(loads) - job.early, 0)))
-        computes = self._transforms or job.window.assembler.needs_a_worker
-        if needed or computes or not job.window.is_compiled:
-            return self._start_in_a_worker(job, needed)
-        lacking = job.window.lacking(job.steps)
-        arrays, parts = job.window.allocate(job.steps, self._outputs)
-        fill = self._pool.get().start(parts)
+        awaited_loads = list(islice(loads, max(len(loads) - job.early, 0)))
+        computes = self._has_transform or job.window.assembler.needs_a_worker
+        if awaited_loads or computes or not job.window.is_compiled:
+            return self._start_in_a_worker(job, awaited_loads)
+        unloaded = job.window.unloaded_rows(job.steps)
+        arrays, ranges = job.window.allocate(job.steps, self._outputs)
+        fill = self._core.get().start(ranges)
 
         def deliveries() -> Iterator[Delivery]:
-            failed = job.window.failed(job.steps) if fill.failed else []
-            return self._deliveries(job, deque(arrays), lacking + failed)
+            unfilled = job.window.unfilled_rows(job.steps) if fill.failed else []
+            return self._deliveries(job, deque(arrays), unloaded + unfilled)
 
-        return _Started(fill, lambda: True, deliveries)
+        return _StartedJob(fill, lambda: True, deliveries)
 
-    def _start_in_a_worker(self, job: Job, loads: list[Task]) -> _Started:
+    def _start_in_a_worker(self, job: Job, loads: list[Task]) -> _StartedJob:
         made: deque[Delivery] = deque()
-        reading = True
+        is_reading = True
 
         def work() -> None:
-            nonlocal reading
+            nonlocal is_reading
             for load in loads:
                 while not load.wait(0.1):
                     self._loaders.check_usable()
                 if load.error is not None:
                     raise load.error
-            filled = self._fill(job)
-            reading = False
-            made.extend(self._deliveries(job, *filled))
+            arrays, failed_rows = self._fill(job)
+            is_reading = False
+            made.extend(self._deliveries(job, arrays, failed_rows))
 
         def deliveries() -> Iterator[Delivery]:
-            yield from drain(made)  # also those that were made before an error
+            # The batches that were made before an error come before it.
+            yield from drain(made)
             task.take_result()
 
         task = self._workers.submit(work)
-        return _Started(task, lambda: reading, deliveries)
+        return _StartedJob(task, lambda: is_reading, deliveries)
 
-    def wait_for(self, started: _Started) -> None:
+    def wait_for(self, started: _StartedJob) -> None:
         self._workers.check_usable()
-        ended = started.work.wait(0)
-        while not ended:
-            clock, busy = time.perf_counter(), time.process_time()
-            ended = started.work.wait(PATIENCE)
-            if self._adapts and (started.is_reading() or not self._transforms):
-                self._adapt(time.perf_counter() - clock, time.process_time() - busy)
+        has_ended = started.work.wait(0)
+        while not has_ended:
+            wall_time = time.perf_counter()
+            cpu_time = time.process_time()
+            has_ended = started.work.wait(PATIENCE_SECONDS)
+            if self._adapts and (started.is_reading() or not self._has_transform):
+                self._seconds_waited += time.perf_counter() - wall_time
+                self._seconds_busy += time.process_time() - cpu_time
+                self._add_readers_if_idle()
 
-    def _adapt(self, waited: float, busy: float) -> None:
-        self._waited += waited
-        self._busy += busy
-        if self._waited < PATIENCE:
+    def _add_readers_if_idle(self) -> None:
+        if self._seconds_waited < PATIENCE_SECONDS:
             return
-        if self._busy < BUSY_CORES * self._waited and self._loaders.count < MOST_READERS:
+        was_idle = self._seconds_busy < BUSY_CORES * self._seconds_waited
+        if was_idle and self._loaders.count < MOST_READERS:
             self._loaders.count = min(2 * self._loaders.count, MOST_READERS)
             self._loaders.start_threads()
-            self._pool.get().grow(self._loaders.count)
-        self._waited = self._busy = 0.0
+            self._core.get().grow(self._loaders.count)
+        self._seconds_waited = 0.0
+        self._seconds_busy = 0.0
 
     def _fill(self, job: Job) -> tuple[deque[dict[str, Output]], list[int]]:
-        """The arrays of each batch, and the rows that could not be filled."""
-        lacking = job.window.lacking(job.steps)
-        arrays, parts = job.window.allocate(job.steps, self._outputs)
+        """Returns the filled arrays of each batch, and the rows that could not be filled."""
+        failed_rows = job.window.unloaded_rows(job.steps)
+        arrays, ranges = job.window.allocate(job.steps, self._outputs)
         if job.window.is_compiled:
-            fill = self._pool.get().start(parts)
-            while not fill.wait(PATIENCE):
+            fill = self._core.get().start(ranges)
+            while not fill.wait(PATIENCE_SECONDS):
                 pass
             failures = fill.failed
         else:
-            failures = sum(table.execute(first, stop, out) for table, first, stop, out in parts)
-        return deque(arrays), lacking + (job.window.failed(job.steps) if failures else [])
+            failures = sum(
+                extents.execute(first, stop, out) for extents, first, stop, out in ranges
+            )
+        if failures:
+            failed_rows += job.window.unfilled_rows(job.steps)
+        return deque(arrays), failed_rows
 
     def _deliveries(
-        self, job: Job, filled: deque[dict[str, Output]], failed: list[int]
+        self, job: Job, filled: deque[dict[str, Output]], failed_rows: list[int]
     ) -> Iterator[Delivery]:
-        assembler = job.window.assembler
+        """Completes the job's batches, and lets go of each one's arrays as it is handed on."""
+        window = job.window
+        assembler = window.assembler
+        edges = window.edges
+        first_of_job = edges[job.steps.start]
+        ids_of_job = assembler.ids_of(window.rows[first_of_job : edges[job.steps.stop]])
         for step in job.steps:
-            window, arrays = job.window, filled.popleft()
-            problems: list[Problem] = []
-            first, stop = window.edges[step], window.edges[step + 1]
+            first = edges[step]
+            stop = edges[step + 1]
+            arrays = filled.popleft()
             rows = window.rows[first:stop]
-            if failed and (suspects := {row - first for row in failed if first <= row < stop}):
-                window, arrays, problems = mend(
-                    assembler, rows, sorted(suspects), job.substitutes, self._outputs
+            ids = ids_of_job[first - first_of_job : stop - first_of_job]
+            spans = window.spans
+            place = slice(first, stop)
+            problems: list[Problem] = []
+            suspects = failed_rows and {row - first for row in failed_rows if first <= row < stop}
+            if suspects:
+                rows, problems = replace_unreadable(
+                    assembler, rows, sorted(suspects), job.substitutes
                 )
-                rows, first, stop = window.rows, 0, len(rows)
-            ids = assembler.ids_of(rows)
-            batch = assembler.complete(ids, rows, arrays, window.spans, slice(first, stop))
-            if self._transforms:
+                arrays, spans = _fill_again(assembler, rows, self._outputs)
+                ids = assembler.ids_of(rows)
+                place = slice(0, len(rows))
+            batch = assembler.complete(ids, rows, arrays, spans, place)
+            if self._has_transform:
                 batch = self._transformer((ids, batch, rows.bits.tolist()))
             for key, value in batch.items():
                 if isinstance(value, np.ndarray):
                     batch[key] = self._to_tensor(value)
             yield Delivery(ids, batch, rows, problems)
+
+
+def _abort(loaders: Threads, transformer: Processes) -> None:
+    # As a method, this would keep each epoch's memory in a cycle until the next full collection.
+    loaders.cancel()
+    transformer.kill()
+
+
+def _fill_again(
+    assembler: Assembler, rows: Rows, outputs: Outputs
+) -> tuple[dict[str, Output], dict[str, Spans]]:
+    """Fills one batch whose rows are each known to be readable, and returns its spans too."""
+    window = Window.unshared(assembler, Batches(rows, np.array([0, len(rows)])), {})
+    for load in window.loads:
+        load.run()
+    steps = range(1)
+    [arrays], ranges = window.allocate(steps, outputs)
+    for extents, first, stop, out in ranges:
+        extents.execute(first, stop, out)
+    failed_rows = window.unloaded_rows(steps) + window.unfilled_rows(steps)
+    if failed_rows:
+        ids = assembler.ids_of(rows[np.array(failed_rows)])
+        text = f"reading {show(ids)} fails in a batch, but not always: check the storage"
+        error = error_in_row(assembler, rows[failed_rows[0] : failed_rows[0] + 1])
+        raise error or DataError.of(Problem(ProblemKind.MACHINE, text))
+    return arrays, window.spans

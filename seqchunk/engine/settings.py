@@ -1,4 +1,4 @@
-"""The settings that leave the order of chunks alone."""
+"""The engine's settings, which change the speed and leave the batches alone."""
 
 import os
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ MAX_WORKERS = 1024
 
 @dataclass(frozen=True)
 class SpeedSettings:
+    """The workers and the memory that the engine may use."""
+
     num_workers: int
     executor: str
     memory: int
@@ -20,7 +22,9 @@ class SpeedSettings:
 
     @classmethod
     def parse(cls, given: dict[str, Any], default_executor: str) -> "SpeedSettings":
-        executor = default_executor if given["executor"] is None else given["executor"]
+        executor = given["executor"]
+        if executor is None:
+            executor = default_executor
         workers = values.optional_whole("num_workers", given["num_workers"], 0, MAX_WORKERS)
         return cls(
             num_workers=_automatic_workers() if workers is None else workers,
@@ -36,6 +40,6 @@ class SpeedSettings:
 
 
 def _automatic_workers() -> int:
-    own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+    allowed_cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
     # Beyond four, threads mostly wait for each other's turn at the GIL.
-    return min(len(own) or os.cpu_count() or 1, 4)
+    return min(len(allowed_cores) or os.cpu_count() or 1, 4)

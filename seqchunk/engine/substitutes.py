@@ -1,4 +1,4 @@
-"""`on_error: replace`: a readable chunk for each unreadable one."""
+"""Rows that cannot be read: finding them, and under `on_error: replace`, drawing others."""
 
 import logging
 import math
@@ -6,20 +6,154 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from seqchunk._util.forks import PerProcess, cached_property
+from seqchunk._util.ranges import ceil_div
+from seqchunk.batch.assembly import Assembler
 from seqchunk.errors import DataError, Problem
 from seqchunk.plan.draws import Draws, below
 from seqchunk.plan.grid import crop_starts
 from seqchunk.plan.indices import offsets, stable_order
-from seqchunk.plan.passes import Catalog
-from seqchunk.plan.rows import Rows
+from seqchunk.plan.passes import Catalog as Inventory
+from seqchunk.plan.rows import Batches, Rows
+from seqchunk.sources.source import read_frames
+from seqchunk.storage.mapped import loaded
 
 TRIES = 32
 ENOUGH_TO_GIVE_UP = 20
 logger = logging.getLogger("seqchunk")
+
+
+def replace_unreadable(
+    assembler: Assembler, rows: Rows, suspects: list[int], substitutes: "Substitutes | None"
+) -> tuple[Rows, list[Problem]]:
+    """Returns a batch's rows with the unreadable ones replaced, and the problem of each of those.
+
+    A suspect is at fault only if its own span cannot be read, whatever else was loaded with it.
+    So the result does not depend on `memory`, the workers or the ranks. Without `substitutes`, the
+    first fault is raised.
+    """
+    order = np.arange(len(rows))
+    new_rows: list[Rows] = []
+    problems = []
+    for suspect in suspects:
+        row = rows[suspect : suspect + 1]
+        error = error_in_row(assembler, row)
+        if error is None:
+            continue
+        if substitutes is None or error.problem is None:
+            raise error
+        order[suspect] = len(rows) + len(new_rows)
+        new_rows.append(substitutes.find(row, partial(error_in_row, assembler), error))
+        problems.append(error.problem)
+    return Rows.join([rows, *new_rows])[order], problems
+
+
+def error_in_row(assembler: Assembler, row: Rows) -> DataError | None:
+    """Reads one row, and returns what is wrong with its data. A fault of the machine is raised."""
+    for name, span in assembler.locate(Batches(row, np.array([0, 1]))).items():
+        [sequence_id] = assembler.ids_in(name, row)
+        item = int(span.item[0])
+        start = int(span.start[0])
+        count = int(span.count[0])
+        try:
+            read_frames(assembler.source(name), item, start, count, sequence_id, name)
+        except DataError as error:
+            if error.problem is None or not error.problem.is_bad_data:
+                raise
+            return error
+    return None
+
+
+class Substitutes:
+    """Draws a readable chunk in place of an unreadable one.
+
+    Args:
+        inventory: The sequences that the plan draws from.
+        random_streams: The names of the streams with the role `random`.
+    """
+
+    def __init__(self, inventory: Inventory, random_streams: Collection[str] = ()) -> None:
+        self._inventory = inventory
+        self._random_streams = random_streams
+        self._choices: dict[tuple[bool, int], _Choices] = {}
+        self._sorting_lock = PerProcess(threading.Lock)
+
+    def find(self, row: Rows, error_in: Callable[[Rows], DataError | None], why: DataError) -> Rows:
+        """Returns a row for which `error_in` finds nothing, in place of one that failed by `why`.
+
+        It is drawn from the chunk's own bits, so it is the same for any workers, ranks or resume.
+        If only what the chunk drew from a random stream is unreadable, it stays and draws again.
+        """
+        inventory = self._inventory
+        sequence = row.sequence[0]
+        least_frames = int(min(row.width[0], inventory.lengths[sequence]))
+        multiple = inventory.candidates[inventory.forms[sequence]].multiple
+        # Under balance_by, the chunk's own class is tried first.
+        tries_in_class = 0 if inventory.labels is None else TRIES
+        substitute = row
+        fault = why
+        for attempt in range(tries_in_class + TRIES):
+            bits = Draws("replace", attempt).at(row.bits)
+            if fault.problem and fault.problem.stream in self._random_streams:
+                substitute = replace(substitute, bits=bits)
+            else:
+                choices = self._choices_like(sequence, by_class=attempt < tries_in_class)
+                other = choices.pick(least_frames, bits)
+                slack = np.maximum(inventory.lengths[other] - row.width, 0)
+                start = crop_starts(slack, multiple, bits)
+                substitute = replace(substitute, sequence=other, start=start)
+            error = error_in(substitute)
+            if error is None:
+                return substitute
+            fault = error
+        raise DataError(
+            f"on_error is replace, but {TRIES} substitutes in a row were unreadable too. "
+            f"`seqchunk check` lists every problem. The first: {why}"
+        ) from why
+
+    def _choices_like(self, sequence: int, by_class: bool) -> "_Choices":
+        """Returns the members of this sequence's group, or of its group and class."""
+        # Without the lock, each worker that meets a bad chunk meanwhile would sort the corpus too.
+        with self._sorting_lock.get():
+            ordered = self._by_class if by_class else self._by_group
+            key = int(ordered.key_of_sequence[sequence])
+            if (by_class, key) not in self._choices:
+                first, stop = ordered.keys.searchsorted((key, key + 1))
+                members = ordered.members[first:stop]
+                self._choices[by_class, key] = _Choices(members, self._inventory.lengths[members])
+            return self._choices[by_class, key]
+
+    @cached_property
+    def _by_group(self) -> "_SortedMembers":
+        return self._sorted_by(loaded(self._inventory.groups))
+
+    @cached_property
+    def _by_class(self) -> "_SortedMembers":
+        assert self._inventory.labels is not None
+        labels = loaded(self._inventory.labels)
+        return self._sorted_by(loaded(self._inventory.groups) * (labels.max() + 1) + labels)
+
+    def _sorted_by(self, keys: np.ndarray) -> "_SortedMembers":
+        inventory = self._inventory
+        members = loaded(inventory.members)
+        if inventory.weights is not None and inventory.labels is not None:
+            members = members[inventory.weights[inventory.labels[members]] > 0]
+        members = members[stable_order(keys[members])]
+        return _SortedMembers(keys, members, keys[members])
+
+
+class _SortedMembers(NamedTuple):
+    """The sequences that may be drawn, in the order of a key."""
+
+    key_of_sequence: np.ndarray
+    members: np.ndarray
+    keys: np.ndarray
+    """The key of each of the members."""
 
 
 class _Choices:
@@ -30,82 +164,25 @@ class _Choices:
     """
 
     def __init__(self, sequences: np.ndarray, lengths: np.ndarray) -> None:
-        self._sequences, self._lengths = sequences, lengths[sequences]
-        self._size = math.isqrt(len(sequences)) + 1
-        self._scale = int(self._lengths.max()) + 1
-        self._keys = np.sort(np.arange(len(sequences)) // self._size * self._scale + self._lengths)
+        self._sequences = sequences
+        self._lengths = lengths
+        self._run_size = math.isqrt(len(sequences)) + 1
+        self._keys_per_run = int(lengths.max()) + 1
+        runs = np.arange(len(sequences)) // self._run_size
+        self._keys = np.sort(runs * self._keys_per_run + lengths)
 
-    def pick(self, least: int, bits: np.ndarray) -> np.ndarray:
-        starts = np.arange(-(-len(self._keys) // self._size)) * self._scale
-        counts = self._keys.searchsorted(starts + self._scale) - self._keys.searchsorted(
-            starts + least
-        )
-        edges = offsets(counts)
+    def pick(self, least_frames: int, bits: np.ndarray) -> np.ndarray:
+        """Returns, as an array of one, the sequence of at least this length that the bits draw."""
+        num_runs = ceil_div(len(self._keys), self._run_size)
+        first_keys = np.arange(num_runs) * self._keys_per_run
+        firsts = self._keys.searchsorted(first_keys + least_frames)
+        stops = self._keys.searchsorted(first_keys + self._keys_per_run)
+        edges = offsets(stops - firsts)
         number = below(bits, edges[-1])
         run = int(edges.searchsorted(number[0], "right")) - 1
-        own = slice(run * self._size, (run + 1) * self._size)
-        return self._sequences[own][self._lengths[own] >= least][number - edges[run]]
-
-
-class Substitutes:
-    def __init__(self, catalog: Catalog, random_streams: Collection[str] = ()) -> None:
-        self._catalog, self._random_streams = catalog, random_streams
-        self._choices: dict[tuple[bool, int], _Choices] = {}
-        self._sorting = PerProcess(threading.Lock)
-
-    def find(self, row: Rows, error_in: Callable[[Rows], DataError | None], why: DataError) -> Rows:
-        """Drawn from the chunk's own bits, so it is the same for any workers, ranks or resume.
-
-        If only what the chunk drew from a random stream is unreadable, it stays and draws again.
-        """
-        catalog, sequence = self._catalog, row.sequence[0]
-        least = int(min(row.width[0], catalog.lengths[sequence]))
-        multiple = catalog.candidates[catalog.forms[sequence]].multiple
-        substitute, fault = row, why
-        # Under balance_by, the chunk's own class is tried first.
-        for attempt in range(TRIES if catalog.labels is None else 2 * TRIES):
-            by_class = catalog.labels is not None and attempt < TRIES
-            bits = Draws("replace", attempt).at(row.bits)
-            if fault.problem and fault.problem.stream in self._random_streams:
-                substitute = replace(substitute, bits=bits)
-            else:
-                other = self._like(sequence, by_class).pick(least, bits)
-                room = np.maximum(catalog.lengths[other] - row.width, 0)
-                start = crop_starts(room, multiple, bits)
-                substitute = replace(substitute, sequence=other, start=start)
-            if (error := error_in(substitute)) is None:
-                return substitute
-            fault = error
-        raise DataError(
-            f"on_error is replace, but {TRIES} substitutes in a row were unreadable too. "
-            f"`seqchunk check` lists every problem. The first: {why}"
-        ) from why
-
-    def _like(self, sequence: int, by_class: bool) -> _Choices:
-        """The members of this sequence's group, or of its group and class."""
-        # Otherwise each worker that meets a bad chunk meanwhile would sort the corpus too.
-        with self._sorting.get():
-            keys, sorted_keys, members = self._by_class if by_class else self._by_group
-            if (by_class, key := int(keys[sequence])) not in self._choices:
-                first, stop = sorted_keys.searchsorted((key, key + 1))
-                self._choices[by_class, key] = _Choices(members[first:stop], self._catalog.lengths)
-            return self._choices[by_class, key]
-
-    @cached_property
-    def _by_group(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self._sorted_by(self._catalog.groups)
-
-    @cached_property
-    def _by_class(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        labels = np.asarray(self._catalog.labels)
-        return self._sorted_by(self._catalog.groups * (labels.max() + 1) + labels)
-
-    def _sorted_by(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        catalog, members = self._catalog, self._catalog.members
-        if catalog.weights is not None and catalog.labels is not None:
-            members = members[catalog.weights[catalog.labels[members]] > 0]
-        members = members[stable_order(keys[members])]
-        return keys, keys[members], members
+        in_run = slice(run * self._run_size, (run + 1) * self._run_size)
+        long_enough = self._sequences[in_run][self._lengths[in_run] >= least_frames]
+        return long_enough[number - edges[run]]
 
 
 class Replacements:
@@ -113,13 +190,16 @@ class Replacements:
 
     def __init__(self) -> None:
         self.by_id: Counter[str] = Counter()
-        self._chunks = self._replaced = 0
+        self._chunks = 0
+        self._replaced = 0
         self._latest = ""
 
     def add(self, chunks: int, problems: list[Problem]) -> None:
+        """Counts a batch of so many chunks, and raises once it is clear that most reads fail."""
         self._chunks += chunks
         for problem in problems:
-            name, self._latest = str(problem.id), problem.text
+            name = str(problem.id)
+            self._latest = problem.text
             if name not in self.by_id:
                 logger.warning("replacing unreadable chunks: %s", problem)
             self.by_id[name] += 1
@@ -129,8 +209,9 @@ class Replacements:
             self._give_up_if_most_failed()
 
     def finish(self, epoch: int, whole: bool) -> None:
+        """Logs the counts. Only an epoch that was read `whole` can fail by them."""
         if self._replaced:
-            counts = self._replaced, self._chunks, len(self.by_id)
+            counts = (self._replaced, self._chunks, len(self.by_id))
             logger.warning("epoch %d: replaced %d of %d chunks, from %d sequences", epoch, *counts)
             if whole:
                 self._give_up_if_most_failed()

@@ -1,7 +1,38 @@
-"""Planned batches, divided into windows and jobs.
+"""Divides planned batches into windows and jobs, and makes the extents that fill them.
 
-A window is a run of batches whose extents are made at once, and whose rows share one passing
-buffer for each stream. A job is the few batches of a window that are filled together.
+Note [Prefetch windows]
+
+Overlapping chunks of a compressed or remote file would be decoded or fetched several times if each
+batch were read by itself. So the engine looks further ahead, in units of three sizes:
+
+- A *window* is a run of batches whose extents are made at once. For each stream it has one
+  *passing buffer*, which holds what its rows need and the cache does not keep, and which is freed
+  with the window. Neighbouring rows are joined there into *blocks*, so a frame is decoded once.
+  A window ends where the plan's pools end, since the rows of a pool are the ones that overlap. One
+  whose buffers would not fit is halved until they do.
+- A *load* decodes or copies some blocks into a buffer, in a thread. Loads start in the order of
+  the first row that needs them, up to `JOBS_LOADED_AHEAD` jobs early.
+- A *job* is the few batches of a window that are filled together, once their loads have ended.
+
+Take three files of 5 s, chunks of 2 s at every second, and two batches to a job. "a2" is the chunk
+of file a that starts at 2 s, and a second takes 64,000 bytes.
+
+    step   pool   rows     window   job   starts the loads of   waits for those of
+    0      0      a0 a2    0        0     a, b                  a
+    1      0      a3 a1    0        0
+    2      0      b3 b0    0        1                           b
+    3      0      b1 b2    0        1
+    4      1      c2 c0    1        2     c                     c
+    5      1      c1 c3    1        2
+
+Each file is one block, so 15 s are decoded for 24 s of chunks. Job 0 has two `loads`, of which the
+last is `early`: it need not wait for b. Window 0 takes 640,000 bytes, and may take half of the
+memory that the cache leaves, since two windows are held while one gives way to the next. With 1 MB
+left, it is halved into steps 0-1 and 2-3. With none, nothing is shared: each job is a window, each
+row is a block, and all 24 s are decoded. The batches are the same in every case.
+
+Raw frames in memory or in a local file need no buffer, since the core reads them straight into
+the batch. Only if a file's chunks are tiny and overlap do they share blocks, to save system calls.
 """
 
 from bisect import bisect_left
@@ -9,132 +40,354 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
+import numpy as np
+
 from seqchunk.batch.assembly import Assembler
-from seqchunk.batch.spans import for_items
-from seqchunk.core.fill import Part
-from seqchunk.engine.cache import Cache, Kept
-from seqchunk.engine.extents import Output, Reads, Route
-from seqchunk.engine.outputs import Outputs
-from seqchunk.engine.policy import Demand, between_pools
+from seqchunk.batch.spans import Spans, for_items, stored_bytes
+from seqchunk.core.extents import FILE, MEMORY, NONE, OFFSET, Extents, new_columns
+from seqchunk.core.fill import Executable, ExtentRange
+from seqchunk.core.layout import RAW, SEEK
+from seqchunk.engine.buffers import Buffer, BufferedRows, Load
+from seqchunk.engine.cache import (
+    MOSTLY_ALONE,
+    TINY_CHUNK_BYTES,
+    Cache,
+    Demand,
+    KeptFrames,
+    steps_between_pools,
+)
+from seqchunk.engine.outputs import Output, Outputs
 from seqchunk.engine.substitutes import Substitutes
+from seqchunk.errors import ConfigError
 from seqchunk.plan.rows import Batches
+from seqchunk.sources.source import Source
 
 # Small batches are made several to a job, since handing work to a thread has its own cost.
-JOB_BYTES, JOB_BATCHES = 2**22, 16
+JOB_BYTES = 2**22
+JOB_BATCHES = 16
 # A pool's first batches need most of its loads, so these start well before the batches do.
 JOBS_LOADED_AHEAD = 32
-
-
-class Window:
-    def __init__(self, assembler: Assembler, batches: Batches, routes: Mapping[str, Route]) -> None:
-        self.assembler, self.rows, self.edges = assembler, batches.rows, batches.edges.tolist()
-        self.spans = {name: route.spans for name, route in routes.items()}
-        self.reads = {
-            name: Reads(route, batches.edges, assembler.pad_value(name))
-            for name, route in routes.items()
-        }
-        loads = [load for reads in self.reads.values() for load in reads.loads]
-        self.loads = sorted(loads, key=lambda load: load.row)
-        self.is_compiled = all(reads.table.compiled for reads in self.reads.values())
-
-    @staticmethod
-    def unshared(assembler: Assembler, batches: Batches, kept: Mapping[str, Kept]) -> "Window":
-        """Each row that is not kept is read by itself."""
-        return Window(assembler, batches, _routes(assembler, batches, kept, shares=False))
-
-    def allocate(
-        self, steps: range, outputs: Outputs
-    ) -> tuple[list[dict[str, Output]], list[Part]]:
-        """Room for these batches, and what fills it."""
-        parts: list[Part] = []
-        reads = self.reads.items()
-        arrays = [{name: x.allocate(name, n, outputs, parts) for name, x in reads} for n in steps]
-        return arrays, parts
-
-    def lacking(self, steps: range) -> list[int]:
-        first, stop = self.edges[steps.start], self.edges[steps.stop]
-        return [row for reads in self.reads.values() for row in reads.lacking(first, stop)]
-
-    def failed(self, steps: range) -> list[int]:
-        first, stop = self.edges[steps.start], self.edges[steps.stop]
-        return [row for reads in self.reads.values() for row in reads.failed(first, stop)]
+# In a file that can only be decoded from its start, spans this many frames apart share a decode.
+SEQUENTIAL_GAP = 2**20
 
 
 class Job(NamedTuple):
-    window: Window
+    """Some batches of a window that are filled together."""
+
+    window: "Window"
     steps: range
+    """The batches, counted from the window's first."""
     loads: list[Callable[[], None]]
-    """To be started now. The job needs every load of the epoch so far, but the last `early`."""
+    """The loads that start with this job."""
     early: int
+    """The job needs every load of the epoch so far, except this many of the latest."""
     substitutes: Substitutes | None
 
 
 def jobs_for(
-    parts: Iterable[Batches],
+    planned: Iterable[Batches],
     assembler: Assembler,
     cache: Cache,
     read_all: bool,
     most_batches: int = JOB_BATCHES,
     substitutes: Substitutes | None = None,
 ) -> Iterator[Job]:
-    """`read_all` tells that this process will use most frames of the sequences."""
+    """Yields an epoch's jobs. See Note [Prefetch windows].
+
+    Args:
+        planned: The epoch's batches, some at a time.
+        assembler: Tells what each row reads.
+        cache: Holds the frames that are kept from epoch to epoch.
+        read_all: Whether this process will use most frames of the sequences.
+        most_batches: The most batches in one job.
+        substitutes: Finds chunks for unreadable ones. Without it, those are errors.
+    """
     kept = None
-    for part in filter(len, parts):
+    for batches in filter(len, planned):
         if kept is None:
-            kept, memory = cache.begin_epoch(Demand.of(assembler, part, read_all))
+            kept, spare_bytes = cache.begin_epoch(Demand.of(assembler, batches, read_all))
         # Two windows are held while one gives way to the next.
-        for window in _windows(assembler, part, kept, memory // 2, most_batches):
-            steps = len(window.edges) - 1
-            size = sum(reads.held_bytes for reads in window.reads.values())
-            stride = batches_in_a_job(size // steps, most_batches)
-            rows, started = [load.row for load in window.loads], 0
-            for first in range(0, steps, stride):
-                stop = min(first + stride, steps)
-                needed = bisect_left(rows, window.edges[stop])
-                due = bisect_left(rows, window.edges[min(stop + JOBS_LOADED_AHEAD * stride, steps)])
-                loads, started = [load.run for load in window.loads[started:due]], due
-                yield Job(window, range(first, stop), loads, due - needed, substitutes)
+        for window in _windows(assembler, batches, kept, spare_bytes // 2, most_batches):
+            yield from _jobs_of(window, most_batches, substitutes)
 
 
 def batches_in_a_job(batch_bytes: int, most: int = JOB_BATCHES) -> int:
-    return min(max(JOB_BYTES // max(batch_bytes, 1), 1), most)
+    fitting = JOB_BYTES // max(batch_bytes, 1)
+    return min(max(fitting, 1), most)
 
 
-def _routes(
-    assembler: Assembler, batches: Batches, kept: Mapping[str, Kept], shares: bool
-) -> dict[str, Route]:
-    spans = assembler.locate(batches).items()
-    return {name: Route(assembler.source(name), x, kept.get(name), shares) for name, x in spans}
+def _jobs_of(window: "Window", most_batches: int, substitutes: Substitutes | None) -> Iterator[Job]:
+    num_steps = len(window.edges) - 1
+    steps_per_job = batches_in_a_job(window.held_bytes // num_steps, most_batches)
+    first_rows = [load.first_row for load in window.loads]
+    loads_started = 0
+    for first in range(0, num_steps, steps_per_job):
+        stop = min(first + steps_per_job, num_steps)
+        horizon = min(stop + JOBS_LOADED_AHEAD * steps_per_job, num_steps)
+        loads_needed = bisect_left(first_rows, window.edges[stop])
+        loads_due = bisect_left(first_rows, window.edges[horizon])
+        loads = [load.run for load in window.loads[loads_started:loads_due]]
+        loads_started = loads_due
+        yield Job(window, range(first, stop), loads, loads_due - loads_needed, substitutes)
 
 
 def _windows(
-    assembler: Assembler, batches: Batches, kept: Mapping[str, Kept], room: int, most_batches: int
-) -> Iterator[Window]:
-    """Passing buffers that are shared take up `room` at most, and others a job's worth."""
-    routes = _routes(assembler, batches, kept, shares=room > 0)
-    passing = sum(route.passing_bytes for route in routes.values())
-    if passing and not any(route.shares for route in routes.values()):
-        size = passing + sum(map(_output_bytes, routes.values()))
-        stride = batches_in_a_job(size // len(batches), most_batches)
-        if stride < len(batches):
-            for first in range(0, len(batches), stride):
-                yield Window.unshared(assembler, batches.steps(first, first + stride), kept)
+    assembler: Assembler,
+    batches: Batches,
+    kept: Mapping[str, KeptFrames],
+    room: int,
+    most_batches: int,
+) -> Iterator["Window"]:
+    """Yields windows whose passing buffers take `room` at most if shared, or else a job's worth."""
+    routes = _routes(assembler, batches, kept, may_share=room > 0)
+    passing_bytes = sum(route.passing_bytes for route in routes.values())
+    if passing_bytes and not any(route.shares for route in routes.values()):
+        held_bytes = passing_bytes + sum(route.output_bytes() for route in routes.values())
+        steps_per_job = batches_in_a_job(held_bytes // len(batches), most_batches)
+        if steps_per_job < len(batches):
+            for first in range(0, len(batches), steps_per_job):
+                yield Window.unshared(assembler, batches.steps(first, first + steps_per_job), kept)
             return
-    elif passing:
-        cuts = between_pools(batches)
-        if not cuts and passing > room:
+    elif passing_bytes:
+        cuts = steps_between_pools(batches)
+        if not cuts and passing_bytes > room:
             if len(batches) == 1:
                 yield Window.unshared(assembler, batches, kept)
                 return
             cuts = [len(batches) // 2]
         if cuts:
-            del routes
+            del routes  # They would stay in memory beside those of the smaller windows.
             for first, stop in pairwise([0, *cuts, len(batches)]):
                 yield from _windows(assembler, batches.steps(first, stop), kept, room, most_batches)
             return
     yield Window(assembler, batches, routes)
 
 
-def _output_bytes(route: Route) -> int:
-    sizes = [layout.frame_bytes for layout in route.source.layouts]
-    return int((route.spans.width * for_items(route.source, route.spans.item, sizes)).sum())
+class Window:
+    """A run of batches with the extents and loads of all streams. Rows count from its first."""
+
+    def __init__(
+        self, assembler: Assembler, batches: Batches, routes: Mapping[str, "Route"]
+    ) -> None:
+        self.assembler = assembler
+        self.rows = batches.rows
+        self.edges = batches.edges.tolist()
+        self.spans = {name: route.spans for name, route in routes.items()}
+        self._streams = [
+            _StreamExtents(name, route, batches.edges, assembler.pad_value(name))
+            for name, route in routes.items()
+        ]
+        loads = [load for stream in self._streams for load in stream.loads]
+        self.loads = sorted(loads, key=lambda load: load.first_row)
+        self.held_bytes = sum(stream.held_bytes for stream in self._streams)
+        self.is_compiled = all(stream.executable.compiled for stream in self._streams)
+
+    @staticmethod
+    def unshared(
+        assembler: Assembler, batches: Batches, kept: Mapping[str, KeptFrames]
+    ) -> "Window":
+        """Returns a window in which each row that is not kept is read by itself."""
+        return Window(assembler, batches, _routes(assembler, batches, kept, may_share=False))
+
+    def allocate(
+        self, steps: range, outputs: Outputs
+    ) -> tuple[list[dict[str, Output]], list[ExtentRange]]:
+        """Returns the empty arrays of these batches, and the extents that fill them."""
+        ranges: list[ExtentRange] = []
+        arrays = [
+            {stream.name: stream.allocate(step, outputs, ranges) for stream in self._streams}
+            for step in steps
+        ]
+        return arrays, ranges
+
+    def unloaded_rows(self, steps: range) -> list[int]:
+        """Returns the rows of these batches for which a load failed. Ask before they are filled."""
+        first = self.edges[steps.start]
+        stop = self.edges[steps.stop]
+        return [row for stream in self._streams for row in stream.unloaded_rows(first, stop)]
+
+    def unfilled_rows(self, steps: range) -> list[int]:
+        """Returns the rows of these batches that the core could not fill."""
+        first = self.edges[steps.start]
+        stop = self.edges[steps.stop]
+        return [row for stream in self._streams for row in stream.unfilled_rows(first, stop)]
+
+
+def _routes(
+    assembler: Assembler, batches: Batches, kept: Mapping[str, KeptFrames], may_share: bool
+) -> dict[str, "Route"]:
+    return {
+        name: Route(assembler.source(name), spans, kept.get(name), may_share)
+        for name, spans in assembler.locate(batches).items()
+    }
+
+
+class Route:
+    """Where each row of a stream comes from: kept frames, a passing buffer, or raw frames.
+
+    With `may_share`, neighbouring rows in the passing buffer are joined into blocks where that
+    pays. Making a route loads and reserves nothing.
+    """
+
+    def __init__(
+        self, source: Source, spans: Spans, kept: KeptFrames | None, may_share: bool
+    ) -> None:
+        self.source = source
+        self.spans = spans
+        self.kept = kept
+        is_kept = kept.holds(spans) if kept else np.zeros(len(spans), bool)
+        self.kept_rows = np.flatnonzero(is_kept)
+        self.unkept_rows = np.flatnonzero(~is_kept & (spans.count > 0))
+
+        items = spans.item[self.unkept_rows]
+        self.locations = source.locations(items)
+        """Where the items of the unkept rows lie."""
+        needs_decoding = self.locations.offset == NONE
+        row_bytes = spans.count[self.unkept_rows] * stored_bytes(source, items)
+        is_tiny = (self.locations.file != NONE) & (row_bytes <= TINY_CHUNK_BYTES)
+
+        self.passing_rows = self.unkept_rows[needs_decoding | is_tiny]
+        self.shares = may_share and len(self.passing_rows) > 0
+        if self.shares:
+            can_seek = all(layout.access in (RAW, SEEK) for layout in source.layouts)
+            gap = 0 if can_seek else SEQUENTIAL_GAP
+            self.blocks, self.block_of_row = spans[self.passing_rows].blocks(gap)
+            self.shares = len(self.blocks) <= MOSTLY_ALONE * len(self.passing_rows)
+        if not self.shares:
+            self.passing_rows = self.unkept_rows[needs_decoding]
+            self.blocks = spans[self.passing_rows]
+            self.block_of_row = np.arange(len(self.passing_rows))
+        self.passing_bytes = int((self.blocks.count * stored_bytes(source, self.blocks.item)).sum())
+
+    def frame_bytes(self) -> np.ndarray:
+        """Returns, for each row, the size of one frame in the batch."""
+        sizes = [layout.frame_bytes for layout in self.source.layouts]
+        return for_items(self.source, self.spans.item, sizes)
+
+    def output_bytes(self) -> int:
+        return int((self.spans.width * self.frame_bytes()).sum())
+
+    def reserve_buffers(self) -> tuple[list[BufferedRows], list[Load]]:
+        """Returns where the kept and the passing rows will lie, and the loads that bring them."""
+        spans = self.spans
+        buffered: list[BufferedRows] = []
+        loads: list[Load] = []
+        if self.kept and len(self.kept_rows):
+            kept_spans = spans[self.kept_rows] if len(self.kept_rows) < len(spans) else spans
+            in_cache, loads = self.kept.request(kept_spans, self.kept_rows)
+            buffered.append(in_cache)
+        if len(self.passing_rows):
+            buffer = Buffer(self.source, self.blocks)
+            passing = spans[self.passing_rows]
+            frames_into_block = passing.start - self.blocks.start[self.block_of_row]
+            bytes_into_block = frames_into_block * stored_bytes(self.source, passing.item)
+            offset = buffer.offsets[self.block_of_row] + bytes_into_block
+            buffered.append(BufferedRows(buffer, self.passing_rows, offset, passing))
+            blocks, earliest = np.unique(self.block_of_row, return_index=True)
+            loads += buffer.loads(blocks, blocks + 1, self.passing_rows[earliest])
+        return buffered, loads
+
+
+class _StreamExtents:
+    """One stream's extents for a window, one for each row, and the loads that must come first."""
+
+    def __init__(self, name: str, route: Route, edges: np.ndarray, pad_value: float | str) -> None:
+        source = route.source
+        spans = route.spans
+        first_rows = edges[:-1]
+        batch_sizes = np.diff(edges)
+        self.name = name
+        self._edges = edges.tolist()
+        self._widths = spans.width[first_rows].tolist()
+        self._layouts = source.layouts
+        self._layout_of_row = source.layout_of[spans.item]
+        is_mixed = _mixed_batches(source, self._layout_of_row, first_rows)
+        self._mixed_steps = set(np.flatnonzero(is_mixed).tolist())
+
+        row_bytes = spans.width[first_rows] * route.frame_bytes()[first_rows]
+        batch_bytes = row_bytes * batch_sizes
+        self.held_bytes = int(batch_bytes.sum()) + route.passing_bytes
+        self._largest_batch_bytes = int(batch_bytes.max())
+
+        # In a mixed batch, each row is at the start of an array of its own.
+        row_strides = np.where(is_mixed, 0, row_bytes)
+        row_in_batch = np.arange(len(spans)) - np.repeat(first_rows, batch_sizes)
+        columns = new_columns(
+            len(spans),
+            offset=0,
+            frames=spans.count,
+            layout=self._layout_of_row,
+            place=row_in_batch * np.repeat(row_strides, batch_sizes),
+            width=spans.width,
+            before=spans.before,
+            repeats=spans.repeats,
+        )
+        self._buffered, self.loads = route.reserve_buffers()
+        memories = _set_origins(columns, route, self._buffered)
+        extents = Extents(columns, source.layouts, route.locations.files, memories, pad_value)
+        self.executable = Executable(extents)
+
+    def allocate(self, step: int, outputs: Outputs, ranges: list[ExtentRange]) -> Output:
+        """Returns room for this batch, and adds the extents that fill it to `ranges`."""
+        first = self._edges[step]
+        stop = self._edges[step + 1]
+        width = self._widths[step]
+        if step in self._mixed_steps:
+            layouts = [self._layouts[number] for number in self._layout_of_row[first:stop]]
+            arrays = [np.empty((width, *layout.shape), layout.dtype) for layout in layouts]
+            for row, array in enumerate(arrays, first):
+                ranges.append((self.executable, row, row + 1, array))
+            return arrays
+        layout = self._layouts[self._layout_of_row[first]]
+        shape = (stop - first, width, *layout.shape)
+        try:
+            out = outputs.empty(self.name, shape, layout.dtype, self._largest_batch_bytes)
+        except MemoryError:
+            raise ConfigError(
+                f"there is no memory for stream {self.name!r} of a batch, whose shape is {shape}: "
+                "lower batch_size, chunk_length, or the stream's margin or length"
+            ) from None
+        ranges.append((self.executable, first, stop, out))
+        return out
+
+    def unloaded_rows(self, first: int, stop: int) -> list[int]:
+        return [row for buffered in self._buffered for row in buffered.unloaded(first, stop)]
+
+    def unfilled_rows(self, first: int, stop: int) -> list[int]:
+        status = self.executable.extents.status[first:stop]
+        return (np.flatnonzero(status) + first).tolist()
+
+
+def _set_origins(
+    columns: np.ndarray, route: Route, buffered: list[BufferedRows]
+) -> list[np.ndarray]:
+    """Writes where each extent reads from, and returns the memories that they name."""
+    spans = route.spans
+    unkept = route.unkept_rows
+    bytes_into_item = spans.start[unkept] * stored_bytes(route.source, spans.item[unkept])
+    columns[FILE, unkept] = route.locations.file
+    columns[MEMORY, unkept] = route.locations.memory
+    columns[OFFSET, unkept] = route.locations.offset + bytes_into_item
+    memories = list(route.locations.memories)
+    for in_buffer in buffered:
+        # A slice is quicker than the numbers of all rows.
+        rows = in_buffer.rows if len(in_buffer.rows) < len(spans) else slice(None)
+        columns[FILE, rows] = NONE
+        columns[MEMORY, rows] = len(memories)
+        columns[OFFSET, rows] = in_buffer.offset
+        memories.append(in_buffer.buffer.memory)
+    return memories
+
+
+def _mixed_batches(source: Source, layout_of_row: np.ndarray, first_rows: np.ndarray) -> np.ndarray:
+    """Returns, for each batch, whether its rows differ in dtype or in the shape of a frame."""
+    numbers: dict[object, int] = {}
+    frame_type_of_layout = [
+        numbers.setdefault((layout.dtype, layout.shape), len(numbers)) for layout in source.layouts
+    ]
+    if len(numbers) == 1:
+        return np.zeros(len(first_rows), bool)
+    frame_types = np.array(frame_type_of_layout)[layout_of_row]
+    lowest = np.minimum.reduceat(frame_types, first_rows)
+    highest = np.maximum.reduceat(frame_types, first_rows)
+    return lowest != highest

@@ -79,11 +79,11 @@ def by_the_twin(extents, size):
 
 
 def by_the_core(extents, size, threads=None):
-    table, out = fill.Table(replace(extents)), np.full(size, UNTOUCHED, np.uint8)
+    table, out = fill.Executable(replace(extents)), np.full(size, UNTOUCHED, np.uint8)
     if threads is None or table.compiled is None:
         failed = table.execute(0, len(extents.status), out)
     else:
-        (pool := fill.Pool()).grow(threads)
+        (pool := fill.CoreThreads()).grow(threads)
         job = pool.start([(table, 0, 0, out), (table, 0, len(extents.status), out)])
         while not job.wait(1):
             pass
@@ -103,7 +103,7 @@ def test_both_cores_give_the_same_bits(coding, tmp_path):
         assert want[0] == [DONE] * 12
         assert by_the_core(extents, size, threads) == want, layout
         left_to_the_twin = layout.channel == "mean" and layout.dtype != np.float32
-        assert (fill.Table(extents).compiled is None) == left_to_the_twin
+        assert (fill.Executable(extents).compiled is None) == left_to_the_twin
 
 
 @needs_core
@@ -137,7 +137,7 @@ def test_one_byte_or_frame_past_a_buffer_is_refused(column, file, tmp_path):
 @needs_core
 def test_the_module_checks_its_arguments():
     extents = Extents(new_columns(2, offset=0, frames=0), [Layout("<i2")])
-    table, files = fill.Table(extents), extents.files
+    table, files = fill.Executable(extents), extents.files
     for first, stop, out in [(0, 3, np.zeros(9)), (-1, 1, np.zeros(9)), (0, 1, np.zeros(9)[::2])]:
         with pytest.raises(ValueError):
             table.execute(first, stop, out)
@@ -205,7 +205,7 @@ def many_files(folder, count):
         path.write_bytes(np.full(1, number, "<i4").tobytes())
     each = np.arange(count)
     table = new_columns(count, file=each, offset=0, frames=1, place=4 * each)
-    return fill.Table(Extents(table, [Layout("<i4")], file_table(*paths)))
+    return fill.Executable(Extents(table, [Layout("<i4")], file_table(*paths)))
 
 
 def read_all(pool, table):
@@ -231,7 +231,7 @@ def few_descriptors():
 @needs_core
 def test_all_pools_share_one_budget_and_give_it_up_when_none_is_left(tmp_path, few_descriptors):
     table, before = many_files(tmp_path, 300), open_files()
-    pools = [fill.Pool() for _ in range(10)]
+    pools = [fill.CoreThreads() for _ in range(10)]
     assert all(read_all(pool, table) == list(range(300)) for pool in pools)
     assert open_files() - before == few_descriptors // 8
     for needs_one in (lambda: read_all(pools[0], table), lambda: [fill.open_file(__file__)]):
@@ -255,7 +255,7 @@ def test_all_pools_share_one_budget_and_give_it_up_when_none_is_left(tmp_path, f
 @needs_core
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_jobs_may_be_dropped_and_the_process_forked_while_threads_work(tmp_path):
-    table, pool = many_files(tmp_path, 200), fill.Pool()
+    table, pool = many_files(tmp_path, 200), fill.CoreThreads()
     pool.grow(4)
 
     def in_the_child():
@@ -263,7 +263,7 @@ def test_jobs_may_be_dropped_and_the_process_forked_while_threads_work(tmp_path)
             jobs[0].wait(1)
         jobs.clear()
         pool.close()
-        assert read_all(fill.Pool(), table) == list(range(200))
+        assert read_all(fill.CoreThreads(), table) == list(range(200))
 
     for _ in range(5):
         jobs = [pool.start([(table, 0, 200, np.empty(2**16, np.int32))] * 5) for _ in range(20)]
