@@ -4,11 +4,12 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 from seqchunk._util import values
 from seqchunk._util.ranks import group_size, resolve_ranks
-from seqchunk.drivers.base import Deliveries, Pipeline, Run
+from seqchunk.drivers.base import Deliveries, Driver, Run
 from seqchunk.engine.run import Delivery
 from seqchunk.engine.substitutes import Replacements
 from seqchunk.state import MAX_EPOCH, Position, check_step
@@ -19,55 +20,79 @@ logger = logging.getLogger("seqchunk")
 
 @dataclass(frozen=True)
 class Epochs:
-    """`replace` gives another view of the same data, such as unshuffled or on one rank."""
+    """The epochs of a rank. `replace` gives another view, such as unshuffled or on one rank."""
 
-    pipeline: Pipeline
+    driver: Driver
     shuffle: bool
     rank: int | None
     world_size: int | None
-    """Where these two are None, they come from the process group, whenever that is made."""
+    """If it and `rank` are None, they come from the process group, whenever that is made."""
     steps_per_epoch: int | None = None
     own_share: bool = False
     """Whether the data is this process's share already, as with `batches`."""
     logs_losses: bool = True
 
+    @property
+    def pipeline(self) -> Any:  # TEMPORARY
+        return SimpleNamespace(planner=self.driver.order)
+
     def run(self, shuffle: bool | None = None) -> Run:
-        rank, world_size = (0, 1) if self.own_share else resolve_ranks(self.rank, self.world_size)
+        """Returns the ranks and the settings that an epoch would have if it started here."""
+        if self.own_share:
+            rank = 0
+            world_size = 1
+        else:
+            rank, world_size = resolve_ranks(self.rank, self.world_size)
         shuffle = self.shuffle if shuffle is None else values.flag("shuffle", shuffle)
         return Run(rank, world_size, shuffle, self.steps_per_epoch, self.logs_losses)
 
     def open(self, epoch: int, shuffle: bool | None = None, step: int = 0) -> "BatchIterator":
-        run, epoch = self.run(shuffle), check_epoch(epoch)
-        if self.own_share and (ranks := self.world_size or group_size()) > 1:
-            self.pipeline.planner.warn_once(
+        """Returns the epoch's batches from `step` on."""
+        run = self.run(shuffle)
+        epoch = check_epoch(epoch)
+        if self.own_share:
+            self._warn_if_there_are_ranks()
+        deliveries, steps = self.driver.open(run, epoch, step)
+        check_step(epoch, step, steps)
+        return BatchIterator(deliveries, epoch, step, steps, partial(self.save, run, epoch))
+
+    def _warn_if_there_are_ranks(self) -> None:
+        ranks = self.world_size or group_size()
+        if ranks > 1:
+            self.warn_once(
                 f"batches is not shared out among the {ranks} ranks: each reads all of its own, so "
                 "equal lists repeat the data, and unequal steps hang distributed training. Leave "
                 "batches out, or pass world_size=1 if each rank has its own share."
             )
-        deliveries, steps = self.pipeline.open(run, epoch, step)
-        check_step(epoch, step, steps)
-        return BatchIterator(deliveries, epoch, step, steps, partial(self.save, run, epoch))
+
+    def warn_once(self, message: str) -> None:
+        """Logs the warning, unless these epochs or another view of them have."""
+        self.driver.order.warn_once(message)
 
     def resume(self, state: Mapping[str, Any]) -> "BatchIterator":
         position = self.restore(state)
         return self.open(position.epoch, position.shuffle, position.step)
 
     def save(self, run: Run, epoch: int, step: int) -> dict[str, Any]:
-        planner = self.pipeline.planner
-        settings = planner.saved_settings(replace(run, shuffle=self.shuffle))
-        position = Position(epoch, step, run.shuffle, run.world_size, planner.start_of(run, epoch))
-        return position.save(settings, planner.fingerprint)
+        """Returns the state after `step` batches of the epoch."""
+        order = self.driver.order
+        # The settings hold the factory's own `shuffle`, and the position holds this epoch's.
+        settings = order.saved_settings(replace(run, shuffle=self.shuffle))
+        position = Position(epoch, step, run.shuffle, run.world_size, order.start_of(run, epoch))
+        return position.save(settings, self.driver.fingerprint)
 
     def restore(self, state: Mapping[str, Any]) -> Position:
-        """The state's position on the ranks that there are now."""
-        planner = self.pipeline.planner
-        position = Position.load(state, planner.saved_settings(self.run()), planner.fingerprint)
-        return planner.restore(self.run(position.shuffle), position)
+        """Returns the state's position on the present ranks."""
+        order = self.driver.order
+        position = Position.load(state, order.saved_settings(self.run()), self.driver.fingerprint)
+        return order.restore(self.run(position.shuffle), position)
 
     def of_one_length(self) -> tuple["Epochs", int | None]:
-        """Epochs that are all equally long, and that length if it is known."""
-        steps, steady = self.pipeline.planner.steady_steps(self.run())
-        return self if steady else replace(self, steps_per_epoch=steps), steps
+        """Returns epochs that are all equally long, and that length if it is known."""
+        steps, is_steady = self.driver.order.steady_steps(self.run())
+        if is_steady:
+            return self, steps
+        return replace(self, steps_per_epoch=steps), steps
 
 
 def check_epoch(epoch: object) -> int:
@@ -78,7 +103,11 @@ class BatchIterator:
     """The batches of one epoch, as `(ids, batch)`.
 
     Workers start with the first batch. They stop with the last one, with an error, with `close()`,
-    at the end of a `with` block, or when the iterator is dropped.
+    at the end of a `with` block, or when the iterator is dropped. A factory makes it.
+
+    Attributes:
+        epoch: The number of the epoch.
+        step: How many of the epoch's batches have been handed out.
     """
 
     def __init__(
@@ -89,10 +118,15 @@ class BatchIterator:
         steps: int | None,
         state_at: Callable[[int], dict[str, Any]],
     ) -> None:
-        self.epoch, self.step = epoch, step
-        self._deliveries, self._first, self._steps = deliveries, step, steps
-        self._state_at, self._replacements = state_at, Replacements()
-        self._ended = self._warned = False
+        self.epoch = epoch
+        self.step = step
+        self._deliveries = deliveries
+        self._first_step = step
+        self._steps = steps
+        self._state_at = state_at
+        self._replacements = Replacements()
+        self._ended = False
+        self._warned = False
 
     @property
     def replaced(self) -> dict[str, int]:
@@ -100,15 +134,15 @@ class BatchIterator:
         return dict(self._replacements.by_id)
 
     def __len__(self) -> int:
-        """The batches that it gives in all: after a resume, the rest of the epoch."""
+        """Returns how many batches it gives in all: after a resume, the rest of the epoch."""
         if self._steps is None:
             raise TypeError(
                 "a plain dataset has no known length: set steps_per_epoch, or use a Corpus"
             )
-        return self._steps - self._first
+        return self._steps - self._first_step
 
     def __bool__(self) -> bool:
-        return True
+        return True  # or else Python would ask for a length, which it may not have
 
     def __iter__(self) -> "BatchIterator":
         if self._ended and not self._warned:
@@ -124,10 +158,11 @@ class BatchIterator:
         return next_delivery(self)[:2]
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the batches that were handed out, for `factory.resume`."""
+        """Returns the position after the batches that were handed out, for `factory.resume`."""
         return self._state_at(self.step)
 
     def close(self) -> None:
+        """Stops the workers."""
         self._deliveries.close()
 
     def __enter__(self) -> "BatchIterator":
@@ -138,6 +173,7 @@ class BatchIterator:
 
 
 def next_delivery(batches: BatchIterator) -> Delivery:
+    """Returns the next batch along with its planned rows, and counts it as handed out."""
     try:
         delivery = next(batches._deliveries)
         batches._replacements.add(len(delivery.ids), delivery.problems)
@@ -145,9 +181,10 @@ def next_delivery(batches: BatchIterator) -> Delivery:
             # A trainer that knows the length never asks for the batch after the last.
             batches.close()
             batches._ended = True
-            batches._replacements.finish(batches.epoch, whole=batches._first == 0)
+            batches._replacements.finish(batches.epoch, whole=batches._first_step == 0)
     except BaseException as error:
-        batches._ended |= isinstance(error, StopIteration)
+        if isinstance(error, StopIteration):
+            batches._ended = True
         batches.close()
         raise
     batches.step += 1

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from seqchunk.corpus import Corpus, sequences_of
-from seqchunk.drivers.arrivals import NativeDatasetPlanner, needs_corpus_error
-from seqchunk.drivers.base import Pipeline
-from seqchunk.drivers.corpus import CorpusPipeline, NativeCorpusPlanner
-from seqchunk.drivers.dataset import DatasetPipeline
+from seqchunk.drivers.base import Driver
+from seqchunk.drivers.caches import CachedOrder, needs_corpus_error
+from seqchunk.drivers.corpus import CorpusDriver, ScheduledOrder
+from seqchunk.drivers.dataset import DatasetDriver
 from seqchunk.epochs import BatchIterator, Epochs, check_epoch
 from seqchunk.loader import Loader
 from seqchunk.plan.report import Report
@@ -28,11 +28,55 @@ class AbsIterFactory(ABC):
 
     @abstractmethod
     def build_iter(self, epoch: int, shuffle: bool | None = None) -> Iterable[Any]:
-        """The batches of this epoch. `shuffle` overrides the factory's own setting."""
+        """Returns the batches of one epoch.
+
+        Args:
+            epoch: The number of the epoch.
+            shuffle: If given, it overrides the factory's own setting.
+        """
 
 
 class ChunkIterFactory(AbsIterFactory):
-    """Cuts sequences into chunks, and gives them in batches. docs/recipe.md has every setting.
+    """Cuts sequences into chunks, and gives them in batches. docs/recipe.md has the details.
+
+    Args:
+        dataset: A `Corpus`, or a plain dataset: an object whose `[key]` gives a sample.
+        batch_size: The chunks in a batch on this rank.
+        batches: The ids or positions that this process reads, as `[[key], ...]`. They are not
+            divided among the ranks. The default is all, divided.
+        chunk_length: Frames (`300`, `"3-5,8"`, or a list of such) or time (`"4s"`, `"2s-4s"`). It
+            is required.
+        chunk_shift_ratio: The distance between two starts, as a share of the chunk's length.
+        num_cache_chunks: How many chunks are shuffled together over all ranks, or `"all"`. The
+            default is 1024, or 32 global batches if that is more.
+        num_samples_per_epoch: How many sequences an epoch visits. The next takes the next ones.
+        seed: With the epoch, it decides every random choice.
+        shuffle: Whether the order of sequences, the grid's offset and the order of chunks are
+            random.
+        num_workers: How many workers read and prepare batches. With 0, the training loop does. The
+            default is the number of cores, up to 4, and more reads at once if storage is slow.
+        collate_fn: For a plain dataset, a function that turns a list of one sample into a batch.
+        pin_memory: Whether batches come in pinned memory, if there is a GPU.
+        chunk_shift: The shift in frames or as a time, in place of `chunk_shift_ratio`.
+        short: What to do with a sequence that is shorter than every allowed length: `"drop"`,
+            `"pad"` or `"repeat"`.
+        tail: What to do with the frames that the grid misses: `"drop"`, `"pad"` or `"overlap"`.
+        drop_last: With False, the chunks that fill no batch come as smaller batches at the end.
+        crops: This many random crops of each sequence, in place of the grid.
+        group_by: A label stream. All chunks of a batch then have the same class.
+        balance_by: A label stream, whose classes then come equally often.
+        weights: With `balance_by`, the share of each class. The default is 1.
+        chunks_per_class: With `balance_by`, how often each class in a batch comes.
+        steps_per_epoch: Gives every epoch this many batches. Each goes on where the last stopped.
+        rank: This process's rank. The default is looked up in `torch.distributed` for each epoch.
+        world_size: The number of ranks. The default is looked up in the same way.
+        emit_starts: Whether to add `batch["chunk_starts"]`, in frames of the first stream.
+        augment: Steps that add noise, reverberation and gain. See docs/mixing.md.
+        transform: A function `f(chunk, rng)` that returns each chunk's new values.
+        on_error: `"raise"`, or `"replace"` to go on past bad data.
+        executor: `"thread"`, or `"process"` to run a transform or a plain dataset outside the GIL.
+            The default is `"thread"` for a `Corpus`, and else `"process"`.
+        memory: The most decoded or fetched data that the factory holds, in bytes or as `"1GiB"`.
 
     >>> import numpy as np, seqchunk
     >>> corpus = seqchunk.Corpus.from_arrays({"a": {"x": np.arange(6)}})
@@ -108,41 +152,64 @@ class ChunkIterFactory(AbsIterFactory):
             "memory": memory,
         }
         settings = Settings.parse(given, of_corpus=isinstance(dataset, Corpus))
-        self.dataset, self._epochs = dataset, make_epochs(dataset, settings)
+        self.dataset = dataset
+        self._epochs = make_epochs(dataset, settings)
 
     def build_iter(self, epoch: int, shuffle: bool | None = None) -> BatchIterator:
-        """The epoch's `(ids, batch)` pairs, with `len()`, `state_dict()` and `close()`."""
+        """Returns the epoch's `(ids, batch)` pairs, with `len()`, `state_dict()` and `close()`.
+
+        Args:
+            epoch: The number of the epoch.
+            shuffle: If given, it overrides the factory's own setting.
+        """
         return self._epochs.open(epoch, shuffle)
 
     def resume(self, state: Mapping[str, Any]) -> BatchIterator:
-        """The rest of the epoch in which `state` was saved."""
+        """Returns the rest of an epoch.
+
+        Args:
+            state: What `state_dict()` gave in that epoch.
+        """
         return self._epochs.resume(state)
 
     def report(self, epoch: int) -> Report:
-        """What the epoch uses and loses over all ranks. It reads no samples."""
-        return corpus_planner(self._epochs).schedule(self._epochs.run()).report(check_epoch(epoch))
+        """Returns what an epoch uses and loses over all ranks. It reads no samples.
+
+        Args:
+            epoch: The number of the epoch.
+        """
+        schedule = scheduled_order(self._epochs).schedule(self._epochs.run())
+        return schedule.report(check_epoch(epoch))
 
     def loader(self) -> Loader:
-        """An iterable of epochs, all of one length, for a trainer or a plain loop."""
+        """Returns an iterable of epochs, all of one length, for a trainer or a plain loop."""
         return Loader(self._epochs)
 
 
 def make_epochs(dataset: Any, settings: Settings) -> Epochs:
-    pipeline: Pipeline
+    """Returns the epochs in seqchunk's own order, with the driver that suits the dataset."""
+    driver: Driver
     if isinstance(dataset, Corpus):
-        planner = NativeCorpusPlanner(sequences_of(dataset), settings)
-        pipeline = CorpusPipeline(planner, settings.speed, settings.transform)
+        corpus_order = ScheduledOrder(sequences_of(dataset), settings)
+        driver = CorpusDriver(corpus_order, settings.speed, settings.transform)
     else:
-        arriving = NativeDatasetPlanner(check_dataset(dataset), settings)
-        pipeline = DatasetPipeline(arriving, settings.speed, settings.transform)
-    order, own_share = settings.order, settings.keys is not None
-    ranks = settings.rank, settings.world_size
-    return Epochs(pipeline, order.shuffle, *ranks, order.steps_per_epoch, own_share)
+        dataset_order = CachedOrder(check_dataset(dataset), settings)
+        driver = DatasetDriver(dataset_order, settings.speed, settings.transform)
+    return Epochs(
+        driver,
+        shuffle=settings.order.shuffle,
+        rank=settings.rank,
+        world_size=settings.world_size,
+        steps_per_epoch=settings.order.steps_per_epoch,
+        own_share=settings.keys is not None,
+    )
 
 
 def factory_of(dataset: Any, settings: Settings) -> ChunkIterFactory:
+    """Returns the factory for settings that are checked already."""
     factory = ChunkIterFactory.__new__(ChunkIterFactory)
-    factory.dataset, factory._epochs = dataset, make_epochs(dataset, settings)
+    factory.dataset = dataset
+    factory._epochs = make_epochs(dataset, settings)
     return factory
 
 
@@ -150,9 +217,12 @@ def epochs_of(factory: ChunkIterFactory) -> Epochs:
     return factory._epochs
 
 
-def corpus_planner(
-    epochs: Epochs, why: str = "report() reads no samples, so it needs the lengths beforehand"
-) -> NativeCorpusPlanner:
-    if not isinstance(epochs.pipeline.planner, NativeCorpusPlanner):
-        raise needs_corpus_error(why)
-    return epochs.pipeline.planner
+def scheduled_order(epochs: Epochs) -> ScheduledOrder:
+    """Returns the order of epochs over a `Corpus`, and raises for a plain dataset."""
+    order = epochs.driver.order
+    if not isinstance(order, ScheduledOrder):
+        raise needs_corpus_error("report() reads no samples, so it needs the lengths beforehand")
+    return order
+
+
+corpus_planner = scheduled_order  # TEMPORARY

@@ -9,7 +9,8 @@ from typeguard import TypeCheckError, check_type
 
 from seqchunk._util import values
 from seqchunk._util.ranks import check_ranks
-from seqchunk.batch.steps import Step, parse_steps
+from seqchunk.batch.augment import AugmentStep, parse_augment
+from seqchunk.batch.steps import AUGMENT_STEPS
 from seqchunk.engine.settings import SpeedSettings
 from seqchunk.errors import ConfigError, show
 from seqchunk.plan.settings import OrderSettings
@@ -22,21 +23,23 @@ _FUNCTIONS = {
 
 @dataclass(frozen=True)
 class Settings:
+    """The arguments of `ChunkIterFactory`, whose docstring says what each means."""
+
     order: OrderSettings
     speed: SpeedSettings
     keys: list[Any] | None
-    """Those of `batches`, end to end."""
+    """The keys in `batches`, end to end."""
     rank: int | None
     world_size: int | None
     emit_starts: bool
     collate_fn: Callable[..., Any] | None
     transform: Callable[..., Any] | None
     on_error: str
-    augment: tuple[Step, ...]
+    augment: tuple[AugmentStep, ...]
 
     @staticmethod
     def parse(given: dict[str, Any], of_corpus: bool) -> "Settings":
-        """`given` has every argument of the factory, apart from the dataset."""
+        """Checks `given`, which has every argument of the factory apart from the dataset."""
         if given["chunk_length"] is None:
             raise ConfigError(
                 'chunk_length is required: give frames (300, "3-5,8") or seconds ("4s")'
@@ -51,9 +54,10 @@ class Settings:
         keys = None
         if given["batches"] is not None:
             keys = [key for batch in check_batches(given["batches"]) for key in batch]
+        default_executor = "thread" if of_corpus else "process"
         return Settings(
             order=OrderSettings.parse(given),
-            speed=SpeedSettings.parse(given, "thread" if of_corpus else "process"),
+            speed=SpeedSettings.parse(given, default_executor),
             keys=keys,
             rank=rank,
             world_size=world_size,
@@ -61,14 +65,17 @@ class Settings:
             collate_fn=collate_fn,
             transform=check_function("transform", given["transform"]),
             on_error=values.choice("on_error", given["on_error"], ["raise", "replace"]),
-            augment=parse_steps(given["augment"]),
+            augment=parse_augment(given["augment"], AUGMENT_STEPS),
         )
 
 
 def check_function(key: str, value: Any) -> Callable[..., Any] | None:
+    """Returns `collate_fn` or `transform`, after checking that it takes the right arguments."""
+    if value is None:
+        return None
     expected, wording = _FUNCTIONS[key]
     try:
-        return None if value is None else check_type(value, expected)
+        return check_type(value, expected)
     except TypeCheckError as error:
         raise ConfigError(f"{key} must be {wording}, got {show(value)}") from error
 
@@ -83,12 +90,16 @@ def check_dataset(dataset: Any) -> Any:
 
 
 def check_batches(batches: Any) -> list[list[Any]]:
-    nested = isinstance(batches, Iterable) and not isinstance(batches, (str, Mapping))
-    lists = list(batches) if nested else []
-    if not lists or not all(
-        isinstance(x, (list, tuple, np.ndarray, range)) and len(x) for x in lists
-    ):
+    """Returns `batches` as lists of keys. It goes through them once, as an iterator allows."""
+    listed = []
+    if isinstance(batches, Iterable) and not isinstance(batches, (str, Mapping)):
+        listed = list(batches)
+    if not listed or not all(map(_holds_keys, listed)):
         raise ConfigError(
-            f'batches must be lists of keys, as in [["a"], ["b"]], got {show(lists or batches)}'
+            f'batches must be lists of keys, as in [["a"], ["b"]], got {show(listed or batches)}'
         )
-    return [each.tolist() if isinstance(each, np.ndarray) else list(each) for each in lists]
+    return [keys.tolist() if isinstance(keys, np.ndarray) else list(keys) for keys in listed]
+
+
+def _holds_keys(batch: object) -> bool:
+    return isinstance(batch, (list, tuple, np.ndarray, range)) and len(batch) > 0

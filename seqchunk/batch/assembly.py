@@ -1,189 +1,162 @@
-"""What a batch holds: a span of each stream, and the lengths and labels beside them."""
+"""How filled arrays become a batch: an `Assembler` takes a `Draft` through a list of `Step`s.
+
+The list itself is in steps.py.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from seqchunk._util.forks import cached_property
-from seqchunk.batch.augment import augment
-from seqchunk.batch.padding import Real
-from seqchunk.batch.random import RandomStream
-from seqchunk.batch.roles import ROLES, Chunks, random
-from seqchunk.batch.spans import Spans
-from seqchunk.batch.steps import Signal, Step, check_steps, origins
-from seqchunk.batch.transform import stack
-from seqchunk.catalog.alignment import Alignment
-from seqchunk.catalog.streams import Sequences, Stream
-from seqchunk.core.layout import Layout
-from seqchunk.errors import ConfigError
+from seqchunk.batch.spans import Spans, Unpadded
 from seqchunk.plan.rows import Batches, Rows
 from seqchunk.sources.source import Source
 
+TransformJob = tuple[list[str], dict[str, Any], list[int]]
+"""A batch's ids, its values, and a seed for each row."""
+TransformRunner = Callable[[TransformJob], dict[str, Any]]
 
-class Assembler(ABC):
-    """All that the engine knows of the data."""
+
+@dataclass(slots=True)
+class Draft:
+    """One batch on its way through the steps."""
+
+    assembler: "Assembler"
+    ids: list[str]
+    rows: Rows
+    values: dict[str, Any]
+    """What the batch holds so far, which steps change.
+
+    At first it is one `(row, frame, ...)` array for each stream that was read. A stream whose rows
+    differ in dtype or in the shape of a frame has a list.
+    """
+    spans: Mapping[str, Spans]
+    """What was read for a whole window of batches."""
+    place: slice
+    """Where this batch's rows lie among `spans`."""
+    run_transform: TransformRunner | None
+    """Calls the user's transform, in the engine's processes if it has any."""
+    known_unpadded: dict[str, Unpadded]
+
+    def unpadded(self, name: str) -> Unpadded:
+        """Returns the frames of this stream that are no padding."""
+        origin = self.assembler.origins[name]
+        if origin not in self.known_unpadded:
+            self.known_unpadded[origin] = self.assembler.unpadded(origin, self)
+        return self.known_unpadded[origin]
+
+
+@dataclass(frozen=True)
+class Signal:
+    """What one stream of a chunk looks like, before any of it is read."""
+
+    frames: int | None
+    """It is None for a stream that is carried whole."""
+    shape: tuple[int, ...]
+    """The shape of one frame."""
+    dtype: np.dtype
+    rate: int | Fraction | None
+
+
+class Step(ABC):
+    """One thing that is done to every batch after its frames are read.
+
+    Several threads may apply a step at once, so it keeps nothing from batch to batch. It takes its
+    random numbers from `draft.rows.bits`, which are the same for any workers, ranks or resume.
+    """
+
+    is_slow = False
+    """Whether `apply` does so much that it belongs in a worker, and not in the training loop."""
+
+    def is_needed(self, assembler: "Assembler") -> bool:
+        """Returns False if the step has nothing to do. It then costs nothing for each batch."""
+        return True
+
+    def added_keys(self, assembler: "Assembler") -> list[str]:
+        """Returns the keys that the step adds to a batch, which no stream may have as its name."""
+        return []
+
+    def check(self, assembler: "Assembler") -> None:  # noqa: B027
+        """Raises a `ConfigError` if the step does not suit the data. No frame has been read."""
 
     @abstractmethod
-    def ids_of(self, rows: Rows) -> list[str]: ...
+    def apply(self, draft: Draft) -> None:
+        """Changes or replaces `draft.values`."""
+
+
+class Assembler(ABC):
+    """All that the engine and the steps know of the data: a corpus's, or some held samples'."""
+
+    steps: Sequence[Step]
+    repeats: bool
+    """Whether a sequence shorter than its chunk is repeated, and not padded."""
+    origins: Mapping[str, str]
+    """For each stream of frames in a batch, the stream that is read for it."""
+    columns: Mapping[str, np.ndarray]
+    """The values of which each sequence has one, such as labels."""
+    with_lengths: Sequence[str]
+    """The streams that get `<name>_lengths`."""
+    with_mask: Sequence[str]
+    """The streams that have margins, and so get `<name>_mask`."""
+
+    @abstractmethod
+    def ids_of(self, rows: Rows) -> list[str]:
+        """Returns each row's id. Ask for many batches at once, since ids may need decoding."""
 
     def ids_in(self, name: str, rows: Rows) -> list[str]:
-        """Of the sequences from which this stream is read."""
+        """Returns the ids of the sequences from which this stream is read."""
         return self.ids_of(rows)
 
     @abstractmethod
-    def source(self, name: str) -> Source: ...
+    def source(self, name: str) -> Source:
+        """Returns the source from which this stream is read."""
+
+    @abstractmethod
+    def locate(self, batches: Batches) -> dict[str, Spans]:
+        """Returns a span of each stream for each row. Within a batch, a stream has one width."""
+
+    @abstractmethod
+    def check_free(self, name: str) -> None:
+        """Raises a `ConfigError` if the data has a stream of this name."""
 
     def pad_value(self, name: str) -> float | str:
         return 0
 
-    @property
+    def starts_of(self, rows: Rows) -> np.ndarray:
+        """Returns a new array of each chunk's first frame in its recording."""
+        return rows.start.copy()
+
+    def unpadded(self, origin: str, draft: Draft) -> Unpadded:
+        """Returns the frames that are no padding, in a stream that was read."""
+        first = np.zeros(len(draft.rows), np.int64)
+        return Unpadded(first, draft.spans[origin].lengths[draft.place])
+
+    def examples(self) -> Iterator[tuple[str, dict[str, Signal]]]:
+        """Yields the id and the streams of a few chunks that stand for all, if they are known."""
+        return iter(())
+
+    @cached_property
+    def needed_steps(self) -> list[Step]:
+        return [step for step in self.steps if step.is_needed(self)]
+
+    @cached_property
     def needs_a_worker(self) -> bool:
         """Whether `complete` does so much that the caller should not wait for it."""
-        return False
+        return any(step.is_slow for step in self.needed_steps)
 
-    @abstractmethod
-    def locate(self, batches: Batches) -> dict[str, Spans]:
-        """For each stream, a span for each row. Those of a batch have one width."""
-
-    @abstractmethod
-    def complete(
-        self,
-        ids: list[str],
-        rows: Rows,
-        arrays: dict[str, Any],
-        spans: Mapping[str, Spans],
-        place: slice,
-    ) -> dict[str, Any]:
-        """One batch, from the filled array of each stream. Its rows are `place` among `spans`.
-
-        Where the rows of a stream differ in dtype or in the shape of a frame, it has a list.
-        """
-
-
-@dataclass(frozen=True)
-class Assembly(Assembler):
-    """The batches of joined streams."""
-
-    sequences: Sequences
-    alignment: Alignment
-    repeats: bool = False
-    """Whether a sequence shorter than its chunk is repeated, and not padded."""
-    pads: bool = False
-    shuffle: bool = False
-    emit_starts: bool = False
-    crop_widths: dict[str, np.ndarray] = field(default_factory=dict)
-    """For each stream with the role `crop`, its length for each form."""
-    random: dict[str, RandomStream] = field(default_factory=dict)
-    steps: tuple[Step, ...] = ()
-    """Those of `augment`."""
+    def added_keys(self) -> list[str]:
+        return [key for step in self.needed_steps for key in step.added_keys(self)]
 
     def check(self) -> None:
-        added = [f"{name}_lengths" for name in self.with_lengths]
-        added += [f"{name}_mask" for name in self.with_mask]
-        if self.emit_starts:
-            added.append("chunk_starts")
-        for name in added:
-            self.sequences.check_free(name)
-        for name in self.origins.keys() - self.streams.keys():
-            if name in added or name in self.sequences.columns:
-                raise ConfigError(
-                    f"augment: into makes a new stream, but the batch holds {name!r} already: "
-                    "rename that into"
-                )
-        for name, stream in self.streams.items():
-            value = self.pad_value(name)
-            for dtype in {layout.dtype for layout in stream.source.layouts}:
-                if value not in (0, "edge") and dtype.kind in "biu" and not _holds(dtype, value):
-                    raise ConfigError(
-                        f"data.{name}.pad_value is {value}, which its {dtype} frames cannot hold"
-                    )
-
-    def check_steps(self, sequence: int, width: int) -> None:
-        """Whether `augment` suits such a chunk."""
-        columns = sequence, 0, width, np.uint64(0), 0
-        row = Rows(*(np.array([each]) for each in columns))
-        spans, signals = self.locate(Batches(row, np.array([0, 1]))), {}
-        for name, origin in self.origins.items():
-            spec, layout = self.streams[origin].spec, self.layout(name, row)
-            frames = None if "whole" in (spec.role, spec.length) else int(spans[origin].width[0])
-            signals[name] = Signal(frames, layout.shape, layout.dtype, layout.rate)
-        check_steps(self.steps, signals, self.ids_of(row)[0])
-
-    @cached_property
-    def streams(self) -> dict[str, Stream]:
-        """All that are read."""
-        return self.sequences.streams | {name: x.stream for name, x in self.random.items()}
-
-    @cached_property
-    def origins(self) -> dict[str, str]:
-        """For each stream of frames in a batch, the one that is read for it."""
-        return origins(self.steps, self.streams)
-
-    @cached_property
-    def margins(self) -> dict[str, np.ndarray]:
-        """For the streams that have them, the frames before and after, for each form."""
-        found, clock = {}, self.sequences.clock
-        for name, stream in self.sequences.streams.items():
-            if clock and (margin := stream.spec.margin):
-                rates = []
-                for example, ratio in zip(
-                    self.alignment.examples, self.alignment.ratios[name], strict=True
-                ):
-                    rate = clock.layout(example).rate
-                    rates.append(rate * ratio if rate else stream.layout(example).rate)
-                found[name] = np.array([[side.frames(rate) for side in margin] for rate in rates])
-        return found
-
-    @cached_property
-    def with_lengths(self) -> list[str]:
-        def is_ragged(stream: Stream) -> bool:
-            if stream.role != "whole":
-                return stream.role == "random" and stream.spec.length == "whole"
-            usable = stream.lengths[self.alignment.lengths > 0]
-            return bool((usable != usable[:1]).any())
-
-        pairs = self.origins.items()
-        return [name for name, origin in pairs if self.pads or is_ragged(self.streams[origin])]
-
-    @cached_property
-    def with_mask(self) -> list[str]:
-        return [name for name, origin in self.origins.items() if origin in self.margins]
-
-    @property
-    def needs_a_worker(self) -> bool:
-        return bool(self.steps)
-
-    def ids_of(self, rows: Rows) -> list[str]:
-        return self.sequences.ids_at(rows.sequence)
-
-    def ids_in(self, name: str, rows: Rows) -> list[str]:
-        if drawn := self.random.get(name):
-            return [drawn.ids[each] for each in drawn.draw(rows).tolist()]
-        return self.ids_of(rows)
-
-    def layout(self, name: str, rows: Rows) -> Layout:
-        """Of this stream of a batch, in its first row."""
-        origin = self.origins[name]
-        sequence = rows.sequence[0]
-        if drawn := self.random.get(origin):
-            sequence = drawn.draw(rows[:1])[0] + drawn.firsts[self.alignment.forms[sequence]]
-        return self.streams[origin].layout(sequence)
-
-    def source(self, name: str) -> Source:
-        return self.streams[name].source
-
-    def pad_value(self, name: str) -> float | str:
-        return self.streams[self.origins[name]].spec.pad_value or 0
-
-    def locate(self, batches: Batches) -> dict[str, Spans]:
-        chunks = Chunks(
-            batches, self.alignment, self.repeats, self.shuffle, self.crop_widths, self.margins
-        )
-        spans = {name: ROLES[x.role](name, x, chunks) for name, x in self.sequences.streams.items()}
-        return spans | {name: random(name, x, chunks) for name, x in self.random.items()}
+        """Raises a `ConfigError` if any step does not suit the data."""
+        for key in self.added_keys():
+            self.check_free(key)
+        for step in self.needed_steps:
+            step.check(self)
 
     def complete(
         self,
@@ -192,52 +165,13 @@ class Assembly(Assembler):
         arrays: dict[str, Any],
         spans: Mapping[str, Spans],
         place: slice,
+        run_transform: TransformRunner | None = None,
     ) -> dict[str, Any]:
-        wanted = self.origins if self.steps else self.with_mask
-        real = {name: self._real(self.origins[name], rows, spans, place) for name in wanted}
-        for name in self.margins if self.repeats else ():
-            # The core has repeated a short sequence into the margin after it, too.
-            real[name].pad(arrays[name], self.pad_value(name))
-        if self.steps:
-            self._augment(arrays, real, rows)
-        batch = {}
-        for name, array in arrays.items():
-            batch[name] = array
-            if name in self.with_lengths:
-                stop = real[name].stop if name in real else spans[name].lengths[place]
-                batch[f"{name}_lengths"] = stop.copy()
-            if name in self.with_mask:
-                batch[f"{name}_mask"] = real[name].mask(array.shape[1])
-        for name, column in self.sequences.columns.items():
-            chosen = column.values[rows.sequence]
-            batch[name] = stack(name, ids, list(chosen)) if chosen.dtype == object else chosen
-        if self.emit_starts:
-            batch["chunk_starts"] = rows.start.copy()
-            if (regions := self.sequences.cut_from) is not None:
-                batch["chunk_starts"] += regions.start[rows.sequence]
-        return batch
-
-    def _real(self, name: str, rows: Rows, spans: Mapping[str, Spans], place: slice) -> Real:
-        own = spans[name]
-        if name not in self.margins:
-            return Real(np.zeros(len(rows), np.int64), own.lengths[place])
-        first = np.asarray(own.before)[place]
-        stop = first + own.lengths[place]
-        if self.repeats:
-            after = self.margins[name][self.alignment.forms[rows.sequence], 1]
-            stop -= np.asarray(own.repeats)[place] * after
-        return Real(first, stop)
-
-    def _augment(self, arrays: dict[str, Any], real: dict[str, Real], rows: Rows) -> None:
-        named = {name for step in self.steps for name in (*step.to, *step.changed)}
-        padded = [name for name in named if self.pad_value(name)]
-        for name in arrays.keys() & padded:
-            real[name].pad(arrays[name], 0)
-        augment(self.steps, arrays, real, rows.bits)
-        for name in padded:
-            real[name].pad(arrays[name], self.pad_value(name))
-
-
-def _holds(dtype: np.dtype, value: object) -> bool:
-    low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return isinstance(value, int) and low <= value <= high
+        """Returns one batch, made from the filled `arrays`. `Draft` describes the arguments."""
+        steps = self.needed_steps
+        if not steps:
+            return arrays
+        draft = Draft(self, ids, rows, arrays, spans, place, run_transform, {})
+        for step in steps:
+            step.apply(draft)
+        return draft.values

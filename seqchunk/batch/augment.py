@@ -1,133 +1,292 @@
-"""Running the steps of `augment` on a batch.
+"""The setting `augment`: how its steps are written, which streams they suit, and how they run.
 
-Every sum and transform has a size that only its own row decides. So a row has the same bits in
-any batch. numpy does the work without the GIL. torch's FFT is not used, since its result may
-depend on the number of its threads.
+What each of them does to the frames is in effects.py.
 """
 
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from seqchunk.batch.padding import Real
-from seqchunk.batch.steps import Step
+from seqchunk._util import values
+from seqchunk.batch.assembly import Assembler, Draft, Signal, Step
+from seqchunk.batch.spans import Unpadded
+from seqchunk.errors import ConfigError, show, suggest
 from seqchunk.plan.draws import Draws
 
 # Rows go through all steps in groups of about this size, which stay in the processor's cache.
 GROUP_BYTES = 2**20
-# numpy makes this many transforms at once with vector instructions.
-LANES = 4
-SHORTEST_SEGMENT = 4096
-# These, times a power of two, have only small factors.
-_QUICK_SIZES = (16, 18, 20, 24, 25, 27, 30, 32)
+MOST_DECIBELS = 200
+_EXAMPLE = "{add: noise, to: speech, snr: [0, 15]}"
 
 
-def augment(
-    steps: Sequence[Step], arrays: dict[str, np.ndarray], real: Mapping[str, Real], bits: np.ndarray
-) -> None:
-    """Changes `arrays`, and adds new ones. Padding must be zero, and stays so."""
-    for step in steps:
-        if step.into:
-            arrays[step.into] = np.empty_like(arrays[step.to[0]])
-    draws = [_draw(step, Draws("augment", number), bits) for number, step in enumerate(steps)]
-    size = max(1, GROUP_BYTES // max(arrays[step.to[0]][0].nbytes for step in steps))
-    for first in range(0, len(bits), size):
-        rows = slice(first, first + size)
-        for step, (happens, decibels) in zip(steps, draws, strict=True):
-            if step.into:
-                arrays[step.into][rows] = arrays[step.to[0]][rows]
-            for name in step.targets:
-                target, own = arrays[name][rows], real[name][rows]
-                if step.other is None:
-                    _scale(target, np.where(happens[rows], _amplitude(decibels[rows]), 1))
-                    continue
-                other, its = arrays[step.other][rows], real[step.other][rows]
-                if step.action == "add":
-                    _add(target, own, other, its, happens[rows] / _amplitude(decibels[rows]))
-                    continue
-                for row in np.flatnonzero(happens[rows]).tolist():
-                    _reverberate(target[row, own.of(row)], other[row, its.of(row)])
+class Frames(NamedTuple):
+    """One stream of a group of rows. Padding is zero, and must stay so."""
+
+    array: np.ndarray
+    """Its shape is `(row, frame, ...)`."""
+    unpadded: Unpadded
 
 
-def _draw(step: Step, draws: Draws, bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, whether the step happens, and its level in dB."""
-    luck, level = (
-        (draws.fork(purpose).at(bits) >> np.uint64(11)) * 2.0**-53 for purpose in ("chance", "dB")
-    )
-    low, high = step.decibels
-    return luck < step.chance, low + (high - low) * level
+@dataclass(frozen=True, kw_only=True)
+class AugmentStep(ABC):
+    """One entry of `augment`, such as `{add: noise, to: speech, snr: [0, 15]}`.
 
-
-def _amplitude(decibels: np.ndarray) -> np.ndarray:
-    """In single precision, which hides how numpy's vector and scalar powers differ."""
-    return (10 ** (decibels / 20)).astype(np.float32).astype(np.float64)
-
-
-def _scale(rows: np.ndarray, factors: np.ndarray) -> None:
-    rows *= factors.astype(rows.dtype).reshape(-1, *[1] * (rows.ndim - 1))
-
-
-def _energy(rows: np.ndarray) -> np.ndarray:
-    """einsum is faster, but how it adds up a row depends on the number of rows."""
-    return np.square(rows).reshape(len(rows), -1).sum(1).astype(np.float64)
-
-
-def _add(target: np.ndarray, own: Real, added: np.ndarray, its: Real, level: np.ndarray) -> None:
-    """`level` is the wanted amplitude of `added`, as a part of the target's."""
-    own.pad(added, 0)
-    added[level == 0] = 0  # a NaN would survive the scaling
-    shared = np.minimum(own.stop, its.stop) - np.maximum(own.first, its.first)
-    wanted = _energy(target) * np.maximum(shared, 0) / np.maximum(own.stop - own.first, 1)
-    found = _energy(added)
-    ratio = np.divide(wanted, found, out=np.zeros(len(found)), where=found > 0)
-    _scale(added, level * np.sqrt(ratio))
-    target += added
-
-
-def _reverberate(signal: np.ndarray, response: np.ndarray) -> None:
-    """The response's highest peak is the direct sound."""
-    if not signal.size or not response.size:
-        return
-    heights = np.abs(response).ravel()
-    highest = int(heights.argmax())
-    if not heights[highest]:
-        return
-    peak = highest // response[0].size
-    first = max(peak - len(signal) + 1, 0)  # what lies further from the peak reaches no frame
-    response = response[first : peak + len(signal)] / heights[highest]
-    channels, responses = (each.reshape(len(each), -1).T for each in (signal, response))
-    before = _energy(signal[None])
-    for number, channel in enumerate(channels):
-        _convolve(channel, responses[number % len(responses)], peak - first)
-    if (after := _energy(signal[None]))[0]:
-        _scale(signal[None], np.sqrt(before / after))
-
-
-def _convolve(signal: np.ndarray, response: np.ndarray, delay: int) -> None:
-    """Overwrites the signal with the convolution's frames from `delay` on, by overlap-save.
-
-    The response is transformed along with the segments, since a transform by itself takes more
-    than twice as long as one in a vector's lane.
+    A row must come out with the same bits in any batch, so no result may depend on the other rows
+    or on their number.
     """
-    frames, overlap = len(signal), len(response) - 1
-    count = LANES * -(-frames // (LANES * max(3 * overlap, SHORTEST_SEGMENT))) - 1
-    hop = -(-frames // count)
-    lanes = np.zeros((count + 1, _quick_size(hop + overlap)), signal.dtype)
-    lanes[-1, : len(response)] = response
-    starts = range(0, frames, hop)
-    for lane, start in zip(lanes, starts, strict=False):
-        first = start + delay - overlap
-        part = signal[max(first, 0) : start + delay + hop]
-        lane[max(-first, 0) :][: len(part)] = part
-    # With its default scaling, numpy would compute in double precision.
-    spectra = np.fft.rfft(lanes, norm="ortho")
-    spectra[:-1] *= spectra[-1]
-    wet = np.fft.irfft(spectra, lanes.shape[1], norm="ortho")
-    for lane, start in zip(wet, starts, strict=False):
-        part = signal[start : start + hop]
-        part[:] = lane[overlap:][: len(part)]
+
+    action: ClassVar[str]
+    """The key that names this kind of step."""
+    more_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys that it needs besides `action` and `to`."""
+    changes_other: ClassVar[bool] = False
+    """Whether `apply` writes into `other`, which then serves one target only."""
+
+    to: tuple[str, ...]
+    into: str | None
+    chance: float
+    other: str | None = None
+    """A second stream that the step reads, such as the room response."""
+    decibels: tuple[float, float] | None = None
+    """The range from which each row draws a level."""
+
+    @classmethod
+    @abstractmethod
+    def parse(cls, label: str, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the fields that `action` and `more_keys` set. Errors start with `label`."""
+
+    def check(self, name: str, signals: Mapping[str, Signal]) -> str | None:
+        """Returns what is wrong with running on the stream `name` of this chunk, if anything."""
+        return check_float(name, signals[name]) or check_cut(name, signals[name])
+
+    @abstractmethod
+    def apply(
+        self, target: Frames, other: Frames | None, happens: np.ndarray, decibels: np.ndarray
+    ) -> None:
+        """Changes the rows of `target` for which the step `happens`. Each row has its level."""
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        if self.into:
+            return (self.into,)
+        return self.to
+
+    def __str__(self) -> str:
+        """Returns the step as a state holds it. A subclass appends any fields of its own."""
+        words = [self.action]
+        if self.other:
+            words.append(self.other)
+        words.append("to " + ", ".join(self.to))
+        if self.into:
+            words.append(f"into {self.into}")
+        if self.decibels:
+            low, high = self.decibels
+            words.append(f"at {low} to {high} dB")
+        if self.chance < 1:
+            words.append(f"with chance {self.chance}")
+        return " ".join(words)
 
 
-def _quick_size(least: int) -> int:
-    unit = 1 << max(least.bit_length() - 5, 0)
-    return next(unit * size for size in _QUICK_SIZES if unit * size >= least)
+def check_float(name: str, signal: Signal) -> str | None:
+    if signal.dtype not in (np.float32, np.float64):
+        return f"{name!r} holds {signal.dtype}. Steps take only audio, float32 and float64."
+    return None
+
+
+def check_cut(name: str, signal: Signal) -> str | None:
+    if signal.frames is None:
+        return f"{name!r} is carried whole, so it has no fixed length. Give it one."
+    return None
+
+
+@dataclass(frozen=True)
+class Augment(Step):
+    """Runs the steps of `augment` on a batch, and adds the streams that `into` makes."""
+
+    steps: Sequence[AugmentStep]
+    is_slow = True
+
+    def is_needed(self, assembler: Assembler) -> bool:
+        return bool(self.steps)
+
+    def check(self, assembler: Assembler) -> None:
+        taken = {*assembler.added_keys(), *assembler.columns}
+        for step in self.steps:
+            if step.into in taken:
+                raise ConfigError(
+                    f"augment: into makes a new stream, but the batch holds {step.into!r} already: "
+                    "rename that into"
+                )
+        for sequence_id, signals in assembler.examples():
+            for number, step in enumerate(self.steps):
+                for name in step.to:
+                    if fault := step.check(name, signals):
+                        where = f"{_label(number)} ({step}), for id {sequence_id!r}"
+                        raise ConfigError(f"{where}: {fault}")
+
+    def apply(self, draft: Draft) -> None:
+        arrays = draft.values
+        # Steps need zeros as padding, so any other pad_value is taken out and then put back.
+        pad_value = draft.assembler.pad_value
+        padded = [name for name in self._touched_streams() if pad_value(name)]
+        for name in arrays.keys() & padded:
+            draft.unpadded(name).fill_padding(arrays[name], 0)
+        self._apply_in_groups(draft)
+        for name in padded:
+            draft.unpadded(name).fill_padding(arrays[name], pad_value(name))
+
+    def _touched_streams(self) -> set[str]:
+        """Returns the streams that are changed or copied."""
+        names: set[str] = set()
+        for step in self.steps:
+            names.update(step.to, step.targets)
+            if step.changes_other and step.other:
+                names.add(step.other)
+        return names
+
+    def _apply_in_groups(self, draft: Draft) -> None:
+        arrays = draft.values
+        bits = draft.rows.bits
+        for step in self.steps:
+            if step.into:
+                arrays[step.into] = np.empty_like(arrays[step.to[0]])
+        drawn = [_draw(step, number, bits) for number, step in enumerate(self.steps)]
+        row_bytes = max(arrays[step.to[0]][0].nbytes for step in self.steps)
+        group_size = max(1, GROUP_BYTES // row_bytes)
+
+        def frames_of(name: str, rows: slice) -> Frames:
+            return Frames(arrays[name][rows], draft.unpadded(name)[rows])
+
+        for first in range(0, len(bits), group_size):
+            rows = slice(first, first + group_size)
+            for step, (happens, decibels) in zip(self.steps, drawn, strict=True):
+                if step.into:
+                    arrays[step.into][rows] = arrays[step.to[0]][rows]
+                other = frames_of(step.other, rows) if step.other else None
+                for name in step.targets:
+                    step.apply(frames_of(name, rows), other, happens[rows], decibels[rows])
+
+
+def _draw(step: AugmentStep, number: int, bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns for each row whether the step happens, and its level in dB."""
+    draws = Draws("augment", number)
+    happens = _from_0_to_1(draws.fork("chance").at(bits)) < step.chance
+    low, high = step.decibels or (0.0, 0.0)
+    decibels = low + (high - low) * _from_0_to_1(draws.fork("dB").at(bits))
+    return happens, decibels
+
+
+def _from_0_to_1(bits: np.ndarray) -> np.ndarray:
+    return (bits >> np.uint64(11)) * 2.0**-53
+
+
+def stream_origins(steps: Sequence[AugmentStep], streams: Collection[str]) -> dict[str, str]:
+    """Returns for each stream, also one that `into` makes, the stream that is read for it."""
+    origins = {name: name for name in streams}
+    for number, step in enumerate(steps):
+        for name in filter(None, (step.other, *step.to)):
+            if name not in origins:
+                raise ConfigError(
+                    f"{_label(number)} names {show(name)}, which is no stream of frames in data, "
+                    f"and no earlier step's into; {suggest(name, origins)}"
+                )
+        if step.into in origins:
+            raise ConfigError(
+                f"{_label(number)}: into makes a new stream, but {step.into!r} exists already. To "
+                "change it, name it in to."
+            )
+        if step.into:
+            origins[step.into] = origins[step.to[0]]
+    return origins
+
+
+def parse_augment(given: object, known: Sequence[type[AugmentStep]]) -> tuple[AugmentStep, ...]:
+    """Returns the steps that the setting `augment` lists, each of one of the `known` classes."""
+    if given is None:
+        return ()
+    if not values.is_list(given):
+        raise ConfigError(
+            f"augment must be a list of steps, as in [{_EXAMPLE}], got {show(given)}. A function "
+            "of your own belongs in transform."
+        )
+    return tuple(_parse_step(_label(number), entry, known) for number, entry in enumerate(given))
+
+
+def _label(number: int) -> str:
+    return f"augment, step {number + 1}"
+
+
+def _parse_step(label: str, given: Any, known: Sequence[type[AugmentStep]]) -> AugmentStep:
+    step_class = _class_of(label, given, known)
+    _check_keys(label, given, step_class)
+    listed = given["to"]
+    if not (values.is_list(listed) and listed):
+        listed = [listed]
+    to = tuple(parse_stream_name(f"{label}: to", name) for name in listed)
+    into = given.get("into")
+    if into is not None:
+        into = parse_stream_name(f"{label}: into", into)
+    if len(to) > 1 and (into or step_class.changes_other):
+        why = "into" if into else step_class.action
+        raise ConfigError(f"{label}: with {why}, to names one stream: write a step for each")
+    fields = step_class.parse(label, given)
+    if len(set(to)) < len(to) or fields.get("other") in to:
+        raise ConfigError(f"{label} names a stream twice, in {show(given)}: name each once")
+    return step_class(to=to, into=into, chance=_parse_chance(label, given.get("chance")), **fields)
+
+
+def _class_of(label: str, given: Any, known: Sequence[type[AugmentStep]]) -> type[AugmentStep]:
+    if isinstance(given, Mapping):
+        named = [step_class for step_class in known if step_class.action in given]
+        if len(named) == 1:
+            return named[0]
+    *actions, last_action = (step_class.action for step_class in known)
+    raise ConfigError(
+        f"{label} must have exactly one of the keys {', '.join(actions)} and {last_action}, as in "
+        f"{_EXAMPLE}, got {show(given)}. Anything else belongs in transform."
+    )
+
+
+def _check_keys(label: str, given: Mapping[str, Any], step_class: type[AugmentStep]) -> None:
+    action = step_class.action
+    needed = ["to", *step_class.more_keys]
+    allowed = [action, *needed, "into", "chance"]
+    for key in given:
+        if key not in allowed:
+            advice = suggest(key, allowed)
+            raise ConfigError(f"{label}: {action} takes no key {show(key)}; {advice}")
+    for key in (action, *needed):
+        if given.get(key) is None:
+            raise ConfigError(f"{label} lacks {key}: {action} needs {' and '.join(needed)}")
+
+
+def parse_stream_name(label: str, value: object) -> str:
+    if not isinstance(value, str) or not value:
+        raise ConfigError(f"{label} must be the name of a stream, got {show(value)}")
+    return value
+
+
+def parse_decibels(label: str, value: object) -> tuple[float, float]:
+    """Returns the lowest and the highest level, from one number or from a pair."""
+    if values.is_list(value) and len(value) == 2:
+        low, high = map(values.exact, value)
+    else:
+        low = high = values.exact(value)
+    if low is None or high is None or not -MOST_DECIBELS <= low <= high <= MOST_DECIBELS:
+        raise ConfigError(
+            f"{label} must be a number of dB or a pair [low, high], between -{MOST_DECIBELS} and "
+            f"{MOST_DECIBELS}, got {show(value)}"
+        )
+    return float(low), float(high)
+
+
+def _parse_chance(label: str, value: object) -> float:
+    if value is None:
+        return 1.0
+    chance = values.exact(value)
+    if chance is None or not 0 <= chance <= 1:
+        raise ConfigError(f"{label}: chance must be a number from 0 to 1, got {show(value)}")
+    return float(chance)

@@ -1,14 +1,34 @@
-"""The role `random`: each chunk draws an item, and a span of it, from its own bits."""
+"""Streams with the role `random`, from which each chunk draws an item with its own bits.
 
+`random_stream` makes such a stream ready to draw from, and finds what is wrong with it.
+"""
+
+import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
-from fractions import Fraction
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from seqchunk.catalog.streams import Stream
+from seqchunk._util import values
+from seqchunk.catalog.alignment import clock_of
+from seqchunk.catalog.random import at_rate, follows_the_chunk, has_own_ids, waveform_rate
+from seqchunk.catalog.streams import Column, Sequences, Stream
+from seqchunk.catalog.timebase import Alignment, Rate, TimeBase
+from seqchunk.errors import ConfigError, DataError, counted, show, suggest
 from seqchunk.plan.draws import Draws, below
 from seqchunk.plan.rows import Rows
+from seqchunk.sources.concatenated import Concatenated
+from seqchunk.storage.mapped import loaded
+from seqchunk.storage.strings import Strings
+
+logger = logging.getLogger("seqchunk")
+
+_REMEDIES = {
+    "shape": "set channel on it, such as channel: mean",
+    "rate": "set sample_rate on it",
+    "dtype": "store all alike",
+}
 
 
 @dataclass(frozen=True)
@@ -20,66 +40,274 @@ class Trait:
     count: int
 
 
-class Choices:
-    """A sequence draws among the items that share its `alike` traits, and not its `unlike` one.
+class _Range(NamedTuple):
+    """The sorted items from `first` to `stop` are alike, but those in the gap are ruled out."""
 
-    Sorted by their traits, those items are one stretch with one gap. So a draw is one number.
+    first: np.ndarray
+    stop: np.ndarray
+    gap_first: np.ndarray
+    gap_stop: np.ndarray
+
+
+class Choices:
+    """The items that a sequence may draw: they share its `alike` traits, and not its `unlike` one.
+
+    Sorted by their traits, those items are one range with one gap. So a draw is one number.
     """
 
     def __init__(self, items: np.ndarray, alike: Sequence[Trait], unlike: Trait | None) -> None:
-        self._alike, self._unlike = alike, unlike
+        self._alike = alike
+        self._unlike = unlike
         keys = np.zeros(len(items), np.int64)
-        for trait in [*alike, unlike] if unlike else alike:
+        for trait in filter(None, [*alike, unlike]):
             keys = keys * trait.count + trait.of_items[items]
         order = np.argsort(keys, kind="stable")
-        self._items, self._keys = items[order], keys[order]
+        self._items = items[order]
+        self._keys = keys[order]
 
-    def counts(self, sequence: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The items that are alike, and how many of them the `unlike` trait rules out."""
-        first, stop, gap, gap_stop = self._stretch(sequence)
-        return stop - first, gap_stop - gap
+    def counts(self, sequences: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns how many items are alike, and how many of those the `unlike` trait rules out."""
+        first, stop, gap_first, gap_stop = self._range(sequences)
+        return stop - first, gap_stop - gap_first
 
-    def draw(self, sequence: np.ndarray, bits: np.ndarray) -> np.ndarray:
-        """Where `unlike` would leave nothing, it is passed over."""
-        first, stop, gap, gap_stop = self._stretch(sequence)
-        skipped = np.where(gap_stop - gap < stop - first, gap_stop - gap, 0)
-        place = first + below(bits, stop - first - skipped)
-        return self._items[place + np.where(place >= gap, skipped, 0)]
+    def draw(self, sequences: np.ndarray, bits: np.ndarray) -> np.ndarray:
+        """Returns an item for each sequence. Where `unlike` would leave none, it is ignored."""
+        first, stop, gap_first, gap_stop = self._range(sequences)
+        gap = gap_stop - gap_first
+        gap = np.where(gap < stop - first, gap, 0)
+        place = first + below(bits, stop - first - gap)
+        return self._items[place + np.where(place >= gap_first, gap, 0)]
 
-    def _stretch(self, sequence: np.ndarray) -> list[np.ndarray]:
-        key = np.zeros(len(sequence), np.int64)
+    def _range(self, sequences: np.ndarray) -> _Range:
+        place_of = self._keys.searchsorted
+        key = np.zeros(len(sequences), np.int64)
         for trait in self._alike:
-            key = key * trait.count + trait.of_sequences[sequence]
+            key = key * trait.count + trait.of_sequences[sequences]
         if self._unlike is None:
-            first = self._keys.searchsorted(key)
-            return [first, self._keys.searchsorted(key + 1), first, first]
-        low = key * self._unlike.count
-        own = low + self._unlike.of_sequences[sequence]
-        return [self._keys.searchsorted(x) for x in (low, low + self._unlike.count, own, own + 1)]
+            first = place_of(key)
+            return _Range(first, place_of(key + 1), first, first)
+        lowest_key = key * self._unlike.count
+        gap_key = lowest_key + self._unlike.of_sequences[sequences]
+        return _Range(
+            first=place_of(lowest_key),
+            stop=place_of(lowest_key + self._unlike.count),
+            gap_first=place_of(gap_key),
+            gap_stop=place_of(gap_key + 1),
+        )
 
 
 @dataclass(frozen=True)
 class RandomStream:
+    """A stream that is ready to draw from. Its own sequences are the items to draw."""
+
     stream: Stream
-    """Where chunks differ in their sample rate, it has all sequences once for each rate."""
-    ids: Sequence[str]
-    """Of the stream's own sequences, which are the items to draw."""
+    """Where chunks differ in their sample rate, it has all items once for each rate."""
+    ids: Strings
+    """The id of each item."""
     choices: Choices
     firsts: np.ndarray
-    """For each form, where the stream's sequences at its rate begin."""
-    ratios: list[Fraction]
-    """For each form, its frames to one of the clock's."""
+    """For each form, the sequence of `stream` with which the items at its rate begin."""
+    time_base: TimeBase
     widths: np.ndarray | None
-    """For each form, where its `length` is a number."""
+    """For each form the frames of a span, if the stream's `length` is a number."""
 
     def draw(self, rows: Rows) -> np.ndarray:
-        """For each row, a place in `ids`."""
+        """Returns each row's item, as a place in `ids`."""
         bits = Draws("random item", self.stream.spec.name).at(rows.bits)
         return self.choices.draw(rows.sequence, bits)
 
+    def sequences_for(self, rows: Rows, forms: np.ndarray | int) -> np.ndarray:
+        """Returns each row's item at the rate of its form, as a sequence of `stream`."""
+        return self.draw(rows) + self.firsts[forms]
+
     def forms(self) -> list[str]:
-        """What its frames look like in a batch, however they are stored."""
-        stream = self.stream
-        used = np.unique(stream.source.layout_of[stream.item[stream.lengths > 0]])
-        layouts = [stream.source.layouts[number] for number in used]
-        return sorted({f"{x.dtype.name} {x.shape} {x.rate}" for x in layouts})
+        """Returns what its frames look like in a batch, however they are stored."""
+        source = self.stream.source
+        items = loaded(self.stream.item)[loaded(self.stream.lengths) > 0]
+        layouts = [source.layouts[number] for number in np.unique(source.layout_of[items])]
+        return sorted({f"{layout.dtype.name} {layout.shape} {layout.rate}" for layout in layouts})
+
+
+def random_stream(
+    name: str, sequences: Sequences, alignment: Alignment, members: np.ndarray, on_error: str
+) -> RandomStream:
+    """Returns the random stream `name`, from which the `members` of the corpus will draw."""
+    pool = sequences.random[name]
+    stream = pool.streams[name]
+    usable = _readable(name, pool, on_error)
+    alike = _corpus_traits(sequences, pool)
+    unlike = None
+    if not has_own_ids(stream.spec):
+        item_of_sequence = _items_of_sequences(sequences, pool)
+        usable &= np.bincount(item_of_sequence, minlength=len(pool.ids)) > 0
+        same, unlike = _label_traits(name, sequences, item_of_sequence)
+        alike += same
+    items = np.flatnonzero(usable)
+    if not len(items):
+        raise DataError(f"data.{name} has nothing to draw: all of {stream.spec.path} is empty")
+
+    clock_layouts = [clock_of(sequences).layout(example) for example in alignment.examples]
+    wanted_rates: list[int | None] = [None] * len(clock_layouts)
+    if follows_the_chunk(stream):
+        wanted_rates = [waveform_rate(layout) for layout in clock_layouts]
+    distinct_rates = list(dict.fromkeys(wanted_rates))
+    versions = [at_rate(stream, rate) if rate else stream for rate in distinct_rates]
+    for version in versions:
+        _check_one_form(pool, version, items)
+    version_of_form = np.array([distinct_rates.index(rate) for rate in wanted_rates])
+
+    choices = Choices(items, alike, unlike)
+    if alike or unlike:
+        members = loaded(members)
+        _check_choices(stream, sequences, choices, members[alignment.lengths[members] > 0])
+    rates = [versions[number].layout(int(items[0])).rate for number in version_of_form]
+    return RandomStream(
+        stream=_end_to_end(versions),
+        ids=pool.ids,
+        choices=choices,
+        firsts=version_of_form * len(pool.ids),
+        time_base=TimeBase.of(alignment.forms, rates, [layout.rate for layout in clock_layouts]),
+        widths=_widths(stream, rates),
+    )
+
+
+def _end_to_end(versions: list[Stream]) -> Stream:
+    if len(versions) == 1:
+        return versions[0]
+    source = Concatenated([version.source for version in versions])
+    items = [loaded(x.item) + source.first_item[number] for number, x in enumerate(versions)]
+    origins = [loaded(version.origin) for version in versions]
+    lengths = [loaded(version.lengths) for version in versions]
+    return Stream(
+        versions[0].spec,
+        source,
+        np.concatenate(items),
+        np.concatenate(origins),
+        np.concatenate(lengths),
+    )
+
+
+def _readable(name: str, pool: Sequences, on_error: str) -> np.ndarray:
+    """Returns for each item whether it has frames and can be opened."""
+    usable = loaded(pool.streams[name].lengths) > 0
+    broken = pool.broken()
+    if not broken:
+        return usable
+    first = next(iter(broken.values()))[0]
+    is_minority = 2 * len(broken) <= len(usable)
+    if on_error == "raise" or not is_minority:
+        text = (
+            f"{first}\n{len(broken)} of the {len(usable)} sequences of stream {name!r} cannot be "
+            "read; `seqchunk check` lists every problem."
+        )
+        if is_minority:
+            text += " `on_error: replace` leaves them out."
+        raise DataError.of(replace(first, text=text))
+    count = counted(len(broken), "sequence")
+    logger.warning("never drawing %s of stream %r that cannot be opened: %s", count, name, first)
+    usable[list(broken)] = False
+    return usable
+
+
+def _corpus_traits(sequences: Sequences, pool: Sequences) -> list[Trait]:
+    """Returns the trait that keeps a chunk to its own corpus, where several are combined."""
+    if "corpus" not in pool.columns:
+        return []
+    of_items = pool.columns["corpus"]
+    of_sequences = sequences.columns["corpus"]
+    return [Trait(of_sequences.values, of_items.values, len(of_items.classes or ()))]
+
+
+def _items_of_sequences(sequences: Sequences, pool: Sequences) -> np.ndarray:
+    """Returns each sequence's own recording, among the items of a stream that is joined by id."""
+    if sequences.cut_from is None:
+        return np.arange(len(pool.ids))
+    return loaded(sequences.cut_from.owner)
+
+
+def _label_traits(
+    name: str, sequences: Sequences, item_of_sequence: np.ndarray
+) -> tuple[list[Trait], Trait]:
+    """Returns the traits of `same` and `different`. A chunk avoids its own recording at least."""
+    pool = sequences.random[name]
+    spec = pool.streams[name].spec
+    item_count = len(pool.ids)
+    if spec.different == "corpus" and "corpus" in pool.columns:
+        raise ConfigError(
+            f"data.{name}.different is 'corpus', but a chunk draws only from its own corpus's "
+            f"{name!r}: remove the key, and give that stream the other corpus's path"
+        )
+
+    def trait_of(key: str, label: str) -> Trait:
+        column = label_column(sequences, f"data.{name}.{key}", label)
+        classes, of_sequences = np.unique(loaded(column.values), return_inverse=True)
+        of_items = np.zeros(item_count, np.int64)
+        of_items[item_of_sequence] = of_sequences
+        disagrees = of_items[item_of_sequence] != of_sequences
+        if disagrees.any():
+            raise ConfigError(
+                f"data.{name}.{key} needs one class for each recording, but {label!r} changes "
+                f"within id {pool.ids[item_of_sequence[disagrees.argmax()]]!r}: name another label"
+            )
+        return Trait(of_sequences, of_items, len(classes))
+
+    alike = [trait_of("same", spec.same)] if spec.same else []
+    if spec.different:
+        return alike, trait_of("different", spec.different)
+    return alike, Trait(item_of_sequence, np.arange(item_count), item_count)
+
+
+def label_column(sequences: Sequences, key: str, name: str) -> Column:
+    """Returns the label stream `name`, which the setting `key` has named."""
+    if name in sequences.columns:
+        return sequences.columns[name]
+    advice = "add one with type: label"
+    if sequences.columns:
+        advice = suggest(name, sequences.columns)
+    raise ConfigError(f"{key} must name a label stream, and {show(name)} is none; {advice}")
+
+
+def _check_one_form(pool: Sequences, stream: Stream, items: np.ndarray) -> None:
+    """Raises unless all items have frames of one form, since any of them may meet in a batch."""
+    layout_numbers = stream.source.layout_of[stream.item[items]]
+    _, first_of_each_layout = np.unique(layout_numbers, return_index=True)
+    first, *others = items[np.sort(first_of_each_layout)].tolist()
+    for other in others:
+        for feature, remedy in _REMEDIES.items():
+            of_first = getattr(stream.layout(first), feature)
+            of_other = getattr(stream.layout(other), feature)
+            if of_first != of_other:
+                raise ConfigError(
+                    f"the frames of data.{stream.spec.name} have the {feature} {of_first} for id "
+                    f"{pool.ids[first]!r}, but {of_other} for id {pool.ids[other]!r}, so they "
+                    f"cannot share a batch: {remedy}"
+                )
+
+
+def _check_choices(
+    stream: Stream, sequences: Sequences, choices: Choices, members: np.ndarray
+) -> None:
+    """Raises unless each of the `members` has an item to draw."""
+    spec = stream.spec
+    alike, ruled_out = choices.counts(members)
+    if not alike.all():
+        raise DataError(
+            f"data.{spec.name} has nothing readable to draw for id "
+            f"{sequences.ids[members[alike.argmin()]]!r}: `seqchunk check` lists every problem"
+        )
+    has_no_choice = alike == ruled_out
+    if spec.different and has_no_choice.any():
+        within = f" with the same {spec.same}" if spec.same else ""
+        raise ConfigError(
+            f"data.{spec.name}.different is {spec.different!r}, but id "
+            f"{sequences.ids[members[has_no_choice.argmax()]]!r} can draw only from "
+            f"sequences{within} of its own class: it needs two classes at least"
+        )
+
+
+def _widths(stream: Stream, rates: list[Rate]) -> np.ndarray | None:
+    spec = stream.spec
+    if spec.length in (None, "whole"):
+        return None
+    length = values.duration(f"data.{spec.name}.length", spec.length)
+    return np.array([max(length.frames(rate), 1) for rate in rates])

@@ -1,102 +1,252 @@
-"""A stream's role says which of its frames go with a chunk."""
+"""Which frames of a corpus go with a chunk. For each stream, its role decides."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from fractions import Fraction
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from seqchunk._util.forks import cached_property
+from seqchunk.batch.assembly import Assembler, Draft, Signal, Step
 from seqchunk.batch.random import RandomStream
-from seqchunk.batch.spans import Spans
-from seqchunk.catalog.alignment import Alignment
-from seqchunk.catalog.streams import Stream
+from seqchunk.batch.spans import Spans, Unpadded
+from seqchunk.catalog.streams import Sequences, Stream
+from seqchunk.catalog.timebase import Alignment
+from seqchunk.core.layout import Layout
+from seqchunk.errors import ConfigError
 from seqchunk.plan.draws import Draws
 from seqchunk.plan.grid import crop_starts
-from seqchunk.plan.rows import Batches
+from seqchunk.plan.rows import Batches, Rows
+from seqchunk.sources.source import Source
+from seqchunk.storage.mapped import loaded
+from seqchunk.storage.strings import Strings
+
+# With up to this many sequences for each row, counting finds the distinct ones faster than sorting.
+_COUNTED_SEQUENCES_PER_ROW = 8
 
 
-@dataclass(frozen=True)
-class Chunks:
-    """Planned rows, with all that a role may ask about them."""
+@dataclass(frozen=True, kw_only=True)
+class CorpusAssembler(Assembler):
+    """Makes batches from a catalog. A row's sequence is its position in `sequences`."""
 
-    batches: Batches
+    sequences: Sequences
     alignment: Alignment
-    repeats: bool
-    shuffle: bool
-    crop_widths: dict[str, np.ndarray]
-    margins: dict[str, np.ndarray]
+    steps: Sequence[Step]
+    origins: dict[str, str]
+    repeats: bool = False
+    pads: bool = False
+    """Whether chunks may be padded, so that every stream needs its lengths."""
+    shuffle: bool = False
+    crop_widths: dict[str, np.ndarray] = field(default_factory=dict)
+    """For each stream with the role `crop`, its length in each form."""
+    random: dict[str, RandomStream] = field(default_factory=dict)
+    example_rows: Callable[[], Iterable[Rows]] = tuple
+    """Gives the chunks on which steps are checked, one row at a time."""
 
     @cached_property
-    def form(self) -> np.ndarray | int:
-        several = len(self.alignment.examples) > 1
-        return self.alignment.forms[self.batches.rows.sequence] if several else 0
+    def streams(self) -> dict[str, Stream]:
+        """All streams that are read, the random ones too."""
+        drawn = {name: random.stream for name, random in self.random.items()}
+        return self.sequences.streams | drawn
 
     @cached_property
-    def real(self) -> np.ndarray:
-        """The frames of each chunk that lie within its sequence."""
-        rows = self.batches.rows
-        return np.minimum(rows.width, self.alignment.lengths[rows.sequence] - rows.start)
+    def columns(self) -> dict[str, np.ndarray]:  # type: ignore[override]
+        return {name: column.values for name, column in self.sequences.columns.items()}
 
-    def scaled(self, ratios: list[Fraction], *frames: np.ndarray) -> list[np.ndarray]:
-        """From the clock's frames to those of a stream with this ratio for each form."""
-        if all(ratio == 1 for ratio in ratios):
-            return list(frames)
-        up, down = np.array([ratio.as_integer_ratio() for ratio in ratios])[self.form].T
-        return [each * up // down for each in frames]
+    @cached_property
+    def margins(self) -> dict[str, np.ndarray]:
+        """For each stream that has margins, the frames before and after a chunk in each form."""
+        margins = {}
+        for name, stream in self.sequences.streams.items():
+            if stream.spec.margin:
+                before, after = stream.spec.margin
+                rates = self.alignment.time_bases[name].rates
+                frames = [(before.frames(rate), after.frames(rate)) for rate in rates]
+                margins[name] = np.array(frames)
+        return margins
+
+    @cached_property
+    def with_lengths(self) -> list[str]:  # type: ignore[override]
+        if self.pads:
+            return list(self.origins)
+        return [name for name, origin in self.origins.items() if self._is_ragged(origin)]
+
+    @cached_property
+    def with_mask(self) -> list[str]:  # type: ignore[override]
+        return [name for name, origin in self.origins.items() if origin in self.margins]
+
+    def _is_ragged(self, name: str) -> bool:
+        stream = self.streams[name]
+        if stream.role == "random":
+            return stream.spec.length == "whole"
+        if stream.role != "whole":
+            return False
+        usable_lengths = loaded(stream.lengths)[loaded(self.alignment.lengths) > 0]
+        return bool((usable_lengths != usable_lengths[:1]).any())
+
+    def ids_of(self, rows: Rows) -> list[str]:
+        return _decode_each_once(self.sequences.ids, rows.sequence)
+
+    def ids_in(self, name: str, rows: Rows) -> list[str]:
+        if name in self.random:
+            random = self.random[name]
+            return random.ids.at(random.draw(rows))
+        return self.ids_of(rows)
+
+    def source(self, name: str) -> Source:
+        return self.streams[name].source
+
+    def pad_value(self, name: str) -> float | str:
+        return self.streams[self.origins[name]].spec.pad_value or 0
+
+    def layout(self, name: str, rows: Rows) -> Layout:
+        """Returns the layout that this stream of a batch has in the first of these rows."""
+        origin = self.origins[name]
+        sequence = rows.sequence[0]
+        if origin in self.random:
+            form = self.alignment.forms[sequence]
+            sequence = self.random[origin].sequences_for(rows[:1], form)[0]
+        return self.streams[origin].layout(sequence)
+
+    def forms_of(self, rows: Rows) -> np.ndarray | int:
+        """Returns each row's form, or just 0 if the corpus has only one."""
+        if len(self.alignment.examples) == 1:
+            return 0
+        return self.alignment.forms[rows.sequence]
+
+    def locate(self, batches: Batches) -> dict[str, Spans]:
+        return {name: ROLES[x.role](self, name, batches) for name, x in self.streams.items()}
+
+    def starts_of(self, rows: Rows) -> np.ndarray:
+        starts = rows.start.copy()
+        regions = self.sequences.cut_from
+        if regions is not None:
+            starts += regions.start[rows.sequence]
+        return starts
+
+    def unpadded(self, origin: str, draft: Draft) -> Unpadded:
+        if origin not in self.margins:
+            return super().unpadded(origin, draft)
+        spans = draft.spans[origin]
+        first = np.asarray(spans.before)[draft.place]
+        stop = first + spans.lengths[draft.place]
+        if self.repeats:
+            # A repeated sequence fills its chunk, but the margin after that counts as padding.
+            after = self.margins[origin][self.forms_of(draft.rows), 1]
+            stop -= np.asarray(spans.repeats)[draft.place] * after
+        return Unpadded(first, stop)
+
+    def examples(self) -> Iterator[tuple[str, dict[str, Signal]]]:
+        for row in self.example_rows():
+            spans = self.locate(Batches(row, np.array([0, 1])))
+            signals = {}
+            for name, origin in self.origins.items():
+                spec = self.streams[origin].spec
+                is_whole = "whole" in (spec.role, spec.length)
+                frames = None if is_whole else int(spans[origin].width[0])
+                layout = self.layout(name, row)
+                signals[name] = Signal(frames, layout.shape, layout.dtype, layout.rate)
+            yield self.ids_of(row)[0], signals
+
+    def check_free(self, name: str) -> None:
+        self.sequences.check_free(name)
+
+    def check(self) -> None:
+        for name, stream in self.streams.items():
+            value = self.pad_value(name)
+            for dtype in {layout.dtype for layout in stream.source.layouts}:
+                if not _can_pad(dtype, value):
+                    raise ConfigError(
+                        f"data.{name}.pad_value is {value}, which its {dtype} frames cannot hold"
+                    )
+        super().check()
 
 
-def aligned(name: str, stream: Stream, chunks: Chunks) -> Spans:
-    """The same stretch of time as the chunk."""
-    rows, ratios = chunks.batches.rows, chunks.alignment.ratios[name]
-    start, count, width = chunks.scaled(ratios, rows.start, chunks.real, rows.width)
+def _decode_each_once(ids: Strings, positions: np.ndarray) -> list[str]:
+    """Returns `ids.at(positions)`. Tiny chunks repeat few ids often, and decoding costs most."""
+    if len(ids) <= _COUNTED_SEQUENCES_PER_ROW * len(positions):
+        distinct = np.bincount(positions).nonzero()[0]
+        texts = np.empty(len(ids), object)
+        texts[distinct] = ids.at(distinct)
+        return texts[positions].tolist()
+    distinct, among_distinct = np.unique(positions, return_inverse=True)
+    return np.array(ids.at(distinct), object)[among_distinct].tolist()
+
+
+def _can_pad(dtype: np.dtype, value: float | str) -> bool:
+    if value in (0, "edge") or dtype.kind not in "biu":
+        return True
+    if not isinstance(value, int):
+        return False
+    if dtype.kind == "b":
+        return value == 1
+    return np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+
+
+def _aligned(assembler: CorpusAssembler, name: str, batches: Batches) -> Spans:
+    """Returns the same stretch of time as each chunk, with the stream's margins around it."""
+    rows = batches.rows
+    stream = assembler.streams[name]
+    from_clock = assembler.alignment.time_bases[name].from_clock
+    clock_length = assembler.alignment.lengths[rows.sequence]
+    start = from_clock(rows.start, rows.sequence)
+    width = from_clock(rows.width, rows.sequence)
+    count = from_clock(np.minimum(rows.width, clock_length - rows.start), rows.sequence)
     # A short sequence is repeated, but the tail of a long one is padded.
-    repeats = chunks.repeats and (rows.start == 0) & (count < width)
-    if name not in chunks.margins:
+    repeats = assembler.repeats and (rows.start == 0) & (count < width)
+    if name not in assembler.margins:
         return _in_the_source(stream, rows.sequence, start, count, width, repeats)
-    before, after = chunks.margins[name][chunks.form].T
-    (length,) = chunks.scaled(ratios, chunks.alignment.lengths[rows.sequence])
-    first, stop = np.maximum(start - before, 0), np.minimum(start + width + after, length)
-    width = before + width + after
-    spans = _in_the_source(stream, rows.sequence, first, stop - first, width, repeats)
+
+    before, after = assembler.margins[name][assembler.forms_of(rows)].T
+    first = np.maximum(start - before, 0)
+    stop = np.minimum(start + width + after, from_clock(clock_length, rows.sequence))
+    full_width = before + width + after
+    spans = _in_the_source(stream, rows.sequence, first, stop - first, full_width, repeats)
     return replace(spans, before=first - (start - before))
 
 
-def whole(name: str, stream: Stream, chunks: Chunks) -> Spans:
-    """All frames, padded to the batch's longest."""
-    return _all_of(stream, chunks.batches.rows.sequence, chunks.batches)
+def _whole(assembler: CorpusAssembler, name: str, batches: Batches) -> Spans:
+    """Returns all frames of each chunk's sequence."""
+    return _all_frames(assembler.streams[name], batches.rows.sequence, batches)
 
 
-def crop(name: str, stream: Stream, chunks: Chunks) -> Spans:
-    """A stretch of its own: a random one, or unshuffled the middle."""
-    rows = chunks.batches.rows
-    width = np.broadcast_to(chunks.crop_widths[name][chunks.form], len(rows))
-    count = np.minimum(width, stream.lengths[rows.sequence])
-    room = stream.lengths[rows.sequence] - count
-    start = crop_starts(room, 1, Draws(name).at(rows.bits)) if chunks.shuffle else room // 2
-    return _in_the_source(stream, rows.sequence, start, count, width, chunks.repeats)
-
-
-def random(name: str, drawn: RandomStream, chunks: Chunks) -> Spans:
-    """Any stretch of any sequence that suits the chunk."""
-    rows, stream = chunks.batches.rows, drawn.stream
-    sequence = drawn.draw(rows) + drawn.firsts[chunks.form]
-    if stream.spec.length == "whole":
-        return _all_of(stream, sequence, chunks.batches)
-    if drawn.widths is None:
-        width = np.maximum(chunks.scaled(drawn.ratios, rows.width)[0], 1)
+def _crop(assembler: CorpusAssembler, name: str, batches: Batches) -> Spans:
+    """Returns a span of the stream's own length: a random one, or unshuffled the middle."""
+    rows = batches.rows
+    stream = assembler.streams[name]
+    width = np.broadcast_to(assembler.crop_widths[name][assembler.forms_of(rows)], len(rows))
+    length = stream.lengths[rows.sequence]
+    count = np.minimum(width, length)
+    if assembler.shuffle:
+        start = crop_starts(length - count, 1, Draws(name).at(rows.bits))
     else:
-        width = np.broadcast_to(drawn.widths[chunks.form], len(rows))
-    length = stream.lengths[sequence]
+        start = (length - count) // 2
+    return _in_the_source(stream, rows.sequence, start, count, width, assembler.repeats)
+
+
+def _random(assembler: CorpusAssembler, name: str, batches: Batches) -> Spans:
+    """Returns for each chunk any span of any sequence that suits it."""
+    rows = batches.rows
+    random = assembler.random[name]
+    forms = assembler.forms_of(rows)
+    sequence = random.sequences_for(rows, forms)
+    if random.stream.spec.length == "whole":
+        return _all_frames(random.stream, sequence, batches)
+    if random.widths is None:
+        width = np.maximum(random.time_base.from_clock(rows.width, rows.sequence), 1)
+    else:
+        width = np.broadcast_to(random.widths[forms], len(rows))
+    length = random.stream.lengths[sequence]
     count = np.minimum(width, length)
     start = crop_starts(length - count, 1, Draws("random span", name).at(rows.bits))
-    return _in_the_source(stream, sequence, start, count, width, True)
+    return _in_the_source(random.stream, sequence, start, count, width, repeats=True)
 
 
-def _all_of(stream: Stream, sequence: np.ndarray, batches: Batches) -> Spans:
+def _all_frames(stream: Stream, sequence: np.ndarray, batches: Batches) -> Spans:
+    """Returns whole sequences, padded to the longest of their batch."""
     count = stream.lengths[sequence]
-    width = np.repeat(np.maximum.reduceat(count, batches.edges[:-1]), batches.sizes)
-    return _in_the_source(stream, sequence, 0, count, width, False)
+    longest = np.maximum.reduceat(count, batches.edges[:-1])
+    width = np.repeat(longest, batches.sizes)
+    return _in_the_source(stream, sequence, 0, count, width, repeats=False)
 
 
 def _in_the_source(
@@ -107,11 +257,13 @@ def _in_the_source(
     width: np.ndarray,
     repeats: np.ndarray | bool,
 ) -> Spans:
+    """Turns spans of sequences into spans of the source's items."""
     return Spans(stream.item[sequence], stream.origin[sequence] + start, count, width, repeats)
 
 
-ROLES: dict[str, Callable[[str, Stream, Chunks], Spans]] = {
-    "aligned": aligned,
-    "whole": whole,
-    "crop": crop,
+ROLES: dict[str, Callable[[CorpusAssembler, str, Batches], Spans]] = {
+    "aligned": _aligned,
+    "whole": _whole,
+    "crop": _crop,
+    "random": _random,
 }

@@ -1,59 +1,89 @@
-"""The user's transform, on each chunk of a batch."""
+"""The step that runs the user's transform on each chunk, and stacks the results."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from seqchunk.batch.assembly import Assembler, Draft, Step, TransformJob
 from seqchunk.errors import DataError, show
 from seqchunk.sources.arrays import as_array
 
 
-def apply_transform(
-    transform: Callable[..., Any], job: tuple[list[str], dict[str, Any], list[int]]
-) -> dict[str, Any]:
-    """Each chunk is its own row of the batch, so the transform may write into it."""
+@dataclass(frozen=True)
+class Transform(Step):
+    """Hands the batch to `apply_transform`. The engine runs that, since it owns the processes."""
+
+    function: Callable[..., Any] | None
+    is_slow = True
+
+    def is_needed(self, assembler: Assembler) -> bool:
+        return self.function is not None
+
+    def apply(self, draft: Draft) -> None:
+        if draft.run_transform is None:  # TEMPORARY
+            return
+        seeds = draft.rows.bits.tolist()
+        draft.values = draft.run_transform((draft.ids, draft.values, seeds))
+
+
+def apply_transform(transform: Callable[..., Any], job: TransformJob) -> dict[str, Any]:
+    """Returns the transformed batch. A chunk is its own row, so the transform may write into it."""
     ids, batch, seeds = job
-    chunks: list[Mapping[str, Any]] = []
-    for row, (name, seed) in enumerate(zip(ids, seeds, strict=True)):
+    results: list[Mapping[str, Any]] = []
+    for row, (sequence_id, seed) in enumerate(zip(ids, seeds, strict=True)):
         chunk = {key: values[row] for key, values in batch.items()}
         try:
-            done = transform(chunk, np.random.default_rng(seed))
+            result = transform(chunk, np.random.default_rng(seed))
         except Exception as error:
-            raise DataError(f"the transform failed on id {name!r}: {error!r}") from error
-        if not isinstance(done, Mapping) or (chunks and done.keys() != chunks[0].keys()):
-            got = f"the keys {list(done)}" if isinstance(done, Mapping) else show(done)
-            before = f", but {list(chunks[0])} for id {ids[0]!r}" if chunks else ""
-            raise DataError(
-                f"the transform returned {got} for id {name!r}{before}: return a dict with the "
-                "same keys for every chunk"
-            )
-        chunks.append(done)
-    return {key: stack(key, ids, [chunk[key] for chunk in chunks]) for key in chunks[0]}
+            raise DataError(f"the transform failed on id {sequence_id!r}: {error!r}") from error
+        if not isinstance(result, Mapping) or (results and result.keys() != results[0].keys()):
+            raise _wrong_result(result, results, ids)
+        results.append(result)
+    return {key: stack(key, ids, [result[key] for result in results]) for key in results[0]}
 
 
-def numbers(name: str, key: str, value: Any) -> np.ndarray | None:
-    """The value as an array, unless it is text, a ragged list or some other object."""
+def _wrong_result(result: object, earlier: list[Mapping[str, Any]], ids: list[str]) -> DataError:
+    if isinstance(result, Mapping):
+        returned = f"the keys {list(result)}"
+    else:
+        returned = show(result)
+    returned += f" for id {ids[len(earlier)]!r}"
+    if earlier:
+        returned += f", but {list(earlier[0])} for id {ids[0]!r}"
+    return DataError(
+        f"the transform returned {returned}: return a dict with the same keys for every chunk"
+    )
+
+
+def numbers(sequence_id: str, key: str, value: Any) -> np.ndarray | None:
+    """Returns the value as an array, or None if it is text, a ragged list or some other object."""
     try:
         array = np.asarray(as_array(value))
     except ValueError:
         return None
     except TypeError as error:
-        raise DataError(f"id {name!r}, {key!r}: {error}: convert it, as with .float()") from error
-    return array if array.dtype.kind in "biufc" else None
+        raise DataError(
+            f"id {sequence_id!r}, {key!r}: {error}: convert it, as with .float()"
+        ) from error
+    if array.dtype.kind not in "biufc":
+        return None
+    return array
 
 
 def stack(key: str, ids: list[str], values: list[Any]) -> np.ndarray | list[Any]:
-    """Numbers become one array; text and other objects stay a list."""
+    """Returns the rows' values as one array if they are numbers, and else as they are."""
     arrays: list[np.ndarray] = []
-    for name, value in zip(ids, values, strict=True):
-        if (array := numbers(name, key, value)) is None:
+    for sequence_id, value in zip(ids, values, strict=True):
+        array = numbers(sequence_id, key, value)
+        if array is None:
             return values
         arrays.append(array)
-    for name, array in zip(ids, arrays, strict=True):
+    for sequence_id, array in zip(ids, arrays, strict=True):
         if array.shape != arrays[0].shape:
             raise DataError(
                 f"{key!r} has the shape {arrays[0].shape} for id {ids[0]!r}, but {array.shape} for "
-                f"id {name!r}, so they cannot share a batch: pad or crop it to one shape"
+                f"id {sequence_id!r}, so they cannot share a batch: pad or crop it to one shape"
             )
     return np.stack(arrays)

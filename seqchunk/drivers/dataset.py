@@ -1,142 +1,172 @@
-"""The pipeline for a plain dataset, which cannot tell its lengths.
+"""The driver for a plain dataset, which cannot tell its lengths.
 
-Samples are cut as they arrive, and held until a cache of their chunks is full.
+Samples are cut as they arrive, and are held until the caches of their chunks have been flushed
+into batches.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import AbstractContextManager, closing
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from seqchunk._util.threads import one_ahead
-from seqchunk.batch.assembly import Assembler
-from seqchunk.drivers.base import Deliveries, Pipeline, Planner, Run
-from seqchunk.drivers.held import Sample
+from seqchunk.drivers.base import Deliveries, Driver, EpochOrder, Run
+from seqchunk.drivers.samples import Sample, SampleAssembler
 from seqchunk.engine.cache import Cache
-from seqchunk.engine.run import deliver
-from seqchunk.engine.settings import SpeedSettings
-from seqchunk.engine.windows import JOB_BATCHES, Job, jobs_for
+from seqchunk.engine.windows import Job, jobs_for
 from seqchunk.plan.rows import Batches
 
 Arrivals = Generator[list[Sample], None, None]
+"""The samples of one pass, a few at a time."""
 Flush = tuple[list[Sample], Batches]
-"""Batches, and the samples that their rows count as sequences."""
+"""Some samples, and batches in which a row's sequence is a place among those."""
 
 
 class Caches(ABC):
-    """The chunks of one pass that are in no batch yet. Their rows count samples as they arrive."""
+    """The chunks of one pass that are in no batch yet.
+
+    In the batches that they give, a row's sequence is the number of its sample's arrival.
+    """
 
     @abstractmethod
     def add(self, samples: list[Sample]) -> list[tuple[Sample, int]]:
-        """Cuts the next samples. For each, it gives what must be held, and how many chunks."""
+        """Cuts the next samples. Returns for each what must be held, and its number of chunks."""
 
     @abstractmethod
-    def flush_full(self) -> Iterator[Batches]: ...
+    def flush_full(self) -> Iterator[Batches]:
+        """Yields the batches of the caches that are full."""
 
     @abstractmethod
-    def flush_rest(self) -> Iterator[Batches]: ...
+    def flush_rest(self) -> Iterator[Batches]:
+        """Yields the batches that end the pass."""
 
 
-class ArrivingEpoch(AbstractContextManager[Any]):
-    """Its workers run from `__enter__` to `__exit__`."""
+class ArrivingEpoch(ABC):
+    """What a `DatasetOrder` tells the driver about one epoch."""
 
     @abstractmethod
     def passes(self) -> Iterator[tuple[Arrivals, Caches]]:
-        """With `steps_per_epoch`, they follow each other for as long as they are asked for."""
+        """Yields one pass, or with `steps_per_epoch` as many as are asked for."""
+
+    @abstractmethod
+    def assembler(self, samples: list[Sample]) -> SampleAssembler:
+        """Returns what makes the batches of one flush."""
 
     @abstractmethod
     def log(self, steps: int) -> None:
-        """What the epoch lost, once its last batch is planned."""
+        """Logs what the epoch lost, once its last batch is planned."""
 
-    def abort(self) -> None:
+    def hand_over(self, deliveries: Deliveries) -> Deliveries:
+        """Has the last word on the batches, in the thread that takes them."""
+        return deliveries
+
+    def start_workers(self) -> None:  # noqa: B027
+        """Starts whatever loads samples. It is called when the first batch is asked for."""
+
+    def abort(self) -> None:  # noqa: B027
         """Cuts short the loading that is under way in another thread."""
 
-    def __exit__(self, *_: object) -> None:
-        pass
+    def close(self) -> None:  # noqa: B027
+        """Stops what `start_workers` has started."""
 
 
-class DatasetPlanner(Planner):
+class DatasetOrder(EpochOrder):
+    """An order that plans batches while samples arrive."""
+
     @abstractmethod
-    def plan(self, run: Run, epoch: int) -> ArrivingEpoch: ...
-
-    @abstractmethod
-    def assembler(self, samples: list[Sample]) -> Assembler: ...
+    def begin(self, run: Run, epoch: int) -> ArrivingEpoch:
+        """Returns the epoch, of which nothing is loaded yet."""
 
 
-class DatasetPipeline(Pipeline):
-    planner: DatasetPlanner
+class DatasetDriver(Driver):
+    """Holds the samples that its order loads, until all their chunks are in batches."""
 
-    def __init__(
-        self,
-        planner: DatasetPlanner,
-        speed: SpeedSettings,
-        transform: Callable[..., Any] | None = None,
-    ) -> None:
-        self.planner, self._speed, self._transform = planner, speed, transform
+    order: DatasetOrder
 
     def open(self, run: Run, epoch: int, step: int) -> tuple[Deliveries, int | None]:
-        deliveries = self._deliveries(self.planner.plan(run, epoch), step, run.steps_per_epoch)
-        return self.planner.hand_over(deliveries, step), run.steps_per_epoch
+        arriving = self.order.begin(run, epoch)
+        deliveries = self._deliveries(arriving, step, run.steps_per_epoch)
+        return arriving.hand_over(deliveries), run.steps_per_epoch
 
     def _deliveries(self, epoch: ArrivingEpoch, step: int, steps: int | None) -> Deliveries:
         if step == steps:
             return
-        with epoch:
+        epoch.start_workers()
+        with closing(epoch):
             flushes = _flushes(epoch, steps)
             if self._speed.num_workers:
                 flushes = one_ahead(flushes, epoch.abort)
             with closing(flushes):
-                yield from deliver(self._jobs(flushes, step), self._speed, self._transform)
+                yield from self._deliver(self._jobs(epoch, flushes, step))
 
-    def _jobs(self, flushes: Iterable[Flush], skip: int) -> Iterator[Job]:
-        most = 1 if self._transform else JOB_BATCHES
+    def _jobs(self, epoch: ArrivingEpoch, flushes: Iterable[Flush], skip: int) -> Iterator[Job]:
+        """Yields the jobs for all but the first `skip` batches, whose samples are still loaded."""
         for samples, batches in flushes:
             if skip < len(batches):
-                part = batches.steps(skip, len(batches))
                 yield from jobs_for(
-                    [part], self.planner.assembler(samples), Cache({}, 0), True, most
+                    [batches.steps(skip, len(batches))],
+                    epoch.assembler(samples),
+                    Cache({}, 0),
+                    read_all=True,
+                    most_batches=self._batches_in_a_job,
                 )
             skip = max(skip - len(batches), 0)
             del samples  # or they stay while the next cache fills
 
 
-def _flushes(epoch: ArrivingEpoch, wanted: int | None) -> Generator[Flush, None, None]:
+def _flushes(epoch: ArrivingEpoch, wanted_steps: int | None) -> Generator[Flush, None, None]:
+    """Yields the flushes of pass after pass, up to `wanted_steps` batches if that is set."""
     steps = 0
     for arrivals, caches in epoch.passes():
         with closing(arrivals):
-            for samples, batches in _hold_and_flush(arrivals, caches):
-                if wanted and steps + len(batches) >= wanted:
-                    epoch.log(wanted)
-                    yield samples, batches.steps(0, wanted - steps)
+            for samples, batches in _flushes_of_pass(arrivals, caches):
+                if wanted_steps and steps + len(batches) >= wanted_steps:
+                    epoch.log(wanted_steps)
+                    yield samples, batches.steps(0, wanted_steps - steps)
                     return
                 steps += len(batches)
                 yield samples, batches
-                del samples
+                del samples  # or they stay while the next cache fills
     epoch.log(steps)
 
 
-def _hold_and_flush(arrivals: Arrivals, caches: Caches) -> Iterator[Flush]:
-    held: dict[int, Sample] = {}
-    chunks_left: dict[int, int] = {}
+def _flushes_of_pass(arrivals: Arrivals, caches: Caches) -> Iterator[Flush]:
+    held = _HeldSamples()
+    for samples in arrivals:
+        held.add(caches.add(samples))
+        yield from map(held.flush, filter(len, caches.flush_full()))
+    yield from map(held.flush, filter(len, caches.flush_rest()))
 
-    def flush(batches: Batches) -> Flush:
-        rows = batches.rows
-        used, sequence, counts = np.unique(rows.sequence, return_inverse=True, return_counts=True)
-        samples = [held[arrival] for arrival in used.tolist()]
-        for arrival, count in zip(used.tolist(), counts.tolist(), strict=True):
-            chunks_left[arrival] -= count
-            if not chunks_left[arrival]:
-                del held[arrival], chunks_left[arrival]
-        return samples, Batches(replace(rows, sequence=sequence), batches.edges)
 
-    arrived = 0
-    for some in arrivals:
-        for arrival, (sample, chunks) in enumerate(caches.add(some), arrived):
+class _HeldSamples:
+    """The samples that have chunks in a cache, by the number of their arrival."""
+
+    def __init__(self) -> None:
+        self._samples: dict[int, Sample] = {}
+        self._chunks_left: dict[int, int] = {}
+        self._arrived = 0
+
+    def add(self, samples: list[tuple[Sample, int]]) -> None:
+        """Takes the next samples, each with its number of chunks."""
+        for arrival, (sample, chunks) in enumerate(samples, self._arrived):
             if chunks:
-                held[arrival], chunks_left[arrival] = sample, chunks
-        arrived += len(some)
-        yield from map(flush, filter(len, caches.flush_full()))
-    yield from map(flush, filter(len, caches.flush_rest()))
+                self._samples[arrival] = sample
+                self._chunks_left[arrival] = chunks
+        self._arrived += len(samples)
+
+    def flush(self, batches: Batches) -> Flush:
+        """Pairs the batches with their samples, and lets go of those that have no chunk left."""
+        arrivals, among_samples, counts = np.unique(
+            batches.rows.sequence, return_inverse=True, return_counts=True
+        )
+        samples = []
+        for arrival, count in zip(arrivals.tolist(), counts.tolist(), strict=True):
+            samples.append(self._samples[arrival])
+            self._chunks_left[arrival] -= count
+            if not self._chunks_left[arrival]:
+                del self._samples[arrival]
+                del self._chunks_left[arrival]
+        rows = replace(batches.rows, sequence=among_samples)
+        return samples, Batches(rows, batches.edges)

@@ -1,28 +1,123 @@
-"""ESPnet's two chunk factories."""
+"""ESPnet's two chunk factories, and the order that they give to a driver."""
 
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from torch.utils.data import DataLoader
+
 from seqchunk._util import values
-from seqchunk.corpus import Corpus
-from seqchunk.drivers.base import Pipeline
-from seqchunk.drivers.corpus import CorpusPipeline
-from seqchunk.drivers.dataset import DatasetPipeline
+from seqchunk._util.forks import cached_property
+from seqchunk.corpus import Corpus, sequences_of
+from seqchunk.drivers.base import Driver, Run
+from seqchunk.drivers.corpus import CorpusDriver, CorpusOrder, PlannedEpoch
+from seqchunk.drivers.dataset import ArrivingEpoch, DatasetDriver, DatasetOrder
 from seqchunk.engine.settings import SpeedSettings
 from seqchunk.epochs import Batch, BatchIterator, Epochs
 from seqchunk.errors import ConfigError, show
 from seqchunk.espnet.base import NO_RESUME, Factory
 from seqchunk.espnet.collate import CommonCollateFn, names_in
-from seqchunk.espnet.corpus import EspnetCorpusPlanner
-from seqchunk.espnet.dataset import EspnetDatasetPlanner
-from seqchunk.espnet.order import ChunkSettings, chunk_ranges
-from seqchunk.espnet.planner import Share
-from seqchunk.espnet.sequences import SequenceIterFactory
+from seqchunk.espnet.corpus import EspnetCorpus
+from seqchunk.espnet.dataset import EspnetEpoch
+from seqchunk.espnet.order import ChunkOrder, ChunkSettings, chunk_ranges
+from seqchunk.espnet.sequences import SequenceIterFactory, epoch_keys, keys_digest, loader_options
 from seqchunk.plan.settings import MAX_BATCH
 
 MEMORY = 2**30
+
+
+@dataclass(frozen=True)
+class Share:
+    """A rank's place in a job that `from_config` has divided."""
+
+    rank: int = 0
+    world_size: int = 1
+    float_dtype: str | None = None
+    """If it is given, numbers are cast as ESPnet's dataset does."""
+    job_settings: dict[str, Any] = field(default_factory=dict)
+    """A state has these in place of the rank's own values, so that it resumes any rank."""
+
+
+class EspnetOrder(CorpusOrder, DatasetOrder):
+    """ESPnet's order, for either driver: an epoch's keys go through a `ChunkOrder`."""
+
+    def __init__(
+        self,
+        key_factory: SequenceIterFactory,
+        settings: ChunkSettings,
+        carried: re.Pattern[str],
+        several_keys: bool,
+        share: Share,
+    ) -> None:
+        """Checks the dataset, if it is a `Corpus`.
+
+        Args:
+            key_factory: Holds the dataset and `batches`, and orders the keys of each epoch.
+            settings: How sequences are cut and cached.
+            carried: Matches the names of the streams that are not cut.
+            several_keys: Whether each of `batches` may hold several keys. All categories then
+                share their caches.
+            share: This rank's place in the job.
+        """
+        self._key_factory = key_factory
+        self._settings = settings
+        self._is_carried = carried.fullmatch
+        self._several_keys = several_keys
+        self._share = share
+        self._collated_again = not settings.discard_short_samples
+        if isinstance(key_factory.dataset, Corpus):
+            self._corpus = EspnetCorpus(
+                sequences_of(key_factory.dataset),
+                key_factory.collate_fn,
+                self._is_carried,
+                self._collated_again,
+                share.float_dtype,
+            )
+            self.assembler = self._corpus.assembler
+
+    def plan(self, run: Run, epoch: int, step: int) -> PlannedEpoch:
+        key_batches = self._key_batches(epoch, run.shuffle)
+        order = ChunkOrder(self._settings, epoch, run.shuffle)
+        return self._corpus.plan(key_batches, order, by_category=not self._several_keys, step=step)
+
+    def begin(self, run: Run, epoch: int) -> ArrivingEpoch:
+        key_batches = self._key_batches(epoch, run.shuffle)
+        return EspnetEpoch(
+            DataLoader(**loader_options(self._key_factory, epoch, key_batches)),
+            ChunkOrder(self._settings, epoch, run.shuffle),
+            self._is_carried,
+            self._several_keys,
+            self._collated_again,
+        )
+
+    def _key_batches(self, epoch: int, shuffle: bool) -> list[list[Any]]:
+        key_batches = epoch_keys(self._key_factory, epoch, shuffle)
+        if self._several_keys:
+            return key_batches
+        longest = max(key_batches, key=len)
+        if len(longest) > 1:
+            raise ConfigError(
+                f"each of batches must hold one key, got {show(longest)}: split it, or use "
+                "CategoryChunkIterFactory"
+            )
+        return key_batches
+
+    def saved_settings(self, run: Run) -> dict[str, Any]:
+        ranges = [f"{low}-{high}" for low, high in self._settings.chunk_length]
+        of_this_rank = asdict(self._settings) | {
+            "chunk_length": ",".join(ranges),
+            "shuffle": run.shuffle,
+            "num_samples_per_epoch": self._key_factory.num_iters_per_epoch,
+            "batches": self._keys_digest,
+            "factory": "CategoryChunkIterFactory" if self._several_keys else "ChunkIterFactory",
+            "world_size": run.world_size,
+        }
+        return of_this_rank | self._share.job_settings
+
+    @cached_property
+    def _keys_digest(self) -> str:
+        return keys_digest(self._key_factory)
 
 
 class ChunkIterFactory(Factory):
@@ -30,6 +125,28 @@ class ChunkIterFactory(Factory):
 
     With a `Corpus` as the dataset it reads only the spans that it needs, and its iterators have
     `len()` and `state_dict()`.
+
+    Args:
+        dataset: A `Corpus`, or an object whose `[key]` gives `(id, {name: array})`.
+        batch_size: The chunks in a batch.
+        batches: The keys to read, one in each list, or a sampler of such lists.
+        chunk_length: Frames, as `300` or `"3-5,8"`. Each sequence draws one that it exceeds.
+        chunk_shift_ratio: The distance between two starts, as a share of the chunk's length.
+        num_cache_chunks: A cache is shuffled into batches once it holds more chunks than this.
+        num_samples_per_epoch: How many of `batches` an epoch reads. The next one goes on from
+            there.
+        seed: With the epoch, it decides every random choice.
+        shuffle: Whether the keys, the first starts and the chunks come in random order.
+        num_workers: The workers that read: threads for a `Corpus`, and else processes.
+        collate_fn: Turns a list of samples into `(ids, batch)`. The default is `CommonCollateFn()`,
+            and a `Corpus` takes only that class.
+        pin_memory: Whether batches come in pinned memory, if there is a GPU.
+        excluded_key_prefixes: Regular expressions for the streams that are carried whole. Digits
+            may follow in a name. `utt2category` and `utt2fs` are always among them.
+        discard_short_samples: With False, a sequence that exceeds no length comes whole and padded.
+        default_fs: The sample rate that `chunk_length` is meant for. Lengths are then scaled to
+            each sequence's `utt2fs`.
+        chunk_max_abs_length: The most frames in a chunk, after that scaling.
 
     >>> import numpy as np, seqchunk
     >>> corpus = seqchunk.Corpus.from_arrays({"a": {"x": np.arange(6)}})
@@ -63,41 +180,66 @@ class ChunkIterFactory(Factory):
     ) -> None:
         super().__init__(seed, shuffle)
         settings = ChunkSettings(
-            values.whole("batch_size", batch_size, most=MAX_BATCH),
-            chunk_ranges(chunk_length),
-            float(values.positive("chunk_shift_ratio", chunk_shift_ratio)),
-            values.whole("num_cache_chunks", num_cache_chunks, 0),
-            self.seed,
-            values.flag("discard_short_samples", discard_short_samples),
-            values.optional_whole("default_fs", default_fs),
-            values.optional_whole("chunk_max_abs_length", chunk_max_abs_length),
+            batch_size=values.whole("batch_size", batch_size, most=MAX_BATCH),
+            chunk_length=chunk_ranges(chunk_length),
+            chunk_shift_ratio=float(values.positive("chunk_shift_ratio", chunk_shift_ratio)),
+            num_cache_chunks=values.whole("num_cache_chunks", num_cache_chunks, 0),
+            seed=self.seed,
+            discard_short_samples=values.flag("discard_short_samples", discard_short_samples),
+            default_fs=values.optional_whole("default_fs", default_fs),
+            chunk_max_abs_length=values.optional_whole(
+                "chunk_max_abs_length", chunk_max_abs_length
+            ),
         )
-        self.dataset, self.collate_fn = dataset, collate_fn or CommonCollateFn()
+        self.dataset = dataset
+        self.collate_fn = collate_fn or CommonCollateFn()
         limit = values.optional_whole("num_samples_per_epoch", num_samples_per_epoch, most=2**31)
-        self.per_sample_iter_factory = loading = SequenceIterFactory(
-            dataset, batches, limit, seed, shuffle, False, num_workers, self.collate_fn
+        self.per_sample_iter_factory = SequenceIterFactory(
+            dataset,
+            batches,
+            num_iters_per_epoch=limit,
+            seed=seed,
+            shuffle=shuffle,
+            num_workers=num_workers,
+            collate_fn=self.collate_fn,
         )
-        carried, share = _carried_pattern(excluded_key_prefixes), self._share
+        carried = _carried_pattern(excluded_key_prefixes)
         self.excluded_key_pattern = carried.pattern
-        pin_memory = values.flag("pin_memory", pin_memory)
-        speed = SpeedSettings(loading.num_workers, "thread", MEMORY, pin_memory)
-        arguments = loading, settings, carried, self._several_keys, share
-        pipeline: Pipeline
+        speed = SpeedSettings(
+            num_workers=self.per_sample_iter_factory.num_workers,
+            executor="thread",
+            memory=MEMORY,
+            pin_memory=values.flag("pin_memory", pin_memory),
+        )
+        order = EspnetOrder(
+            self.per_sample_iter_factory, settings, carried, self._several_keys, self._share
+        )
+        driver: Driver
         if isinstance(dataset, Corpus):
-            pipeline = CorpusPipeline(EspnetCorpusPlanner(*arguments), speed)
+            driver = CorpusDriver(order, speed)
         else:
             # No sample may be asked for before ESPnet would: it may draw from global generators.
-            in_the_caller = replace(speed, num_workers=0)
-            pipeline = DatasetPipeline(EspnetDatasetPlanner(*arguments), in_the_caller)
-        self._epochs = Epochs(pipeline, self.shuffle, share.rank, share.world_size)
+            driver = DatasetDriver(order, replace(speed, num_workers=0))
+        self._epochs = Epochs(driver, self.shuffle, self._share.rank, self._share.world_size)
 
     def build_iter(self, epoch: int, shuffle: bool | None = None) -> Iterator[Batch]:
-        """The epoch's `(ids, batch)` pairs. Workers stop at the end, or on `close()`."""
+        """Returns the epoch's `(ids, batch)` pairs. Workers stop at the end, or on `close()`.
+
+        Args:
+            epoch: The number of the epoch.
+            shuffle: If given, it overrides the factory's own setting.
+        """
         batches = self._epochs.open(*self._checked(epoch, shuffle))
-        return batches if isinstance(self.dataset, Corpus) else _without_state(batches)
+        if isinstance(self.dataset, Corpus):
+            return batches
+        return _without_state(batches)
 
     def resume(self, state: Mapping[str, Any]) -> BatchIterator:
-        """The rest of the epoch in which `state` was saved, over a `Corpus`."""
+        """Returns the rest of an epoch over a `Corpus`.
+
+        Args:
+            state: What `state_dict()` gave in that epoch.
+        """
         if not isinstance(self.dataset, Corpus):
             raise ConfigError(NO_RESUME)
         return self._epochs.resume(state)
@@ -105,6 +247,9 @@ class ChunkIterFactory(Factory):
 
 class CategoryChunkIterFactory(ChunkIterFactory):
     """Takes several keys in each of `batches`, and has one set of caches for all categories.
+
+    Args:
+        dataset: It and all other arguments are those of `ChunkIterFactory`.
 
     >>> import numpy as np, seqchunk
     >>> corpus = seqchunk.Corpus.from_arrays({"a": {"x": np.arange(5)}, "b": {"x": np.arange(5)}})
@@ -122,7 +267,7 @@ def _without_state(batches: BatchIterator) -> Generator[Batch, None, None]:
 
 
 def _carried_pattern(prefixes: Any) -> re.Pattern[str]:
-    """As in ESPnet, a prefix is a regular expression."""
+    """Returns the pattern of the streams that are not cut. As in ESPnet, a prefix is a regex."""
     given = [] if prefixes is None else names_in("excluded_key_prefixes", prefixes)
     always = [name for name in ("utt2category", "utt2fs") if name not in given]
     try:

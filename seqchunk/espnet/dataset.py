@@ -1,117 +1,103 @@
 """ESPnet's order over a plain dataset: samples are held until their cache is flushed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from torch.utils.data import DataLoader
 
-from seqchunk.batch.spans import Spans
-from seqchunk.batch.transform import stack
+from seqchunk.batch.steps import AddColumns, AddLengths
 from seqchunk.catalog.arrays import check_same_streams
-from seqchunk.drivers.base import Deliveries, Run
-from seqchunk.drivers.dataset import Arrivals, ArrivingEpoch, Caches, DatasetPlanner
-from seqchunk.drivers.held import HeldSamples, Sample, make_sample, unbatch
-from seqchunk.errors import ConfigError, DataError, show
-from seqchunk.espnet.base import NO_RESUME
+from seqchunk.drivers.base import Deliveries
+from seqchunk.drivers.dataset import Arrivals, ArrivingEpoch, Caches
+from seqchunk.drivers.samples import Sample, SampleAssembler, make_sample, unbatch
+from seqchunk.errors import DataError, show
 from seqchunk.espnet.order import ASSUMED_RATE, ChunkCache, ChunkOrder
-from seqchunk.espnet.planner import EspnetPlanner, check_equally_long, collate_again
-from seqchunk.espnet.sequences import loader_options
-from seqchunk.plan.rows import Batches, Rows
+from seqchunk.espnet.steps import FinishDatasetBatch, collate_again
+from seqchunk.plan.rows import Batches
 
 _ADVICE = "Correct the data, or name it in excluded_key_prefixes."
 
 
-class EspnetDatasetPlanner(EspnetPlanner, DatasetPlanner):
-    def plan(self, run: Run, epoch: int) -> ArrivingEpoch:
-        loader = DataLoader(**loader_options(self.loading, epoch, self.keys(epoch, run.shuffle)))
-        order = ChunkOrder(self.settings, epoch, run.shuffle)
-        return _Epoch(self._arrivals(loader), order, by_category=not self.several_keys)
+class EspnetEpoch(ArrivingEpoch):
+    """An epoch of one pass, whose samples come from a `DataLoader`, one at a time."""
 
-    def _arrivals(self, loader: DataLoader) -> Arrivals:
-        for collated in loader:
+    def __init__(
+        self,
+        loader: DataLoader,
+        order: ChunkOrder,
+        is_carried: Callable[[str], object],
+        several_keys: bool,
+        collated_again: bool,
+    ) -> None:
+        self._loader = loader
+        self._order = order
+        self._is_carried = is_carried
+        self._several_keys = several_keys
+        self._collated_again = collated_again
+
+    def passes(self) -> Iterator[tuple[Arrivals, Caches]]:
+        yield self._arrivals(), _EspnetCaches(self._order, by_category=not self._several_keys)
+
+    def _arrivals(self) -> Arrivals:
+        for collated in self._loader:
             match collated:
                 case [ids, Mapping() as batch]:
-                    for row, name in enumerate(ids):
-                        yield [self._sample(name, *unbatch(name, batch, row))]
+                    for row, sample_id in enumerate(ids):
+                        yield [self._sample(sample_id, batch, row)]
                 case _:
                     raise DataError(
                         f"collate_fn gave {show(collated)}: return (ids, {{name: batch}})"
                     )
 
-    def _sample(self, name: str, fields: dict[str, Any], lengths: dict[str, int]) -> Sample:
-        # ESPnet takes padding off only where several keys were collated together.
-        cut = {
-            key: length if self.several_keys else None
-            for key, length in lengths.items()
-            if not self.is_carried(key)
-        }
-        if lengths and not cut:
+    def _sample(self, sample_id: str, batch: Mapping[str, Any], row: int) -> Sample:
+        fields, lengths = unbatch(sample_id, batch, row)
+        to_cut: dict[str, int | None] = {}
+        for key, length in lengths.items():
+            if not self._is_carried(key):
+                # ESPnet takes padding off only where several keys were collated together.
+                to_cut[key] = length if self._several_keys else None
+        if lengths and not to_cut:
             raise DataError(
-                f"id {name!r} has nothing to cut among {list(fields)}: excluded_key_prefixes "
+                f"id {sample_id!r} has nothing to cut among {list(fields)}: excluded_key_prefixes "
                 "names all of its sequences"
             )
-        return make_sample(name, fields, cut, _ADVICE)
+        return make_sample(sample_id, fields, to_cut, _ADVICE)
 
-    def assembler(self, samples: list[Sample]) -> HeldSamples:
+    def assembler(self, samples: list[Sample]) -> SampleAssembler:
         first, *others = samples
         for sample in others:
             check_same_streams(sample.id, sample.streams, first.id, first.streams)
-        return _HeldSamples(samples, collated_again=not self.settings.discard_short_samples)
+        last_step = FinishDatasetBatch(first.names, self._collated_again)
+        steps = [AddLengths(), AddColumns(last_step.join), last_step]
+        return SampleAssembler(samples, steps, repeats=False, pads=self._collated_again)
 
-    def hand_over(self, deliveries: Deliveries, step: int) -> Deliveries:
-        if self.settings.discard_short_samples or not self.loading.collate_fn:
-            return deliveries
-        return collate_again(deliveries, self.loading.collate_fn)
-
-    def describe_data(self) -> dict[str, Any]:
-        raise ConfigError(NO_RESUME)
-
-
-class _HeldSamples(HeldSamples):
-    """What is collated again may stay ragged, and has the lengths of the streams that are cut."""
-
-    def __init__(self, samples: list[Sample], collated_again: bool) -> None:
-        super().__init__(samples, repeats=False, pads=collated_again, emit_starts=False)
-        self._names, self._collated_again = samples[0].names, collated_again
-
-    def complete(
-        self,
-        ids: list[str],
-        rows: Rows,
-        arrays: dict[str, Any],
-        spans: Mapping[str, Spans],
-        place: slice,
-    ) -> dict[str, Any]:
-        for name, values in arrays.items():
-            if isinstance(values, list):  # ESPnet's caches mix dtypes and shapes
-                arrays[name] = self.join(name, ids, values)
-        return dict.fromkeys(self._names) | super().complete(ids, rows, arrays, spans, place)
-
-    def join(self, name: str, ids: list[str], values: list[Any]) -> Any:
+    def hand_over(self, deliveries: Deliveries) -> Deliveries:
         if self._collated_again:
-            return values
-        if all(isinstance(value, np.ndarray) and value.ndim for value in values):
-            check_equally_long(name, ids, np.array([len(value) for value in values]))
-        return stack(name, ids, values)
+            return collate_again(deliveries, self._loader.collate_fn)
+        return deliveries
+
+    def log(self, steps: int) -> None:
+        self._order.log()
 
 
-class _Epoch(ArrivingEpoch, Caches):
-    """It has one pass, whose samples arrive one at a time."""
+class _EspnetCaches(Caches):
+    """The caches of a `ChunkOrder`. Only the one that took the latest sample can be full."""
 
-    def __init__(self, arriving: Arrivals, order: ChunkOrder, by_category: bool) -> None:
-        self._arriving, self._order, self._by_category = arriving, order, by_category
+    def __init__(self, order: ChunkOrder, by_category: bool) -> None:
+        self._order = order
+        self._by_category = by_category
         self._latest: ChunkCache | None = None
 
-    def passes(self) -> Iterator[tuple[Arrivals, Caches]]:
-        yield self._arriving, self
-
     def add(self, samples: list[Sample]) -> list[tuple[Sample, int]]:
-        (sample,), before = samples, self._order.chunks
-        category = _number(sample, "utt2category", 0) if self._by_category else 0
-        rate = _number(sample, "utt2fs", ASSUMED_RATE)
+        (sample,) = samples
+        category = 0
+        if self._by_category:
+            category = _single_number(sample, "utt2category", 0)
+        rate = _single_number(sample, "utt2fs", ASSUMED_RATE)
+        chunks_before = self._order.chunks
         self._latest = self._order.add(sample.id, sample.length, category, rate)
-        return [(sample, self._order.chunks - before)]
+        return [(sample, self._order.chunks - chunks_before)]
 
     def flush_full(self) -> Iterator[Batches]:
         if self._latest and self._order.is_full(self._latest):
@@ -120,11 +106,8 @@ class _Epoch(ArrivingEpoch, Caches):
     def flush_rest(self) -> Iterator[Batches]:
         return map(self._order.flush, self._order.remaining())
 
-    def log(self, steps: int) -> None:
-        self._order.log()
 
-
-def _number(sample: Sample, name: str, default: int) -> Any:
+def _single_number(sample: Sample, name: str, default: int) -> Any:
     value = np.asarray(sample.repeated.get(name, default))
     if value.size != 1:
         raise DataError(f"id {sample.id!r} must have exactly one number in stream {name!r}")

@@ -1,0 +1,286 @@
+"""From a catalog and the settings to an `Inventory`, which is all that a plan knows of a corpus."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+
+from seqchunk._util.values import Duration
+from seqchunk.batch.random import label_column
+from seqchunk.catalog.alignment import channels_first, clock_of
+from seqchunk.catalog.regions import Cut
+from seqchunk.catalog.streams import Column, Sequences, Stream
+from seqchunk.catalog.timebase import Alignment, Rate
+from seqchunk.errors import ConfigError, DataError, counted, show, suggest
+from seqchunk.plan.indices import slices
+from seqchunk.plan.lengths import Candidates, Lengths, parse_lengths
+from seqchunk.plan.passes import Catalog as Inventory
+from seqchunk.plan.rows import Rows
+from seqchunk.plan.settings import OrderSettings
+from seqchunk.storage.mapped import loaded
+
+# A chunk_length under this many seconds has probably lost its unit.
+SHORTEST_LIKELY = 0.004
+logger = logging.getLogger("seqchunk")
+
+
+def choose_members(
+    sequences: Sequences, alignment: Alignment, keys: list[Any] | None, on_error: str
+) -> np.ndarray:
+    """Returns the sequences to visit: those of `keys`, which are ids or positions, or else all.
+
+    Sequences that cannot be opened are an error, or are left out under `on_error: replace`.
+    """
+    if keys is None:
+        members = sequences.positions
+    else:
+        members = _positions_of(sequences, keys)
+    if not alignment.broken:
+        return members
+    is_broken = np.isin(loaded(members), list(alignment.broken))
+    count = int(is_broken.sum())
+    if not count:
+        return members
+
+    first = alignment.broken[int(members[is_broken.argmax()])][0]
+    is_minority = 2 * count <= len(members)
+    if on_error == "raise" or not is_minority:
+        text = (
+            f"{first}\n{count} of {len(members)} sequences cannot be read; `seqchunk check` lists "
+            "every problem."
+        )
+        if is_minority:
+            text += " `on_error: replace` leaves them out."
+        raise DataError.of(replace(first, text=text))
+    logger.warning("leaving out %s that cannot be opened: %s", counted(count, "sequence"), first)
+    return loaded(members)[~is_broken]
+
+
+def _positions_of(sequences: Sequences, keys: list[Any]) -> np.ndarray:
+    positions = [sequences.position(key) for key in keys]
+    if None in positions:
+        raise ConfigError(
+            f"batches names {show(keys[positions.index(None)])}, which is no id in the corpus "
+            f"(such as {sequences.ids[0]!r}) and no position in it"
+        )
+    return np.array(positions, np.int64)
+
+
+def crop_widths(sequences: Sequences, alignment: Alignment) -> dict[str, np.ndarray]:
+    """Returns for each stream with the role `crop` its length in frames, in each form."""
+    widths = {}
+    for name, stream in sequences.streams.items():
+        if stream.role != "crop":
+            continue
+        length = parse_lengths(f"data.{name}.length", stream.spec.length)
+        rates = _rates(sequences, alignment, stream, length)
+        of_each_form = [length.candidates(rate) for rate in rates]
+        if any(candidates.count > 1 for candidates in of_each_form):
+            raise ConfigError(f"data.{name}.length must be a single length, got {length}")
+        widths[name] = np.array([candidates.shortest for candidates in of_each_form])
+    return widths
+
+
+def take_inventory(
+    sequences: Sequences,
+    alignment: Alignment,
+    settings: OrderSettings,
+    members: np.ndarray,
+    crops: dict[str, np.ndarray],
+) -> Inventory:
+    """Returns the inventory. It loads no column of an index that the settings do not need."""
+    rates = _rates(sequences, alignment, clock_of(sequences), settings.chunk_length)
+    if settings.chunk_shift and not settings.chunk_shift.seconds:
+        _check_one_rate(sequences, alignment, rates, settings.chunk_shift)
+    candidates = list(map(settings.candidates, rates, alignment.multiples))
+    _check_channels_first(sequences, alignment, settings, candidates[0])
+    _warn_of_a_lost_unit(settings.chunk_length, rates[0])
+
+    # A sequence that is too short in a crop stream gives no chunks.
+    lengths = alignment.lengths
+    short_in = {}
+    for name, widths in crops.items():
+        least = widths[loaded(alignment.forms)] if settings.short == "drop" else 1
+        is_short = loaded(sequences.streams[name].lengths) < least
+        short_in[name] = np.where(is_short, loaded(lengths), 0)
+        lengths = loaded(lengths) - short_in[name]
+
+    groups = _groups(sequences, alignment, settings.group_by)
+    labels, weights = _labels_and_weights(sequences, settings)
+    classes = {
+        name: (column.values, column.classes)
+        for name, column in sequences.columns.items()
+        if column.classes
+    }
+    return Inventory(
+        lengths=lengths,
+        forms=alignment.forms,
+        candidates=candidates,
+        groups=groups,
+        labels=labels,
+        members=members,
+        weights=weights,
+        unaligned=alignment.lost,
+        short_in=short_in,
+        classes=classes,
+    )
+
+
+def with_losses_of_recordings(
+    inventory: Inventory, cut: Cut, uncut: Alignment, recordings: np.ndarray
+) -> Inventory:
+    """Adds what the visited `recordings` lost before they were cut into the inventory's regions.
+
+    A recording's losses go with its first region. If it has none left, they go with the first
+    region of its form, whose frames last as long.
+    """
+    regions = cut.sequences.cut_from
+    if regions is None or cut.skipped is None:
+        return inventory
+    recordings = np.unique(loaded(recordings))
+    members = loaded(cut.members)
+    owners = loaded(regions.owner)
+    first_region = owners.searchsorted(recordings)
+    has_regions = first_region < owners.searchsorted(recordings, "right")
+
+    first_of_form = np.full(len(uncut.examples), members[0])
+    forms, firsts = np.unique(uncut.forms[owners[members]], return_index=True)
+    first_of_form[forms] = members[firsts]
+    charged = np.where(has_regions, first_region, first_of_form[uncut.forms[recordings]])
+
+    def by_region(frames: np.ndarray) -> np.ndarray:
+        sums = np.zeros(len(inventory.lengths), np.int64)
+        np.add.at(sums, charged, frames[recordings])
+        return sums
+
+    unaligned = {name: by_region(frames) for name, frames in uncut.lost.items()}
+    return replace(inventory, unaligned=unaligned, skipped=by_region(cut.skipped))
+
+
+def example_rows(inventory: Inventory) -> Iterator[Rows]:
+    """Yields the shortest and the longest chunk of each form, on which steps are checked."""
+    members = inventory.members
+    if len(inventory.candidates) == 1 and inventory.lengths[members[0]]:
+        members = members[:1]  # a huge corpus is not gone through
+    members = loaded(members)
+    usable = members[inventory.lengths[members] > 0]
+    forms, firsts = np.unique(inventory.forms[usable], return_index=True)
+    zero = np.zeros(1, np.int64)
+    for form, sequence in zip(forms.tolist(), usable[firsts].tolist(), strict=True):
+        candidates = inventory.candidates[form]
+        for width in candidates.at(np.array([0, candidates.count - 1])).tolist():
+            yield Rows(
+                sequence=np.array([sequence]),
+                start=zero,
+                width=np.array([width]),
+                bits=zero.view(np.uint64),
+                pool=zero,
+            )
+
+
+def _rates(
+    sequences: Sequences, alignment: Alignment, stream: Stream, length: Lengths
+) -> list[Rate]:
+    """Returns the stream's rate in each form. They must agree if `length` counts frames."""
+    rates = [stream.layout(example).rate for example in alignment.examples]
+    if not all(term.seconds for term in length.terms):
+        _check_one_rate(sequences, alignment, rates, length)
+    return rates
+
+
+def _check_one_rate(
+    sequences: Sequences, alignment: Alignment, rates: list[Rate], frames: Lengths | Duration
+) -> None:
+    for form, rate in enumerate(rates):
+        if rate != rates[0]:
+            first_id = sequences.ids[alignment.examples[0]]
+            other_id = sequences.ids[alignment.examples[form]]
+            raise ConfigError(
+                f"{frames.key} is {frames} frames, but the sample rates differ: id {first_id!r} "
+                f"has {rates[0]} Hz and id {other_id!r} has {rate} Hz. Give seconds, such as "
+                '"4s", or set sample_rate on the stream.'
+            )
+
+
+def _check_channels_first(
+    sequences: Sequences, alignment: Alignment, settings: OrderSettings, candidates: Candidates
+) -> None:
+    """Tells the user if the arrays seem to have time on their second axis."""
+    advice = channels_first(sequences, candidates.shortest)
+    if not advice:
+        return
+    if settings.short == "drop" and loaded(alignment.stored).max() < candidates.shortest:
+        raise DataError(f"every sequence is shorter than chunk_length. {advice}")
+    logger.warning("%s", advice)
+
+
+def _warn_of_a_lost_unit(chunk_length: Lengths, rate: Rate) -> None:
+    for term in chunk_length.terms:
+        if rate and not term.seconds and term.high < rate * SHORTEST_LIKELY:
+            logger.warning(
+                f"chunk_length {term} counts frames, and at {rate} Hz that is only "
+                f'{float(1000 * term.high / rate):.2f} ms. For seconds, write "{term}s".'
+            )
+            return
+
+
+def _groups(sequences: Sequences, alignment: Alignment, group_by: str | None) -> np.ndarray:
+    """Returns a number for each sequence, which is equal where form and `group_by` class are."""
+    if not group_by:
+        return alignment.forms
+    _, groups = _numbered(label_column(sequences, "group_by", group_by))
+    if len(alignment.examples) == 1:
+        return groups
+    groups = loaded(groups)
+    form_and_group = loaded(alignment.forms) * (groups.max() + 1) + groups
+    return np.unique(form_and_group, return_inverse=True)[1]
+
+
+def _labels_and_weights(
+    sequences: Sequences, settings: OrderSettings
+) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """Returns each sequence's class under `balance_by`, and each class's weight if it has one."""
+    if not settings.balance_by:
+        return None, None
+    column = label_column(sequences, "balance_by", settings.balance_by)
+    present, labels = _numbered(column)
+    if settings.weights or column.of_corpora:
+        return labels, _weights(column, present, settings)
+    return labels, None
+
+
+def _numbered(column: Column) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the values that occur, and for each sequence the place of its value among them.
+
+    Where every class occurs, the latter is the column itself, which may be too large to copy.
+    """
+    if column.classes:
+        occurs = np.zeros(len(column.classes), bool)
+        for rows in slices(len(column.values)):
+            occurs[column.values[rows]] = True
+        if occurs.all():
+            return np.arange(len(occurs)), column.values
+    return np.unique(loaded(column.values), return_inverse=True)
+
+
+def _weights(column: Column, present: np.ndarray, settings: OrderSettings) -> np.ndarray:
+    """Returns the weight of each of the column's values that are `present`."""
+    given = dict(settings.weights or ())
+    if column.classes:
+        names = [column.classes[number] for number in present.tolist()]
+    else:
+        names = [str(value) for value in present.tolist()]
+    known = column.classes or names
+    if unknown := sorted(given.keys() - set(known)):
+        nearest = get_close_matches(unknown[0], known, n=20, cutoff=0)
+        raise ConfigError(
+            f"weights names {show(unknown[0])}, which is no class of {settings.balance_by!r}; "
+            f"{suggest(unknown[0], nearest)}"
+        )
+    weights = np.array([float(given.get(name, 1)) for name in names])
+    if not weights.any():
+        raise ConfigError(f"weights gives every class of {settings.balance_by!r} 0: raise one")
+    return weights
