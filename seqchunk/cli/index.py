@@ -9,14 +9,13 @@ from typing import Any
 
 from seqchunk.catalog.composing import DataSpec
 from seqchunk.catalog.joining import join
-from seqchunk.catalog.opening import list_streams, parse_streams
+from seqchunk.catalog.opening import list_streams, parse_streams, split_streams
 from seqchunk.catalog.streams import Sequences
 from seqchunk.cli.choosing import Part, overrides, parts_of, read_recipe
 from seqchunk.cli.outcome import Outcome
 from seqchunk.errors import ConfigError, DataError, counted
 from seqchunk.prepared.folders import resolved
 from seqchunk.prepared.headers import sharing_headers
-from seqchunk.prepared.pieces import pieces_of
 from seqchunk.prepared.scanning import Scan
 from seqchunk.prepared.shards import copy_frames
 from seqchunk.prepared.stored import StoredWriter
@@ -75,7 +74,7 @@ def _write_part(work: Work, part: Part, folder: Path, place: str) -> tuple[dict[
 def _scan_of(work: Work, part: Part) -> Scan | None:
     if part.data.written.keys() != {"data"}:
         return None
-    pieces = pieces_of([replace(x, lengths=None) for x in parse_streams(part.data.spec.data)])
+    pieces = split_streams([replace(x, lengths=None) for x in parse_streams(part.data.spec.data)])
     strict = any(settings.on_error == "raise" for settings in part.settings.values())
     return Scan(pieces, work, strict) if pieces else None
 

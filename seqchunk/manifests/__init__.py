@@ -1,1 +1,4 @@
-"""What a path lists: a reader for each kind of table, folder and shard."""
+"""Reading what a stream's path lists.
+
+`detect` decides how a path is read, and the reader that it chose gives a `Manifest`.
+"""

@@ -1,238 +1,245 @@
-"""Tables with a row for each sequence: which column is the stream, and which gives the ids."""
+"""The readers of tables with a header, whose rows are sequences or else frames."""
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from itertools import groupby, islice
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
-from seqchunk.catalog.kinds.audio import SOUND
-from seqchunk.catalog.kinds.base import Contents
-from seqchunk.catalog.kinds.files import NPY, RAW
-from seqchunk.catalog.kinds.labels import one_field
-from seqchunk.errors import ConfigError, DataError, ProblemKind, show
-from seqchunk.manifests import cells, lhotse, nemo
-from seqchunk.manifests.entries import (
+from seqchunk._util.ranges import ceil_div
+from seqchunk.errors import ConfigError, DataError, show
+from seqchunk.manifests import parquet
+from seqchunk.manifests.manifest import Manifest
+from seqchunk.manifests.paths import (
     below_shared_folder,
     ids_of_files,
+    list_paths,
     located,
     without_extension,
 )
-from seqchunk.manifests.folders import suffix_of
-from seqchunk.manifests.records import (
-    Records,
-    read_columns,
+from seqchunk.manifests.reader import (
+    Blocks,
+    BlockSize,
+    Detection,
+    IdRule,
+    Reader,
+    RootRule,
+    block_name,
 )
-from seqchunk.manifests.spans import time_columns
+from seqchunk.manifests.registry import TABLE_SUFFIXES, open_table
 from seqchunk.manifests.spec import StreamSpec
-from seqchunk.manifests.table import Table
-from seqchunk.sources.formats.columns import is_number
-from seqchunk.sources.formats.parquet import InCells
-from seqchunk.storage.paths import shown
+from seqchunk.manifests.tables import ROWS_FOR_EXAMPLES, JsonTable, NumberedRow, TextTable
 
 logger = logging.getLogger("seqchunk")
 
-_TYPES_OF_VALUES = ("label", "number", "text_int")
-_PATH = re.compile(r"\.[A-Za-z]\w{1,4}(:\d+(\[.*\])?)?$")
-_FILE_SUFFIXES = {x for each in (SOUND, NPY, RAW) for x in (*each.suffixes, *each.named_suffixes)}
 
-
-def read_sequences(spec: StreamSpec, tables: Sequence[Records]) -> Contents:
-    first, field = tables[0], one_field(spec)
-    column = field and first.named(field, f"data.{spec.name}.field")
-    takes_paths = spec.type not in _TYPES_OF_VALUES or spec.level is not None
-    if takes_paths and not column and lhotse.is_lhotse(first):
-        spec.disallow("a Lhotse manifest", "id_field", "level")
-        return lhotse.read_lhotse(tables)
-    if takes_paths and not column and nemo.is_nemo(first):
-        column = first.usual(*nemo.PATH_KEYS)
-    column = column or _only_column(spec, first, takes_paths)
-    example = first.example(column)
-    takes_lists = spec.type == "text_int" and isinstance(example, list)
-    holds_files = takes_paths and (
-        nemo.is_nemo(first) or _parts_of(first, column) != (None, column)
-    )
-    if isinstance(example, (list, dict, bytes)) and not (takes_lists or holds_files):
-        inner = [name for name in first.names if name.startswith(f"{column}.")]
+def list_tables(detection: Detection) -> Manifest:
+    """Lists the files of a stream whose paths are tables, or folders or patterns of them."""
+    spec = detection.spec
+    files, is_mixed = detection.shared.once(list_paths, spec.paths)
+    if not is_mixed:
+        return files
+    names = [file.lower() for file in files.entries]
+    rows = [row for row, name in enumerate(names) if name.endswith(TABLE_SUFFIXES)]
+    if not rows:
         raise ConfigError(
-            f"data.{spec.name}: the column {column!r} of {first.path} holds neither a file nor one "
-            f"value in each row. Set field to another{f', such as {show(inner)}' if inner else ''}"
-            ", or for lists of integers, set type: text_int. Lists of floats are not read: give "
-            "them to Corpus.from_arrays."
+            f"data.{spec.name} names a field, but {spec.path} holds no CSV, TSV, JSON or Parquet "
+            "file, and no tar: remove that key, or check the path"
         )
-    if spec.type is None and isinstance(example, str) and not _PATH.search(shown(example)):
-        return Contents(_read_values(spec, tables, column), type="label")
-    if spec.type in _TYPES_OF_VALUES:
-        return Contents(_read_values(spec, tables, column))
-    if nemo.is_nemo(first):
-        return nemo.read_nemo(spec, tables, column)
-    return _read_files(spec, tables, column)
+    # A table of sequences often lies beside a JSON file that describes it.
+    without_json = [row for row in rows if not names[row].endswith(JsonTable.suffixes)]
+    return files.take(np.array(without_json or rows)).with_duplicates_noted()
 
 
-def _only_column(spec: StreamSpec, first: Records, takes_paths: bool) -> str:
-    fitting = files = file_columns(first)
-    if not takes_paths:
-        ids = first.named(spec.id_field, "id_field") if spec.id_field else first.usual("id")
-        fitting = [
-            name for name in first.names if name not in (ids, *files, "") and "." not in name
-        ]
-        if spec.type == "label" and (usual := first.usual("label", "class", "category")):
-            return usual
-        if spec.type == "label":
-            fitting = [name for name in fitting if name.lower() not in ("offset", "duration")]
-        if spec.type == "number":
-            fitting = [name for name in fitting if is_number(first.example(name))]
-    if len(fitting) == 1:
-        return fitting[0]
-    if takes_paths and not fitting and time_columns(first):
-        raise ConfigError(_is_of_spans(spec, first.path))
-    if not fitting and all(first.example(name) is None for name in first.names):
-        raise DataError(f"{first.path} has no entries: write a row for each sequence")
-    choices = show(fitting or first.names)
-    raise ConfigError(
-        f"data.{spec.name} needs a field, since {'several columns' if fitting else 'no column'} of "
-        f"{first.path} can be told to hold {'files' if takes_paths else 'its values'}: name one of "
-        f"{choices}{first.advice}"
-    )
+def _read_frame_tables(detection: Detection) -> Manifest:
+    """Lists tables that are each one sequence, with a row for each frame."""
+    files = list_tables(detection)
+    first = detection.shared.once(open_table, files.entries[0], False)
+    cost = parquet.cost_of_columns(first, detection.spec.fields, len(files.ids))
+    ids = [re.sub(r"\.[ct]sv$", "", name, flags=re.I) for name in files.ids]  # if gzipped
+    return replace(files, ids=ids, ids_are_paths=False, slow_to_shuffle=cost)
 
 
-def _is_of_spans(spec: StreamSpec, path: str) -> str:
-    return (
+def table_of_spans_error(spec: StreamSpec, path: str) -> ConfigError:
+    return ConfigError(
         f"data.{spec.name}: {path} is a table of spans. Set type: events for classes, or type: "
         "rttm for speakers, or name it as a stream's `segments`."
     )
 
 
-def _has_onsets(first: Records) -> bool:
-    return bool(first.usual("onset", "onset_time", "event_label"))
+def entry_for_no_file(detection: Detection) -> str:
+    """Returns the entry of a row that lacks its file, which shows in messages."""
+    return f"(no {detection.field})"
 
 
-def names_a_file(value: object) -> bool:
-    if not isinstance(value, str):
-        return isinstance(value, bytes)
-    return suffix_of(value) in _FILE_SUFFIXES or bool(re.search(r"\.ark:\d+(\[.*\])?$", value))
+def _columns(detection: Detection) -> list[str | None]:
+    return [detection.entry_column, detection.id_column]
 
 
-def file_columns(first: Records) -> list[str]:
-    """Hugging Face's struct of `bytes` and `path` counts as one, and outdoes plain paths."""
-    if structs := [name for name in first.names if f"{name}.bytes" in first.names]:
-        return structs
-    return [name for name in first.names if names_a_file(first.example(name))]
+def _read_files(detection: Detection) -> Manifest:
+    """Reads a column of paths, of files' bytes, or of both."""
+    places, columns = detection.read_columns()
+    manifest = replace(places, ids=_ids(detection, places, columns[detection.id_column]))
+    written = columns[detection.entry_column]
+    paths = [path if isinstance(path, str) else "" for path in written]
+    in_cells: list[str | None] = [None] * len(written)
+    if detection.bytes_column:
+        in_cells = parquet.cell_entries(detection.tables, detection.bytes_column)
+    lacking = [row for row, path in enumerate(paths) if not path and not in_cells[row]]
+
+    if detection.entry_column and not all(in_cells):
+        paths = _located(detection, replace(manifest, entries=paths), detection.entry_column)
+    entries = [cell or path for cell, path in zip(in_cells, paths, strict=True)]
+    faults = {}
+    for row in lacking:
+        entries[row] = entry_for_no_file(detection)
+        faults[row] = f"needs a file as {detection.field}, got {show(written[row])}"
+    manifest = replace(manifest, entries=entries).with_wrong_entries(faults)
+    manifest = _with_duplicates_noted(detection, manifest)
+
+    if detection.bytes_column and any(in_cells):
+        cost = parquet.cost_of_cells(detection.tables, detection.bytes_column)
+        return replace(manifest, cell_column=detection.bytes_column, slow_to_shuffle=cost)
+    return replace(manifest, may_hold_commands=True)
 
 
-def _parts_of(first: Records, column: str) -> tuple[str | None, str | None]:
-    """The columns with the bytes and with the paths."""
-    data, paths = (f"{column}.{part}" for part in ("bytes", "path"))
-    if data in first.names or paths in first.names:
-        has_bytes = data in first.names and first.example(data) == b""
-        return data if has_bytes else None, paths if paths in first.names else None
-    return (
-        (column, None) if column in first.names and first.example(column) == b"" else (None, column)
-    )
+def _located(detection: Detection, manifest: Manifest, column: str) -> list[str]:
+    """Locates paths. The top of a file tells where they start, also for a block further down."""
+    top: list[str] = []
+    for table in detection.tables:
+        if isinstance(table, TextTable) and (values := table.top_of_file(column)):
+            top = [value for value in values if isinstance(value, str)]
+            break
+    origins = [*manifest.origins[:1]] * len(top) + [*manifest.origins]
+    with_top = replace(manifest, entries=[*top, *manifest.entries], origins=origins)
+    return located(with_top, detection.spec.root)[len(top) :]
 
 
-def _read_files(spec: StreamSpec, tables: Sequence[Records], column: str) -> Contents:
-    data, paths = _parts_of(tables[0], column)
-    listed, [written] = read_columns(tables, [paths])
-    table = replace(listed, ids=_ids(spec, tables, column, listed))
-    inside = cells.cell_entries(tables, data) if data else [None] * len(written)
-    lacking = [not (a or (isinstance(b, str) and b)) for a, b in zip(inside, written, strict=True)]
-    files = ["" if lacks else str(x) for lacks, x in zip(lacking, written, strict=True)]
-    if paths and not all(inside):
-        files = _located(replace(table, entries=files), tables, paths, spec.root)
-    files = [f"(no {column})" if lacks else x for lacks, x in zip(lacking, files, strict=True)]
-    table = replace(table, entries=[a or b for a, b in zip(inside, files, strict=True)])
-    problems = [
-        table.fault(row, f"needs a file as {column}, got {show(written[row])}", ProblemKind.ENTRY)
-        for row in np.flatnonzero(lacking).tolist()
-    ]
-    duplicates = table.duplicates()
-    if not spec.segments and not data and time_columns(tables[0]):
-        if duplicates or (spec.hop and not spec.type and _has_onsets(tables[0])):
-            raise ConfigError(_is_of_spans(spec, table.path))
+def _with_duplicates_noted(detection: Detection, manifest: Manifest) -> Manifest:
+    """Notes repeated ids in a table of files. If it has times too, they show that it has spans."""
+    duplicates = manifest.duplicates()
+    if detection.has_times:
+        if duplicates:
+            raise table_of_spans_error(detection.spec, manifest.path)
         logger.warning(
             "stream %r reads whole files, though %s has times too. To cut them out, name it as "
             "`segments` as well; they must be seconds.",
-            *(spec.name, table.path),
+            detection.spec.name,
+            manifest.path,
         )
-    problems += [replace(x, text=f"{x.text}, or set id_field") for x in duplicates]
-    table = table.with_problems(problems)
-    if not (data and any(inside)):
-        # The first entry would tell the type, but it may be one that lacks its file.
-        suffix = suffix_of(files[lacking.index(False)]) if lacking[0] and not all(lacking) else ""
-        told = next((each.name for each in (SOUND, NPY) if suffix in each.suffixes), None)
-        return Contents(table, type=told)
-    cost = cells.cost_of_cells(tables, data)
-    return Contents(table, type="sound", wrap=partial(InCells, column=data), slow_to_shuffle=cost)
+    advised = [replace(problem, text=f"{problem.text}, or set id_field") for problem in duplicates]
+    return manifest.with_problems(advised)
 
 
-def _located(table: Table, tables: Sequence[Records], column: str, root: str | None) -> list[str]:
-    """The top of a file tells where its paths start from, also for a piece from further down."""
-    top = next(filter(None, (each.top(column) for each in tables)), [])
-    top = [path for path in top if isinstance(path, str)]
-    origins = [*table.origins[:1]] * len(top) + [*table.origins]
-    with_top = replace(table, entries=[*top, *table.entries], origins=origins)
-    return located(with_top, root)[len(top) :]
+def _read_values(detection: Detection) -> Manifest:
+    places, columns = detection.read_columns()
+    manifest = replace(places, ids=_ids(detection, places, columns[detection.id_column]))
+    return with_values(detection, manifest, columns[detection.entry_column])
 
 
-def _read_values(spec: StreamSpec, tables: Sequence[Records], column: str) -> Table:
-    own = _parts_of(tables[0], column)[1] if spec.level is not None else column
-    listed, [values] = read_columns(tables, [own])
-    is_nemo = nemo.is_nemo(tables[0])
-    ids = nemo.read_parts(spec, tables).table.ids if is_nemo else _ids(spec, tables, None, listed)
-    entries = [_as_text(value, spec.type == "text_int") for value in values]
-    table = replace(listed, ids=ids, entries=entries)
-    problems = [
-        table.fault(row, f"needs one value as {column}, got {show(values[row])}", ProblemKind.ENTRY)
+def with_values(detection: Detection, manifest: Manifest, values: list[Any]) -> Manifest:
+    """Returns the manifest with these cells as its entries, and a problem for each unfit one."""
+    takes_lists = detection.kind == "text_int"
+    entries = [_as_text(value, takes_lists) for value in values]
+    faults = {
+        row: f"needs one value as {detection.field}, got {show(values[row])}"
         for row, entry in enumerate(entries)
         if not entry
-    ]
-    return table.with_problems([*problems, *table.duplicates()])
+    }
+    return replace(manifest, entries=entries).with_wrong_entries(faults).with_duplicates_noted()
 
 
-def _as_text(value: Any, takes_list: bool) -> str:
-    if takes_list and isinstance(value, list):
+def _as_text(value: Any, takes_lists: bool = False) -> str:
+    """Returns a cell as text, which is empty unless the cell holds one value."""
+    if takes_lists and isinstance(value, list):
         return " ".join(map(str, value))
-    return "" if value is None or isinstance(value, (list, dict, bytes)) else str(value)
+    if value is None or isinstance(value, (list, dict, bytes)):
+        return ""
+    return str(value)
 
 
-def _ids(
-    spec: StreamSpec, tables: Sequence[Records], files: str | None, listed: Table
-) -> list[str]:
-    """From the column of ids, or else from the names in the column `files` or the first like it."""
-    first = tables[0]
-    if not listed.lines:
-        raise DataError(f"{listed.path} has no entries: write a row for each sequence")
-    key = f"data.{spec.name}.id_field"
-    if column := first.named(spec.id_field, key) if spec.id_field else first.usual("id"):
-        ids = _filled(listed, read_columns(tables, [column])[1][0], column)
-        are_files = names_a_file(first.example(column) or ids[0])
-        return list(map(without_extension, ids)) if are_files else ids
-    if (files := files or next(iter(file_columns(first)), None)) is None:
+def _ids(detection: Detection, places: Manifest, cells: list[Any]) -> list[str]:
+    """Applies the id rule to the cells of the id column."""
+    if not places.lines:
+        raise DataError(f"{places.path} has no entries: write a row for each sequence")
+    rule = detection.id_rule
+    if rule is None:
+        first = detection.tables[0]
         raise ConfigError(
-            f"{first.path} has neither a column named id nor one of files: set {key} to one of "
-            f"{show(first.names)}. If each row is a frame, only columns of numbers can be read: "
-            "write decimals with a point, and give classes as numbers or as a table of spans."
+            f"{first.path} has neither a column named id nor one of files: set "
+            f"data.{detection.spec.name}.id_field to one of {show(first.names)}. If each row is a "
+            "frame, only columns of numbers can be read: write decimals with a point, and give "
+            "classes as numbers or as a table of spans."
         )
-    data, paths = _parts_of(first, files)
-    _, [written] = read_columns(tables, [paths])
-    if not data or (all(written) and len(set(written)) == len(written)):
-        return ids_of_files(_filled(listed, written, files))
-    stems = dict(
-        zip((x.path for x in tables), below_shared_folder([x.path for x in tables]), strict=True)
-    )
-    origins = listed.origins or [first.path] * len(written)
-    return [f"{stems[path]}/{row}" for path, row in zip(origins, listed.lines, strict=True)]
-
-
-def _filled(listed: Table, values: list[Any], column: str) -> list[str]:
-    texts = [_as_text(value, False) for value in values]
+    if rule is IdRule.FILE_NAMES_OR_ROWS and (not all(cells) or len(set(cells)) < len(cells)):
+        return _ids_of_rows(detection, places)
+    texts = list(map(_as_text, cells))
     if "" in texts:
+        column = detection.id_column or detection.field
         raise DataError(
-            f"{listed.where(texts.index(''))} has nothing in the column {column!r}, which gives "
+            f"{places.where(texts.index(''))} has nothing in the column {column!r}, which gives "
             "the ids: complete that row, or remove it"
         )
-    return texts
+    if rule is IdRule.COLUMN:
+        return texts
+    if rule is IdRule.COLUMN_OF_FILES:
+        return list(map(without_extension, texts))
+    return ids_of_files(texts)
+
+
+def _ids_of_rows(detection: Detection, places: Manifest) -> list[str]:
+    """Returns ids such as "train-0/17", of each row's table and its number there."""
+    paths = [table.path for table in detection.tables]
+    stem_of = dict(zip(paths, below_shared_folder(paths), strict=True))
+    return [f"{stem_of[places.origin(row)]}/{number}" for row, number in enumerate(places.lines)]
+
+
+def split_rows(streams: Sequence[Detection], size: BlockSize) -> Blocks | None:
+    """Cuts text tables that all streams share, and that write their ids.
+
+    Ids that are made of paths depend on all other rows.
+    """
+    for stream in streams:
+        if stream.spec.paths != streams[0].spec.paths:
+            return None
+        if stream.id_rule not in (IdRule.COLUMN, IdRule.COLUMN_OF_FILES):
+            return None
+    tables = [table for table in streams[0].tables if isinstance(table, TextTable)]
+    if len(tables) < len(streams[0].tables):
+        return None
+
+    def all_rows() -> Iterator[tuple[TextTable, NumberedRow]]:
+        return ((table, row) for table in tables for row in table.rows())
+
+    def walk(rows_in_a_block: int = size.rows) -> Iterator[list[Detection]]:
+        rows = all_rows()
+        while block := list(islice(rows, rows_in_a_block)):
+            yield _narrowed(streams, block)
+
+    bar = tqdm(all_rows(), "counting rows", unit_scale=True, delay=1, leave=False, disable=None)
+    count = ceil_div(sum(1 for _ in bar), size.rows)
+    if count < 2:
+        return None
+    top = next(walk(min(size.rows, ROWS_FOR_EXAMPLES)))
+    return Blocks(count, [table.path for table in tables], walk, top)
+
+
+def _narrowed(
+    streams: Sequence[Detection], block: list[tuple[TextTable, NumberedRow]]
+) -> list[Detection]:
+    excerpts = []
+    for table, rows in groupby(block, itemgetter(0)):
+        excerpts.append(table.excerpt([row for _, row in rows]))
+    first_table, (first_line, _) = block[0]
+    name = block_name(first_table.path, first_line)
+    return [replace(stream, tables=excerpts, block_name=name) for stream in streams]
+
+
+FRAME_TABLES = Reader("tables with a row for each frame", _read_frame_tables)
+FILE_ROWS = Reader("a table with a header", _read_files, RootRule.EITHER, _columns, split_rows)
+VALUE_ROWS = Reader("a table with a header", _read_values, columns=_columns, split=split_rows)

@@ -4,17 +4,18 @@ from array import array
 from dataclasses import replace
 
 from seqchunk.errors import DataError, ProblemKind, show
-from seqchunk.manifests.entries import match_names
-from seqchunk.manifests.records import SUFFIXES, has_header, open_records, read_columns
+from seqchunk.manifests.paths import match_names
+from seqchunk.manifests.registry import TABLE_SUFFIXES, has_header, open_table
 from seqchunk.manifests.segments import TO_THE_END, WHOLE, Channels, Segments
 from seqchunk.manifests.spans import RECORDING_NAMES, span_of, time_columns, wrong_span
 from seqchunk.manifests.table import Table, read_lines
+from seqchunk.manifests.tables import read_columns
 from seqchunk.manifests.times import seconds
 from seqchunk.storage.paths import shown
 
 
 def read_segments(path: str, recordings: list[str]) -> Segments:
-    if shown(path).lower().endswith(SUFFIXES) and has_header(path):
+    if shown(path).lower().endswith(TABLE_SUFFIXES) and has_header(path):
         return _read_with_header(path, recordings)
     segments = _read_kaldi(path)
     table, known = segments.table, set(recordings)
@@ -29,7 +30,7 @@ def read_segments(path: str, recordings: list[str]) -> Segments:
 
 
 def _read_with_header(path: str, recordings: list[str]) -> Segments:
-    records = open_records(path)
+    records = open_table(path)
     names, own = records.usual(*RECORDING_NAMES), records.usual("id")
     if (times := time_columns(records)) is None or names is None:
         raise DataError(

@@ -6,10 +6,10 @@ from decimal import Decimal
 from typing import Any
 
 from seqchunk.errors import DataError, Problem, ProblemKind, show
-from seqchunk.manifests.entries import below_shared_folder
-from seqchunk.manifests.folders import is_listing, list_files
-from seqchunk.manifests.records import SUFFIXES, Records, open_records, read_columns
+from seqchunk.manifests.paths import below_shared_folder, is_listing, list_files
+from seqchunk.manifests.registry import TABLE_SUFFIXES, open_table
 from seqchunk.manifests.table import Table, read_lines
+from seqchunk.manifests.tables import TableFile, read_columns
 from seqchunk.manifests.times import seconds
 from seqchunk.storage.paths import shown
 
@@ -101,11 +101,11 @@ def read_spans(
 ) -> Spans:
     """`label` and `id_field` name columns, where the usual names do not."""
     found = SpanList()
-    for file, own_id in files_and_ids(paths, (*SUFFIXES, *_UEM_SUFFIXES)):
+    for file, own_id in files_and_ids(paths, (*TABLE_SUFFIXES, *_UEM_SUFFIXES)):
         if _is_uem(file):
             _add_uem(found, file, label)
             continue
-        records = open_records(file)
+        records = open_table(file)
         found.line_unit = records.unit
         if "supervisions" in records.names:
             _add_cuts(found, records, label)
@@ -114,7 +114,7 @@ def read_spans(
     return found.spans(paths[0] + (f" and {len(paths) - 1} more" if len(paths) > 1 else ""))
 
 
-def time_columns(records: Records) -> tuple[str, str | None, str | None] | None:
+def time_columns(records: TableFile) -> tuple[str, str | None, str | None] | None:
     """The start, and the end or else the duration. NeMo's `offset` is a start, DCASE's an end."""
     start, end, duration = records.usual(*_STARTS), records.usual(*_ENDS), records.usual("duration")
     if start is None and duration and (offset := records.usual("offset")):
@@ -143,7 +143,7 @@ def wrong_span(start: object, end: object, duration: object) -> str:
 
 
 def _add_rows(
-    found: SpanList, records: Records, own_id: str, label: str | None, id_field: str | None
+    found: SpanList, records: TableFile, own_id: str, label: str | None, id_field: str | None
 ) -> None:
     path = records.path
     if (times := time_columns(records)) is None:
@@ -171,7 +171,7 @@ def _add_rows(
             found.add(path, line, str(name), *span, "" if what is None else str(what))
 
 
-def _add_cuts(found: SpanList, records: Records, label: str | None) -> None:
+def _add_cuts(found: SpanList, records: TableFile, label: str | None) -> None:
     """A supervision counts from the start of its Lhotse cut, and may begin before it."""
     found.of_sequences = True
     listed, (ids, supervisions) = read_columns([records], ["id", "supervisions"])
@@ -192,7 +192,7 @@ def _add_cuts(found: SpanList, records: Records, label: str | None) -> None:
 
 def _is_uem(path: str) -> bool:
     name = shown(path).lower()
-    if name.endswith((*SUFFIXES, *_UEM_SUFFIXES)):
+    if name.endswith((*TABLE_SUFFIXES, *_UEM_SUFFIXES)):
         return name.endswith(_UEM_SUFFIXES)
     _, first = next(read_lines(path), (0, ""))
     fields = first.split()

@@ -1,4 +1,4 @@
-"""A stream's keys in a recipe."""
+"""A stream's keys in a recipe, and the checks of their values."""
 
 import math
 import os
@@ -18,10 +18,14 @@ from seqchunk.storage.paths import absolute
 from seqchunk.storage.patterns import expand_braces
 
 PATH_KEYS = ("path", "segments", "lengths", "root")
+TABLE_KEYS = ("field", "id_field")
+"""The keys that name columns of a table."""
 
 
 @dataclass(frozen=True)
 class StreamSpec:
+    """A stream's name and its keys, which docs/recipe.md describes. One that is not set is None."""
+
     name: str
     path: str = ""
     type: str | None = None
@@ -46,11 +50,24 @@ class StreamSpec:
     same: str | None = None
     different: str | None = None
     more_paths: tuple[str, ...] = ()
-    """Those after the first, where the key `path` is a list or holds a brace range."""
+    """The paths after the first, where the key `path` is a list or holds a brace range."""
 
     @property
     def paths(self) -> tuple[str, ...]:
         return (self.path, *self.more_paths)
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """The columns that `field` names, whether it is one name, a list or not set."""
+        if isinstance(self.field, str):
+            return (self.field,)
+        return self.field or ()
+
+    def one_field(self) -> str | None:
+        """Returns `field`, and raises if it is a list."""
+        if isinstance(self.field, tuple):
+            raise ConfigError(f"data.{self.name}.field must be one name for type {self.type}")
+        return self.field
 
     def disallow(self, what: str, *keys: str) -> None:
         """Raises if one of these keys is set: they would have no effect on `what`."""
@@ -59,17 +76,21 @@ class StreamSpec:
                 raise ConfigError(f"data.{self.name}.{key} does not apply to {what}: remove it")
 
 
-KEYS = tuple(each.name for each in fields(StreamSpec) if each.name not in ("name", "more_paths"))
+KEYS = tuple(key.name for key in fields(StreamSpec) if key.name not in ("name", "more_paths"))
 
 
 def parse_spec(name: object, given: object) -> StreamSpec:
+    """Checks one item of a recipe's `data`: a mapping of keys, or only the path."""
     if not isinstance(name, str) or not name:
         raise ConfigError(f"a stream's name must be text, got {show(name)}: put it in quotes")
     keys = dict(given) if isinstance(given, Mapping) else {"path": given}
     for key in keys:
         if key not in KEYS:
             raise ConfigError(f"data.{name} has the unknown key {show(key)}; {suggest(key, KEYS)}")
-    parsed = {k: parse_value(f"data.{name}.{k}", k, v) for k, v in keys.items() if v is not None}
+    parsed = {}
+    for key, value in keys.items():
+        if value is not None:
+            parsed[key] = parse_value(f"data.{name}.{key}", key, value)
     path, *more_paths = parsed.pop("path", [""])
     spec = StreamSpec(name, path, **parsed, more_paths=tuple(more_paths))
     _check_role(spec)
@@ -95,11 +116,11 @@ def _check_role(spec: StreamSpec) -> None:
 
 
 def parse_value(label: str, key: str, value: Any) -> Any:
+    """Checks the value of a stream's key, and returns its normal form. Errors call it `label`."""
     match key:
         case "path":
-            given = value if values.is_list(value) and len(value) else [value]
-            return [x for each in given for x in expand_braces(label, _path(label, each))]
-        case _ if key in PATH_KEYS:
+            return _paths(label, value)
+        case "segments" | "lengths" | "root":
             return _path(label, value)
         case "field" if values.is_list(value):
             return _names(label, value)
@@ -118,12 +139,7 @@ def parse_value(label: str, key: str, value: Any) -> Any:
         case "role":
             return values.choice(label, value, ["aligned", "whole", "crop", "random"])
         case "margin":
-            if not values.is_list(value) or len(value) != 2:
-                raise ConfigError(
-                    f'{label} must be [before, after], as in [10, 0] or ["1s", "1s"], got '
-                    f"{show(value)}"
-                )
-            return tuple(values.duration(label, each, allow_zero=True) for each in value)
+            return _margin(label, value)
         case "hop":
             return values.whole(label, value, most=2**31)
         case "level":
@@ -131,17 +147,46 @@ def parse_value(label: str, key: str, value: Any) -> Any:
         case "sample_rate":
             rate = values.positive(label, value)
             return int(rate) if rate.denominator == 1 else rate
-        case "channel" if values.is_list(value) and value:
-            return tuple(values.whole(label, number, 0) for number in value)
-        case "channel" if not (isinstance(value, str) and value == "mean"):
-            return values.whole(f'{label} (an index, a list or "mean")', value, 0)
-        case "pad_value" if isinstance(value, str) and value == "edge":
-            return value
-        case "pad_value" if not (isinstance(value, float) and not math.isfinite(value)):
-            if (number := values.exact(value)) is None:
-                raise ConfigError(f"{label} must be a number or edge, got {show(value)}")
-            return int(number) if number.denominator == 1 else float(number)
+        case "channel":
+            return _channel(label, value)
+        case "pad_value":
+            return _pad_value(label, value)
     return value
+
+
+def _margin(label: str, value: object) -> tuple[values.Duration, ...]:
+    if not values.is_list(value) or len(value) != 2:
+        raise ConfigError(
+            f'{label} must be [before, after], as in [10, 0] or ["1s", "1s"], got {show(value)}'
+        )
+    return tuple(values.duration(label, side, allow_zero=True) for side in value)
+
+
+def _channel(label: str, value: object) -> Channel:
+    if isinstance(value, str) and value == "mean":
+        return "mean"
+    if values.is_list(value) and value:
+        return tuple(values.whole(label, number, 0) for number in value)
+    return values.whole(f'{label} (an index, a list or "mean")', value, 0)
+
+
+def _pad_value(label: str, value: object) -> float | str:
+    if isinstance(value, str) and value == "edge":
+        return value
+    if isinstance(value, float) and not math.isfinite(value):
+        return value
+    number = values.exact(value)
+    if number is None:
+        raise ConfigError(f"{label} must be a number or edge, got {show(value)}")
+    return int(number) if number.denominator == 1 else float(number)
+
+
+def _paths(label: str, value: object) -> list[str]:
+    written = value if values.is_list(value) and len(value) else [value]
+    paths = []
+    for path in written:
+        paths += expand_braces(label, _path(label, path))
+    return paths
 
 
 def _path(label: str, value: object) -> str:
@@ -160,7 +205,7 @@ def _name(label: str, value: object) -> str:
 def _names(label: str, value: object) -> tuple[str, ...]:
     if not values.is_list(value) or not value:
         raise ConfigError(f"{label} must be a list of names, got {show(value)}")
-    names = tuple(_name(label, each) for each in value)
+    names = tuple(_name(label, item) for item in value)
     name, count = Counter(names).most_common(1)[0]
     if count > 1:
         raise ConfigError(f"{label} names {show(name)} more than once: remove the others")

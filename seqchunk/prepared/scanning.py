@@ -13,13 +13,12 @@ from seqchunk._util.digests import as_lines
 from seqchunk.catalog.alignment import align
 from seqchunk.catalog.joining import join
 from seqchunk.catalog.kinds.labels import class_order
-from seqchunk.catalog.opening import list_stream
+from seqchunk.catalog.opening import StreamBlocks, list_stream
 from seqchunk.catalog.splits import classes_above
 from seqchunk.catalog.streams import Sequences
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.prepared.folders import staged
-from seqchunk.prepared.pieces import Pieces
 from seqchunk.prepared.storing import KEPT_KEYS
 from seqchunk.prepared.work import Work
 from seqchunk.prepared.writing import add_locations, store_stream
@@ -30,7 +29,7 @@ _HASHES = "hashes.npy"
 
 @dataclass(frozen=True)
 class Scan:
-    pieces: Pieces
+    pieces: StreamBlocks
     work: Work
     strict: bool
     """Whether a sequence that cannot be used is an error."""
@@ -46,11 +45,11 @@ class Scan:
         if not (missing := {x for x in numbers if not self._folder(x).exists()}):
             return
         quiet = self.work.rank > 0 or None
-        bar = tqdm(self.pieces.each(), "indexing", self.pieces.count, disable=quiet)
+        bar = tqdm(iter(self.pieces), "indexing", self.pieces.count, disable=quiet)
         for number, open_piece in enumerate(bar):
             self.work.check_needed()
             if number in missing and not (folder := self._folder(number)).exists():
-                piece = self._checked(open_piece())
+                piece = self._checked(join(open_piece()))
                 try:
                     self._write(piece, folder)
                     self.work.count += 1

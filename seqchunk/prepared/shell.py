@@ -10,9 +10,8 @@ from pathlib import Path
 from tqdm import tqdm
 
 from seqchunk._util.threads import in_order
-from seqchunk.catalog.kinds.base import Contents
 from seqchunk.catalog.kinds.files import command_rows
-from seqchunk.catalog.kinds.registry import TYPES
+from seqchunk.catalog.kinds.registry import stream_kind
 from seqchunk.catalog.opening import Edit
 from seqchunk.errors import DataError, show
 from seqchunk.manifests.spec import StreamSpec
@@ -25,13 +24,13 @@ def running_commands(parent: Path) -> Iterator[Edit]:
     """Yields what runs a table's commands into temporary files under `parent`, and lists those."""
     done: dict[tuple[object, ...], Table] = {}
 
-    def edit(spec: StreamSpec, contents: Contents) -> Contents:
+    def edit(spec: StreamSpec, manifest: Table) -> Table:
         # Only Kaldi's tables hold commands: a manifest's path or a label may end in a bar too.
-        if "root" not in TYPES[str(spec.type)].keys or contents.type or not contents.table.lines:
-            return contents
+        if not (stream_kind(spec).holds_files and manifest.may_hold_commands):
+            return manifest
         if (key := (spec.paths, spec.root, spec.field, spec.id_field)) not in done:
-            done[key] = _run_commands(contents.table, spec.root, Path(scratch))
-        return replace(contents, table=done[key])
+            done[key] = _run_commands(manifest, spec.root, Path(scratch))
+        return done[key]
 
     with tempfile.TemporaryDirectory(dir=parent) as scratch:
         yield edit

@@ -10,7 +10,7 @@ import pytest
 
 import seqchunk
 from seqchunk.corpus import sequences_of
-from seqchunk.manifests.table import read_table
+from seqchunk.manifests.lists import read_list
 from seqchunk.sources.formats import text
 from tests.helpers import frozen
 
@@ -43,14 +43,14 @@ def test_a_table_is_the_same_wherever_its_blocks_end(tmp_path, monkeypatch, bloc
     lines = io.StringIO(written, newline="").readlines()
     assert list(text.lines_of(io.BytesIO(written.encode()))) == lines
     (tmp_path / "t").write_bytes(written.encode())
-    table = read_table(str(tmp_path / "t"))
+    table = read_list(str(tmp_path / "t"))
     assert (table.ids, list(table.lines)) == (list("abcd"), [1, 4, 6, 8])
     assert list(table.entries) == ["x/1", "x/é 2", "x/\u20283", "x/4"]
     [problem] = table.problems
     assert "line 3: expected an id and then a value, got 'lone'" in problem.text
     (tmp_path / "t").write_bytes(written.replace("é", "\0").encode())
     with pytest.raises(seqchunk.DataError, match="line 4 holds a zero byte"):
-        read_table(str(tmp_path / "t"))
+        read_list(str(tmp_path / "t"))
 
 
 def test_an_epoch_that_was_closed_early_lets_go_of_its_corpus(tmp_path):

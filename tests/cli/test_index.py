@@ -15,8 +15,9 @@ import pytest
 import yaml
 
 import seqchunk
+from seqchunk.catalog import opening
 from seqchunk.corpus import sequences_of
-from seqchunk.prepared import headers, pieces, scanning
+from seqchunk.prepared import headers, scanning
 from seqchunk.prepared.writing import add_locations, store_stream
 from seqchunk.sources.files import Files, Scanned
 from tests.helpers import frozen
@@ -38,8 +39,8 @@ def assert_indexed(recipe, indexed="out/recipe.yaml", split=None):
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(pieces, "LINES", 3)
-    monkeypatch.setattr(pieces, "SHARDS", 1)
+    monkeypatch.setattr(opening, "ROWS_IN_A_BLOCK", 3)
+    monkeypatch.setattr(opening, "SHARDS_IN_A_BLOCK", 1)
     monkeypatch.setattr(scanning, "HASHES_AT_ONCE", 4)
 
 
@@ -165,7 +166,7 @@ def test_pieces_take_the_type_of_the_first_line_and_may_be_all_wrong(cli, here, 
 
 
 def test_an_empty_last_shard_is_no_piece_and_two_types_are_refused(cli, here, monkeypatch):
-    monkeypatch.setattr(pieces, "SHARDS", 2)
+    monkeypatch.setattr(opening, "SHARDS_IN_A_BLOCK", 2)
     for shard in range(5):
         here.array(f"{shard}.npy", np.zeros(900))
         with tarfile.open(f"{shard}.tar", "w") as tar:
@@ -264,7 +265,7 @@ def test_a_piece_may_lack_some_labels_or_all(cli, here, small_pieces, saved_as, 
 
 @pytest.mark.parametrize("folder", ["", "lists/"])
 def test_paths_start_from_the_same_folder_in_every_piece(cli, here, monkeypatch, folder):
-    monkeypatch.setattr(pieces, "LINES", 50)
+    monkeypatch.setattr(opening, "ROWS_IN_A_BLOCK", 50)
     for name in (f"{folder}a.wav", "both.wav", "lists/both.wav"):
         here.audio(name, 800)
     # Judged by its own first paths, the second piece would start from the other folder.

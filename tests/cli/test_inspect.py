@@ -158,7 +158,7 @@ def test_large_row_groups_are_called_slow_unless_kept_or_read_in_order(
     cli, here, monkeypatch, caplog, settings, slow
 ):
     parquet, pyarrow = pytest.importorskip("pyarrow.parquet"), pytest.importorskip("pyarrow")
-    monkeypatch.setattr("seqchunk.manifests.cells.KEPT_BYTES", 0)
+    monkeypatch.setattr("seqchunk.manifests.parquet.KEPT_BYTES", 0)
     (here.path / "x").mkdir()
     parquet.write_table(pyarrow.table({"ax": np.zeros(2**19)}), "x/a.parquet")
     recipe = here.recipe({"x": {"path": "x/*.parquet", "field": ["ax"]}}, **settings)

@@ -9,7 +9,7 @@ import pytest
 
 import seqchunk
 from seqchunk.cli import main
-from seqchunk.manifests import cells
+from seqchunk.manifests import parquet as parquet_tables
 from seqchunk.sources.formats import parquet
 from tests.comparing import assert_chunks, factory, refusal
 from tests.helpers import frozen
@@ -130,7 +130,7 @@ def test_large_row_groups_are_said_to_be_slow(tmp_path, monkeypatch, caplog, cap
     path = tmp_path / "t.parquet"
     pq.write_table(pa.table({"audio": pa.array(rows, AUDIO)}), path, row_group_size=10)
     factory({"x": path}, shuffle=True, memory=0).build_iter(1).close()
-    for module in (parquet, cells):
+    for module in (parquet, parquet_tables):
         monkeypatch.setattr(module, "KEPT_BYTES", 1024)
     assert_wholes({"x": path}, audio)
     factory({"x": path}, shuffle=False, memory=0).build_iter(1).close()

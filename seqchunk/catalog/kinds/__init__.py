@@ -1,1 +1,1 @@
-"""The kinds of stream. Each lists its ids, and opens those that are wanted."""
+"""The kinds of stream. A kind lists a stream's ids, and opens the sequences that are wanted."""

@@ -1,6 +1,6 @@
-"""What a stream type is. index/registry.py lists them all.
+"""What a kind of stream is. registry.py lists them all.
 
-A stream opens in two steps, so that only the sequences that are wanted are ever opened: its type
+A stream opens in two steps, so that only the sequences that are wanted are ever opened: its kind
 lists the ids, and after the join it opens some of them.
 """
 
@@ -11,102 +11,125 @@ import numpy as np
 
 from seqchunk.catalog.streams import Column, Stream
 from seqchunk.errors import Problem
-from seqchunk.manifests.segments import Segments
+from seqchunk.manifests.manifest import Manifest
+from seqchunk.manifests.reader import KindTraits
+from seqchunk.manifests.spec import TABLE_KEYS as TABLE_KEYS  # MOVED
 from seqchunk.manifests.spec import StreamSpec
-from seqchunk.manifests.table import Table
 from seqchunk.sources.formats.base import Format
-from seqchunk.sources.source import Source
 
 _ROLE_KEYS = ("role", "length", "margin", "same", "different")
 FRAME_KEYS = (*_ROLE_KEYS, "hop", "pad_value", "sample_rate", "channel", "tolerance")
 """The keys of any stream of frames."""
-TABLE_KEYS = ("field", "id_field")
-"""The keys that go to the table's reader."""
 
 
 @dataclass(frozen=True)
-class Contents:
-    """What a stream's path lists: for each id a file, or a value such as a label."""
+class OpenedStream:
+    """A stream with a row for each sequence that was asked for.
 
-    table: Table
-    segments: Segments | None = None
-    """Where the sequences are parts of the table's entries."""
-    type: str | None = None
-    """The stream's type, where the table tells it."""
-    of_files: bool = False
-    """The path named the files itself, so their ids are parts of their paths."""
-    mixed: bool = False
-    """The entries are files of all sorts, as in a folder, and a type takes those that it knows."""
-    source: Callable[[np.ndarray], Source] | None = None
-    """Where the frames lie in the table itself: the source whose item n is row `rows[n]`."""
-    wrap: Callable[[Format], Format] = lambda plain: plain
-    """Where the files lie in the table itself: the format that reads them from there."""
-    slow_to_shuffle: str | None = None
+    Attributes:
+        content: Its frames, or its one value for each sequence.
+        problems: What was found to be wrong while it was opened.
+        extra_columns: More columns that it adds to the batch, by name.
+    """
 
-
-@dataclass(frozen=True)
-class TableReader:
-    name: str
-    """For a message, as in "a manifest"."""
-    reads: Callable[[StreamSpec, str], bool]
-    """Whether it is the reader for this path of the stream."""
-    read: Callable[[StreamSpec], Contents]
-    """All of the stream's paths. The stream's type is None if it is yet to be told."""
-    keys: tuple[str, ...] = ()
-    """Those of `TABLE_KEYS` that it takes."""
-
-
-@dataclass(frozen=True)
-class Opened:
-    """A stream, with a row for each sequence that was asked for."""
-
-    part: Stream | Column
+    content: Stream | Column
     problems: Sequence[Problem] = ()
-    beside: Mapping[str, Column] = field(default_factory=dict)
-    """More columns that it adds to the batch."""
+    extra_columns: Mapping[str, Column] = field(default_factory=dict)
 
-    def take(self, rows: np.ndarray) -> "Opened":
-        beside = {name: column.take(rows) for name, column in self.beside.items()}
-        return Opened(self.part.take(rows), self.problems, beside)
+    def take(self, rows: np.ndarray) -> "OpenedStream":
+        extra_columns = {name: column.take(rows) for name, column in self.extra_columns.items()}
+        return OpenedStream(self.content.take(rows), self.problems, extra_columns)
+
+    part = property(lambda self: self.content)  # TEMPORARY
+    beside = property(lambda self: self.extra_columns)  # TEMPORARY
 
 
 @dataclass(frozen=True)
-class Listing:
-    """A stream whose ids are known, though none of its files has been opened."""
+class ListedStream:
+    """A stream whose ids are known, though none of its files has been opened.
+
+    Attributes:
+        spec: Its keys. `type` is always set.
+        manifest: A row for each of its sequences.
+        open: Opens rows of the manifest: at least one, and in rising order.
+        classes: The classes that it numbers, so that all splits can number them alike.
+        recordings: The id of each row's recording, if the sequences are segments.
+    """
 
     spec: StreamSpec
-    table: Table
-    open: Callable[[np.ndarray], Opened]
-    """Takes rows of the table: at least one, and in rising order."""
+    manifest: Manifest
+    open: Callable[[np.ndarray], OpenedStream]
     classes: Sequence[str] = ()
-    """Those that it numbers, so that a recipe can number them alike in all splits."""
     recordings: Sequence[str] | None = None
-    """Where the sequences are parts of recordings, the id of each row's."""
+
+    table = property(lambda self: self.manifest)  # TEMPORARY
 
 
 @dataclass(frozen=True)
-class Follower:
-    """A stream without ids or lengths of its own, which takes those of the clock stream."""
+class OverlayStream:
+    """A stream without ids or lengths of its own, such as events, which is laid over the clock.
+
+    Attributes:
+        spec: Its keys. `type` is always set.
+        open: Opens it, given the ids of the joined sequences and their clock stream.
+        classes: The classes that it numbers, so that all splits can number them alike.
+    """
 
     spec: StreamSpec
-    open: Callable[[list[str], Stream], Opened]
+    open: Callable[[list[str], Stream], OpenedStream]
     classes: Sequence[str] = ()
 
 
-ReadContents = Callable[[], Contents]
+AnyStream = ListedStream | OverlayStream
 
 
-@dataclass(frozen=True)
-class StreamType:
-    name: str
-    keys: tuple[str, ...]
-    """The stream keys that it takes beside `path` and `type`."""
-    list: Callable[[StreamSpec, ReadContents], Listing | Follower]
-    """A type that reads its path by itself does not call the second argument."""
-    suffixes: tuple[str, ...] = ()
-    """The files that it takes from a folder. An entry that ends so tells the type."""
-    named_suffixes: tuple[str, ...] = ()
-    """Like `suffixes`, but taken from a folder only if it holds none of those."""
-    told_by_path: Callable[[StreamSpec], bool] = lambda spec: False
-    told_by_entry: Callable[[StreamSpec, str], bool] = lambda spec, entry: False
-    """Asked with a table's first entry, in lower case, if no suffix tells the type."""
+@dataclass(frozen=True, kw_only=True)
+class Kind(KindTraits):
+    """A kind of stream, which a recipe names by `type`. It has either `make_format` or `list`.
+
+    Attributes:
+        make_format: For a kind whose entries are files, makes the format that reads them.
+        list: For any other kind, lists the stream. The manifest is empty if it reads its own path.
+        is_per_sequence: Whether it gives one value for each sequence, and no frames.
+        holds_labels: Whether that value is a class.
+        has_class_axis: Whether its frames have a column for each class.
+        is_prepared: Whether `seqchunk pack` or `seqchunk index` wrote it.
+        is_index: Whether `seqchunk index` did, so that its frames lie elsewhere.
+    """
+
+    make_format: Callable[[StreamSpec], Format] | None = None
+    list: Callable[[StreamSpec, Manifest], AnyStream] | None = None
+    is_per_sequence: bool = False
+    holds_labels: bool = False
+    has_class_axis: bool = False
+    is_prepared: bool = False
+    is_index: bool = False
+
+    @property
+    def holds_files(self) -> bool:
+        """Whether its manifest names a file for each id."""
+        return self.make_format is not None
+
+    @property
+    def opens_in_blocks(self) -> bool:
+        """Whether an index can store it one block of its manifest at a time."""
+        return self.is_per_sequence or (self.holds_files and not self.path_is_json)
+
+
+Listing = ListedStream  # MOVED
+Follower = OverlayStream  # MOVED
+Opened = OpenedStream  # MOVED
+ReadContents = Manifest  # TEMPORARY
+
+
+def StreamType(name, keys, list, named_suffixes=(), told_by_path=None):  # type: ignore  # TEMPORARY
+    return Kind(
+        name=name,
+        keys=keys,
+        list=list,
+        fallback_suffixes=named_suffixes,
+        reads_own_path=True,
+        has_class_axis=name == "events",
+        is_prepared=name in ("packed", "indexed"),
+        is_index=name == "indexed",
+    )

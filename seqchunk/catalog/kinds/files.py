@@ -1,20 +1,23 @@
-"""Stream types whose table names a file for each id."""
+"""The kinds whose manifest names a file for each id: audio, arrays and tables of frames."""
 
 import os
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from seqchunk.catalog.kinds.base import FRAME_KEYS, TABLE_KEYS, Listing, ReadContents, StreamType
+from seqchunk.catalog.kinds.base import FRAME_KEYS, Kind, ListedStream
 from seqchunk.catalog.kinds.frames import list_frames
 from seqchunk.errors import ConfigError, Problem, ProblemKind, show
-from seqchunk.manifests.spec import StreamSpec
-from seqchunk.manifests.table import Table, read_lengths
+from seqchunk.manifests.lhotse_nemo import SegmentedManifest
+from seqchunk.manifests.lists import read_lengths
+from seqchunk.manifests.manifest import Manifest
+from seqchunk.manifests.spec import TABLE_KEYS, StreamSpec
+from seqchunk.sources.audio.sound import Sound
 from seqchunk.sources.files import Files
 from seqchunk.sources.formats.base import Format
+from seqchunk.sources.formats.columns import Columns
 from seqchunk.sources.formats.kaldi import KaldiArk
 from seqchunk.sources.formats.npy import Npy
 from seqchunk.sources.formats.parquet import InCells
@@ -24,67 +27,28 @@ from seqchunk.storage.paths import shown
 from seqchunk.storage.strings import Strings
 from seqchunk.storage.urls import is_url
 
-FORMATS: dict[str, Callable[[StreamSpec], Format]] = {}
-"""For each type that `file_type` made, so that an index can make its format again."""
+FILE_KEYS = (*FRAME_KEYS, *TABLE_KEYS, "segments", "lengths", "root")
+"""The keys of any kind that holds files."""
+_FORMAT_KEYS = ("type", "time_axis", "seek", "dtype", "field")
+
+_AUDIO_SUFFIXES = (
+    *(".wav", ".wave", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".sph", ".nist", ".aif", ".aiff"),
+    *(".aifc", ".au", ".snd", ".caf", ".w64", ".rf64", ".voc", ".m4a", ".aac", ".wma"),
+)
+# Such files often lie beside a corpus, as the videos that it came from, so a folder that holds
+# other audio passes them over.
+_FFMPEG_SUFFIXES = (
+    *(".m4b", ".mp4", ".m4v", ".mov", ".3gp", ".webm", ".weba", ".mka", ".mkv", ".avi", ".flv"),
+    *(".wmv", ".asf", ".ac3", ".eac3", ".dts", ".amr", ".ape", ".wv", ".tta", ".mpc", ".mp2"),
+    *(".mpg", ".mpeg", ".ts", ".spx", ".ogv"),
+)
 
 
-def file_type(
-    name: str, format_of: Callable[[StreamSpec], Format], *keys: str, suffixes: tuple[str, ...] = ()
-) -> StreamType:
-    """`keys` are the stream keys that the format takes, and `suffixes` those of its files."""
-    FORMATS[name] = format_of
-
-    def list_files(spec: StreamSpec, read_contents: ReadContents) -> Listing:
-        contents = read_contents()
-        # The working directory means nothing to a table on a server.
-        start = os.path.dirname(shown(spec.path)) if is_url(spec.path) else os.getcwd()
-        table = contents.table.with_problems(_commands(contents.table))
-
-        def open_files(rows: np.ndarray) -> Source:
-            chosen = table.take(rows)
-            lengths = read_lengths(spec.lengths, chosen.ids) if spec.lengths else None
-            files = replace(chosen, ids=[])  # or else it would keep every id alive
-            return Files(contents.wrap(format_of(spec)), files, spec.root or start, lengths)
-
-        open_source = contents.source or open_files
-        return list_frames(spec, table, open_source, contents.segments, contents.slow_to_shuffle)
-
-    own = ("segments", "lengths", "root", *keys)
-    return StreamType(name, (*FRAME_KEYS, *TABLE_KEYS, *own), list_files, suffixes)
+def _sound_format(spec: StreamSpec) -> Sound:
+    return Sound(spec.seek)
 
 
-def format_keys(spec: StreamSpec, made: Format) -> dict[str, Any]:
-    """What `format_from` needs to make the same format again, as JSON."""
-    keys = {key: getattr(spec, key) for key in ("type", "time_axis", "seek", "dtype", "field")}
-    return keys | {"cells": made.column} if isinstance(made, InCells) else keys
-
-
-def format_from(keys: dict[str, Any]) -> Format:
-    given: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in keys.items()}
-    column = given.pop("cells", None)
-    plain = FORMATS[keys["type"]](replace(StreamSpec(""), **given))
-    return plain if column is None else InCells(plain, column)
-
-
-def command_rows(table: Table) -> list[int]:
-    if isinstance(table.entries, Strings) and not table.entries.may_hold("|"):
-        return []
-    return [row for row, entry in enumerate(table.entries) if entry.endswith("|")]
-
-
-def _commands(table: Table) -> list[Problem]:
-    return [
-        table.fault(
-            row,
-            f"is a command, {show(table.entries[row])}, and seqchunk runs none while it loads. If "
-            "you trust the table, run them once with `seqchunk pack RECIPE OUT --allow-commands`.",
-            ProblemKind.COMMAND,
-        )
-        for row in command_rows(table)
-    ]
-
-
-def _raw(spec: StreamSpec) -> Raw:
+def _raw_format(spec: StreamSpec) -> Raw:
     if spec.dtype is None:
         raise ConfigError(
             f"data.{spec.name}: {spec.path} is taken for bare numbers without a header (type: "
@@ -93,13 +57,105 @@ def _raw(spec: StreamSpec) -> Raw:
     return Raw(spec.dtype)
 
 
-NPY = file_type("npy", lambda spec: Npy(spec.time_axis or 0), "time_axis", suffixes=(".npy",))
-RAW = replace(
-    file_type("raw", _raw, "dtype"),
-    named_suffixes=(".bin", ".raw", ".pcm", ".dat"),
-    told_by_path=lambda spec: spec.dtype is not None,
+SOUND = Kind(
+    name="sound",
+    keys=(*FILE_KEYS, "seek"),
+    make_format=_sound_format,
+    suffixes=_AUDIO_SUFFIXES,
+    fallback_suffixes=_FFMPEG_SUFFIXES,
 )
-KALDI_ARK = replace(
-    file_type("kaldi_ark", lambda spec: KaldiArk(spec.seek), "seek"),
-    told_by_entry=lambda spec, entry: bool(re.search(r":\d+(\[.*\])?$", entry)),
+LHOTSE = Kind(name="lhotse", keys=SOUND.keys, make_format=_sound_format, path_is_json=True)
+NEMO = Kind(name="nemo", keys=SOUND.keys, make_format=_sound_format, path_is_json=True)
+NPY = Kind(
+    name="npy",
+    keys=(*FILE_KEYS, "time_axis"),
+    make_format=lambda spec: Npy(spec.time_axis or 0),
+    suffixes=(".npy",),
 )
+KALDI_ARK = Kind(
+    name="kaldi_ark",
+    keys=(*FILE_KEYS, "seek"),
+    make_format=lambda spec: KaldiArk(spec.seek),
+)
+RAW = Kind(
+    name="raw",
+    keys=(*FILE_KEYS, "dtype"),
+    make_format=_raw_format,
+    fallback_suffixes=(".bin", ".raw", ".pcm", ".dat"),
+)
+COLUMNS = Kind(
+    name="columns",
+    keys=FILE_KEYS,
+    make_format=lambda spec: Columns(spec.field or ()),
+)
+
+
+def list_file_stream(
+    spec: StreamSpec, manifest: Manifest, make_format: Callable[[StreamSpec], Format]
+) -> ListedStream:
+    """Lists a stream of any kind that holds files."""
+    manifest = manifest.with_problems(_command_problems(manifest))
+    if spec.root:
+        root = spec.root
+    elif is_url(spec.path):  # the working directory means nothing to a table on a server
+        root = os.path.dirname(shown(spec.path))
+    else:
+        root = os.getcwd()
+
+    def open_files(rows: np.ndarray) -> Source:
+        chosen = manifest.take(rows)
+        lengths = read_lengths(spec.lengths, chosen.ids) if spec.lengths else None
+        file_format = in_cells(make_format(spec), manifest.cell_column)
+        # The source lives as long as the corpus, and must keep no ids or segments alive.
+        files = Manifest(
+            chosen.path, [], chosen.entries, chosen.lines, (), chosen.origins, chosen.unit
+        )
+        return Files(file_format, files, root, lengths)
+
+    segments = manifest.segments if isinstance(manifest, SegmentedManifest) else None
+    return list_frames(spec, manifest, open_files, segments, manifest.slow_to_shuffle)
+
+
+def in_cells(file_format: Format, column: str | None) -> Format:
+    """Returns the format for files that lie in this Parquet column, or in none."""
+    if column is None:
+        return file_format
+    return InCells(file_format, column)
+
+
+def format_keys(spec: StreamSpec, file_format: Format) -> dict[str, Any]:
+    """Returns what the registry's `restore_format` needs to make the format again, as JSON."""
+    keys = {key: getattr(spec, key) for key in _FORMAT_KEYS}
+    if isinstance(file_format, InCells):
+        keys["cells"] = file_format.column
+    return keys
+
+
+def command_rows(manifest: Manifest) -> list[int]:
+    """Returns the rows whose entry ends in a bar, as Kaldi's commands do."""
+    if isinstance(manifest.entries, Strings) and not manifest.entries.may_hold("|"):
+        return []
+    return [row for row, entry in enumerate(manifest.entries) if entry.endswith("|")]
+
+
+def _command_problems(manifest: Manifest) -> list[Problem]:
+    problems = []
+    for row in command_rows(manifest):
+        what = (
+            f"is a command, {show(manifest.entries[row])}, and seqchunk runs none while it loads. "
+            "If you trust the table, run them once with `seqchunk pack RECIPE OUT "
+            "--allow-commands`."
+        )
+        problems.append(manifest.fault(row, what, ProblemKind.COMMAND))
+    return problems
+
+
+FORMATS = {
+    x.name: x.make_format for x in (SOUND, LHOTSE, NEMO, NPY, KALDI_ARK, RAW, COLUMNS)
+}  # TEMPORARY
+
+
+def format_from(keys: dict[str, Any]) -> Format:  # TEMPORARY
+    given: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in keys.items()}
+    column = given.pop("cells", None)
+    return in_cells(FORMATS[keys["type"]](replace(StreamSpec(""), **given)), column)  # type: ignore

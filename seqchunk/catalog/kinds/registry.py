@@ -1,17 +1,47 @@
-"""Every stream type, and every reader of tables. The first that fits is taken."""
+"""Every kind of stream. A new one is a module that defines a `Kind`, and a line in `KINDS`.
 
-from seqchunk.catalog.kinds import audio, events, files, labels, rttm, stores
-from seqchunk.manifests import folders, headed, tars, texts
+Packs and indexes are two more kinds, so this is the one module of the catalog that imports
+prepared/. It passes on their stored regions too.
+"""
+
+from typing import Any
+
+from seqchunk.catalog.kinds import events, files, labels, rttm, stores
+from seqchunk.catalog.kinds.base import Kind
+from seqchunk.manifests.spec import StreamSpec
 from seqchunk.prepared import reading
+from seqchunk.sources.formats.base import Format
 
-TYPES = {
-    each.name: each
-    for each in (
-        audio.SOUND,
+holds_regions = reading.holds_regions
+stored_regions = reading.stored_regions
+
+
+def stream_kind(spec: StreamSpec) -> Kind:
+    """Returns the kind of a stream that has been listed, and whose `type` is therefore set."""
+    return KINDS[str(spec.type)]
+
+
+def restore_format(keys: dict[str, Any]) -> Format:
+    """Makes the format again for which `files.format_keys` returned these keys."""
+    spec_keys = dict(keys)
+    cell_column = spec_keys.pop("cells", None)
+    if isinstance(spec_keys.get("field"), list):
+        spec_keys["field"] = tuple(spec_keys["field"])
+    make_format = KINDS[keys["type"]].make_format
+    if make_format is None:
+        raise KeyError(keys["type"])
+    return files.in_cells(make_format(StreamSpec("", **spec_keys)), cell_column)
+
+
+# Where a suffix belongs to several kinds, the first counts.
+KINDS: dict[str, Kind] = {
+    kind.name: kind
+    for kind in (
+        files.SOUND,
         files.NPY,
         files.KALDI_ARK,
         files.RAW,
-        headed.COLUMNS,
+        files.COLUMNS,
         stores.HDF5,
         stores.ZARR,
         labels.TEXT_INT,
@@ -19,16 +49,12 @@ TYPES = {
         labels.NUMBER,
         rttm.RTTM,
         events.EVENTS,
-        audio.LHOTSE,
-        audio.NEMO,
+        files.LHOTSE,
+        files.NEMO,
         reading.PACKED,
         reading.INDEXED,
     )
 }
-
-READERS = (
-    tars.TARS,
-    headed.HEADED,
-    folders.FOLDER,
-    texts.TEXT_TABLE,
-)
+FILE_SUFFIXES = tuple(suffix for kind in KINDS.values() for suffix in kind.suffixes)
+"""The endings that show a path to be one sequence's file."""
+TYPES = KINDS  # MOVED

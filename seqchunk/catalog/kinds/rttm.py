@@ -13,11 +13,12 @@ from seqchunk.catalog.kinds.labels import class_numbers, one_field
 from seqchunk.catalog.overlaps import Laid, lay_spans
 from seqchunk.catalog.streams import Column, Stream
 from seqchunk.errors import DataError, Problem, ProblemKind, show
-from seqchunk.manifests import records
 from seqchunk.manifests.entries import match_names
+from seqchunk.manifests.registry import TABLE_SUFFIXES
 from seqchunk.manifests.spans import SpanList, Spans, files_and_ids, read_spans
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.manifests.table import read_lines
+from seqchunk.manifests.tables import CsvTable
 from seqchunk.manifests.times import seconds
 from seqchunk.sources.activity import Activity
 from seqchunk.storage.paths import shown
@@ -103,7 +104,7 @@ def _numbered_names(turns: list[Line]) -> list[Line]:
 
 def _follow(spec: StreamSpec, ids: list[str], clock: Stream) -> Opened:
     ends: dict[str, Decimal] = {}
-    if shown(spec.path).lower().endswith(records.SUFFIXES) and not _starts_as_rttm(spec.path):
+    if shown(spec.path).lower().endswith(TABLE_SUFFIXES) and not _starts_as_rttm(spec.path):
         spans = read_spans(spec.paths, one_field(spec), spec.id_field)
         if "" in spans.table.entries:
             where = spans.table.where(spans.table.entries.index(""))
@@ -123,7 +124,7 @@ def _follow(spec: StreamSpec, ids: list[str], clock: Stream) -> Opened:
 
 
 def _starts_as_rttm(path: str) -> bool:
-    if not (os.path.isfile(path) and path.lower().endswith(records.DELIMITED_SUFFIXES)):
+    if not (os.path.isfile(path) and path.lower().endswith(CsvTable.suffixes)):
         return False
     return next(read_lines(path), (0, ""))[1].startswith(("SPEAKER ", "SPEAKER\t", "SPKR-", ";;"))
 

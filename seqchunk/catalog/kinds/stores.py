@@ -1,53 +1,58 @@
-"""The stream types of HDF5 files and zarr stores."""
+"""The kinds whose sequences are arrays in HDF5 files or zarr stores."""
 
 import os
 
 import numpy as np
 
-from seqchunk.catalog.kinds.base import FRAME_KEYS, Listing, ReadContents, StreamType
+from seqchunk.catalog.kinds.base import FRAME_KEYS, Kind, ListedStream
 from seqchunk.catalog.kinds.frames import list_frames
 from seqchunk.errors import ConfigError, DataError
+from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.spec import StreamSpec
-from seqchunk.manifests.table import Table
-from seqchunk.sources.formats.stores import Member, Store, list_arrays, split_store_path, store_type
+from seqchunk.sources.formats.stores import Member, Store, list_arrays, split_store_path
 from seqchunk.storage.patterns import ID, files_with_ids, is_pattern
 from seqchunk.storage.urls import is_url
 
+_KEYS = (*FRAME_KEYS, "segments", "time_axis")
 
-def _list(spec: StreamSpec, _: ReadContents) -> Listing:
-    listed = [(path, _members(spec, path)) for path in spec.paths]
-    table = Table.concat([Table(path, list(found), []) for path, found in listed])
-    members = [member for _, found in listed for member in found.values()]
+
+def _list_store(spec: StreamSpec, _: Manifest) -> ListedStream:
+    manifests = []
+    arrays: list[Member] = []
+    for path in spec.paths:
+        arrays_by_id = _arrays_at(spec, path)
+        manifests.append(Manifest(path, list(arrays_by_id), []))
+        arrays += arrays_by_id.values()
 
     def open_store(rows: np.ndarray) -> Store:
-        return Store(str(spec.type), [members[row] for row in rows], spec.time_axis or 0)
+        return Store(str(spec.type), [arrays[row] for row in rows], spec.time_axis or 0)
 
-    return list_frames(spec, table, open_store)
+    return list_frames(spec, Manifest.of_several_files(manifests), open_store)
 
 
-def _members(spec: StreamSpec, path: str) -> dict[str, Member]:
-    library, (file, inner) = str(spec.type), split_store_path(path)
+def _arrays_at(spec: StreamSpec, path: str) -> dict[str, Member]:
+    """Returns the arrays by id: those of one store, or one from each store that a pattern names."""
+    library = str(spec.type)
+    file, inner_path = split_store_path(path)
     if is_url(file):
         raise ConfigError(
             f"data.{spec.name}: {library} is read only from local files, not from {file}. Copy it "
             "here, or run `seqchunk pack` where it is local and put the pack on the server."
         )
     if not is_pattern(file):
-        return list_arrays(library, file, inner)
-    if ID in inner or not (inner or library == "zarr"):
+        return list_arrays(library, file, inner_path)
+    # A zarr store is a folder, and may itself be one array.
+    is_zarr = library == ZARR.name
+    if ID in inner_path or not (inner_path or is_zarr):
         suffix = os.path.splitext(file)[1]
         raise DataError(
             f"data.{spec.name}: {file} is a glob or pattern, so each file is one sequence, and the "
             f"path must name an array, as in {ID}{suffix}:action. To read all arrays of several "
             "files, give a list of them."
         )
-    files = files_with_ids(file, folders=library == "zarr")
-    return {name: Member(each, inner) for name, each in files.items()}
+    stores = files_with_ids(file, folders=is_zarr)
+    return {name: Member(store, inner_path) for name, store in stores.items()}
 
 
-def _store_type(name: str) -> StreamType:
-    keys = (*FRAME_KEYS, "segments", "time_axis")
-    return StreamType(name, keys, _list, told_by_path=lambda spec: store_type(spec.path) == name)
-
-
-HDF5, ZARR = _store_type("hdf5"), _store_type("zarr")
+HDF5 = Kind(name="hdf5", keys=_KEYS, list=_list_store, reads_own_path=True)
+ZARR = Kind(name="zarr", keys=_KEYS, list=_list_store, reads_own_path=True)

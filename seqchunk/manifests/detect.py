@@ -1,0 +1,311 @@
+"""Deciding how a stream is read. All guessing about a stream's path is done here, or from here.
+
+It takes four steps, each of which looks further than the one before:
+
+1. The stream's keys and its path may tell the kind: `dtype` means raw, and `a.h5` means hdf5.
+2. The path tells the layout: tar shards, a table with a header, a list without one, or files.
+3. A header and the first rows tell the columns, and whether a row is a sequence or a frame. That
+   is in detect_columns.py.
+4. If the kind is still open, the first entry tells it, or the suffixes in a folder.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from enum import Enum
+
+from seqchunk._util import values
+from seqchunk.errors import ConfigError, DataError, show
+from seqchunk.manifests import lists, rows, tars
+from seqchunk.manifests.detect_columns import with_table_reader
+from seqchunk.manifests.manifest import Manifest
+from seqchunk.manifests.paths import FOLDER, is_listing, list_paths, suffix_of
+from seqchunk.manifests.reader import (
+    Detection,
+    IdRule,
+    Kinds,
+    KindTraits,
+    Reader,
+    RootRule,
+    SharedReads,
+    usual_file_suffixes,
+)
+from seqchunk.manifests.registry import TABLE_SUFFIXES, has_header
+from seqchunk.manifests.spec import KEYS, TABLE_KEYS, StreamSpec
+from seqchunk.manifests.tables import first_line
+from seqchunk.sources.formats.stores import store_type
+from seqchunk.storage.paths import is_folder, list_files, shown
+from seqchunk.storage.patterns import is_pattern
+from seqchunk.storage.urls import is_url
+
+_KALDI_TABLES_OF_NUMBERS = ("utt2dur", "utt2num_frames", "utt2num_samples")
+_PATH_ON_A_LINE = re.compile(r".*\.[A-Za-z]\w{1,4}(\?\S*)?")
+_OWN_PATH = Reader("its own path", lambda detection: Manifest(detection.spec.path, [], []))
+
+
+class _Layout(Enum):
+    TARS = "tar shards"
+    HEADED = "a table with a header"
+    FILES = "a folder or single files"
+    LIST = "a table without a header"
+
+
+def detect(spec: StreamSpec, kinds: Kinds) -> Detection:
+    """Returns how a stream is read. Unless the kind is told, that takes reading its manifest."""
+    [detection] = detect_readers([spec], kinds)
+    return with_kind(detection)
+
+
+def detect_readers(specs: Sequence[StreamSpec], kinds: Kinds) -> list[Detection]:
+    """Takes steps 1 to 3 for the streams of one corpus, which then share what they read."""
+    shared = SharedReads()
+    detections = [_detect_reader(spec, kinds, shared) for spec in specs]
+    for detection in detections:
+        for table in detection.tables:
+            table.expect(detection.reader.columns(detection))
+    return detections
+
+
+def with_kind(detection: Detection) -> Detection:
+    """Takes step 4. A manifest that it has to read is kept in the detection."""
+    if detection.kind is None:
+        detection = _with_kind_of_entries(detection)
+    kind = detection.kinds[str(detection.kind)]
+    _check_keys(detection.spec, kind)
+    if kind.reads_own_path:
+        return Detection(detection.spec, detection.kinds, detection.shared, _OWN_PATH, kind.name)
+    if kind.holds_values:
+        return replace(detection, root_rule=None)
+    return detection
+
+
+def _detect_reader(spec: StreamSpec, kinds: Kinds, shared: SharedReads) -> Detection:
+    spec = replace(spec, type=_kind_told_by_path(spec))
+    detection = Detection(spec, kinds, shared, _OWN_PATH, spec.type)
+    if spec.type:
+        kind = kinds[values.choice(f"data.{spec.name}.type", spec.type, list(kinds))]
+        _check_keys(spec, kind)
+        if kind.reads_own_path:
+            return detection
+    layout = _layout_of_all_paths(spec, kinds)
+    if layout is _Layout.HEADED:
+        return _with_root_rule(with_table_reader(detection, _path_is_json(spec, kinds)))
+    if layout is _Layout.TARS:
+        spec.disallow(layout.value, "id_field")
+        return replace(detection, reader=tars.TAR_SHARDS, id_rule=IdRule.SAMPLES)
+    spec.disallow(layout.value, *TABLE_KEYS)
+    if layout is _Layout.FILES:
+        return replace(detection, reader=FOLDER, id_rule=IdRule.PATHS)
+    return _with_root_rule(_with_list_reader(detection))
+
+
+def _with_root_rule(detection: Detection) -> Detection:
+    rule = detection.reader.root_rule
+    if rule and detection.spec.root:
+        rule = RootRule.ROOT
+    elif rule and is_url(detection.spec.path):  # the working directory means nothing on a server
+        rule = RootRule.TABLE_FOLDER
+    return replace(detection, root_rule=rule)
+
+
+def _check_keys(spec: StreamSpec, kind: KindTraits) -> None:
+    others = [key for key in KEYS if key not in ("path", "type", *kind.keys)]
+    spec.disallow(f"type {kind.name}", *others)
+
+
+def _kind_told_by_path(spec: StreamSpec) -> str | None:
+    """Returns the kind that the stream's keys or the name of its path tell, if they do."""
+    if spec.type:
+        return spec.type
+    if spec.dtype is not None:
+        return "raw"
+    if store := store_type(spec.path):
+        return store
+    if spec.level is not None or os.path.basename(spec.path).lower() == "utt2spk":
+        return "label"
+    if shown(spec.path).lower().endswith(("rttm", ".rttm.gz")) and not os.path.isdir(spec.path):
+        return "rttm"
+    return None
+
+
+# Step 2: the layout.
+
+
+def _layout_of_all_paths(spec: StreamSpec, kinds: Kinds) -> _Layout:
+    layout = _layout(spec, spec.path, kinds)
+    for path in spec.more_paths:
+        other = _layout(spec, path, kinds)
+        if other is not layout:
+            raise ConfigError(
+                f"data.{spec.name}.path lists {spec.path}, which is read as {layout.value}, and "
+                f"{path}, which is read as {other.value}: check that both exist and are of one sort"
+            )
+    return layout
+
+
+def _layout(spec: StreamSpec, path: str, kinds: Kinds) -> _Layout:
+    is_json = _path_is_json(spec, kinds)
+    suffix = suffix_of(path)
+    if not is_json and any(suffix in kind.suffixes for kind in kinds.values()):
+        return _Layout.FILES
+    if tars.is_tar(path) or _is_folder_of_tars(spec, path, kinds):
+        return _Layout.TARS
+    if is_json or _is_headed(spec, path):
+        return _Layout.HEADED
+    if is_listing(path) or _is_single_file(spec, path, kinds):
+        return _Layout.FILES
+    return _Layout.LIST
+
+
+def _path_is_json(spec: StreamSpec, kinds: Kinds) -> bool:
+    return spec.type is not None and kinds[spec.type].path_is_json
+
+
+def _is_folder_of_tars(spec: StreamSpec, path: str, kinds: Kinds) -> bool:
+    is_object = is_url(path) and suffix_of(path)  # which spares a request for each path
+    if is_object or not is_folder(path) or not tars.tars_in(path):
+        return False
+    # A tar beside the files is often the download that they came from.
+    rivals: tuple[str, ...] = (".parquet",)
+    if not spec.field:
+        rivals += (*usual_file_suffixes(kinds), ".rttm")
+    return not any(name.lower().endswith(rivals) for name in list_files(path))
+
+
+def _is_headed(spec: StreamSpec, path: str) -> bool:
+    if spec.type == "columns" or isinstance(spec.field, tuple):
+        return True
+    name = shown(path).lower()
+    names_columns = bool(spec.field or spec.id_field)
+    if not name.endswith(TABLE_SUFFIXES):
+        return names_columns and (name.endswith(".txt") or is_folder(path))
+    if is_pattern(path):  # without a field, labels come from the files' folders
+        return names_columns or spec.type != "label"
+    return names_columns or has_header(path)
+
+
+def _is_single_file(spec: StreamSpec, path: str, kinds: Kinds) -> bool:
+    """Returns whether the file holds one sequence, and no table. A table may have any name."""
+    if spec.type == "raw":
+        return ".scp" not in os.path.basename(path).lower()
+    suffix = suffix_of(path)
+    is_known = any(suffix in kind.all_suffixes for kind in kinds.values())
+    if not os.path.isfile(path):
+        return is_known and is_url(path)
+    if suffix == ".gz" or not _is_binary(path):
+        return False
+    if is_known or (spec.type and kinds[spec.type].suffixes):
+        return True
+    raise ConfigError(
+        f"data.{spec.name}: {path} is no text table, and no file of a kind that seqchunk knows. "
+        "For audio, set type: sound, and for bare numbers, type: raw with a dtype. Give other "
+        "arrays to Corpus.from_arrays, or save each as an npy file."
+    )
+
+
+def _is_binary(path: str) -> bool:
+    """Text in another encoding does not count as binary, so that its reader can name that cause."""
+    try:
+        with open(path, "rb") as file:
+            head = file.read(4096)
+    except OSError:
+        return False
+    is_utf16 = head.startswith((b"\xff\xfe", b"\xfe\xff"))
+    return not is_utf16 and bool(re.search(rb"[\x01-\x08\x0e-\x19]|\0{4}", head))
+
+
+# Step 3, for a table without a header.
+
+
+def _with_list_reader(detection: Detection) -> Detection:
+    spec = detection.spec
+    if not _is_bare_list(spec):
+        return replace(detection, reader=lists.KALDI_LIST, id_rule=IdRule.FIRST_WORD)
+    if detection.wants_values and spec.level is None:
+        raise DataError(
+            f"{spec.path} lists only paths, but stream {spec.name!r} needs an id and a value on "
+            "each line. To take a label from a folder's name, set level."
+        )
+    return replace(detection, reader=lists.BARE_LIST, id_rule=IdRule.FILE_NAMES)
+
+
+def _is_bare_list(spec: StreamSpec) -> bool:
+    """A line with a space in it is an id and a path, unless a file has all of it as its name."""
+    line = lists.unquoted(first_line(spec.path))
+    if not _PATH_ON_A_LINE.fullmatch(line):
+        return False
+    folders = [spec.root] if spec.root else ["", os.path.dirname(spec.path)]
+    if any(os.path.isfile(os.path.join(folder, line)) for folder in folders):
+        return True
+    is_one_word = len(line.split()) == 1
+    if is_one_word and not is_url(line) and re.search("[,;]", line):
+        raise DataError(
+            f"{spec.path} seems to separate its columns by commas or semicolons: put white space "
+            "after each id, or give the file a header and the extension .csv"
+        )
+    return is_one_word
+
+
+# Step 4: the kind.
+
+
+def _with_kind_of_entries(detection: Detection) -> Detection:
+    if detection.reader is FOLDER:
+        files, is_mixed = detection.shared.once(list_paths, detection.spec.paths)
+        if is_mixed:
+            return replace(detection, kind=_kind_of_folder(detection, files))
+    manifest = detection.read()
+    return replace(detection, kind=_kind_of_manifest(detection, manifest), manifest=manifest)
+
+
+def _kind_of_manifest(detection: Detection, manifest: Manifest) -> str:
+    if manifest.cell_column:
+        return "sound"
+    spec = detection.spec
+    entry = manifest.entries[0]
+    # A row that lacks its file tells nothing, so the suffix is taken from the first that has one.
+    no_file = rows.entry_for_no_file(detection)
+    suffix = suffix_of(next((file for file in manifest.entries if file != no_file), entry))
+    for kind in detection.kinds.values():
+        if suffix in kind.suffixes:
+            return kind.name
+    if manifest.ids_are_paths and is_listing(spec.path):
+        return "sound"  # a pattern's extension need not be one that we know
+    if entry.endswith("|"):
+        return "sound"
+    if re.search(r":\d+(\[.*\])?$", entry):
+        return "kaldi_ark"
+    table_name = os.path.basename(spec.path).lower()
+    if table_name.startswith("utt2") and table_name not in _KALDI_TABLES_OF_NUMBERS:
+        return "label"
+    for kind in detection.kinds.values():
+        if suffix_of(entry) in kind.fallback_suffixes:
+            return kind.name
+    raise ConfigError(
+        f"cannot tell the type of data.{spec.name} from {show(entry)} in {spec.path}: write an id "
+        f"and then a path on each line, or set its type to one of {', '.join(detection.kinds)}"
+    )
+
+
+def _kind_of_folder(detection: Detection, files: Manifest) -> str:
+    spec = detection.spec
+    suffixes = set(map(suffix_of, files.entries))
+    held = [kind.name for kind in detection.kinds.values() if suffixes.intersection(kind.suffixes)]
+    if len(held) > 1:
+        raise ConfigError(
+            f"{spec.path} holds {' and '.join(held)} files: set data.{spec.name}.type"
+        )
+    if held:
+        return held[0]
+    if ".rttm" in suffixes:  # turns often lie beside the videos that they describe
+        return "rttm"
+    for kind in detection.kinds.values():
+        if suffixes.intersection(kind.fallback_suffixes):
+            return kind.name
+    if suffixes.intersection((".csv", ".tsv", ".parquet")):
+        raise ConfigError(
+            f"{spec.path} holds tables, and no audio or arrays: set data.{spec.name}.field to the "
+            "columns to read, as in field: audio or field: [ax, ay, az]"
+        )
+    return "sound"  # whose reader says what it misses

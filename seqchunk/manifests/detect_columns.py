@@ -1,0 +1,309 @@
+"""Step 3 of detect.py for tables with a header: what a row is, and which columns are read."""
+
+import re
+from dataclasses import replace
+
+from seqchunk.errors import ConfigError, DataError, show
+from seqchunk.manifests import lhotse_nemo, rows
+from seqchunk.manifests.manifest import name_for_all
+from seqchunk.manifests.paths import suffix_of
+from seqchunk.manifests.reader import Detection, IdRule, Kinds
+from seqchunk.manifests.registry import open_table
+from seqchunk.manifests.spans import time_columns
+from seqchunk.manifests.spec import StreamSpec
+from seqchunk.manifests.tables import CsvTable, JsonTable, TableFile, TextTable
+from seqchunk.sources.formats.columns import is_number
+from seqchunk.sources.scan import for_each_file
+from seqchunk.storage.paths import shown
+
+_PATH = re.compile(r"\.[A-Za-z]\w{1,4}(:\d+(\[.*\])?)?$")
+_PLACE_IN_AN_ARCHIVE = re.compile(r"\.ark:\d+(\[.*\])?$")
+
+
+def with_table_reader(detection: Detection, is_json: bool) -> Detection:
+    """Opens the stream's tables. The first one's header and first rows decide for all."""
+    spec = detection.spec
+
+    def open_once(path: str) -> TableFile:
+        return detection.shared.once(open_table, path, is_json)
+
+    files = list(rows.list_tables(detection).entries)
+    first = open_once(files[0])
+    if isinstance(first, CsvTable):
+        _check_header(detection, first)
+    if _rows_are_frames(detection, first, len(files)):
+        spec.disallow("files that each hold one sequence", "id_field")
+        if isinstance(first, JsonTable):
+            raise ConfigError(f"data.{spec.name}: rows of frames are read from CSV, TSV or Parquet")
+        return replace(detection, reader=rows.FRAME_TABLES, kind="columns", id_rule=IdRule.PATHS)
+    opened = [first, *for_each_file(open_once, files[1:], "opening tables")]
+    tables = [table for table in opened if table.names]
+    if not tables:
+        raise DataError(f"{first.path} has no entries")
+    return _with_columns(replace(detection, tables=tables))
+
+
+def _check_header(detection: Detection, first: CsvTable) -> None:
+    """Raises if the first line seems to be a row of data."""
+    spec = detection.spec
+    for name in first.names:
+        if _names_a_file(name, detection.kinds):
+            raise DataError(
+                f"{first.path} starts with {show(name)}, where a header should name the columns: "
+                "add one, such as id,path"
+            )
+    # Numbers may be names, as wavelengths are. But `field: [0, 1]` must not match a row of data.
+    names = [name for name in first.names if name]
+    numbering = [str(number) for number in range(len(names) + 1)]
+    is_numbering = names in (numbering[:-1], numbering[1:])
+    positions = {str(position) for position in range(len(first.names))}
+    if all(map(is_number, names)) and not is_numbering and positions.intersection(spec.fields):
+        raise DataError(
+            f"{first.path} starts with the numbers {show(names)}, but data.{spec.name}.field takes "
+            "the names of columns, not their positions: add a header"
+        )
+
+
+def _rows_are_frames(detection: Detection, first: TableFile, file_count: int) -> bool:
+    """Returns whether each file is one sequence. Otherwise each row is."""
+    spec = detection.spec
+    if spec.type == "columns" and not spec.field:
+        raise ConfigError(f"data.{spec.name} needs a field: some of {show(first.names)}")
+    if spec.type:
+        return spec.type == "columns"
+    if not isinstance(spec.field, str):
+        return bool(spec.field)
+    # Of Parquet, other columns must stay unread.
+    if file_count == 1 and isinstance(first, TextTable) and _is_empty(first):
+        raise DataError(f"{first.path} has no entries: write its rows")
+    example = first.example(first.named(spec.field, f"data.{spec.name}.field"))
+    if example is not None and not is_number(example):
+        return False
+    may_list_sequences = (
+        isinstance(first, JsonTable)
+        or _file_columns(first, detection.kinds)
+        or (file_count == 1 and first.usual("id"))
+    )
+    if may_list_sequences:
+        value = "missing" if example is None else example
+        raise ConfigError(
+            f"data.{spec.name}.field is {spec.field}, whose first value in {first.path} is "
+            f"{value}: set type to label or number, or to columns if each row is a frame"
+        )
+    return True
+
+
+def _with_columns(detection: Detection) -> Detection:
+    """Chooses the reader and the columns, where each row is a sequence."""
+    spec = detection.spec
+    first = detection.tables[0]
+    takes_paths = not detection.wants_values or spec.level is not None
+    if field := spec.one_field():
+        field = first.named(field, f"data.{spec.name}.field")
+    elif takes_paths and _is_lhotse(first):
+        return _with_lhotse_reader(detection)
+    elif takes_paths and _is_nemo(first):
+        field = str(first.usual(*lhotse_nemo.NEMO_PATH_KEYS))
+    elif takes_paths:
+        field = _only_file_column(detection)
+    else:
+        field = _only_value_column(detection)
+    detection = replace(detection, field=field, entry_column=field)
+
+    example = first.example(field)
+    if isinstance(example, (list, dict, bytes)):
+        _check_nested_cells(detection, field, example, takes_paths)
+    if spec.type is None and isinstance(example, str) and not _PATH.search(shown(example)):
+        return _with_value_reader(replace(detection, kind="label"), field)
+    if detection.wants_values:
+        return _with_value_reader(detection, field)
+    return _with_file_reader(detection, field)
+
+
+def _with_lhotse_reader(detection: Detection) -> Detection:
+    detection.spec.disallow("a Lhotse manifest", "id_field", "level")
+    reader = lhotse_nemo.LHOTSE_RECORDINGS
+    if _has_cuts(detection.tables[0]):
+        reader = lhotse_nemo.LHOTSE_CUTS
+    kind = detection.kind or "sound"
+    return replace(detection, reader=reader, kind=kind, id_rule=IdRule.COLUMN, id_column="id")
+
+
+def _with_value_reader(detection: Detection, field: str) -> Detection:
+    first = detection.tables[0]
+    if detection.spec.level is not None:
+        _, path_column = _bytes_and_path_columns(first, field)
+        detection = replace(detection, entry_column=path_column)
+    if _is_nemo(first):
+        return _with_nemo_ids(replace(detection, reader=lhotse_nemo.NEMO_VALUES))
+    return _with_ids(replace(detection, reader=rows.VALUE_ROWS), None)
+
+
+def _with_file_reader(detection: Detection, field: str) -> Detection:
+    spec = detection.spec
+    first = detection.tables[0]
+    if _is_nemo(first):
+        kind = detection.kind or "sound"
+        return _with_nemo_ids(replace(detection, reader=lhotse_nemo.NEMO_FILES, kind=kind))
+    bytes_column, path_column = _bytes_and_path_columns(first, field)
+    has_times = not spec.segments and not bytes_column and time_columns(first) is not None
+    has_onsets = first.usual("onset", "onset_time", "event_label")
+    if has_times and has_onsets and spec.hop and not spec.type:
+        path = name_for_all([table.path for table in detection.tables])
+        raise rows.table_of_spans_error(spec, path)
+    detection = replace(
+        detection,
+        reader=rows.FILE_ROWS,
+        entry_column=path_column,
+        bytes_column=bytes_column,
+        has_times=has_times,
+    )
+    return _with_ids(detection, field)
+
+
+def _with_nemo_ids(detection: Detection) -> Detection:
+    id_field = detection.spec.id_field
+    if not id_field:
+        return replace(detection, id_rule=IdRule.FILES_AND_OFFSETS)
+    column = detection.tables[0].named(id_field, "id_field")
+    return replace(detection, id_rule=IdRule.COLUMN, id_column=column)
+
+
+def _with_ids(detection: Detection, file_column: str | None) -> Detection:
+    """Takes the column of ids, or else the names in `file_column` or the first column of files.
+
+    With none of these there is no id rule. The reader reports that, unless the table is empty.
+    """
+    first = detection.tables[0]
+    if column := _id_column(detection.spec, first, f"data.{detection.spec.name}.id_field"):
+        rule = IdRule.COLUMN
+        if _names_a_file(_example_in_any_table(detection, column), detection.kinds):
+            rule = IdRule.COLUMN_OF_FILES
+        return replace(detection, id_rule=rule, id_column=column)
+    if file_column is None:
+        file_column = next(iter(_file_columns(first, detection.kinds)), None)
+    if file_column is None:
+        return detection
+    bytes_column, path_column = _bytes_and_path_columns(first, file_column)
+    rule = IdRule.FILE_NAMES_OR_ROWS if bytes_column else IdRule.FILE_NAMES
+    return replace(detection, id_rule=rule, id_column=path_column)
+
+
+def _id_column(spec: StreamSpec, first: TableFile, key: str) -> str | None:
+    if spec.id_field:
+        return first.named(spec.id_field, key)
+    return first.usual("id")
+
+
+def _example_in_any_table(detection: Detection, column: str) -> object:
+    example = detection.tables[0].example(column)
+    for table in detection.tables[1:]:
+        if example is None and column in table.names:
+            example = table.example(column)
+    return example
+
+
+def _only_file_column(detection: Detection) -> str:
+    first = detection.tables[0]
+    candidates = _file_columns(first, detection.kinds)
+    if not candidates and time_columns(first):
+        raise rows.table_of_spans_error(detection.spec, first.path)
+    return _only_one(detection, candidates, "files")
+
+
+def _only_value_column(detection: Detection) -> str:
+    spec = detection.spec
+    first = detection.tables[0]
+    taken = ("", _id_column(spec, first, "id_field"), *_file_columns(first, detection.kinds))
+    candidates = [name for name in first.names if name not in taken and "." not in name]
+    if spec.type == "label":
+        if usual := first.usual("label", "class", "category"):
+            return usual
+        candidates = [name for name in candidates if name.lower() not in ("offset", "duration")]
+    if spec.type == "number":
+        candidates = [name for name in candidates if is_number(first.example(name))]
+    return _only_one(detection, candidates, "its values")
+
+
+def _only_one(detection: Detection, candidates: list[str], contents: str) -> str:
+    if len(candidates) == 1:
+        return candidates[0]
+    first = detection.tables[0]
+    if not candidates and _is_empty(first):
+        raise DataError(f"{first.path} has no entries: write a row for each sequence")
+    how_many = "several columns" if candidates else "no column"
+    raise ConfigError(
+        f"data.{detection.spec.name} needs a field, since {how_many} of {first.path} can be told "
+        f"to hold {contents}: name one of {show(candidates or first.names)}{first.advice}"
+    )
+
+
+def _check_nested_cells(
+    detection: Detection, field: str, example: object, takes_paths: bool
+) -> None:
+    """Raises for cells of lists, objects or bytes, unless they are files or lists of integers."""
+    spec = detection.spec
+    first = detection.tables[0]
+    if spec.type == "text_int" and isinstance(example, list):
+        return
+    if takes_paths and (_is_nemo(first) or _bytes_and_path_columns(first, field) != (None, field)):
+        return
+    inner = [name for name in first.names if name.startswith(f"{field}.")]
+    examples = f", such as {show(inner)}" if inner else ""
+    raise ConfigError(
+        f"data.{spec.name}: the column {field!r} of {first.path} holds neither a file nor one "
+        f"value in each row. Set field to another{examples}, or for lists of integers, set type: "
+        "text_int. Lists of floats are not read: give them to Corpus.from_arrays."
+    )
+
+
+def _is_empty(table: TableFile) -> bool:
+    return all(table.example(name) is None for name in table.names)
+
+
+def _is_nemo(table: TableFile) -> bool:
+    has_path = any(key in table.names for key in lhotse_nemo.NEMO_PATH_KEYS)
+    return isinstance(table, JsonTable) and has_path
+
+
+def _is_lhotse(table: TableFile) -> bool:
+    return isinstance(table, JsonTable) and ("sources" in table.names or _has_cuts(table))
+
+
+def _has_cuts(table: TableFile) -> bool:
+    return str(table.example("type")).endswith("Cut") or "recording.sources" in table.names
+
+
+def _names_a_file(value: object, kinds: Kinds) -> bool:
+    if not isinstance(value, str):
+        return isinstance(value, bytes)
+    suffix = suffix_of(value)
+    for kind in kinds.values():
+        if suffix in kind.all_suffixes and not kind.reads_own_path:
+            return True
+    return bool(_PLACE_IN_AN_ARCHIVE.search(value))
+
+
+def _file_columns(table: TableFile, kinds: Kinds) -> list[str]:
+    """Returns the columns of files. Hugging Face's struct of `bytes` and `path` outdoes paths."""
+    if structs := [name for name in table.names if f"{name}.bytes" in table.names]:
+        return structs
+    return [name for name in table.names if _names_a_file(table.example(name), kinds)]
+
+
+def _bytes_and_path_columns(table: TableFile, field: str) -> tuple[str | None, str | None]:
+    """Returns where a field of files has their bytes, and where their paths. It may lack either."""
+    bytes_column = f"{field}.bytes"
+    path_column = f"{field}.path"
+    if bytes_column not in table.names and path_column not in table.names:
+        if _holds_bytes(table, field):
+            return field, None
+        return None, field
+    return (
+        bytes_column if _holds_bytes(table, bytes_column) else None,
+        path_column if path_column in table.names else None,
+    )
+
+
+def _holds_bytes(table: TableFile, column: str) -> bool:
+    return column in table.names and table.example(column) == b""

@@ -1,0 +1,308 @@
+"""The readers of Lhotse's and NeMo's manifests, whose rows may be segments of recordings."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass, fields, replace
+from decimal import Decimal
+from typing import Any
+
+from seqchunk.errors import DataError, Unreadable, show
+from seqchunk.manifests.manifest import Manifest
+from seqchunk.manifests.paths import below_shared_folder, is_relative
+from seqchunk.manifests.reader import Detection, Reader, RootRule
+from seqchunk.manifests.rows import split_rows, with_values
+from seqchunk.manifests.segments import TO_THE_END, WHOLE, Channels, Segments
+from seqchunk.manifests.tars import nemo_members
+from seqchunk.manifests.times import nearest_frame, seconds
+from seqchunk.storage.paths import shown
+from seqchunk.storage.urls import is_url
+
+Times = tuple[Decimal, Decimal]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SegmentedManifest(Manifest):
+    """A manifest of recordings, with the segments of them that are the stream's sequences."""
+
+    segments: Segments
+
+
+def _segmented(recordings: Manifest, segments: Segments) -> SegmentedManifest:
+    values = {field.name: getattr(recordings, field.name) for field in fields(Manifest)}
+    return SegmentedManifest(**values, segments=segments)
+
+
+# Lhotse.
+
+_RECORDING_KEYS: list[str | None] = ["id", "sources", "channel_ids", "transforms"]
+_CUT_KEYS: list[str | None] = [
+    *("id", "type", "start", "duration", "channel"),
+    *("recording.id", "recording.sources", "recording.transforms", "recording.sampling_rate"),
+]
+_CUT_TYPES = (None, "MonoCut", "MultiCut", "Cut")
+
+
+def _read_recordings(detection: Detection) -> Manifest:
+    places, columns = detection.read_columns()
+    files = []
+    channels = []
+    for row, recording in enumerate(zip(*columns.values(), strict=True)):
+        try:
+            file, channels_in_file = _file_of(*recording)
+        except Unreadable as error:
+            raise DataError(f"{places.where(row)}: recording {recording[0]!r} {error}") from error
+        files.append(file)
+        channels.append(channels_in_file)
+    ids = list(map(str, columns["id"]))
+    recordings = replace(places, ids=ids, entries=files).with_duplicates_noted()
+    if set(channels) == {None}:
+        return recordings
+    segments = Segments(replace(recordings, entries=ids), [WHOLE] * len(ids), channels=channels)
+    return _segmented(recordings, segments)
+
+
+def _read_cuts(detection: Detection) -> Manifest:
+    places, columns = detection.read_columns()
+    files = []
+    times = []
+    channels = []
+    recording_of_file = {}
+    faults = {}
+    for row, cut in enumerate(zip(*columns.values(), strict=True)):
+        name, cut_type, start, duration, wanted_channels, recording, sources, transforms, rate = cut
+        where = f"{places.where(row)}: cut {name!r}"
+        if cut_type not in _CUT_TYPES:
+            raise DataError(
+                f"{where} is a {cut_type}, but only cuts of one recording are read. Save it with "
+                "Lhotse's save_audios, or mix and pad in the recipe."
+            )
+        if name is None or sources is None:
+            raise DataError(f"{where} needs an id and a recording: features alone are not read")
+        try:
+            file, channels_in_file = _file_of(recording, sources, wanted_channels, transforms)
+        except Unreadable as error:
+            raise DataError(f"{where} has a recording that {error}") from error
+        cut_times = _times_of_cut(start, duration, rate)
+        if cut_times is None:
+            faults[row] = f"needs a start and a duration in seconds, got {start} and {duration}"
+        files.append(file)
+        times.append(cut_times or WHOLE)
+        channels.append(channels_in_file)
+        recording_of_file[file] = str(recording)
+    cuts = replace(places, ids=list(map(str, columns["id"])), entries=files)
+    cuts = cuts.with_wrong_entries(faults).with_duplicates_noted()
+    if set(channels) == {None}:
+        channels = []
+    segments = Segments(cuts, times, channels=channels, names=recording_of_file)
+    recordings, _ = segments.files()
+    return _segmented(recordings, segments)
+
+
+def _times_of_cut(start: object, duration: object, rate: object) -> Times | None:
+    """Returns a cut's start and end. Lhotse rounds the start and the duration, each for itself."""
+    first = seconds(start)
+    length = seconds(duration)
+    if first is None or length is None or first < 0 or length <= 0:
+        return None
+    exact_rate = seconds(rate)
+    if exact_rate is None or exact_rate < 1:
+        return first, first + length
+    first_sample = nearest_frame(first, int(exact_rate))
+    samples = nearest_frame(length, int(exact_rate))
+    return first_sample / exact_rate, (first_sample + samples) / exact_rate
+
+
+def _file_of(name: object, sources: Any, channels: Any, transforms: Any) -> tuple[str, Channels]:
+    """Returns the file that holds these channels, and their places in it unless they are all."""
+    has_sources = isinstance(sources, list) and all(isinstance(item, dict) for item in sources)
+    if name is None or not has_sources:
+        raise Unreadable('lacks "id" or "sources"')
+    if transforms:
+        raise Unreadable(
+            "has transforms, which are not applied. Save it as a plain file first, or if it is "
+            "only resampled, take the original and set sample_rate."
+        )
+    wanted = _as_list(channels)
+    source = _source_with_channels(sources, wanted)
+    file = source.get("source")
+    source_type = source.get("type")
+    if source_type == "shar":
+        raise Unreadable("lies in Lhotse Shar: name its tars as the path, as in recording.*.tar")
+    if source_type not in ("file", "url") or not isinstance(file, str) or not file:
+        raise Unreadable(
+            f"is not one plain file (its source is of type {show(source_type)}). Save it as a "
+            "plain file first."
+        )
+    held = _as_list(source.get("channels")) or wanted
+    places = tuple(place for place, number in enumerate(held) if number in wanted)
+    if len(places) in (0, len(held)):
+        return file, None
+    if len(places) == 1:
+        return file, places[0]
+    return file, places
+
+
+def _source_with_channels(sources: list[dict[str, Any]], wanted: list[Any]) -> dict[str, Any]:
+    fitting = []
+    for source in sources:
+        held = _as_list(source.get("channels")) or wanted
+        if all(number in held for number in wanted):
+            fitting.append(source)
+    if len(fitting) != 1:
+        raise Unreadable(
+            f"is not one plain file that holds its channels {show(wanted)}. Make cuts of one "
+            "file's channels, or save it as a plain file first."
+        )
+    return fitting[0]
+
+
+def _as_list(channels: Any) -> list[Any]:
+    if channels is None:
+        return []
+    if isinstance(channels, list):
+        return channels
+    return [channels]
+
+
+LHOTSE_RECORDINGS = Reader(
+    "Lhotse's recordings",
+    _read_recordings,
+    RootRule.WORKING_DIRECTORY,
+    columns=lambda _: _RECORDING_KEYS,
+)
+LHOTSE_CUTS = Reader(
+    "Lhotse's cuts",
+    _read_cuts,
+    RootRule.WORKING_DIRECTORY,
+    columns=lambda _: _CUT_KEYS,
+    split=split_rows,
+)
+
+
+# NeMo.
+
+NEMO_PATH_KEYS = ("audio_filepath", "audio_filename")
+_NEMO_KEYS = (*NEMO_PATH_KEYS, "offset", "duration")
+# Durations are often written to a tenth of a second.
+_ROUNDING = Decimal("0.06")
+# NeMo reads up to the end of the file, so these stand for a duration that nobody measured.
+_PLACEHOLDERS = {10**power for power in range(3, 9)}
+
+
+def _nemo_columns(detection: Detection) -> list[str | None]:
+    return [*_NEMO_KEYS, "shard_id", detection.id_column, detection.entry_column]
+
+
+def _read_nemo_files(detection: Detection) -> Manifest:
+    places, columns = detection.read_columns()
+    segments = _nemo_segments(detection, places, columns)
+    recordings, first_rows = segments.files()
+    root = detection.spec.root
+    first_table = detection.tables[0]
+    shard_ids = columns["shard_id"]
+    is_tarred = (
+        detection.field in NEMO_PATH_KEYS
+        and "shard_id" in first_table.names
+        and all(isinstance(number, int) for number in shard_ids)
+    )
+    members = None
+    if is_tarred:
+        shard_of_file = [int(shard_ids[row]) for row in first_rows]
+        members = nemo_members(first_table.path, root, recordings.ids, shard_of_file)
+    entries = members or _located_as_by_nemo(recordings, root)
+    return _segmented(replace(recordings, entries=entries), segments)
+
+
+def _read_nemo_values(detection: Detection) -> Manifest:
+    places, columns = detection.read_columns()
+    rows = _NemoRows(places, columns, detection.id_column)
+    return with_values(detection, replace(places, ids=rows.ids), columns[detection.entry_column])
+
+
+class _NemoRows:
+    """The files, times and ids of a NeMo manifest. The files are as they are written."""
+
+    def __init__(
+        self, places: Manifest, columns: dict[str | None, list[Any]], id_column: str | None
+    ) -> None:
+        self.files: list[str] = []
+        self.times: list[Times] = []
+        self.faults: dict[int, str] = {}
+        self.open_ended_rows: list[int] = []
+        cells = zip(*(columns[key] for key in (*_NEMO_KEYS, id_column)), strict=True)
+        for row, (filepath, filename, offset, duration, row_id) in enumerate(cells):
+            file = filepath or filename
+            if not isinstance(file, str) or not file:
+                raise DataError(
+                    f"{places.where(row)}: expected one path as audio_filepath, got {show(file)}"
+                )
+            if id_column and row_id is None:
+                raise DataError(f"{places.where(row)} has no {id_column}: add it")
+            self.files.append(file)
+            self.times.append(self._times_of(row, offset, duration))
+        self.stems = below_shared_folder(self.files)
+        self.ids = list(map(str, columns[id_column])) if id_column else self._made_ids()
+
+    def _times_of(self, row: int, offset: object, duration: object) -> Times:
+        start = seconds(offset or 0)
+        length = seconds(duration or 0)
+        if start is None or length is None or start < 0:
+            self.faults[row] = f"needs seconds as offset and duration, got {offset} and {duration}"
+            return WHOLE
+        if length in _PLACEHOLDERS:
+            self.open_ended_rows.append(row)
+        if length > 0:
+            return start, start + length
+        return start, TO_THE_END
+
+    def _made_ids(self) -> list[str]:
+        """Makes ids of file and offset. NeMo goes by lines, so two rows may have both alike."""
+        ids: list[str] = []
+        seen: Counter[str] = Counter()
+        for stem, (start, _) in zip(self.stems, self.times, strict=True):
+            name = f"{stem}@{start.normalize():f}" if start else stem
+            seen[name] += 1
+            if seen[name] > 1:
+                name = f"{name}#{seen[name]}"
+            ids.append(name)
+        return ids
+
+
+def _nemo_segments(
+    detection: Detection, places: Manifest, columns: dict[str | None, list[Any]]
+) -> Segments:
+    """Returns the rows as segments. A `field` may name other files, which are cut alike."""
+    rows = _NemoRows(places, columns, detection.id_column)
+    manifest = replace(places, ids=rows.ids, entries=rows.files)
+    manifest = manifest.with_wrong_entries(rows.faults).with_duplicates_noted()
+    if detection.field not in NEMO_PATH_KEYS:
+        other_files = columns[detection.entry_column]
+        for row, file in enumerate(other_files):
+            if not isinstance(file, str) or not file:
+                what = f"needs a path as {detection.field}, got {show(file)}"
+                raise DataError.of(manifest.fault(row, what))
+        manifest = replace(manifest, entries=other_files)
+    has_offsets = any(start for start, _ in rows.times)
+    return Segments(
+        manifest,
+        rows.times,
+        undershoot=Decimal(0) if has_offsets else _ROUNDING,
+        names=dict(zip(manifest.entries, rows.stems, strict=True)),
+        open_ended=frozenset(rows.ids[row] for row in rows.open_ended_rows),
+    )
+
+
+def _located_as_by_nemo(recordings: Manifest, root: str | None) -> list[str]:
+    """Applies NeMo's rule to each path: the working directory, or else the manifest's folder."""
+    entries = []
+    for row, file in enumerate(recordings.ids):
+        table_path = recordings.origin(row)
+        if root or not is_relative(file) or (not is_url(table_path) and os.path.exists(file)):
+            entries.append(os.path.expanduser(file))
+        else:
+            entries.append(os.path.join(os.path.dirname(shown(table_path)), file))
+    return entries
+
+
+NEMO_FILES = Reader("a NeMo manifest", _read_nemo_files, RootRule.EITHER, _nemo_columns)
+NEMO_VALUES = Reader("a NeMo manifest", _read_nemo_values, columns=_nemo_columns)

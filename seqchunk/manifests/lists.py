@@ -1,0 +1,207 @@
+"""Tables without a header: Kaldi's lists of ids and entries, and bare lists of paths."""
+
+from array import array
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import zip_longest
+
+import numpy as np
+from tqdm import tqdm
+
+from seqchunk.errors import DataError, Problem, ProblemKind, show
+from seqchunk.manifests.manifest import Manifest
+from seqchunk.manifests.paths import ids_of_files, located
+from seqchunk.manifests.reader import Blocks, BlockSize, Detection, Reader, RootRule, block_name
+from seqchunk.manifests.tables import filled_lines, read_lines
+from seqchunk.storage.strings import Strings
+
+# A list is read in blocks of this many lines, so that its entries are never all Python objects.
+_LINES_AT_ONCE = 2**16
+_MOST_DIGITS_IN_A_LENGTH = 12
+
+
+def read_list(path: str) -> Manifest:
+    """Reads a Kaldi list: an id, then white space, then an entry, on each line."""
+    blocks = list(_read_blocks([path], _LINES_AT_ONCE))
+    if not blocks:
+        raise DataError(f"{path} has no entries: write an id and a value on each line")
+    manifest = Manifest.concat(blocks, path)
+    if not manifest.ids:
+        raise DataError.of(manifest.problems[0])
+    return manifest.with_duplicates_noted()
+
+
+class _BlockBuilder:
+    """Collects the lines of one block of Kaldi lists."""
+
+    def __init__(self, path: str, keeps_origins: bool) -> None:
+        self.line_count = 0
+        self._path = path
+        self._keeps_origins = keeps_origins
+        self._ids: list[str] = []
+        self._entries: list[str] = []
+        self._line_numbers = array("I")
+        self._origins: list[str] = []
+        self._problems: list[Problem] = []
+
+    def add(self, path: str, numbers: list[int], lines: list[str]) -> None:
+        self.line_count += len(lines)
+        pairs = [line.split(None, 1) for line in lines]
+        if 1 in map(len, pairs):
+            numbered = list(zip(numbers, pairs, strict=True))
+            for number, pair in numbered:
+                if len(pair) == 1:
+                    self._add_lone_word(path, number, pair[0])
+            numbers = [number for number, pair in numbered if len(pair) == 2]
+            pairs = [pair for pair in pairs if len(pair) == 2]
+        self._ids += [pair[0] for pair in pairs]
+        self._entries += [pair[1] for pair in pairs]
+        self._line_numbers.extend(numbers)
+        if self._keeps_origins:
+            self._origins += [path] * len(pairs)
+
+    def _add_lone_word(self, path: str, number: int, word: str) -> None:
+        text = f"{path}, line {number}: expected an id and then a value, got {show(word)}"
+        self._problems.append(Problem(ProblemKind.TABLE, text))
+
+    def manifest(self) -> Manifest:
+        return Manifest(
+            self._path,
+            self._ids,
+            Strings.of_paths(self._entries),
+            self._line_numbers,
+            self._problems,
+            self._origins,
+            may_hold_commands=True,
+        )
+
+
+def _read_blocks(paths: Sequence[str], size: int) -> Iterator[Manifest]:
+    """Yields the lists, end to end, in blocks of `size` lines. Duplicates are not noted."""
+    block = None
+    for path in paths:
+        for numbers, lines in filled_lines(path):
+            while lines:
+                if block is None:
+                    block = _BlockBuilder(path, keeps_origins=len(paths) > 1)
+                room = size - block.line_count
+                block.add(path, numbers[:room], lines[:room])
+                numbers = numbers[room:]
+                lines = lines[room:]
+                if block.line_count == size:
+                    yield block.manifest()
+                    block = None
+    if block is not None:
+        yield block.manifest()
+
+
+def _read_kaldi_lists(detection: Detection) -> Manifest:
+    manifests = [detection.shared.once(read_list, path) for path in detection.spec.paths]
+    return Manifest.of_several_files(manifests)
+
+
+def _split_kaldi_lists(streams: Sequence[Detection], size: BlockSize) -> Blocks | None:
+    """Cuts lists that have the same ids in the same order."""
+    count = _count_matching_blocks(streams, size.rows)
+    if count < 2:
+        return None
+
+    def walk(rows: int = size.rows) -> Iterator[list[Detection]]:
+        readers = [_read_blocks(stream.spec.paths, rows) for stream in streams]
+        for blocks in zip(*readers, strict=True):
+            yield list(map(_narrowed, streams, blocks))
+
+    files = [path for stream in streams for path in stream.spec.paths]
+    return Blocks(count, files, walk, top=next(walk(rows=1)))
+
+
+def _count_matching_blocks(streams: Sequence[Detection], rows: int) -> int:
+    """Returns the number of blocks, or 0 if a line lacks its entry or the ids differ."""
+    readers = [_read_blocks(stream.spec.paths, rows) for stream in streams]
+    count = 0
+    with tqdm(desc="comparing tables", unit_scale=True, delay=1, leave=False, disable=None) as bar:
+        for blocks in zip_longest(*readers):
+            for block in blocks:
+                if block is None or block.problems or block.ids != blocks[0].ids:
+                    return 0
+            count += 1
+            bar.update(len(blocks[0].ids))
+    return count
+
+
+def _narrowed(stream: Detection, block: Manifest) -> Detection:
+    name = block_name(block.path, block.lines[0])
+    return replace(stream, manifest=block.with_duplicates_noted(), block_name=name)
+
+
+def unquoted(line: str) -> str:
+    """Returns a line of a bare list without the quotes that may stand around it."""
+    if line.count('"') == 2 and line[0] == line[-1] == '"':
+        return line[1:-1]
+    return line
+
+
+def _read_bare_lists(detection: Detection) -> Manifest:
+    spec = detection.spec
+    files = []
+    line_numbers = array("I")
+    origins = []
+    for path in spec.paths:
+        for number, line in read_lines(path):
+            files.append(unquoted(line))
+            line_numbers.append(number)
+            origins.append(path)
+    ids = ids_of_files(files)
+    manifest = Manifest(spec.path, ids, files, line_numbers, (), origins, may_hold_commands=True)
+    # A label's `level` counts the folders of a path as it is written.
+    if not detection.wants_values:
+        manifest = replace(manifest, entries=located(manifest, spec.root))
+    return manifest.with_duplicates_noted()
+
+
+KALDI_LIST = Reader(
+    "a Kaldi list", _read_kaldi_lists, RootRule.WORKING_DIRECTORY, split=_split_kaldi_lists
+)
+BARE_LIST = Reader("a list of paths", _read_bare_lists, RootRule.EITHER)
+
+
+def read_lengths(path: str, ids: list[str]) -> np.ndarray:
+    """Returns, for each id, the first number in a `utt2num_frames` or shape file."""
+    listed = array("q", [-1]) * len(ids)  # faster than numpy, a value at a time
+    row_of: dict[str, int] | None = None
+    for row, (number, line) in enumerate(read_lines(path)):
+        words = line.split(None, 1)
+        name = words[0]
+        length = words[1] if len(words) > 1 else ""
+        if "," in length:
+            length = length.partition(",")[0].strip()
+        if not length.isdecimal() or len(length) > _MOST_DIGITS_IN_A_LENGTH:
+            raise DataError(
+                f"{path}, line {number}: expected an id and a whole number of frames, got "
+                f"{show(line)}"
+            )
+        # Tables are usually in the same order, which spares a dictionary of all ids.
+        if row >= len(ids) or ids[row] != name:
+            if row_of is None:
+                row_of = {row_id: place for place, row_id in enumerate(ids)}
+            if name not in row_of:
+                continue
+            row = row_of[name]
+        if row_of and listed[row] >= 0:
+            raise DataError(f"{path}, line {number}: id {name!r} is a duplicate: remove one")
+        listed[row] = int(length)
+    return _without_gaps(path, ids, np.frombuffer(listed, np.int64))
+
+
+def _without_gaps(path: str, ids: list[str], lengths: np.ndarray) -> np.ndarray:
+    """Fills in repeated ids: a recording comes once for each channel that segments name."""
+    if (lengths >= 0).all():
+        return lengths
+    length_of = {name: length for name, length in zip(ids, lengths, strict=True) if length >= 0}
+    lengths = np.array([length_of.get(name, -1) for name in ids], np.int64)
+    if (lengths < 0).any():
+        raise DataError(
+            f"{path} has no length for id {ids[int(np.argmin(lengths))]!r}: add it, or remove "
+            "`lengths` so that the headers are read"
+        )
+    return lengths

@@ -1,0 +1,164 @@
+"""The manifest: what every reader makes of a table, a folder or a set of shards."""
+
+from array import array
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from seqchunk.errors import Problem, ProblemKind
+from seqchunk.storage.strings import Strings
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The rows of a table: an id and an entry in each, with their places and their problems.
+
+    Attributes:
+        path: What messages call the table. It also names the cache of its files' headers.
+        ids: The id of each row.
+        entries: The file of each row, or a value such as a label. Empty if there are only ids.
+        lines: The place of each row in its file, from 1. Empty for a folder or a tar.
+        problems: What is wrong with the rows.
+        origins: The file of each row. Empty if it is `path` for all.
+        unit: What `lines` count: "line", "entry" or "row".
+        ids_are_paths: Whether the recipe named the files themselves, as by a folder or a glob.
+        may_hold_commands: Whether an entry that ends in a bar is a command, as in Kaldi's lists.
+        cell_column: The Parquet column that holds the files' bytes, if one does.
+        slow_to_shuffle: A warning, if reading in shuffled order decodes far more than it needs.
+    """
+
+    path: str
+    ids: list[str]
+    entries: Sequence[str]
+    lines: Sequence[int] = ()
+    problems: Sequence[Problem] = ()
+    origins: Sequence[str] = ()
+    unit: str = "line"
+    ids_are_paths: bool = False
+    may_hold_commands: bool = False
+    cell_column: str | None = None
+    slow_to_shuffle: str | None = None
+
+    @staticmethod
+    def concat(blocks: Sequence["Manifest"], path: str) -> "Manifest":
+        """Lays blocks end to end, under the name `path`. It does not look for duplicates."""
+        origins: list[str] = []
+        if any(block.origins or block.path != path for block in blocks):
+            for block in blocks:
+                origins += block.origins or [block.path] * len(block.ids)
+        lines = array("I")
+        for block in blocks:
+            lines.extend(block.lines)
+        return replace(
+            blocks[0],
+            path=path,
+            ids=list(chain.from_iterable(block.ids for block in blocks)),
+            entries=_end_to_end([block.entries for block in blocks]),
+            lines=lines,
+            problems=[problem for block in blocks for problem in block.problems],
+            origins=origins,
+        )
+
+    @staticmethod
+    def of_several_files(manifests: Sequence["Manifest"]) -> "Manifest":
+        """Joins one manifest for each file, with a problem for each id that two of them have."""
+        if len(manifests) == 1:
+            return manifests[0]
+        path = name_for_all([manifest.path for manifest in manifests])
+        return Manifest.concat(manifests, path).with_duplicates_noted()
+
+    def take(self, rows: np.ndarray) -> "Manifest":
+        """Returns the manifest of these rows. It keeps all problems."""
+        if np.array_equal(rows, np.arange(len(self.ids))):
+            return self
+        row_numbers = rows.tolist()
+        entries: Sequence[str]
+        if isinstance(self.entries, Strings):
+            entries = self.entries.take(rows)
+        else:
+            entries = _at(self.entries, row_numbers)
+        return replace(
+            self,
+            ids=_at(self.ids, row_numbers),
+            entries=entries,
+            lines=_at(self.lines, row_numbers),
+            origins=_at(self.origins, row_numbers),
+        )
+
+    def origin(self, row: int) -> str:
+        """Returns the path of the file that lists this row."""
+        if self.origins:
+            return self.origins[row]
+        return self.path
+
+    def where(self, row: int) -> str:
+        """Returns the row's place for a message, as in "wav.scp, line 3"."""
+        if self.lines and self.lines[row]:
+            return f"{self.origin(row)}, {self.unit} {self.lines[row]}"
+        return self.origin(row)
+
+    def fault(self, row: int, what: str, kind: ProblemKind = ProblemKind.TABLE) -> Problem:
+        """Returns a problem whose text is the row's place, its id, and then `what`."""
+        row_id = self.ids[row]
+        return Problem(kind, f"{self.where(row)}: id {row_id!r} {what}", row_id)
+
+    def with_problems(self, problems: Iterable[Problem]) -> "Manifest":
+        """Returns the manifest with these problems added, each only once."""
+        distinct = dict.fromkeys([*self.problems, *problems])
+        return replace(self, problems=list(distinct))
+
+    def with_wrong_entries(self, faults: dict[int, str]) -> "Manifest":
+        """Returns the manifest with a problem for each of these rows, which spoils only that."""
+        problems = [self.fault(row, what, ProblemKind.ENTRY) for row, what in faults.items()]
+        return self.with_problems(problems)
+
+    def with_duplicates_noted(self) -> "Manifest":
+        return self.with_problems(self.duplicates())
+
+    def duplicates(self) -> list[Problem]:
+        """Returns a problem for each row whose id an earlier row has."""
+        # Sorted hashes take a fraction of the memory of a set of a million ids.
+        hashes = np.sort(np.fromiter(map(hash, self.ids), np.int64, len(self.ids)))
+        if (hashes[1:] != hashes[:-1]).all():
+            return []
+        first_rows: dict[str, int] = {}
+        problems = []
+        for row, row_id in enumerate(self.ids):
+            first_row = first_rows.setdefault(row_id, row)
+            if first_row != row:
+                place = self._place_seen_from(first_row, row)
+                what = f"is a duplicate (see {place}): give each its own id"
+                problems.append(self.fault(row, what))
+        return problems
+
+    def _place_seen_from(self, row: int, other_row: int) -> str:
+        """Returns the place of `row`, without what a message about `other_row` has said."""
+        if self.origin(row) != self.origin(other_row):
+            return self.where(row)
+        if self.lines and self.lines[row]:
+            return f"{self.unit} {self.lines[row]}"
+        if self.entries:
+            return self.entries[row]
+        return self.where(row)
+
+
+def name_for_all(paths: Sequence[str]) -> str:
+    """Returns what messages call these files together, as in "a.csv and 2 more"."""
+    if len(paths) == 1:
+        return paths[0]
+    return f"{paths[0]} and {len(paths) - 1} more"
+
+
+def _at(column: Sequence[Any], rows: list[int]) -> list[Any]:
+    if not column:
+        return []
+    return [column[row] for row in rows]
+
+
+def _end_to_end(columns: list[Sequence[str]]) -> Sequence[str]:
+    if isinstance(columns[0], Strings):
+        return Strings.concat(map(Strings.of, columns))
+    return list(chain.from_iterable(columns))

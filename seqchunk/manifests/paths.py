@@ -1,0 +1,242 @@
+"""Files that are named by their paths: listing them, their ids, and where relative ones start."""
+
+import logging
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import groupby, islice
+
+import numpy as np
+
+from seqchunk.errors import DataError, Problem, ProblemKind, counted
+from seqchunk.manifests.manifest import Manifest, name_for_all
+from seqchunk.manifests.reader import Detection, Kinds, KindTraits, Reader
+from seqchunk.storage.paths import is_folder, shown
+from seqchunk.storage.patterns import ID, is_pattern, matches
+from seqchunk.storage.urls import is_url
+
+logger = logging.getLogger("seqchunk")
+
+_PATHS_TRIED = 20
+_EXTENSION = re.compile(r"\.([A-Za-z][A-Za-z0-9]{1,6}|3gp)$")
+# Notes, transcripts and the like, which nobody expects to be read from a folder.
+_COMPANIONS = {
+    *(".txt", ".md", ".pdf", ".html", ".log", ".json", ".jsonl", ".yaml", ".yml", ".xml", ".csv"),
+    *(".tsv", ".scp", ".lst", ".lab", ".textgrid", ".phn", ".wrd", ".stm", ".ctm", ".uem", ".srt"),
+    *(".vtt", ".rttm", ".png", ".jpg", ".jpeg", ".py", ".sh", ".md5", ".db", ".ini", ".gz", ".mid"),
+}
+
+
+# Folders, patterns and single files in place of a table.
+
+
+def is_listing(path: str) -> bool:
+    """Returns whether the path is a folder or a pattern, and so stands for many files."""
+    return is_pattern(path) or is_folder(path)
+
+
+def suffix_of(path: str) -> str:
+    """Returns the extension in lower case. A web address may have a query after it."""
+    return os.path.splitext(shown(path))[1].lower()
+
+
+def list_paths(paths: Sequence[str]) -> tuple[Manifest, bool]:
+    """Lists folders, patterns and single files.
+
+    A single file's id is its path below the folder that all of them share, without extension.
+
+    Returns:
+        The files, and whether they are mixed: of any sort, as in a folder, so that some are yet
+        to be chosen. A pattern that names an extension means it, known to us or not.
+    """
+    listings = {path for path in paths if is_listing(path)}
+    single_files = [path for path in paths if path not in listings]
+    shared_length = _shared_folder_length(list(map(shown, single_files)))
+    pairs: list[tuple[str, str]] = []
+    for path in paths:
+        if path in listings:
+            pairs += matches(path)
+        else:
+            file_id = os.path.splitext(shown(path)[shared_length:])[0]
+            pairs.append((file_id, path))
+    ids = [file_id for file_id, _ in pairs]
+    files = [file for _, file in pairs]
+    manifest = Manifest(name_for_all(paths), ids, files, ids_are_paths=True)
+    if any(not is_pattern(path) or path.endswith(("*", ID)) for path in listings):
+        return manifest, True
+    return manifest.with_duplicates_noted(), False
+
+
+def list_files(path: str, suffixes: tuple[str, ...]) -> Manifest:
+    """Lists the files that end in one of `suffixes`, unless a pattern names its own extension."""
+    files, is_mixed = list_paths([path])
+    if is_mixed:
+        return _ending_in(files, suffixes)
+    return files
+
+
+def _read_folder(detection: Detection) -> Manifest:
+    files, is_mixed = detection.shared.once(list_paths, detection.spec.paths)
+    if is_mixed:
+        return _files_of_kind(files, detection.kinds[str(detection.kind)], detection.kinds)
+    return files
+
+
+FOLDER = Reader("a folder or single files", _read_folder)
+
+
+def _files_of_kind(files: Manifest, kind: KindTraits, kinds: Kinds) -> Manifest:
+    """Chooses a kind's files. One without files, such as a label, takes those of all others."""
+    usual_kinds = [other for other in kinds.values() if other.suffixes]
+    takers = [kind] if kind.all_suffixes else usual_kinds
+    wanted = tuple(suffix for taker in takers for suffix in taker.suffixes)
+    if not any(file.lower().endswith(wanted) for file in files.entries):
+        wanted += tuple(suffix for taker in takers for suffix in taker.fallback_suffixes)
+    chosen = _ending_in(files, wanted)
+    if not kind.all_suffixes or len(chosen.ids) == len(files.ids):
+        return chosen
+    # Another kind's usual files are probably another stream's.
+    expected = _COMPANIONS.union(*(other.suffixes for other in usual_kinds))
+    left = [file for file in files.entries if not file.lower().endswith(wanted)]
+    passed_over = [file for file in left if _may_be_data(file, expected)]
+    if not passed_over:
+        return chosen
+    return _with_warning(chosen, passed_over, kind)
+
+
+def _may_be_data(file: str, expected_suffixes: set[str]) -> bool:
+    if suffix := suffix_of(file):
+        return suffix not in expected_suffixes
+    return os.path.islink(file) and not os.path.exists(file)  # it may have led to a folder
+
+
+def _with_warning(chosen: Manifest, passed_over: list[str], kind: KindTraits) -> Manifest:
+    """Warns of files that were passed over. It is a problem too if the kind could read them."""
+    first_with_suffix = {suffix_of(file): file for file in reversed(passed_over)}
+    examples = ", ".join(sorted(first_with_suffix.values())[:5])
+    suffix = max(first_with_suffix) or ".wav"
+    text = (
+        f"{chosen.path}: passing over {counted(len(passed_over), 'file')}, such as {examples}. To "
+        f"read such files, name them in a glob, as in **/*{suffix}, or in a table."
+    )
+    logger.warning("%s", text)
+    if first_with_suffix.keys().isdisjoint(kind.fallback_suffixes):
+        return chosen
+    return chosen.with_problems([Problem(ProblemKind.UNUSED, text)])
+
+
+def _ending_in(files: Manifest, suffixes: tuple[str, ...]) -> Manifest:
+    rows = np.flatnonzero([file.lower().endswith(suffixes) for file in files.entries])
+    if len(rows):
+        return files.take(rows).with_duplicates_noted()
+    wanted = ", ".join(suffixes[:6])
+    if len(suffixes) > 6:
+        wanted += " or the like"
+    if files.entries:
+        wanted += f" (it has {os.path.basename(files.entries[0])})"
+    raise DataError(
+        f"{files.path} holds no file that ends in {wanted}: check the path, name the files with a "
+        "glob, or name the table that lists them, such as wav.scp"
+    )
+
+
+# The ids that paths make.
+
+
+def without_extension(path: str) -> str:
+    return os.path.splitext(shown(path))[0]
+
+
+def _shared_folder_length(paths: Sequence[str]) -> int:
+    return os.path.commonprefix(paths).rfind("/") + 1  # noqa: RUF071 (URLs must stay as they are)
+
+
+def below_shared_folder(files: Sequence[str]) -> list[str]:
+    """Drops the extensions, and the folder that all files share, so that parallel tables join."""
+    stems = list(map(without_extension, files))
+    shared_length = _shared_folder_length(stems)
+    return [stem[shared_length:] for stem in stems]
+
+
+def ids_of_files(files: Sequence[str]) -> list[str]:
+    """Returns the files' names without extension or, if those repeat, with folders that differ."""
+    paths = below_shared_folder(files)
+    names = [path.rpartition("/")[2] for path in paths]
+    if len(set(names)) == len(names):
+        return names
+    return paths
+
+
+def match_names(names: Iterable[str], ids: Iterable[str]) -> dict[str, str]:
+    """Returns the id that each name means: itself, itself without extension, or its file name.
+
+    A name that means none is left out. File names are compared only where they cannot be confused.
+    """
+    known_ids = set(ids)
+    stems = {}
+    for name in names:
+        stems[name] = name if name in known_ids else _EXTENSION.sub("", shown(name))
+    # `a.left` and `a.right` are two recordings, and neither is `a`.
+    counts = Counter(stems.values())
+    stems = {name: stem for name, stem in stems.items() if name == stem or counts[stem] == 1}
+    id_of = {name: stem for name, stem in stems.items() if stem in known_ids}
+    unmatched = {name: stem for name, stem in stems.items() if name not in id_of}
+    if not unmatched:
+        return id_of
+    free_ids = _by_file_name(known_ids.difference(id_of.values()))
+    unambiguous = _by_file_name(set(unmatched.values()))
+    for name, stem in unmatched.items():
+        file_name = stem.rpartition("/")[2]
+        candidate = free_ids.get(file_name)
+        if not candidate or not unambiguous[file_name]:
+            continue
+        if f"/{candidate}".endswith(f"/{stem}") or stem.endswith(f"/{candidate}"):
+            id_of[name] = candidate
+    return id_of
+
+
+def _by_file_name(paths: Iterable[str]) -> dict[str, str | None]:
+    """Returns the path that has each file name, or None for a name that several have."""
+    path_of: dict[str, str | None] = {}
+    for path in paths:
+        name = path.rpartition("/")[2]
+        path_of[name] = None if name in path_of else path
+    return path_of
+
+
+# Where relative paths start from.
+
+
+def is_relative(path: str) -> bool:
+    return not (path.startswith(("/", "~")) or is_url(path))
+
+
+def located(manifest: Manifest, root: str | None) -> list[str]:
+    """Returns the entries, with the table's folder before those that start from there.
+
+    Relative entries start from `root`, the working directory, or else the table's folder. The first
+    few of each table decide for all of its rows.
+    """
+    entries: list[str] = []
+    for table_path, rows in groupby(range(len(manifest.entries)), manifest.origin):
+        files = [manifest.entries[row] for row in rows]
+        folder = ""
+        if not root and not _start_from_working_directory(files, table_path):
+            folder = os.path.join(os.path.dirname(shown(table_path)), "")
+        for file in files:
+            entries.append(folder + file if is_relative(file) else os.path.expanduser(file))
+    return entries
+
+
+def _start_from_working_directory(files: list[str], table_path: str) -> bool:
+    if is_url(table_path):
+        return False
+    relative_files = (file for file in files if file and is_relative(file))
+    return any(map(_exists, islice(relative_files, _PATHS_TRIED)))
+
+
+def _exists(entry: str) -> bool:
+    # An entry of a Kaldi archive has an offset after its path.
+    archive = entry.rpartition(".ark:")[0] + ".ark"
+    return os.path.exists(entry) or os.path.isfile(archive)

@@ -1,0 +1,368 @@
+"""Files that hold tables: their lines, and their columns by name. CSV and JSON are read here."""
+
+import copy
+import json
+import re
+from abc import ABC, abstractmethod
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from decimal import Decimal
+from itertools import chain, compress, islice, starmap
+from typing import Any, ClassVar
+
+from seqchunk.errors import DataError, Problem, ProblemKind, Unreadable, kind_of, show, suggest
+from seqchunk.manifests.manifest import Manifest, name_for_all
+from seqchunk.sources.formats.columns import find_column, is_number
+from seqchunk.sources.formats.text import HEADER_ADVICE, Cells, blocks_of, unzipped
+from seqchunk.storage.paths import open_stream, shown
+
+ROWS_FOR_EXAMPLES = 100
+_DEEPEST_KEY = 4
+_BYTE_ORDER_MARK = "\ufeff"
+_JSON_ERRORS = (ValueError, ArithmeticError, RecursionError)
+_decode_json = json.JSONDecoder(parse_float=Decimal).decode
+
+Columns = list[list[Any]]
+NumberedRow = tuple[int, Any]
+"""The number of a row's line, and the row."""
+
+
+@contextmanager
+def naming(path: str) -> Iterator[None]:
+    """Turns a failure to read a table into a `DataError` that names it."""
+    try:
+        yield
+    except Unreadable as error:
+        raise DataError(f"{shown(path)}: {error}") from error
+    except OSError as error:
+        text = f"cannot read {shown(path)}: {error.strerror or error}"
+        if kind_of(error) is not ProblemKind.MACHINE:
+            text += ". Check the path."
+        raise DataError.of(Problem(kind_of(error), text)) from error
+
+
+def read_text(path: str) -> Iterator[str]:
+    """Yields every line as it is written."""
+    return chain.from_iterable(_written_lines(path))
+
+
+def read_lines(path: str) -> Iterator[tuple[int, str]]:
+    """Yields the lines that hold something, stripped, each after its number."""
+    return chain.from_iterable(starmap(zip, filled_lines(path)))
+
+
+def first_line(path: str) -> str:
+    """Returns the first line that holds something, or else an empty text."""
+    for _, line in read_lines(path):
+        return line
+    return ""
+
+
+def filled_lines(path: str) -> Iterator[tuple[list[int], list[str]]]:
+    """Yields what `read_lines` does, many at a time: a list of numbers and one of lines."""
+    next_number = 1
+    for written in _written_lines(path):
+        numbers = range(next_number, next_number + len(written))
+        next_number = numbers.stop
+        # Joining files leaves byte order marks in the middle too.
+        lines = [line.lstrip(_BYTE_ORDER_MARK).strip() for line in written]
+        yield list(compress(numbers, lines)), list(filter(None, lines))
+
+
+def _written_lines(path: str) -> Iterator[list[str]]:
+    with naming(path), open_stream(path) as file:
+        yield from blocks_of(unzipped(file, shown(path)))
+
+
+class TableFile(ABC):
+    """One file whose columns have names. A name with dots descends, and a gap is None.
+
+    A new format is a subclass, and a line in registry.py. It sets `suffixes`, sets `names` when it
+    is opened, and defines `example` and `read`.
+
+    Attributes:
+        suffixes: The endings of the format's files, in lower case.
+        unit: What messages call a row's place.
+        advice: The end of a message about a column that is not found.
+        names: The columns.
+    """
+
+    suffixes: ClassVar[tuple[str, ...]]
+    unit = "line"
+    advice = ""
+    names: list[str]
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._forget_shared_columns()
+
+    @abstractmethod
+    def example(self, name: str) -> Any:
+        """Returns one of the column's first values, or None if it starts with only gaps."""
+
+    @abstractmethod
+    def read(self, names: Sequence[str]) -> tuple[Sequence[int], Columns]:
+        """Returns the place of each row, from 1, and a list of values for each of the names."""
+
+    def usual(self, *names: str) -> str | None:
+        """Returns the first of these columns that it has, in any spelling: "Start time (s)"."""
+        spellings = {plain_name(name): name for name in reversed(self.names)}
+        for name in names:
+            if name in spellings:
+                return spellings[name]
+        return None
+
+    def named(self, name: str, key: str) -> str:
+        """Returns the column that the recipe's `key` means by `name`."""
+        if name in self.names:
+            return name
+        if column := self.usual(plain_name(name)):
+            return column
+        raise DataError(
+            f"{self.path} has no column {name!r}, which {key} names; "
+            f"{suggest(name, self.names[:50])}{self.advice}"
+        )
+
+    def expect(self, names: Iterable[str | None]) -> None:
+        """Notes that one more stream will ask `read_shared` for these columns."""
+        self._expected.update(_distinct(names))
+
+    def read_shared(self, names: Sequence[str]) -> tuple[Sequence[int], Columns]:
+        """Returns what `read` would, but reads all expected columns in one pass.
+
+        A column is kept until the last stream that was expected has taken it.
+        """
+        if not names or not self._kept.keys() >= set(names):
+            wanted = _distinct([*names, *self._expected])
+            self._places, columns = self.read(wanted)
+            self._kept = dict(zip(wanted, columns, strict=True))
+        columns = [self._kept[name] for name in names]
+        self._expected -= Counter(names)
+        self._kept = {name: self._kept[name] for name in self._expected if name in self._kept}
+        return self._places, columns
+
+    def _forget_shared_columns(self) -> None:
+        self._expected: Counter[str] = Counter()
+        self._kept: dict[str, list[Any]] = {}
+        self._places: Sequence[int] = ()
+
+
+def plain_name(name: str) -> str:
+    """Returns a column's name in lower case, with underscores, and without a unit of seconds."""
+    without_unit = re.sub(r"[ _]*[(\[](s|sec|secs|seconds)[)\]]$", "", name.lower())
+    return re.sub("[ -]", "_", without_unit.lstrip("# "))
+
+
+def _distinct(names: Iterable[str | None]) -> list[str]:
+    return [name for name in dict.fromkeys(names) if name is not None]
+
+
+def read_columns(
+    tables: Sequence[TableFile], names: Sequence[str | None]
+) -> tuple[Manifest, Columns]:
+    """Reads tables end to end. A name of None gives a column of None.
+
+    Returns:
+        A manifest that tells only where each row lies, and the columns.
+    """
+    wanted = _distinct(names)
+    columns: dict[str | None, list[Any]] = {name: [] for name in wanted}
+    lines = array("I")
+    origins: list[str] = []
+    for table in tables:
+        numbers, table_columns = table.read_shared(wanted)
+        lines.extend(numbers)
+        if len(tables) > 1:
+            origins += [table.path] * len(numbers)
+        for name, column in zip(wanted, table_columns, strict=True):
+            columns[name] += column
+    columns[None] = [None] * len(lines)
+    path = name_for_all([table.path for table in tables])
+    places = Manifest(path, [], [], lines, origins=origins, unit=tables[0].unit)
+    return places, [columns[name] for name in names]
+
+
+class TextTable(TableFile):
+    """A table whose rows can be taken one by one, and can thus be cut into blocks."""
+
+    _first_rows: list[Any]
+    _excerpt: list[NumberedRow] | None = None
+
+    @abstractmethod
+    def rows(self) -> Iterator[NumberedRow]:
+        """Yields all rows of the file."""
+
+    def excerpt(self, rows: list[NumberedRow]) -> "TextTable":
+        """Returns a table that has the file's names and examples, but only these of its rows."""
+        excerpt = copy.copy(self)
+        excerpt._excerpt = rows
+        excerpt._forget_shared_columns()
+        return excerpt
+
+    def top_of_file(self, name: str) -> list[Any]:
+        """Returns the column's first values in the whole file if this is an excerpt, else none."""
+        if not self._excerpt:
+            return []
+        top = self.excerpt(list(enumerate(self._first_rows)))
+        _, [column] = top.read([name])
+        return column
+
+    def _rows_to_read(self) -> Iterable[NumberedRow]:
+        if self._excerpt is None:
+            return self.rows()
+        return self._excerpt
+
+
+class CsvTable(TextTable):
+    """A CSV or TSV file with a header."""
+
+    suffixes = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        with naming(path):
+            lines = read_text(path)
+            header = Cells(lines)
+            self.names = header.names
+            self._first_rows = [row for _, row in islice(header.rows(lines), ROWS_FOR_EXAMPLES)]
+        if any(name and is_number(name) for name in self.names):
+            self.advice = " (its first line must be a header: add one)"
+        else:
+            self.advice = HEADER_ADVICE
+
+    def example(self, name: str) -> Any:
+        position = self.names.index(name)
+        for row in self._first_rows:
+            if position < len(row) and row[position]:
+                return row[position]
+        return None
+
+    def read(self, names: Sequence[str]) -> tuple[Sequence[int], Columns]:
+        with naming(self.path):
+            positions = [find_column(name, self.names) for name in names]
+        numbers = array("I")
+        columns: Columns = [[] for _ in names]
+        targets = list(zip(columns, positions, strict=True))
+        for number, row in self._rows_to_read():
+            numbers.append(number)
+            for column, position in targets:
+                cell = row[position] if position < len(row) else None
+                column.append(cell or None)
+        return numbers, columns
+
+    def rows(self) -> Iterator[NumberedRow]:
+        with naming(self.path):
+            lines = read_text(self.path)
+            header = Cells(lines)
+            for number, row in header.rows(lines):
+                if any(row):
+                    yield number, row
+
+
+class JsonTable(TextTable):
+    """One object on each line, or one document: an array of objects, or an object of them by id."""
+
+    suffixes = (".jsonl", ".json", ".ndjson", ".jsonl.gz", ".json.gz", ".ndjson.gz")
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self._document = None
+        if self._is_one_document():
+            self._document = self._read_document()
+            self.unit = "entry"
+        self._first_rows = [row for _, row in islice(self.rows(), ROWS_FOR_EXAMPLES)]
+        keys = (key for row in self._first_rows for key in _dotted_keys(row, "", _DEEPEST_KEY))
+        self.names = _distinct(keys)
+
+    def example(self, name: str) -> Any:
+        for row in self._first_rows:
+            value = _descend(row, name)
+            if value not in (None, ""):
+                return value
+        return None
+
+    def named(self, name: str, key: str) -> str:
+        # `names` has only the first item of each list, and only the upper levels.
+        if self.example(name) is not None:
+            return name
+        return super().named(name, key)
+
+    def read(self, names: Sequence[str]) -> tuple[Sequence[int], Columns]:
+        numbers = array("I")
+        columns: Columns = [[] for _ in names]
+        targets = list(zip(columns, names, strict=True))
+        for number, row in self._rows_to_read():
+            numbers.append(number)
+            for column, name in targets:
+                if "." in name:
+                    column.append(_descend(row, name))
+                else:
+                    column.append(row.get(name))
+        return numbers, columns
+
+    def rows(self) -> Iterator[NumberedRow]:
+        if self._document is not None:
+            yield from enumerate(self._document, 1)
+            return
+        for number, line in read_lines(self.path):
+            try:
+                row = _decode_json(line)
+            except _JSON_ERRORS:
+                row = None
+            if not isinstance(row, dict):
+                raise DataError(
+                    f"{self.path}, line {number}: expected one JSON object on each line (JSON "
+                    f"lines), got {show(line)}"
+                )
+            yield number, row
+
+    def _is_one_document(self) -> bool:
+        lines = [line for _, line in islice(read_lines(self.path), 2)]
+        if not lines:
+            return False
+        if re.match(r"\{$|\[\s*(\{|$)", lines[0]):
+            return True
+        # `json.dump` writes an object of objects on one line.
+        is_dump = len(lines) == 1 and shown(self.path).lower().endswith((".json", ".json.gz"))
+        return is_dump and bool(re.match(r'\{"[^"]*": ?\{', lines[0]))
+
+    def _read_document(self) -> list[dict[str, Any]]:
+        try:
+            document = _decode_json("".join(read_text(self.path)).lstrip(_BYTE_ORDER_MARK))
+        except _JSON_ERRORS as error:
+            raise DataError(
+                f"{self.path} is neither one JSON document nor one JSON object on each line "
+                f"({error})"
+            ) from error
+        if isinstance(document, dict):
+            if all(isinstance(row, dict) for row in document.values()):
+                return [{"id": name} | row for name, row in document.items()]
+            return [document]
+        if not all(isinstance(row, dict) for row in document):
+            raise DataError(f"{self.path}: expected an array of JSON objects, got {show(document)}")
+        return document
+
+
+def _dotted_keys(value: dict[str, Any] | list[Any], prefix: str, depth: int) -> Iterator[str]:
+    """Yields the keys of a JSON value and of those within it. Only a list's first item counts."""
+    items = value.items() if isinstance(value, dict) else enumerate(value[:1])
+    for key, inner in items:
+        yield f"{prefix}{key}"
+        if depth and isinstance(inner, (dict, list)):
+            yield from _dotted_keys(inner, f"{prefix}{key}.", depth - 1)
+
+
+def _descend(row: dict[str, Any], name: str) -> Any:
+    if name in row:
+        return row[name]
+    value: Any = row
+    for key in name.split("."):
+        if isinstance(value, dict):
+            value = value.get(key)
+        elif isinstance(value, list) and key.isdecimal() and int(key) < len(value):
+            value = value[int(key)]
+        else:
+            return None
+    return value
