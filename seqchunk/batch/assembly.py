@@ -38,7 +38,7 @@ class Draft:
     """What was read for a whole window of batches."""
     place: slice
     """Where this batch's rows lie among `spans`."""
-    run_transform: TransformRunner | None
+    run_transform: TransformRunner
     """Calls the user's transform, in the engine's processes if it has any."""
     known_unpadded: dict[str, Unpadded]
 
@@ -165,7 +165,7 @@ class Assembler(ABC):
         arrays: dict[str, Any],
         spans: Mapping[str, Spans],
         place: slice,
-        run_transform: TransformRunner | None = None,
+        run_transform: TransformRunner,
     ) -> dict[str, Any]:
         """Returns one batch, made from the filled `arrays`. `Draft` describes the arguments."""
         steps = self.needed_steps

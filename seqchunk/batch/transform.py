@@ -22,8 +22,6 @@ class Transform(Step):
         return self.function is not None
 
     def apply(self, draft: Draft) -> None:
-        if draft.run_transform is None:  # TEMPORARY
-            return
         seeds = draft.rows.bits.tolist()
         draft.values = draft.run_transform((draft.ids, draft.values, seeds))
 

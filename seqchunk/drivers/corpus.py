@@ -25,8 +25,7 @@ from seqchunk.drivers.inventory import (
     take_inventory,
     with_losses_of_recordings,
 )
-from seqchunk.engine.cache import Cache
-from seqchunk.engine.policy import Demand, what_to_keep
+from seqchunk.engine.cache import Cache, Demand, what_to_keep
 from seqchunk.engine.settings import SpeedSettings
 from seqchunk.engine.substitutes import Substitutes
 from seqchunk.engine.windows import jobs_for

@@ -227,9 +227,7 @@ class _Engine:
                 arrays, spans = _fill_again(assembler, rows, self._outputs)
                 ids = assembler.ids_of(rows)
                 place = slice(0, len(rows))
-            batch = assembler.complete(ids, rows, arrays, spans, place)
-            if self._has_transform:
-                batch = self._transformer((ids, batch, rows.bits.tolist()))
+            batch = assembler.complete(ids, rows, arrays, spans, place, self._transformer)
             for key, value in batch.items():
                 if isinstance(value, np.ndarray):
                     batch[key] = self._to_tensor(value)
