@@ -23,7 +23,8 @@ from seqchunk.errors import DataError, Problem, ProblemKind, Unreadable, kind_of
 from seqchunk.sources.formats.hdf5 import Hdf5
 from seqchunk.sources.formats.zarr import Zarr
 from seqchunk.sources.source import PLACEHOLDER, READ_ERRORS, Source, numbered
-from seqchunk.storage.local import identity_of
+from seqchunk.storage.blob import identity_of
+from seqchunk.storage.patterns import Pattern
 
 logger = logging.getLogger("seqchunk")
 
@@ -260,13 +261,12 @@ def _without_axes(nodes: dict[str, str], place: ArrayPath) -> dict[str, str]:
 
 def _names_by_id(nodes: dict[str, str], pattern: str) -> dict[str, str]:
     """Returns the names that match a pattern, in which every `{id}` stands for the same text."""
-    before_id, *after_ids = map(re.escape, pattern.split("{id}"))
-    matcher = re.compile(before_id + "(?P<id>.+)" + "(?P=id)".join(after_ids), re.S)
+    matcher = Pattern(pattern, wildcards=False)
     names = {}
     for name, node_type in nodes.items():
         if node_type == "dead link":  # it may have led to a group that holds the array
             levels_below = pattern.split("/")[name.count("/") + 1 :]
             name = "/".join([name, *levels_below])
-        if match := matcher.fullmatch(name):
-            names[match["id"]] = name
+        if id := matcher.id_in(name):
+            names[id] = name
     return names

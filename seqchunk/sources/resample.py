@@ -1,4 +1,4 @@
-"""Audio at another sample rate."""
+"""Gives the audio of a source at another sample rate."""
 
 import math
 from collections.abc import Iterator
@@ -9,17 +9,23 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from seqchunk._util.digests import hash_key
+from seqchunk._util.ranges import ceil_div
 from seqchunk.core.extents import NONE, Locations
 from seqchunk.core.layout import RAW, SEEK, Layout
 from seqchunk.errors import import_extra
 from seqchunk.sources.source import Source
+from seqchunk.storage.mapped import loaded
 
-# In frames of the lower rate. soxr's filter has died away well within the margin.
-TILE, MARGIN = 8192, 512
-TILES_IN_A_READ, TILES_IN_A_CALL = 128, 16
+# These count frames of the lower rate. soxr's filter has died away well within the margin.
+TILE = 8192
+MARGIN = 512
+TILES_IN_A_READ = 128
+TILES_IN_A_CALL = 16
 
 
 class _Tiling(NamedTuple):
+    """The frames in a tile and in its margin, before and after resampling."""
+
     rate_in: int
     rate_out: int
     tile_in: int
@@ -30,13 +36,23 @@ class _Tiling(NamedTuple):
 
 def _tiling(rate_in: int, rate_out: int) -> _Tiling:
     # In one period, both rates have a whole number of frames.
-    periods = [rate // math.gcd(rate_in, rate_out) for rate in (rate_in, rate_out)]
-    sizes = (-(-size // min(periods)) * period for size in (TILE, MARGIN) for period in periods)
-    return _Tiling(rate_in, rate_out, *sizes)
+    periods_a_second = math.gcd(rate_in, rate_out)
+    period_in = rate_in // periods_a_second
+    period_out = rate_out // periods_a_second
+    tile_periods = ceil_div(TILE, min(period_in, period_out))
+    margin_periods = ceil_div(MARGIN, min(period_in, period_out))
+    return _Tiling(
+        rate_in,
+        rate_out,
+        tile_in=tile_periods * period_in,
+        tile_out=tile_periods * period_out,
+        margin_in=margin_periods * period_in,
+        margin_out=margin_periods * period_out,
+    )
 
 
-def _resample(frames: np.ndarray, tiling: _Tiling, is_start: bool) -> Iterator[np.ndarray]:
-    """Each of the tiles that `frames` holds, between a margin on each side."""
+def _resample_tiles(frames: np.ndarray, tiling: _Tiling, is_start: bool) -> Iterator[np.ndarray]:
+    """Yields each of the tiles that `frames` holds between a margin on each side, resampled."""
     soxr = import_extra("soxr", "resample")
     rate_in, rate_out, tile_in, tile_out, margin_in, margin_out = tiling
     width = tile_in + 2 * margin_in
@@ -44,61 +60,84 @@ def _resample(frames: np.ndarray, tiling: _Tiling, is_start: bool) -> Iterator[n
         yield soxr.resample(frames[margin_in:width], rate_in, rate_out)[:tile_out]
         frames = frames[tile_in:]
     for first in range(0, len(frames) - width + 1, TILES_IN_A_CALL * tile_in):
+        windows = sliding_window_view(frames[first:], width, axis=0)
+        tiles = windows[::tile_in][:TILES_IN_A_CALL]  # (tile, channel if any, time)
         # As the channels of one call, tiles share the design of the filter, which is half the work.
-        tiles = sliding_window_view(frames[first:], width, axis=0)[::tile_in][:TILES_IN_A_CALL]
-        done = soxr.resample(tiles.reshape(-1, width).T, rate_in, rate_out)
-        for tile in done[margin_out:][:tile_out].T.reshape(*tiles.shape[:-1], tile_out):
+        as_channels = tiles.reshape(-1, width).T
+        resampled = soxr.resample(as_channels, rate_in, rate_out)
+        without_margins = resampled[margin_out : margin_out + tile_out]
+        for tile in without_margins.T.reshape(*tiles.shape[:-1], tile_out):
             yield tile.T
 
 
 class Resampled(Source):
-    """Resamples in fixed tiles, so that a frame has the same bits whichever span asks for it."""
+    """Resamples in fixed tiles, so that a frame has the same bits whichever span asks for it.
+
+    Passing the resampled `lengths`, where they are known already, spares a pass over all items.
+    """
 
     def __init__(self, inner: Source, rate: int, lengths: np.ndarray | None = None) -> None:
-        """`lengths` spares a pass over all items, where they are known already."""
-        self.inner, self._rate, self.broken = inner, rate, inner.broken
-        self.layout_of, self.medium, self.advice = inner.layout_of, inner.medium, inner.advice
-        self.layouts = [self._resampled(layout) for layout in inner.layouts]
-        if lengths is None:
-            own = np.array([layout.rate or rate for layout in inner.layouts])[inner.layout_of]
-            lengths = (2 * inner.lengths * rate + own) // (2 * own)
-        self.lengths = lengths
+        self.inner = inner
+        self._rate = rate
+        self.broken = inner.broken
+        self.medium = inner.medium
+        self.advice = inner.advice
+        self.layout_of = inner.layout_of
+        self.layouts = [self._resampled_layout(layout) for layout in inner.layouts]
+        self.lengths = self._resampled_lengths() if lengths is None else lengths
 
-    def _resampled(self, layout: Layout) -> Layout:
-        if layout.rate in (None, self._rate):
+    def _needs_resampling(self, layout: Layout) -> bool:
+        return layout.rate not in (None, self._rate)
+
+    def _resampled_layout(self, layout: Layout) -> Layout:
+        if not self._needs_resampling(layout):
             return replace(layout, rate=self._rate)
         import_extra("soxr", "resample")
         access = SEEK if layout.access == RAW else layout.access
         return Layout("<FLOAT", layout.shape, self._rate, access)
 
+    def _resampled_lengths(self) -> np.ndarray:
+        """Scales each length to the nearest frame, with halves rounded up."""
+        rate_by_layout = np.array([layout.rate or self._rate for layout in self.inner.layouts])
+        rates_in = rate_by_layout[loaded(self.inner.layout_of)]
+        return (2 * loaded(self.inner.lengths) * self._rate + rates_in) // (2 * rates_in)
+
     def locations(self, items: np.ndarray) -> Locations:
-        found = self.inner.locations(items)
-        differs = np.array([each.rate not in (None, self._rate) for each in self.inner.layouts])
-        return replace(found, offset=np.where(differs[self.layout_of[items]], NONE, found.offset))
+        inner = self.inner.locations(items)
+        by_layout = np.array([self._needs_resampling(layout) for layout in self.inner.layouts])
+        is_resampled = by_layout[self.layout_of[items]]
+        return replace(inner, offset=np.where(is_resampled, NONE, inner.offset))
 
     def decode(self, item: int, start: int, out: np.ndarray) -> None:
-        own = int(self.inner.layout(item).rate or self._rate)
-        if own == self._rate:
-            return self.inner.read(item, start, out)
-        tiling = _tiling(own, self._rate)
-        _, _, tile_in, tile_out, margin_in, _ = tiling
-        tiles = range(start // tile_out, -(-(start + len(out)) // tile_out))
-        for first in tiles[::TILES_IN_A_READ]:
-            stop = min(first + TILES_IN_A_READ, tiles.stop)
-            frames = self._padded(item, first * tile_in - margin_in, stop * tile_in + margin_in)
-            for tile, done in enumerate(_resample(frames, tiling, is_start=first == 0), first):
-                place = tile * tile_out - start
-                part = done[max(-place, 0) : len(out) - place]
-                out[max(place, 0) :][: len(part)] = part
+        rate_in = int(self.inner.layout(item).rate or self._rate)
+        if rate_in == self._rate:
+            self.inner.read(item, start, out)
+            return
+        tiling = _tiling(rate_in, self._rate)
+        end_tile = ceil_div(start + len(out), tiling.tile_out)
+        for first_tile in range(start // tiling.tile_out, end_tile, TILES_IN_A_READ):
+            stop_tile = min(first_tile + TILES_IN_A_READ, end_tile)
+            read_start = first_tile * tiling.tile_in - tiling.margin_in
+            read_stop = stop_tile * tiling.tile_in + tiling.margin_in
+            frames = self._read_padded(item, read_start, read_stop)
+            tiles = _resample_tiles(frames, tiling, is_start=first_tile == 0)
+            for number, tile in enumerate(tiles, first_tile):
+                place_in_out = number * tiling.tile_out - start
+                wanted = tile[max(-place_in_out, 0) : len(out) - place_in_out]
+                first_row = max(place_in_out, 0)
+                out[first_row : first_row + len(wanted)] = wanted
 
-    def _padded(self, item: int, start: int, stop: int) -> np.ndarray:
-        first, last = max(start, 0), min(stop, int(self.inner.lengths[item]))
-        own = self.inner.frames(item, first, last - first).astype(np.float32, copy=False)
-        if len(own) == stop - start:
-            return own
-        frames = np.zeros((stop - start, *own.shape[1:]), np.float32)
-        frames[first - start : last - start] = own
-        return frames
+    def _read_padded(self, item: int, start: int, stop: int) -> np.ndarray:
+        """Returns frames at the inner rate, with silence where they lie outside the item."""
+        real_start = max(start, 0)
+        real_stop = min(stop, int(self.inner.lengths[item]))
+        frames = self.inner.frames(item, real_start, real_stop - real_start)
+        frames = frames.astype(np.float32, copy=False)
+        if len(frames) == stop - start:
+            return frames
+        padded = np.zeros((stop - start, *frames.shape[1:]), np.float32)
+        padded[real_start - start : real_stop - start] = frames
+        return padded
 
     def where(self, item: int) -> str:
         return self.inner.where(item)

@@ -1,4 +1,4 @@
-"""What every source offers."""
+"""What every source offers, and the source that joins several."""
 
 import copy
 import zlib
@@ -10,18 +10,26 @@ from fractions import Fraction
 import numpy as np
 import soundfile
 
-from seqchunk.core.extents import NONE, Locations
+from seqchunk._util.ranges import numbers_in
+from seqchunk.core.extents import NO_FILES, NONE, FileTable, Locations
 from seqchunk.core.fill import convert, read_span
 from seqchunk.core.layout import Channel, Layout
 from seqchunk.errors import DataError, MachineFault, Problem, ProblemKind, Unreadable, kind_of
+from seqchunk.storage.mapped import loaded
 
-# What reading can raise, short of a bug; libsndfile's error is a RuntimeError.
+# Reading can raise these, short of a bug. libsndfile's error is a RuntimeError.
 READ_ERRORS = (Unreadable, MachineFault, OSError, RuntimeError, ValueError, EOFError, zlib.error)
 PLACEHOLDER = Layout("<f4")
+"""The layout that stands in for that of a broken item."""
+_MEDIA_FROM_SLOWEST = ("network", "file", "memory")
 
 
 class Source(ABC):
-    """Numbered items, each a run of frames. A source does not change once it is made."""
+    """Numbered items, each a run of frames. A source does not change once it is made.
+
+    In a pack or an index, `lengths` and `layout_of` are mapped columns: take rows of them, or
+    pass them to `loaded`.
+    """
 
     lengths: np.ndarray
     layouts: list[Layout]
@@ -35,7 +43,7 @@ class Source(ABC):
     """The end of every message about a span that cannot be read."""
 
     def locations(self, items: np.ndarray) -> Locations:
-        """Where these items lie, as far as that is known without reading."""
+        """Returns where these items lie, as far as that is known without reading."""
         return Locations.nowhere(len(items))
 
     @abstractmethod
@@ -48,34 +56,35 @@ class Source(ABC):
 
     @abstractmethod
     def where(self, item: int) -> str:
-        """The item's place, for a message."""
+        """Returns the item's place, for a message."""
 
     def check_unchanged(self, item: int) -> None:  # noqa: B027
-        """For an item whose location has no file: raises if it changed since it was opened."""
+        """Raises if an item whose location has no file has changed since it was opened."""
 
     def identity(self, item: int) -> int:
-        """The key of what is cached about the item's frames, or 0 if they could change unseen."""
+        """Returns the key of what is cached about the item, or 0 if it could change unseen."""
         return 0
 
     def layout(self, item: int) -> Layout:
         return self.layouts[self.layout_of[item]]
 
     def read(self, item: int, start: int, out: np.ndarray) -> None:
-        """Fills `out` with stored frames."""
-        found = self.locations(np.array([item]))
-        if found.offset[0] == NONE:
+        """Fills `out` with stored frames of any item."""
+        location = self.locations(np.array([item]))
+        if location.offset[0] == NONE:
             self.decode(item, start, out)
         else:
-            read_span(found, self.layout(item).as_bytes, start, out)
+            read_span(location, self.layout(item).as_bytes, start, out)
 
     def frames(self, item: int, start: int, count: int) -> np.ndarray:
-        """One span, as a batch would hold it."""
-        layout, found = self.layout(item), self.locations(np.array([item]))
+        """Returns one span, as a batch would hold it."""
+        layout = self.layout(item)
+        location = self.locations(np.array([item]))
         out = np.empty((count, *layout.shape), layout.dtype)
         if not count:
             return out
-        if found.offset[0] != NONE:
-            read_span(found, layout, start, out)
+        if location.offset[0] != NONE:
+            read_span(location, layout, start, out)
         elif layout.is_final:
             self.decode(item, start, out)
         else:
@@ -85,46 +94,49 @@ class Source(ABC):
         return out
 
     def with_rate(self, rate: int | Fraction) -> "Source":
-        """The same frames, said to have this rate."""
-        other = copy.copy(self)
-        other.layouts = [replace(layout, rate=rate) for layout in self.layouts]
-        return other
+        """Returns a source of the same frames, which are said to have this rate."""
+        changed = copy.copy(self)
+        changed.layouts = [replace(layout, rate=rate) for layout in self.layouts]
+        return changed
 
     def with_channel(self, channel: Channel) -> "Source":
-        """The source of these channels, in which the items that lack them are broken."""
-        return self._with_channels(self.layouts, self.layout_of, [channel] * len(self.layouts))
+        """Returns a source of these channels, in which the items that lack them are broken."""
+        return self._with_channels([(layout, channel) for layout in self.layouts], self.layout_of)
 
     def with_channel_of_each(self, channels: Sequence[Channel]) -> "Source":
-        """Likewise, with a choice for each item. None keeps all of its channels."""
+        """Returns a source with a choice of channels for each item. None keeps all of them."""
         numbers: dict[tuple[int, Channel], int] = {}
-        pairs = zip(self.layout_of.tolist(), channels, strict=True)
-        layout_of = np.array([numbers.setdefault(x, len(numbers)) for x in pairs], np.int32)
-        layouts = [self.layouts[number] for number, _ in numbers]
-        return self._with_channels(layouts, layout_of, [channel for _, channel in numbers])
+        pairs = zip(loaded(self.layout_of).tolist(), channels, strict=True)
+        choice_of = np.array([numbers.setdefault(pair, len(numbers)) for pair in pairs], np.int32)
+        choices = [(self.layouts[layout_number], channel) for layout_number, channel in numbers]
+        return self._with_channels(choices, choice_of)
 
     def _with_channels(
-        self, layouts: list[Layout], layout_of: np.ndarray, channels: list[Channel]
+        self, choices: list[tuple[Layout, Channel]], choice_of: np.ndarray
     ) -> "Source":
-        other = copy.copy(self)
-        other.layouts, other.layout_of, other.broken = [], layout_of, dict(self.broken)
-        for number, (layout, channel) in enumerate(zip(layouts, channels, strict=True)):
+        changed = copy.copy(self)
+        changed.layouts = []
+        changed.layout_of = choice_of
+        changed.broken = dict(self.broken)
+        for number, (layout, channel) in enumerate(choices):
             wanted = channel if isinstance(channel, tuple) else [channel]
             held = layout.stored_shape[-1] if layout.stored_shape else 1
-            if all(each < held for each in wanted if isinstance(each, int)):
-                other.layouts.append(replace(layout, channel=channel))
+            if all(index < held for index in wanted if isinstance(index, int)):
+                changed.layouts.append(replace(layout, channel=channel))
                 continue
-            other.layouts.append(layout)
+            changed.layouts.append(layout)
+            lacks_channel = loaded(choice_of) == number
             why = f"channel is {channel}, but it has {held} (they count from 0)"
-            for item in np.flatnonzero(layout_of == number).tolist():
-                other.broken.setdefault(item, why)
-            other.lengths = np.where(layout_of == number, 0, other.lengths)
-        return other
+            for item in np.flatnonzero(lacks_channel).tolist():
+                changed.broken.setdefault(item, why)
+            changed.lengths = np.where(lacks_channel, 0, loaded(changed.lengths))
+        return changed
 
 
 def read_frames(
     source: Source, item: int, start: int, count: int, id: str, stream: str
 ) -> np.ndarray:
-    """One span, or a `DataError` that says whose it is."""
+    """Returns one span, or raises a `DataError` that names its id and its stream."""
     try:
         if item in source.broken:
             raise Unreadable(source.broken[item])
@@ -138,14 +150,8 @@ def read_frames(
         raise DataError.of(Problem(kind, text, id, stream)) from error
 
 
-def numbered(each: Iterable[Layout]) -> tuple[list[Layout], np.ndarray]:
-    """A source's `layouts` and `layout_of`, from the layout of each item."""
-    numbers: dict[Layout, int] = {}
-    layout_of = np.array([numbers.setdefault(x, len(numbers)) for x in each], np.int32)
-    return list(numbers), layout_of
-
-
 def reason(error: BaseException) -> str:
+    """Returns what one of `READ_ERRORS` means, in words that can follow a file's name."""
     if isinstance(error, FileNotFoundError):
         return (
             "there is no such file (a relative path in a table starts from the working "
@@ -154,3 +160,97 @@ def reason(error: BaseException) -> str:
     if isinstance(error, soundfile.LibsndfileError):
         return f"it is damaged or truncated (libsndfile: {error.error_string.rstrip('.')})"
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def numbered(layouts: Iterable[Layout]) -> tuple[list[Layout], np.ndarray]:
+    """Returns the distinct layouts, and the place of each given layout among them."""
+    numbers: dict[Layout, int] = {}
+    layout_of = [numbers.setdefault(layout, len(numbers)) for layout in layouts]
+    return list(numbers), np.array(layout_of, np.int32)
+
+
+class Concatenated(Source):
+    """The items of several sources, end to end: item k of source n is `first_item[n] + k`."""
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self._sources = list(sources)
+        item_counts = [len(source.lengths) for source in sources]
+        self.first_item = np.cumsum([0, *item_counts])
+        self.lengths = np.concatenate([loaded(source.lengths) for source in sources])
+        self.layouts, self.layout_of = _joined_layouts(sources)
+        self.broken = {}
+        for source, first_item in zip(sources, self.first_item.tolist(), strict=False):
+            self.broken |= {first_item + item: why for item, why in source.broken.items()}
+        self.advice = next((source.advice for source in sources if source.advice), "")
+        self.medium = min((source.medium for source in sources), key=_MEDIA_FROM_SLOWEST.index)
+
+    def locations(self, items: np.ndarray) -> Locations:
+        source_of = self.first_item.searchsorted(items, "right") - 1
+        file, memory, offset = np.full((3, len(items)), NONE)
+        tables: list[FileTable] = []
+        memories: list[np.ndarray] = []
+        file_count = 0
+        for number in np.unique(source_of).tolist():
+            rows = np.flatnonzero(source_of == number)
+            inner = self._sources[number].locations(items[rows] - self.first_item[number])
+            offset[rows] = inner.offset
+            memory[rows] = np.where(inner.memory == NONE, NONE, inner.memory + len(memories))
+            memories += inner.memories
+            # A source's table may hold a million files, so only those in use are copied.
+            is_in_file = inner.file != NONE
+            used_files, place_in_used = np.unique(inner.file[is_in_file], return_inverse=True)
+            file[rows[is_in_file]] = file_count + place_in_used
+            file_count += len(used_files)
+            tables.append(_take_files(inner.files, used_files))
+        return Locations(file, memory, offset, _joined_files(tables), memories)
+
+    def decode(self, item: int, start: int, out: np.ndarray) -> None:
+        source, inner_item = self._source_of(item)
+        source.decode(inner_item, start, out)
+
+    def where(self, item: int) -> str:
+        source, inner_item = self._source_of(item)
+        return source.where(inner_item)
+
+    def check_unchanged(self, item: int) -> None:
+        source, inner_item = self._source_of(item)
+        source.check_unchanged(inner_item)
+
+    def identity(self, item: int) -> int:
+        source, inner_item = self._source_of(item)
+        return source.identity(inner_item)
+
+    def _source_of(self, item: int) -> tuple[Source, int]:
+        """Returns the source that holds an item, and the item's number in it."""
+        number = int(self.first_item.searchsorted(item, "right")) - 1
+        return self._sources[number], int(item - self.first_item[number])
+
+
+def _joined_layouts(sources: Sequence[Source]) -> tuple[list[Layout], np.ndarray]:
+    layouts, new_numbers = numbered(layout for source in sources for layout in source.layouts)
+    layout_of = []
+    first_layout = 0
+    for source in sources:
+        layout_of.append(new_numbers[first_layout:][loaded(source.layout_of)])
+        first_layout += len(source.layouts)
+    return layouts, np.concatenate(layout_of)
+
+
+def _take_files(table: FileTable, files: np.ndarray) -> FileTable:
+    path_starts = table.edges[files]
+    path_sizes = table.edges[files + 1] - path_starts
+    paths = table.paths[numbers_in(path_starts, path_sizes)]
+    edges = np.append(0, np.cumsum(path_sizes))
+    return FileTable(paths, edges, table.sizes[files], table.times[files])
+
+
+def _joined_files(tables: list[FileTable]) -> FileTable:
+    if not tables:
+        return NO_FILES
+    path_sizes = np.concatenate([np.diff(table.edges) for table in tables])
+    return FileTable(
+        np.concatenate([table.paths for table in tables]),
+        np.append(0, np.cumsum(path_sizes)),
+        np.concatenate([table.sizes for table in tables]),
+        np.concatenate([table.times for table in tables]),
+    )

@@ -10,7 +10,7 @@ import pytest
 
 import seqchunk
 from seqchunk.errors import Unreadable
-from seqchunk.sources.audio import m4a
+from seqchunk.sources.audio import ffmpeg
 from seqchunk.sources.audio.ffmpeg import Ffmpeg
 from tests.comparing import assert_chunks, refusal, shell
 from tests.sources.audio import (
@@ -122,10 +122,10 @@ def test_a_small_m4a_gives_what_decoding_by_packets_gives(tmp_path, monkeypatch,
             return [None if each is None else each.tobytes() for each in found]
 
     with monkeypatch.context() as patch:
-        patch.setattr(Ffmpeg, "pieces", None)  # a sound file does not need it
+        patch.setattr(Ffmpeg, "read_blocks", None)  # a sound file does not need it
         assert len(Spans(data).read(0, 40000)) == 40000
     quick = list(map(outcomes, files))
-    monkeypatch.setattr(m4a, "MOST_BYTES", 0)
+    monkeypatch.setattr(ffmpeg, "MOST_BYTES_FOR_A_GRAPH", 0)
     assert quick == list(map(outcomes, files))
     assert any(each and None in each for each in quick) and capfd.readouterr().err == ""
 
@@ -141,6 +141,22 @@ def test_no_descriptor_waits_for_the_garbage_collector(tmp_path, request):
     assert len(good.read(0, 100)) == 100 and len(good.read(0, 40000)) == 40000
     assert bad.try_to_read(0, 40000) is None
     assert len(os.listdir("/proc/self/fd")) <= before
+
+
+@pytest.mark.parametrize("is_released", [True, False])
+def test_pyav_frees_a_graph_at_once_only_if_we_release_it(request, is_released):
+    """If the first case fails, `release_graph` needs mending. If the second does, it can go."""
+    Graph = pytest.importorskip("av.filter").Graph
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    graph = Graph()
+    graph.link_nodes(graph.add("anullsrc"), graph.add("abuffersink")).configure()
+    if is_released:
+        ffmpeg.release_graph(graph)
+    address = id(graph)
+    del graph
+    is_alive = any(id(value) == address and type(value) is Graph for value in gc.get_objects())
+    assert is_alive != is_released
 
 
 @pytest.mark.parametrize(

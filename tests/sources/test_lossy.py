@@ -1,6 +1,7 @@
 """MP3, Vorbis and Opus: spans against the full decode, and damage."""
 
 import errno
+import io
 import os
 import tempfile
 import threading
@@ -16,7 +17,7 @@ from hypothesis import strategies as st
 
 import seqchunk
 from seqchunk.errors import Unreadable
-from seqchunk.sources.audio import decoder, mp3, mpeg, ogg, oggaudio, sound, spool
+from seqchunk.sources.audio import decoder, mp3, mpeg, ogg, oggaudio, sound
 from seqchunk.sources.source import READ_ERRORS
 from seqchunk.storage.blob import Bytes
 from tests.comparing import assert_chunks, factory, refusal
@@ -224,7 +225,7 @@ def test_damage_fails_the_chunks_that_it_touches_and_shifts_none(encoded, capfd,
 @pytest.mark.parametrize("name", ["cbr.mp3", "vbr.mp3"])
 def test_a_xing_header_tells_of_whole_packets_lost_or_gained(encoded, name, count):
     data = encoded[name]
-    low, *_, high = mpeg.split(data, 0, mpeg.coding_of(data), 50 + count)[50:]
+    low, *_, high = mpeg.packet_bounds(data, 0, mpeg.coding_of(data), 50 + count)[50:]
     with pytest.raises(Unreadable, match="truncated"):
         Spans(data[:low] + data[high:])
     if (name, count) != ("cbr.mp3", 9):  # which looks like two files joined
@@ -320,7 +321,7 @@ def test_an_index_is_the_same_however_the_file_is_read(encoded, monkeypatch, nam
 @pytest.fixture
 def long_files(tmp_path, monkeypatch):
     """Three that can only be decoded from their start."""
-    monkeypatch.setattr(spool, "SHORTEST", 1000)
+    monkeypatch.setattr(sound, "FEWEST_SPOOLED_FRAMES", 1000)
     (folder := tmp_path / "audio").mkdir()
     for name, scale in [("a", 1), ("b", 0.5), ("c", 0.25)]:
         soundfile.write(folder / f"{name}.wav", scale * MONO[:40000], 8000, "GSM610")
@@ -328,28 +329,28 @@ def long_files(tmp_path, monkeypatch):
 
 
 def test_a_long_file_is_decoded_once(long_files, monkeypatch):
-    corpus, decodes, pieces = seqchunk.Corpus(long_files[0]), [], sound.SNDFILE.pieces
+    corpus, decodes, blocks = seqchunk.Corpus(long_files[0]), [], sound.SNDFILE.read_blocks
 
     def counting(blob, header):
         decodes.append(blob.name)
-        yield from pieces(blob, header)
+        yield from blocks(blob, header)
 
-    monkeypatch.setattr(sound.SNDFILE, "pieces", counting)
+    monkeypatch.setattr(sound.SNDFILE, "read_blocks", counting)
     made = factory(corpus, 4000, shuffle=True, memory=0)
     assert len(list(made.build_iter(1))) == len(list(made.build_iter(2))) > 9
     assert len(decodes) == 3
 
 
 def test_no_thread_waits_for_another_files_decode():
-    meeting, kept = threading.Barrier(2, timeout=30), spool.Spool()
-    header = sound.Header(spool.SHORTEST, decoder.layout_of(1, 8000, "sequential"))
+    meeting, kept = threading.Barrier(2, timeout=30), sound.Spool()
+    header = sound.Header(sound.FEWEST_SPOOLED_FRAMES, decoder.audio_layout(1, 8000, "sequential"))
 
     def read(value):
-        def pieces():
+        def blocks():
             meeting.wait()
             yield np.full(header.frames, value, np.float32)
 
-        return kept.read(value, header, pieces(), 5, out := np.empty(1, np.float32)) and out[0]
+        return kept.read(value, header, blocks(), 5, out := np.empty(1, np.float32)) and out[0]
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(read, [1, 2])) == [1, 2]
@@ -367,9 +368,51 @@ def test_a_failing_temporary_folder_changes_no_chunk(long_files, monkeypatch, ca
     elif fault == "no folder":
         monkeypatch.setattr(tempfile, "tempdir", str(long_files[0]["x"] / "gone"))
     else:
-        monkeypatch.setattr(spool, "MAX_BYTES", 1000 if fault == "no room" else 250_000)
+        monkeypatch.setattr(sound, "MOST_SPOOLED_BYTES", 1000 if fault == "no room" else 250_000)
     assert_chunks(*long_files, 9000, on_error="replace")
     assert caplog.text.count("TMPDIR") == 1 and "replace" not in caplog.text
+
+
+def small_files(monkeypatch, module, spans, start, count):
+    """What libsndfile is given for a span: each file, the frames thrown away and those kept."""
+    calls = []
+    monkeypatch.setattr(
+        module, "decode_bytes", lambda data, skip, out: calls.append((data, skip, len(out)))
+    )
+    spans.read(start, count)
+    return calls
+
+
+def ogg_audio_packets(data, headers):
+    packets = ogg.Packets(list(ogg.pages(Bytes(data, "a"), 0, len(data))))
+    return [packets[number] for number in range(headers, len(packets))]
+
+
+def test_the_example_in_the_note_on_the_mp3_run_up(tmp_path, monkeypatch):
+    data = made_by("lame -b 128 in.wav out", tmp_path, STEREO, 44100).read_bytes()
+    coding = mpeg.coding_of(data)
+    starts = mpeg.packet_bounds(data, 0, coding, 99)[1:]  # after the Xing header
+    [(small, skip, _)] = small_files(monkeypatch, mp3, Spans(data), 44100, 4000)
+    assert skip == 8341 and small.startswith(3 * coding.silence + data[starts[35] :][:4])
+    assert small.endswith(data[starts[38] : starts[43]] + coding.silence)
+    assert len(small) == 4 * len(coding.silence) + starts[43] - starts[35]
+    assert min(np.diff(starts[35:39])) - 4 - 32 >= 381
+
+
+def test_the_vorbis_example_in_the_note_on_the_ogg_run_up(tmp_path, monkeypatch):
+    tone = np.sin(np.arange(44100) * 0.06) / 2
+    data = made_by("oggenc in.wav -o out", tmp_path, tone, 44100).read_bytes()
+    [(small, skip, _)] = small_files(monkeypatch, oggaudio, Spans(data), 10000, 1000)
+    assert skip == 208 and len(ogg_audio_packets(small, 3)) == 3
+    assert soundfile.info(io.BytesIO(small)).frames == 11840 - 9792
+
+
+def test_the_opus_example_in_the_note_on_the_ogg_run_up(tmp_path, monkeypatch):
+    data = made_by("opusenc in.wav out", tmp_path, MONO, 48000).read_bytes()
+    calls = small_files(monkeypatch, oggaudio, Spans(data, "fast"), 95000, 2000)
+    assert [call[1:] for call in calls] == [(56912, 688), (9600, 1312)]
+    packets = ogg_audio_packets(data, 2)
+    assert [ogg_audio_packets(call[0], 2) for call in calls] == [packets[40:100], packets[90:102]]
 
 
 def test_spans_need_no_file_in_memory(encoded, monkeypatch):

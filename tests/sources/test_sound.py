@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from seqchunk.sources.audio import flac
+from seqchunk.sources.audio import flac, sndfile
 from seqchunk.sources.audio.sndfile import Sndfile
 from seqchunk.sources.audio.sound import Sound
 from seqchunk.storage.blob import Bytes
@@ -281,6 +281,15 @@ def test_a_failed_opening_touches_no_other_file_and_needs_no_lock(tmp_path):
     lock = getattr(soundfile.SoundFile, "_sf_error_lock", threading.Lock())
     with ThreadPoolExecutor(4) as pool, lock:
         assert all(pool.map(both, range(100), timeout=30))
+
+
+def test_soundfile_has_no_lock_but_the_one_that_we_replace():
+    """Its name is private. If this fails, mend `sndfile._SoundFile`."""
+    lock_types = (type(threading.Lock()), type(threading.RLock()))
+    values = vars(soundfile) | vars(soundfile.SoundFile)
+    locks = {name for name, value in values.items() if isinstance(value, lock_types)}
+    assert locks == (set() if soundfile.__version__.startswith("0.13") else {"_sf_error_lock"})
+    assert locks <= set(vars(sndfile._SoundFile))
 
 
 def test_a_read_that_fails_inside_libsndfile_is_not_called_damage(tmp_path):

@@ -15,7 +15,7 @@ import pytest
 import soundfile
 
 import seqchunk
-from seqchunk.sources.audio import sound, spool
+from seqchunk.sources.audio import sound
 from seqchunk.sources.formats import text
 from seqchunk.storage import tar
 from seqchunk.storage.blob import FRESH_NS
@@ -187,7 +187,7 @@ def test_claims_past_a_limit_are_refused_in_little_memory(tmp_path):
 
 
 def test_a_pickled_corpus(tmp_path, monkeypatch):
-    monkeypatch.setattr(spool, "SHORTEST", 100)
+    monkeypatch.setattr(sound, "FEWEST_SPOOLED_FRAMES", 100)
     monkeypatch.chdir(tmp_path)
     expected = recordings(tmp_path, 2, subtype="GSM610")  # which cannot be sought in
     scp = table(tmp_path / "wav.scp", {name: f"{name}.wav" for name in expected})
@@ -198,7 +198,7 @@ def test_a_pickled_corpus(tmp_path, monkeypatch):
 
 
 def test_forking_while_threads_open_and_spool_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(spool, "SHORTEST", 100)
+    monkeypatch.setattr(sound, "FEWEST_SPOOLED_FRAMES", 100)
     expected = recordings(tmp_path, 12, frames=4000, subtype="GSM610")
     corpus, done = seqchunk.Corpus({"x": tmp_path}), threading.Event()
     factory(corpus, 2000)  # Imports the class: Python cannot fork in the middle of an import.

@@ -1,65 +1,80 @@
-"""What the audio decoders share."""
+"""What an audio decoder must offer, and the helpers that the decoders share."""
 
 from collections.abc import Callable, Generator
 from contextlib import closing
 
 import numpy as np
 
+from seqchunk._util.memo import Memo
 from seqchunk.core.layout import Layout
 from seqchunk.errors import Unreadable
 from seqchunk.sources.formats.base import Header
 from seqchunk.storage.blob import Blob
 from seqchunk.storage.cache import Arrays, cached
 
-Pieces = Generator[np.ndarray, None, None]
+Blocks = Generator[np.ndarray, None, None]
+"""Decoded frames in their order, many at a time."""
+
 INDEX_BYTES_IN_MEMORY = 2**24
 # A smaller file is indexed about as quickly as its stored index would be opened.
 SMALLEST_WITH_A_STORED_INDEX = 2**20
 _OVERHEAD_OF_AN_INDEX = 600
+_ID3_HEADER_BYTES = 10
+_ID3_FOOTER_BYTES = 10
+_ID3_HAS_FOOTER = 0x10
 
 
 class Decoder:
-    """One way to read audio. `probe` says which of the other two methods suits a file."""
+    """One way to read audio. The access that `probe` gives says which other method is called."""
 
     has_fast_seek = False
+    """Whether `seek: fast` can spare it from decoding a file from its start."""
 
     def probe(self, blob: Blob, fast: bool) -> Header | None:
-        """None leaves the file to the next decoder."""
+        """Returns the header, or None to leave the file to the next decoder.
+
+        With `fast`, a span may differ slightly from the same frames of a full decode.
+        """
         raise NotImplementedError
 
-    def span(self, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
-        """Fills `out`, where the access is SEEK."""
+    def read_span(self, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
+        """Fills `out` with the frames from `start` on, where the access is SEEK."""
         raise NotImplementedError
 
-    def pieces(self, blob: Blob, header: Header) -> Pieces:
-        """The recording from its start, where the access is SEQUENTIAL."""
+    def read_blocks(self, blob: Blob, header: Header) -> Blocks:
+        """Yields the recording from its start, where the access is SEQUENTIAL."""
         raise NotImplementedError
 
 
-def layout_of(channels: int, rate: int, access: str, coding: str = "<FLOAT") -> Layout:
+def audio_layout(channels: int, rate: int, access: str, coding: str = "<FLOAT") -> Layout:
+    """Returns the layout of audio. Mono has no axis of channels."""
     if channels < 1 or rate < 1:
         raise Unreadable(f"its header is damaged: it gives {channels} channels at {rate} Hz")
-    return Layout(coding, (channels,) if channels > 1 else (), rate, access)
+    frame_shape = (channels,) if channels > 1 else ()
+    return Layout(coding, frame_shape, rate, access)
 
 
-def copy_span(pieces: Pieces, skip: int, out: np.ndarray) -> None:
-    done = 0
-    with closing(pieces):
-        for piece in pieces:
-            part, skip = piece[skip:][: len(out) - done], max(skip - len(piece), 0)
-            out[done : done + len(part)] = part
-            if (done := done + len(part)) == len(out):
+def fill_from_blocks(blocks: Blocks, skip: int, out: np.ndarray) -> None:
+    """Fills `out` with the frames after the first `skip`, and closes the generator."""
+    filled = 0
+    with closing(blocks):
+        for block in blocks:
+            wanted = block[skip : skip + len(out) - filled]
+            skip = max(skip - len(block), 0)
+            out[filled : filled + len(wanted)] = wanted
+            filled += len(wanted)
+            if filled == len(out):
                 return
-    check_count(done, len(out))
+    check_count(filled, len(out))
 
 
 class TooFewFrames(Unreadable):
-    pass
+    """A decoder stopped before the end of a span."""
 
 
-def check_count(done: int, wanted: int) -> None:
-    if done < wanted:
-        raise TooFewFrames(f"it is damaged: only {done} of {wanted} frames could be decoded")
+def check_count(decoded: int, wanted: int) -> None:
+    if decoded < wanted:
+        raise TooFewFrames(f"it is damaged: only {decoded} of {wanted} frames could be decoded")
 
 
 def truncated(detail: str) -> Unreadable:
@@ -71,38 +86,39 @@ def damaged(byte: int) -> Unreadable:
 
 
 def after_id3(blob: Blob, position: int = 0) -> int:
-    """Where the ID3v2 tags that start at `position` end."""
-    while len(head := blob.read(position, 10)) == 10 and head.startswith(b"ID3"):
-        if max(head[6:]) > 127:
-            break
+    """Returns where the ID3v2 tags that start at `position` end."""
+    while True:
+        head = blob.read(position, _ID3_HEADER_BYTES)
+        if len(head) < _ID3_HEADER_BYTES or not head.startswith(b"ID3"):
+            return position
+        # The size is written with seven bits in each of four bytes.
+        if max(head[6:]) > 0x7F:
+            return position
         size = (head[6] << 21) + (head[7] << 14) + (head[8] << 7) + head[9]
-        has_footer = head[5] & 16
-        position += size + (20 if has_footer else 10)
-    return position
+        position += _ID3_HEADER_BYTES + size
+        if head[5] & _ID3_HAS_FOOTER:
+            position += _ID3_FOOTER_BYTES
 
 
-class _Indexes:
-    """It has no lock, so that no thread waits: at worst, two build the same index."""
-
-    def __init__(self) -> None:
-        self._kept: dict[tuple[str, int], Arrays] = {}
-        self._bytes = 0
-
-    def clear(self) -> None:
-        self._kept, self._bytes = {}, 0
-
-    def get(self, blob: Blob, topic: str, build: Callable[[], Arrays]) -> Arrays:
-        key = topic, blob.identity
-        if (index := self._kept.get(key)) is not None:
-            return index
-        is_large = blob.size >= SMALLEST_WITH_A_STORED_INDEX
-        index = cached(blob, topic, build) if is_large else build()
-        if blob.identity:
-            if self._bytes > INDEX_BYTES_IN_MEMORY:
-                self.clear()
-            self._kept[key] = index
-            self._bytes += _OVERHEAD_OF_AN_INDEX + sum(each.nbytes for each in index.values())
-        return index
+def _size_of_index(index: Arrays) -> int:
+    return _OVERHEAD_OF_AN_INDEX + sum(array.nbytes for array in index.values())
 
 
-indexes = _Indexes()
+# No thread waits for another: at worst, two build the same index.
+indexes: Memo[Arrays] = Memo(INDEX_BYTES_IN_MEMORY, _size_of_index)
+
+
+def seek_index(blob: Blob, topic: str, build: Callable[[], Arrays]) -> Arrays:
+    """Returns a file's index of packets from memory, from the cache folder, or from `build`.
+
+    `topic` names the sort of index, and holds a number that rises when `build` changes.
+    """
+
+    def load_or_build() -> Arrays:
+        if blob.size < SMALLEST_WITH_A_STORED_INDEX:
+            return build()
+        return cached(blob, topic, build)
+
+    if not blob.identity:
+        return build()
+    return indexes.get((topic, blob.identity), load_or_build)

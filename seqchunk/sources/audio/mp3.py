@@ -1,242 +1,356 @@
-"""MPEG audio by span: a fresh decoder gets the span's packets, after a run-up."""
+"""Decodes a span of MPEG audio from its own packets, to the same bits as a full decode.
 
-import math
+Note [MP3 run-up]
+-----------------
+Each span gets a fresh decoder, and a small file that is put together in memory. Three things tie a
+packet to those before it, so the file starts with a run-up whose frames are thrown away:
+
+1. Overlap. A frame depends on the two granules of 576 frames before its own. The packets that
+   hold them are decoded too.
+2. The reservoir. In layer 3, up to 511 bytes of a packet's audio lie in earlier packets. Those
+   come along, but they borrow in turn from packets that we lack. So they are silenced: their side
+   information is rewritten to say that they hold no audio, and they only hand their bytes on.
+3. Rhythm. mpg123, the decoder in libsndfile, rounds alike only every 512 frames. Silent packets
+   go first, so that each real packet lies as far past a multiple of 512 as in the whole file.
+   There is always at least one, since libsndfile stops at a length that it guesses from the size
+   of the first packet, and a small one makes that guess too long. Another ends the file.
+
+For example, take frames 44,100 to 48,100 of a stereo file from LAME at 44.1 kHz and 128 kbit/s.
+A packet has 1,152 frames, and the delay is 1,105, so the decoder's frames 45,205 to 49,205 are
+wanted. The small file is:
+
+    stands for packet   32 33 34   35 36 37   38        39 40 41 42   43
+    holds               silence    silenced   overlap   the span      silence
+
+The span starts in packet 45,205 // 1,152 = 39, and packet 38 holds both granules before that. The
+three packets before 38 have room for at least 381 bytes each, which covers whatever it borrows.
+Four packets are a multiple of 512 frames, so three silent ones make the file start as if at packet
+32. The first 45,205 - 32 * 1,152 = 8,341 frames are thrown away.
+"""
+
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
+from seqchunk._util.ranges import ceil_div
 from seqchunk.core.layout import SEEK
 from seqchunk.errors import Unreadable
 from seqchunk.sources.audio.decoder import (
     Decoder,
     after_id3,
+    audio_layout,
     damaged,
-    indexes,
-    layout_of,
+    seek_index,
     truncated,
 )
 from seqchunk.sources.audio.mpeg import (
+    HEAD_BYTES,
     ID3V1_BYTES,
-    KBPS,
+    NO_CRC,
     Coding,
     Start,
     coding_of,
-    find_packets,
+    find_chain,
+    packet_bounds,
     read_start,
-    split,
 )
 from seqchunk.sources.audio.sndfile import decode_bytes
 from seqchunk.sources.formats.base import Header
 from seqchunk.storage.blob import Blob
 from seqchunk.storage.cache import Arrays
 
-PACKETS_IN_A_ROW = 32
 SCAN_BYTES = 2**19
-# By how many packets a Xing header may miscount.
-_SLACK = 4
+_PACKETS_IN_A_ROW = 32
+# A Xing header may miscount by this many packets.
+_XING_SLACK = 4
 _APE_HEADER_BYTES = 32
+_CRC_BYTES = 2
+_GRANULE_FRAMES = 576
+# The side information starts with the count of borrowed bytes: 9 bits in MPEG-1, and else 8.
+_MOST_BORROWED_IN_MPEG1 = 511
+_MOST_BORROWED_IN_MPEG2 = 255
+# These counts of lending packets are tried in turn. At the lowest bit rates, each holds one byte.
+_LENDER_COUNTS = (3, 12, 48, 512)
+# So many packets are a multiple of 512 frames, by the frames in a packet.
+_PACKETS_IN_A_RHYTHM = {384: 4, 576: 8, 1152: 4}
+# These are the columns of an index's rows.
+_FIRST_PACKET, _STOP_PACKET, _FIRST_BYTE, _END_BYTE = range(4)
+
+_Run = list[tuple[int, int, int]]
+"""Packets with no damage between them, as rows of their count, their first byte and their end."""
 
 
-class _Run(NamedTuple):
-    """Packets with no damage between them."""
+class Mp3(Decoder):
+    """MPEG audio of any layer, in a blob that starts with the first packet."""
 
-    rows: list[tuple[int, int, int]]
-    """Each is a number of packets, their first byte and their end."""
+    def probe(self, blob: Blob, fast: bool) -> Header:
+        start = read_start(blob)
+        packets, padding = _packets_and_padding(blob, start)
+        frames = max(packets * start.coding.frames - start.delay - padding, 0)
+        return Header(frames, audio_layout(start.coding.channels, start.coding.rate, SEEK))
 
-    @property
-    def packets(self) -> int:
-        return sum(row[0] for row in self.rows)
+    def read_span(self, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
+        """Decodes the span as Note [MP3 run-up] describes."""
+        index = _index(blob)
+        _, _, delay, *head = index["facts"].tolist()
+        coding = coding_of(bytes(head))
+        if not coding:
+            raise damaged(0)
+        first_frame = start + delay
+        overlap_packets = ceil_div(2 * _GRANULE_FRAMES, coding.frames)
+        first_decoded = max(first_frame // coding.frames - overlap_packets, 0)
+        stop_packet = ceil_div(first_frame + len(out), coding.frames)
+        packets = _with_lenders(blob, index["rows"], coding, first_decoded, stop_packet)
+
+        first_packet = stop_packet - len(packets)
+        silent_packets = (first_packet - 1) % _PACKETS_IN_A_RHYTHM[coding.frames] + 1
+        data = coding.silence * silent_packets + b"".join(packets) + coding.silence
+        skip = first_frame - (first_packet - silent_packets) * coding.frames
+        decode_bytes(data, skip, out)
+
+
+# The length
+
+
+def _packets_and_padding(blob: Blob, start: Start) -> tuple[int, int]:
+    """Returns the number of packets, and the frames of padding at their end.
+
+    The packets are counted unless the Xing header agrees with the size of the file.
+    """
+    if start.is_certain:
+        return start.packets, start.padding
+    index = _index(blob)
+    counted, gaps = index["facts"][:2].tolist()
+    if not gaps:
+        end = int(index["rows"][:, _END_BYTE].max(initial=start.audio_start))
+        _check_claims(blob, start, counted, end)
+    if not start.packets or counted > start.packets + _XING_SLACK:
+        return counted, 0
+    if counted < start.packets and not gaps:
+        missing_frames = (start.packets - counted) * start.coding.frames
+        return counted, max(start.padding - missing_frames, 0)
+    return start.packets, start.padding
+
+
+def _check_claims(blob: Blob, start: Start, counted: int, end: int) -> None:
+    """Refuses an unbroken chain of packets that has lost or gained some, by its Xing header.
+
+    The header is believed if its counts of packets and of bytes are both off in the same way.
+    """
+    extra_packets = counted - start.packets
+    extra_bytes = end - start.audio_end
+    if not start.audio_end:
+        is_off = False
+    elif abs(extra_packets) == 1:
+        # Old encoders count the header as a packet, and tags as its bytes.
+        is_off = extra_packets * extra_bytes in start.coding.sizes.values()
+    else:
+        is_off = extra_packets * extra_bytes > 0
+    claim = f"its header claims {start.packets} MPEG frames, but it holds {counted}"
+    if extra_packets < -_XING_SLACK or (is_off and extra_packets < 0):
+        raise truncated(claim)
+    if is_off and not _is_joined(blob, start, extra_packets):
+        raise Unreadable(
+            f"{claim}, so its audio may be shifted. Copy it again, or convert it with ffmpeg."
+        )
+
+
+def _is_joined(blob: Blob, start: Start, extra_packets: int) -> bool:
+    """Returns whether another file seems to start where the Xing header says that this one ends."""
+    if _after_tags(blob, start.audio_end) > start.audio_end:
+        return True
+    return extra_packets > _XING_SLACK and bool(coding_of(blob.read(start.audio_end, HEAD_BYTES)))
 
 
 def _after_tags(blob: Blob, position: int) -> int:
-    """Files that were joined have their tags between them."""
-    if (head := blob.read(position, 16)).startswith(b"APETAGEX"):
+    """Steps over the APE and ID3 tags that lie between files that were joined."""
+    head = blob.read(position, 16)
+    if head.startswith(b"APETAGEX"):
         position += _APE_HEADER_BYTES + int.from_bytes(head[12:], "little")
     if blob.read(position, 3) == b"TAG":
         position += ID3V1_BYTES
     return after_id3(blob, position)
 
 
-def _runs(blob: Blob, start: Start) -> list[_Run]:
-    runs, position = [_Run([])], start.audio
-    while position < blob.size:
-        data, done = blob.read(position, SCAN_BYTES), 0
-        while len(bounds := split(data, done, start.coding, PACKETS_IN_A_ROW)) > 1:
-            runs[-1].rows.append((len(bounds) - 1, position + done, position + bounds[-1]))
-            done = bounds[-1]
-        position += done
-        if done:
-            continue
-        after_tags = _after_tags(blob, position)
-        if (found := find_packets(blob, after_tags, blob.size)) is None:
-            break
-        if coding_of(blob.read(found, 4)) != start.coding:
-            raise Unreadable(
-                f"its rate or its channels change at byte {found}: convert it to WAV or FLAC"
-            )
-        if found > after_tags:
-            runs.append(_Run([]))
-        position = found
-    return runs
+# The index
+
+
+def _index(blob: Blob) -> Arrays:
+    return seek_index(blob, "mp3-2", lambda: _build_index(blob))
 
 
 def _build_index(blob: Blob) -> Arrays:
-    """Rows of (first packet, packet after the last, first byte, end) for what is surely in place.
+    """Returns the "rows" of packets whose numbers are sure, and some "facts".
+
+    The facts are the count of packets, the count of gaps, the delay, and the bytes of a head.
 
     Damage hides how many packets it took. At a constant bit rate its size tells, and otherwise a
     Xing header's count places the last run. Other runs are left out, so that nothing is shifted.
     """
     start = read_start(blob)
-    runs = _runs(blob, start)
-    found = sum(run.packets for run in runs)
-    packet_bytes = _constant_size(blob, start.coding, runs) if len(runs) > 1 else 0
-    rows, number, is_placed, end = [], 0, True, start.audio
-    for place, run in enumerate(runs):
-        if place and run.rows:
-            lost = (run.rows[0][1] - end) / packet_bytes if packet_bytes else 0
-            is_placed &= lost > 0.5 and abs(lost - round(lost)) * packet_bytes < 2
-            number += round(lost)
-            if run is runs[-1] and start.is_certain and start.packets >= found:
-                number, is_placed = start.packets - run.packets, True
-        for count, first_byte, end in run.rows:
+    runs = _find_runs(blob, start)
+    gaps = len(runs) - 1
+    packet_bytes = _constant_size(blob, start.coding, runs) if gaps else 0
+    can_place_last = start.is_certain and start.packets >= sum(map(_packets_in, runs))
+    rows = []
+    next_packet = 0
+    is_placed = True
+    end = start.audio_start
+    for gaps_before, run in enumerate(runs):
+        if not run:
+            continue
+        is_last = gaps_before == gaps
+        if gaps_before:
+            _, first_byte, _ = run[0]
+            lost_packets, is_sure = _packets_in_gap(first_byte - end, packet_bytes)
+            next_packet += lost_packets
+            is_placed = is_placed and is_sure
+            if is_last and can_place_last:
+                next_packet = start.packets - _packets_in(run)
+                is_placed = True
+        for count, first_byte, end in run:
             if is_placed:
-                rows.append([number, number + count, first_byte, end])
-            number += count
-        if is_placed and run.rows and run is not runs[-1]:
-            rows[-1][1] -= 1  # the damage may begin inside the last packet
+                rows.append([next_packet, next_packet + count, first_byte, end])
+            next_packet += count
+        if is_placed and not is_last:
+            rows[-1][_STOP_PACKET] -= 1  # the damage may begin inside the last packet
     return {
         "rows": np.array(rows, np.int64).reshape(-1, 4),
-        "facts": np.array([number, len(runs) - 1, start.delay, *start.coding.silence[:4]]),
+        "facts": np.array([next_packet, gaps, start.delay, *start.coding.silence[:HEAD_BYTES]]),
     }
 
 
+def _find_runs(blob: Blob, start: Start) -> list[_Run]:
+    """Walks all packets. Damage starts a new run, and tags do not."""
+    coding = start.coding
+    runs: list[_Run] = [[]]
+    position = start.audio_start
+    while position < blob.size:
+        data = blob.read(position, SCAN_BYTES)
+        walked = 0
+        while True:
+            bounds = packet_bounds(data, walked, coding, _PACKETS_IN_A_ROW)
+            if len(bounds) == 1:
+                break
+            runs[-1].append((len(bounds) - 1, position + walked, position + bounds[-1]))
+            walked = bounds[-1]
+        if walked:
+            position += walked
+            continue
+        after_tags = _after_tags(blob, position)
+        chain = find_chain(blob, after_tags, blob.size)
+        if chain is None:
+            break
+        if coding_of(blob.read(chain, HEAD_BYTES)) != coding:
+            raise Unreadable(
+                f"its rate or its channels change at byte {chain}: convert it to WAV or FLAC"
+            )
+        if chain > after_tags:
+            runs.append([])
+        position = chain
+    return runs
+
+
+def _packets_in(run: _Run) -> int:
+    return sum(count for count, _, _ in run)
+
+
 def _constant_size(blob: Blob, coding: Coding, runs: list[_Run]) -> float:
-    """The mean size of a packet if the bit rate is constant, or else 0."""
-    rows = [row for run in runs for row in run.rows]
-    head = blob.read(rows[0][1], 4)
-    kbps = KBPS[coding.is_mpeg1, coding.layer][(head[2] >> 4) - 1]
-    size = coding.frames * kbps * 125 / coding.rate
+    """Returns the mean size of a packet if the bit rate is constant, or else 0."""
+    rows = [row for run in runs for row in run]
+    _, first_byte, _ = rows[0]
+    size = coding.mean_size(blob.read(first_byte, HEAD_BYTES))
     is_constant = all(abs(end - first - count * size) < 2 for count, first, end in rows)
     return size if is_constant else 0
 
 
-def _index(blob: Blob) -> Arrays:
-    return indexes.get(blob, "mp3-2", lambda: _build_index(blob))
+def _packets_in_gap(gap_bytes: int, packet_bytes: float) -> tuple[int, bool]:
+    """Returns how many packets a gap took, and whether its size leaves no doubt of that."""
+    if not packet_bytes:
+        return 0, False
+    packets = gap_bytes / packet_bytes
+    spare_bytes = abs(packets - round(packets)) * packet_bytes
+    return round(packets), packets > 0.5 and spare_bytes < 2
 
 
-def _packets(blob: Blob, rows: np.ndarray, coding: Coding, first: int, stop: int) -> list[bytes]:
-    low = int(np.searchsorted(rows[:, 0], first, "right")) - 1
-    chosen = rows[max(low, 0) : np.searchsorted(rows[:, 0], stop)].tolist()
-    if low < 0 or not chosen:
+# The packets of a span
+
+
+def _read_packets(
+    blob: Blob, rows: np.ndarray, coding: Coding, first: int, stop: int
+) -> list[bytes]:
+    """Returns the packets from `first` to `stop`, or raises if damage took one of them."""
+    row_starts = rows[:, _FIRST_PACKET]
+    first_row = int(np.searchsorted(row_starts, first, "right")) - 1
+    if first_row < 0:
         raise damaged(0)
-    base, packets = chosen[0][2], list[bytes]()
-    data, expected, end = blob.read(base, chosen[-1][3] - base), chosen[0][0], base
-    for number, after, first_byte, row_end in chosen:
-        if number != expected:
-            raise damaged(end)
-        bounds = split(data, first_byte - base, coding, after - number)
-        packets += [data[a:b] for a, b in pairwise(bounds)]
-        expected, end = number + len(bounds) - 1, row_end
-    if expected < stop:
-        raise damaged(end)
-    return packets[first - chosen[0][0] : stop - chosen[0][0]]
+    chosen = rows[first_row : np.searchsorted(row_starts, stop)].tolist()
+    if not chosen:
+        raise damaged(0)
+    first_read, _, data_start, _ = chosen[0]
+    data = blob.read(data_start, chosen[-1][_END_BYTE] - data_start)
+    packets: list[bytes] = []
+    good_until = data_start
+    for row_first, row_stop, first_byte, end_byte in chosen:
+        if row_first != first_read + len(packets):
+            raise damaged(good_until)
+        bounds = packet_bounds(data, first_byte - data_start, coding, row_stop - row_first)
+        packets += [data[begin:end] for begin, end in pairwise(bounds)]
+        good_until = end_byte
+    if first_read + len(packets) < stop:
+        raise damaged(good_until)
+    return packets[first - first_read : stop - first_read]
+
+
+def _with_lenders(
+    blob: Blob, rows: np.ndarray, coding: Coding, first: int, stop: int
+) -> list[bytes]:
+    """Returns the packets from `first` to `stop`, after the silenced ones that they borrow from.
+
+    See the reservoir in Note [MP3 run-up].
+    """
+    if coding.layer != 3:
+        return _read_packets(blob, rows, coding, first, stop)
+    for most_lenders in _LENDER_COUNTS:
+        lenders = min(most_lenders, first)
+        packets = _read_packets(blob, rows, coding, first - lenders, stop)
+        lent_bytes = sum(_room(packet, coding) for packet in packets[:lenders])
+        if lenders == first or lent_bytes >= _borrowed_bytes(packets[lenders], coding):
+            break
+    available = 0
+    for place, packet in enumerate(packets):
+        # A file that was cut out of another starts with packets that borrow what is gone.
+        if place < lenders or _borrowed_bytes(packet, coding) > available:
+            packets[place] = _silenced(packet, coding, available)
+        elif available > _MOST_BORROWED_IN_MPEG1:
+            break
+        available += _room(packet, coding)
+    return packets
 
 
 def _side_start(packet: bytes) -> int:
-    return 4 if packet[1] & 1 else 6  # after a CRC
+    return HEAD_BYTES if packet[1] & NO_CRC else HEAD_BYTES + _CRC_BYTES
 
 
-def _borrowed(packet: bytes, coding: Coding) -> int:
-    """How many bytes of a layer 3 packet's audio lie in the packets before it."""
-    start = _side_start(packet)
-    return (packet[start] << 1) | (packet[start + 1] >> 7) if coding.is_mpeg1 else packet[start]
+def _borrowed_bytes(packet: bytes, coding: Coding) -> int:
+    """Returns how many bytes of a layer 3 packet's audio lie in the packets before it."""
+    side = _side_start(packet)
+    if coding.is_mpeg1:
+        return (packet[side] << 1) | (packet[side + 1] >> 7)
+    return packet[side]
 
 
-def _capacity(packet: bytes, coding: Coding) -> int:
+def _room(packet: bytes, coding: Coding) -> int:
+    """Returns how many bytes of a layer 3 packet can hold audio, be it of later packets."""
     return len(packet) - _side_start(packet) - coding.side_bytes
 
 
 def _silenced(packet: bytes, coding: Coding, available: int) -> bytes:
-    """It decodes to nothing, but hands on the `available` earlier bytes and its own."""
-    field = min(available, 511) << 7 if coding.is_mpeg1 else min(available, 255) << 8
-    side, start = field.to_bytes(2, "big").ljust(coding.side_bytes, b"\0"), _side_start(packet)
-    return packet[:start] + side + packet[start + coding.side_bytes :]
-
-
-def _with_run_up(
-    blob: Blob, rows: np.ndarray, coding: Coding, needed: int, stop: int
-) -> list[bytes]:
-    """The packets from `needed` to `stop`, after those that they borrow bytes from."""
-    if coding.layer != 3:
-        return _packets(blob, rows, coding, needed, stop)
-    # At the lowest bit rates, a packet has room for a single byte.
-    for reach in (3, 12, 48, 512):
-        first = max(needed - reach, 0)
-        packets = _packets(blob, rows, coding, first, stop)
-        lent = sum(_capacity(packet, coding) for packet in packets[: needed - first])
-        if not first or lent >= _borrowed(packets[needed - first], coding):
-            break
-    available = 0
-    for number, packet in enumerate(packets):
-        if number < needed - first or _borrowed(packet, coding) > available:
-            packets[number] = _silenced(packet, coding, available)
-        elif available > 511:
-            break
-        available += _capacity(packet, coding)
-    return packets
-
-
-def _check_count(blob: Blob, start: Start, found: int, end: int) -> None:
-    """For an unbroken chain of packets. A Xing header is believed if both its counts are off."""
-    packets, size = found - start.packets, end - start.end
-    if abs(packets) == 1:  # old encoders count the header as a packet, and tags as its bytes
-        is_off = packets * size in start.coding.sizes.values()
+    """Returns a packet that is silent, but hands on `available` earlier bytes and its own."""
+    if coding.is_mpeg1:
+        first_16_bits = min(available, _MOST_BORROWED_IN_MPEG1) << 7
     else:
-        is_off = packets * size > 0
-    is_off = is_off and start.end > 0
-    if packets < -_SLACK or (is_off and packets < 0):
-        raise truncated(f"its header claims {start.packets} MPEG frames, but it holds {found}")
-    if is_off:  # unless another file was joined to it
-        has_tags = _after_tags(blob, start.end) > start.end
-        if not (has_tags or (packets > _SLACK and coding_of(blob.read(start.end, 4)))):
-            raise Unreadable(
-                f"its header claims {start.packets} MPEG frames, but it holds {found}, so its "
-                "audio may be shifted. Copy it again, or convert it with ffmpeg."
-            )
-
-
-class Mp3(Decoder):
-    """The blob starts with the first packet."""
-
-    def probe(self, blob: Blob, fast: bool) -> Header:
-        start = read_start(blob)
-        coding, packets, padding = start.coding, start.packets, start.padding
-        if not start.is_certain:
-            index = _index(blob)
-            found, gaps = index["facts"][:2].tolist()
-            if not gaps:
-                _check_count(blob, start, found, int(index["rows"][:, 3].max(initial=start.audio)))
-            if not packets or found > packets + _SLACK:
-                packets, padding = found, 0
-            elif found < packets and not gaps:
-                packets, padding = found, max(padding - (packets - found) * coding.frames, 0)
-        frames = max(packets * coding.frames - start.delay - padding, 0)
-        return Header(frames, layout_of(coding.channels, coding.rate, SEEK))
-
-    def span(self, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
-        index = _index(blob)
-        _, _, delay, *head = index["facts"].tolist()
-        if not (coding := coding_of(bytes(head))):
-            raise damaged(0)
-        start += delay
-        # A frame depends on the two granules of 576 frames before its own.
-        needed = max(start // coding.frames - math.ceil(2 * 576 / coding.frames), 0)
-        stop = -(-(start + len(out)) // coding.frames)
-        packets = _with_run_up(blob, index["rows"], coding, needed, stop)
-        first = stop - len(packets)
-        # libsndfile stops at a length that it guesses from the first packet, so that is a small
-        # one. And mpg123 rounds alike only every 512 frames, so silence keeps that rhythm.
-        silent = (first - 1) % (8 if coding.frames == 576 else 4) + 1
-        data = coding.silence * silent + b"".join(packets) + coding.silence
-        decode_bytes(data, start - (first - silent) * coding.frames, out)
+        first_16_bits = min(available, _MOST_BORROWED_IN_MPEG2) << 8
+    side_information = first_16_bits.to_bytes(2, "big").ljust(coding.side_bytes, b"\0")
+    side = _side_start(packet)
+    return packet[:side] + side_information + packet[side + coding.side_bytes :]

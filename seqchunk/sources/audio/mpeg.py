@@ -1,6 +1,11 @@
-"""The packets of MPEG audio, and the Xing header that may come first.
+"""Finds the packets of MPEG audio, and reads the Xing header that may come first.
 
-What MPEG calls a frame is a packet here, since a frame is one sample of each channel.
+A packet starts with a head of four bytes:
+
+    11111111  111VVLLC  BBBBRRP.  MM......
+
+V is the version, L the layer, C is set if no CRC follows, B is the bit rate, R the sample rate,
+P is set if the packet has a slot of padding, and M is the mode of the channels.
 """
 
 import re
@@ -10,11 +15,25 @@ from typing import NamedTuple
 from seqchunk.sources.audio.decoder import damaged
 from seqchunk.storage.blob import Blob
 
+HEAD_BYTES = 4
+NO_CRC = 0x01
+ID3V1_BYTES = 128
+# It matches the first byte of a head whose version and layer exist.
 _SYNC = re.compile(rb"\xff(?=[\xe2-\xe7\xf2-\xf7\xfa-\xff])")
-_RATES = {3: (44100, 48000, 32000), 2: (22050, 24000, 16000), 0: (11025, 12000, 8000)}
+_RATE_BITS = 0x0C
+_RESERVED_RATE = 0x0C
+_FIRST_MONO_BYTE = 0xC0
+_MPEG_1 = 3
+_MPEG_2 = 2
+_MPEG_2_5 = 0
+_RATES = {
+    _MPEG_1: (44100, 48000, 32000),
+    _MPEG_2: (22050, 24000, 16000),
+    _MPEG_2_5: (11025, 12000, 8000),
+}
 _LOW_KBPS = (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160)
-# By whether it is MPEG-1, and by layer.
-KBPS = {
+# The keys are whether it is MPEG-1, and the layer. The codes of the bit rates count from 1.
+_KBPS = {
     (True, 1): tuple(range(32, 449, 32)),
     (True, 2): (32, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 384),
     (True, 3): (32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320),
@@ -22,12 +41,23 @@ KBPS = {
     (False, 2): _LOW_KBPS,
     (False, 3): _LOW_KBPS,
 }
+_BYTES_IN_A_KILOBIT = 125
+# The keys are whether it is MPEG-1, and the number of channels.
+_SIDE_BYTES = {(True, 1): 17, (True, 2): 32, (False, 1): 9, (False, 2): 17}
 _LONGEST_PACKET = 2881
 # So many packets in a chain are no accident.
 _CHAIN = 3
 _JUNK_AFTER_A_PACKET = 2**16
+
+# A Xing header is a name, four bytes of flags, the fields that they announce, and an encoder's tag.
+_XING_NAMES = (b"Xing", b"Info")
+_XING_FIELDS = (("packets", 1, 4), ("bytes", 2, 4), ("seek table", 4, 100), ("quality", 8, 4))
+_XING_FIELDS_START = 8
+_LONGEST_XING = 160
+# In the encoder's tag, these bytes hold 12 bits for the delay and 12 for the padding.
+_DELAY_AND_PADDING = slice(21, 24)
+_ENCODERS_THAT_COUNT_RIGHT = (b"LAME", b"Lavc", b"Lavf")
 _DECODER_DELAY = 529
-ID3V1_BYTES = 128
 
 
 class Coding(NamedTuple):
@@ -38,115 +68,169 @@ class Coding(NamedTuple):
     rate: int
     channels: int
     frames: int
+    """The frames in one packet."""
+    side_bytes: int
+    """The size of the side information, which follows the head and the CRC in layer 3."""
     sizes: dict[bytes, int]
-    """The size of a packet, by its four header bytes."""
+    """The size of a packet, by its head."""
     silence: bytes
-    """A packet of the lowest bit rate."""
+    """A silent packet of the lowest bit rate."""
 
-    @property
-    def side_bytes(self) -> int:
-        return ((9, 17), (17, 32))[self.is_mpeg1][self.channels - 1]
+    def mean_size(self, head: bytes) -> float:
+        """Returns the mean size of the packets at the bit rate that a head gives."""
+        kbps = _KBPS[self.is_mpeg1, self.layer][(head[2] >> 4) - 1]
+        return self.frames * kbps * _BYTES_IN_A_KILOBIT / self.rate
 
 
 def coding_of(head: bytes) -> Coding | None:
-    if len(head) < 4 or not _SYNC.match(head) or head[2] & 12 == 12:
+    """Returns the coding of the packet that starts with these bytes, if one does."""
+    if len(head) < HEAD_BYTES or not _SYNC.match(head):
         return None
-    coding = _coding(head[1] | 1, head[2] & 12, head[3] >= 192)
-    return coding if head[:4] in coding.sizes else None
+    rate_bits = head[2] & _RATE_BITS
+    if rate_bits == _RESERVED_RATE:
+        return None
+    coding = _coding(head[1] | NO_CRC, rate_bits, head[3] >= _FIRST_MONO_BYTE)
+    return coding if head[:HEAD_BYTES] in coding.sizes else None
 
 
 @cache
-def _coding(second: int, rate_bits: int, is_mono: bool) -> Coding:
-    version, layer = (second >> 3) & 3, 4 - ((second >> 1) & 3)
-    is_mpeg1, rate = version == 3, _RATES[version][rate_bits >> 2]
-    frames = {1: 384, 2: 1152, 3: 1152 if is_mpeg1 else 576}[layer]
-    slot = 4 if layer == 1 else 1
-    fourths = range(192, 256) if is_mono else range(192)
+def _coding(second_byte: int, rate_bits: int, is_mono: bool) -> Coding:
+    """Lists every head of a coding, so that stepping over a packet is one look-up."""
+    version = (second_byte >> 3) & 3
+    layer = 4 - ((second_byte >> 1) & 3)
+    is_mpeg1 = version == _MPEG_1
+    rate = _RATES[version][rate_bits >> 2]
+    channels = 1 if is_mono else 2
+    if layer == 1:
+        frames = 384
+    elif layer == 3 and not is_mpeg1:
+        frames = 576
+    else:
+        frames = 1152
+    slot_bytes = 4 if layer == 1 else 1
+    fourth_bytes = range(_FIRST_MONO_BYTE, 256) if is_mono else range(_FIRST_MONO_BYTE)
+
     sizes: dict[bytes, int] = {}
-    for number, kbps in enumerate(KBPS[is_mpeg1, layer], 1):
-        for low_bits in range(4):
-            size = (frames * kbps * 125 // slot // rate + (low_bits >> 1)) * slot
-            for with_crc in (second, second - 1):
-                start = bytes([255, with_crc, (number << 4) | rate_bits | low_bits])
-                sizes |= {start + bytes([fourth]): size for fourth in fourths}
-    lowest = next(iter(sizes))
-    silence = lowest.ljust(sizes[lowest], b"\0")
-    return Coding(is_mpeg1, layer, rate, 1 if is_mono else 2, frames, sizes, silence)
+    for code, kbps in enumerate(_KBPS[is_mpeg1, layer], 1):
+        slots = frames * kbps * _BYTES_IN_A_KILOBIT // slot_bytes // rate
+        for last_two_bits in range(4):
+            padding = last_two_bits >> 1
+            size = (slots + padding) * slot_bytes
+            third_byte = (code << 4) | rate_bits | last_two_bits
+            for with_crc_bit in (second_byte, second_byte & ~NO_CRC):
+                start = bytes([0xFF, with_crc_bit, third_byte])
+                sizes |= {start + bytes([fourth_byte]): size for fourth_byte in fourth_bytes}
+    lowest_head = next(iter(sizes))
+    silence = lowest_head.ljust(sizes[lowest_head], b"\0")
+    side_bytes = _SIDE_BYTES[is_mpeg1, channels]
+    return Coding(is_mpeg1, layer, rate, channels, frames, side_bytes, sizes, silence)
 
 
-def split(data: bytes, position: int, coding: Coding, most: int) -> list[int]:
-    """The bounds of the whole packets that follow each other from `position` on."""
-    bounds, size_of, end = [position], coding.sizes.get, len(data)
+def packet_bounds(data: bytes, position: int, coding: Coding, most: int) -> list[int]:
+    """Returns the bounds of up to `most` whole packets that follow each other from `position`."""
+    bounds = [position]
+    size_of = coding.sizes.get
+    end = len(data)
     for _ in range(most):
-        size = size_of(data[position : position + 4])
-        if not size or (position := position + size) > end:
+        size = size_of(data[position : position + HEAD_BYTES])
+        if not size:
+            break
+        position += size
+        if position > end:
             break
         bounds.append(position)
     return bounds
 
 
-def find_packets(blob: Blob, position: int, stop: int) -> int | None:
-    """The first byte in this range at which a chain of packets starts."""
+def find_chain(blob: Blob, position: int, stop: int) -> int | None:
+    """Returns the first byte from `position` to `stop` at which a chain of packets starts.
+
+    A shorter chain counts if it reaches the end of the file, or a tag at its end.
+    """
     step = 2**12
     while position < min(stop, blob.size):
         data = blob.read(position, step + _CHAIN * _LONGEST_PACKET)
         for sync in _SYNC.finditer(data, 0, min(step, stop - position) + 1):
-            if coding := coding_of(data[sync.start() : sync.start() + 4]):
-                bounds = split(data, sync.start(), coding, _CHAIN)
-                is_last = blob.size - position - bounds[-1] in (0, ID3V1_BYTES)
-                if len(bounds) > _CHAIN or (len(bounds) > 1 and is_last):
-                    return position + sync.start()
-        position, step = position + step, min(4 * step, 2**20)
+            offset = sync.start()
+            coding = coding_of(data[offset : offset + HEAD_BYTES])
+            if not coding:
+                continue
+            bounds = packet_bounds(data, offset, coding, _CHAIN)
+            packets = len(bounds) - 1
+            ends_the_file = blob.size - (position + bounds[-1]) in (0, ID3V1_BYTES)
+            if packets == _CHAIN or (packets and ends_the_file):
+                return position + offset
+        position += step
+        step = min(4 * step, 2**20)
     return None
 
 
 def first_packet(blob: Blob, position: int, most_junk: int) -> int | None:
-    """Where MPEG audio starts, if it does so within `most_junk` bytes of `position`."""
-    own = coding_of(blob.read(position, 4))
-    if own is None and not most_junk:
+    """Returns where MPEG audio starts, if it does so within `most_junk` bytes of `position`."""
+    coding_at_start = coding_of(blob.read(position, HEAD_BYTES))
+    if coding_at_start is None and not most_junk:
         return None
-    found = find_packets(blob, position, position + max(most_junk, _JUNK_AFTER_A_PACKET))
+    chain = find_chain(blob, position, position + max(most_junk, _JUNK_AFTER_A_PACKET))
     # A first packet with damage close behind it is still the start.
-    if found is None or own != coding_of(blob.read(found, 4)):
-        return found if most_junk else None
-    return position
+    if chain is not None and coding_at_start == coding_of(blob.read(chain, HEAD_BYTES)):
+        return position
+    return chain if most_junk else None
 
 
 class Start(NamedTuple):
-    """The first packet, which may be a Xing header in place of audio."""
+    """What the first packet says. It may be a Xing header in place of audio."""
 
     coding: Coding
-    audio: int = 0
+    audio_start: int = 0
     """The byte at which the audio starts."""
     packets: int = 0
+    """The number of packets that the header claims, or 0."""
     delay: int = 0
     """The frames that the encoder and the decoder put before the recording."""
     padding: int = 0
-    end: int = 0
+    """The frames that follow the recording."""
+    audio_end: int = 0
     """The byte at which those packets end, if an encoder that counts right wrote the header."""
     is_certain: bool = False
     """Whether the file ends there too."""
 
 
 def read_start(blob: Blob) -> Start:
+    """Reads the first packet of a blob that starts with one."""
     data = blob.read(0, _LONGEST_PACKET)
-    if not (coding := coding_of(data)):
+    coding = coding_of(data)
+    if not coding:
         raise damaged(0)
-    size = coding.sizes[data[:4]]
-    tag = data[4 + coding.side_bytes : size].ljust(160, b"\0")
-    if coding.layer != 3 or tag[:4] not in (b"Xing", b"Info"):
+    size = coding.sizes[data[:HEAD_BYTES]]
+    xing = data[HEAD_BYTES + coding.side_bytes : size].ljust(_LONGEST_XING, b"\0")
+    if coding.layer != 3 or not xing.startswith(_XING_NAMES):
         return Start(coding)
-    fields, position = [], 8
-    for flag, width in ((1, 4), (2, 4), (4, 100), (8, 4)):
-        width = width if tag[7] & flag else 0
-        fields.append(int.from_bytes(tag[position : position + width], "big"))
-        position += width
-    packets, claimed_bytes, encoder = fields[0], fields[1], tag[position:]
+    packets, claimed_bytes, encoder_tag = _parse_xing(xing)
     if not packets:
-        return Start(coding, size)
-    delay, padding = divmod(int.from_bytes(encoder[21:24], "big"), 4096) if encoder[0] else (0, 0)
-    counts_right = encoder.startswith((b"LAME", b"Lavc", b"Lavf"))
-    end = claimed_bytes if counts_right and packets * len(coding.silence) <= claimed_bytes else 0
-    is_certain = end > 0 and blob.size - end in (0, ID3V1_BYTES)
-    padding = max(padding - _DECODER_DELAY, 0)
-    return Start(coding, size, packets, delay + _DECODER_DELAY, padding, end, is_certain)
+        return Start(coding, audio_start=size)
+    delay = padding = 0
+    if encoder_tag[0]:
+        delay, padding = divmod(int.from_bytes(encoder_tag[_DELAY_AND_PADDING], "big"), 2**12)
+    is_possible = packets * len(coding.silence) <= claimed_bytes
+    is_believed = is_possible and encoder_tag.startswith(_ENCODERS_THAT_COUNT_RIGHT)
+    return Start(
+        coding,
+        audio_start=size,
+        packets=packets,
+        delay=delay + _DECODER_DELAY,
+        padding=max(padding - _DECODER_DELAY, 0),
+        audio_end=claimed_bytes if is_believed else 0,
+        is_certain=is_believed and blob.size - claimed_bytes in (0, ID3V1_BYTES),
+    )
+
+
+def _parse_xing(xing: bytes) -> tuple[int, int, bytes]:
+    """Returns the claimed counts of packets and of bytes, 0 if left out, and the encoder's tag."""
+    flags = xing[_XING_FIELDS_START - 1]
+    position = _XING_FIELDS_START
+    fields = {}
+    for name, flag, width in _XING_FIELDS:
+        if flags & flag:
+            fields[name] = int.from_bytes(xing[position : position + width], "big")
+            position += width
+    return fields.get("packets", 0), fields.get("bytes", 0), xing[position:]

@@ -1,4 +1,30 @@
-"""Vorbis and Opus in Ogg by span: a fresh decoder gets the span's packets, after a run-up."""
+"""Decodes a span of Vorbis or Opus in Ogg from its own packets.
+
+Note [Ogg run-up]
+-----------------
+Each span gets a fresh decoder, and a small Ogg file that is put together in memory: the headers,
+a run-up of packets whose frames are thrown away, and the packets of the span. Times count granules
+from the first packet. A granule is a frame in Vorbis, and 1/48,000 s in Opus.
+
+A Vorbis packet overlaps only the one before it, and a decoder's first packet gives nothing. So one
+packet of run-up gives the same bits as a full decode. For example, take frames 10,000 to 11,000
+of a steady tone at 44.1 kHz, whose packets give 1,024 frames each:
+
+    packet ends at   9,792    10,816     11,840
+    holds            run-up   the span   the span
+
+The decoder's output starts at 9,792, so its first 208 frames are thrown away.
+
+An Opus decoder never quite forgets where it started. Only a decode from the file's start is exact,
+and that is what a file gets without `seek: fast`. With it, time is cut into tiles of 1 s, and each
+tile has a fresh decoder that starts 0.2 s before it. A frame then has the same bits whichever span
+asks for it. For example, take frames 95,000 to 97,000 at 48 kHz, with packets of 960 and a delay of
+312. The times 95,312 to 97,312 lie in two tiles:
+
+    tile from   run-up from   packets     thrown away   kept
+    48,000      38,400        40 to 99    56,912        688
+    96,000      86,400        90 to 101   9,600         1,312
+"""
 
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, groupby, islice, pairwise
@@ -9,65 +35,197 @@ import numpy as np
 from seqchunk.core.layout import SEEK, SEQUENTIAL
 from seqchunk.errors import Unreadable
 from seqchunk.sources.audio import ogg
-from seqchunk.sources.audio.decoder import Decoder, Pieces, damaged, indexes, layout_of, truncated
-from seqchunk.sources.audio.sndfile import Sndfile, decode_bytes
-from seqchunk.sources.audio.xiph import (
-    OPUS_RATE,
-    Codec,
-    Opus,
-    codec_of,
-    header_count,
-    opus_duration,
+from seqchunk.sources.audio.decoder import (
+    Blocks,
+    Decoder,
+    audio_layout,
+    damaged,
+    seek_index,
+    truncated,
 )
+from seqchunk.sources.audio.sndfile import Sndfile, decode_bytes
 from seqchunk.sources.formats.base import Header
 from seqchunk.storage.blob import Blob
 from seqchunk.storage.cache import Arrays
 
-# An Opus decoder never quite forgets where it started, so it always starts at the same places.
-OPUS_BLOCK, OPUS_RUN_UP = OPUS_RATE, OPUS_RATE // 5
-_END_BYTES = 2**15
-_PAGES_AT_ONCE, _MOST_PAGES_IN_A_PACKET = 32, 256
+# See Note [Ogg run-up].
+_OPUS_TILE = ogg.OPUS_RATE
+_OPUS_RUN_UP = ogg.OPUS_RATE // 5
+_HEADER_READ_BYTES = 2**13
+# The length is taken from so many pages at each end, which usually lie within so many bytes.
+_PAGES_AT_AN_END = 3
+_BYTES_AT_AN_END = 2**15
+_PAGES_AT_ONCE = 32
+_MOST_PAGES_IN_A_PACKET = 256
+# Even silence takes a byte for each packet.
+_MOST_FRAMES_IN_A_BYTE = 2**13
+_LONGEST_GAP = 2**40
 _NO_DAMAGE = -1
+_NO_LAST_PAGE = "its last Ogg page is missing or damaged"
+
+
+class OggAudio(Decoder):
+    """Vorbis and Opus. Other Ogg files are checked for damage and left to the next decoder."""
+
+    has_fast_seek = True
+
+    def probe(self, blob: Blob, fast: bool) -> Header | None:
+        stream = _read_headers(blob)
+        if not stream:
+            _check_all_pages(blob)
+            return None
+        length = _length_from_the_ends(blob, stream)
+        if length is None:
+            index = _Index(blob, checks=True)
+            if index.starts_early:  # decoders differ on what to trim, so it stays libsndfile's
+                _check_all_pages(blob)
+                return None
+            length = index.length
+        codec = stream.codec
+        frames = max(length - codec.delay, 0) // codec.granules_per_frame
+        if frames > blob.size * _MOST_FRAMES_IN_A_BYTE:
+            raise Unreadable(f"it is damaged: it claims {frames} frames in {blob.size} bytes")
+        can_seek = fast or isinstance(codec, ogg.Vorbis)
+        access = SEEK if can_seek else SEQUENTIAL
+        return Header(frames, audio_layout(codec.channels, codec.rate, access))
+
+    def read_span(self, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
+        """Decodes the span as Note [Ogg run-up] describes."""
+        index = _Index(blob)
+        codec = index.codec
+        per_frame = codec.granules_per_frame
+        start_time = (start + index.skipped // per_frame) * per_frame
+        stop_time = start_time + len(out) * per_frame
+        if isinstance(codec, ogg.Vorbis):
+            packets, end_times = index.read_packets(start_time, stop_time)
+            _decode(codec, packets, end_times, start_time, start_time, out)
+            return
+        first_tile = start_time - start_time % _OPUS_TILE
+        packets, end_times = index.read_packets(first_tile - _OPUS_RUN_UP, stop_time)
+        for tile in range(first_tile, stop_time, _OPUS_TILE):
+            kept_from = max(tile, start_time)
+            kept_until = min(tile + _OPUS_TILE, stop_time)
+            first_frame = (kept_from - start_time) // per_frame
+            stop_frame = (kept_until - start_time) // per_frame
+            tile_out = out[first_frame:stop_frame]
+            _decode(codec, packets, end_times, tile - _OPUS_RUN_UP, kept_from, tile_out)
+
+    def read_blocks(self, blob: Blob, header: Header) -> Blocks:
+        """Yields libsndfile's decode up to the first damage, which libsndfile would step over."""
+        index = _Index(blob, checks=True)
+        is_damaged = index.row_before_damage != _NO_DAMAGE
+        good_time, _, good_end = index.rows[index.row_before_damage].tolist()
+        frames_left = header.frames
+        if is_damaged:
+            frames_left = max(good_time - index.skipped, 0) // index.codec.granules_per_frame
+        for block in Sndfile().read_blocks(blob, header):
+            yield block[:frames_left]
+            frames_left -= len(block)
+            if frames_left <= 0:
+                break
+        if is_damaged:
+            raise damaged(good_end)
+
+
+def _decode(
+    codec: ogg.Codec,
+    packets: ogg.Packets,
+    end_times: np.ndarray,
+    fed_from: int,
+    start_time: int,
+    out: np.ndarray,
+) -> None:
+    """Fills `out` from `start_time` on, with a decoder whose output starts by `fed_from`.
+
+    See Note [Ogg run-up].
+    """
+    stop_time = start_time + len(out) * codec.granules_per_frame
+    first = int(end_times.searchsorted(fed_from, "right"))
+    stop = int(end_times.searchsorted(stop_time)) + 1
+    if isinstance(codec, ogg.Vorbis):
+        first -= 1  # the decoder's first packet gives nothing
+        output_start = int(end_times[first])
+    else:
+        output_start = int(end_times[first]) - ogg.opus_duration(packets[first])
+    granules = (end_times[first:stop] - output_start).tolist()
+    # The first header has a page of its own, and so do the other headers.
+    data = ogg.write(
+        [
+            (*ogg.segments_of(codec.headers[:1]), [0]),
+            (*ogg.segments_of(codec.headers[1:]), [0, 0]),
+            (*packets.segments(first, stop), granules),
+        ]
+    )
+    decode_bytes(data, (start_time - output_start) // codec.granules_per_frame, out)
+
+
+# The pages and their times
 
 
 class _Stream(NamedTuple):
-    codec: Codec
+    """The first logical stream of a file."""
+
+    codec: ogg.Codec
     serial: int
-    audio: int
+    audio_start: int
     """The byte at which the headers end."""
 
 
-class _Timed(NamedTuple):
-    """A page on which packets of audio end, or the last one."""
+class _TimedPage(NamedTuple):
+    """A page on which packets of audio end, or the stream's last page."""
 
     page: ogg.Page
     duration: int
-    last_begun: int
+    last_packet_start: int
     """The start of the page on which its last packet begins."""
     follows: bool
-    """Whether the pages since the previous such page are all there."""
+    """Whether the pages since the previous timed page are all there."""
 
 
 def _read_headers(blob: Blob) -> _Stream | None:
-    """Of the first stream, if it is Vorbis or Opus."""
-    run, ended = list[ogg.Page](), 0
-    for page in ogg.pages(blob, 0, blob.size, 2**13):
-        if run and page.serial != run[0].serial:
+    """Returns the first stream, if it is Vorbis or Opus and its audio starts on a new page."""
+    run: list[ogg.Page] = []
+    ended = 0
+    for page in ogg.pages(blob, 0, blob.size, _HEADER_READ_BYTES):
+        if not run:
+            is_in_place = page.start == 0
+        elif page.serial == run[0].serial:
+            is_in_place = page.number == run[-1].number + 1
+        else:
             continue
-        if page.number != run[-1].number + 1 if run else page.start:
+        if not is_in_place:
             raise damaged(0)
         run.append(page)
-        count = header_count(bytes(run[0].body[:8]))
-        ended += len(page.lacing) - page.lacing.count(255)
+        header_count = ogg.header_count(bytes(run[0].body[:8]))
+        ended += ogg.packets_ended(page.lacing)
+        if ended < header_count:
+            continue
         # Old encoders let the audio begin on the headers' last page.
-        if ended > count or (ended == count and page.lacing.endswith(b"\xff")):
+        if ended > header_count or page.lacing.endswith(bytes([ogg.FULL_SEGMENT])):
             return None
-        if ended == count and len(packets := ogg.Packets(run)) == count > 0:
-            return _Stream(codec_of(tuple(packets[n] for n in range(count))), page.serial, page.end)
+        packets = ogg.Packets(run)
+        if header_count and len(packets) == header_count:
+            headers = tuple(packets[number] for number in range(header_count))
+            return _Stream(ogg.codec_of(headers), page.serial, page.end)
     raise truncated("it ends within its headers")
 
 
-def _own_pages(pages: Iterable[ogg.Page], serial: int) -> Iterator[ogg.Page]:
+def _check_all_pages(blob: Blob) -> None:
+    """Refuses a damaged Ogg file of a rarer sort, whose decoder would step over the damage."""
+    next_number_by_serial: dict[int, int] = {}
+    is_complete = False
+    good_end = 0
+    for page in ogg.pages(blob, 0, blob.size):
+        if page.number != next_number_by_serial.get(page.serial, 0):
+            raise damaged(good_end)
+        next_number_by_serial[page.serial] = page.number + 1
+        is_complete = bool(page.flags & ogg.LAST)
+        good_end = page.end
+    if not is_complete:
+        raise truncated(_NO_LAST_PAGE)
+
+
+def _pages_of_stream(pages: Iterable[ogg.Page], serial: int) -> Iterator[ogg.Page]:
     for page in pages:
         if page.flags & ogg.FIRST:
             raise Unreadable(
@@ -78,216 +236,203 @@ def _own_pages(pages: Iterable[ogg.Page], serial: int) -> Iterator[ogg.Page]:
             yield page
 
 
-def _timed(pages: Iterable[ogg.Page], stream: _Stream) -> Iterator[_Timed]:
-    own, follows = _own_pages(pages, stream.serial), True
+def _unbroken_runs(pages: Iterable[ogg.Page]) -> Iterator[Iterator[ogg.Page]]:
+    """Splits a stream's pages wherever some are missing."""
     # Among pages that follow each other, their number less their place is the same.
-    for _, numbered in groupby(enumerate(own), lambda pair: pair[1].number - pair[0]):
-        earlier = list[ogg.Page]()
-        while new := [page for _, page in islice(numbered, _PAGES_AT_ONCE)]:
-            packets = ogg.Packets(run := earlier + new)
-            durations = np.bincount(packets.last_page, stream.codec.durations(packets), len(run))
-            last = packets.last_page.searchsorted(np.arange(len(run)), "right") - 1
-            for place in range(len(earlier), len(run)):
-                page, duration = run[place], int(durations[place])
-                if duration or page.flags & ogg.LAST:
-                    begun = run[packets.first_page[last[place]]] if duration else page
-                    yield _Timed(page, duration, begun.start, follows)
-                    follows = True
-            earlier = run[packets.first_page[-1] if len(packets) else 0 :]
-            if len(earlier) > _MOST_PAGES_IN_A_PACKET:
-                raise damaged(earlier[0].start)
+    for _, run in groupby(enumerate(pages), lambda pair: pair[1].number - pair[0]):
+        yield (page for _, page in run)
+
+
+def _timed_pages(pages: Iterable[ogg.Page], stream: _Stream) -> Iterator[_TimedPage]:
+    """Yields the stream's pages that end audio, with the time that their packets give."""
+    follows = True
+    for run in _unbroken_runs(_pages_of_stream(pages, stream.serial)):
+        # A block starts again with the last whole packet, on which the next duration may depend.
+        carried: list[ogg.Page] = []
+        while new_pages := list(islice(run, _PAGES_AT_ONCE)):
+            block = carried + new_pages
+            packets = ogg.Packets(block)
+            packet_durations = stream.codec.durations(packets)
+            page_durations = np.bincount(packets.last_page, packet_durations, len(block))
+            last_packet = packets.last_page.searchsorted(np.arange(len(block)), "right") - 1
+            for place, page in enumerate(new_pages, len(carried)):
+                duration = int(page_durations[place])
+                if duration:
+                    begun_on = block[packets.first_page[last_packet[place]]]
+                elif page.flags & ogg.LAST:
+                    begun_on = page
+                else:
+                    continue
+                yield _TimedPage(page, duration, begun_on.start, follows)
+                follows = True
+            carried = block[packets.first_page[-1] :] if len(packets) else block
+            if len(carried) > _MOST_PAGES_IN_A_PACKET:
+                raise damaged(carried[0].start)
         follows = False
 
 
-def _origin(blob: Blob, stream: _Stream, first: _Timed) -> int:
-    """The granule at which the audio starts, which is not 0 in a recording of a broadcast."""
-    origin = first.page.granule - first.duration
-    if origin > 0 and next(ogg.pages(blob, stream.audio, blob.size, 2**13)).start > stream.audio:
-        raise damaged(stream.audio)
-    return max(origin, 0) if first.page.flags & ogg.LAST else origin
+def _first_granule(blob: Blob, stream: _Stream, first: _TimedPage) -> int:
+    """Returns the granule at which the audio starts, which is not 0 in a recorded broadcast."""
+    granule = first.page.granule - first.duration
+    if granule > 0:
+        # It is also above 0 if damage took the first page.
+        first_intact = next(ogg.pages(blob, stream.audio_start, blob.size, _HEADER_READ_BYTES))
+        if first_intact.start > stream.audio_start:
+            raise damaged(stream.audio_start)
+    if first.page.flags & ogg.LAST:  # its granule leaves out the padding
+        return max(granule, 0)
+    return granule
 
 
-def _is_steady(pages: list[_Timed]) -> bool:
-    """Whether granules advance as the packets do. They do not if an encoder copied timestamps."""
-    return all(_agrees(now, before.page.granule) for before, now in pairwise(pages))
+def _granule_agrees(timed: _TimedPage, granule_before: int) -> bool:
+    """Returns whether a page's granule advances by what its packets give, but for padding."""
+    if not timed.follows:
+        return False
+    is_last = bool(timed.page.flags & ogg.LAST)
+    return is_last or timed.page.granule == granule_before + timed.duration
 
 
-def _agrees(timed: _Timed, granule_before: int) -> bool:
-    padding = granule_before + timed.duration - timed.page.granule
-    return timed.follows and (padding == 0 or bool(timed.page.flags & ogg.LAST))
+def _is_steady(pages: list[_TimedPage]) -> bool:
+    """Returns whether all granules agree. They do not if an encoder copied timestamps."""
+    return all(_granule_agrees(timed, before.page.granule) for before, timed in pairwise(pages))
 
 
 def _length_from_the_ends(blob: Blob, stream: _Stream) -> int | None:
-    """In granules, if the first and the last pages leave no doubt about it."""
-    first_pages = islice(ogg.pages(blob, stream.audio, blob.size, _END_BYTES), 3)
-    head = list(_timed(first_pages, stream))
-    for size in (_END_BYTES, 3 * ogg.LONGEST_PAGE):
-        start = max(blob.size - size, stream.audio)
-        tail = list(_timed(ogg.pages(blob, start, blob.size), stream))
-        if len(tail) >= 3:
+    """Returns the length in granules, if the first and the last pages leave no doubt about it."""
+    from_the_start = ogg.pages(blob, stream.audio_start, blob.size, _BYTES_AT_AN_END)
+    head = list(_timed_pages(islice(from_the_start, _PAGES_AT_AN_END), stream))
+    for tail_bytes in (_BYTES_AT_AN_END, _PAGES_AT_AN_END * ogg.LONGEST_PAGE):
+        tail_start = max(blob.size - tail_bytes, stream.audio_start)
+        tail = list(_timed_pages(ogg.pages(blob, tail_start, blob.size), stream))
+        if len(tail) >= _PAGES_AT_AN_END:
             break
     if not (head and tail and tail[-1].page.flags & ogg.LAST):
         return None
-    origin = _origin(blob, stream, head[0])
-    if origin < 0 or not (_is_steady(head) and _is_steady(tail)):
+    first_granule = _first_granule(blob, stream, head[0])
+    if first_granule < 0 or not (_is_steady(head) and _is_steady(tail)):
         return None
-    return tail[-1].page.granule - origin
+    return tail[-1].page.granule - first_granule
 
 
-def _build_index(blob: Blob, checks: bool) -> Arrays:
-    """A row for each page: the time at its end, where its last packet begins, and its end.
-
-    Times are counted from the packets, as a full decode does. Granules only bridge damage.
-    Checksums are most of the work. While packets and granules agree, they can wait for a chunk.
-    """
-    if not (stream := _read_headers(blob)):
-        raise damaged(0)
-    rows, length, origin, damage = [(0, stream.audio, stream.audio)], None, None, _NO_DAMAGE
-    time = granule = 0
-    for timed in _timed(ogg.pages(blob, stream.audio, blob.size, checks=checks), stream):
-        page, duration = timed.page, timed.duration
-        if origin is None:
-            granule = origin = _origin(blob, stream, timed)
-        elif not (checks or _agrees(timed, granule)):
-            return _build_index(blob, checks=True)
-        elif not timed.follows:
-            damage = len(rows) - 1 if damage == _NO_DAMAGE else damage
-            duration = page.granule - granule
-            if not 0 <= duration < 2**40:
-                raise damaged(rows[-1][2])
-        time += duration
-        if page.flags & ogg.LAST:
-            padding = min(max(granule + duration - page.granule, 0), duration)
-            length = min(time - padding, page.granule - origin)
-        granule = page.granule
-        if timed.duration:
-            rows.append((time, timed.last_begun, page.end))
-    if length is None:
-        raise truncated("its last Ogg page is missing or damaged")
-    headers = stream.codec.headers
-    # libsndfile counts Opus's delay from granule 0, even where the audio starts later.
-    skipped = max(stream.codec.delay - (origin or 0), 0)
-    facts = [stream.serial, length, skipped, damage, (origin or 0) < 0]
-    return {
-        "rows": np.array(rows, np.int64),
-        "facts": np.array([*facts, *accumulate(map(len, headers))]),
-        "headers": np.frombuffer(b"".join(headers), np.uint8),
-    }
+# The index
 
 
 class _Index:
+    """Where each time lies in a file. With `checks`, the CRC of every page has been compared."""
+
+    rows: np.ndarray
+    """For each page: the time at its end, its `last_packet_start`, and the byte at its end."""
+    length: int
+    skipped: int
+    """The time that a decoder gives before frame 0."""
+    row_before_damage: int
+    starts_early: int
+    """Whether the granule of the first frame is below 0."""
+
     def __init__(self, blob: Blob, checks: bool = False) -> None:
         topic = "checked-ogg-1" if checks else "ogg-1"
-        arrays = indexes.get(blob, topic, lambda: _build_index(blob, checks))
-        self.blob, self.rows = blob, arrays["rows"]
-        facts = arrays["facts"].tolist()
-        self.serial, self.length, self.skipped, self.first_damage, self.starts_early = facts[:5]
-        data, ends = arrays["headers"].tobytes(), facts[5:]
-        self.codec = codec_of(tuple(data[a:b] for a, b in pairwise([0, *ends])))
+        arrays = seek_index(blob, topic, lambda: _build_index(blob, checks))
+        self._blob = blob
+        self.rows = arrays["rows"]
+        (
+            self._serial,
+            self.length,
+            self.skipped,
+            self.row_before_damage,
+            self.starts_early,
+            *header_ends,
+        ) = arrays["facts"].tolist()
+        data = arrays["headers"].tobytes()
+        headers = tuple(data[begin:end] for begin, end in pairwise([0, *header_ends]))
+        self.codec = ogg.codec_of(headers)
 
-    def packets(self, first: int, stop: int) -> tuple[ogg.Packets, np.ndarray]:
-        """Those that cover these times and one more before them, and the time at each one's end."""
+    def read_packets(self, start_time: int, stop_time: int) -> tuple[ogg.Packets, np.ndarray]:
+        """Returns the packets that cover these times and one before, and the time at each end."""
         times = self.rows[:, 0]
-        low = int(np.searchsorted(times, first, "right")) - 1 if first > 0 else 0
-        high = int(np.searchsorted(times, stop))
-        if high == len(times):
+        row_before = 0
+        if start_time > 0:
+            row_before = int(np.searchsorted(times, start_time, "right")) - 1
+        last_row = int(np.searchsorted(times, stop_time))
+        if last_row == len(times):
             raise Unreadable(
                 "its last Ogg page claims more audio than its packets hold, as when an encoder "
                 "copied a gap in the timestamps: convert it with ffmpeg"
             )
-        (before, begun, after), (time, _, end) = self.rows[[low, high]].tolist()
-        if first - before >= 3 * self.codec.longest_packet:  # the next page has the run-up too
-            begun = after
-        run = list[ogg.Page]()
-        for page in _own_pages(ogg.pages(self.blob, begun, end), self.serial):
+        time_before, first_byte, next_page_start = self.rows[row_before].tolist()
+        last_time, _, end_byte = self.rows[last_row].tolist()
+        if start_time - time_before >= 3 * self.codec.longest_packet:
+            first_byte = next_page_start  # the next page has the run-up too
+        packets = ogg.Packets(self._read_run(first_byte, end_byte))
+        elapsed = np.cumsum(self.codec.durations(packets))
+        if not len(elapsed):
+            raise damaged(first_byte)
+        first_time = last_time - elapsed[-1]
+        if first_time > max(start_time, 0):
+            raise damaged(first_byte)
+        return packets, first_time + elapsed
+
+    def _read_run(self, first_byte: int, end_byte: int) -> list[ogg.Page]:
+        """Returns the stream's pages within these bytes, or raises if some are missing."""
+        run: list[ogg.Page] = []
+        for page in _pages_of_stream(ogg.pages(self._blob, first_byte, end_byte), self._serial):
             if run and page.number != run[-1].number + 1:
                 break
             run.append(page)
-        if not run or run[-1].end != end:
-            raise damaged(run[-1].end if run else begun)
-        packets = ogg.Packets(run)
-        ends = np.cumsum(self.codec.durations(packets))
-        if not len(ends) or time - ends[-1] > max(first, 0):
-            raise damaged(begun)
-        return packets, ends + (time - ends[-1])
-
-    def decode(
-        self, packets: ogg.Packets, ends: np.ndarray, run_up: int, start: int, out: np.ndarray
-    ) -> None:
-        """`run_up` is the time from which the decoder must be fed, and `start` that of `out`."""
-        codec = self.codec
-        first = int(ends.searchsorted(run_up, "right"))
-        stop = int(ends.searchsorted(start + len(out) * codec.step)) + 1
-        if isinstance(codec, Opus):
-            origin = int(ends[first]) - opus_duration(packets[first])
-        else:
-            first -= 1  # a Vorbis decoder's first packet gives nothing
-            origin = int(ends[first])
-        data = ogg.write(
-            [
-                (*ogg.segments_of(codec.headers[:1]), [0]),
-                (*ogg.segments_of(codec.headers[1:]), [0, 0]),
-                (*packets.segments(first, stop), (ends[first:stop] - origin).tolist()),
-            ]
-        )
-        decode_bytes(data, (start - origin) // codec.step, out)
+        if not run:
+            raise damaged(first_byte)
+        if run[-1].end != end_byte:
+            raise damaged(run[-1].end)
+        return run
 
 
-def _check_pages(blob: Blob) -> None:
-    """For an Ogg file of a rarer sort, whose decoder would step over damage."""
-    numbers, is_over = dict[int, int](), False
-    end = 0
-    for page in ogg.pages(blob, 0, blob.size):
-        if page.number != numbers.get(page.serial, -1) + 1:
-            raise damaged(end)
-        numbers[page.serial], is_over, end = page.number, bool(page.flags & ogg.LAST), page.end
-    if not is_over:
-        raise truncated("its last Ogg page is missing or damaged")
+def _build_index(blob: Blob, checks: bool) -> Arrays:
+    """Returns the arrays of an `_Index`.
 
-
-class OggAudio(Decoder):
-    has_fast_seek = True
-
-    def probe(self, blob: Blob, fast: bool) -> Header | None:
-        if not (stream := _read_headers(blob)):
-            _check_pages(blob)
-            return None
-        codec, length = stream.codec, _length_from_the_ends(blob, stream)
-        access = SEQUENTIAL if isinstance(codec, Opus) and not fast else SEEK
-        if length is None:
-            index = _Index(blob, checks=True)
-            if index.starts_early:  # decoders differ on what to trim, so it stays libsndfile's
-                _check_pages(blob)
-                return None
-            length = index.length
-        frames = max(length - codec.delay, 0) // codec.step
-        # Even silence takes a byte for each packet.
-        if frames > blob.size * 2**13:
-            raise Unreadable(f"it is damaged: it claims {frames} frames in {blob.size} bytes")
-        return Header(frames, layout_of(codec.channels, codec.rate, access))
-
-    def span(self, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
-        index = _Index(blob)
-        step = index.codec.step
-        first = (start + index.skipped // step) * step
-        stop = first + len(out) * step
-        if not isinstance(index.codec, Opus):
-            return index.decode(*index.packets(first, stop), first, first, out)
-        blocks = range(first - first % OPUS_BLOCK, stop, OPUS_BLOCK)
-        packets, ends = index.packets(blocks[0] - OPUS_RUN_UP, stop)
-        for block in blocks:
-            low, high = max(block, first), min(block + OPUS_BLOCK, stop)
-            part = out[(low - first) // step : (high - first) // step]
-            index.decode(packets, ends, block - OPUS_RUN_UP, low, part)
-
-    def pieces(self, blob: Blob, header: Header) -> Pieces:
-        index, left = _Index(blob, checks=True), header.frames
-        time, _, end = index.rows[index.first_damage].tolist()
-        if index.first_damage != _NO_DAMAGE:
-            left = max(time - index.skipped, 0) // index.codec.step
-        for piece in Sndfile().pieces(blob, header):
-            yield piece[:left]
-            if (left := left - len(piece)) <= 0:
-                break
-        if index.first_damage != _NO_DAMAGE:
-            raise damaged(end)
+    Times are counted from the packets, as a full decode does. Granules only bridge damage.
+    CRCs are most of the work. While packets and granules agree, they can wait for a span's read.
+    """
+    stream = _read_headers(blob)
+    if not stream:
+        raise damaged(0)
+    rows = [(0, stream.audio_start, stream.audio_start)]
+    row_before_damage = _NO_DAMAGE
+    length = None
+    time = 0
+    first_granule = 0
+    granule_before = None
+    pages = ogg.pages(blob, stream.audio_start, blob.size, checks=checks)
+    for timed in _timed_pages(pages, stream):
+        page = timed.page
+        duration = timed.duration
+        if granule_before is None:
+            first_granule = _first_granule(blob, stream, timed)
+            granule_before = first_granule
+        elif not checks and not _granule_agrees(timed, granule_before):
+            return _build_index(blob, checks=True)
+        elif not timed.follows:
+            if row_before_damage == _NO_DAMAGE:
+                row_before_damage = len(rows) - 1
+            duration = page.granule - granule_before
+            if not 0 <= duration < _LONGEST_GAP:
+                _, _, good_end = rows[-1]
+                raise damaged(good_end)
+        time += duration
+        if page.flags & ogg.LAST:
+            overshoot = granule_before + duration - page.granule
+            padding = min(max(overshoot, 0), duration)
+            length = min(time - padding, page.granule - first_granule)
+        granule_before = page.granule
+        if timed.duration:
+            rows.append((time, timed.last_packet_start, page.end))
+    if length is None:
+        raise truncated(_NO_LAST_PAGE)
+    # libsndfile counts Opus's delay from granule 0, even where the audio starts later.
+    skipped = max(stream.codec.delay - first_granule, 0)
+    starts_early = first_granule < 0
+    header_ends = accumulate(map(len, stream.codec.headers))
+    facts = [stream.serial, length, skipped, row_before_damage, starts_early, *header_ends]
+    return {
+        "rows": np.array(rows, np.int64),
+        "facts": np.array(facts),
+        "headers": np.frombuffer(b"".join(stream.codec.headers), np.uint8),
+    }

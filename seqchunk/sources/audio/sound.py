@@ -1,6 +1,13 @@
-"""Audio files: which decoder reads each one."""
+"""The format of audio files: it picks a decoder for each, and spools those that cannot seek."""
 
 import logging
+import os
+import shutil
+import tempfile
+import threading
+import weakref
+from collections.abc import Hashable
+from contextlib import closing
 from functools import cache
 from importlib import metadata
 
@@ -9,30 +16,40 @@ import soundfile
 
 from seqchunk._util.forks import PerProcess
 from seqchunk.core.layout import SEEK
-from seqchunk.errors import Unreadable
+from seqchunk.errors import MachineFault, ProblemKind, Unreadable, kind_of
 from seqchunk.sources.audio import claims, mpeg
-from seqchunk.sources.audio.decoder import Decoder, after_id3, copy_span
-from seqchunk.sources.audio.ffmpeg import Ffmpeg
-from seqchunk.sources.audio.m4a import SmallM4a
+from seqchunk.sources.audio.decoder import Blocks, Decoder, after_id3, fill_from_blocks
+from seqchunk.sources.audio.ffmpeg import Ffmpeg, SmallM4a
 from seqchunk.sources.audio.mp3 import Mp3
 from seqchunk.sources.audio.oggaudio import OggAudio
 from seqchunk.sources.audio.sndfile import Sndfile
-from seqchunk.sources.audio.spool import Spool
 from seqchunk.sources.formats.base import Format, Header
-from seqchunk.storage.blob import Blob
+from seqchunk.sources.source import READ_ERRORS
+from seqchunk.storage.blob import Blob, read_into
 
+logger = logging.getLogger("seqchunk")
+
+SNDFILE = Sndfile()
+MP3 = Mp3()
+OGG = OggAudio()
+FFMPEG = Ffmpeg()
+M4A = SmallM4a()
 # Stored indexes name a decoder by its place here, so a new one goes at the end.
-DECODERS = SNDFILE, MP3, OGG, FFMPEG, M4A = Sndfile(), Mp3(), OggAudio(), Ffmpeg(), SmallM4a()
+DECODERS = (SNDFILE, MP3, OGG, FFMPEG, M4A)
 # It rises when a probe changes, so that cached headers are read again.
 VERSION = 4
 LONG_SECONDS = 30
+FEWEST_SPOOLED_FRAMES = 2**20
+MOST_SPOOLED_BYTES = 2**34
 _JUNK_BEFORE_MP3 = 2**16
-logger = logging.getLogger("seqchunk")
 
 
 class Sound(Format):
+    """Audio files of any container. `seek` is the stream's key: "exact", "fast" or None."""
+
     def __init__(self, seek: str | None = None) -> None:
-        self._is_fast, self._suggests_fast = seek == "fast", seek is None
+        self._is_fast = seek == "fast"
+        self._suggests_fast = seek is None
         self._spool = PerProcess(Spool)
 
     @property
@@ -42,15 +59,17 @@ class Sound(Format):
     def probe(self, entry: str, blob: Blob) -> Header:
         offset, decoders = _candidates(blob)
         for decoder in decoders:
-            if header := decoder.probe(_from(blob, offset), self._is_fast):
+            if header := decoder.probe(_from_byte(blob, offset), self._is_fast):
                 number = DECODERS.index(decoder)
                 return header._replace(offset=offset + header.offset, decoder=number)
         raise Unreadable("it holds no audio, or its header is damaged")
 
     def decode(self, entry: str, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
-        decoder, audio = DECODERS[header.decoder], _from(blob, header.offset)
+        decoder = DECODERS[header.decoder]
+        audio = _from_byte(blob, header.offset)
         if header.layout.access == SEEK:
-            return decoder.span(audio, header, start, out)
+            decoder.read_span(audio, header, start, out)
+            return
         is_long = header.frames >= LONG_SECONDS * (header.layout.rate or 0)
         if self._suggests_fast and is_long and decoder.has_fast_seek:
             self._suggests_fast = False
@@ -60,39 +79,162 @@ class Sound(Format):
                 "`seek: exact` to stay as it is without this warning.",
                 blob.name,
             )
-        key = entry, blob.version
-        if not self._spool.get().read(key, header, decoder.pieces(audio, header), start, out):
-            copy_span(decoder.pieces(audio, header), start, out)
+        key = (entry, blob.version)
+        if not self._spool.get().read(key, header, decoder.read_blocks(audio, header), start, out):
+            fill_from_blocks(decoder.read_blocks(audio, header), start, out)
 
 
 @cache
 def _library_versions() -> str:
-    """Another library may decode a lossy file to another length."""
-    av = [each.version for each in metadata.distributions(name="av")]
-    return f"{soundfile.__libsndfile_version__} {av}"
+    """Names the decoding libraries, since another may decode a lossy file to another length."""
+    av_versions = [distribution.version for distribution in metadata.distributions(name="av")]
+    return f"{soundfile.__libsndfile_version__} {av_versions}"
 
 
 def _candidates(blob: Blob) -> tuple[int, tuple[Decoder, ...]]:
-    """Where the audio's container starts, and the decoders to try."""
+    """Returns the byte at which the audio's container starts, and the decoders to try in turn."""
     offset = after_id3(blob)
-    head = blob.read(offset, 4)
-    if head == b"OggS":
+    signature = blob.read(offset, 4)
+    if signature == b"OggS":
         return offset, (OGG, SNDFILE, FFMPEG)
-    if head == b"RIFF":
-        if (data := claims.mpeg_in_wav(_from(blob, offset))) is None:
+    if signature == b"fLaC":
+        return offset, (SNDFILE, M4A, FFMPEG)
+    if signature == b"RIFF":
+        mpeg_start = claims.mpeg_in_wav(_from_byte(blob, offset))
+        if mpeg_start is None:
             return offset, (SNDFILE, FFMPEG)
-        first = mpeg.first_packet(blob, offset + data, _JUNK_BEFORE_MP3)
-    elif head == b"fLaC":
-        first = None
+        first_packet = mpeg.first_packet(blob, offset + mpeg_start, _JUNK_BEFORE_MP3)
     else:
         may_hold_junk = offset or blob.name.lower().endswith(".mp3")
-        first = mpeg.first_packet(blob, offset, _JUNK_BEFORE_MP3 if may_hold_junk else 0)
-    if first is not None:
-        return first, (MP3,)
+        first_packet = mpeg.first_packet(blob, offset, _JUNK_BEFORE_MP3 if may_hold_junk else 0)
+    if first_packet is not None:
+        return first_packet, (MP3,)
     # Given what only seems to be MP3, libsndfile would print complaints that name no file.
-    is_false_mp3 = head == b"RIFF" or mpeg.coding_of(head)
-    return offset, (FFMPEG,) if is_false_mp3 else (SNDFILE, M4A, FFMPEG)
+    if signature == b"RIFF" or mpeg.coding_of(signature):
+        return offset, (FFMPEG,)
+    return offset, (SNDFILE, M4A, FFMPEG)
 
 
-def _from(blob: Blob, offset: int) -> Blob:
-    return blob.part(offset, blob.size - offset) if offset else blob
+def _from_byte(blob: Blob, offset: int) -> Blob:
+    return blob.subrange(offset, blob.size - offset) if offset else blob
+
+
+class _SpoolFile:
+    """A file without a name, which goes with its last reader or the process, however that ends."""
+
+    def __init__(self) -> None:
+        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        self.descriptor = file.fileno()
+        self.size = 0
+
+
+class _Recording:
+    """The room of one recording, which is taken at the end of a spool file."""
+
+    def __init__(self, file: _SpoolFile, size: int) -> None:
+        self.file = file
+        self.position = file.size
+        file.size += size
+        self.lock = threading.Lock()
+        self.stored_frames: int | None = None  # until storing them was tried
+
+
+class Spool:
+    """Long recordings that can only be decoded from their start, decoded once into a file.
+
+    It is only ever a short cut: what it cannot store or give back, the caller decodes.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._file: _SpoolFile | None = None
+        self._recordings: dict[Hashable, _Recording] = {}
+        self._has_warned = False
+
+    def read(
+        self, key: Hashable, header: Header, blocks: Blocks, start: int, out: np.ndarray
+    ) -> bool:
+        """Fills `out` and returns True, if the recording is worth keeping and there is room."""
+        if header.frames < FEWEST_SPOOLED_FRAMES or len(out) == header.frames:
+            return False
+        frame_bytes = header.layout.stored_bytes
+        recording = self._reserve(key, header.frames * frame_bytes)
+        if not recording:
+            return False
+        with recording.lock:
+            if recording.stored_frames is None:
+                recording.stored_frames = self._store(recording, header, blocks)
+        if start + len(out) > recording.stored_frames:
+            return False
+        try:
+            read_into(recording.file.descriptor, out, recording.position + start * frame_bytes)
+        except (OSError, Unreadable) as error:
+            raise MachineFault(
+                f"a temporary file in {tempfile.gettempdir()} could not be read back ({error})"
+            ) from error
+        return True
+
+    def _reserve(self, key: Hashable, size: int) -> _Recording | None:
+        """Returns a recording's room, or None if it cannot have any.
+
+        A full spool starts afresh, which suits a reader that takes one file after another.
+        """
+        with self._lock:
+            if key in self._recordings:
+                return self._recordings[key]
+            try:
+                used = self._file.size if self._file else 0
+                free = shutil.disk_usage(tempfile.gettempdir()).free
+                room = min(MOST_SPOOLED_BYTES, (free + used) // 4)
+                if used + size > room:
+                    self._warn("it is too small for them all")
+                    if size > room:
+                        return None
+                    self._file = None
+                    self._recordings = {}
+                if self._file is None:
+                    self._file = _SpoolFile()
+            except OSError as error:
+                self._warn(error.strerror)
+                return None
+            self._recordings[key] = _Recording(self._file, size)
+            return self._recordings[key]
+
+    def _store(self, recording: _Recording, header: Header, blocks: Blocks) -> int:
+        """Writes as much of a recording as it can, and returns how many frames that is."""
+        stored = 0
+        try:
+            with closing(blocks):
+                for block in blocks:
+                    block = np.ascontiguousarray(block[: header.frames - stored])
+                    position = recording.position + stored * header.layout.stored_bytes
+                    if not self._write(recording.file, block, position):
+                        break
+                    stored += len(block)
+                    if stored == header.frames:
+                        break
+        except READ_ERRORS as error:
+            # What lies before damage is good. Whoever asks for more meets the error again.
+            if kind_of(error) is ProblemKind.MACHINE:
+                raise
+        return stored
+
+    def _write(self, file: _SpoolFile, block: np.ndarray, position: int) -> bool:
+        try:
+            if os.pwrite(file.descriptor, block.data, position) == block.nbytes:
+                return True
+            self._warn("it is full")
+        except OSError as error:
+            self._warn(error.strerror)
+        return False
+
+    def _warn(self, why: str | None) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            logger.warning(
+                "Recordings that can only be decoded from their start are kept decoded in the "
+                "temporary folder, but not all can be (%s), so shuffled reads decode them again. "
+                "Set TMPDIR to a larger folder, or use `seek: fast` or `seqchunk pack`.",
+                why,
+            )

@@ -128,7 +128,7 @@ def _audio_bytes(entry: str, blob: Blob) -> range | None:
 
 
 def _audio_blob(blob: Blob, audio: range) -> Blob:
-    return blob.part(audio.start, len(audio), f"{blob.name}:{audio.start}")
+    return blob.subrange(audio.start, len(audio), f"{blob.name}:{audio.start}")
 
 
 def _locate(entry: str, blob: Blob) -> tuple[_Matrix, range, range]:
