@@ -23,7 +23,7 @@ from seqchunk.sources.scan import for_each_file
 from seqchunk.storage.blob import Version
 from seqchunk.storage.paths import open_blob
 from seqchunk.storage.patterns import existing_folder
-from seqchunk.storage.urls import is_url
+from seqchunk.storage.remote import is_url
 
 ROWS_IN_A_BLOCK = 200_000
 SHARDS_IN_A_BLOCK = 16

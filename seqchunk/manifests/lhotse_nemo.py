@@ -15,7 +15,7 @@ from seqchunk.manifests.segments import TO_THE_END, WHOLE, Channels, Segments
 from seqchunk.manifests.tars import nemo_members
 from seqchunk.manifests.times import nearest_frame, seconds
 from seqchunk.storage.paths import shown
-from seqchunk.storage.urls import is_url
+from seqchunk.storage.remote import is_url
 
 Times = tuple[Decimal, Decimal]
 

@@ -14,7 +14,7 @@ from seqchunk.manifests.manifest import Manifest, name_for_all
 from seqchunk.manifests.reader import Detection, Kinds, KindTraits, Reader
 from seqchunk.storage.paths import is_folder, shown
 from seqchunk.storage.patterns import ID, is_pattern, matches
-from seqchunk.storage.urls import is_url
+from seqchunk.storage.remote import is_url
 
 logger = logging.getLogger("seqchunk")
 

@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 from seqchunk.errors import DataError, Problem, ProblemKind, Unreadable, kind_of, show, suggest
 from seqchunk.manifests.manifest import Manifest, name_for_all
 from seqchunk.sources.formats.columns import find_column, is_number
-from seqchunk.sources.formats.text import HEADER_ADVICE, Cells, blocks_of, unzipped
+from seqchunk.sources.formats.text import HEADER_ADVICE, CsvHeader, blocks_of, unzipped
 from seqchunk.storage.paths import open_stream, shown
 
 ROWS_FOR_EXAMPLES = 100
@@ -224,7 +224,7 @@ class CsvTable(TextTable):
         super().__init__(path)
         with naming(path):
             lines = read_text(path)
-            header = Cells(lines)
+            header = CsvHeader(lines)
             self.names = header.names
             self._first_rows = [row for _, row in islice(header.rows(lines), ROWS_FOR_EXAMPLES)]
         if any(name and is_number(name) for name in self.names):
@@ -255,7 +255,7 @@ class CsvTable(TextTable):
     def rows(self) -> Iterator[NumberedRow]:
         with naming(self.path):
             lines = read_text(self.path)
-            header = Cells(lines)
+            header = CsvHeader(lines)
             for number, row in header.rows(lines):
                 if any(row):
                     yield number, row

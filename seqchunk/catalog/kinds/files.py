@@ -16,16 +16,15 @@ from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.spec import TABLE_KEYS, StreamSpec
 from seqchunk.sources.audio.sound import Sound
 from seqchunk.sources.files import Files
-from seqchunk.sources.formats.base import Format
+from seqchunk.sources.formats.base import Format, Raw
 from seqchunk.sources.formats.columns import Columns
 from seqchunk.sources.formats.kaldi import KaldiArk
 from seqchunk.sources.formats.npy import Npy
 from seqchunk.sources.formats.parquet import InCells
-from seqchunk.sources.formats.raw import Raw
 from seqchunk.sources.source import Source
 from seqchunk.storage.paths import shown
+from seqchunk.storage.remote import is_url
 from seqchunk.storage.strings import Strings
-from seqchunk.storage.urls import is_url
 
 FILE_KEYS = (*FRAME_KEYS, *TABLE_KEYS, "segments", "lengths", "root")
 """The keys of any kind that holds files."""

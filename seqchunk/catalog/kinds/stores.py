@@ -9,16 +9,16 @@ from seqchunk.catalog.kinds.frames import list_frames
 from seqchunk.errors import ConfigError, DataError
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.spec import StreamSpec
-from seqchunk.sources.formats.stores import Member, Store, list_arrays, split_store_path
+from seqchunk.sources.arrays import ArrayPath, Store, list_arrays, split_store_path
 from seqchunk.storage.patterns import ID, files_with_ids, is_pattern
-from seqchunk.storage.urls import is_url
+from seqchunk.storage.remote import is_url
 
 _KEYS = (*FRAME_KEYS, "segments", "time_axis")
 
 
 def _list_store(spec: StreamSpec, _: Manifest) -> ListedStream:
     manifests = []
-    arrays: list[Member] = []
+    arrays: list[ArrayPath] = []
     for path in spec.paths:
         arrays_by_id = _arrays_at(spec, path)
         manifests.append(Manifest(path, list(arrays_by_id), []))
@@ -30,7 +30,7 @@ def _list_store(spec: StreamSpec, _: Manifest) -> ListedStream:
     return list_frames(spec, Manifest.of_several_files(manifests), open_store)
 
 
-def _arrays_at(spec: StreamSpec, path: str) -> dict[str, Member]:
+def _arrays_at(spec: StreamSpec, path: str) -> dict[str, ArrayPath]:
     """Returns the arrays by id: those of one store, or one from each store that a pattern names."""
     library = str(spec.type)
     file, inner_path = split_store_path(path)
@@ -51,7 +51,7 @@ def _arrays_at(spec: StreamSpec, path: str) -> dict[str, Member]:
             "files, give a list of them."
         )
     stores = files_with_ids(file, folders=is_zarr)
-    return {name: Member(store, inner_path) for name, store in stores.items()}
+    return {name: ArrayPath(store, inner_path) for name, store in stores.items()}
 
 
 HDF5 = Kind(name="hdf5", keys=_KEYS, list=_list_store, reads_own_path=True)
