@@ -41,8 +41,10 @@ def __getattr__(name: str) -> Any:
     # Names are imported on first use, so that `seqchunk --help` does not wait for torch.
     if name not in __all__:
         raise AttributeError(f"module 'seqchunk' has no attribute {name!r}")
-    module = importlib.import_module(f"seqchunk.{_HOMES.get(name, name)}")
-    return getattr(module, name) if name in _HOMES else module
+    if name not in _HOMES:
+        return importlib.import_module(f"seqchunk.{name}")
+    module = importlib.import_module(f"seqchunk.{_HOMES[name]}")
+    return getattr(module, name)
 
 
 def __dir__() -> list[str]:

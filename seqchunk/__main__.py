@@ -1,4 +1,4 @@
-"""`python -m seqchunk`."""
+"""Runs the command for `python -m seqchunk`."""
 
 import sys
 

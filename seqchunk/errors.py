@@ -11,11 +11,16 @@ from enum import Enum
 from types import ModuleType
 
 # Running out of something, or losing the way to the storage, says nothing about the file.
+_OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EAGAIN)
+_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE)
+_UNREACHABLE = (errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH)
+_DISCONNECTED = (errno.ENOTCONN, errno.ECONNRESET, errno.ECONNREFUSED, errno.ECONNABORTED)
 _MACHINE_ERRNOS = {
-    *(errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.ENOSPC, errno.EDQUOT),
-    *(errno.EIO, errno.EAGAIN, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.EHOSTDOWN),
-    *(errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH, errno.ECONNRESET, errno.ECONNREFUSED),
-    errno.ECONNABORTED,
+    *_OUT_OF_RESOURCES,
+    *_DISK_FAULTS,
+    *_UNREACHABLE,
+    *_DISCONNECTED,
+    errno.ETIMEDOUT,
 }
 _LOGIN = re.compile(r"(https?://|(?:s3|gs|az)://(?=[^/\s@]*:))[^/\s]*@", re.I)
 # A path may hold spaces. A `?` after one, or on Azure, is known as a query by its `name=`.
@@ -28,10 +33,15 @@ _QUERY = re.compile(
 
 def without_secrets(text: str) -> str:
     """Takes the user, the password and the query out of each URL in a text."""
-    return _QUERY.sub(r"\1", _LOGIN.sub(r"\1", text)) if "://" in text else text
+    if "://" not in text:
+        return text
+    without_logins = _LOGIN.sub(r"\1", text)
+    return _QUERY.sub(r"\1", without_logins)
 
 
 class ProblemKind(Enum):
+    """What a problem lies with, which decides whether the work can go on without the item."""
+
     UNREADABLE = "unreadable"
     """The item is missing, damaged or has changed."""
     ENTRY = "entry"
@@ -50,9 +60,17 @@ class ProblemKind(Enum):
 
 @dataclass(frozen=True)
 class Problem:
+    """One thing that is wrong with the data, or with the machine that reads it.
+
+    Args:
+        kind: What it lies with.
+        text: The whole message. Its URLs lose their secrets.
+        id: The sequence that it concerns, if that is known.
+        stream: The stream that it concerns, if that is known.
+    """
+
     kind: ProblemKind
     text: str
-    """The whole message."""
     id: str | None = None
     stream: str | None = None
 
@@ -63,16 +81,17 @@ class Problem:
         return self.text
 
     def of_stream(self, stream: str) -> "Problem":
+        """Returns the problem with this stream, unless it names one already."""
         return replace(self, stream=self.stream or stream)
 
     @property
     def is_bad_data(self) -> bool:
-        """Only bad data may be replaced or left out."""
+        """Whether the data is at fault. Only then may it be replaced or left out."""
         return self.kind is not ProblemKind.MACHINE
 
 
 class Unreadable(Exception):
-    """What is wrong with one item. Whoever catches it adds the id, the stream and the file."""
+    """One item cannot be read. Whoever catches this adds the id, the stream and the file."""
 
 
 class MachineFault(Exception):
@@ -80,19 +99,18 @@ class MachineFault(Exception):
 
 
 def kind_of(error: BaseException) -> ProblemKind:
+    """Returns whether an error in reading lies with the machine or with the item."""
     is_system_fault = isinstance(error, OSError) and error.errno in _MACHINE_ERRNOS
-    return (
-        ProblemKind.MACHINE
-        if is_system_fault or isinstance(error, MachineFault)
-        else ProblemKind.UNREADABLE
-    )
+    if is_system_fault or isinstance(error, MachineFault):
+        return ProblemKind.MACHINE
+    return ProblemKind.UNREADABLE
 
 
 class _WithoutSecrets(Exception):
-    """A message may quote any path, and a URL may hold a password or a signature."""
+    """An error whose message may quote a URL, and so loses any password or signature."""
 
     def __init__(self, *args: object) -> None:
-        super().__init__(*(without_secrets(x) if isinstance(x, str) else x for x in args))
+        super().__init__(*(without_secrets(arg) if isinstance(arg, str) else arg for arg in args))
 
 
 class ConfigError(_WithoutSecrets, ValueError):
@@ -102,6 +120,9 @@ class ConfigError(_WithoutSecrets, ValueError):
     >>> seqchunk.ChunkIterFactory([], batch_size=0, chunk_length=4)
     Traceback (most recent call last):
     seqchunk.errors.ConfigError: batch_size must be a whole number of at least 1, got 0
+
+    Args:
+        *args: The message, as for any exception. Its URLs lose their passwords and queries.
     """
 
 
@@ -112,12 +133,23 @@ class DataError(_WithoutSecrets, RuntimeError):
     >>> seqchunk.Corpus.from_arrays({"a": {"x": np.ones(9)}, "b": {"y": np.ones(9)}})
     Traceback (most recent call last):
     seqchunk.errors.DataError: id 'b' has the streams ['y'], but id 'a' has ['x']...
+
+    Args:
+        *args: The message, as for any exception. Its URLs lose their passwords and queries.
+
+    Attributes:
+        problem: The same as a record, if the error was made from one.
     """
 
     problem: Problem | None = None
 
     @staticmethod
     def of(problem: Problem) -> "DataError":
+        """Returns the error that reports a problem.
+
+        Args:
+            problem: Gives the message, and becomes the attribute `problem`.
+        """
         error = DataError(problem.text)
         error.problem = problem
         return error
@@ -135,7 +167,7 @@ _short.maxlevel = 3
 
 
 def show(value: object) -> str:
-    """A repr that stays short, whatever the user passed."""
+    """Returns a repr that stays short, whatever the user passed."""
     return _short.repr(value)
 
 
@@ -155,14 +187,16 @@ def show_bytes(count: float) -> str:
 
 
 def suggest(word: object, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name."""
+    """Returns the end of a message about an unknown name."""
     names = list(known)
     nearest = difflib.get_close_matches(str(word)[:100], names, n=1)
-    return f"did you mean {nearest[0]!r}?" if nearest else f"choose from: {', '.join(names)}"
+    if nearest:
+        return f"did you mean {nearest[0]!r}?"
+    return f"choose from: {', '.join(names)}"
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
-    """Import an optional dependency, or say how to install it."""
+    """Imports an optional dependency, or says how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""Epoch after epoch, in the shape that trainers expect."""
+"""Gives epoch after epoch, in the shapes that plain loops, Lightning and Hugging Face expect."""
 
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
@@ -15,21 +15,26 @@ from seqchunk.state import Cursor, Progress
 
 
 class Loader:
-    """Each pass over it is an epoch. Unless `set_epoch` says otherwise, a finished one is followed
-    by the next, and a broken-off one starts again.
+    """An iterable of `(ids, batch)`, each pass over which is an epoch. `factory.loader()` makes it.
 
-    It is no `DataLoader`, since trainers would shard one a second time.
+    Unless `set_epoch` says otherwise, a finished epoch is followed by the next, and a broken-off
+    one starts again. It is no `DataLoader`, since trainers would shard one a second time.
+
+    Args:
+        epochs: The factory's epochs, with the loader's `shuffle` and ranks.
     """
 
     batch_sampler = None
 
     def __init__(self, epochs: Epochs) -> None:
-        self._epochs, self._cursor = epochs, Cursor()
+        self._epochs = epochs
+        self._cursor = Cursor()
         self._trainer_epoch: int | None = None
         """Lightning's epoch. Within it, the shorter of two loaders goes on to later ones."""
 
     @property
     def epoch(self) -> int:
+        """The epoch of the latest pass, or the one that was chosen or loaded since."""
         return self._cursor.current.epoch
 
     @epoch.setter
@@ -38,8 +43,9 @@ class Loader:
 
     @property
     def sampler(self) -> "_LightningSampler":
-        """Lightning calls `sampler.set_epoch`."""
-        if self._epochs.of_one_length()[1] is None:
+        """The object whose `set_epoch` Lightning calls."""
+        _, steps = self._epochs.of_one_length()
+        if steps is None:
             self._epochs.pipeline.planner.warn_once(
                 "Lightning reads ahead of a loader that has no length, so its checkpoints will not "
                 "resume exactly: set steps_per_epoch, or use a Corpus"
@@ -47,19 +53,24 @@ class Loader:
         return _LightningSampler(self)
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses the next pass. A loaded position in that same epoch is kept."""
+        """Chooses the next pass. A loaded position in that same epoch is kept.
+
+        Args:
+            epoch: The epoch's number, from 0.
+        """
         self._cursor.set_epoch(epoch)
         self._trainer_epoch = None
 
     def __copy__(self) -> "Loader":
-        """A copy shares the data, and has a position of its own."""
+        """Returns a loader that shares the data, and has a position of its own."""
         other = type(self).__new__(type(self))
         vars(other).update(vars(self), _cursor=deepcopy(self._cursor))
         return other
 
     def __len__(self) -> int:
-        """The batches in a whole epoch, which is the same for every epoch."""
-        if (steps := self._epochs.of_one_length()[1]) is None:
+        """Returns the number of batches in a whole epoch, which is the same for every epoch."""
+        _, steps = self._epochs.of_one_length()
+        if steps is None:
             raise TypeError("a plain dataset has no known length: set steps_per_epoch")
         return steps
 
@@ -67,22 +78,25 @@ class Loader:
         return True
 
     def __iter__(self) -> Iterator[Batch]:
-        (epochs, steps), cursor = self._epochs.of_one_length(), self._cursor
+        epochs, steps = self._epochs.of_one_length()
+        cursor = self._cursor
         progress = cursor.begin(next_epoch=cursor.upcoming.epoch)
-        first, following = progress.step, cursor.upcoming
-        with epochs.open(progress.epoch, step=first) as batches:
+        first_step = progress.step
+        following = cursor.upcoming
+        with epochs.open(progress.epoch, step=first_step) as batches:
             for batch in batches:
-                cursor.current, progress.step = progress, batches.step
-                # Before the yield: a trainer that knows the length never comes back after the last.
+                cursor.current = progress
+                progress.step = batches.step
+                # A trainer that knows the length never comes back after the last yield.
                 if progress.step == steps:
                     following.epoch = progress.epoch + 1
                 yield batch
         following.epoch = progress.epoch + 1
-        if first and progress.step == first and not progress.chosen:
-            yield from self  # the loaded epoch had no batch left
+        if first_step and progress.step == first_step and not progress.chosen:
+            yield from self  # The loaded epoch had no batch left.
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the batches that were handed out. It is the same on every rank."""
+        """Returns the position after the batches handed out, which is the same on every rank."""
         epochs, _ = self._epochs.of_one_length()
         state = epochs.save(epochs.run(), self.epoch, self._cursor.current.step)
         if self._trainer_epoch not in (None, self.epoch):
@@ -90,7 +104,11 @@ class Loader:
         return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """The next pass goes on from this position."""
+        """Makes the next pass go on from a saved position.
+
+        Args:
+            state: What `state_dict` returned, with the same data and the same order of chunks.
+        """
         epochs, _ = self._epochs.of_one_length()
         position = epochs.restore(state)
         if position.shuffle != epochs.shuffle:
@@ -103,7 +121,7 @@ class Loader:
         self._cursor.load(position.epoch, position.step)
 
     def for_transformers(self) -> DataLoader:
-        """The batches alone, without ids, for `get_train_dataloader` of Hugging Face's `Trainer`.
+        """Returns the batches without ids, for `get_train_dataloader` of Hugging Face's `Trainer`.
 
         The `Trainer` chooses the epoch, and resumes within it without reading what it skips.
         """
@@ -117,19 +135,20 @@ class Loader:
             _BatchesByStep(epochs),
             batch_sampler=_Steps(steps),
             collate_fn=itemgetter(0),
-            generator=torch.Generator(),  # or each epoch would draw from the global one
+            generator=torch.Generator(),  # Otherwise each epoch would draw from the global one.
         )
 
 
 class _LightningSampler(Loader):
-    """The same loader, with the `set_epoch` that a trainer needs."""
+    """A view of a loader that shares its attributes, with the `set_epoch` that Lightning needs."""
 
     def __init__(self, loader: Loader) -> None:
         self.__dict__ = loader.__dict__
 
     def set_epoch(self, epoch: int) -> None:
-        """A loaded position is kept if it was saved in this epoch of the trainer."""
-        cursor, epoch = self._cursor, values.whole("epoch", epoch, 0)
+        """Chooses the next pass, but keeps a position that was saved in this trainer's epoch."""
+        epoch = values.whole("epoch", epoch, 0)
+        cursor = self._cursor
         if self._trainer_epoch is None:
             cursor.set_epoch(epoch)
         elif self._trainer_epoch == epoch and cursor.upcoming.step:
@@ -140,7 +159,10 @@ class _LightningSampler(Loader):
 
 
 class _TrainerLoader(DataLoader):
-    """To resume, Accelerate builds a `DataLoader` of the same dataset and skips in the sampler."""
+    """A loader whose position lies in its batch sampler.
+
+    To resume, Accelerate builds a `DataLoader` of the same dataset and skips in that sampler.
+    """
 
     batch_sampler: "_Steps"
 
@@ -152,7 +174,8 @@ class _Steps:
     """A batch sampler, whose one key for each batch is its epoch and step."""
 
     def __init__(self, steps: int) -> None:
-        self._steps, self._epoch = steps, 0
+        self._steps = steps
+        self._epoch = 0
 
     def set_epoch(self, epoch: int) -> None:
         self._epoch = epoch
@@ -166,7 +189,7 @@ class _Steps:
 
 
 class _BatchesByStep(Dataset[dict[str, Any]]):
-    """Consecutive steps come from one iterator, which reads ahead."""
+    """Batches by epoch and step. Consecutive ones come from one iterator, which reads ahead."""
 
     def __init__(self, epochs: Epochs) -> None:
         self._epochs = epochs
@@ -174,5 +197,7 @@ class _BatchesByStep(Dataset[dict[str, Any]]):
 
     def __getitem__(self, key: tuple[int, int]) -> dict[str, Any]:
         if self._batches is None or (self._batches.epoch, self._batches.step) != key:
-            self._batches = self._epochs.open(key[0], step=key[1])
-        return next(self._batches)[1]
+            epoch, step = key
+            self._batches = self._epochs.open(epoch, step=step)
+        _, batch = next(self._batches)
+        return batch

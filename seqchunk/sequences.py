@@ -1,4 +1,4 @@
-"""Batches of whole sequences from a plain dataset."""
+"""Loads batches of whole sequences from a plain dataset."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_map_only
 
 from seqchunk._util import values
 from seqchunk.batch.transform import numbers, stack
 from seqchunk.catalog.arrays import check_same_streams
 from seqchunk.drivers.samples import Loading, SampleWorkers, call_collate, id_and_fields
-from seqchunk.engine.outputs import tensor_maker
+from seqchunk.engine.outputs import can_pin, tensor_maker
 from seqchunk.engine.settings import MAX_WORKERS
 from seqchunk.errors import DataError
 from seqchunk.factory import AbsIterFactory
@@ -26,14 +25,25 @@ class SequenceIterFactory(AbsIterFactory):
     """Loads the keys of each of `batches`, uncut, in worker processes. It never shards by rank.
 
     `random`, `np.random` and torch are seeded for each batch, so augmentation is the same for any
-    `num_workers`. With `num_iters_per_epoch`, successive epochs walk on through `batches`. Without
-    `collate_fn`, a batch is `(ids, tensors)`, padded with zeros and with `<name>_lengths`.
+    `num_workers`.
 
     >>> import numpy as np, seqchunk
     >>> dataset = {"a": {"x": np.array([1, 2])}, "b": {"x": np.array([3])}}
     >>> for ids, batch in seqchunk.SequenceIterFactory(dataset, [["a", "b"]]).build_iter(1):
     ...     print(ids, batch["x"].tolist(), batch["x_lengths"].tolist())
     ['a', 'b'] [[1, 2], [3, 0]] [2, 1]
+
+    Args:
+        dataset: Gives a sample for each key: `(id, {name: array})`, or the mapping alone.
+        batches: The keys of each batch.
+        num_iters_per_epoch: The batches in an epoch. Successive epochs then walk on through
+            `batches`. By default, an epoch is one pass.
+        seed: Decides the order and the augmentation, together with the epoch.
+        shuffle: Whether each pass takes the batches in a random order.
+        num_workers: The worker processes. With 0, the caller loads.
+        collate_fn: Makes a batch from a list of samples. Without it, a batch is `(ids, tensors)`,
+            padded with zeros and with `<name>_lengths`.
+        pin_memory: Whether the batch's tensors are pinned. It does nothing without a GPU.
     """
 
     def __init__(
@@ -59,23 +69,31 @@ class SequenceIterFactory(AbsIterFactory):
         self._pin_memory = values.flag("pin_memory", pin_memory)
 
     def build_iter(self, epoch: int, shuffle: bool | None = None) -> Iterator[Any]:
-        """The epoch's batches. Workers stop at the end, on `close()`, or when it is dropped."""
-        epoch, size = values.whole("epoch", epoch, 0), len(self._batches)
+        """Returns an epoch's batches. Workers stop at the end, on `close()`, or when it is dropped.
+
+        Args:
+            epoch: The epoch's number, from 0.
+            shuffle: Overrides the factory's setting for this epoch.
+        """
+        epoch = values.whole("epoch", epoch, 0)
         shuffle = self._shuffle if shuffle is None else values.flag("shuffle", shuffle)
+        num_batches = len(self._batches)
 
-        def lap(number: int) -> np.ndarray:
-            draws = Draws(self._seed, number, "sequences")
-            return shuffled(size, draws) if shuffle else np.arange(size)
+        def order_of_pass(number: int) -> np.ndarray:
+            if shuffle:
+                return shuffled(num_batches, Draws(self._seed, number, "sequences"))
+            return np.arange(num_batches)
 
-        steps = self._steps or size
-        order = walk(size, epoch * steps, (epoch + 1) * steps, lap).tolist()
+        steps = self._steps or num_batches
+        order = walk(num_batches, epoch * steps, (epoch + 1) * steps, order_of_pass).tolist()
+        batches = [self._batches[number] for number in order]
         seeds = Draws(self._seed, epoch, "augment").first(steps).tolist()
-        return self._load([(self._batches[n], seed) for n, seed in zip(order, seeds, strict=True)])
+        return self._load(list(zip(batches, seeds, strict=True)))
 
     def _load(self, jobs: list[tuple[list[Any], int]]) -> Iterator[Any]:
         pin = None
-        if self._pin_memory and torch.cuda.is_available():
-            pin = partial(tree_map_only, torch.Tensor, tensor_maker(True))
+        if can_pin(self._pin_memory):
+            pin = _for_all_tensors(tensor_maker(pin_memory=True))
         workers = SampleWorkers(self._loading, self._workers, self._workers)
         with closing(workers), closing(workers.load(jobs, pin)) as batches:
             for _ in jobs:
@@ -84,27 +102,56 @@ class SequenceIterFactory(AbsIterFactory):
                 yield batch
 
 
+def _for_all_tensors(change: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[Any], Any]:
+    """Returns a function that rebuilds a batch of any structure with each of its tensors changed.
+
+    torch has no public way to enter the containers that other libraries register with it, such as
+    those of `transformers`. Only this function knows the private one.
+    """
+    from torch.utils._pytree import tree_map_only
+
+    return partial(tree_map_only, torch.Tensor, change)
+
+
 def _padded(keys: list[Any], loaded: list[Any]) -> tuple[list[str], dict[str, Any]]:
-    named = [id_and_fields(key, sample) for key, sample in zip(keys, loaded, strict=True)]
-    ids, batch = [name for name, _ in named], {}
-    for name, fields in named:
-        check_same_streams(name, fields, *named[0])
-    for key in named[0][1]:
-        column = [fields[key] for _, fields in named]
-        found = (numbers(name, key, value) for name, value in zip(ids, column, strict=True))
-        arrays = [array for array in found if array is not None and array.ndim]
-        if len(arrays) == len(column):
-            if f"{key}_lengths" in named[0][1]:
-                raise DataError(
-                    f"id {ids[0]!r} has '{key}_lengths', which seqchunk adds to the batch itself: "
-                    "rename it, or pass a collate_fn"
-                )
-            lengths = np.array([len(array) for array in arrays], np.int64)
-            missing = [[(0, lengths.max() - len(x))] + [(0, 0)] * (x.ndim - 1) for x in arrays]
-            batch[key] = stack(key, ids, list(map(np.pad, arrays, missing)))
-            batch[f"{key}_lengths"] = lengths
-        else:
-            batch[key] = stack(key, ids, column)
-    return ids, {
-        k: torch.from_numpy(v) if isinstance(v, np.ndarray) else v for k, v in batch.items()
-    }
+    """Collates samples where the user gave no `collate_fn`."""
+    samples = [id_and_fields(key, sample) for key, sample in zip(keys, loaded, strict=True)]
+    first_id, first_fields = samples[0]
+    for sample_id, fields in samples:
+        check_same_streams(sample_id, fields, first_id, first_fields)
+    ids = [sample_id for sample_id, _ in samples]
+    batch: dict[str, Any] = {}
+    for name in first_fields:
+        column = [fields[name] for _, fields in samples]
+        arrays = map(partial(_as_sequence, name), ids, column)
+        sequences = [array for array in arrays if array is not None]
+        if len(sequences) < len(column):
+            batch[name] = stack(name, ids, column)
+            continue
+        if f"{name}_lengths" in first_fields:
+            raise DataError(
+                f"id {first_id!r} has '{name}_lengths', which seqchunk adds to the batch itself: "
+                "rename it, or pass a collate_fn"
+            )
+        lengths = np.array([len(sequence) for sequence in sequences], np.int64)
+        longest = int(lengths.max())
+        batch[name] = stack(name, ids, [_with_zeros(sequence, longest) for sequence in sequences])
+        batch[f"{name}_lengths"] = lengths
+    for name, value in batch.items():
+        if isinstance(value, np.ndarray):
+            batch[name] = torch.from_numpy(value)
+    return ids, batch
+
+
+def _as_sequence(name: str, sample_id: str, value: Any) -> np.ndarray | None:
+    """Returns a value as an array, or None unless it has numbers and a first axis."""
+    array = numbers(sample_id, name, value)
+    if array is None or not array.ndim:
+        return None
+    return array
+
+
+def _with_zeros(sequence: np.ndarray, length: int) -> np.ndarray:
+    padding = [(0, 0)] * sequence.ndim
+    padding[0] = (0, length - len(sequence))
+    return np.pad(sequence, padding)

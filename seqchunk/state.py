@@ -21,15 +21,18 @@ _EXPLAINED = {
 
 @dataclass(frozen=True)
 class Position:
+    """A place in an epoch, as a saved state holds it."""
+
     epoch: int
     step: int
-    """The batches that were handed out."""
+    """The number of batches that were handed out."""
     shuffle: bool
     world_size: int
     start: tuple[int, int] | None = None
-    """The pass in which the epoch starts, and the step in that pass. It came with version 2."""
+    """The pass in which the epoch starts, and the step in that pass. Version 1 lacks it."""
 
     def save(self, settings: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
+        """Returns the state, with the settings and the facts of the data that decide the order."""
         state: dict[str, Any] = {
             "version": 1,
             "epoch": self.epoch,
@@ -45,17 +48,15 @@ class Position:
 
     @staticmethod
     def load(state: Any, settings: dict[str, Any], data: dict[str, Any]) -> "Position":
+        """Returns a state's position, or raises if it was saved with other settings or data."""
         version = check_version(state, VERSION)
-        then, data_then = state.get("settings"), state.get("data")
-        if not isinstance(then, Mapping) or not isinstance(data_then, Mapping):
+        saved_settings = state.get("settings")
+        saved_data = state.get("data")
+        if not isinstance(saved_settings, Mapping) or not isinstance(saved_data, Mapping):
             raise ConfigError("the state is damaged: it lacks its settings or its data")
-        changes = changed_settings(then, settings, _EXPLAINED)
-        differing = [
-            f"{key} ({data_then.get(key)}, now {data.get(key)})" if key == "sequences" else key
-            for key in _differing(data_then, data)
-        ]
-        if differing:
-            changes.append(f"the corpus differs in its {', its '.join(differing)}")
+        changes = changed_settings(saved_settings, settings, _EXPLAINED)
+        if changed_facts := _changed_facts(saved_data, data):
+            changes.append(f"the corpus differs in its {', its '.join(changed_facts)}")
         if changes:
             raise ConfigError(
                 f"this state cannot be resumed: {'; '.join(changes)}. Restore that, or start an "
@@ -70,19 +71,32 @@ class Position:
         )
 
 
+def _changed_facts(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
+    facts = []
+    for key in _differing(then, now):
+        if key == "sequences":
+            facts.append(f"{key} ({then.get(key)}, now {now.get(key)})")
+        else:
+            facts.append(key)
+    return facts
+
+
 def _start(value: Any) -> tuple[int, int]:
     if not values.is_list(value) or len(value) != 2:
         raise ConfigError(f"the state's start must be a pass and a step, got {show(value)}")
-    number, step = (values.whole("the state's start", each, 0, MAX_EPOCH**2) for each in value)
-    return number, step
+    pass_number = values.whole("the state's start", value[0], 0, MAX_EPOCH**2)
+    step = values.whole("the state's start", value[1], 0, MAX_EPOCH**2)
+    return pass_number, step
 
 
 def check_version(state: object, newest: int) -> int:
+    """Returns the format version of a state, which must be `newest` at most."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise ConfigError(
             f"state must come from state_dict(), which gives it a version; got {show(state)}"
         )
-    if (version := values.whole("the state's version", state["version"])) > newest:
+    version = values.whole("the state's version", state["version"])
+    if version > newest:
         raise ConfigError(
             f"the state has format version {version}, and this seqchunk reads up to {newest}: "
             "upgrade seqchunk"
@@ -98,6 +112,7 @@ def check_step(epoch: int, step: int, steps: int | None) -> None:
 def changed_settings(
     then: Mapping[str, Any], now: Mapping[str, Any], wording: Mapping[str, str]
 ) -> list[str]:
+    """Describes each setting that differs. `wording` gives longer names for some keys."""
     return [
         f"{wording.get(key, key)} was {show(then.get(key))} and is now {show(now.get(key))}"
         for key in _differing(then, now)
@@ -125,7 +140,7 @@ class Cursor:
         self.current = self.upcoming = Progress(0)
 
     def set_epoch(self, epoch: int) -> None:
-        """A loaded position in that same epoch is kept."""
+        """Chooses the next pass. A loaded position in that same epoch is kept."""
         epoch = values.whole("epoch", epoch, 0)
         step = self.upcoming.step if epoch == self.upcoming.epoch else 0
         self.current = self.upcoming = Progress(epoch, step, chosen=True)
@@ -134,6 +149,7 @@ class Cursor:
         self.current = self.upcoming = replace(self.upcoming, epoch=epoch, step=step)
 
     def begin(self, next_epoch: int) -> Progress:
-        """Starts the upcoming pass."""
-        self.current, self.upcoming = self.upcoming, Progress(next_epoch)
+        """Starts the upcoming pass. The one after it is in `next_epoch`, unless that is changed."""
+        self.current = self.upcoming
+        self.upcoming = Progress(next_epoch)
         return self.current

@@ -1,4 +1,4 @@
-"""A model's outputs for overlapping chunks, put back into whole sequences."""
+"""Puts a model's outputs for overlapping chunks back into whole sequences."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from seqchunk._util import values
+from seqchunk._util.ranges import ceil_div
 from seqchunk.drivers.corpus import NativeCorpusPlanner
 from seqchunk.epochs import Epochs, next_delivery
 from seqchunk.errors import ConfigError, DataError, show
@@ -27,11 +28,9 @@ def stitch(
 ) -> Iterator[tuple[str, Any]]:
     """Runs `model(batch)` on every chunk, and yields `(id, output)` as each sequence is complete.
 
-    The model returns a `(batch, time, ...)` tensor, or a dict of them, with one frame for every
-    `hop` frames of the first stream (0.5 if it doubles the rate). Overlaps are averaged under a
-    `window`: "hann" or "flat". It runs without gradients and shuffling, and on all of the corpus
-    whatever the rank. A sequence's chunks come with rising starts, and its output spans the frames
-    that all its aligned streams share. The factory must cover every frame, as this one does:
+    It runs without gradients and shuffling, and on all of the corpus whatever the rank. A
+    sequence's chunks come with rising starts, and its output spans the frames that all its aligned
+    streams share.
 
     >>> import numpy as np, seqchunk
     >>> corpus = seqchunk.Corpus.from_arrays({"a": {"x": np.arange(7.0)}})
@@ -41,9 +40,18 @@ def stitch(
     >>> for name, output in seqchunk.stitch(factory, lambda batch: 2 * batch["x"]):
     ...     print(name, output.round().tolist())
     a [0.0, 2.0, 4.0, 6.0, 8.0, 10.0, 12.0]
+
+    Args:
+        factory: A factory over a `Corpus` whose chunks cover every frame, as the one above does.
+        model: Takes a batch, and returns a `(batch, time, ...)` tensor or a dict of them.
+        hop: The frames of the first stream for each frame of output: 0.5 if the rate is doubled.
+        window: The weights under which overlaps are averaged, "hann" or "flat".
     """
-    step, window = values.positive("hop", hop), values.choice("window", window, ["hann", "flat"])
-    planner = epochs_of(factory).pipeline.planner if isinstance(factory, ChunkIterFactory) else None
+    exact_hop = values.positive("hop", hop)
+    window = values.choice("window", window, ["hann", "flat"])
+    planner = None
+    if isinstance(factory, ChunkIterFactory):
+        planner = epochs_of(factory).pipeline.planner
     if not isinstance(planner, NativeCorpusPlanner):
         raise ConfigError(
             "stitch must know when a sequence is complete, so it takes a ChunkIterFactory over a "
@@ -52,8 +60,8 @@ def stitch(
     _check_covering(planner.settings.order, planner.catalog.candidates)
     if planner.assembly.sequences.cut_from is not None:
         raise ConfigError("stitch needs chunks that cover every frame: remove regions and skip")
-    alone = replace(epochs_of(factory), shuffle=False, rank=0, world_size=1)
-    return _stitched(alone, planner, model, step, window == "flat")
+    epochs = replace(epochs_of(factory), shuffle=False, rank=0, world_size=1)
+    return _stitched(epochs, planner, model, exact_hop, window)
 
 
 def _check_covering(order: OrderSettings, candidates: list[Candidates]) -> None:
@@ -69,8 +77,9 @@ def _check_covering(order: OrderSettings, candidates: list[Candidates]) -> None:
         "chunk_shift_ratio: 1 or less": order.chunk_shift_ratio > 1,
         "chunk_shift: at most the shortest chunk_length": wide_shift,
     }
-    if listed := ", ".join(setting for setting, is_needed in needed.items() if is_needed):
-        raise ConfigError(f"stitch needs chunks that cover every frame: set {listed}")
+    missing = [setting for setting, is_needed in needed.items() if is_needed]
+    if missing:
+        raise ConfigError(f"stitch needs chunks that cover every frame: set {', '.join(missing)}")
 
 
 def _stitched(
@@ -78,12 +87,13 @@ def _stitched(
     planner: NativeCorpusPlanner,
     model: Callable[..., Any],
     hop: Fraction,
-    flat: bool,
+    window: str,
 ) -> Iterator[tuple[str, Any]]:
     lengths = planner.catalog.lengths
-    planned = [part.rows.sequence for part in planner.schedule(epochs.run()).epoch(0).batches()]
-    to_come = np.bincount(np.concatenate(planned), minlength=len(lengths))
-    sums: dict[int, dict[Any, _Sum]] = {}
+    epoch = planner.schedule(epochs.run()).epoch(0)
+    planned_sequences = [planned.rows.sequence for planned in epoch.batches()]
+    chunks_to_come = np.bincount(np.concatenate(planned_sequences), minlength=len(lengths))
+    unfinished: dict[int, dict[Any, _WeightedSum]] = {}
     with epochs.open(0) as batches:
         for _ in range(len(batches)):
             ids, batch, rows, problems = next_delivery(batches)
@@ -91,65 +101,74 @@ def _stitched(
                 raise DataError(f"stitch cannot use a replaced chunk: {problems[0]}")
             with torch.no_grad():
                 result = model(batch)
+            # A lone tensor goes under the key None.
             outputs = result if isinstance(result, Mapping) else {None: result}
             for key, output in outputs.items():
                 _check_output(key, output, len(ids), int(rows.width[0]), hop)
             arrays = {key: _in_double(output) for key, output in outputs.items()}
             for row, sequence in enumerate(rows.sequence.tolist()):
-                own = sums.setdefault(sequence, {})
+                sums = unfinished.setdefault(sequence, {})
                 for key, array in arrays.items():
-                    if key not in own:
-                        own[key] = _Sum(array, -(-int(lengths[sequence]) // hop))
-                    own[key].add(round(int(rows.start[row]) / hop), array[row], flat)
-                to_come[sequence] -= 1
-                if not to_come[sequence]:
-                    done = {k: x.mean(outputs[k].dtype) for k, x in sums.pop(sequence).items()}
-                    yield ids[row], done.get(None, done)
+                    if key not in sums:
+                        sums[key] = _WeightedSum(array, ceil_div(int(lengths[sequence]), hop))
+                    sums[key].add(round(int(rows.start[row]) / hop), array[row], window)
+                chunks_to_come[sequence] -= 1
+                if not chunks_to_come[sequence]:
+                    del unfinished[sequence]
+                    means = {key: total.mean(outputs[key].dtype) for key, total in sums.items()}
+                    yield ids[row], means.get(None, means)
 
 
 def _check_output(key: Any, output: Any, size: int, width: int, hop: Fraction) -> None:
-    frames, named = width / hop, "" if key is None else f" for {show(key)}"
+    named = "" if key is None else f" for {show(key)}"
     if not isinstance(output, torch.Tensor):
         raise ConfigError(
             f"the model must return a tensor or a dict of them, got {show(output)}{named}"
         )
-    given = output.shape[1] if output.ndim > 1 else 0
-    if not given or len(output) != size or abs(given - frames) > 1:
+    expected_frames = width / hop
+    frames = output.shape[1] if output.ndim > 1 else 0
+    if not frames or len(output) != size or abs(frames - expected_frames) > 1:
         raise ConfigError(
             f"the model returned the shape {tuple(output.shape)}{named} from {size} chunks of "
-            f"{width} frames, but with hop {hop} it must start with ({size}, {round(frames) or 1})"
-            ": put time on the second axis, or set hop to the input frames for each output frame"
+            f"{width} frames, but with hop {hop} it must start with "
+            f"({size}, {round(expected_frames) or 1}): put time on the second axis, or set hop to "
+            "the input frames for each output frame"
         )
 
 
 def _in_double(output: torch.Tensor) -> np.ndarray:
-    """In double precision, equal values come back from their weighted mean unchanged."""
-    wide = torch.complex128 if output.is_complex() else torch.float64
-    return output.cpu().to(wide).numpy(force=True)
+    # In double precision, equal values come back from their weighted mean unchanged.
+    dtype = torch.complex128 if output.is_complex() else torch.float64
+    return output.cpu().to(dtype).numpy(force=True)
 
 
 @lru_cache(64)
-def _window(frames: int, flat: bool) -> np.ndarray:
+def _weights(frames: int, window: str) -> np.ndarray:
+    if window == "flat":
+        return np.ones(frames)
     # Taken at the centres of the frames, the window is nowhere zero.
-    return np.ones(frames) if flat else np.sin(np.pi * (np.arange(frames) + 0.5) / frames) ** 2
+    return np.sin(np.pi * (np.arange(frames) + 0.5) / frames) ** 2
 
 
-class _Sum:
-    def __init__(self, like: np.ndarray, frames: int) -> None:
-        self._total, self._weight = (
-            np.zeros((frames, *like.shape[2:]), like.dtype),
-            np.zeros(frames),
-        )
+class _WeightedSum:
+    """The sum of one output's chunks over a sequence, with the weight that each frame has got."""
 
-    def add(self, start: int, chunk: np.ndarray, flat: bool) -> None:
+    def __init__(self, batch: np.ndarray, frames: int) -> None:
+        self._total = np.zeros((frames, *batch.shape[2:]), batch.dtype)
+        self._weight = np.zeros(frames)
+
+    def add(self, start: int, chunk: np.ndarray, window: str) -> None:
         span = slice(start, start + len(chunk))
-        weight = _window(len(chunk), flat)[: len(self._weight[span])]
-        self._total[span] += (chunk[: len(weight)].T * weight).T
-        self._weight[span] += weight
+        frames_inside = len(self._weight[span])
+        weights = _weights(len(chunk), window)[:frames_inside]
+        self._total[span] += (chunk[:frames_inside].T * weights).T
+        self._weight[span] += weights
 
     def mean(self, dtype: torch.dtype) -> torch.Tensor:
         # If chunks are no multiple of the hop, a frame can go uncovered: it takes the one before.
-        nearest = np.maximum.accumulate(np.arange(len(self._weight)) * (self._weight > 0))
+        is_covered = self._weight > 0
+        nearest = np.maximum.accumulate(np.arange(len(self._weight)) * is_covered)
         mean = (self._total[nearest].T / self._weight[nearest]).T
-        whole = not (dtype.is_floating_point or dtype.is_complex)
-        return torch.from_numpy(mean.round() if whole else mean).to(dtype)
+        if not (dtype.is_floating_point or dtype.is_complex):
+            mean = mean.round()
+        return torch.from_numpy(mean).to(dtype)

@@ -1,9 +1,12 @@
+from collections import OrderedDict, namedtuple
+
 import numpy as np
 import pytest
 import torch
 from torch.utils.data import default_collate
 
 from seqchunk import DataError, SequenceIterFactory
+from seqchunk.sequences import _for_all_tensors
 from tests.helpers import frozen, ramps
 
 KEYS = [[f"u{n}", f"u{n + 1}"] for n in range(0, 12, 2)]
@@ -58,3 +61,14 @@ def test_a_missing_key_is_named():
 def test_a_sample_that_cannot_be_padded_is_named(sample, message):
     with pytest.raises(DataError, match=message):
         next(SequenceIterFactory({"a": sample}, [["a"]]).build_iter(0))
+
+
+def test_torchs_private_pytree_still_reaches_every_tensor_of_a_batch():
+    """Pinning depends on it, and runs only where there is a GPU."""
+    Pair = namedtuple("Pair", "x text")
+
+    def batch(tensor):
+        return ["a"], {"x": tensor, "more": [OrderedDict(pair=Pair(tensor, "b")), 3]}
+
+    changed = _for_all_tensors(torch.Tensor.tolist)(batch(torch.arange(2)))
+    assert repr(changed) == repr(batch([0, 1]))

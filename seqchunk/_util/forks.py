@@ -42,12 +42,15 @@ class PerProcess(Generic[Value]):
 
 
 class cached_property(Generic[Value]):
-    """Like functools', but with no lock: before Python 3.12, that one has a lock for all instances,
-    which a fork can copy while it is held. Threads that compute at once all get the first result.
+    """A cached property that has no lock. Threads that compute at once all get the first result.
+
+    Before Python 3.12, that of functools has one lock for all instances, which a fork can copy
+    while it is held.
     """
 
     def __init__(self, compute: Callable[[Any], Value]) -> None:
-        self._compute, self.__doc__ = compute, compute.__doc__
+        self._compute = compute
+        self.__doc__ = compute.__doc__
 
     def __get__(self, instance: Any, owner: type | None = None) -> Value:
         if instance is None:

@@ -6,8 +6,9 @@ import numpy as np
 
 
 def numbers_in(first: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Range after range: `counts[n]` numbers from `first[n]` on."""
-    return np.arange(counts.sum()) + np.repeat(first + counts - np.cumsum(counts), counts)
+    """Returns ranges end to end, of which the nth has `counts[n]` numbers from `first[n]` on."""
+    places = np.cumsum(counts) - counts
+    return np.arange(counts.sum()) + np.repeat(first - places, counts)
 
 
 def ceil_div(dividend: Any, divisor: Any) -> Any:

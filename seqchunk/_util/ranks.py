@@ -1,4 +1,4 @@
-"""Which of the training processes this is."""
+"""Tells which of the training processes this is."""
 
 import torch.distributed
 
@@ -7,7 +7,7 @@ from seqchunk.errors import ConfigError
 
 
 def check_ranks(rank: object, world_size: object) -> tuple[int | None, int | None]:
-    """The two settings as numbers; either may be left to `torch.distributed`."""
+    """Returns the two settings as numbers. Either may be left to `torch.distributed`."""
     number = values.optional_whole("rank", rank, 0)
     size = values.optional_whole("world_size", world_size, 1, 2**20)
     if number is not None and size is not None and number >= size:
@@ -16,9 +16,10 @@ def check_ranks(rank: object, world_size: object) -> tuple[int | None, int | Non
 
 
 def group_size() -> int:
-    """Of the process group that exists now, or 0."""
-    grouped = torch.distributed.is_available() and torch.distributed.is_initialized()
-    return torch.distributed.get_world_size() if grouped else 0
+    """Returns the size of the process group that exists at this moment, or 0."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        return torch.distributed.get_world_size()
+    return 0
 
 
 def resolve_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:

@@ -1,4 +1,7 @@
-"""Single setting values, as people spell them in Python and YAML."""
+"""Checks single setting values, as people spell them in Python and YAML.
+
+A function that takes a `key` returns the parsed value, or raises a `ConfigError` naming that key.
+"""
 
 import math
 import numbers
@@ -19,12 +22,13 @@ SECONDS = {"ms": Fraction(1, 1000), "s": Fraction(1), "min": Fraction(60), "h": 
 AMOUNT = rf"({NUMBER})\s*({'|'.join(SECONDS)})?"
 _BYTE_UNITS = {"": 1, "b": 1}
 for _power, _prefix in enumerate("kmgt", 1):
-    _BYTE_UNITS |= {_prefix: 1024**_power, f"{_prefix}ib": 1024**_power}
+    _BYTE_UNITS[_prefix] = 1024**_power
+    _BYTE_UNITS[f"{_prefix}ib"] = 1024**_power
     _BYTE_UNITS[f"{_prefix}b"] = 1000**_power
 
 
 def exact(value: object) -> Fraction | None:
-    """The number as it was written (0.29 is 29/100), or None if it is no number."""
+    """Returns the number as it was written (0.29 is 29/100), or None if it is no number."""
     if isinstance(value, bool):
         return None
     if isinstance(value, numbers.Rational):
@@ -72,12 +76,12 @@ def choice(key: str, value: object, options: Sequence[str]) -> str:
 
 
 def is_list(value: object) -> TypeGuard[Sequence[Any]]:
-    """Any sequence but text serves as a list, such as OmegaConf's."""
+    """Returns whether a value serves as a list: any sequence but text does, such as OmegaConf's."""
     return isinstance(value, Sequence) and not isinstance(value, (str, bytes, bytearray))
 
 
 def to_frames(seconds: Fraction, rate: Fraction | int) -> int:
-    """The nearest frame, with no floating point on the way."""
+    """Returns the nearest frame, with no floating point on the way."""
     return math.floor(seconds * rate + Fraction(1, 2))
 
 
@@ -88,6 +92,7 @@ class Duration:
     key: str
     amount: Fraction
     seconds: bool
+    """Whether `amount` counts seconds, and not frames."""
 
     def __str__(self) -> str:
         return f"{float(self.amount)}s" if self.seconds else str(self.amount)
@@ -97,7 +102,8 @@ class Duration:
             return int(self.amount)
         if rate is None:
             raise no_rate(self.key, self)
-        if (frames := to_frames(self.amount, rate)) > LARGEST:
+        frames = to_frames(self.amount, rate)
+        if frames > LARGEST:
             raise ConfigError(f"{self.key} {self} is {frames} frames, and the limit is {LARGEST}")
         return frames
 
@@ -110,12 +116,15 @@ def no_rate(key: str, value: object) -> ConfigError:
 
 
 def duration(key: str, value: object, allow_zero: bool = False) -> Duration:
-    """Whole frames, or a time such as "250ms", "1.5s", "2min" or "1h"."""
+    """Parses whole frames, or a time such as "250ms", "1.5s", "2min" or "1h"."""
     text = str(value) if isinstance(value, (str, numbers.Real)) else ""
     if match := re.fullmatch(AMOUNT, " ".join(text.lower().split())):
-        amount, timed = Fraction(match[1]) * SECONDS.get(match[2], 1), bool(match[2])
-        if (timed or amount.denominator == 1) and (amount or allow_zero) and amount <= LARGEST:
-            return Duration(key, amount, timed)
+        number, unit = match.groups()
+        amount = Fraction(number) * SECONDS.get(unit, 1)
+        is_time = unit is not None
+        is_in_range = 0 < amount <= LARGEST or (allow_zero and amount == 0)
+        if is_in_range and (is_time or amount.denominator == 1):
+            return Duration(key, amount, is_time)
     least = "0 or more" if allow_zero else "above 0"
     raise ConfigError(
         f'{key} must be whole frames (300) or a time ("250ms", "4s", "2min", "1h"), {least} and '
@@ -124,6 +133,7 @@ def duration(key: str, value: object, allow_zero: bool = False) -> Duration:
 
 
 def byte_count(key: str, value: object) -> int:
+    """Parses a size. "4G" and "4GiB" count in powers of 1024, and "4GB" in powers of 1000."""
     text = str(value) if isinstance(value, (str, numbers.Real)) else ""
     match = re.fullmatch(rf"\s*({NUMBER})\s*([a-z]*)\s*", text.lower())
     if not match or match[2] not in _BYTE_UNITS:

@@ -1,4 +1,4 @@
-"""YAML as people write it, within limits, and with nothing in it that can become code."""
+"""Reads YAML as people write it, within limits, and with nothing in it that can become code."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -10,7 +10,7 @@ import yaml
 from seqchunk.errors import ConfigError, show
 
 _LETTERS_IN_A_VALUE = 100
-# For a line that is not valid YAML.
+# These are the likely slips in a line that is not valid YAML.
 _HINTS = {
     r"^ *\t": "indent with spaces, not tabs",
     r"\{(id|[A-Z_]\w*|\d+\.\.\d+)\}|(^|[ \[])\*": "put quotes around a path with braces or stars",
@@ -32,11 +32,15 @@ _CONFIG = _Limits("a config", 2**25, 100, 2**25)
 
 
 class _Loader(yaml.SafeLoader):
+    """A loader for recipes, which refuses repeated keys and leaves odd numbers as text."""
+
     def compose_mapping_node(self, anchor: Any) -> Any:
-        """Keys are compared as they were written, before `<<` merges others in."""
+        # Keys are compared as they were written, before `<<` merges others in.
         node = super().compose_mapping_node(anchor)
         lines: dict[str, int] = {}
-        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+        for key, _ in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                continue
             if key.value in lines:
                 raise yaml.YAMLError(
                     f"the key {show(key.value)} is given twice, on lines {lines[key.value]} and "
@@ -46,10 +50,11 @@ class _Loader(yaml.SafeLoader):
         return node
 
     def construct_number(self, node: Any) -> Any:
-        """YAML 1.1 reads 032000 as octal and 1:30 as 90. Such spellings stay text here."""
+        # YAML 1.1 reads 032000 as octal and 1:30 as 90. Such spellings stay text here.
         text = self.construct_scalar(node).replace("_", "")
         if re.fullmatch(r"[-+]?[0-9]{1,40}", text):
-            return node.value if re.match(r"[-+]?0.", text) else int(text)
+            has_leading_zero = re.match(r"[-+]?0.", text)
+            return node.value if has_leading_zero else int(text)
         if node.tag.endswith("float") and ":" not in text:
             return self.construct_yaml_float(node)
         return node.value
@@ -61,6 +66,8 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 
 
 class _ConfigLoader(yaml.SafeLoader):
+    """A loader for other tools' configs, which reads Python's tuples as lists."""
+
     def construct_tuple(self, node: Any) -> Any:
         return self.construct_sequence(node)
 
@@ -76,6 +83,7 @@ def read_yaml(path: str) -> Any:
 
 
 def parse_yaml(text: str, where: str) -> Any:
+    """Parses a recipe, or a value of one. `where` starts the message of an error."""
     if slip := re.search(r"^ *([\w-]+:|-)?\xa0", text, re.M):
         line = text.count("\n", 0, slip.start()) + 1
         raise ConfigError(f"{where}, line {line} has a no-break space: type a plain one there")
@@ -86,11 +94,12 @@ def parse_yaml(text: str, where: str) -> Any:
 
 
 def read_yaml_keys(path: str, keys: Collection[str]) -> dict[str, Any]:
-    """These keys of another tool's config, as PyYAML reads them: the last of two equal keys wins.
+    """Returns these keys of another tool's config, as PyYAML reads them.
 
-    The rest, whatever its tags, is never built.
+    The last of two equal keys wins. The rest of the file, whatever its tags, is never built.
     """
-    data, loader = _read(path, _CONFIG), _ConfigLoader("")
+    data = _read(path, _CONFIG)
+    loader = _ConfigLoader("")
     with _errors_named(path):
         _check_size(yaml.parse(data, yaml.CSafeLoader), _CONFIG)
         root = yaml.compose(data, yaml.CSafeLoader)
@@ -128,46 +137,63 @@ def _errors_named(where: str) -> Iterator[None]:
 
 
 def _why_invalid(error: yaml.MarkedYAMLError) -> str:
-    # A key without its colon is noticed only on a later line.
-    mark = error.context_mark if "simple key" in str(error.context) else error.problem_mark
+    mark = error.problem_mark
+    if "simple key" in str(error.context):
+        # A key without its colon is noticed only on a later line.
+        mark = error.context_mark
     if mark is None:
         return f" is not valid YAML: {error.problem}"
-    line = "".join((mark.buffer or "").splitlines()[mark.line : mark.line + 1])[:1000]
-    hint = next((f": {hint}" for slip, hint in _HINTS.items() if re.search(slip, line)), "")
-    return f", line {mark.line + 1} is not valid YAML: {error.problem}{hint}"
+    message = f", line {mark.line + 1} is not valid YAML: {error.problem}"
+    lines = (mark.buffer or "").splitlines()
+    line = lines[mark.line][:1000] if mark.line < len(lines) else ""
+    for slip, hint in _HINTS.items():
+        if re.search(slip, line):
+            return f"{message}: {hint}"
+    return message
 
 
-def _untab(match: re.Match[str]) -> str:
-    """PyYAML refuses tabs that YAML allows: after a colon, before a comment, at a line's end."""
-    before, after = (
-        match.string[match.start() - 1 : match.start()],
-        match.string[match.end() : match.end() + 1],
-    )
-    allowed = before in (":", ",", "-") or after in ("", "\r", "\n", "#")
-    return match[0].replace("\t", " ") if allowed else match[0]
+def _untab(blanks: re.Match[str]) -> str:
+    """Turns into spaces the tabs that YAML allows and PyYAML refuses.
+
+    Those come after a colon, before a comment, or at a line's end.
+    """
+    before = blanks.string[blanks.start() - 1 : blanks.start()]
+    after = blanks.string[blanks.end() : blanks.end() + 1]
+    if before in (":", ",", "-") or after in ("", "\r", "\n", "#"):
+        return blanks[0].replace("\t", " ")
+    return blanks[0]
 
 
 def _check_size(events: Iterator[yaml.Event], limits: _Limits) -> None:
     """Counts values and depth as if aliases were written out, before anything is built."""
-    anchored: dict[str, tuple[int, int]] = {}
-    opened: list[tuple[str | None, int]] = []
-    depths, total = [0], 0
+    size_and_depth_of_anchor: dict[str, tuple[int, int]] = {}
+    # For each collection that is open: its anchor, and the values that came before it.
+    open_collections: list[tuple[str, int]] = []
+    # For the document and each open collection: the depth of its deepest member so far.
+    depths = [0]
+    total = 0
     for event in events:
-        size, depth = 1, 0
+        size = 1
+        depth = 0
         if isinstance(event, yaml.CollectionStartEvent):
-            opened.append((event.anchor, total))
+            anchor = event.anchor or ""
+            open_collections.append((anchor, total))
             depths.append(0)
-            anchored[event.anchor or ""] = limits.values, 0  # an alias inside itself has no end
+            # An alias inside its own anchor has no end.
+            size_and_depth_of_anchor[anchor] = (limits.values, 0)
         elif isinstance(event, yaml.CollectionEndEvent):
-            (anchor, before), size, depth = opened.pop(), 0, depths.pop() + 1
-            anchored[anchor or ""] = total - before, depth
+            anchor, total_before = open_collections.pop()
+            size = 0
+            depth = depths.pop() + 1
+            size_and_depth_of_anchor[anchor] = (total - total_before, depth)
         elif isinstance(event, yaml.AliasEvent):
-            size, depth = anchored.get(event.anchor or "", (1, 0))
+            size, depth = size_and_depth_of_anchor.get(event.anchor or "", (1, 0))
         elif isinstance(event, yaml.ScalarEvent):
             size += len(event.value) // _LETTERS_IN_A_VALUE
-            anchored[event.anchor or ""] = size, 0
-        total, depths[-1] = total + size, max(depths[-1], depth)
-        if len(opened) + depth > limits.depth:
+            size_and_depth_of_anchor[event.anchor or ""] = (size, 0)
+        total += size
+        depths[-1] = max(depths[-1], depth)
+        if len(open_collections) + depth > limits.depth:
             raise yaml.YAMLError(f"it is nested deeper than the limit of {limits.depth} levels")
         if total > limits.values:
             raise yaml.YAMLError(

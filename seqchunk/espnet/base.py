@@ -1,4 +1,4 @@
-"""What the factories here have in common."""
+"""The base class of the factories that follow ESPnet."""
 
 import sys
 
@@ -10,6 +10,8 @@ NO_RESUME = "an epoch can be saved and resumed only over a Corpus: pass one as t
 
 
 class Factory(AbsIterFactory):
+    """A factory with a seed and `shuffle`, which ESPnet accepts as one of its own."""
+
     def __init__(self, seed: int, shuffle: bool) -> None:
         self.seed = values.whole("seed", seed, 0, MAX_SEED)
         self.shuffle = values.flag("shuffle", shuffle)
@@ -18,5 +20,6 @@ class Factory(AbsIterFactory):
             module.AbsIterFactory.register(type(self))
 
     def _checked(self, epoch: int, shuffle: bool | None) -> tuple[int, bool]:
+        """Returns the arguments of `build_iter`, checked and with the default filled in."""
         shuffle = self.shuffle if shuffle is None else values.flag("shuffle", shuffle)
         return values.whole("epoch", epoch, 0, MAX_SEED - self.seed), shuffle

@@ -20,6 +20,11 @@ class CommonCollateFn:
     >>> ids, batch = CommonCollateFn(int_pad_value=-1)(samples)
     >>> ids, batch["x"].tolist(), batch["x_lengths"].tolist()
     (['a', 'b'], [[1, 2], [3, -1]], [2, 1])
+
+    Args:
+        float_pad_value: The padding of all arrays but those of signed integers.
+        int_pad_value: The padding of signed integers.
+        not_sequence: The names that get no `<name>_lengths`.
     """
 
     def __init__(
@@ -28,7 +33,8 @@ class CommonCollateFn:
         int_pad_value: int = -32768,
         not_sequence: Collection[str] = (),
     ) -> None:
-        self.float_pad_value, self.int_pad_value = float_pad_value, int_pad_value
+        self.float_pad_value = float_pad_value
+        self.int_pad_value = int_pad_value
         self.not_sequence = set(names_in("not_sequence", not_sequence))
 
     def __repr__(self) -> str:
@@ -38,18 +44,25 @@ class CommonCollateFn:
     def __call__(
         self, data: Collection[tuple[str, Mapping[str, Any]]]
     ) -> tuple[list[str], dict[str, torch.Tensor]]:
-        samples, batch = list(data), {}
+        """Returns the ids of the samples, and a padded tensor for each name.
+
+        Args:
+            data: The samples, each as `(id, {name: array})`.
+        """
+        samples = list(data)
         for sample in samples:
             is_pair = isinstance(sample, (tuple, list)) and len(sample) == 2
             if not (is_pair and isinstance(sample[1], Mapping)):
                 raise DataError(f"the dataset gave {show(sample)}: return (id, {{name: array}})")
             check_same_streams(*sample, *samples[0])
-        ids = [name for name, _ in samples]
-        for key in samples[0][1]:
+        ids = [sample_id for sample_id, _ in samples]
+        _, first_fields = samples[0]
+        batch = {}
+        for key in first_fields:
             arrays = [np.asarray(as_array(fields[key])) for _, fields in samples]
             if key.endswith("_lengths") or arrays[0].dtype.kind not in "biufc":
                 raise DataError(
-                    f"id {ids[0]!r} has {show(samples[0][1][key])} in {key!r}: give arrays of "
+                    f"id {ids[0]!r} has {show(first_fields[key])} in {key!r}: give arrays of "
                     "numbers, under names that do not end in _lengths"
                 )
             if not any(array.ndim for array in arrays):
@@ -67,12 +80,18 @@ def common_collate_fn(
     int_pad_value: int = -32768,
     not_sequence: Collection[str] = (),
 ) -> tuple[list[str], dict[str, torch.Tensor]]:
-    """`CommonCollateFn` as a function.
+    """Collates samples as `CommonCollateFn` does.
 
     >>> import numpy as np
     >>> from seqchunk.espnet import common_collate_fn
     >>> common_collate_fn([("a", {"x": np.ones(2)}), ("b", {"x": np.ones(1)})])[1]["x"].tolist()
     [[1.0, 1.0], [1.0, 0.0]]
+
+    Args:
+        data: The samples, each as `(id, {name: array})`.
+        float_pad_value: The padding of all arrays but those of signed integers.
+        int_pad_value: The padding of signed integers.
+        not_sequence: The names that get no `<name>_lengths`.
     """
     return CommonCollateFn(float_pad_value, int_pad_value, not_sequence)(data)
 
@@ -80,7 +99,7 @@ def common_collate_fn(
 def padded(
     pads: CommonCollateFn, key: str, ids: list[str], arrays: Sequence[np.ndarray], width: int = 0
 ) -> np.ndarray:
-    """The arrays as rows of at least `width` frames, in the dtype of the first."""
+    """Returns the arrays as rows of at least `width` frames, in the dtype of the first."""
     first = arrays[0]
     for name, array in zip(ids, arrays, strict=True):
         if array.ndim != first.ndim or array.shape[1:] != first.shape[1:]:
@@ -100,7 +119,8 @@ def padded(
 def _pad_value(pads: CommonCollateFn, key: str, dtype: np.dtype) -> float:
     if dtype.kind != "i":
         return pads.float_pad_value
-    if not np.iinfo(dtype).min <= pads.int_pad_value <= np.iinfo(dtype).max:
+    limits = np.iinfo(dtype)
+    if not limits.min <= pads.int_pad_value <= limits.max:
         raise ConfigError(
             f"int_pad_value is {pads.int_pad_value}, which {key!r} ({dtype}) cannot hold: change it"
         )
@@ -108,7 +128,8 @@ def _pad_value(pads: CommonCollateFn, key: str, dtype: np.dtype) -> float:
 
 
 def names_in(key: str, names: Any) -> list[str]:
-    listed = isinstance(names, Collection) and not isinstance(names, str)
-    if not listed or not all(isinstance(name, str) for name in names):
+    """Returns a setting as a list of names, or raises an error that names its `key`."""
+    is_collection = isinstance(names, Collection) and not isinstance(names, str)
+    if not is_collection or not all(isinstance(name, str) for name in names):
         raise ConfigError(f'{key} must be a list of names, as in ["enroll"], got {show(names)}')
     return list(names)

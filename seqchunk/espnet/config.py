@@ -1,4 +1,4 @@
-"""A chunk factory from an ESPnet training config."""
+"""Builds a chunk factory from an ESPnet training config."""
 
 import logging
 import os
@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from seqchunk._util import values
-from seqchunk._util.digests import digest
 from seqchunk._util.yamlfile import read_yaml_keys
 from seqchunk.corpus import Corpus, sequences_of
 from seqchunk.drivers.samples import all_keys
@@ -14,6 +13,7 @@ from seqchunk.errors import ConfigError, show
 from seqchunk.espnet.chunks import CategoryChunkIterFactory, ChunkIterFactory
 from seqchunk.espnet.collate import names_in
 from seqchunk.espnet.planner import Share
+from seqchunk.espnet.sequences import digest_of_batches
 from seqchunk.espnet.tables import (
     PASS_THE_DATASET,
     category_batches,
@@ -23,6 +23,7 @@ from seqchunk.espnet.tables import (
 )
 from seqchunk.manifests.table import read_lines
 from seqchunk.settings import check_dataset
+from seqchunk.storage.mapped import loaded
 
 DEFAULTS: dict[str, Any] = {
     "batch_size": 20,
@@ -61,10 +62,7 @@ def from_config(
     rank: int = 0,
     world_size: int = 1,
 ) -> ChunkIterFactory:
-    """This rank's factory for an ESPnet training YAML or a saved `config.yaml`.
-
-    `data` takes the place of the config's tables: a `Corpus`, what a `Corpus` takes, ESPnet's
-    `(path, name, type)` triples, or a dataset. `mode` is "train" or "valid".
+    """Returns this rank's factory for an ESPnet training YAML or a saved `config.yaml`.
 
     >>> import pathlib, tempfile, numpy as np, seqchunk
     >>> corpus = seqchunk.Corpus.from_arrays({"a": {"x": np.arange(10)}})
@@ -73,6 +71,14 @@ def from_config(
     ...     _ = path.write_text("{iterator_type: chunk, chunk_length: 4, batch_size: 2}")
     ...     len(seqchunk.espnet.from_config(path, corpus).build_iter(1))
     2
+
+    Args:
+        path: The config. docs/espnet.md lists the keys that are read.
+        data: Takes the place of the config's tables. It is a `Corpus`, what a `Corpus` takes,
+            ESPnet's `(path, name, type)` triples, or a dataset.
+        mode: "train", which shuffles, or "valid".
+        rank: The number of this process, from 0.
+        world_size: The number of ranks, which share the config's batch size and cache.
     """
     path = os.path.expanduser(path)
     train = values.choice("mode", mode, ["train", "valid"]) == "train"
@@ -80,9 +86,11 @@ def from_config(
     rank = values.whole("rank", rank, 0, world_size - 1)
     config = _read(path)
     by_category = _is_by_category(path, config, train)
-    size_key = "batch_size" if train or config["valid_batch_size"] is None else "valid_batch_size"
-    size = values.whole(f"{size_key}, which all ranks share,", config[size_key], world_size)
-    cache = values.whole("num_cache_chunks", config["num_cache_chunks"], 0)
+    size_key = "batch_size"
+    if not train and config["valid_batch_size"] is not None:
+        size_key = "valid_batch_size"
+    global_size = values.whole(f"{size_key}, which all ranks share,", config[size_key], world_size)
+    cache_chunks = values.whole("num_cache_chunks", config["num_cache_chunks"], 0)
     dataset, batches = _data_and_batches(path, config, mode, data, by_category)
     if len(batches) < world_size:
         what = "batches of category_sample_size" if by_category else "sequences"
@@ -93,20 +101,25 @@ def from_config(
     if isinstance(dataset, Corpus):
         floats = ["float16", "float32", "float64"]
         float_dtype = values.choice("train_dtype", config["train_dtype"], floats)
-        if named := next((x for x in ("preprocessor", "use_preprocessor") if config[x]), None):
-            said = f"{path} has {named}: {show(config[named])}"
-            logger.warning("%s, but no preprocessor is run. For that, %s", said, PASS_THE_DATASET)
+        _warn_of_a_preprocessor(path, config)
     limit = config["num_iters_per_epoch"] if train else None
-    keys = digest(" ".join(map(str, batch)) for batch in batches)
-    job = {"batch_size": size, "num_cache_chunks": cache, "batches": keys}
-    factory = (_RankCategoryFactory if by_category else _RankFactory)(
-        Share(rank, world_size, float_dtype, job),
+    same_on_all_ranks = {
+        "batch_size": global_size,
+        "num_cache_chunks": cache_chunks,
+        "batches": digest_of_batches(batches),
+    }
+    batch_size, remainder = divmod(global_size, world_size)
+    if rank < remainder:
+        batch_size += 1
+    factory_type = _RankCategoryFactory if by_category else _RankFactory
+    factory = factory_type(
+        Share(rank, world_size, float_dtype, same_on_all_ranks),
         dataset,
-        batch_size=size // world_size + (rank < size % world_size),
+        batch_size=batch_size,
         batches=batches[rank::world_size],
         chunk_length=config["chunk_length"],
         chunk_shift_ratio=config["chunk_shift_ratio"],
-        num_cache_chunks=cache // world_size,
+        num_cache_chunks=cache_chunks // world_size,
         num_samples_per_epoch=limit,
         seed=config["seed"],
         shuffle=train,
@@ -116,8 +129,10 @@ def from_config(
         default_fs=config["chunk_default_fs"],
         chunk_max_abs_length=config["chunk_max_abs_length"],
     )
-    shared = [size] if limit else [size, len(batches)]
-    if world_size > 1 and not _ranks_are_even(dataset, shared, world_size):
+    divided_counts = [global_size]
+    if not limit:
+        divided_counts.append(len(batches))
+    if world_size > 1 and not _ranks_are_even(dataset, divided_counts, world_size):
         logger.warning(
             "in ESPnet's order the %d ranks make different numbers of steps, which hangs "
             "distributed training unless all stop with the first that ends, as ESPnet's trainer "
@@ -127,46 +142,69 @@ def from_config(
     return factory
 
 
-def _ranks_are_even(dataset: Any, shared: list[int], world_size: int) -> bool:
-    """Ranks draw the same random numbers, so equally many sequences of one length cut alike."""
-    if not isinstance(dataset, Corpus) or any(count % world_size for count in shared):
+def _warn_of_a_preprocessor(path: str, config: dict[str, Any]) -> None:
+    for key in ("preprocessor", "use_preprocessor"):
+        if config[key]:
+            setting = f"{path} has {key}: {show(config[key])}"
+            logger.warning(
+                "%s, but no preprocessor is run. For that, %s", setting, PASS_THE_DATASET
+            )
+            return
+
+
+def _ranks_are_even(dataset: Any, divided_counts: list[int], world_size: int) -> bool:
+    """Returns whether all ranks are sure to make the same number of steps.
+
+    Ranks draw the same random numbers, so equally many sequences of one length are cut alike.
+    """
+    if not isinstance(dataset, Corpus) or any(count % world_size for count in divided_counts):
         return False
     sequences = sequences_of(dataset)
     if {"utt2category", "utt2fs"}.intersection([*sequences.streams, *sequences.columns]):
         return False
-    return all(each.lengths.min() == each.lengths.max() for each in sequences.streams.values())
+    all_lengths = (loaded(stream.lengths) for stream in sequences.streams.values())
+    return all(lengths.min() == lengths.max() for lengths in all_lengths)
 
 
 class _RankFactory(ChunkIterFactory):
+    """A chunk factory that knows its share of the job, so that one state serves all ranks."""
+
     def __init__(self, share: Share, dataset: Any, **settings: Any) -> None:
         self._share = share
         super().__init__(dataset, **settings)
 
 
 class _RankCategoryFactory(_RankFactory, CategoryChunkIterFactory):
-    pass
+    """A category chunk factory that knows its share of the job."""
 
 
 def _read(path: str) -> dict[str, Any]:
-    """As in ESPnet, the text "none" is no value."""
+    """Returns the config's keys with their defaults. As in ESPnet, the text "none" is no value."""
     config = dict(DEFAULTS)
     for key, value in read_yaml_keys(path, DEFAULTS).items():
-        if value is not None and not (isinstance(value, str) and value.lower() in ("none", "null")):
+        is_spelled_none = isinstance(value, str) and value.lower() in ("none", "null")
+        if value is not None and not is_spelled_none:
             config[key] = value
     return config
 
 
 def _is_by_category(path: str, config: dict[str, Any], train: bool) -> bool:
-    def key_for(name: str) -> str:
-        return name if train or not config[f"valid_{name}"] else f"valid_{name}"
+    """Returns whether the iterator is `category_chunk`, and refuses those that are not built."""
 
-    if config[key := key_for("iterator_type")] not in ("chunk", "category_chunk"):
+    def key_for(name: str) -> str:
+        if not train and config[f"valid_{name}"]:
+            return f"valid_{name}"
+        return name
+
+    key = key_for("iterator_type")
+    if config[key] not in ("chunk", "category_chunk"):
         raise ConfigError(
             f"{path} has {key}: {show(config[key])}, but from_config builds chunk iterators only: "
             "set it to chunk or category_chunk, or call that factory with your sampler's batches"
         )
     by_category = config[key] == "category_chunk"
-    if by_category and config[key := key_for("batch_type")] != "catbel":
+    key = key_for("batch_type")
+    if by_category and config[key] != "catbel":
         raise ConfigError(
             f"{path} has {key}: {show(config[key])}, but from_config draws categories only as "
             "catbel does: set that, or call CategoryChunkIterFactory with your sampler's batches"
@@ -182,10 +220,14 @@ def _is_by_category(path: str, config: dict[str, Any], train: bool) -> bool:
 def _data_and_batches(
     path: str, config: dict[str, Any], mode: str, data: Any, by_category: bool
 ) -> tuple[Any, list[list[Any]]]:
-    tables_key, shapes_key = f"{mode}_data_path_and_name_and_type", f"{mode}_shape_file"
-    where, tables = f"{path}: {tables_key}", config[tables_key]
+    """Returns the dataset, and the batches of keys for all ranks together."""
     if looks_like_tables(data):
-        where, tables = "data", data
+        where = "data"
+        tables = data
+    else:
+        tables_key = f"{mode}_data_path_and_name_and_type"
+        where = f"{path}: {tables_key}"
+        tables = config[tables_key]
     if data is None and not tables:
         raise ConfigError(
             f"{where} is not set: use the config.yaml that training saved, or pass data, as in "
@@ -193,12 +235,14 @@ def _data_and_batches(
         )
     if data is None or data is tables:
         dataset = open_tables(where, parse_tables(where, tables), path)
-    elif isinstance(data, Mapping) and not any(isinstance(x, tuple) for x in data.values()):
+    elif isinstance(data, Mapping) and not _holds_samples(data):
         dataset = Corpus(data)
     else:
         dataset = check_dataset(data)
     if not by_category:
-        keys = _keys(dataset, names_in(shapes_key, config[shapes_key]), own_data=data is not None)
+        shapes_key = f"{mode}_shape_file"
+        shape_files = names_in(shapes_key, config[shapes_key])
+        keys = _keys(dataset, shape_files, data_was_given=data is not None)
         return dataset, [[key] for key in keys]
     if not tables:
         raise ConfigError(
@@ -209,12 +253,19 @@ def _data_and_batches(
     return dataset, category_batches(parse_tables(where, tables)[0].path, size)
 
 
-def _keys(dataset: Any, shape_files: list[str], own_data: bool) -> list[Any]:
-    if shape_files and own_data and not os.path.exists(shape_files[0]):
+def _holds_samples(data: Mapping[Any, Any]) -> bool:
+    """Returns whether a mapping is a dataset of `(id, fields)`, and not the streams of a corpus."""
+    return any(isinstance(value, tuple) for value in data.values())
+
+
+def _keys(dataset: Any, shape_files: list[str], data_was_given: bool) -> list[Any]:
+    """Returns the keys in the order of the first shape file, or else of the dataset."""
+    if shape_files and data_was_given and not os.path.exists(shape_files[0]):
         logger.warning("%s is missing, so the keys come in the order of data", shape_files[0])
     elif shape_files:
         return list(dict.fromkeys(line.split()[0] for _, line in read_lines(shape_files[0])))
     if isinstance(dataset, Corpus):
         return dataset.ids
-    # ESPnet's datasets give their ids when iterated.
-    return list(dataset if hasattr(dataset, "has_name") else all_keys(dataset))
+    if hasattr(dataset, "has_name"):
+        return list(dataset)  # ESPnet's datasets give their ids when iterated.
+    return list(all_keys(dataset))

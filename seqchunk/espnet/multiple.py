@@ -1,4 +1,4 @@
-"""Several factories in turn, for data that is opened one part at a time."""
+"""Runs several factories in turn, for data that is opened one split at a time."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -14,9 +14,14 @@ class MultipleIterFactory(Factory):
 
     >>> from functools import partial
     >>> from seqchunk.espnet import MultipleIterFactory, SequenceIterFactory
-    >>> parts = [partial(SequenceIterFactory, "a b c".split(), [[n]]) for n in range(3)]
-    >>> list(MultipleIterFactory(parts, shuffle=True).build_iter(1))
+    >>> builds = [partial(SequenceIterFactory, "a b c".split(), [[n]]) for n in range(3)]
+    >>> list(MultipleIterFactory(builds, shuffle=True).build_iter(1))
     [['a'], ['c'], ['b']]
+
+    Args:
+        build_funcs: Functions that take no argument, and each return a factory.
+        seed: Decides the order of the factories, together with the epoch.
+        shuffle: Whether that order is random. It is also passed to each factory's `build_iter`.
     """
 
     def __init__(
@@ -29,60 +34,91 @@ class MultipleIterFactory(Factory):
             )
         self.build_funcs = list(build_funcs)
 
-    def build_iter(self, epoch: int, shuffle: bool | None = None) -> "Turns":
-        """The batches of all parts, with `close()`, and `state_dict()` if the parts have it."""
-        epoch, shuffle = self._checked(epoch, shuffle)
-        return Turns(self, Position(epoch, 0, shuffle, 1), None)
+    def build_iter(self, epoch: int, shuffle: bool | None = None) -> "ChainedBatches":
+        """Returns all factories' batches, with `close()`, and `state_dict()` if theirs have it.
 
-    def resume(self, state: Mapping[str, Any]) -> "Turns":
-        """The rest of the epoch in which `state` was saved. Finished parts are not built."""
-        return Turns(self, Position.load(state, _saved_settings(self), {}), state.get("part"))
+        Args:
+            epoch: The epoch's number, which each factory gets too.
+            shuffle: Overrides the factory's setting for this epoch.
+        """
+        epoch, shuffle = self._checked(epoch, shuffle)
+        return ChainedBatches(self, Position(epoch, 0, shuffle, 1), None)
+
+    def resume(self, state: Mapping[str, Any]) -> "ChainedBatches":
+        """Returns the rest of an epoch. The factories that were finished are not built.
+
+        Args:
+            state: What the iterator's `state_dict` returned.
+        """
+        start = Position.load(state, _saved_settings(self), {})
+        return ChainedBatches(self, start, state.get("part"))
 
 
 def _saved_settings(factory: MultipleIterFactory) -> dict[str, Any]:
-    parts = len(factory.build_funcs)
-    return {"seed": factory.seed, "shuffle": factory.shuffle, "build_funcs": parts}
+    return {
+        "seed": factory.seed,
+        "shuffle": factory.shuffle,
+        "build_funcs": len(factory.build_funcs),
+    }
 
 
-class Turns:
-    """The step of its position counts the parts that are finished."""
+class ChainedBatches:
+    """An iterator over one epoch of several factories.
 
-    def __init__(self, factory: MultipleIterFactory, start: Position, saved: Any) -> None:
-        self._settings, self._start, self._saved = _saved_settings(factory), start, saved
-        self._turn, self._builds = start.step, list(factory.build_funcs)
+    Args:
+        factory: Has the functions that build them.
+        start: The position, whose step counts the factories that are finished.
+        inner_state: The state from which the next factory resumes, or None.
+    """
+
+    def __init__(self, factory: MultipleIterFactory, start: Position, inner_state: Any) -> None:
+        self._settings = _saved_settings(factory)
+        self._start = start
+        self._inner_state = inner_state
+        self._finished = start.step
+        self._builds = list(factory.build_funcs)
         if start.shuffle:
             random_state(start.epoch, factory.seed).shuffle(self._builds)  # type: ignore[arg-type]
-        self._part: Any = None
-        self._batches: Any = None
+        self._inner: Any = None
+        """The current factory's epoch, which may be a `DataLoader` and no iterator."""
+        self._inner_batches: Any = None
 
-    def __iter__(self) -> "Turns":
+    def __iter__(self) -> "ChainedBatches":
         return self
 
     def __next__(self) -> Any:
-        while self._turn < len(self._builds):
-            if self._part is None:
-                self._part = self._open(self._builds[self._turn]())
-                self._batches = iter(self._part)
-            for batch in self._batches:
+        while self._finished < len(self._builds):
+            if self._inner is None:
+                build = self._builds[self._finished]
+                self._inner = self._open(build())
+                self._inner_batches = iter(self._inner)
+            for batch in self._inner_batches:
                 return batch
-            self._turn += 1
-            self._part = self._batches = self._saved = None
+            self._finished += 1
+            self._inner = None
+            self._inner_batches = None
+            self._inner_state = None
         raise StopIteration
 
     def _open(self, factory: Any) -> Any:
-        if self._saved is not None:
-            return factory.resume(self._saved)
+        if self._inner_state is not None:
+            return factory.resume(self._inner_state)
         return factory.build_iter(self._start.epoch, self._start.shuffle)
 
     def state_dict(self) -> dict[str, Any]:
-        if self._part is not None and not hasattr(self._part, "state_dict"):
+        """Returns the position after the batches that were handed out, for `resume`."""
+        if self._inner is None:
+            inner_state = self._inner_state
+        elif hasattr(self._inner, "state_dict"):
+            inner_state = self._inner.state_dict()
+        else:
             raise ConfigError(NO_RESUME)
-        position = Position(self._start.epoch, self._turn, self._start.shuffle, 1)
-        part = self._saved if self._part is None else self._part.state_dict()
-        return position.save(self._settings, {}) | {"part": part}
+        position = Position(self._start.epoch, self._finished, self._start.shuffle, 1)
+        return position.save(self._settings, {}) | {"part": inner_state}
 
     def close(self) -> None:
+        """Ends the epoch, and stops the current factory's workers."""
         self._builds = []
-        self._batches = None  # which stops a DataLoader's workers
-        if hasattr(self._part, "close"):
-            self._part.close()
+        self._inner_batches = None  # This stops a DataLoader's workers.
+        if hasattr(self._inner, "close"):
+            self._inner.close()

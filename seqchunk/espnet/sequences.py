@@ -34,6 +34,20 @@ class SequenceIterFactory(Factory):
     >>> factory = SequenceIterFactory(dataset, [["a", "b"], ["c"]], collate_fn=CommonCollateFn())
     >>> [ids for ids, batch in factory.build_iter(1, shuffle=True)]
     [['a', 'b'], ['c']]
+
+    Args:
+        dataset: A `Corpus`, or anything that gives a sample for each key.
+        batches: The keys of each batch, or one of ESPnet's samplers, whose `generate(seed)` gives
+            them for each pass.
+        num_iters_per_epoch: The batches in an epoch. Successive epochs, counted from 1, then walk
+            on through `batches`. By default, an epoch is one pass.
+        seed: Is added to the epoch, to seed the order and the workers.
+        shuffle: Whether each pass takes the batches in a random order.
+        shuffle_within_batch: Whether all keys of an epoch are shuffled, and then divided into
+            batches of the size of the first.
+        num_workers: The `DataLoader`'s worker processes.
+        collate_fn: Makes a batch from a list of samples. The default is torch's.
+        pin_memory: Whether the `DataLoader` pins the batches.
     """
 
     def __init__(
@@ -50,7 +64,8 @@ class SequenceIterFactory(Factory):
     ) -> None:
         check_function("collate_fn", collate_fn)
         super().__init__(seed, shuffle)
-        self.dataset, self.collate_fn = check_dataset(dataset), collate_fn
+        self.dataset = check_dataset(dataset)
+        self.collate_fn = collate_fn
         if isinstance(dataset, Corpus):
             _check_stream_keys(dataset)
         self.num_iters_per_epoch = values.optional_whole(
@@ -62,14 +77,24 @@ class SequenceIterFactory(Factory):
         self._batches: Any = batches if hasattr(batches, "generate") else check_batches(batches)
 
     def build_iter(self, epoch: int, shuffle: bool | None = None) -> DataLoader:
-        """Worker w seeds `random` and `np.random` with `epoch + seed + w`."""
+        """Returns an epoch. Worker w seeds `random` and `np.random` with `epoch + seed + w`.
+
+        Args:
+            epoch: The epoch's number.
+            shuffle: Overrides the factory's setting for this epoch.
+        """
         epoch, shuffle = self._checked(epoch, shuffle)
         if isinstance(self.dataset, Corpus):
             return self._open(Position(epoch, 0, shuffle, 1))
-        return DataLoader(**loader_options(self, epoch, epoch_keys(self, epoch, shuffle)))
+        keys = epoch_keys(self, epoch, shuffle)
+        return DataLoader(**loader_options(self, epoch, keys))
 
     def resume(self, state: Mapping[str, Any]) -> DataLoader:
-        """The rest of the epoch in which `state` was saved, over a `Corpus`."""
+        """Returns the rest of an epoch over a `Corpus`.
+
+        Args:
+            state: What the loader's `state_dict` returned.
+        """
         if not isinstance(self.dataset, Corpus):
             raise ConfigError(NO_RESUME)
         return self._open(Position.load(state, *self._identity))
@@ -81,17 +106,26 @@ class SequenceIterFactory(Factory):
         generator = torch.Generator() if start.step else None
         options = loader_options(self, start.epoch, keys[start.step :])
         loader = _Resumable(**options, generator=generator)
-        loader.start, loader.step, loader.identity = start, start.step, self._identity
+        loader.start = start
+        loader.step = start.step
+        loader.identity = self._identity
         return loader
 
     @cached_property
     def _identity(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """The settings and the data that decide the batches."""
-        names = "seed", "shuffle", "shuffle_within_batch", "num_iters_per_epoch"
-        settings = {name: getattr(self, name) for name in names} | {"batches": keys_digest(self)}
+        settings = {
+            "seed": self.seed,
+            "shuffle": self.shuffle,
+            "shuffle_within_batch": self.shuffle_within_batch,
+            "num_iters_per_epoch": self.num_iters_per_epoch,
+            "batches": keys_digest(self),
+        }
         sequences = sequences_of(self.dataset)
-        data = {f"stream {k}": digest(each.lengths) for k, each in sequences.streams.items()}
-        return settings, {"sequences": len(sequences.ids), "ids": digest(sequences.ids), **data}
+        data = {"sequences": len(sequences.ids), "ids": digest(sequences.ids)}
+        for name, stream in sequences.streams.items():
+            data[f"stream {name}"] = digest(stream.lengths)
+        return settings, data
 
 
 def _check_stream_keys(corpus: Corpus) -> None:
@@ -101,8 +135,9 @@ def _check_stream_keys(corpus: Corpus) -> None:
             "ESPnet's classes do not know regions and skip: remove them, or use "
             "seqchunk.ChunkIterFactory"
         )
-    keys = {name: "a margin" for name, stream in sequences.streams.items() if stream.spec.margin}
-    for name, key in (keys | dict.fromkeys(sequences.random, "role: random")).items():
+    unknown = {name: "a margin" for name, stream in sequences.streams.items() if stream.spec.margin}
+    unknown |= dict.fromkeys(sequences.random, "role: random")
+    for name, key in unknown.items():
         raise ConfigError(
             f"data.{name} has {key}, which ESPnet's classes do not know: remove it, or use "
             "seqchunk.ChunkIterFactory"
@@ -110,41 +145,63 @@ def _check_stream_keys(corpus: Corpus) -> None:
 
 
 def epoch_keys(factory: SequenceIterFactory, epoch: int, shuffle: bool) -> list[list[Any]]:
-    if (limit := factory.num_iters_per_epoch) is None:
-        keys = _pass(factory, epoch, shuffle)
-    elif epoch == 0:
+    """Returns the keys of each batch of an epoch."""
+    if factory.num_iters_per_epoch is None:
+        batches = _batches_of_pass(factory, epoch, shuffle)
+    else:
+        batches = _limited_epoch(factory, epoch, shuffle, factory.num_iters_per_epoch)
+    if not factory.shuffle_within_batch:
+        return batches
+    keys = list(chain.from_iterable(batches))
+    size = len(batches[0])
+    random_state(epoch, factory.seed).shuffle(keys)
+    return [keys[first : first + size] for first in range(0, len(keys), size)]
+
+
+def _limited_epoch(
+    factory: SequenceIterFactory, epoch: int, shuffle: bool, limit: int
+) -> list[list[Any]]:
+    """Returns `limit` batches, from where the previous epoch stopped."""
+    if epoch == 0:
         raise ConfigError(
             f"with a limit of {limit} on the sequences or batches in an epoch, ESPnet counts "
             "epochs from 1, so there is no epoch 0: start from 1"
         )
-    else:
-        (number, first), keys = divmod(limit * (epoch - 1), max(len(factory._batches), 1)), []
-        while len(keys) < limit:
-            keys += _pass(factory, number, shuffle)[first : first + limit - len(keys)]
-            number, first = number + 1, 0
-    if not factory.shuffle_within_batch:
-        return keys
-    flat, size = list(chain.from_iterable(keys)), len(keys[0])
-    random_state(epoch, factory.seed).shuffle(flat)
-    return [flat[first : first + size] for first in range(0, len(flat), size)]
+    pass_number, first = divmod(limit * (epoch - 1), max(len(factory._batches), 1))
+    batches: list[list[Any]] = []
+    while len(batches) < limit:
+        stop = first + limit - len(batches)
+        batches += _batches_of_pass(factory, pass_number, shuffle)[first:stop]
+        pass_number += 1
+        first = 0
+    return batches
 
 
 def keys_digest(factory: SequenceIterFactory) -> str:
-    return digest(" ".join(map(str, keys)) for keys in _pass(factory, 0, False))
+    return digest_of_batches(_batches_of_pass(factory, 0, shuffle=False))
 
 
-def _pass(factory: SequenceIterFactory, number: int, shuffle: bool) -> list[list[Any]]:
-    generate = getattr(factory._batches, "generate", None)
-    keys = check_batches(generate(number + factory.seed)) if generate else list(factory._batches)
+def digest_of_batches(batches: list[list[Any]]) -> str:
+    return digest(" ".join(map(str, keys)) for keys in batches)
+
+
+def _batches_of_pass(factory: SequenceIterFactory, number: int, shuffle: bool) -> list[list[Any]]:
+    if generate := getattr(factory._batches, "generate", None):
+        batches = check_batches(generate(number + factory.seed))
+    else:
+        batches = list(factory._batches)
     if shuffle:
-        random_state(number, factory.seed).shuffle(keys)
-    return keys
+        random_state(number, factory.seed).shuffle(batches)
+    return batches
 
 
 def loader_options(
     factory: SequenceIterFactory, epoch: int, keys: list[list[Any]]
 ) -> dict[str, Any]:
-    """ESPnet's samples depend on how a `DataLoader` seeds its workers, so ours are not used."""
+    """Returns the arguments of a `DataLoader` for these batches of keys.
+
+    ESPnet's samples depend on how a `DataLoader` seeds its workers, so ours are not used.
+    """
     return {
         "dataset": factory.dataset,
         "batch_sampler": keys,
@@ -156,6 +213,8 @@ def loader_options(
 
 
 class _Resumable(DataLoader):
+    """A `DataLoader` that counts its batches, so that it has a state."""
+
     start: Position
     step: int
     identity: tuple[dict[str, Any], dict[str, Any]]

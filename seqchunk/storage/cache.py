@@ -1,4 +1,4 @@
-"""What was costly to find out, kept in the user's cache folder. Losing it costs only time."""
+"""Keeps what was costly to find out in the user's cache folder. Losing it costs only time."""
 
 import fcntl
 import os
@@ -17,7 +17,7 @@ Arrays = dict[str, np.ndarray]
 
 
 def cached(blob: Blob, topic: str, build: Callable[[], Arrays]) -> Arrays:
-    """What `build` gives for these bytes, in one file for each blob.
+    """Returns what `build` gives for these bytes, and keeps it in one file for each blob.
 
     `topic` starts the file's name, and holds a number that rises when `build` changes: "tar-1".
     """
@@ -30,7 +30,7 @@ def cached(blob: Blob, topic: str, build: Callable[[], Arrays]) -> Arrays:
 
 
 def cached_for_all(blob: Blob, topic: str, build: Callable[[], Arrays]) -> Arrays:
-    """Like `cached`, for what all ranks want at once: one builds, and the others wait."""
+    """Returns what `cached` does. Of the ranks that ask at once, one builds and the others wait."""
     with one_process_first(topic, blob.name):
         return cached(blob, topic, build)
 
@@ -60,7 +60,7 @@ def _remove(path: Path) -> None:
 
 
 def load(topic: str, name: str) -> Arrays:
-    """Nothing, whatever is wrong with the file (the archive has checksums)."""
+    """Returns the saved arrays, or none if anything is wrong. The archive has checksums."""
     with suppress(Exception), open(_file(topic, name), "rb") as file, np.load(file) as saved:
         # A damaged directory can hide a member, so the first one counts them.
         if saved["_count"] == len(saved) - 1:
@@ -69,6 +69,7 @@ def load(topic: str, name: str) -> Arrays:
 
 
 def save(topic: str, name: str, arrays: Mapping[str, Any]) -> None:
+    """Saves the arrays, or does nothing if the cache folder cannot be written."""
     path = _file(topic, name)
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,7 @@ that an index touches are checked before it gives their values. So no damaged va
 and a column of a billion bytes costs only what is asked of it. The checksums end in the column's
 digest, which tells them from the sound files of another index.
 
-Code that takes a `Column` picks rows with `column[rows]`, and calls `loaded` if it needs them all.
+Code that takes `Numbers` picks rows with `column[rows]`, and calls `loaded` if it needs them all.
 """
 
 import hashlib
@@ -140,11 +140,12 @@ class Mapped(np.lib.mixins.NDArrayOperatorsMixin):  # TEMPORARY: the base class
         return getattr(self.whole, name)
 
 
-Column: TypeAlias = np.ndarray | Mapped
-"""One number, or one row of numbers, for each row of a corpus: in memory, or mapped."""
+Numbers: TypeAlias = np.ndarray | Mapped
+"""A column of numbers, which is in memory or mapped."""
+Column: TypeAlias = Numbers  # TEMPORARY
 
 
-def loaded(column: Column) -> np.ndarray:
+def loaded(column: Numbers) -> np.ndarray:
     """Returns all of a column as an array, which must not be written to.
 
     A mapped column is checked from end to end the first time, so prefer `column[rows]`.

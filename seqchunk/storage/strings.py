@@ -20,7 +20,7 @@ from seqchunk._util.digests import as_lines, digest_of_lines
 from seqchunk._util.forks import cached_property
 from seqchunk.storage.mapped import (
     ROWS_WRITTEN_AT_ONCE,
-    Column,
+    Numbers,
     ColumnWriter,
     Mapped,
     MappedBytes,
@@ -45,7 +45,7 @@ class _Buffer:
     """Text n is `prefix` and then `lines[offsets[n] : offsets[n + 1] - 1]`."""
 
     lines: bytes | bytearray | MappedBytes
-    offsets: Column
+    offsets: Numbers
     prefix: str = ""
     chosen: np.ndarray | None = None
     """The texts that count, if not all do. It never falls."""
@@ -191,7 +191,7 @@ class Strings(Sequence[str]):
         return texts.tolist()
 
     @property
-    def positions(self) -> Column:
+    def positions(self) -> Numbers:
         """The numbers of all rows. Those of a mapped column take no memory, and know a digest."""
         if self._stored_positions is None:
             return np.arange(len(self))

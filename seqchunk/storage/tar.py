@@ -1,4 +1,4 @@
-"""The members of a tar, each a range of its bytes."""
+"""Lists the members of a tar, each of which is a range of its bytes."""
 
 import json
 import posixpath
@@ -22,39 +22,46 @@ _ADDRESS = re.compile(r"(.*?)::(\d+),(\d+),(\d+),(-?\d+)::(.*)", re.S)
 
 
 class Member(NamedTuple):
+    """A file in a tar."""
+
     tar: str
     start: int
     size: int
     version: Version
-    """The tar's, when it was listed."""
+    """The version that the tar had when it was listed."""
     name: str
 
     @property
     def path(self) -> str:
-        """All of this as one text, which stands in a table like any file's path."""
+        """One text with all these fields, which stands in a table like any file's path."""
         size, stamp = self.version
         return f"{self.tar}::{self.start},{self.size},{size},{stamp}::{self.name}"
 
     @staticmethod
     def at(path: str) -> "Member | None":
-        if "::" not in path or not (found := _ADDRESS.fullmatch(path)):
+        """Returns the member whose `path` this is, or None for any other path."""
+        match = "::" in path and _ADDRESS.fullmatch(path)
+        if not match:
             return None
-        start, size, *version = map(int, found.group(2, 3, 4, 5))
-        return Member(found[1], start, size, Version(*version), found[6])
+        start, size, tar_size, stamp = map(int, match.group(2, 3, 4, 5))
+        return Member(match[1], start, size, Version(tar_size, stamp), match[6])
 
     @staticmethod
     def file_of(path: str) -> str:
-        """The tar of a member's path. Any other path stays as it is."""
-        found = "::" in path and _ADDRESS.fullmatch(path)
-        return found[1] if found else path
+        """Returns the tar of a member's path. Any other path stays as it is."""
+        match = "::" in path and _ADDRESS.fullmatch(path)
+        return match[1] if match else path
 
 
 def list_members(path: str, tar: Blob) -> list[Member]:
-    """The files in a tar, in its own order."""
-    found = cached_for_all(tar, "tar-1", lambda: _walk(tar))
-    names = json.loads(found["names"].tobytes())
-    spans = zip(found["spans"].tolist(), names, strict=True)
-    return [Member(path, start, size, tar.version, name) for (start, size), name in spans]
+    """Returns the files in a tar, in its own order."""
+    listing = cached_for_all(tar, "tar-1", lambda: _walk(tar))
+    names = json.loads(listing["names"].tobytes())
+    ranges = listing["spans"].tolist()
+    return [
+        Member(path, start, size, tar.version, name)
+        for (start, size), name in zip(ranges, names, strict=True)
+    ]
 
 
 def _walk(tar: Blob) -> Arrays:
@@ -75,29 +82,32 @@ def _walk(tar: Blob) -> Arrays:
             f"more follows its end at byte {end}: it is damaged, or tars were joined with `cat`. "
             "Name each tar by itself, or join them with `tar --concatenate`."
         )
-    if sparse := [each.name for each in headers if each.issparse()]:
-        raise Unreadable(f"its member {sparse[0]} is sparse: write the tar without --sparse")
-    files = [each for each in headers if each.isreg() or each.islnk() or each.issym()]
-    by_name = {posixpath.normpath(each.name): each for each in files}
-    names = [posixpath.normpath(each.name) for each in files]
+    for header in headers:
+        if header.issparse():
+            raise Unreadable(f"its member {header.name} is sparse: write the tar without --sparse")
+    files = [header for header in headers if header.isreg() or header.islnk() or header.issym()]
+    names = [posixpath.normpath(file.name) for file in files]
+    by_name = dict(zip(names, files, strict=True))
+    ranges = [_start_and_size(file, by_name) for file in files]
     return {
         "names": np.frombuffer(json.dumps(names).encode(), np.uint8),
-        "spans": np.array([_span(each, by_name) for each in files], np.int64).reshape(-1, 2),
+        "spans": np.array(ranges, np.int64).reshape(-1, 2),
     }
 
 
-def _span(file: tarfile.TarInfo, by_name: dict[str, tarfile.TarInfo]) -> tuple[int, int]:
-    """A link has the bytes of the file that it names, or none if that is not in the tar."""
+def _start_and_size(file: tarfile.TarInfo, by_name: dict[str, tarfile.TarInfo]) -> tuple[int, int]:
+    # A link has the bytes of the file that it names, or none if that is not in the tar.
     if not file.isreg():
         folder = posixpath.dirname(file.name) if file.issym() else ""
         file = by_name.get(posixpath.normpath(posixpath.join(folder, file.linkname)), file)
-    return file.offset_data, file.size if file.isreg() else 0
+    size = file.size if file.isreg() else 0
+    return file.offset_data, size
 
 
 def _raise_if_compressed(tar: Blob) -> None:
     head = tar.read(0, 8)
-    for start, program in _COMPRESSIONS.items():
-        if head.startswith(start):
+    for magic, program in _COMPRESSIONS.items():
+        if head.startswith(magic):
             raise Unreadable(
                 "it is compressed, so a member cannot be read without all before it. Decompress "
                 f"it once, as with `{program} -dc < FILE > shard.tar`."

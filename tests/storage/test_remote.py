@@ -223,6 +223,16 @@ def test_a_corpus_survives_a_fork_and_a_pickle(tmp_path, server):
     assert_wholes(corpus, expected)
 
 
+def test_obstores_private_module_still_has_all_that_a_forked_child_uses():
+    obstore = pytest.importorskip("obstore")
+    library, store_types = remote._obstore_for_forked_child()
+    for name in "get", "list", "list_with_delimiter":
+        assert getattr(library, name) is not getattr(obstore, name)
+    assert issubclass(library.exceptions.GenericError, library.exceptions.BaseError)
+    for name in "S3Store", "GCSStore", "AzureStore", "HTTPStore":
+        assert callable(getattr(store_types, name).from_url)
+
+
 @pytest.mark.parametrize("scheme", ["gs", "az"])
 def test_the_other_clouds_take_their_settings_from_the_environment(
     tmp_path, server, monkeypatch, scheme
