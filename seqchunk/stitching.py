@@ -11,7 +11,7 @@ import torch
 
 from seqchunk._util import values
 from seqchunk._util.ranges import ceil_div
-from seqchunk.drivers.corpus import NativeCorpusPlanner
+from seqchunk.drivers.corpus import ScheduledOrder
 from seqchunk.epochs import Epochs, next_delivery
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.factory import ChunkIterFactory, epochs_of
@@ -49,32 +49,32 @@ def stitch(
     """
     exact_hop = values.positive("hop", hop)
     window = values.choice("window", window, ["hann", "flat"])
-    planner = None
+    order = None
     if isinstance(factory, ChunkIterFactory):
-        planner = epochs_of(factory).pipeline.planner
-    if not isinstance(planner, NativeCorpusPlanner):
+        order = epochs_of(factory).driver.order
+    if not isinstance(order, ScheduledOrder):
         raise ConfigError(
             "stitch must know when a sequence is complete, so it takes a ChunkIterFactory over a "
             "Corpus (Corpus.from_arrays takes arrays in memory)"
         )
-    _check_covering(planner.settings.order, planner.catalog.candidates)
-    if planner.assembly.sequences.cut_from is not None:
+    _check_covering(order.settings.order, order.inventory.candidates)
+    if order.assembler.sequences.cut_from is not None:
         raise ConfigError("stitch needs chunks that cover every frame: remove regions and skip")
     epochs = replace(epochs_of(factory), shuffle=False, rank=0, world_size=1)
-    return _stitched(epochs, planner, model, exact_hop, window)
+    return _stitched(epochs, order, model, exact_hop, window)
 
 
-def _check_covering(order: OrderSettings, candidates: list[Candidates]) -> None:
-    wide_shift = order.chunk_shift and any(map(order.leaves_gaps, candidates))
+def _check_covering(settings: OrderSettings, candidates: list[Candidates]) -> None:
+    wide_shift = settings.chunk_shift and any(map(settings.leaves_gaps, candidates))
     needed = {
-        "short: pad": order.short == "drop",
-        "tail: overlap": order.tail == "drop",
-        "drop_last: false": order.drop_last,
-        "crops: null": order.crops,
-        "balance_by: null": order.balance_by,
-        "steps_per_epoch: null": order.steps_per_epoch,
-        "num_samples_per_epoch: null": order.num_samples_per_epoch,
-        "chunk_shift_ratio: 1 or less": order.chunk_shift_ratio > 1,
+        "short: pad": settings.short == "drop",
+        "tail: overlap": settings.tail == "drop",
+        "drop_last: false": settings.drop_last,
+        "crops: null": settings.crops,
+        "balance_by: null": settings.balance_by,
+        "steps_per_epoch: null": settings.steps_per_epoch,
+        "num_samples_per_epoch: null": settings.num_samples_per_epoch,
+        "chunk_shift_ratio: 1 or less": settings.chunk_shift_ratio > 1,
         "chunk_shift: at most the shortest chunk_length": wide_shift,
     }
     missing = [setting for setting, is_needed in needed.items() if is_needed]
@@ -84,13 +84,13 @@ def _check_covering(order: OrderSettings, candidates: list[Candidates]) -> None:
 
 def _stitched(
     epochs: Epochs,
-    planner: NativeCorpusPlanner,
+    order: ScheduledOrder,
     model: Callable[..., Any],
     hop: Fraction,
     window: str,
 ) -> Iterator[tuple[str, Any]]:
-    lengths = planner.catalog.lengths
-    epoch = planner.schedule(epochs.run()).epoch(0)
+    lengths = order.inventory.lengths
+    epoch = order.schedule(epochs.run()).epoch(0)
     planned_sequences = [planned.rows.sequence for planned in epoch.batches()]
     chunks_to_come = np.bincount(np.concatenate(planned_sequences), minlength=len(lengths))
     unfinished: dict[int, dict[Any, _WeightedSum]] = {}

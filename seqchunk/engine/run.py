@@ -219,8 +219,8 @@ class _Engine:
             spans = window.spans
             place = slice(first, stop)
             problems: list[Problem] = []
-            suspects = failed_rows and {row - first for row in failed_rows if first <= row < stop}
-            if suspects:
+            if failed_rows and any(first <= row < stop for row in failed_rows):
+                suspects = {row - first for row in failed_rows if first <= row < stop}
                 rows, problems = replace_unreadable(
                     assembler, rows, sorted(suspects), job.substitutes
                 )

@@ -10,9 +10,8 @@ from seqchunk._util.yamlfile import read_yaml_keys
 from seqchunk.corpus import Corpus, sequences_of
 from seqchunk.drivers.samples import all_keys
 from seqchunk.errors import ConfigError, show
-from seqchunk.espnet.chunks import CategoryChunkIterFactory, ChunkIterFactory
+from seqchunk.espnet.chunks import CategoryChunkIterFactory, ChunkIterFactory, Share
 from seqchunk.espnet.collate import names_in
-from seqchunk.espnet.planner import Share
 from seqchunk.espnet.sequences import digest_of_batches
 from seqchunk.espnet.tables import (
     PASS_THE_DATASET,

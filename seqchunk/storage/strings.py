@@ -20,10 +20,10 @@ from seqchunk._util.digests import as_lines, digest_of_lines
 from seqchunk._util.forks import cached_property
 from seqchunk.storage.mapped import (
     ROWS_WRITTEN_AT_ONCE,
-    Numbers,
     ColumnWriter,
     Mapped,
     MappedBytes,
+    Numbers,
     WordWriter,
 )
 
