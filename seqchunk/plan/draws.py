@@ -10,7 +10,7 @@ import numpy as np
 
 
 def scramble(values: np.ndarray, salt: int) -> np.ndarray:
-    """64 random bits for each integer: the SplitMix64 generator, seeded with `salt`."""
+    """Returns 64 random bits for each integer: the SplitMix64 generator, seeded with `salt`."""
     bits = values.astype(np.uint64)
     bits *= np.uint64(0x9E3779B97F4A7C15)
     bits += np.uint64(salt)
@@ -24,12 +24,12 @@ def scramble(values: np.ndarray, salt: int) -> np.ndarray:
 
 
 def below(bits: np.ndarray, bound: np.ndarray | int) -> np.ndarray:
-    """Integers from 0 up to, but without, `bound`."""
+    """Turns random bits into integers from 0 up to, but without, `bound`."""
     return (bits % np.asarray(bound).astype(np.uint64)).view(np.int64)
 
 
 class Draws:
-    """The random stream of one key, such as (seed, epoch, purpose).
+    """The endless row of random numbers that belongs to one key, such as (seed, epoch, purpose).
 
     A purpose's spelling is part of the key: to rename one changes the batches of every seed.
     """
@@ -40,10 +40,13 @@ class Draws:
         self.salt = int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
 
     def fork(self, *purpose: int | str) -> "Draws":
+        """Returns the independent draws whose key is this one followed by `purpose`."""
         return Draws(*self._key, *purpose)
 
     def at(self, positions: np.ndarray) -> np.ndarray:
+        """Returns the 64 random bits at each of these positions."""
         return scramble(positions, self.salt)
 
     def first(self, count: int) -> np.ndarray:
+        """Returns the bits at the first `count` positions."""
         return self.at(np.arange(count))

@@ -1,4 +1,7 @@
-"""Cutting: from a sequence's length to the chunks it gives."""
+"""Cuts sequences into chunks: from a sequence's length to the starts of the chunks that it gives.
+
+A visit is one use of a sequence in a pass, and a chunk's width is its length with any padding.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,55 +15,29 @@ from seqchunk.plan.rows import Rows
 from seqchunk.plan.settings import OrderSettings
 
 MAX_CHUNKS = 2**31
-_OFFSET, _CROP = 2, 3
+# Each use of a visit's or a chunk's bits in plan/ has a salt of its own, from 1 to 5.
+_OFFSET_SALT = 2
+_CROP_SALT = 3
 
 
 def crop_starts(room: np.ndarray, multiple: np.ndarray | int, bits: np.ndarray) -> np.ndarray:
-    """Uniform over the starts from 0 to `room` that `multiple` divides."""
-    return below(scramble(bits, _CROP), room // multiple + 1) * multiple
-
-
-def _times(counts: np.ndarray, ratio: Fraction) -> np.ndarray:
-    """`counts * ratio`, rounded down exactly."""
-    if max(int(counts.max(initial=1)) * ratio.numerator, ratio.denominator) >= 2**63:
-        counts = counts.astype(object)
-    return (counts * ratio.numerator // ratio.denominator).astype(np.int64)
-
-
-def _rule(
-    settings: OrderSettings,
-    length: np.ndarray,
-    multiple: np.ndarray,
-    width: np.ndarray,
-    shift: np.ndarray,
-    bits: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The first start, the shift and the number of chunks."""
-    if not settings.chunk_shift:
-        shift = _times(width, settings.chunk_shift_ratio)
-    shift = np.maximum(shift // multiple, 1) * multiple
-    more, missed = np.divmod(np.maximum(length - width, 0), shift)
-    count, first = more + 1, np.zeros_like(length)
-    if settings.crops:
-        count = np.full_like(length, settings.crops)
-    elif settings.tail == "overlap":
-        count += missed >= multiple
-    elif settings.tail == "pad":
-        count += (missed > 0) & (count * shift < length)
-    elif settings.shuffle:
-        first = below(scramble(bits, _OFFSET), missed // multiple + 1) * multiple
-    count[length < (width if settings.short == "drop" else 1)] = 0
-    return first, shift, count
+    """Draws uniformly among the starts from 0 to `room` that `multiple` divides."""
+    return below(scramble(bits, _CROP_SALT), room // multiple + 1) * multiple
 
 
 @dataclass(frozen=True)
 class Grid:
-    """The chunks of each visit to a sequence, as a rule, so that they need not be listed."""
+    """The chunks of each visit, as a rule, so that they need not be listed.
+
+    The arrays have an entry for each visit. Chunk n of its `count` starts at `first + n * shift`,
+    except for crops, and for the last chunk under `tail: overlap`.
+    """
 
     settings: OrderSettings
     sequence: np.ndarray
     length: np.ndarray
     multiple: np.ndarray
+    """Starts and widths are multiples of this many frames."""
     width: np.ndarray
     first: np.ndarray
     shift: np.ndarray
@@ -76,78 +53,149 @@ class Grid:
         shift: np.ndarray,
         bits: np.ndarray,
     ) -> "Grid":
-        """`shift` counts only where `chunk_shift` is set."""
-        first, spacing, count = (np.empty_like(length) for _ in range(3))
-        for part in slices(len(length)):
-            first[part], spacing[part], count[part] = _rule(
-                settings, length[part], multiple[part], width[part], shift[part], bits[part]
+        """Lays a grid over each visit. `shift` counts only where `chunk_shift` is set."""
+        first = np.empty_like(length)
+        spacing = np.empty_like(length)
+        count = np.empty_like(length)
+        for some in slices(len(length)):
+            spacing[some] = _spacing(settings, multiple[some], width[some], shift[some])
+            first[some], count[some] = _first_and_count(
+                settings, length[some], multiple[some], width[some], spacing[some], bits[some]
             )
         return Grid(settings, sequence, length, multiple, width, first, spacing, count)
 
     def multiple_at(self, visit: np.ndarray) -> np.ndarray | int:
-        """One number where all visits have the same, since dividing by it is much faster."""
-        is_constant = self.multiple.strides == (0,) and len(self.multiple) > 0
-        return int(self.multiple[0]) if is_constant else self.multiple[visit]
+        """Returns the visits' multiples: one number if all are alike, which divides much faster."""
+        is_broadcast = self.multiple.strides == (0,) and len(self.multiple) > 0
+        if is_broadcast:
+            return int(self.multiple[0])
+        return self.multiple[visit]
 
     def rows(
         self, visit: np.ndarray, number: np.ndarray, bits: np.ndarray, pool: np.ndarray
     ) -> Rows:
-        """Chunk `number` of each of these visits."""
-        sequence, width = self.sequence.take(visit), self.width[visit]
-        return Rows(sequence, self._starts(visit, number, bits), width, bits, pool)
+        """Returns chunk `number` of each of these visits."""
+        if self.settings.crops:
+            start = self._crop_starts(visit, number, bits, self.settings.crops)
+        else:
+            start = self._grid_starts(visit, number)
+        return Rows(self.sequence.take(visit), start, self.width[visit], bits, pool)
 
-    def _starts(self, visit: np.ndarray, number: np.ndarray, bits: np.ndarray) -> np.ndarray:
-        crops = self.settings.crops
-        if not crops:
-            start = self.shift.take(visit)
-            start *= number
-            start += self.first.take(visit)
-            if self.settings.tail != "overlap":
-                return start
-        room = np.maximum(self.length[visit] - self.width[visit], 0)
+    def _room(self, visit: np.ndarray) -> np.ndarray:
+        """Returns the latest start at which a chunk still ends within its sequence, or else 0."""
+        return np.maximum(self.length[visit] - self.width[visit], 0)
+
+    def _grid_starts(self, visit: np.ndarray, number: np.ndarray) -> np.ndarray:
+        start = self.shift.take(visit)
+        start *= number
+        start += self.first.take(visit)
+        if self.settings.tail != "overlap":
+            return start
         multiple = self.multiple_at(visit)
-        if not crops:
-            return np.minimum(start, room // multiple * multiple)
+        return np.minimum(start, self._room(visit) // multiple * multiple)
+
+    def _crop_starts(
+        self, visit: np.ndarray, number: np.ndarray, bits: np.ndarray, crops: int
+    ) -> np.ndarray:
+        """Returns random starts, or without `shuffle` the middle one or evenly spaced ones."""
+        room = self._room(visit)
+        multiple = self.multiple_at(visit)
         if self.settings.shuffle:
             return crop_starts(room, multiple, bits)
         last = room // multiple
-        return (last // 2 if crops == 1 else last * number // (crops - 1)) * multiple
+        if crops == 1:
+            return last // 2 * multiple
+        return last * number // (crops - 1) * multiple
 
     def moved(self, visit: np.ndarray, start: np.ndarray, bits: np.ndarray) -> np.ndarray:
-        """The starts, later by less than a shift. A chunk that would pass the end wraps round."""
-        multiple, room = (
-            self.multiple_at(visit),
-            np.maximum(self.length[visit] - self.width[visit], 0),
-        )
+        """Returns the starts, later by less than a shift. One that would pass the end wraps."""
+        multiple = self.multiple_at(visit)
         later = start // multiple + below(bits, self.shift[visit] // multiple)
-        return later % (room // multiple + 1) * multiple
+        possible_starts = self._room(visit) // multiple + 1
+        return later % possible_starts * multiple
+
+    def _visits_with_chunks(self) -> Iterator[np.ndarray]:
+        for some in slices(len(self.count)):
+            yield np.flatnonzero(self.count[some]) + some.start
 
     def covered(self) -> Iterator[Rows]:
-        """Spans that hold the frames of all chunks. Crops might lie anywhere."""
-        for part in slices(len(self.count)):
-            visit = np.flatnonzero(self.count[part]) + part.start
-            start, width = self.first[visit], self.length[visit]
-            if not self.settings.crops:
-                gaps = self.shift[visit] > self.width[visit]
-                owner, number = unroll(self.count[visit[gaps]])
-                yield self.rows(visit[gaps][owner], number, number, number)
-                visit, start = visit[~gaps], start[~gaps]
-                last = self._starts(visit, self.count[visit] - 1, visit)
-                width = last + self.width[visit] - start
-            yield Rows(self.sequence[visit], start, width, visit, visit)
+        """Yields spans that hold the frames of all chunks. Their bits and pools mean nothing."""
+        for visit in self._visits_with_chunks():
+            if self.settings.crops:  # which might lie anywhere
+                yield self._spans(visit, self.length[visit])
+                continue
+            has_gaps = self.shift[visit] > self.width[visit]
+            with_gaps = visit[has_gaps]
+            owner, number = unroll(self.count[with_gaps])
+            yield self.rows(with_gaps[owner], number, bits=number, pool=number)
+
+            gapless = visit[~has_gaps]
+            last_start = self._grid_starts(gapless, self.count[gapless] - 1)
+            yield self._spans(gapless, last_start + self.width[gapless] - self.first[gapless])
+
+    def _spans(self, visit: np.ndarray, frames: np.ndarray) -> Rows:
+        return Rows(self.sequence[visit], self.first[visit], frames, bits=visit, pool=visit)
 
     def tail_frames(self) -> int:
-        """Frames of the sequences in use that lie before, between or after their chunks."""
+        """Counts the frames of the sequences in use that lie before, between or after chunks."""
         if self.settings.crops:
             return 0
-        parts = slices(len(self.count))
-        return sum(self._missed(np.flatnonzero(self.count[part]) + part.start) for part in parts)
+        return sum(map(self._missed_frames, self._visits_with_chunks()))
 
-    def _missed(self, visit: np.ndarray) -> int:
-        count, width, shift = self.count[visit], self.width[visit], self.shift[visit]
-        last = self._starts(visit, count - 1, visit)
+    def _missed_frames(self, visit: np.ndarray) -> int:
+        count = self.count[visit]
+        width = self.width[visit]
+        shift = self.shift[visit]
+        length = self.length[visit]
+        # Each chunk counts up to the start of the next. Only the last may lie off the grid.
+        last = self._grid_starts(visit, count - 1)
         before_last = np.where(count > 1, self.first[visit] + (count - 2) * shift, last)
         covered = np.maximum(count - 2, 0) * np.minimum(shift, width)
         covered += np.minimum(last - before_last, width)
-        covered += np.minimum(self.length[visit] - last, width)
-        return int((self.length[visit] - covered).sum())
+        covered += np.minimum(length - last, width)
+        return int((length - covered).sum())
+
+
+def _spacing(
+    settings: OrderSettings, multiple: np.ndarray, width: np.ndarray, shift: np.ndarray
+) -> np.ndarray:
+    """Returns the frames from one start to the next, rounded down to at least one multiple."""
+    if not settings.chunk_shift:
+        shift = _times(width, settings.chunk_shift_ratio)
+    return np.maximum(shift // multiple, 1) * multiple
+
+
+def _times(counts: np.ndarray, ratio: Fraction) -> np.ndarray:
+    """Returns `counts * ratio`, rounded down exactly."""
+    largest_product = int(counts.max(initial=1)) * ratio.numerator
+    if max(largest_product, ratio.denominator) >= 2**63:
+        counts = counts.astype(object)
+    return (counts * ratio.numerator // ratio.denominator).astype(np.int64)
+
+
+def _first_and_count(
+    settings: OrderSettings,
+    length: np.ndarray,
+    multiple: np.ndarray,
+    width: np.ndarray,
+    shift: np.ndarray,
+    bits: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each visit's first start, and its number of chunks."""
+    shifts_that_fit, tail = np.divmod(np.maximum(length - width, 0), shift)
+    count = shifts_that_fit + 1
+    first = np.zeros_like(length)
+    if settings.crops:
+        count = np.full_like(length, settings.crops)
+    elif settings.tail == "overlap":
+        count += tail >= multiple
+    elif settings.tail == "pad":
+        count += (tail > 0) & (count * shift < length)
+    elif settings.shuffle:
+        # The grid moves by up to the tail, so that other frames are missed in each pass.
+        first = below(scramble(bits, _OFFSET_SALT), tail // multiple + 1) * multiple
+    if settings.short == "drop":
+        count[length < width] = 0
+    else:
+        count[length < 1] = 0
+    return first, count

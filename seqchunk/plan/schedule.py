@@ -1,139 +1,190 @@
-"""Where epochs begin and end: each is one pass, or the next N batches of an endless run."""
+"""One rank's passes and epochs. An epoch is one pass, or the next N batches of endless passes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from seqchunk.errors import ConfigError, DataError
-from seqchunk.plan.losses import Losses
-from seqchunk.plan.passes import Catalog, Pass, count_steps, limit
-from seqchunk.plan.report import Report, measure
-from seqchunk.plan.rows import Batches
+from seqchunk.plan.orders import Order, choose_order
+from seqchunk.plan.report import Losses, Report, count_losses, measure
+from seqchunk.plan.rows import Batches, first_steps, redeal, share_of_rank, steps_to_redeal
 from seqchunk.plan.settings import OrderSettings
+from seqchunk.plan.visits import Inventory, Visits
 
 MAX_COUNTED_PASSES = 200_000
-ORDER_WAS_CORRECTED = (
-    "this state is of version 1, and the order has been corrected since: with a range of lengths, "
-    "the last batches of a shuffled pass left out the shortest sequences, and balance_by shrank "
-    "the lengths. It resumes at its epoch and step, but some chunks of this epoch may be missed or "
-    "come twice."
-)
+
+
+class Pass:
+    """One rank's share of an order's global batches. It never changes, so threads may share it.
+
+    With `rank` None, each batch holds the rows that all ranks get at that step.
+
+    Attributes:
+        portable_steps: The first steps, whose global batches are the same on any number of ranks.
+            After them come the batches that are dealt anew, so that every rank has a row.
+    """
+
+    def __init__(self, inventory: Inventory, order: Order, number: int, rank: int | None) -> None:
+        self.order = order
+        self.number = number
+        self.grid = order.grid
+        self.leftovers = order.leftovers
+        self._inventory = inventory
+        self._rank = rank
+
+        batch_size = self.grid.settings.batch_size
+        world_size = self.grid.settings.world_size
+        last = order.leftovers.batches
+        global_steps = order.full_steps + len(last)
+        redealt_steps = steps_to_redeal(last.sizes, global_steps, batch_size, world_size)
+        self.portable_steps = global_steps - redealt_steps
+        self._redealt = Batches.empty()
+        if redealt_steps:
+            ending = Batches.join(list(self._global_batches(self.portable_steps)))
+            self._redealt = redeal(ending, batch_size, rank, world_size)
+
+    def __len__(self) -> int:
+        return self.portable_steps + len(self._redealt)
+
+    def _global_batches(self, step: int) -> Iterator[Batches]:
+        yield from self.order.full_batches(step)
+        yield from _from_step(self.leftovers.batches, step - self.order.full_steps)
+
+    def batches(self, step: int) -> Iterator[Batches]:
+        """Yields this rank's batches from `step` on."""
+        for batches in first_steps(self._global_batches(step), self.portable_steps - step):
+            yield share_of_rank(batches, self._rank, self.grid.settings.world_size)
+        yield from _from_step(self._redealt, step - self.portable_steps)
+
+    def losses(self) -> Losses:
+        return count_losses(self._inventory, self.order)
+
+
+def _from_step(batches: Batches, step: int) -> Iterator[Batches]:
+    """Yields the batches from `step` on, if there are any. A negative step counts as 0."""
+    step = max(step, 0)
+    if step < len(batches):
+        yield batches.steps(step, len(batches))
 
 
 class Schedule:
-    """The passes and epochs of one rank.
+    """The passes and epochs of one rank, or with `rank` None, of all ranks together.
 
     It keeps no plan, only the lengths of passes and the starts of epochs that it has found. Any
     thread would find the same, so threads may share a schedule.
     """
 
-    def __init__(self, catalog: Catalog, settings: OrderSettings, rank: int | None = 0) -> None:
-        self.catalog, self.settings, self.rank = catalog, settings, rank
-        self._steps: dict[int, int] = {}
-        self._starts: dict[int, tuple[int, int]] = {}
+    def __init__(self, inventory: Inventory, settings: OrderSettings, rank: int | None = 0) -> None:
+        self.inventory = inventory
+        self.settings = settings
+        self.rank = rank
+        self._order_type = choose_order(inventory, settings)
+        self._steps_of_pass: dict[int, int] = {}
+        self._start_of_epoch: dict[int, tuple[int, int]] = {}
 
     def all_ranks(self) -> "Schedule":
-        """The schedule whose batches hold the rows of all ranks."""
-        whole = Schedule(self.catalog, self.settings, None)
-        whole._steps, whole._starts = self._steps, self._starts  # ranks make the same steps
-        return whole
+        """Returns the schedule whose batches hold the rows of all ranks."""
+        together = Schedule(self.inventory, self.settings, None)
+        # All ranks make the same steps.
+        together._steps_of_pass = self._steps_of_pass
+        together._start_of_epoch = self._start_of_epoch
+        return together
 
     @property
     def leaves_gaps(self) -> bool:
-        return any(map(self.settings.leaves_gaps, self.catalog.candidates))
-
-    @property
-    def order_was_corrected(self) -> bool:
-        """Whether the release that saved states of version 1 may have given other batches."""
-        catalog, settings = self.catalog, self.settings
-        if all(each.count == 1 for each in catalog.candidates):
-            return False
-        if catalog.labels is None:
-            return settings.shuffle and settings.drop_last
-        lengths, forms = catalog.lengths[catalog.members], catalog.forms[catalog.members]
-        for form, each in enumerate(catalog.candidates):
-            usable = lengths[(forms == form) & (lengths >= each.shortest)]
-            if len(usable) and each.count_up_to(usable.min()) < each.count_up_to(usable.max()):
-                return True
-        return False
+        """Tells whether frames may lie between the chunks of a sequence."""
+        return any(map(self.settings.leaves_gaps, self.inventory.candidates))
 
     @property
     def steady(self) -> bool:
-        """Whether every pass has the same number of batches."""
-        settings = self.settings
-        if settings.num_samples_per_epoch not in (None, len(self.catalog.members)):
+        """Tells whether every pass has the same number of batches."""
+        if self.settings.num_samples_per_epoch not in (None, len(self.inventory.members)):
             return False
-        one_length = all(each.count == 1 for each in self.catalog.candidates)
-        same_chunks = settings.crops and settings.drop_last
-        return bool(not settings.shuffle or one_length or same_chunks or settings.balance_by)
+        if not self.settings.shuffle:
+            return True
+        return self._order_type.is_steady(self.inventory, self.settings)
 
     def plan(self, number: int) -> Pass:
-        plan = Pass(self.catalog, self.settings, number, self.rank)
-        self._steps[number] = len(plan)
-        return plan
+        """Plans the pass that has this number."""
+        order = self._order_type(Visits(self.inventory, self.settings, number))
+        planned = Pass(self.inventory, order, number, self.rank)
+        self._steps_of_pass[number] = len(planned)
+        return planned
 
     def steps_in(self, number: int) -> int:
-        """The length of a pass that must hold a batch."""
-        if (steps := self._count(number)) == 0:
+        """Returns the length of a pass, and raises an error if it has no batch."""
+        steps = self._count_steps(number)
+        if steps == 0:
             raise DataError(self.plan(number).losses().why_empty(self.settings))
         return steps
 
-    def _count(self, number: int) -> int:
-        if number not in self._steps:
-            self._steps[number] = count_steps(self.catalog, self.settings, number)
-        return self._steps[number]
+    def _count_steps(self, number: int) -> int:
+        if number not in self._steps_of_pass:
+            steps = self._order_type.count_steps(self.inventory, self.settings, number)
+            if steps is None:
+                steps = len(self.plan(number))
+            self._steps_of_pass[number] = steps
+        return self._steps_of_pass[number]
 
     def epoch(self, epoch: int) -> "Epoch":
-        steps = self.settings.steps_per_epoch
-        if steps is None:
-            plan = self.plan(epoch)
-            return Epoch(self, plan, 0, self.steps_in(epoch))
+        """Plans the pass in which the epoch starts. Any later ones are planned as they come."""
+        if self.settings.steps_per_epoch is None:
+            only_pass = self.plan(epoch)
+            return Epoch(self, only_pass, 0, self.steps_in(epoch))
         number, step = self.start_of(epoch)
-        plan = self.plan(number)
-        if step >= len(plan):
-            self._starts.pop(epoch, None)
+        first_pass = self.plan(number)
+        if step >= len(first_pass):
+            self._start_of_epoch.pop(epoch, None)
             raise ConfigError(
                 f"the state is damaged: it puts epoch {epoch} at step {step} of pass {number}, "
-                f"which has {len(plan)} steps"
+                f"which has {len(first_pass)} steps"
             )
-        return Epoch(self, plan, step, steps)
+        return Epoch(self, first_pass, step, self.settings.steps_per_epoch)
 
     def remember(self, epoch: int, start: tuple[int, int]) -> None:
         """Takes an epoch's start from a state, which saves counting the passes before it."""
         if not self.steady:
-            self._starts.setdefault(epoch, start)
+            self._start_of_epoch.setdefault(epoch, start)
 
     def start_of(self, epoch: int) -> tuple[int, int]:
-        """The pass in which the epoch starts, and the step within that pass."""
-        steps = self.settings.steps_per_epoch
-        if steps is None:
+        """Returns the pass in which the epoch starts, and the step within that pass."""
+        if self.settings.steps_per_epoch is None:
             return epoch, 0
-        if epoch not in self._starts:
-            self._starts[epoch] = self._find_start(epoch, steps)
-        return self._starts[epoch]
+        if epoch not in self._start_of_epoch:
+            self._start_of_epoch[epoch] = self._find_start(epoch, self.settings.steps_per_epoch)
+        return self._start_of_epoch[epoch]
 
-    def _find_start(self, epoch: int, steps: int) -> tuple[int, int]:
+    def _find_start(self, epoch: int, steps_per_epoch: int) -> tuple[int, int]:
+        run_step = epoch * steps_per_epoch
         if self.steady:
-            return divmod(epoch * steps, self.steps_in(0))
-        known = max((each for each in self._starts.copy() if each < epoch), default=0)
-        number, step = self._starts.get(known, (0, 0))
-        step += (epoch - known) * steps
-        if (passes := step // self.steps_in(number)) > MAX_COUNTED_PASSES:
+            return divmod(run_step, self.steps_in(0))
+        known_starts = self._start_of_epoch.copy()  # another thread may add to them
+        nearest = max((known for known in known_starts if known < epoch), default=0)
+        number, step = known_starts.get(nearest, (0, 0))
+        step += (epoch - nearest) * steps_per_epoch
+        passes_to_count = step // self.steps_in(number)
+        if passes_to_count > MAX_COUNTED_PASSES:
             raise ConfigError(
-                f"with steps_per_epoch, step {epoch * steps} lies about {number + passes} passes "
-                f"into the run, and the limit is {MAX_COUNTED_PASSES}: use a smaller epoch number"
+                f"with steps_per_epoch, step {run_step} lies about {number + passes_to_count} "
+                f"passes into the run, and the limit is {MAX_COUNTED_PASSES}: use a smaller epoch "
+                "number"
             )
-        while step >= self._count(number):
-            number, step = number + 1, step - self._count(number)
+        while step >= self._count_steps(number):
+            step -= self._count_steps(number)
+            number += 1
         return number, step
 
     def report(self, epoch: int) -> Report:
-        """What the epoch uses and loses over all ranks."""
-        return measure(epoch, self.catalog, self.all_ranks().epoch(epoch).passes())
+        """Measures what the epoch uses and loses over all ranks."""
+        passes = (
+            (planned.order, first_steps(planned.batches(first), steps))
+            for planned, first, steps in self.all_ranks().epoch(epoch).passes()
+        )
+        return measure(epoch, self.inventory, passes)
 
 
 @dataclass(frozen=True)
 class Epoch:
-    """`steps` batches, from step `first_step` of the pass `first` on."""
+    """An epoch of `steps` batches, which begins at step `first_step` of the pass `first`."""
 
     schedule: Schedule
     first: Pass
@@ -141,21 +192,26 @@ class Epoch:
     steps: int
 
     def passes(self) -> Iterator[tuple[Pass, int, int]]:
-        """Each pass that the epoch draws on, with the first step and the number of steps taken."""
-        plan, first, left = self.first, self.first_step, self.steps
+        """Yields each pass that the epoch draws on, its first step, and the steps taken from it."""
+        planned = self.first
+        first_step = self.first_step
+        steps_left = self.steps
         while True:
-            taken = min(len(plan) - first, left)
-            yield plan, first, taken
-            if (left := left - taken) == 0:
+            taken = min(len(planned) - first_step, steps_left)
+            yield planned, first_step, taken
+            steps_left -= taken
+            if steps_left == 0:
                 return
-            plan, first = self.schedule.plan(plan.number + 1), 0
+            planned = self.schedule.plan(planned.number + 1)
+            first_step = 0
 
     def batches(self, step: int = 0) -> Iterator[Batches]:
-        for plan, first, taken in self.passes():
+        """Yields the rank's batches from the epoch's `step` on."""
+        for planned, first_step, taken in self.passes():
             if step < taken:
-                yield from limit(plan.batches(first + step), taken - step)
+                yield from first_steps(planned.batches(first_step + step), taken - step)
             step = max(0, step - taken)
 
     def losses(self) -> Losses:
-        """Of the first pass, which is the only one unless `steps_per_epoch` is set."""
+        """Counts the losses of the first pass, the only one unless `steps_per_epoch` is set."""
         return self.first.losses()

@@ -1,22 +1,225 @@
-"""The settings that decide which chunks come, and in what order."""
+"""The settings that decide which chunks come and in what order, and the syntax of their lengths."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from fractions import Fraction
 from typing import Any
 
+import numpy as np
+
 from seqchunk._util import values
+from seqchunk._util.ranges import ceil_div
 from seqchunk.errors import ConfigError, show
-from seqchunk.plan.lengths import Candidates, Lengths, parse_lengths
+from seqchunk.plan.draws import Draws, below
+from seqchunk.plan.indices import offsets, run_at
 
 MAX_BATCH = 2**24
+MAX_TERMS = 10_000
 USUAL_SHIFT_RATIO = Fraction(1, 2)
+_TERM = re.compile(rf"{values.AMOUNT}\s*(?:-\s*{values.AMOUNT})?")
+# "16,000" was meant as one number: no length in a list starts with a 0.
+_THOUSANDS = re.compile(r"(?<![0-9.])[0-9]{1,3},0[0-9]{2}(?![0-9.])")
+
+
+class Candidates:
+    """The lengths in frames that a chunk may have, numbered in the order of `ranges`.
+
+    Ranges stay ranges, however wide they are.
+
+    Args:
+        ranges: The lowest and highest length of each range, in units of `multiple`.
+        multiple: The fewest clock frames that are whole frames in every stream. Lengths and starts
+            are multiples of it.
+        shift: `chunk_shift` in frames, or 0 if it is not set.
+    """
+
+    def __init__(self, ranges: list[tuple[int, int]], multiple: int = 1, shift: int = 0) -> None:
+        lows, highs = np.array(ranges, np.int64).T
+        self._lows = lows
+        self._edges = offsets(highs - lows + 1)
+        self.multiple = multiple
+        self.shift = shift
+        self.count = int(self._edges[-1])
+        self.shortest = int(lows.min()) * multiple
+
+    def at(self, index: np.ndarray) -> np.ndarray:
+        """Returns the lengths that have these numbers."""
+        term = run_at(self._edges, index)
+        return (self._lows[term] + index - self._edges[term]) * self.multiple
+
+    def count_up_to(self, frames: int) -> int:
+        """Returns how many of the lengths are at most `frames`."""
+        from_low = frames // self.multiple - self._lows + 1
+        return int(np.clip(from_low, 0, np.diff(self._edges)).sum())
+
+    def sample(self, size: int, longest: int, draws: Draws) -> np.ndarray:
+        """Returns at most `size` ascending lengths up to `longest`, spread over all of those."""
+        count = max(1, self.count_up_to(longest))
+        if count <= size:
+            return self.at(np.arange(count))
+        edges = np.arange(size + 1) * count // size
+        return self.at(edges[:-1] + below(draws.first(size), np.diff(edges)))
+
+
+@dataclass(frozen=True)
+class Term:
+    """One length or range between the commas of a setting. Both of its ends count."""
+
+    low: Fraction
+    high: Fraction
+    seconds: bool
+    """Whether the ends are seconds, and not frames."""
+    unit: str | None = field(default=None, compare=False)
+    """The unit as it was written, for messages."""
+
+    def __str__(self) -> str:
+        ends = dict.fromkeys([self.low, self.high])
+        if self.seconds:
+            return "-".join(f"{float(end)}s" for end in ends)
+        return "-".join(map(str, ends))
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """A parsed setting such as "3-5,8" or "2s-4s". `key` names the setting in messages."""
+
+    key: str
+    terms: tuple[Term, ...]
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.terms))
+
+    @property
+    def needs_rate(self) -> bool:
+        return any(term.seconds for term in self.terms)
+
+    @property
+    def varies(self) -> bool:
+        """Tells whether more than one length was written, whatever they come to in frames."""
+        return len(set(self.terms)) > 1 or self.terms[0].low != self.terms[0].high
+
+    def in_frames(self, rate: Fraction | int | None) -> list[tuple[int, int]]:
+        """Returns the lowest and the highest length of each term, in the order written."""
+        if self.needs_rate and rate is None:
+            raise values.no_rate(self.key, self)
+        if self.needs_rate and rate:
+            self._check_units(rate)
+        ranges = []
+        for term in self.terms:
+            scale: Fraction | int = 1
+            if term.seconds and rate:
+                scale = rate
+            ranges.append((values.to_frames(term.low, scale), values.to_frames(term.high, scale)))
+        return ranges
+
+    def _check_units(self, rate: Fraction | int) -> None:
+        """Refuses a number that has lost its unit, as in "2,4s".
+
+        Such a number is far shorter than the times beside it, and closer to them with their unit.
+        """
+        times = [term for term in self.terms if term.seconds]
+        timed = min(times, key=lambda term: term.low)
+        if timed.unit is None:
+            return
+        for term in self.terms:
+            if term.seconds:
+                continue
+            ratio_as_frames = timed.low * rate / term.high
+            ratio_as_time = term.high * values.SECONDS[timed.unit] / timed.low
+            if ratio_as_frames > ratio_as_time and ratio_as_frames > 10:
+                raise ConfigError(
+                    f"{self.key} has {term} frames beside {timed}, which at {rate} Hz is "
+                    f"{values.to_frames(timed.low, rate)} frames. Each part needs its own unit: "
+                    f'write "{term}{timed.unit}", or give every part in frames.'
+                )
+
+    def candidates(
+        self, rate: Fraction | int | None, multiple: int = 1, shift: int = 0
+    ) -> Candidates:
+        """Returns the distinct lengths in ascending order, each a multiple of `multiple`.
+
+        A range that holds no such multiple gives the nearest one below it.
+        """
+        snapped = []
+        for low, high in self.in_frames(rate):
+            if not multiple <= high <= values.LARGEST:
+                raise ConfigError(
+                    f"{self.key} {self} allows {high} frames, but it must come to between "
+                    f"{multiple} (one frame of every stream) and {values.LARGEST}"
+                )
+            highest = high // multiple
+            lowest = min(ceil_div(low, multiple), highest)
+            snapped.append((max(1, lowest), highest))
+        return Candidates(_merge_overlapping(snapped), multiple, shift)
+
+
+def _merge_overlapping(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    merged: list[tuple[int, int]] = []
+    for low, high in sorted(ranges):
+        if merged and low <= merged[-1][1]:
+            earlier_low, earlier_high = merged[-1]
+            merged[-1] = (earlier_low, max(high, earlier_high))
+        else:
+            merged.append((low, high))
+    return merged
+
+
+def parse_lengths(key: str, value: object) -> Lengths:
+    """Parses a number, a text such as "3-5,8" or "2s-4s", or a list of those."""
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    items = value if values.is_list(value) else [value]
+    texts = []
+    for item in items:
+        if not isinstance(item, str) and values.exact(item) is None:
+            raise _bad_lengths(key, value, f"{show(item)} is no length")
+        texts += str(item).split(",", MAX_TERMS)
+        if len(texts) > MAX_TERMS:
+            raise _bad_lengths(key, value, f"it has more than {MAX_TERMS} parts, so use a range")
+        if slip := _THOUSANDS.search(str(item)):
+            meant = slip[0].replace(",", "")
+            why = f"a comma separates lengths, so {slip[0]} is not {meant}"
+            raise _bad_lengths(key, value, why)
+    if not texts:
+        raise _bad_lengths(key, value, "it is empty")
+    return Lengths(key, tuple(_parse_term(key, value, text) for text in texts))
+
+
+def _parse_term(key: str, value: object, text: str) -> Term:
+    match = _TERM.fullmatch(" ".join(text.lower().split()))
+    if not match:
+        raise _bad_lengths(key, value, f"{show(text)} is neither a positive length nor a range")
+    low_text, low_unit, high_text, high_unit = match.groups()
+    if high_text is None:
+        high_text = low_text
+        high_unit = low_unit
+    if low_unit and not high_unit:
+        raise _bad_lengths(key, value, f"{show(text)} has a unit at its start only")
+    low = Fraction(low_text) * values.SECONDS.get(low_unit or high_unit, 1)
+    high = Fraction(high_text) * values.SECONDS.get(high_unit, 1)
+    if not high_unit and (low.denominator > 1 or high.denominator > 1):
+        raise _bad_lengths(key, value, f"{show(text)} is no whole number of frames")
+    if low <= 0 or high > values.LARGEST:
+        raise _bad_lengths(key, value, f"lengths are above 0 and at most {values.LARGEST}")
+    if low > high:
+        raise _bad_lengths(key, value, f"the range {show(text)} runs backwards")
+    return Term(low, high, bool(high_unit), high_unit)
+
+
+def _bad_lengths(key: str, value: object, why: str) -> ConfigError:
+    return ConfigError(
+        f'{key} cannot be {show(value)}: {why}. Write frames (300, "3-5,8") or a time '
+        '("4s", "2s-4s", "250ms", "2min", "1h").'
+    )
 
 
 @dataclass(frozen=True)
 class OrderSettings:
+    """The checked settings that a plan depends on. `ChunkIterFactory` describes each of them."""
+
     batch_size: int
-    """Of one rank."""
+    """The rows that one rank gets at a step."""
     chunk_length: Lengths
     chunk_shift_ratio: Fraction
     num_cache_chunks: int | str | None
@@ -37,28 +240,27 @@ class OrderSettings:
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "OrderSettings":
-        pool = given["num_cache_chunks"]
-        if not (isinstance(pool, str) and pool == "all"):
-            pool = values.optional_whole('num_cache_chunks (or "all")', pool)
-        keys = ["num_samples_per_epoch", "crops", "chunks_per_class", "steps_per_epoch"]
-        counts: dict[str, Any] = {
-            key: values.optional_whole(key, given[key], most=2**31) for key in keys
-        }
-        shift = given.get("chunk_shift")
+        """Checks the settings that a user gave, alone and against each other."""
+        cache_chunks = given["num_cache_chunks"]
+        if not (isinstance(cache_chunks, str) and cache_chunks == "all"):
+            cache_chunks = values.optional_whole('num_cache_chunks (or "all")', cache_chunks)
+        counts: dict[str, Any] = {}
+        for key in ("num_samples_per_epoch", "crops", "chunks_per_class", "steps_per_epoch"):
+            counts[key] = values.optional_whole(key, given[key], most=2**31)
         settings = cls(
             batch_size=values.whole("batch_size", given["batch_size"], most=MAX_BATCH),
             chunk_length=parse_lengths("chunk_length", given["chunk_length"]),
             chunk_shift_ratio=values.positive("chunk_shift_ratio", given["chunk_shift_ratio"]),
-            num_cache_chunks=pool,
+            num_cache_chunks=cache_chunks,
             seed=values.whole("seed", given["seed"], 0, 2**64),
             shuffle=values.flag("shuffle", given["shuffle"]),
             short=values.choice("short", given["short"], ["drop", "pad", "repeat"]),
             tail=values.choice("tail", given["tail"], ["drop", "pad", "overlap"]),
             drop_last=values.flag("drop_last", given["drop_last"]),
-            group_by=_stream_name("group_by", given["group_by"]),
-            balance_by=_stream_name("balance_by", given["balance_by"]),
-            chunk_shift=None if shift is None else values.duration("chunk_shift", shift),
-            weights=_weights(given.get("weights")),
+            group_by=_parse_stream_name("group_by", given["group_by"]),
+            balance_by=_parse_stream_name("balance_by", given["balance_by"]),
+            chunk_shift=_parse_shift(given.get("chunk_shift")),
+            weights=_parse_weights(given.get("weights")),
             **counts,
         )
         settings._check_contradictions()
@@ -97,46 +299,63 @@ class OrderSettings:
     def global_batch_size(self) -> int:
         return self.batch_size * self.world_size
 
-    def on_ranks(self, world_size: int) -> "OrderSettings":
-        """The same global batches, shared among a number of ranks that divides them."""
-        batch_size = self.global_batch_size // world_size
-        return replace(self, batch_size=batch_size, world_size=world_size)
-
     @property
-    def pool_batches(self) -> int:
-        """The most global batches whose chunks are shuffled together."""
-        if isinstance(self.num_cache_chunks, str):
-            return 2**40
-        size = self.global_batch_size
-        return max(1, (self.num_cache_chunks or max(1024, 32 * size)) // size)
-
-    def candidates(self, rate: Fraction | int | None, multiple: int = 1) -> Candidates:
-        """The lengths and the shift in frames, for data of this sample rate."""
-        shift = max(self.chunk_shift.frames(rate), 1) if self.chunk_shift else 0
-        return self.chunk_length.candidates(rate, multiple, shift)
-
-    def leaves_gaps(self, candidates: Candidates) -> bool:
-        """Whether frames may lie between the chunks of a sequence."""
-        shift = candidates.shift // candidates.multiple * candidates.multiple
-        return bool(self.crops) or self.chunk_shift_ratio > 1 or shift > candidates.shortest
+    def slot_size(self) -> int:
+        """Returns the rows that a batch takes from one class at once, under `balance_by`."""
+        return self.chunks_per_class or 1
 
     @property
     def pads(self) -> bool:
         return "pad" in (self.short, self.tail)
 
+    @property
+    def pool_batches(self) -> int:
+        """Returns the most global batches whose chunks are shuffled together."""
+        if isinstance(self.num_cache_chunks, str):
+            return 2**40
+        chunks = self.num_cache_chunks or max(1024, 32 * self.global_batch_size)
+        return max(1, chunks // self.global_batch_size)
+
+    def on_ranks(self, world_size: int) -> "OrderSettings":
+        """Returns the settings that share the same global batches among `world_size` ranks."""
+        batch_size = self.global_batch_size // world_size
+        return replace(self, batch_size=batch_size, world_size=world_size)
+
+    def candidates(self, rate: Fraction | int | None, multiple: int = 1) -> Candidates:
+        """Returns the lengths and the shift in frames, for data of this sample rate."""
+        shift = 0
+        if self.chunk_shift:
+            shift = max(self.chunk_shift.frames(rate), 1)
+        return self.chunk_length.candidates(rate, multiple, shift)
+
+    def leaves_gaps(self, candidates: Candidates) -> bool:
+        """Tells whether frames may lie between the chunks of a sequence."""
+        shift = candidates.shift // candidates.multiple * candidates.multiple
+        return bool(self.crops) or self.chunk_shift_ratio > 1 or shift > candidates.shortest
+
     def as_json(self) -> dict[str, Any]:
-        """What a state records. The batch size is the global one, which fixes the order."""
-        given = {field.name: getattr(self, field.name) for field in fields(self)}
-        given["batch_size"] *= given.pop("world_size")
+        """Returns what a state records. The batch size is the global one, which fixes the order."""
+        saved = {setting.name: getattr(self, setting.name) for setting in fields(self)}
+        del saved["world_size"]
+        saved["batch_size"] = self.global_batch_size
+        saved["chunk_length"] = str(self.chunk_length)
+        saved["chunk_shift_ratio"] = str(self.chunk_shift_ratio)
         # Settings that are newer than the first states are left out unless they are set.
-        if shift := given.pop("chunk_shift"):
-            given["chunk_shift"] = str(shift)
-        if weights := given.pop("weights"):
-            given["weights"] = {name: str(weight) for name, weight in weights}
-        return given | {key: str(given[key]) for key in ("chunk_length", "chunk_shift_ratio")}
+        del saved["chunk_shift"], saved["weights"]
+        if self.chunk_shift:
+            saved["chunk_shift"] = str(self.chunk_shift)
+        if self.weights:
+            saved["weights"] = {name: str(weight) for name, weight in self.weights}
+        return saved
 
 
-def _weights(value: object) -> tuple[tuple[str, Fraction], ...] | None:
+def _parse_shift(value: object) -> values.Duration | None:
+    if value is None:
+        return None
+    return values.duration("chunk_shift", value)
+
+
+def _parse_weights(value: object) -> tuple[tuple[str, Fraction], ...] | None:
     if value is None:
         return None
     if not isinstance(value, Mapping):
@@ -157,7 +376,7 @@ def _weights(value: object) -> tuple[tuple[str, Fraction], ...] | None:
     return tuple(sorted(weights.items())) or None
 
 
-def _stream_name(key: str, value: object) -> str | None:
+def _parse_stream_name(key: str, value: object) -> str | None:
     if value is None or (isinstance(value, str) and value):
         return value
     raise ConfigError(f"{key} must be the name of one label stream, got {show(value)}")

@@ -1,8 +1,18 @@
-"""Which of the candidate lengths a chunk gets: its width.
+"""Chooses which of the candidate lengths a chunk gets: its width.
 
-In the usual order each sequence draws a width that fits it. Under `balance_by`, a bucket for each
-width would hold only some of the classes. So there the grid is that of the shortest candidate,
-each batch draws a width, short sequences move to narrow batches, and the chunks grow.
+Note [Widths]
+-------------
+All rows of a batch have one width. A pass first picks a few shared widths from the candidates.
+
+In the pooled order, each sequence draws a shared width that fits it. Under `balance_by` that would
+not do, since the chunks of one width would hold only some of the classes. So there:
+
+1. the grid is that of the shortest candidate;
+2. each batch draws the width that it wants;
+3. chunks of short sequences move to narrow batches (`swaps_to_fit`, `deal_to_fit`);
+4. the chunks grow to their batch's width, or as far as its shortest sequence lets (`Widths.grow`).
+
+A chunk's limit is the widest that it can grow, which is the length of its sequence.
 """
 
 from dataclasses import dataclass, replace
@@ -10,34 +20,41 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from seqchunk._util import values
+from seqchunk._util.ranges import ceil_div, numbers_in
 from seqchunk.plan.draws import Draws, below, scramble
 from seqchunk.plan.grid import Grid, crop_starts
-from seqchunk.plan.indices import distinct, offsets, order_within, stable_order, unroll
-from seqchunk.plan.lengths import Candidates
+from seqchunk.plan.indices import distinct, offsets, order_within, run_sizes, stable_order
 from seqchunk.plan.rows import Rows
-from seqchunk.plan.settings import OrderSettings
+from seqchunk.plan.settings import Candidates, OrderSettings
+from seqchunk.storage.mapped import Mapped
 
-FEWEST_LENGTHS, MOST_LENGTHS = 12, 64
-_WIDTH = 1
+# The bounds on the number of shared widths.
+FEWEST_LENGTHS = 12
+MOST_LENGTHS = 64
+# Dealing to fit takes time for each class and batch, so it covers at most this many batches.
+DEALT_TOGETHER = 64
+_WIDTH_SALT = 1
 
 
 def shared_widths(
     candidates: Candidates, lengths: np.ndarray, settings: OrderSettings, draws: Draws
 ) -> np.ndarray:
-    """The few widths, ascending, that sequences of these lengths draw from in one pass.
+    """Returns the few widths, ascending, that sequences of these lengths draw from in one pass.
 
     With a width for every sequence, no bucket would fill and no batch would mix. So there is about
     one width for every four batches.
     """
-    size, longest = settings.global_batch_size, int(lengths.max(initial=0))
-    lengths = lengths[: 4 * MOST_LENGTHS * size]  # more would change nothing
-    middle = int(candidates.at(np.array(candidates.count_up_to(longest) // 2)))
-    shift = max(1, candidates.shift or int(middle * settings.chunk_shift_ratio))
-    chunks = int((np.maximum(lengths - middle, 0) // shift + 1).sum())
+    batch_size = settings.global_batch_size
+    longest = int(lengths.max(initial=0))
+    lengths = lengths[: 4 * MOST_LENGTHS * batch_size]  # more would change nothing
     if settings.crops:
         chunks = settings.crops * len(lengths)
+    else:
+        middle = int(candidates.at(np.array(candidates.count_up_to(longest) // 2)))
+        shift = max(1, candidates.shift or int(middle * settings.chunk_shift_ratio))
+        chunks = int((np.maximum(lengths - middle, 0) // shift + 1).sum())
     # Long recordings give many chunks, but a bucket needs many sequences to mix.
-    batches = min(chunks, 4 * len(lengths)) // size
+    batches = min(chunks, 4 * len(lengths)) // batch_size
     count = min(max(batches // 4, FEWEST_LENGTHS), MOST_LENGTHS)
     return candidates.sample(count, longest, draws)
 
@@ -45,68 +62,85 @@ def shared_widths(
 def draw_widths(
     lengths: np.ndarray, widths: np.ndarray, shortest: int, bits: np.ndarray | None
 ) -> np.ndarray:
-    """For each length, one of `widths` that fits, or else the shortest candidate.
+    """Returns for each length one of `widths` that fits it, or else the shortest candidate.
 
     Without random `bits` it is the widest that fits.
     """
     fitting = np.searchsorted(widths, lengths, "right")
-    drawn = fitting - 1 if bits is None else below(scramble(bits, _WIDTH), np.maximum(fitting, 1))
-    return np.where(fitting > 0, widths[drawn], shortest)
+    if bits is None:
+        chosen = fitting - 1
+    else:
+        chosen = below(scramble(bits, _WIDTH_SALT), np.maximum(fitting, 1))
+    return np.where(fitting > 0, widths[chosen], shortest)
 
 
 @dataclass(frozen=True)
 class Widths:
-    """The shared widths of one pass, for each form."""
+    """The shared widths of one pass. `candidates` and `shared` have an entry for each form."""
 
-    forms: np.ndarray
+    forms: np.ndarray | Mapped
+    """The form of each sequence."""
     candidates: list[Candidates]
     shared: list[np.ndarray]
 
     @property
     def vary(self) -> bool:
-        return any(each.count > 1 for each in self.candidates)
+        return any(candidates.count > 1 for candidates in self.candidates)
 
     def draw(
         self, sequences: np.ndarray, lengths: np.ndarray, bits: np.ndarray | None
     ) -> np.ndarray:
+        """Applies `draw_widths` to each sequence, with the shared widths of its form."""
         if len(self.shared) == 1:
             return draw_widths(lengths, self.shared[0], self.candidates[0].shortest, bits)
-        forms, width = self.forms[sequences], np.empty_like(lengths)
+        forms = self.forms[sequences]
+        width = np.empty_like(lengths)
         for form, shared in enumerate(self.shared):
-            these, shortest = forms == form, self.candidates[form].shortest
-            own_bits = None if bits is None else bits[these]
-            width[these] = draw_widths(lengths[these], shared, shortest, own_bits)
+            of_form = forms == form
+            bits_of_form = None if bits is None else bits[of_form]
+            shortest = self.candidates[form].shortest
+            width[of_form] = draw_widths(lengths[of_form], shared, shortest, bits_of_form)
         return width
 
     def wanted(self, sequences: np.ndarray, bits: np.ndarray) -> np.ndarray:
-        """For the batches that hold these sequences, any of the shared widths."""
+        """Draws any of the shared widths for batches, given one sequence of each for its form."""
         return self.draw(sequences, np.full(len(bits), values.LARGEST), bits)
 
     def grow(self, grid: Grid, rows: Rows, visit: np.ndarray, wanted: np.ndarray) -> Rows:
         """Widens each batch of `rows` to what it wants, or as far as its shortest sequence lets."""
-        size = grid.settings.global_batch_size
-        length, multiple = grid.length.take(visit), grid.multiple_at(visit)
-        limit = widest_possible(length, rows.width).reshape(-1, size).min(axis=1)
-        limit[limit == values.LARGEST] = 0
-        width = np.repeat(np.minimum(wanted, self.draw(rows.sequence[::size], limit, None)), size)
+        batch_size = grid.settings.global_batch_size
+        length = grid.length.take(visit)
+        multiple = grid.multiple_at(visit)
+        batch_limit = _limit(length, rows.width).reshape(-1, batch_size).min(axis=1)
+        batch_limit[batch_limit == values.LARGEST] = 0  # all of its sequences are too short
+        widest = self.draw(rows.sequence[::batch_size], batch_limit, None)
+        width = np.repeat(np.minimum(wanted, widest), batch_size)
         room = np.maximum(length - width, 0)
         if grid.settings.crops and grid.settings.shuffle:
             return replace(rows, start=crop_starts(room, multiple, rows.bits), width=width)
+
         # Each chunk grows around itself, so the grid still covers the sequence.
-        scale = room // multiple / np.maximum((length - rows.width) // multiple, 1)
-        start = (rows.start // multiple * scale).astype(np.int64) * multiple
-        return replace(rows, start=np.maximum(start, rows.start + rows.width - width), width=width)
+        room_before = np.maximum((length - rows.width) // multiple, 1)
+        scale = (room // multiple) / room_before
+        scaled_start = (rows.start // multiple * scale).astype(np.int64) * multiple
+        start_that_keeps_the_end = rows.start + rows.width - width
+        return replace(rows, start=np.maximum(scaled_start, start_that_keeps_the_end), width=width)
 
 
-def widest_possible(length: np.ndarray, shortest: np.ndarray) -> np.ndarray:
-    """A sequence that is too short for any candidate is filled up anyway, so it sets no limit."""
+def width_limits(grid: Grid, visit: np.ndarray) -> np.ndarray:
+    """Returns the widest that the chunks of these visits can grow."""
+    return _limit(grid.length[visit], grid.width[visit])
+
+
+def _limit(length: np.ndarray, shortest: np.ndarray) -> np.ndarray:
+    # A sequence that is too short for any candidate is filled up anyway, so it sets no limit.
     return np.where(length < shortest, values.LARGEST, length)
 
 
 def swaps_to_fit(
     among: np.ndarray, limit: np.ndarray, wanted: np.ndarray, bits: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs (to, from) of positions that bring items to batches no wider than their `limit`.
+    """Returns the targets and sources of moves that bring items to batches within their `limit`.
 
     Item n lies in a batch that wants the width `wanted[n]`, and swaps only with items that have the
     same number in `among`. Few items move: those that do not fit, and twice as many from the
@@ -117,34 +151,81 @@ def swaps_to_fit(
         return np.zeros(0, np.int64), np.zeros(0, np.int64)
     widths = distinct(wanted)
     levels = len(widths) + 1
-    by_width = order_within(among * levels + np.searchsorted(widths, wanted), bits)
-    sizes = np.bincount(among)
-    misfits = np.bincount(among[moves], minlength=len(sizes))
-    owner, number = unroll(np.minimum(2 * misfits, sizes - misfits))
-    moves[by_width[~moves[by_width]][offsets(sizes - misfits)[owner] + number]] = True
-    to = by_width[moves[by_width]]
-    fits = np.searchsorted(widths, limit[to], "right")
-    return to, to[stable_order(among[to] * levels + fits)]
+    narrowest_first = order_within(among * levels + np.searchsorted(widths, wanted), bits)
+
+    items = np.bincount(among)
+    misfits = np.bincount(among[moves], minlength=len(items))
+    fitting = items - misfits
+    partners = numbers_in(offsets(fitting)[:-1], np.minimum(2 * misfits, fitting))
+    fitting_narrowest_first = narrowest_first[~moves[narrowest_first]]
+    moves[fitting_narrowest_first[partners]] = True
+
+    target = narrowest_first[moves[narrowest_first]]
+    widths_that_fit = np.searchsorted(widths, limit[target], "right")
+    shortest_first = stable_order(among[target] * levels + widths_that_fit)
+    return target, target[shortest_first]
 
 
 def deal_to_fit(
+    step: np.ndarray,
+    owner: np.ndarray,
+    limit: np.ndarray,
+    wanted: np.ndarray,
+    bits: np.ndarray,
+    slots_per_batch: int,
+) -> None:
+    """Changes the steps of a pool's slots, so that classes with short sequences get narrow batches.
+
+    Args:
+        step: The step of each slot, which is changed in place. It keeps rising within a class.
+        owner: An ascending number for the class of each slot.
+        limit: The limit of each row, as (slots, rows in a slot).
+        wanted: The width that each step wants.
+        bits: Random bits for each slot.
+        slots_per_batch: The slots that each step has.
+    """
+    slot_size = limit.shape[1]
+    slots_by_batch = stable_order(step).reshape(-1, slots_per_batch)
+    for batches in np.array_split(slots_by_batch, ceil_div(len(slots_by_batch), DEALT_TOGETHER)):
+        steps = step[batches[:, 0]]
+        slots = np.sort(batches, axis=None)
+        owners = owner[slots]
+        slots_of_class = run_sizes(owners)
+        limits = limit[slots].ravel()
+        every_class_in_every_batch = slots_of_class.min() >= len(steps)
+        if every_class_in_every_batch or limits.min() >= wanted[steps].max():
+            continue
+        rising_in_class = np.lexsort((limits, np.repeat(owners, slot_size)))
+        slot_limits = limits[rising_in_class][::slot_size]
+        batch = _deal_narrowest_first(slots_of_class, slot_limits, wanted[steps], bits[slots])
+        step[slots] = steps[batch[np.lexsort((batch, owners))]]
+
+
+def _deal_narrowest_first(
     slots: np.ndarray, limit: np.ndarray, wanted: np.ndarray, bits: np.ndarray
 ) -> np.ndarray:
-    """The batch of each slot, for runs of this many `slots` and batches that want these widths.
+    """Returns the batch of each slot, for classes of this many `slots` and these `wanted` widths.
 
-    Every batch gets as many slots of a run as any other, give or take one. Going from the narrowest
-    batch up, the odd ones are those of the runs with the lowest `limit` left, which rises in a run.
+    Every batch gets as many slots of a class as any other, give or take one. Going from the
+    narrowest batch up, the odd ones go to the classes with the lowest `limit` left, which rises
+    within a class.
     """
-    each, odd = np.divmod(slots, len(wanted))
-    in_a_batch, place = int(odd.sum()) // len(wanted), offsets(slots)[:-1]
-    urgency, luck = np.minimum(limit - wanted.max(), 0), (bits >> np.uint64(11)) * 2.0**-53
-    dealt = np.empty(len(limit), np.int64)
+    batches = len(wanted)
+    even, odd_left = np.divmod(slots, batches)
+    odd_per_batch = int(odd_left.sum()) // batches
+    next_slot = offsets(slots)[:-1]
+    shortfall = np.minimum(limit - wanted.max(), 0)
+    luck = (bits >> np.uint64(11)) * 2.0**-53  # from 0 to 1, so it only breaks ties
+    batch_of_slot = np.empty(len(limit), np.int64)
     for done, batch in enumerate(np.argsort(wanted, kind="stable").tolist()):
-        key = urgency.take(place, mode="clip") + luck.take(place - done, mode="wrap") / (odd + 1)
-        key[odd == len(wanted) - done], key[odd == 0] = -np.inf, np.inf
-        count = each.copy()
-        count[np.argsort(key, kind="stable")[:in_a_batch]] += 1
-        run, number = unroll(count)
-        dealt[place[run] + number] = batch
-        place, odd = place + count, odd - (count - each)
-    return dealt
+        tie_break = luck.take(next_slot - done, mode="wrap") / (odd_left + 1)
+        patience = shortfall.take(next_slot, mode="clip") + tie_break
+        patience[odd_left == batches - done] = -np.inf  # it needs every batch that is left
+        patience[odd_left == 0] = np.inf
+        least_patient = np.argsort(patience, kind="stable")[:odd_per_batch]
+        count = even.copy()
+        count[least_patient] += 1
+        odd_left[least_patient] -= 1
+        batch_of_slot[numbers_in(next_slot, count)] = batch
+        next_slot += count
+    return batch_of_slot

@@ -1,16 +1,39 @@
-"""Orders in which every class comes equally often. A pass lasts until the largest is used up."""
+"""The order under `balance_by` without weights: every class comes equally often.
+
+Note [Balanced order]
+---------------------
+A slot is the `chunks_per_class` rows, or else the one row, that a batch takes from a class at
+once. Classes fill the slots in rounds, and a round holds every class once, in random order. A
+class's chunks are shuffled once, and its slots cycle through them, so none repeats before all have
+come. The pass lasts until the largest class is used up. Each group has rounds of its own, and the
+groups' batches take turns at random.
+
+Example: batches of 4, and classes A, B and C of 5, 2 and 1 chunks. To use up A takes 5 rounds of
+3 slots, so 4 batches. Each batch has room for one whole round. Its fourth slot comes from further
+rounds, which run on from batch to batch.
+
+@@BAL@@
+
+With a range of lengths, chunks then change places so that short sequences lie in narrow batches:
+see Note [Widths] in `widths.py`.
+
+This order lists a number for every row of the pass, so a pass has at most `MAX_ROWS`.
+"""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from seqchunk._util.ranges import ceil_div
 from seqchunk.errors import ConfigError
 from seqchunk.plan.draws import Draws
-from seqchunk.plan.grid import Grid
 from seqchunk.plan.indices import (
     offsets,
     order_within,
+    run_at,
     run_edges,
+    run_of_items,
     shuffled,
     spread_times,
     stable_order,
@@ -18,177 +41,247 @@ from seqchunk.plan.indices import (
 )
 from seqchunk.plan.orders.leftovers import Leftovers
 from seqchunk.plan.rows import ROWS_AT_A_TIME, Batches
-from seqchunk.plan.widths import Widths, swaps_to_fit, widest_possible
+from seqchunk.plan.settings import OrderSettings
+from seqchunk.plan.visits import Inventory, Visits
+from seqchunk.plan.widths import swaps_to_fit, width_limits
 
 MAX_ROWS = 2**27
 
 
-def class_slots(classes: int, slots: int, steps: int, draws: Draws) -> np.ndarray:
-    """The class in each slot of each batch, as (steps, slots).
+def steps_to_use_up(class_sizes: np.ndarray, batch_size: int, slot_size: int = 1) -> int:
+    """Returns how many batches of equal shares it takes to use up the largest class."""
+    rounds = ceil_div(int(class_sizes.max()), slot_size)
+    return ceil_div(rounds * len(class_sizes) * slot_size, batch_size)
+
+
+class Turns(NamedTuple):
+    """The rows of some batches in which classes of these `class_sizes` have equal shares."""
+
+    class_sizes: np.ndarray
+    row_class: np.ndarray
+    turn: np.ndarray
+    """For each row, this many earlier rows are of its class."""
+
+    @staticmethod
+    def draw(class_sizes: np.ndarray, batch_size: int, slot_size: int, draws: Draws) -> "Turns":
+        """Draws the rows of as many batches as use up the largest class."""
+        steps = steps_to_use_up(class_sizes, batch_size, slot_size)
+        slot_class = _fill_slots(len(class_sizes), batch_size // slot_size, steps, draws)
+        row_class = np.repeat(slot_class.ravel(), slot_size)
+        turn = np.empty_like(row_class)
+        turn[stable_order(row_class)] = unroll(np.bincount(row_class))[1]
+        return Turns(class_sizes, row_class, turn)
+
+    def members(self) -> np.ndarray:
+        """Returns what each row takes, where the members lie class after class."""
+        first_member = offsets(self.class_sizes)
+        return first_member[self.row_class] + self.turn % self.class_sizes[self.row_class]
+
+    def cycles(self) -> np.ndarray:
+        """Returns numbers that are equal for the rows of one cycle through one class."""
+        first_cycle = offsets(np.bincount(self.row_class) // self.class_sizes + 1)
+        return first_cycle[self.row_class] + self.turn // self.class_sizes[self.row_class]
+
+
+def _fill_slots(classes: int, slots: int, steps: int, draws: Draws) -> np.ndarray:
+    """Returns the class in each slot of each batch, as (steps, slots).
 
     In a batch, and over all batches so far, the counts of two classes differ by at most one.
     """
-    rounds, extra = divmod(slots, classes)
-    round_of, _ = unroll(np.full(steps * rounds, classes))
-    whole_rounds = order_within(round_of, draws.fork("rounds").first(len(round_of))) % classes
-    distinct = _distinct_slots(classes, extra, steps, draws)
-    return np.hstack([whole_rounds.reshape(steps, rounds * classes), distinct])
+    whole_rounds, extra_slots = divmod(slots, classes)
+    in_whole_rounds = _shuffled_rounds(classes, steps * whole_rounds, draws.fork("rounds"))
+    in_extra_slots = _fill_distinct_slots(classes, extra_slots, steps, draws.fork("extra"))
+    return np.hstack([in_whole_rounds.reshape(steps, whole_rounds * classes), in_extra_slots])
 
 
-def _distinct_slots(classes: int, slots: int, steps: int, draws: Draws) -> np.ndarray:
-    rounds = -(-steps * slots // classes)
-    round_of, _ = unroll(np.full(rounds, classes))
-    dealt = order_within(round_of, draws.fork("extra").first(len(round_of))) % classes
-    taken = np.zeros(classes, bool)
-    for start in range(classes, len(dealt), classes):
-        if (filled := start % slots) == 0:
+def _shuffled_rounds(classes: int, rounds: int, draws: Draws) -> np.ndarray:
+    round_of_slot = run_of_items(np.full(rounds, classes))
+    return order_within(round_of_slot, draws.first(len(round_of_slot))) % classes
+
+
+def _fill_distinct_slots(classes: int, slots: int, steps: int, draws: Draws) -> np.ndarray:
+    """Fills fewer `slots` than there are classes, so that no batch has a class twice."""
+    slot_class = _shuffled_rounds(classes, ceil_div(steps * slots, classes), draws)
+    is_in_batch = np.zeros(classes, bool)
+    for round_start in range(classes, len(slot_class), classes):
+        filled = round_start % slots
+        if filled == 0:
             continue
         # This batch straddles two rounds: the classes that it already has wait their turn.
-        earlier, head = dealt[start - filled : start], dealt[start : start + slots]
-        taken[earlier] = True
-        head[:] = head[np.argsort(taken[head], kind="stable")]
-        taken[earlier] = False
-    return dealt[: steps * slots].reshape(steps, slots)
+        earlier = slot_class[round_start - filled : round_start]
+        upcoming = slot_class[round_start : round_start + slots]
+        is_in_batch[earlier] = True
+        upcoming[:] = upcoming[np.argsort(is_in_batch[upcoming], kind="stable")]
+        is_in_batch[earlier] = False
+    return slot_class[: steps * slots].reshape(steps, slots)
 
 
-def class_turns(
-    classes: int, batch: int, per_class: int, steps: int, draws: Draws
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each row of `steps` batches, its class, and the number of earlier rows of that class.
+class _Group(NamedTuple):
+    """The visits of one group that have chunks, class after class, and each class's chunks."""
 
-    A batch has equal shares of each class, in runs of `per_class`.
-    """
-    row_class = np.repeat(class_slots(classes, batch // per_class, steps, draws).ravel(), per_class)
-    turn = np.empty_like(row_class)
-    turn[stable_order(row_class)] = unroll(np.bincount(row_class))[1]
-    return row_class, turn
+    visits: np.ndarray
+    class_sizes: np.ndarray
 
 
-def class_sizes(
-    count: np.ndarray, group: np.ndarray, label: np.ndarray
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For each group: its visits in the order of their classes, and the chunks in each class."""
+def _split_into_groups(count: np.ndarray, group: np.ndarray, label: np.ndarray) -> list[_Group]:
     visits = np.flatnonzero(count)
+    if len(visits) == 0:
+        return []
     visits = visits[np.lexsort((label[visits], group[visits]))]
-    parts = np.split(visits, run_edges(group[visits])[1:-1]) if len(visits) else []
-    return [(part, np.add.reduceat(count[part], run_edges(label[part])[:-1])) for part in parts]
+    groups = []
+    for of_group in np.split(visits, run_edges(group[visits])[1:-1]):
+        class_starts = run_edges(label[of_group])[:-1]
+        groups.append(_Group(of_group, np.add.reduceat(count[of_group], class_starts)))
+    return groups
 
 
 class BalancedOrder:
-    """The global batches of one pass, which are always full."""
+    """The `Order` of Note [Balanced order]. Its batches are always full."""
 
-    leftovers = Leftovers.none()
+    @staticmethod
+    def applies(inventory: Inventory, settings: OrderSettings) -> bool:
+        return inventory.labels is not None
 
-    def __init__(
-        self, grid: Grid, group: np.ndarray, label: np.ndarray, widths: Widths, draws: Draws
-    ) -> None:
-        self._grid, self._draws, self._widths = grid, draws, widths
-        size, per_class = grid.settings.global_batch_size, grid.settings.chunks_per_class or 1
-        self._chunk_edges = offsets(grid.count)
-        groups = class_sizes(grid.count, group, label)
-        counts: list[int] = []
-        self.full_steps = 0
-        for _, sizes in groups:
-            counts.append(-(-len(sizes) * -(-int(sizes.max()) // per_class) * per_class // size))
-            self.full_steps += counts[-1]
-            self._check(sizes, self.full_steps)
+    @staticmethod
+    def is_steady(inventory: Inventory, settings: OrderSettings) -> bool:
+        return True
+
+    @staticmethod
+    def count_steps(inventory: Inventory, settings: OrderSettings, pass_number: int) -> int | None:
+        return None
+
+    def __init__(self, visits: Visits) -> None:
+        self.grid = visits.cut(draw_widths=False)
+        self.keeps_to_grid = not visits.widths.vary
+        self.leftovers = Leftovers.none()
+        self._settings = visits.settings
+        self._batch_size = visits.settings.global_batch_size
+        self._draws = visits.draws
+        self._widths = visits.widths
+        # The chunks of the pass are numbered visit after visit.
+        self._chunk_edges = offsets(self.grid.count)
+
+        groups = _split_into_groups(self.grid.count, visits.groups(), visits.labels())
+        steps_of_group = self._count_steps_of_groups(groups)
+        self.full_steps = int(steps_of_group.sum())
+
         # Groups take turns, each in its own order, which keeps its classes' cycles whole.
-        owner, _ = unroll(np.array(counts, np.int64))
-        turns = stable_order(owner[shuffled(len(owner), draws.fork("groups"))])
-        self._chunks = np.empty((self.full_steps, size), np.int64)
-        edges = offsets(np.array(counts, np.int64))
-        for number, (visits, sizes) in enumerate(groups):
-            steps = turns[edges[number] : edges[number + 1]]
-            self._chunks[steps] = self._group_chunks(number, visits, sizes, steps)
+        shuffle = shuffled(self.full_steps, self._draws.fork("groups"))
+        steps_by_group = stable_order(run_of_items(steps_of_group)[shuffle])
+        edges = offsets(steps_of_group)
+        self._chunks = np.empty((self.full_steps, self._batch_size), np.int64)
+        for number, group in enumerate(groups):
+            steps = steps_by_group[edges[number] : edges[number + 1]]
+            self._chunks[steps] = self._fill_batches(number, group, steps)
 
-    def _group_chunks(
-        self, number: int, visits: np.ndarray, sizes: np.ndarray, steps: np.ndarray
-    ) -> np.ndarray:
-        """The chunks in the batches of one group, which come at these steps."""
-        grid, draws = self._grid, self._draws.fork(number)
-        size, per_class = grid.settings.global_batch_size, grid.settings.chunks_per_class or 1
-        members, visit = self._members(visits, sizes, self._draws.fork("members", number))
-        row_class, turn = class_turns(len(sizes), size, per_class, len(steps), draws)
-        member = offsets(sizes)[row_class] + turn % sizes[row_class]
-        wanted = self._wanted(np.full(len(steps), visits[0]), steps)
-        if widest_possible(grid.length[visits], grid.width[visits]).min() < wanted.max():
-            limit = widest_possible(grid.length[visit], grid.width[visit])
+    def _count_steps_of_groups(self, groups: list[_Group]) -> np.ndarray:
+        settings = self._settings
+        slots = self._batch_size // settings.slot_size
+        counts = []
+        rows = 0
+        for _, class_sizes in groups:
+            if settings.chunks_per_class and slots > len(class_sizes):
+                raise ConfigError(
+                    f"a global batch of {self._batch_size} with chunks_per_class "
+                    f"{settings.chunks_per_class} needs {slots} classes, but "
+                    f"{settings.balance_by!r} has chunks of only {len(class_sizes)}: lower "
+                    "batch_size or raise chunks_per_class"
+                )
+            steps = steps_to_use_up(class_sizes, self._batch_size, settings.slot_size)
+            rows += steps * self._batch_size
+            if rows > MAX_ROWS:
+                raise ConfigError(
+                    f"balance_by would bring {len(class_sizes)} classes up to the largest one's "
+                    f"{class_sizes.max()} chunks, and a pass may hold {MAX_ROWS} in all: use "
+                    "crops, or set num_samples_per_epoch"
+                )
+            counts.append(steps)
+        return np.array(counts, np.int64)
+
+    def _fill_batches(self, number: int, group: _Group, steps: np.ndarray) -> np.ndarray:
+        """Returns the chunks in the batches of group `number`, which come at these steps."""
+        slot_size = self._settings.slot_size
+        draws = self._draws.fork(number)
+        chunk_of_member, visit_of_member = self._list_members(number, group)
+        turns = Turns.draw(group.class_sizes, self._batch_size, slot_size, draws)
+        member = turns.members()
+
+        wanted = self._wanted_widths(np.full(len(steps), group.visits[0]), steps)
+        if width_limits(self.grid, group.visits).min() < wanted.max():
+            limit = width_limits(self.grid, visit_of_member)
             bits = draws.fork("fit").first(len(member))
-            # A chunk changes batches only within its lap through its class, which stays whole.
-            first_lap = offsets(np.bincount(row_class) // sizes + 1)
-            laps = first_lap[row_class] + turn // sizes[row_class]
-            to, source = swaps_to_fit(laps, limit[member], np.repeat(wanted, size), bits)
-            member[to] = member[source]
-            _swap_classes(member.reshape(-1, per_class), len(sizes), limit, wanted, bits)
-        return members[member].reshape(-1, size)
+            # A chunk changes batches only within its cycle through its class, which stays whole.
+            wanted_of_row = np.repeat(wanted, self._batch_size)
+            target, source = swaps_to_fit(turns.cycles(), limit[member], wanted_of_row, bits)
+            member[target] = member[source]
+            slots = member.reshape(-1, slot_size)
+            _swap_slots(slots, len(group.class_sizes), limit, wanted, bits)
+        return chunk_of_member[member].reshape(-1, self._batch_size)
 
-    def _wanted(self, visit: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """The widths that these steps draw. Each holds a chunk of its `visit`."""
-        bits = self._draws.fork("chunks").at(steps * self._grid.settings.global_batch_size)
-        return self._widths.wanted(self._grid.sequence[visit], bits)
+    def _list_members(self, number: int, group: _Group) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the group's chunks class by class, in the order of a cycle, and their visits."""
+        count = self.grid.count[group.visits]
+        owner, number_in_visit = unroll(count)
+        visit = group.visits[owner]
+        chunk = self._chunk_edges[visit] + number_in_visit
+        if not self._settings.shuffle:
+            return chunk, visit
+        times = spread_times(count, self._draws.fork("members", number).at(chunk))
+        order = order_within(run_of_items(group.class_sizes), times)
+        return chunk[order], visit[order]
 
-    def _check(self, sizes: np.ndarray, steps: int) -> None:
-        settings = self._grid.settings
-        size, per_class = settings.global_batch_size, settings.chunks_per_class
-        if per_class and size // per_class > len(sizes):
-            raise ConfigError(
-                f"a global batch of {size} with chunks_per_class {per_class} needs "
-                f"{size // per_class} classes, but {settings.balance_by!r} has chunks of only "
-                f"{len(sizes)}: lower batch_size or raise chunks_per_class"
-            )
-        if steps * size > MAX_ROWS:
-            raise ConfigError(
-                f"balance_by would bring {len(sizes)} classes up to the largest one's "
-                f"{sizes.max()} chunks, and a pass may hold {MAX_ROWS} in all: use crops, or set "
-                "num_samples_per_epoch"
-            )
-
-    def _members(
-        self, visits: np.ndarray, sizes: np.ndarray, draws: Draws
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The chunks of these visits, class by class, and the visit of each."""
-        count = self._grid.count[visits]
-        owner, number = unroll(count)
-        visit = visits[owner]
-        chunks = self._chunk_edges[visit] + number
-        if not self._grid.settings.shuffle:
-            return chunks, visit
-        order = order_within(unroll(sizes)[0], spread_times(count, draws.at(chunks)))
-        return chunks[order], visit[order]
+    def _wanted_widths(self, visit: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """Returns the widths that these steps draw, given a visit of each step's group."""
+        bits_of_first_rows = self._draws.fork("chunks").at(steps * self._batch_size)
+        return self._widths.wanted(self.grid.sequence[visit], bits_of_first_rows)
 
     def full_batches(self, step: int) -> Iterator[Batches]:
-        stride = max(1, ROWS_AT_A_TIME // self._grid.settings.global_batch_size)
+        stride = max(1, ROWS_AT_A_TIME // self._batch_size)
         for first in range(step, self.full_steps, stride):
-            yield self._expand(first, min(first + stride, self.full_steps))
+            yield self._list_batches(first, min(first + stride, self.full_steps))
 
-    def _expand(self, first: int, stop: int) -> Batches:
-        grid, size = self._grid, self._grid.settings.global_batch_size
-        chunk = self._chunks[first:stop].ravel()
-        visit = np.searchsorted(self._chunk_edges, chunk, "right") - 1
-        row = np.arange(first * size, stop * size)
-        bits = self._draws.fork("chunks").at(row)
-        rows = grid.rows(visit, chunk - self._chunk_edges[visit], bits, row // ROWS_AT_A_TIME)
+    def _list_batches(self, first_step: int, stop_step: int) -> Batches:
+        chunk = self._chunks[first_step:stop_step].ravel()
+        visit = run_at(self._chunk_edges, chunk)
+        number_in_visit = chunk - self._chunk_edges[visit]
+        row_in_pass = np.arange(first_step * self._batch_size, stop_step * self._batch_size)
+        bits = self._draws.fork("chunks").at(row_in_pass)
+        rows = self.grid.rows(visit, number_in_visit, bits, pool=row_in_pass // ROWS_AT_A_TIME)
         if self._widths.vary:
-            wanted = self._wanted(visit[::size], np.arange(first, stop))
-            rows = self._widths.grow(grid, rows, visit, wanted)
-        return Batches(rows, np.arange(0, len(row) + 1, size))
+            steps = np.arange(first_step, stop_step)
+            wanted = self._wanted_widths(visit[:: self._batch_size], steps)
+            rows = self._widths.grow(self.grid, rows, visit, wanted)
+        return Batches.of_size(rows, self._batch_size)
 
 
-def _swap_classes(
+def _swap_slots(
     slots: np.ndarray, classes: int, limit: np.ndarray, wanted: np.ndarray, bits: np.ndarray
 ) -> None:
     """Moves whole slots that do not fit, where one round through the classes fills several batches.
 
     A class has one slot in a round, so a batch still holds different classes. A batch that
     straddles two rounds stays as it is.
+
+    Args:
+        slots: The member in each row, as (slots, rows in a slot). It is changed in place.
+        classes: The number of classes.
+        limit: The widest that each member can grow.
+        wanted: The width that each batch wants.
+        bits: Random bits, at least one word for each slot.
     """
-    per_batch = len(slots) // len(wanted)
-    if classes < 2 * per_batch:
+    batches = len(wanted)
+    slots_per_batch = len(slots) // batches
+    if classes < 2 * slots_per_batch:
         return
-    first = np.arange(len(wanted)) * per_batch
-    rounds = first // classes
-    alone = rounds[-1] + 1 + np.arange(len(wanted))
-    among = np.where(rounds == (first + per_batch - 1) // classes, rounds, alone)
-    among, wanted = np.repeat(among, per_batch), np.repeat(wanted, per_batch)
-    to, source = swaps_to_fit(among, limit[slots].min(axis=1), wanted, bits[: len(slots)])
-    slots[to] = slots[source]
+    first_slot = np.arange(batches) * slots_per_batch
+    first_round = first_slot // classes
+    last_round = (first_slot + slots_per_batch - 1) // classes
+    unshared_number = first_round[-1] + 1 + np.arange(batches)
+    among = np.where(first_round == last_round, first_round, unshared_number)
+    target, source = swaps_to_fit(
+        among=np.repeat(among, slots_per_batch),
+        limit=limit[slots].min(axis=1),
+        wanted=np.repeat(wanted, slots_per_batch),
+        bits=bits[: len(slots)],
+    )
+    slots[target] = slots[source]

@@ -1,11 +1,28 @@
-"""The usual order: chunks into bundles, bundles into pools, pools into batches.
+"""The usual order: every chunk comes once, shuffled within pools of a few batches.
 
-A bucket is the chunks of one group and one width, which may share a batch. A bundle is a few
-consecutive chunks of one visit, which stay in one pool so that they can share a decode. A pool is
-a few batches of one bucket, whose chunks are shuffled together.
+Note [Pooled order]
+-------------------
+One shuffle of all chunks would have to list them all, and would decode a file anew for each of its
+chunks. So the shuffle has two levels:
 
-Only bundles and pools are listed for the whole pass. Chunks are listed a few pools at a time, so a
+- A bucket is the chunks of one group and one width, which may share a batch.
+- A run is a few consecutive chunks of one visit. They come close together, so they can share a
+  decode. The runs of a bucket are shuffled and laid end to end, bucket after bucket. That gives
+  each chunk a position.
+- A pool is a range of positions in one bucket that makes a few batches, `num_cache_chunks` rows at
+  most. The pools come in random order, and the chunks of a pool are shuffled among its batches.
+
+Only runs and pools are listed for the whole pass. Chunks are listed a few pools at a time, so a
 pass starts, or resumes, without ever holding all of them.
+
+Example: batches of 4, `num_cache_chunks: 8`, and one bucket with sequences a, b and c of 9, 6 and
+4 chunks. Runs of at most 4 split them evenly, as 3+3+3, 3+3 and 4. The 19 chunks make two pools of
+two batches. The last pool also holds the 3 spare chunks, which go to Note [Leftovers].
+
+@@POOL@@
+
+Without `shuffle`, a visit is one run, and the pools come in the order of their first visits. With
+`num_cache_chunks: all`, a run is one chunk and a pool one batch, which is one shuffle of them all.
 """
 
 from collections.abc import Iterator
@@ -13,242 +30,321 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqchunk._util.ranges import ceil_div, numbers_in
 from seqchunk.plan.draws import Draws, below, scramble
-from seqchunk.plan.grid import Grid
 from seqchunk.plan.indices import (
     distinct,
     offsets,
     order_within,
+    run_at,
+    run_of_items,
     shuffled,
     slices,
     spread_times,
     stable_order,
     unroll,
 )
-from seqchunk.plan.orders.leftovers import last_batches
+from seqchunk.plan.orders.leftovers import Leftovers, last_batches
 from seqchunk.plan.rows import ROWS_AT_A_TIME, Batches, Rows
 from seqchunk.plan.settings import OrderSettings
+from seqchunk.plan.visits import Inventory, Visits
 
-# Short bundles mix well; long ones share more of a decode.
-SHORTEST_BUNDLE, LONGEST_BUNDLE = 4, 16
-# Pools of this many buckets take turns, so that lengths vary from step to step.
+# Short runs mix well, and long ones share more of a decode.
+SHORTEST_RUN = 4
+LONGEST_RUN = 16
+# This many pools are open at once and take turns, so that widths vary from step to step.
 OPEN_POOLS = 4
-_MIX = 4
+_MIX_SALT = 4
 
 
 def mix(pool: np.ndarray, run_sizes: np.ndarray, bits: np.ndarray) -> np.ndarray:
-    """Shuffles rows within their pools, and keeps the rows of each run apart."""
-    return order_within(pool, spread_times(run_sizes, scramble(bits, _MIX)))
+    """Returns an order that shuffles rows within their pools, and keeps a run's rows apart."""
+    return order_within(pool, spread_times(run_sizes, scramble(bits, _MIX_SALT)))
 
 
-def bundle_size(settings: OrderSettings) -> int:
-    """One shuffle over everything needs no bundles."""
+def longest_run(settings: OrderSettings) -> int:
+    """Returns the most chunks in a run: about one for each batch of a pool."""
     if settings.num_cache_chunks == "all":
         return 1
-    return min(max(settings.pool_batches, SHORTEST_BUNDLE), LONGEST_BUNDLE)
+    return min(max(settings.pool_batches, SHORTEST_RUN), LONGEST_RUN)
 
 
-def parts_of(
+def pools_to_list(
     pool_steps: np.ndarray, open_pools: int, step: int, batch_size: int
-) -> Iterator[tuple[int, int]]:
-    """The ranges of pools to list at a time, from `step` on. Open pools are listed together."""
-    count = len(pool_steps) - 1
-    first = (int(np.searchsorted(pool_steps, step, "right")) - 1) // open_pools * open_pools
+) -> Iterator[tuple[int, int, int]]:
+    """Yields each range of pools to list at once, and how many of its batches precede `step`.
+
+    `pool_steps` are the edges of the pools, in steps. Pools that are open together stay together.
+    """
+    pools = len(pool_steps) - 1
+    first = int(run_at(pool_steps, np.array(step))) // open_pools * open_pools
     stride = 1  # so that the first batch comes soon
-    while step < pool_steps[count]:
-        stop = int(np.searchsorted(pool_steps, step + stride))
-        stop = min(-(-stop // open_pools) * open_pools, count)
-        yield first, stop
-        first, step, stride = stop, int(pool_steps[stop]), max(1, ROWS_AT_A_TIME // batch_size)
+    while step < pool_steps[pools]:
+        enough = int(np.searchsorted(pool_steps, step + stride))
+        stop = min(ceil_div(enough, open_pools) * open_pools, pools)
+        yield first, stop, step - int(pool_steps[first])
+        first = stop
+        step = int(pool_steps[stop])
+        stride = max(1, ROWS_AT_A_TIME // batch_size)
 
 
-def bucket_numbers(group: np.ndarray, width: np.ndarray) -> np.ndarray:
-    """Small numbers that are equal where both group and width are."""
-    widths = distinct(np.concatenate([distinct(width[part]) for part in slices(len(width))]))
-    bucket = np.searchsorted(widths, width)
-    for part in slices(len(width)):
-        bucket[part] += group[part] * len(widths)
+def bucket_numbers(group: np.ndarray, key: np.ndarray) -> np.ndarray:
+    """Returns small numbers that are equal where both group and key are, and rise with them."""
+    keys = distinct(np.concatenate([distinct(key[some]) for some in slices(len(key))]))
+    bucket = np.searchsorted(keys, key)
+    for some in slices(len(key)):
+        bucket[some] += group[some] * len(keys)
     if bucket.max(initial=0) > len(bucket):
         return np.unique(bucket, return_inverse=True)[1]
     return bucket
 
 
-class Pieces(NamedTuple):
-    """Piece n is the `size[n]` chunks of one bundle that lie in range `within[n]`."""
+class RunSlices(NamedTuple):
+    """Ranges of positions, cut wherever a run ends. Each array has an entry for each slice."""
 
-    within: np.ndarray
+    range_number: np.ndarray
     size: np.ndarray
     visit: np.ndarray
     origin: np.ndarray
     """The chunk at position p is chunk number `p - origin` of the visit."""
 
 
-class Bundles:
-    """Gives each chunk of a pass a position: bucket after bucket, and in each, bundle after bundle.
+class ChunkRuns:
+    """Gives each chunk of a pass its position, as Note [Pooled order] describes.
 
-    A visit's `count` chunks are split evenly into bundles of at most `size`. With `draws`, the
-    bundles of a bucket are shuffled.
+    Args:
+        count: The chunks of each visit.
+        bucket: The bucket of each visit.
+        longest: The most chunks in a run, for all visits or for each. Visits are split evenly.
+        draws: These shuffle the runs of a bucket. Without them, runs keep their order.
     """
 
     def __init__(
-        self, count: np.ndarray, bucket: np.ndarray, size: np.ndarray | int, draws: Draws | None
+        self, count: np.ndarray, bucket: np.ndarray, longest: np.ndarray | int, draws: Draws | None
     ) -> None:
         self._count = count
-        self._visit_edges = offsets((count + (size - 1)) // size)
-        total = int(self._visit_edges[-1])
-        # One word holds, from the top, the bucket, a random time and the bundle's number, so that
-        # one sort in place orders them.
+        # Runs are numbered visit after visit.
+        self._first_run = offsets(ceil_div(count, longest))
+        total = int(self._first_run[-1])
+        self._visit_of_run = np.empty(total, np.min_scalar_type(len(count)))
+        sizes = np.empty(total, np.min_scalar_type(np.max(longest)))
+
+        # One word holds, from the top, the bucket, a random time and the run's number, so that one
+        # sort in place orders the runs.
+        keys = np.empty(total, np.uint64)
         bucket_bits = np.uint64(max(1, int(bucket.max(initial=0)).bit_length()))
         number_mask = np.uint64(2 ** total.bit_length() - 1)
-        keys, sizes = np.empty(total, np.uint64), np.empty(total, np.min_scalar_type(np.max(size)))
-        self._visit = np.empty(total, np.min_scalar_type(len(count)))
-        for part in slices(len(count)):
-            edges = self._visit_edges[part.start : part.stop + 1]
-            bundles, these = np.diff(edges), slice(edges[0], edges[-1])
-            key = np.arange(edges[0], edges[-1], dtype=np.uint64)
+        for visits in slices(len(count)):
+            edges = self._first_run[visits.start : visits.stop + 1]
+            runs = slice(edges[0], edges[-1])
+            runs_of_visit = np.diff(edges)
+            visit, number_in_visit = unroll(runs_of_visit)
+            self._visit_of_run[runs] = visit + visits.start
+            even, odd = np.divmod(count[visits], np.maximum(runs_of_visit, 1))
+            sizes[runs] = even[visit] + (number_in_visit < odd[visit])
+
+            key = np.arange(runs.start, runs.stop, dtype=np.uint64)
             if draws is not None:
-                key |= (spread_times(bundles, draws.at(key)) >> bucket_bits) & ~number_mask
-            visit, number = unroll(bundles)
-            top = bucket[part].astype(np.uint64) << (np.uint64(64) - bucket_bits)
-            keys[these] = key | top[visit]
-            self._visit[these] = visit + part.start
-            even, odd = np.divmod(count[part], np.maximum(bundles, 1))
-            sizes[these] = even[visit] + (number < odd[visit])
+                times = spread_times(runs_of_visit, draws.at(key))
+                key |= (times >> bucket_bits) & ~number_mask
+            bucket_on_top = bucket[visits].astype(np.uint64) << (np.uint64(64) - bucket_bits)
+            keys[runs] = key | bucket_on_top[visit]
         keys.sort()
         keys &= number_mask
-        self._order = keys.view(np.int64)
-        self._edges = offsets(sizes[self._order])
+        self._run_order = keys.view(np.int64)
+        self._position_edges = offsets(sizes[self._run_order])
 
-    def pieces(self, first: np.ndarray, stop: np.ndarray) -> Pieces:
-        """These ranges of positions, none empty, cut wherever a bundle ends."""
-        low = np.searchsorted(self._edges, first, "right") - 1
-        within, later = unroll(np.searchsorted(self._edges, stop) - low)
-        turn = low[within] + later
-        start, end = self._edges[turn], self._edges[turn + 1]
-        size = np.minimum(end, stop[within]) - np.maximum(start, first[within])
-        bundle = self._order[turn]
-        visit = self._visit[bundle].astype(np.int64)
-        first_bundle = self._visit_edges[visit]
-        even, odd = np.divmod(self._count[visit], self._visit_edges[visit + 1] - first_bundle)
-        number = bundle - first_bundle
-        return Pieces(within, size, visit, start - number * even - np.minimum(number, odd))
+    def cut(self, first: np.ndarray, stop: np.ndarray) -> RunSlices:
+        """Cuts these ranges of positions, of which none is empty, wherever a run ends."""
+        # A run's place is where it comes in the shuffled order.
+        first_place = run_at(self._position_edges, first)
+        stop_place = np.searchsorted(self._position_edges, stop)
+        range_number, later = unroll(stop_place - first_place)
+        place = first_place[range_number] + later
+        run_start = self._position_edges[place]
+        run_stop = self._position_edges[place + 1]
+        size = np.minimum(run_stop, stop[range_number]) - np.maximum(run_start, first[range_number])
 
-    def chunks(self, first: np.ndarray, stop: np.ndarray) -> tuple[Pieces, np.ndarray, np.ndarray]:
-        """The pieces of these ranges, and for each of their chunks its piece and its position."""
-        pieces, sizes = self.pieces(first, stop), stop - first
-        position = np.repeat(first - offsets(sizes)[:-1], sizes)
-        position += np.arange(len(position))
-        return pieces, np.repeat(np.arange(len(pieces.size)), pieces.size), position
+        run = self._run_order[place]
+        visit = self._visit_of_run[run].astype(np.int64)
+        first_run = self._first_run[visit]
+        even, odd = np.divmod(self._count[visit], self._first_run[visit + 1] - first_run)
+        earlier_runs = run - first_run
+        earlier_chunks = earlier_runs * even + np.minimum(earlier_runs, odd)
+        return RunSlices(range_number, size, visit, run_start - earlier_chunks)
+
+    def list_chunks(
+        self, first: np.ndarray, stop: np.ndarray
+    ) -> tuple[RunSlices, np.ndarray, np.ndarray]:
+        """Returns the slices of these ranges, and the slice and the position of each chunk."""
+        run_slices = self.cut(first, stop)
+        return run_slices, run_of_items(run_slices.size), numbers_in(first, stop - first)
 
 
 class Pools(NamedTuple):
-    """Pool n is the `size[n]` chunks from position `first[n]` on."""
+    """The pools of a pass. Pool n is the `size[n]` chunks from position `first[n]` on."""
 
     first: np.ndarray
     size: np.ndarray
     batches: np.ndarray
     spare: np.ndarray
-    """Chunks that fill no batch. Only a bucket's last pool has any."""
+    """This many chunks fill no batch. Only a bucket's last pool has any."""
     bucket: np.ndarray
 
     @staticmethod
     def divide(chunks: np.ndarray, batch_size: int, most_batches: int) -> "Pools":
         """Divides buckets of this many chunks evenly."""
-        full, spare = np.divmod(chunks, batch_size)
-        pools = np.maximum(-(-full // most_batches), 1)
-        bucket, number = unroll(pools)
-        before = number * full[bucket] // pools[bucket]
-        batches = (number + 1) * full[bucket] // pools[bucket] - before
-        spare = np.where(number == pools[bucket] - 1, spare[bucket], 0)
+        batches_of_bucket, spare_of_bucket = np.divmod(chunks, batch_size)
+        pools_of_bucket = np.maximum(ceil_div(batches_of_bucket, most_batches), 1)
+        bucket, number = unroll(pools_of_bucket)
+        all_batches = batches_of_bucket[bucket]
+        all_pools = pools_of_bucket[bucket]
+        batches = (number + 1) * all_batches // all_pools - number * all_batches // all_pools
+        spare = np.where(number == all_pools - 1, spare_of_bucket[bucket], 0)
         size = batches * batch_size + spare
         return Pools(offsets(size)[:-1], size, batches, spare, bucket)
 
 
 class PooledOrder:
-    """The global batches of one pass: full ones from pools, then those made of leftovers."""
+    """The `Order` of Note [Pooled order]."""
 
-    def __init__(self, grid: Grid, group: np.ndarray, draws: Draws) -> None:
-        settings = grid.settings
-        self._grid, self._draws, self._settings = grid, draws, settings
-        self._one_shuffle = settings.num_cache_chunks == "all"
-        bucket = bucket_numbers(group, grid.width)
-        chunks = np.zeros(bucket.max(initial=0) + 1, np.int64)
-        np.add.at(chunks, bucket, grid.count)
-        self._bundles = self._make_bundles(bucket)
-        most_batches = 1 if self._one_shuffle else settings.pool_batches
-        chunks = chunks[chunks > 0]
-        self._pools = Pools.divide(chunks, settings.global_batch_size, most_batches)
+    @staticmethod
+    def applies(inventory: Inventory, settings: OrderSettings) -> bool:
+        return True
+
+    @staticmethod
+    def is_steady(inventory: Inventory, settings: OrderSettings) -> bool:
+        # Other widths give other numbers of chunks, except as crops, and of smaller last batches.
+        return inventory.has_one_width or bool(settings.crops and settings.drop_last)
+
+    @staticmethod
+    def count_steps(inventory: Inventory, settings: OrderSettings, pass_number: int) -> int | None:
+        if not settings.drop_last:
+            return None
+        # Leftovers share batches, so only the size of each group counts: see Note [Leftovers].
+        visits = Visits(inventory, settings, pass_number)
+        count = visits.cut(draw_widths=True).count
+        chunks_of_group = np.bincount(visits.groups(), count)
+        return int((chunks_of_group // settings.global_batch_size).sum())
+
+    def __init__(self, visits: Visits) -> None:
+        settings = visits.settings
+        self.grid = visits.cut(draw_widths=True)
+        self.keeps_to_grid = True
+        self._settings = settings
+        self._batch_size = settings.global_batch_size
+        self._draws = visits.draws
+        self._is_one_shuffle = settings.num_cache_chunks == "all"
+
+        group = visits.groups()
+        bucket = bucket_numbers(group, self.grid.width)
+        self._runs = self._make_runs(bucket)
+        chunks_of_bucket = np.zeros(bucket.max(initial=0) + 1, np.int64)
+        np.add.at(chunks_of_bucket, bucket, self.grid.count)
+        chunks_of_bucket = chunks_of_bucket[chunks_of_bucket > 0]
+
+        most_batches = 1 if self._is_one_shuffle else settings.pool_batches
+        self._pools = Pools.divide(chunks_of_bucket, self._batch_size, most_batches)
         self._pool_order = self._order_pools()
         self._pool_steps = offsets(self._pools.batches[self._pool_order])
-        self._open_pools = OPEN_POOLS if settings.shuffle and len(chunks) > 1 else 1
+        self._open_pools = 1
+        if settings.shuffle and len(chunks_of_bucket) > 1:
+            self._open_pools = OPEN_POOLS
         self.full_steps = int(self._pool_steps[-1])
+        self.leftovers = self._make_leftovers(group, chunks_of_bucket)
 
-        pool, position = self._spare_positions(np.flatnonzero(self._pools.spare))
-        _, _, visit, origin = self._bundles.pieces(position, position + 1)
-        spare = self._rows(position, visit, position - origin, pool)
-        chance = self._pools.spare[pool] / chunks[self._pools.bucket[pool]]
-        self.leftovers = last_batches(spare, group[visit], grid.length[visit], chance, settings)
-
-    def _make_bundles(self, bucket: np.ndarray) -> Bundles:
-        count = self._grid.count
+    def _make_runs(self, bucket: np.ndarray) -> ChunkRuns:
+        count = self.grid.count
         if not self._settings.shuffle:
-            return Bundles(count, bucket, int(count.max(initial=1)), None)
-        return Bundles(count, bucket, bundle_size(self._settings), self._draws.fork("blocks"))
+            return ChunkRuns(count, bucket, int(count.max(initial=1)), None)
+        return ChunkRuns(count, bucket, longest_run(self._settings), self._draws.fork("blocks"))
 
     def _order_pools(self) -> np.ndarray:
-        """The pools that hold a batch: shuffled, or else in the order of their first visits."""
+        """Returns the pools that hold a batch, in the order in which they come."""
         pools = np.flatnonzero(self._pools.batches)
         if self._settings.shuffle:
             return pools[shuffled(len(pools), self._draws.fork("pools"))]
         first = self._pools.first[pools]
-        return pools[stable_order(self._bundles.pieces(first, first + 1).visit)]
+        first_visit = self._runs.cut(first, first + 1).visit
+        return pools[stable_order(first_visit)]
+
+    def _make_leftovers(self, group: np.ndarray, chunks_of_bucket: np.ndarray) -> Leftovers:
+        pool, position = self._spare_chunks(np.flatnonzero(self._pools.spare))
+        one_chunk_each = self._runs.cut(position, position + 1)
+        visit = one_chunk_each.visit
+        rows = self._rows(position, visit, position - one_chunk_each.origin, pool)
+        chance = self._pools.spare[pool] / chunks_of_bucket[self._pools.bucket[pool]]
+        return last_batches(rows, group[visit], self.grid.length[visit], chance, self._settings)
+
+    def _spare_chunks(self, pools: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the pool and the position of each chunk of these pools that fills no batch."""
+        owner, number = unroll(self._pools.spare[pools])
+        pool = pools[owner]
+        first = self._pools.first[pool]
+        size = self._pools.size[pool]
+        spare = self._pools.spare[pool]
+        if not self._settings.shuffle:
+            return pool, first + size - spare + number
+        # They lie at even intervals all over their pool, so that they mix too.
+        phase = below(self._draws.fork("spare").at(pool), size)
+        return pool, first + (number * size + phase) // spare
 
     def _rows(
         self, position: np.ndarray, visit: np.ndarray, number: np.ndarray, pool: np.ndarray
     ) -> Rows:
         bits = self._draws.fork("chunks").at(position)
-        pool = self._pools.bucket[pool] if self._one_shuffle else pool
-        return self._grid.rows(visit, number, bits, pool)
-
-    def _spare_positions(self, pools: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The chunks that fill no batch, from all over their pool so that they mix too."""
-        which, number = unroll(self._pools.spare[pools])
-        pool = pools[which]
-        first, size = self._pools.first[pool], self._pools.size[pool]
-        spare = self._pools.spare[pool]
-        if not self._settings.shuffle:
-            return pool, first + size - spare + number
-        turn = below(self._draws.fork("spare").at(pool), size)
-        return pool, first + (number * size + turn) // spare
+        if self._is_one_shuffle:  # to the engine, the whole bucket is shuffled together
+            pool = self._pools.bucket[pool]
+        return self.grid.rows(visit, number, bits, pool)
 
     def full_batches(self, step: int) -> Iterator[Batches]:
-        """The full batches from `step` on."""
-        size = self._settings.global_batch_size
-        for first, stop in parts_of(self._pool_steps, self._open_pools, step, size):
-            batches = self._expand(first, stop)
-            yield batches.steps(max(step - int(self._pool_steps[first]), 0), len(batches))
+        ranges = pools_to_list(self._pool_steps, self._open_pools, step, self._batch_size)
+        for first, stop, skipped in ranges:
+            batches = self._list_batches(first, stop)
+            yield batches.steps(skipped, len(batches))
 
-    def _expand(self, first: int, stop: int) -> Batches:
-        pools, size = self._pool_order[first:stop], self._settings.global_batch_size
-        starts, sizes = self._pools.first[pools], self._pools.size[pools]
-        pieces, piece, position = self._bundles.chunks(starts, starts + sizes)
-        piece_sizes = pieces.size
-        if (spare := self._pools.spare[pools]).any():
-            unused = self._spare_positions(pools)[1] - np.repeat(
-                starts - offsets(sizes)[:-1], spare
-            )
-            piece_sizes = piece_sizes - np.bincount(piece[unused], minlength=len(piece_sizes))
-            piece, position = np.delete(piece, unused), np.delete(position, unused)
-        pool_of_batch = np.repeat(np.arange(len(pools)), self._pools.batches[pools])
+    def _list_batches(self, first: int, stop: int) -> Batches:
+        """Lists the batches of the pools that come `first` to `stop`."""
+        pools = self._pool_order[first:stop]
+        run_slices, slice_of_row, position = self._chunks_in_batches(pools)
+        pool_of_batch = run_of_items(self._pools.batches[pools])
         if self._settings.shuffle:
-            bits = self._draws.fork("mix").at(position)
-            order = mix(np.repeat(pool_of_batch, size), piece_sizes, bits)
-            # With rows in the order of their bundles, a bundle's chunks mostly go to one rank.
-            order = np.sort(order.astype(np.uint32).reshape(-1, size))
-            bits = self._draws.fork("steps").at(self._pool_steps[first] + np.arange(len(order)))
-            turns = order_within(pool_of_batch // self._open_pools, bits)
-            order, pool_of_batch = order[turns].ravel().astype(np.int64), pool_of_batch[turns]
-            piece, position = piece.take(order), position.take(order)
-        visit, number = pieces.visit.take(piece), position - pieces.origin.take(piece)
-        rows = self._rows(position, visit, number, np.repeat(pools[pool_of_batch], size))
-        return Batches(rows, np.arange(0, len(rows) + 1, size))
+            rows_of_batch = self._deal_rows(pool_of_batch, run_slices.size, position)
+            batch_order = self._order_batches(pool_of_batch, self._pool_steps[first])
+            pool_of_batch = pool_of_batch[batch_order]
+            row_order = rows_of_batch[batch_order].ravel().astype(np.int64)
+            slice_of_row = slice_of_row.take(row_order)
+            position = position.take(row_order)
+        visit = run_slices.visit.take(slice_of_row)
+        number_in_visit = position - run_slices.origin.take(slice_of_row)
+        pool = np.repeat(pools[pool_of_batch], self._batch_size)
+        rows = self._rows(position, visit, number_in_visit, pool)
+        return Batches.of_size(rows, self._batch_size)
+
+    def _chunks_in_batches(self, pools: np.ndarray) -> tuple[RunSlices, np.ndarray, np.ndarray]:
+        """Returns what `ChunkRuns.list_chunks` gives for these pools, less their spare chunks."""
+        first = self._pools.first[pools]
+        size = self._pools.size[pools]
+        spare = self._pools.spare[pools]
+        run_slices, slice_of_chunk, position = self._runs.list_chunks(first, first + size)
+        if not spare.any():
+            return run_slices, slice_of_chunk, position
+        _, spare_position = self._spare_chunks(pools)
+        spare_index = spare_position + np.repeat(offsets(size)[:-1] - first, spare)
+        spare_of_slice = np.bincount(slice_of_chunk[spare_index], minlength=len(run_slices.size))
+        run_slices = run_slices._replace(size=run_slices.size - spare_of_slice)
+        return run_slices, np.delete(slice_of_chunk, spare_index), np.delete(position, spare_index)
+
+    def _deal_rows(
+        self, pool_of_batch: np.ndarray, slice_sizes: np.ndarray, position: np.ndarray
+    ) -> np.ndarray:
+        """Shuffles each pool's rows among its batches, and returns them as (batches, rows)."""
+        bits = self._draws.fork("mix").at(position)
+        order = mix(np.repeat(pool_of_batch, self._batch_size), slice_sizes, bits)
+        # With a batch's rows in the order of their runs, a run's chunks mostly go to one rank.
+        return np.sort(order.astype(np.uint32).reshape(-1, self._batch_size))
+
+    def _order_batches(self, pool_of_batch: np.ndarray, first_step: int) -> np.ndarray:
+        """Shuffles the batches of the pools that are open together."""
+        bits = self._draws.fork("steps").at(first_step + np.arange(len(pool_of_batch)))
+        return order_within(pool_of_batch // self._open_pools, bits)

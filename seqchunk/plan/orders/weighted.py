@@ -1,13 +1,28 @@
 """The order under `weights`, and for corpora laid end to end: each class has its share.
 
-A queue is the chunks of one class in one group, in shuffled bundles. It goes round as often as its
-share asks, and a turn round it is a lap. A slot is the `chunks_per_class` rows, or the one row,
-that a batch takes from a queue at once.
+Note [Weighted order]
+---------------------
+However unequal the classes are, a pass lists only runs and pools, as in Note [Pooled order], and
+any pool can be listed alone.
 
-Each queue owns a range of a group's tickets, one ticket for each slot of the pass. Of a group's n
-pools, each takes every n-th ticket, and deals those out to its batches in turn. So every pool, and
-every batch, holds each share give or take a slot, and any pool can be listed alone. However unequal
-the classes are, a pass lists only bundles and pools, as the usual order does.
+- A queue is the chunks of one class in one group, in shuffled runs. The pass cycles through it as
+  often as its share asks, and lasts until every queue has been used up.
+- A slot is the `chunks_per_class` rows, or else the one row, that a batch takes from a queue at
+  once. The slots of the pass are numbered, and each queue owns one range of the numbers.
+- Of a group's n pools, each takes every n-th slot. What it gets of one queue is a quota, which it
+  fills with the next chunks of that queue.
+- A pool deals its slots to its batches in turn.
+
+So every pool, and every batch, holds each share give or take a slot.
+
+Example: batches of 4, `num_cache_chunks: 8`, speech of 6 chunks with weight 3, and music of 4
+chunks with weight 1. To use up the music takes 4 slots, so speech gets 12, which is two cycles.
+The 16 slots make two pools of two batches.
+
+@@WEI@@
+
+After its first cycle, a sequence's grid is moved a little, so that its chunks differ. With a range
+of lengths, see Note [Widths] in `widths.py`.
 """
 
 import math
@@ -18,296 +33,414 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqchunk._util.ranges import ceil_div, numbers_in
 from seqchunk.errors import ConfigError
-from seqchunk.plan.draws import Draws, below, scramble
-from seqchunk.plan.grid import MAX_CHUNKS, Grid
-from seqchunk.plan.indices import offsets, order_within, run_edges, stable_order, unroll
+from seqchunk.plan.draws import below, scramble
+from seqchunk.plan.grid import MAX_CHUNKS
+from seqchunk.plan.indices import (
+    offsets,
+    order_within,
+    run_at,
+    run_edges,
+    run_of_items,
+    run_sizes,
+    stable_order,
+    unroll,
+)
 from seqchunk.plan.orders.leftovers import Leftovers
 from seqchunk.plan.orders.pooled import (
     OPEN_POOLS,
-    Bundles,
+    ChunkRuns,
     bucket_numbers,
-    bundle_size,
+    longest_run,
     mix,
-    parts_of,
+    pools_to_list,
 )
 from seqchunk.plan.rows import Batches
 from seqchunk.plan.settings import OrderSettings
-from seqchunk.plan.widths import Widths, deal_to_fit, swaps_to_fit, widest_possible
+from seqchunk.plan.visits import Inventory, Visits
+from seqchunk.plan.widths import deal_to_fit, swaps_to_fit, width_limits
 
 # With a range of lengths, pools grow until a class is in this many batches, up to this many rows.
-CHOICE_OF_BATCHES, LARGEST_POOL = 32, 2**18
-# Dealing to fit takes time for each class and batch, so it covers at most this many batches.
-DEALT_TOGETHER = 64
+CHOICE_OF_BATCHES = 32
+LARGEST_POOL = 2**18
 
 
-def slots_wanted(
-    slots: np.ndarray, group: np.ndarray, label: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    """How many slots each queue should get, so that all of its own `slots` come at least once."""
-    weight = weights[label]
-    if len(slots) == (group[-1] + 1) * np.count_nonzero(np.bincount(label)):
-        # Every group has every class, so each group holds the shares by itself.
-        return weight * np.maximum.reduceat(slots / weight, run_edges(group)[:-1])[group]
-    of_class = np.bincount(label, slots)[label]
-    return weight * (of_class / weight).max() * (slots / of_class)
+class _Queues(NamedTuple):
+    """The queues of a pass, group after group. Each array has an entry for each queue."""
+
+    bucket: np.ndarray
+    group: np.ndarray
+    """The groups that have a queue are numbered from 0 on."""
+    label: np.ndarray
+    chunks: np.ndarray
+    first_position: np.ndarray
+    sequence: np.ndarray
+    """One of the queue's sequences tells its form."""
 
 
-def whole_tickets(
-    wanted: np.ndarray, least: np.ndarray, group: np.ndarray, totals: np.ndarray
-) -> np.ndarray:
-    """Divides each group's total in proportion to `wanted`. The largest remainders round up."""
-    exact = wanted * (totals / np.bincount(group, wanted))[group]
-    tickets = np.maximum(exact.astype(np.int64), least)
-    missing = totals - np.add.reduceat(tickets, run_edges(group)[:-1])
-    tickets[np.lexsort((tickets - exact, group))] += unroll(np.bincount(group))[1] < missing[group]
-    return tickets
-
-
-class Runs(NamedTuple):
-    """Run n is the `slots[n]` slots that a pool takes from a queue, after `taken[n]` others."""
+class _Quotas(NamedTuple):
+    """Quota n is the `slots[n]` slots that a pool takes from a queue, after `taken[n]` others."""
 
     pool: np.ndarray
+    """Pools are counted from the first that is being listed."""
     queue: np.ndarray
     taken: np.ndarray
     slots: np.ndarray
 
 
+class _Ranges(NamedTuple):
+    """The positions that fill some quotas: one range for each cycle that a quota reaches into."""
+
+    quota: np.ndarray
+    cycle: np.ndarray
+    first: np.ndarray
+    stop: np.ndarray
+
+
 class WeightedOrder:
-    """The global batches of one pass, which lasts until every class has been used up."""
+    """The `Order` of Note [Weighted order]. Its batches are always full."""
 
-    leftovers = Leftovers.none()
+    @staticmethod
+    def applies(inventory: Inventory, settings: OrderSettings) -> bool:
+        return inventory.labels is not None and inventory.weights is not None
 
-    def __init__(
-        self,
-        grid: Grid,
-        group: np.ndarray,
-        label: np.ndarray,
-        weights: np.ndarray,
-        widths: Widths,
-        draws: Draws,
-    ) -> None:
-        """Some visit must have both chunks and weight."""
-        self._grid, self._widths, self._draws, settings = grid, widths, draws, grid.settings
-        self._slot_size = settings.chunks_per_class or 1
-        self._batch_slots = settings.global_batch_size // self._slot_size
-        count = grid.count if weights.all() else grid.count * (weights > 0)[label]
+    @staticmethod
+    def is_steady(inventory: Inventory, settings: OrderSettings) -> bool:
+        return True
+
+    @staticmethod
+    def count_steps(inventory: Inventory, settings: OrderSettings, pass_number: int) -> int | None:
+        return None
+
+    def __init__(self, visits: Visits) -> None:
+        self.grid = visits.cut(draw_widths=False)
+        self.keeps_to_grid = False
+        self.leftovers = Leftovers.none()
+        self.full_steps = 0
+        self._settings = visits.settings
+        self._draws = visits.draws
+        self._widths = visits.widths
+        self._batch_size = visits.settings.global_batch_size
+        self._slot_size = visits.settings.slot_size
+        self._slots_per_batch = self._batch_size // self._slot_size
+
+        weights = visits.inventory.weights
+        assert weights is not None
+        label = visits.labels()
+        count = self.grid.count
+        if not weights.all():
+            count = count * (weights > 0)[label]
+        if not count.any():
+            return
+        group = visits.groups()
         bucket = bucket_numbers(group, label)
-        chunks = np.bincount(bucket, count).astype(np.int64)
-        example = np.zeros(len(chunks), np.int64)
-        example[bucket] = np.arange(len(bucket))
-
-        # Queues lie in random order, since neighbours among many classes seldom share a pool.
-        buckets = np.flatnonzero(chunks)
-        group = unroll(np.diff(run_edges(group[example[buckets]])))[0]
-        buckets = buckets[order_within(group, draws.fork("queues").first(len(buckets)))]
-        self._chunks, self._first_chunk = chunks[buckets], offsets(chunks)[buckets]
-        self._group, self._example = group, grid.sequence[example[buckets]]
-        least = -(-self._chunks // self._slot_size)
-        wanted = slots_wanted(least, group, label[example[buckets]], weights)
-        self._pools_of_group, self._pool_batches = self._divide(np.bincount(group, wanted))
-        steps = self._pools_of_group * self._pool_batches
-        tickets = whole_tickets(wanted, least, group, steps * self._batch_slots)
-        _check_distinct_classes(tickets, steps[group], settings)
-        self._tickets, self._first_ticket = offsets(tickets), offsets(steps * self._batch_slots)
+        self._queues = self._make_queues(count, bucket, group, label)
+        self._share_out_slots(weights)
         self._order_pools()
+        self._runs = self._make_runs(count, bucket)
         self.full_steps = int(self._pool_steps[-1])
 
-        # A bundle is at most what a pool takes from its queue, or it would fill a slot alone.
-        sizes = np.ones(len(chunks), np.int64)
-        sizes[buckets] = np.clip(tickets // self._pools_of_group[group], 1, bundle_size(settings))
-        if settings.shuffle:
-            self._bundles = Bundles(count, bucket, sizes[bucket], draws.fork("bundles"))
-        else:
-            self._bundles = Bundles(count, bucket, int(count.max()), None)
+    def _make_queues(
+        self, count: np.ndarray, bucket: np.ndarray, group: np.ndarray, label: np.ndarray
+    ) -> _Queues:
+        chunks = np.bincount(bucket, count).astype(np.int64)
+        visit_of_bucket = np.zeros(len(chunks), np.int64)
+        visit_of_bucket[bucket] = np.arange(len(bucket))
+        buckets = np.flatnonzero(chunks)
+        queue_group = run_of_items(run_sizes(group[visit_of_bucket[buckets]]))
+        # Queues lie in random order, since neighbours among many classes seldom share a pool.
+        buckets = buckets[order_within(queue_group, self._draws.fork("queues").first(len(buckets)))]
+        return _Queues(
+            bucket=buckets,
+            group=queue_group,
+            label=label[visit_of_bucket[buckets]],
+            chunks=chunks[buckets],
+            first_position=offsets(chunks)[buckets],
+            sequence=self.grid.sequence[visit_of_bucket[buckets]],
+        )
 
-    def _divide(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For groups with this many slots: the number of pools, and the batches in each."""
-        settings = self._grid.settings
-        if (chunks := math.fsum(slots) * self._slot_size) > MAX_CHUNKS:
+    def _share_out_slots(self, weights: np.ndarray) -> None:
+        """Sizes each group's pools, and gives each queue its range of slots."""
+        group = self._queues.group
+        least = ceil_div(self._queues.chunks, self._slot_size)
+        exact = _exact_slots(least, group, self._queues.label, weights)
+        self._pools_of_group, self._batches_per_pool = self._size_pools(np.bincount(group, exact))
+        steps_of_group = self._pools_of_group * self._batches_per_pool
+        slots_of_group = steps_of_group * self._slots_per_batch
+        slots = _round_slots(exact, least, group, slots_of_group)
+        _check_distinct_classes(slots, steps_of_group[group], self._settings)
+        self._queue_slot_edges = offsets(slots)
+        self._group_slot_edges = offsets(slots_of_group)
+
+    def _size_pools(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns, for groups with this many slots, the number of pools and the batches in each."""
+        settings = self._settings
+        chunks = math.fsum(slots) * self._slot_size
+        if chunks > MAX_CHUNKS:
             raise ConfigError(
                 f"with these weights, using up every class of {settings.balance_by!r} takes "
                 f"{chunks:.0f} chunks, and a pass may hold {MAX_CHUNKS}: give the largest class "
                 "more weight, use crops, or set num_samples_per_epoch"
             )
-        if settings.num_cache_chunks == "all":  # bundles of one chunk shuffle everything already
+        if settings.num_cache_chunks == "all":  # runs of one chunk shuffle everything already
             settings = replace(settings, num_cache_chunks=None)
-        most = settings.pool_batches
+        most_batches = settings.pool_batches
         if self._widths.vary:
             # A short sequence finds its narrow batch among those that its class has in the pool.
-            classes = int(np.bincount(self._group).max())
-            enough = CHOICE_OF_BATCHES * -(-classes // self._batch_slots)
-            most = max(most, min(enough, LARGEST_POOL // settings.global_batch_size))
+            classes = int(np.bincount(self._queues.group).max())
+            enough = CHOICE_OF_BATCHES * ceil_div(classes, self._slots_per_batch)
+            most_batches = max(most_batches, min(enough, LARGEST_POOL // self._batch_size))
         # A rounding error above a whole number is no reason for another batch.
-        steps = np.ceil(slots / self._batch_slots * (1 - 1e-12)).astype(np.int64)
-        pools = -(-steps // most)
-        return pools, -(-steps // pools)
+        steps = np.ceil(slots / self._slots_per_batch * (1 - 1e-12)).astype(np.int64)
+        pools = ceil_div(steps, most_batches)
+        return pools, ceil_div(steps, pools)
 
     def _order_pools(self) -> None:
-        """Spreads each group's pools evenly over the pass, and gives each its first ticket."""
+        """Spreads each group's pools evenly over the pass, and draws which slots each takes."""
         group, number = unroll(self._pools_of_group)
-        shuffled = number[order_within(group, self._draws.fork("tickets").first(len(group)))]
+        # Of its group's slots, a pool takes number `phase`, and every n-th after it.
+        phase = number[order_within(group, self._draws.fork("tickets").first(len(group)))]
         order = np.argsort((number + 0.5) / self._pools_of_group[group], kind="stable")
-        self._pool_group, self._pool_offset = group[order], shuffled[order]
-        self._pool_steps = offsets(self._pool_batches[self._pool_group])
+        self._pool_group = group[order]
+        self._pool_phase = phase[order]
+        self._pool_steps = offsets(self._batches_per_pool[self._pool_group])
         self._open_pools = OPEN_POOLS if len(self._pools_of_group) > 1 else 1
 
-    def _taken_before(self, pool: int) -> np.ndarray:
-        """For each queue, its tickets that the pools before this one take."""
-        pools, origins = self._pools_of_group, offsets(self._pools_of_group)
-        earlier = np.sort(origins[self._pool_group[:pool]] + self._pool_offset[:pool])
-        origin, group = origins[self._group], self._group
-        begin, end = np.searchsorted(earlier, [origin, origin + pools[group]])
-
-        def below_ticket(ticket: np.ndarray) -> np.ndarray:
-            rounds, rest = np.divmod(ticket - self._first_ticket[group], pools[group])
-            return rounds * (end - begin) + np.searchsorted(earlier, origin + rest) - begin
-
-        return below_ticket(self._tickets[1:]) - below_ticket(self._tickets[:-1])
+    def _make_runs(self, count: np.ndarray, bucket: np.ndarray) -> ChunkRuns:
+        if not self._settings.shuffle:
+            return ChunkRuns(count, bucket, int(count.max()), None)
+        # A run is at most what a pool takes from its queue, or it would fill a slot alone.
+        quota = np.diff(self._queue_slot_edges) // self._pools_of_group[self._queues.group]
+        longest = np.ones(bucket.max() + 1, np.int64)
+        longest[self._queues.bucket] = np.clip(quota, 1, longest_run(self._settings))
+        return ChunkRuns(count, bucket, longest[bucket], self._draws.fork("bundles"))
 
     def full_batches(self, step: int) -> Iterator[Batches]:
-        taken, size = None, self._grid.settings.global_batch_size
-        for first, stop in parts_of(self._pool_steps, self._open_pools, step, size):
-            taken = self._taken_before(first) if taken is None else taken
-            runs = self._runs(first, stop, taken)
-            np.add.at(taken, runs.queue, runs.slots)
-            batches = self._expand(first, stop, runs)
-            yield batches.steps(max(step - int(self._pool_steps[first]), 0), len(batches))
+        if step >= self.full_steps:
+            return
+        taken = None
+        ranges = pools_to_list(self._pool_steps, self._open_pools, step, self._batch_size)
+        for first, stop, skipped in ranges:
+            if taken is None:
+                taken = self._slots_taken_before(first)
+            quotas = self._list_quotas(first, stop, taken)
+            np.add.at(taken, quotas.queue, quotas.slots)
+            batches = self._list_batches(first, stop, quotas)
+            yield batches.steps(skipped, len(batches))
 
-    def _runs(self, first: int, stop: int, taken: np.ndarray) -> Runs:
-        """Pool by pool, and within a pool in random order, so that all classes meet."""
+    def _slots_taken_before(self, pool: int) -> np.ndarray:
+        """Counts for each queue the slots that the pools before this one take, without a list."""
+        group = self._queues.group
+        period = self._pools_of_group[group]
+        # The phases of all groups lie end to end, so that one search serves every queue.
+        origins = offsets(self._pools_of_group)
+        used_phases = np.sort(origins[self._pool_group[:pool]] + self._pool_phase[:pool])
+        origin = origins[group]
+        in_earlier_groups = np.searchsorted(used_phases, origin)
+        per_period = np.searchsorted(used_phases, origin + period) - in_earlier_groups
+
+        def taken_below(slot: np.ndarray) -> np.ndarray:
+            periods, rest = np.divmod(slot - self._group_slot_edges[group], period)
+            in_rest = np.searchsorted(used_phases, origin + rest) - in_earlier_groups
+            return periods * per_period + in_rest
+
+        return taken_below(self._queue_slot_edges[1:]) - taken_below(self._queue_slot_edges[:-1])
+
+    def _list_quotas(self, first: int, stop: int, taken: np.ndarray) -> _Quotas:
+        """Lists the quotas pool by pool, and in a pool at random, so that all classes meet."""
         group = self._pool_group[first:stop]
-        pool, number = unroll(self._pool_batches[group] * self._batch_slots)
-        number *= self._pools_of_group[group][pool]
-        number += (self._first_ticket[group] + self._pool_offset[first:stop])[pool]
-        queue = np.searchsorted(self._tickets, number, "right") - 1
-        edges = run_edges(pool * len(taken) + queue)
-        order = order_within(pool[edges[:-1]], self._draws.fork("runs").at(number[edges[:-1]]))
-        pool, queue, slots = pool[edges[order]], queue[edges[order]], np.diff(edges)[order]
-        by_queue, before = stable_order(queue), np.empty_like(slots)
-        sums, queue_edges = offsets(slots[by_queue]), run_edges(queue[by_queue])
-        before[by_queue] = sums[:-1] - np.repeat(sums[queue_edges[:-1]], np.diff(queue_edges))
-        return Runs(pool, queue, taken[queue] + before, slots)
+        first_slot = self._group_slot_edges[group] + self._pool_phase[first:stop]
+        pool_of_slot, slot = unroll(self._batches_per_pool[group] * self._slots_per_batch)
+        slot *= self._pools_of_group[group][pool_of_slot]
+        slot += first_slot[pool_of_slot]
+        queue_of_slot = run_at(self._queue_slot_edges, slot)
 
-    def _deal(self, first: int, stop: int, runs: Runs) -> np.ndarray:
-        """The step of each slot of the runs, counted from the first pool's, rising in each run."""
-        batches = self._pool_batches[self._pool_group[first:stop]]
-        pool, step = unroll(batches)[0], self._pool_steps[first] + np.arange(batches.sum())
+        edges = run_edges(pool_of_slot * len(taken) + queue_of_slot)
+        starts = edges[:-1]
+        order = order_within(pool_of_slot[starts], self._draws.fork("runs").at(slot[starts]))
+        queue = queue_of_slot[starts[order]]
+        slots = np.diff(edges)[order]
+        earlier = taken[queue] + _sums_before(slots, queue)
+        return _Quotas(pool_of_slot[starts[order]], queue, earlier, slots)
+
+    def _find_ranges(self, quotas: _Quotas) -> _Ranges:
+        # Rows are counted in each queue, on through all of its cycles.
+        first_row = quotas.taken * self._slot_size
+        stop_row = first_row + quotas.slots * self._slot_size
+        chunks = self._queues.chunks[quotas.queue]
+        first_cycle = first_row // chunks
+        quota, later = unroll(ceil_div(stop_row, chunks) - first_cycle)
+        cycle = first_cycle[quota] + later
+        cycle_start = cycle * chunks[quota]
+        first = np.maximum(first_row[quota] - cycle_start, 0)
+        stop = np.minimum(stop_row[quota] - cycle_start, chunks[quota])
+        origin = self._queues.first_position[quotas.queue[quota]]
+        return _Ranges(quota, cycle, origin + first, origin + stop)
+
+    def _deal_slots(self, first: int, stop: int, quotas: _Quotas) -> np.ndarray:
+        """Returns each slot's step, counted from the first pool's. Steps rise within a quota."""
+        group = self._pool_group[first:stop]
+        batches = self._batches_per_pool[group]
+        pool = run_of_items(batches)
+        step_in_pass = self._pool_steps[first] + np.arange(len(pool))
+
         # Open pools share their steps at random, but the pools of one group keep their order.
-        window = pool // self._open_pools
-        key = window * len(self._pools_of_group) + self._pool_group[first + pool]
-        steps = np.empty_like(step)
-        steps[stable_order(key)] = stable_order(
-            key[order_within(window, self._draws.fork("steps").at(step))]
-        )
-        steps = steps[order_within(pool, self._draws.fork("deal").at(step))]
-        # Each pool goes through its steps once for each slot of a batch.
-        turns = np.repeat(np.arange(len(batches)), self._batch_slots)
-        dealt = np.arange(len(step) * self._batch_slots)
-        dealt += np.repeat(offsets(batches)[turns] - offsets(batches[turns])[:-1], batches[turns])
-        run = np.repeat(np.arange(len(runs.slots)) * len(step), runs.slots)
-        return np.sort(run + steps.take(dealt)) - run
+        opening = pool // self._open_pools
+        key = opening * len(self._pools_of_group) + group[pool]
+        shuffled_key = key[order_within(opening, self._draws.fork("steps").at(step_in_pass))]
+        step_of_batch = np.empty_like(step_in_pass)
+        step_of_batch[stable_order(key)] = stable_order(shuffled_key)
 
-    def _laps(self, runs: Runs) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Cuts the runs where their queues go round: each stretch's run, lap, first and stop."""
-        begin, end = runs.taken * self._slot_size, (runs.taken + runs.slots) * self._slot_size
-        chunks = self._chunks[runs.queue]
-        run, later = unroll((end - 1) // chunks - begin // chunks + 1)
-        lap, chunks, origin = (
-            (begin // chunks)[run] + later,
-            chunks[run],
-            self._first_chunk[runs.queue][run],
-        )
-        first, stop = begin[run] - lap * chunks, end[run] - lap * chunks
-        return run, lap, origin + np.maximum(first, 0), origin + np.minimum(stop, chunks)
+        # Each pool goes through its batches in a random order, once for each slot of a batch.
+        dealing_order = order_within(pool, self._draws.fork("deal").at(step_in_pass))
+        pool_of_round = np.repeat(np.arange(len(batches)), self._slots_per_batch)
+        dealt = numbers_in(offsets(batches)[pool_of_round], batches[pool_of_round])
+        step = step_of_batch[dealing_order].take(dealt)
 
-    def _expand(self, first: int, stop: int, runs: Runs) -> Batches:
-        grid, settings, draws = self._grid, self._grid.settings, self._draws
-        run, lap, low, high = self._laps(runs)
-        pieces, piece, position = self._bundles.chunks(low, high)
+        quota_origin = np.repeat(np.arange(len(quotas.slots)) * len(pool), quotas.slots)
+        return np.sort(quota_origin + step) - quota_origin
 
+    def _list_batches(self, first: int, stop: int, quotas: _Quotas) -> Batches:
+        """Lists the batches of the pools that come `first` to `stop`."""
+        ranges = self._find_ranges(quotas)
+        run_slices, slice_of_chunk, position = self._runs.list_chunks(ranges.first, ranges.stop)
+        range_of_row = run_of_items(ranges.stop - ranges.first)
         # Each row of the pass has a number of its own, from which its random bits come.
-        order, run_rows = np.arange(len(piece)), runs.slots * self._slot_size
-        first_row = (self._tickets[runs.queue] + runs.taken) * self._slot_size
-        row = order + np.repeat(first_row - offsets(run_rows)[:-1], run_rows)
-        bits = draws.fork("chunks").at(row)
+        first_row = (self._queue_slot_edges[quotas.queue] + quotas.taken) * self._slot_size
+        bits = self._draws.fork("chunks").at(numbers_in(first_row, quotas.slots * self._slot_size))
 
-        # Chunk `order[n]` comes at `step[n]`. Chunks trade steps within their stretch, so a lap is
-        # used up before the next begins.
-        stretch = np.repeat(np.arange(len(run)), high - low)
-        step = np.repeat(self._deal(first, stop, runs), self._slot_size)
-        if settings.shuffle:
-            order = mix(stretch, pieces.size, bits)
+        # Row n holds `chunk[n]`. Chunks trade rows within their range, so a cycle is used up
+        # before the next begins.
+        step_of_slot = self._deal_slots(first, stop, quotas)
+        if self._settings.shuffle:
+            chunk = mix(range_of_row, run_slices.size, bits)
+        else:
+            chunk = np.arange(len(position))
         if self._widths.vary:
-            wanted = self._wanted(first, step, np.repeat(runs.queue, run_rows))
-            limit = widest_possible(grid.length[pieces.visit], grid.width[pieces.visit])
-            limit = limit[piece[order]]
-            step = self._deal_again(runs, step, limit, wanted, bits)
-            # A class that goes round quickly may have no narrow batch within a lap.
-            for among in stretch, run[stretch]:
-                to, source = swaps_to_fit(among, limit, wanted[step], bits)
-                order[to], limit[to] = order[source], limit[source]
-        order = order.take(stable_order((step << 16) | self._rank_keys(runs, order, first_row)))
+            wanted = self._wanted_widths(first, quotas, step_of_slot)
+            limit = width_limits(self.grid, run_slices.visit)[slice_of_chunk[chunk]]
+            self._deal_to_fit(quotas, step_of_slot, limit, wanted, bits)
+            wanted_of_row = np.repeat(wanted[step_of_slot], self._slot_size)
+            # A class that cycles quickly may have no narrow batch within a cycle.
+            for among in (range_of_row, ranges.quota[range_of_row]):
+                target, source = swaps_to_fit(among, limit, wanted_of_row, bits)
+                chunk[target] = chunk[source]
+                limit[target] = limit[source]
 
-        piece, position, bits = piece.take(order), position.take(order), bits.take(order)
-        visit, pool = pieces.visit.take(piece), (first + runs.pool[run])[pieces.within].take(piece)
-        rows = grid.rows(visit, position - pieces.origin.take(piece), bits, pool)
-        if settings.shuffle and not settings.crops:
-            laps = lap[pieces.within]
-            lap_bits = scramble(draws.fork("laps").at(pieces.visit) + laps.view(np.uint64), 0)
-            again = np.flatnonzero(laps.take(piece))
-            rows.start[again] = grid.moved(visit[again], rows.start[again], lap_bits[piece[again]])
+        row_keys = np.repeat(step_of_slot << 16, self._slot_size)
+        if self._slot_size == 1:  # larger slots stay together
+            row_keys |= self._places_in_quota(quotas, chunk, first_row)
+        chunk = chunk.take(stable_order(row_keys))
+
+        slice_of_row = slice_of_chunk.take(chunk)
+        visit = run_slices.visit.take(slice_of_row)
+        number_in_visit = position.take(chunk) - run_slices.origin.take(slice_of_row)
+        pool_of_slice = first + quotas.pool[ranges.quota[run_slices.range_number]]
+        pool = pool_of_slice.take(slice_of_row)
+        rows = self.grid.rows(visit, number_in_visit, bits.take(chunk), pool)
+        if self._settings.shuffle and not self._settings.crops:
+            cycle = ranges.cycle[run_slices.range_number]
+            self._move_repeats(rows.start, slice_of_row, run_slices.visit, cycle)
         if self._widths.vary:
-            rows = self._widths.grow(grid, rows, visit, wanted)
-        return Batches(rows, np.arange(0, len(rows) + 1, settings.global_batch_size))
+            rows = self._widths.grow(self.grid, rows, visit, wanted)
+        return Batches.of_size(rows, self._batch_size)
 
-    def _deal_again(
-        self, runs: Runs, step: np.ndarray, limit: np.ndarray, wanted: np.ndarray, bits: np.ndarray
+    def _wanted_widths(self, first: int, quotas: _Quotas, step_of_slot: np.ndarray) -> np.ndarray:
+        """Returns the width that each step draws, from those of its group's form."""
+        sequence = np.empty(len(step_of_slot) // self._slots_per_batch, np.int64)
+        sequence[step_of_slot] = np.repeat(self._queues.sequence[quotas.queue], quotas.slots)
+        step_in_pass = self._pool_steps[first] + np.arange(len(sequence))
+        return self._widths.wanted(sequence, self._draws.fork("widths").at(step_in_pass))
+
+    def _deal_to_fit(
+        self,
+        quotas: _Quotas,
+        step_of_slot: np.ndarray,
+        limit: np.ndarray,
+        wanted: np.ndarray,
+        bits: np.ndarray,
+    ) -> None:
+        """Applies `deal_to_fit` to each pool. `limit` and `bits` have an entry for each row."""
+        quota = run_of_items(quotas.slots)
+        limit = limit.reshape(-1, self._slot_size)
+        bits = bits[:: self._slot_size]
+        pool_edges = offsets(quotas.slots)[run_edges(quotas.pool)]
+        for first, stop in pairwise(pool_edges.tolist()):
+            pool = slice(first, stop)
+            steps = step_of_slot[pool]
+            deal_to_fit(steps, quota[pool], limit[pool], wanted, bits[pool], self._slots_per_batch)
+
+    def _places_in_quota(
+        self, quotas: _Quotas, chunk: np.ndarray, first_row: np.ndarray
     ) -> np.ndarray:
-        """Gives the narrow batches of a pool to its classes with short sequences."""
-        size, run = self._slot_size, unroll(runs.slots)[0]
-        step, limit, bits = step[::size].copy(), limit.reshape(-1, size), bits[::size]
-        edges = offsets(runs.slots)[run_edges(runs.pool)]
-        for first, stop in pairwise(edges.tolist()):
-            by_step = (first + stable_order(step[first:stop])).reshape(-1, self._batch_slots)
-            for part in np.array_split(by_step, -(-len(by_step) // DEALT_TOGETHER)):
-                steps, own = step[part[:, 0]], np.sort(part, axis=None)
-                slots, limits = np.diff(run_edges(run[own])), limit[own].ravel()
-                if slots.min() >= len(steps) or limits.min() >= wanted[steps].max():
-                    continue
-                rising = limits[np.lexsort((limits, np.repeat(run[own], size)))][::size]
-                dealt = deal_to_fit(slots, rising, wanted[steps], bits[own])
-                step[own] = steps[dealt[np.lexsort((dealt, run[own]))]]
-        return np.repeat(step, size)
+        """Returns how far into its quota each chunk lies, as a fraction in 16 bits.
 
-    def _wanted(self, first: int, step: np.ndarray, queue: np.ndarray) -> np.ndarray:
-        """The width that each step draws, given the step and the queue of each row."""
-        example = np.empty(len(step) // self._grid.settings.global_batch_size, np.int64)
-        example[step] = self._example[queue]
-        steps = self._pool_steps[first] + np.arange(len(example))
-        return self._widths.wanted(example, self._draws.fork("widths").at(steps))
-
-    def _rank_keys(self, runs: Runs, order: np.ndarray, first_row: np.ndarray) -> np.ndarray | int:
-        """How far into its run each chunk lies, in 16 bits, which orders the rows of a batch.
-
-        So classes alternate, and a bundle mostly goes to one rank. Larger slots stay in one piece.
+        With a batch's rows in that order, classes alternate, and a run mostly goes to one rank.
         """
-        if self._slot_size > 1:
-            return 0
         jitter = below(self._draws.fork("ranks").at(first_row), 2**16)
-        jitter -= offsets(runs.slots)[:-1] << 16
-        return ((order << 16) + np.repeat(jitter, runs.slots)) // np.repeat(runs.slots, runs.slots)
+        origin = (offsets(quotas.slots)[:-1] << 16) - jitter
+        from_origin = (chunk << 16) - np.repeat(origin, quotas.slots)
+        return from_origin // np.repeat(quotas.slots, quotas.slots)
+
+    def _move_repeats(
+        self, start: np.ndarray, slice_of_row: np.ndarray, visit: np.ndarray, cycle: np.ndarray
+    ) -> None:
+        """Moves the starts of later cycles in place. `visit` and `cycle` are of each slice."""
+        bits = scramble(self._draws.fork("laps").at(visit) + cycle.view(np.uint64), 0)
+        repeats = np.flatnonzero(cycle.take(slice_of_row))
+        their_slices = slice_of_row[repeats]
+        start[repeats] = self.grid.moved(visit[their_slices], start[repeats], bits[their_slices])
 
 
-def _check_distinct_classes(
-    tickets: np.ndarray, steps: np.ndarray, settings: OrderSettings
-) -> None:
-    if settings.chunks_per_class and (tickets > steps).any():
+def _exact_slots(
+    least: np.ndarray, group: np.ndarray, label: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """Returns each queue's slots, unrounded: by the weights, and no fewer than its `least`."""
+    weight = weights[label]
+    groups = group[-1] + 1
+    classes = np.count_nonzero(np.bincount(label))
+    if len(least) == groups * classes:
+        # Every group has every class, so each group holds the shares by itself.
+        slots_per_weight = np.maximum.reduceat(least / weight, run_edges(group)[:-1])
+        return weight * slots_per_weight[group]
+    # A class's slots are divided among its queues by their sizes.
+    least_of_class = np.bincount(label, least)[label]
+    slots_of_class = weight * (least_of_class / weight).max()
+    return slots_of_class * (least / least_of_class)
+
+
+def _round_slots(
+    exact: np.ndarray, least: np.ndarray, group: np.ndarray, totals: np.ndarray
+) -> np.ndarray:
+    """Divides each group's total in proportion to `exact`. The largest remainders round up."""
+    scaled = exact * (totals / np.bincount(group, exact))[group]
+    slots = np.maximum(scaled.astype(np.int64), least)
+    missing = totals - np.add.reduceat(slots, run_edges(group)[:-1])
+    largest_remainder_first = np.lexsort((slots - scaled, group))
+    _, place_in_group = unroll(np.bincount(group))
+    slots[largest_remainder_first] += place_in_group < missing[group]
+    return slots
+
+
+def _sums_before(counts: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Returns for each item the sum of the `counts` of the earlier items that have its key."""
+    by_key = stable_order(keys)
+    running = offsets(counts[by_key])
+    edges = run_edges(keys[by_key])
+    sums = np.empty_like(counts)
+    sums[by_key] = running[:-1] - np.repeat(running[edges[:-1]], np.diff(edges))
+    return sums
+
+
+def _check_distinct_classes(slots: np.ndarray, steps: np.ndarray, settings: OrderSettings) -> None:
+    """Refuses a queue with more slots than its group has steps, under `chunks_per_class`."""
+    if settings.chunks_per_class and (slots > steps).any():
         classes = settings.global_batch_size // settings.chunks_per_class
         raise ConfigError(
             f"a global batch of {settings.global_batch_size} with chunks_per_class "
             f"{settings.chunks_per_class} holds {classes} different classes, so none can have more "
             f"than 1/{classes} of the weights, but a class of {settings.balance_by!r} has "
-            f"{(tickets / steps).max() / classes:.0%} among those that can share its batches: "
+            f"{(slots / steps).max() / classes:.0%} among those that can share its batches: "
             "lower batch_size, raise chunks_per_class, or change the weights"
         )

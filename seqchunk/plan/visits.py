@@ -1,0 +1,165 @@
+"""What a plan knows of the sequences, and which of them a pass visits."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from seqchunk.errors import ConfigError
+from seqchunk.plan.draws import Draws
+from seqchunk.plan.grid import MAX_CHUNKS, Grid
+from seqchunk.plan.indices import cycles, shuffled_part, slices
+from seqchunk.plan.settings import Candidates, OrderSettings
+from seqchunk.plan.widths import Widths, shared_widths
+from seqchunk.storage.mapped import Mapped
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """All that a plan knows of the corpus.
+
+    A column has an entry for each sequence, unless it says otherwise. It may be mapped from a huge
+    index, so a pass reads only the rows that it visits.
+    """
+
+    lengths: np.ndarray
+    forms: np.ndarray
+    """Sequences of one form agree in rates and shapes."""
+    candidates: list[Candidates]
+    """Each form has its candidate lengths."""
+    groups: np.ndarray
+    """Sequences of different groups never share a batch. A group is of one form."""
+    labels: np.ndarray | None
+    """Under `balance_by`, each sequence has the number of its class."""
+    members: np.ndarray
+    """These are the sequences to visit, in order."""
+    weights: np.ndarray | None = None
+    """Each number in `labels` has a weight. Without weights, classes take equal turns."""
+
+    # Only losses need the rest. With `lengths`, these frames add up to the lengths as stored.
+    unaligned: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The frames that each stream does not cover."""
+    short_in: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The frames of the sequences that are too short in each crop stream."""
+    skipped: np.ndarray | None = None
+    """The frames that lie outside the regions, or in skipped spans."""
+    classes: Mapping[str, tuple[np.ndarray, Sequence[str]]] = field(default_factory=dict)
+    """For each label stream, the class of each sequence and the names of the classes."""
+
+    @property
+    def has_one_width(self) -> bool:
+        """Tells whether every form has a single candidate length."""
+        return all(candidates.count == 1 for candidates in self.candidates)
+
+
+class Visits:
+    """The sequences that one pass visits, from which an order is made.
+
+    Attributes:
+        sequence: The sequence of each visit. With `num_samples_per_epoch`, one may come twice.
+        length: The frames of each visit.
+        draws: The pass's random numbers. Without `shuffle`, all passes have the same.
+        widths: The widths that the pass's chunks share.
+    """
+
+    def __init__(self, inventory: Inventory, settings: OrderSettings, pass_number: int) -> None:
+        self.inventory = inventory
+        self.settings = settings
+        self.draws = Draws(settings.seed, pass_number if settings.shuffle else 0)
+        self.sequence = _visited_sequences(inventory, settings, pass_number)
+        self.length = _lengths_of(inventory, self.sequence)
+        self._form: np.ndarray | int = 0
+        if len(inventory.candidates) > 1:
+            self._form = inventory.forms[self.sequence]
+        self.widths = self._choose_widths()
+
+    def _choose_widths(self) -> Widths:
+        all_candidates = self.inventory.candidates
+        draws = self.draws.fork("palette")
+        shared = []
+        for form, candidates in enumerate(all_candidates):
+            lengths = self.length
+            if len(all_candidates) > 1:
+                lengths = lengths[self._form == form]
+            shared.append(shared_widths(candidates, lengths, self.settings, draws))
+        return Widths(self.inventory.forms, all_candidates, shared)
+
+    def groups(self) -> np.ndarray:
+        """Returns the group of each visit."""
+        return self.inventory.groups[self.sequence]
+
+    def labels(self) -> np.ndarray:
+        """Returns the class of each visit, under `balance_by`."""
+        assert self.inventory.labels is not None
+        return self.inventory.labels[self.sequence]
+
+    def cut(self, *, draw_widths: bool) -> Grid:
+        """Cuts each visit into chunks of a width that it draws, or else of the shortest candidate.
+
+        See Note [Widths] in `widths.py`.
+        """
+        candidates = self.inventory.candidates
+        multiple = self._by_form([of_form.multiple for of_form in candidates])
+        shift = self._by_form([of_form.shift for of_form in candidates])
+        width = self._by_form([of_form.shortest for of_form in candidates])
+
+        visits = len(self.sequence)
+        draws = self.draws.fork("cut")
+        bits = np.empty(visits, np.uint64)
+        for some in slices(visits):
+            bits[some] = draws.at(np.arange(*some.indices(visits)))
+        if draw_widths and self.widths.vary:
+            width = np.empty_like(width)
+            for some in slices(visits):
+                width[some] = self.widths.draw(self.sequence[some], self.length[some], bits[some])
+
+        grid = Grid.cut(self.settings, self.sequence, self.length, multiple, width, shift, bits)
+        chunks = grid.count.sum(dtype=float)
+        if chunks > MAX_CHUNKS:
+            raise ConfigError(
+                f"a pass would hold {chunks:.0f} chunks, and the limit is {MAX_CHUNKS}: "
+                "raise chunk_length or the shift, or lower crops"
+            )
+        return grid
+
+    def _by_form(self, value_of_form: list[int]) -> np.ndarray:
+        """Returns the value of each visit's form. With one form, that takes no memory."""
+        return np.broadcast_to(np.array(value_of_form)[self._form], len(self.sequence))
+
+
+def _visited_sequences(
+    inventory: Inventory, settings: OrderSettings, pass_number: int
+) -> np.ndarray:
+    members = inventory.members
+    if settings.num_samples_per_epoch is None:
+        return _load(members)
+    return members[visit_order(len(members), settings, pass_number)]
+
+
+def _lengths_of(inventory: Inventory, sequences: np.ndarray) -> np.ndarray:
+    # Visits that rise through all sequences need no copy of their lengths.
+    if len(sequences) == len(inventory.lengths) and (sequences[1:] > sequences[:-1]).all():
+        return _load(inventory.lengths)
+    return inventory.lengths[sequences]
+
+
+def _load(column: np.ndarray | Mapped) -> np.ndarray:
+    return column.whole if isinstance(column, Mapped) else column
+
+
+def visit_order(size: int, settings: OrderSettings, pass_number: int) -> np.ndarray:
+    """Returns which of `size` members a pass visits.
+
+    With `num_samples_per_epoch`, each pass goes on where the one before it stopped, in endless
+    cycles through all members.
+    """
+    count = settings.num_samples_per_epoch or size
+    start = pass_number * count
+    visited = []
+    for cycle, first, stop in cycles(size, start, start + count):
+        if settings.shuffle:
+            draws = Draws(settings.seed, cycle, "sequences")
+            visited.append(shuffled_part(size, draws, first, stop))
+        else:
+            visited.append(np.arange(first, stop))
+    return np.concatenate(visited)
