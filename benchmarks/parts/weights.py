@@ -8,9 +8,9 @@ import numpy as np
 from benchmarks.processes import fresh, megabytes
 from benchmarks.tables import table, text, verdict
 from benchmarks.timing import medians
-from seqchunk.plan.passes import Catalog
 from seqchunk.plan.schedule import Schedule
 from seqchunk.plan.settings import OrderSettings
+from seqchunk.plan.visits import Inventory
 from seqchunk.recipe import DEFAULTS
 
 RATE, PARTS_TIMED, TARGET = 16000, 40, 2
@@ -23,9 +23,9 @@ def plan(count, chunk_length, weighted):
     lengths = np.random.default_rng(0).integers(RATE, 15 * RATE, count)
     corpus = np.searchsorted([0.9 * count, 0.999 * count], members) if weighted else None
     weights = np.ones(3) if weighted else None
-    catalog = Catalog(lengths, alike, [order.candidates(RATE)], alike, corpus, members, weights)
+    inventory = Inventory(lengths, alike, [order.candidates(RATE)], alike, corpus, members, weights)
     before, begun = megabytes("VmRSS"), process_time()
-    epoch = Schedule(catalog, order).epoch(1)
+    epoch = Schedule(inventory, order).epoch(1)
     epoch.losses()
     parts = epoch.batches(epoch.steps // 2)
     next(parts)

@@ -11,7 +11,7 @@ from seqchunk.plan.grid import MAX_CHUNKS, Grid
 from seqchunk.plan.indices import cycles, shuffled_part, slices
 from seqchunk.plan.settings import Candidates, OrderSettings
 from seqchunk.plan.widths import Widths, shared_widths
-from seqchunk.storage.mapped import Mapped
+from seqchunk.storage.mapped import Column, loaded
 
 
 @dataclass(frozen=True)
@@ -22,28 +22,28 @@ class Inventory:
     index, so a pass reads only the rows that it visits.
     """
 
-    lengths: np.ndarray
-    forms: np.ndarray
+    lengths: Column
+    forms: Column
     """Sequences of one form agree in rates and shapes."""
     candidates: list[Candidates]
     """Each form has its candidate lengths."""
-    groups: np.ndarray
+    groups: Column
     """Sequences of different groups never share a batch. A group is of one form."""
-    labels: np.ndarray | None
+    labels: Column | None
     """Under `balance_by`, each sequence has the number of its class."""
-    members: np.ndarray
+    members: Column
     """These are the sequences to visit, in order."""
     weights: np.ndarray | None = None
     """Each number in `labels` has a weight. Without weights, classes take equal turns."""
 
     # Only losses need the rest. With `lengths`, these frames add up to the lengths as stored.
-    unaligned: Mapping[str, np.ndarray] = field(default_factory=dict)
+    unaligned: Mapping[str, Column] = field(default_factory=dict)
     """The frames that each stream does not cover."""
-    short_in: Mapping[str, np.ndarray] = field(default_factory=dict)
+    short_in: Mapping[str, Column] = field(default_factory=dict)
     """The frames of the sequences that are too short in each crop stream."""
     skipped: np.ndarray | None = None
     """The frames that lie outside the regions, or in skipped spans."""
-    classes: Mapping[str, tuple[np.ndarray, Sequence[str]]] = field(default_factory=dict)
+    classes: Mapping[str, tuple[Column, Sequence[str]]] = field(default_factory=dict)
     """For each label stream, the class of each sequence and the names of the classes."""
 
     @property
@@ -132,19 +132,15 @@ def _visited_sequences(
 ) -> np.ndarray:
     members = inventory.members
     if settings.num_samples_per_epoch is None:
-        return _load(members)
+        return loaded(members)
     return members[visit_order(len(members), settings, pass_number)]
 
 
 def _lengths_of(inventory: Inventory, sequences: np.ndarray) -> np.ndarray:
     # Visits that rise through all sequences need no copy of their lengths.
     if len(sequences) == len(inventory.lengths) and (sequences[1:] > sequences[:-1]).all():
-        return _load(inventory.lengths)
+        return loaded(inventory.lengths)
     return inventory.lengths[sequences]
-
-
-def _load(column: np.ndarray | Mapped) -> np.ndarray:
-    return column.whole if isinstance(column, Mapped) else column
 
 
 def visit_order(size: int, settings: OrderSettings, pass_number: int) -> np.ndarray:

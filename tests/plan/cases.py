@@ -1,13 +1,13 @@
-"""Catalogs, settings and plans as plain lists, for the tests of the planner."""
+"""Inventories, settings and plans as plain lists, for the tests of the planner."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from hypothesis import strategies as st
 
-from seqchunk.plan.passes import Catalog
 from seqchunk.plan.schedule import Schedule
 from seqchunk.plan.settings import OrderSettings
+from seqchunk.plan.visits import Inventory
 
 DEFAULTS = {
     "batch_size": 4,
@@ -53,7 +53,7 @@ class Case:
 
     def schedule(self, rank=0, world=1):
         groups = np.array(self.groups, np.int64)
-        catalog = Catalog(
+        inventory = Inventory(
             np.array(self.lengths, np.int64),
             groups % len(self.multiples),
             [self.settings.candidates(None, multiple) for multiple in self.multiples],
@@ -62,7 +62,7 @@ class Case:
             np.array(self.members, np.int64),
             None if self.weights is None else np.array(self.weights, float),
         )
-        return Schedule(catalog, self.settings.on_ranks(world), rank)
+        return Schedule(inventory, self.settings.on_ranks(world), rank)
 
     def multiple(self, sequence):
         return self.multiples[self.groups[sequence] % len(self.multiples)]

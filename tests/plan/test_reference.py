@@ -64,12 +64,12 @@ def test_losses_and_report_count_what_a_plain_loop_counts(case, number):
     for sequence, length, width, starts in visits:
         if starts and not chosen.crops:
             missed += length - len(covered(case, [(sequence, start, width) for start in starts]))
-    grows = case.labels is not None and any(x.count > 1 for x in case.schedule().catalog.candidates)
+    grows = case.labels is not None and not case.schedule().inventory.has_one_width
     assert losses.tail_frames == (0 if grows else missed)
 
     batches = listed(plan.batches(0))
     assume(batches)
-    report = measure(7, case.schedule().catalog, [(plan, 0, len(plan))])
+    report = measure(7, case.schedule().inventory, [(plan.order, plan.batches(0))])
     assert (report.epoch, report.batches, report.chunks) == (7, len(batches), len(flat(batches)))
     assert report.frames_used == len(covered(case, flat(batches)))
     assert f"{report.frames_used} of {report.frames} frames used" in str(report)
@@ -92,7 +92,8 @@ def test_trimmed_frames_are_counted_and_make_less_than_a_batch(case):
         ends += [(sequence, start + width, whole - width)] if whole > width else []
     assert plan.losses().trimmed_chunks == len(ends)
     unseen = covered(case, ends) - covered(case, flat(listed(plan.batches(0))))
-    assert measure(0, case.schedule().catalog, [(plan, 0, len(plan))]).trimmed_frames == len(unseen)
+    report = measure(0, case.schedule().inventory, [(plan.order, plan.batches(0))])
+    assert report.trimmed_frames == len(unseen)
     assert max(trimmed.values(), default=0) < case.settings.batch_size * max(drawn.values())
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from seqchunk.errors import ConfigError
 from seqchunk.plan.draws import Draws
-from seqchunk.plan.lengths import parse_lengths
+from seqchunk.plan.settings import parse_lengths
 from tests.plan.cases import DEFAULTS, Case, flat, parse
 
 

@@ -10,9 +10,15 @@ groups' batches take turns at random.
 
 Example: batches of 4, and classes A, B and C of 5, 2 and 1 chunks. To use up A takes 5 rounds of
 3 slots, so 4 batches. Each batch has room for one whole round. Its fourth slot comes from further
-rounds, which run on from batch to batch.
+rounds, which run on from batch to batch. With seed 0:
 
-@@BAL@@
+    step    whole round    fourth slot
+    0       A4 B0 C0       B1
+    1       B0 A1 C0       A0
+    2       C0 B1 A3       C0
+    3       C0 B0 A2       B1
+
+Each chunk of A comes once, B makes three cycles, and the one chunk of C comes five times.
 
 With a range of lengths, chunks then change places so that short sequences lie in narrow batches:
 see Note [Widths] in `widths.py`.

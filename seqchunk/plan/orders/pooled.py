@@ -18,8 +18,14 @@ pass starts, or resumes, without ever holding all of them.
 Example: batches of 4, `num_cache_chunks: 8`, and one bucket with sequences a, b and c of 9, 6 and
 4 chunks. Runs of at most 4 split them evenly, as 3+3+3, 3+3 and 4. The 19 chunks make two pools of
 two batches. The last pool also holds the 3 spare chunks, which go to Note [Leftovers].
+With seed 0:
 
-@@POOL@@
+    runs            a6 a7 a8 | b3 b4 b5 | c0 c1 c2 c3 | a3 a4 a5 | b0 b1 b2 | a0 a1 a2
+    pools           <--- positions 0 to 7 ----> <-------- positions 8 to 18 --------->
+    spare                                               a3         b0            a1
+
+    steps 0 and 1   c2 a4 b2 a2,  c3 a5 b1 a0    from the second pool
+    steps 2 and 3   a6 b3 b4 c1,  a7 a8 b5 c0    from the first
 
 Without `shuffle`, a visit is one run, and the pools come in the order of their first visits. With
 `num_cache_chunks: all`, a run is one chunk and a pool one batch, which is one shuffle of them all.

@@ -17,9 +17,13 @@ So every pool, and every batch, holds each share give or take a slot.
 
 Example: batches of 4, `num_cache_chunks: 8`, speech of 6 chunks with weight 3, and music of 4
 chunks with weight 1. To use up the music takes 4 slots, so speech gets 12, which is two cycles.
-The 16 slots make two pools of two batches.
+The 16 slots make two pools of two batches. With seed 0:
 
-@@WEI@@
+    music owns slots 0 to 3, and speech 4 to 15
+
+    pool    slots           quotas               batches
+    0       1, 3, ... 15    2 music, 6 speech    s0 s2 s4 m1,  s1 m0 s3 s5
+    1       0, 2, ... 14    2 music, 6 speech    s0 m2 s2 s3,  s1 s4 m3 s5
 
 After its first cycle, a sequence's grid is moved a little, so that its chunks differ. With a range
 of lengths, see Note [Widths] in `widths.py`.

@@ -1,0 +1,1 @@
+from seqchunk.plan.report import Losses  # noqa: F401  # MOVED
