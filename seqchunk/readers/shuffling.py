@@ -9,20 +9,26 @@ from typing import Any
 import numpy as np
 
 from seqchunk._util import values
+from seqchunk._util.ranges import numbers_in
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.plan.draws import Draws, below
-from seqchunk.plan.indices import offsets, shuffled, stable_order
+from seqchunk.plan.indices import shuffled, stable_order
 from seqchunk.readers.store import Options, integers
 from seqchunk.readers.wrapper import Wrapper
 
 
-def _seed(seed: object) -> int:
+def _check_seed(seed: object) -> int:
     # Not drawn by chance: a restarted job must find the same order to seek in.
     return values.optional_whole("seed", seed, 0, 2**64 - 1) or 0
 
 
 class Shuffler(Wrapper):
-    """A full shuffle, new in each pass. It reads one item at a time.
+    """A reader that shuffles all items anew in each pass, and reads one item at a time.
+
+    Args:
+        reader: A sequence, an array, a dict of equally long arrays, a datadings-style reader, or
+            another wrapper that ends.
+        seed: With the pass, it decides the order. None means 0.
 
     >>> reader = Shuffler("abcdef", seed=1)
     >>> first, second = list(reader), list(reader)
@@ -33,22 +39,27 @@ class Shuffler(Wrapper):
     def __init__(self, reader: Any, seed: int | None = None) -> None:
         super().__init__(reader)
         self._length = self._finite_length()
-        self._seed = _seed(seed)
+        self._seed = _check_seed(seed)
 
-    def _indices(self, lap: int, start: int, stop: int) -> np.ndarray:
-        order = shuffled(self._length, Draws(self._seed, lap, "shuffler"))
-        return self._inner._indices(lap, 0, self._length)[order[start:stop]]
+    def _indices(self, pass_number: int, start: int, stop: int) -> np.ndarray:
+        order = shuffled(self._length, Draws(self._seed, pass_number, "shuffler"))
+        return self._inner._indices(pass_number, 0, self._length)[order[start:stop]]
 
-    def _read(self, lap: int, start: int, stop: int, options: Options) -> Iterator[Any]:
-        for index in integers(self._indices(lap, start, stop)):
+    def _read(self, pass_number: int, start: int, stop: int, options: Options) -> Iterator[Any]:
+        for index in integers(self._indices(pass_number, start, stop)):
             yield self._store.item(index, options)
 
 
 class QuasiShuffler(Wrapper):
     """Reads slices of `chunk_size` in random order into a buffer, and emits random members.
 
-    `buf_size` is a fraction of the data if below 1, and otherwise a count of items. The buffer
-    holds at least one slice. On a chunked store, make `chunk_size` the rows in a storage chunk.
+    Args:
+        reader: A sequence, an array, a dict of equally long arrays, a datadings-style reader, or
+            another wrapper that ends.
+        buf_size: The size of the buffer: a fraction of the data if below 1, and otherwise a count
+            of items. It holds at least one slice.
+        chunk_size: The items in a slice. On a chunked store, make it the rows in a storage chunk.
+        seed: With the pass, it decides the order. None means 0.
 
     >>> reader = QuasiShuffler(range(1000), buf_size=100, chunk_size=10)
     >>> whole = list(reader)
@@ -68,101 +79,113 @@ class QuasiShuffler(Wrapper):
                 "buf_size must be a fraction of the data between 0 and 1, or a whole number of "
                 f"items, got {show(buf_size)}"
             )
-        self._room = math.ceil(size * self._length if size < 1 else size)
+        if size < 1:
+            size *= self._length
+        self._buffer_size = math.ceil(size)
         self._chunk_size = values.whole("chunk_size", chunk_size)
-        self._seed = _seed(seed)
+        self._seed = _check_seed(seed)
 
     def _sliced_by(self, chunk_size: int) -> Wrapper:
-        other = copy.copy(self)
-        other._chunk_size = chunk_size
-        return other
+        resliced = copy.copy(self)
+        resliced._chunk_size = chunk_size
+        return resliced
 
-    def _plan(self, lap: int) -> tuple[np.ndarray, np.ndarray]:
-        """The store's indices as they arrive, and the order in which the arrivals leave."""
-        draws = Draws(self._seed, lap, "quasi shuffler")
-        indices = self._inner._indices(lap, 0, self._length)
-        arriving = shuffled_slices(indices, self._chunk_size, draws.fork("slices"))
-        return arriving, through_buffer(self._length, max(self._room, self._chunk_size), draws)
+    def _plan(self, pass_number: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the store's indices as they arrive, and the order in which the arrivals leave."""
+        draws = Draws(self._seed, pass_number, "quasi shuffler")
+        indices = self._inner._indices(pass_number, 0, self._length)
+        arriving = _shuffle_slices(indices, self._chunk_size, draws.fork("slices"))
+        leaving = through_buffer(self._length, max(self._buffer_size, self._chunk_size), draws)
+        return arriving, leaving
 
-    def _indices(self, lap: int, start: int, stop: int) -> np.ndarray:
-        arriving, leaving = self._plan(lap)
+    def _indices(self, pass_number: int, start: int, stop: int) -> np.ndarray:
+        arriving, leaving = self._plan(pass_number)
         return arriving[leaving[start:stop]]
 
-    def _read(self, lap: int, start: int, stop: int, options: Options) -> Iterator[Any]:
-        arriving, leaving = self._plan(lap)
+    def _read(self, pass_number: int, start: int, stop: int, options: Options) -> Iterator[Any]:
+        arriving, leaving = self._plan(pass_number)
         if start:  # What has left already never arrives.
-            due = np.ones(self._length, bool)
-            due[leaving[:start]] = False
-            arriving, leaving = arriving[due], (np.cumsum(due) - 1)[leaving[start:]]
-        blocks = self._blocks(arriving, leaving[: stop - start], options)
-        return chain.from_iterable(blocks)
+            is_due = np.ones(self._length, bool)
+            is_due[leaving[:start]] = False
+            number_among_due = np.cumsum(is_due) - 1
+            arriving = arriving[is_due]
+            leaving = number_among_due[leaving[start:]]
+        return chain.from_iterable(self._play(arriving, leaving[: stop - start], options))
 
-    def _blocks(
+    def _play(
         self, arriving: np.ndarray, leaving: np.ndarray, options: Options
     ) -> Iterator[Iterable[Any]]:
-        """Plays a plan through a buffer that is one array, so that numpy moves the items."""
-        size, store = self._chunk_size, self._store
-        edges, gone = turns(slice_edges(arriving, size), leaving)
-        room = int((edges[1:] - gone[:-1]).max())
-        # Each arrival's slot in the buffer. Slots are used again in the order they fall free.
-        slots = np.arange(room + len(leaving))
+        """Plays a plan through a buffer that is one array, so that numpy moves the items.
+
+        Each turn reads one slice, and then yields all items that can leave, some at a time.
+        """
+        size = self._chunk_size
+        store = self._store
+        arrived_edges, left_edges = _plan_turns(_slice_edges(arriving, size), leaving)
+        room = int((arrived_edges[1:] - left_edges[:-1]).max())
+        # Slots are used again in the order in which they fall free.
+        slot_of_arrival = np.arange(room + len(leaving))
         buffer = None
-        for (first, last), (begin, end) in zip(
-            pairwise(integers(edges)), pairwise(integers(gone)), strict=True
-        ):
-            low = int(arriving[first])
-            block = store.block(low, low + last - first, options)
+        turns = zip(pairwise(integers(arrived_edges)), pairwise(integers(left_edges)), strict=True)
+        for (first_in, stop_in), (first_out, stop_out) in turns:
+            first_index = int(arriving[first_in])
+            block = store.block(first_index, first_index + stop_in - first_in, options)
             if buffer is None:
                 buffer = np.empty((room, *block.shape[1:]), block.dtype)
             elif block.dtype != buffer.dtype or block.shape[1:] != buffer.shape[1:]:
                 raise DataError(
-                    f"the rows from {low} on are {block.dtype} of shape {block.shape[1:]}, but "
-                    f"others were {buffer.dtype} of shape {buffer.shape[1:]}: an array's rows "
-                    "must be alike"
+                    f"the rows from {first_index} on are {block.dtype} of shape "
+                    f"{block.shape[1:]}, but others were {buffer.dtype} of shape "
+                    f"{buffer.shape[1:]}: an array's rows must be alike"
                 )
-            buffer[slots[first:last]] = block
-            freed = slots[room + begin : room + end] = slots[leaving[begin:end]]
-            for at in range(0, end - begin, size):
-                items = buffer.take(freed[at : at + size], axis=0)
+            buffer[slot_of_arrival[first_in:stop_in]] = block
+
+            leaving_now = leaving[first_out:stop_out]
+            freed = slot_of_arrival[leaving_now]
+            slot_of_arrival[room + first_out : room + stop_out] = freed
+            for first in range(0, len(freed), size):
+                items = buffer.take(freed[first : first + size], axis=0)
                 if options.yield_key:
-                    yield store.keyed(arriving[leaving[begin:end][at : at + size]].tolist(), items)
+                    indices = arriving[leaving_now[first : first + size]]
+                    yield store.keyed(indices.tolist(), items)
                 else:
                     yield items
 
 
-def slice_edges(indices: np.ndarray, size: int) -> np.ndarray:
-    """Cuts indices into stretches that one slice can read, on the store's own grid of `size`."""
-    fresh = indices % size == 0
-    fresh[1:] |= np.diff(indices) != 1
-    fresh[0] = True
-    return np.append(np.flatnonzero(fresh), len(indices))
+def _slice_edges(indices: np.ndarray, size: int) -> np.ndarray:
+    """Cuts indices into runs that one slice can read, on the store's own grid of `size`."""
+    starts_a_slice = indices % size == 0
+    starts_a_slice[1:] |= np.diff(indices) != 1
+    starts_a_slice[0] = True
+    return np.append(np.flatnonzero(starts_a_slice), len(indices))
 
 
-def shuffled_slices(indices: np.ndarray, size: int, draws: Draws) -> np.ndarray:
-    """The same indices, with their slices in random order."""
-    edges = slice_edges(indices, size)
+def _shuffle_slices(indices: np.ndarray, size: int, draws: Draws) -> np.ndarray:
+    """Returns the same indices, with their slices in random order."""
+    edges = _slice_edges(indices, size)
     order = shuffled(len(edges) - 1, draws)
-    sizes = np.diff(edges)[order]
-    return indices[np.arange(len(indices)) + np.repeat(edges[order] - offsets(sizes)[:-1], sizes)]
+    return indices[numbers_in(edges[order], np.diff(edges)[order])]
 
 
 def through_buffer(count: int, room: int, draws: Draws) -> np.ndarray:
-    """The order in which arrivals 0, 1, 2, ... leave a buffer.
+    """Returns the order in which arrivals 0, 1, 2, ... leave a buffer of `room` slots.
 
     Once it is full, each arrival takes a random slot, whose holder leaves. At the end the
-    slots are cleared in random order. So each visitor of a slot evicts the one before it, and
+    slots are cleared in random order. So each use of a slot evicts the one before it, and
     one sort by slot finds them all, with no need to play the pass through.
     """
     room = min(room, count)
-    taken = below(draws.fork("places").first(count - room), room)
-    visits = stable_order(np.concatenate([np.arange(room), taken, shuffled(room, draws)]))
-    evicted = np.empty_like(visits)
-    evicted[visits[1:]] = visits[:-1]
+    filling = np.arange(room)
+    replacing = below(draws.fork("places").first(count - room), room)
+    clearing = shuffled(room, draws)
+    uses_by_slot = stable_order(np.concatenate([filling, replacing, clearing]))
+    evicted = np.empty_like(uses_by_slot)
+    evicted[uses_by_slot[1:]] = uses_by_slot[:-1]
     return evicted[room:]
 
 
-def turns(edges: np.ndarray, leaving: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The edges of the slices that `leaving` needs, and how many can have left at each edge."""
-    needed = np.maximum.accumulate(leaving)
-    edges = edges[: np.searchsorted(edges, needed[-1], "right") + 1]
-    return edges, np.searchsorted(needed, edges)
+def _plan_turns(edges: np.ndarray, leaving: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the edges of the slices that `leaving` needs, and how many can have left at each."""
+    latest_needed = np.maximum.accumulate(leaving)
+    edges = edges[: np.searchsorted(edges, latest_needed[-1], "right") + 1]
+    return edges, np.searchsorted(latest_needed, edges)

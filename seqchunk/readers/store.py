@@ -1,4 +1,4 @@
-"""The user's data at the bottom of a stack of wrappers, read by item or by slice."""
+"""Reads the user's data, at the bottom of a stack of wrappers, by item or by slice."""
 
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sized
@@ -11,12 +11,14 @@ from torch.utils.data import Dataset
 
 from seqchunk.errors import ConfigError, DataError, show
 
-_SLAB = 2**14
+_INTEGERS_AT_A_TIME = 2**14
 logger = logging.getLogger("seqchunk")
 
 
 @dataclass(frozen=True)
 class Options:
+    """The arguments of `Wrapper.iter`, with the defaults filled in."""
+
     yield_key: bool
     raw: bool
     copy: bool
@@ -24,7 +26,10 @@ class Options:
 
 
 class Store:
-    """A datadings-style reader. To the wrappers, it is one whose passes are all alike."""
+    """A store over a datadings-style reader, and the base of those over other data.
+
+    It has a wrapper's `_length`, `_indices` and `_read`, as a reader whose passes are all alike.
+    """
 
     slice_size = 16
 
@@ -39,40 +44,45 @@ class Store:
         return self.data.get(index, yield_key=options.yield_key, raw=options.raw, copy=options.copy)
 
     def block(self, start: int, stop: int, options: Options) -> np.ndarray:
-        """One slice as an array, for a buffer. It goes through `keyed` on its way out."""
-        return np.fromiter(self._checked(start, stop, options), object, stop - start)
+        """Reads one slice as an array, for a buffer. It goes through `keyed` on its way out."""
+        return np.fromiter(self._checked_slice(start, stop, options), object, stop - start)
 
     def keyed(self, indices: Iterable[int], items: Iterable[Any]) -> Iterable[Any]:
-        """The items of a slice with their keys, which such a reader has added itself."""
+        """Returns the items with their keys, which such a reader has added itself."""
         return items
 
-    def _checked(self, start: int, stop: int, options: Options) -> Any:
-        found = self._slice(start, stop, options)
-        count = found.shape[0] if hasattr(found, "shape") else len(found)  # Sparse has no len().
+    def _checked_slice(self, start: int, stop: int, options: Options) -> Any:
+        items = self._slice(start, stop, options)
+        count = items.shape[0] if hasattr(items, "shape") else len(items)  # Sparse has no len().
         if count != stop - start:
             raise DataError(
                 f"items {start} to {stop} of this {type(self.data).__name__} came back as "
                 f"{count} items: if its length has changed from {self._length}, wrap it anew"
             )
-        return found
+        return items
 
     def _slice(self, start: int, stop: int, options: Options) -> Any:
-        key, raw, copy = options.yield_key, options.raw, options.copy
-        return list(self.data.slice(start, stop, yield_key=key, raw=raw, copy=copy))
+        items = self.data.slice(
+            start, stop, yield_key=options.yield_key, raw=options.raw, copy=options.copy
+        )
+        return list(items)
 
-    def _indices(self, lap: int, start: int, stop: int) -> np.ndarray:
+    def _indices(self, pass_number: int, start: int, stop: int) -> np.ndarray:
         return np.arange(start, stop)
 
-    def _read(self, lap: int, start: int, stop: int, options: Options) -> Iterator[Any]:
+    def _read(self, pass_number: int, start: int, stop: int, options: Options) -> Iterator[Any]:
         size = options.chunk_size
         for edge in range(start - start % size, stop, size):
-            first, last = max(edge, start), min(edge + size, stop)
-            items = self._checked(first, last, options)
-            yield from self.keyed(range(first, last), items) if options.yield_key else items
+            first = max(edge, start)
+            end = min(edge + size, stop)
+            items = self._checked_slice(first, end, options)
+            if options.yield_key:
+                items = self.keyed(range(first, end), items)
+            yield from items
 
 
 class SequenceStore(Store):
-    """Anything with `[index]`. An item's key is its index."""
+    """A store over anything with `[index]`. An item's key is its index."""
 
     def __init__(self, data: Any) -> None:
         super().__init__(data)
@@ -84,8 +94,11 @@ class SequenceStore(Store):
         # A dataset's __getitem__ is written for one sample, even where a slice gets through.
         by_item = isinstance(data, (Dataset, Mapping))
         self._is_array = hasattr(data, "shape") and hasattr(data, "dtype") and not by_item
-        # None until a slice has been tried.
-        self._sliceable = self._is_array or (False if by_item else None)
+        self._sliceable: bool | None = None  # It is unknown until a slice has been tried.
+        if self._is_array:
+            self._sliceable = True
+        elif by_item:
+            self._sliceable = False
         # dask calls it chunksize, h5py and zarr chunks.
         chunk = getattr(data, "chunksize", None) or getattr(data, "chunks", None)
         if self._is_array and isinstance(chunk, tuple) and isinstance(chunk[0], int):
@@ -99,15 +112,18 @@ class SequenceStore(Store):
             )
 
     def item(self, index: int, options: Options) -> Any:
-        # zarr and dask give another type for [index] than for a slice's row.
-        [item] = self._checked(index, index + 1, options) if self._is_array else [self.data[index]]
+        if self._is_array:
+            # zarr and dask give another type for [index] than for a slice's row.
+            [item] = self._checked_slice(index, index + 1, options)
+        else:
+            item = self.data[index]
         return (index, item) if options.yield_key else item
 
     def block(self, start: int, stop: int, options: Options) -> np.ndarray:
-        rows = self._checked(start, stop, options)
+        rows = self._checked_slice(start, stop, options)
         if type(rows) in (np.ndarray, np.memmap) and self._is_array:
             return rows
-        return np.fromiter(_apart(rows), object, stop - start)
+        return np.fromiter(_separate_rows(rows), object, stop - start)
 
     def keyed(self, indices: Iterable[int], items: Iterable[Any]) -> Iterable[Any]:
         return zip(indices, items, strict=True)
@@ -115,8 +131,9 @@ class SequenceStore(Store):
     def _slice(self, start: int, stop: int, options: Options) -> Any:
         if self._sliceable:
             rows = self.data[start:stop]
-            # dask would read once for each row.
-            return rows.compute() if self._is_array and hasattr(rows, "compute") else rows
+            if self._is_array and hasattr(rows, "compute"):
+                return rows.compute()  # dask would read once for each row.
+            return rows
         if self._sliceable is None and stop - start > 1:
             try:
                 rows = self.data[start:stop]
@@ -128,17 +145,20 @@ class SequenceStore(Store):
         return [self.data[index] for index in range(start, stop)]
 
     def _are_items(self, rows: Any, start: int) -> bool:
-        """A slice can pass through a `__getitem__` meant for one item, and give something else."""
+        """Tells whether a slice holds the items.
+
+        A slice can pass through a `__getitem__` meant for one item, and give something else.
+        """
         if hasattr(rows, "shape"):  # Such as x[index] - x[index].mean().
             first = np.asarray(rows[0])
             return np.array_equal(first, self.data[start], equal_nan=first.dtype.kind == "f")
         # A tuple or dict from another type holds columns, and so may a list: [x[index], y[index]].
-        square = all(isinstance(row, Sized) and len(row) == len(rows) for row in rows)
-        return isinstance(rows, (list, range, type(self.data))) and not square
+        is_square = all(isinstance(row, Sized) and len(row) == len(rows) for row in rows)
+        return isinstance(rows, (list, range, type(self.data))) and not is_square
 
 
 class ColumnStore(SequenceStore):
-    """A dict of equally long arrays. An item is a dict of one row of each."""
+    """A store over a dict of equally long arrays. An item is a dict of one row of each."""
 
     def __init__(self, data: Mapping[str, Any]) -> None:
         self.data = data
@@ -152,24 +172,29 @@ class ColumnStore(SequenceStore):
         self.slice_size = max(column.slice_size for column in self._columns.values())
 
     def item(self, index: int, options: Options) -> Any:
-        bare = replace(options, yield_key=False)
-        item = {name: column.item(index, bare) for name, column in self._columns.items()}
+        without_key = replace(options, yield_key=False)
+        item = {name: column.item(index, without_key) for name, column in self._columns.items()}
         return (index, item) if options.yield_key else item
 
     def block(self, start: int, stop: int, options: Options) -> np.ndarray:
         return np.fromiter(self._slice(start, stop, options), object, stop - start)
 
     def _slice(self, start: int, stop: int, options: Options) -> Any:
-        slices = [_apart(each._checked(start, stop, options)) for each in self._columns.values()]
+        slices = []
+        for column in self._columns.values():
+            slices.append(_separate_rows(column._checked_slice(start, stop, options)))
         return [dict(zip(self._columns, row, strict=True)) for row in zip(*slices, strict=True)]
 
 
-def _apart(rows: Any) -> Iterable[Any]:
-    """A view of a row would keep its whole slice in memory."""
-    return (row.copy() for row in rows) if isinstance(rows, np.ndarray) and rows.ndim > 1 else rows
+def _separate_rows(rows: Any) -> Iterable[Any]:
+    """Copies an array's rows, since a view of one would keep its whole slice in memory."""
+    if isinstance(rows, np.ndarray) and rows.ndim > 1:
+        return (row.copy() for row in rows)
+    return rows
 
 
 def store_of(data: Any) -> Store:
+    """Returns the kind of store that can read this data."""
     if all(callable(getattr(data, name, None)) for name in ("get", "slice")):
         return Store(data)
     if isinstance(data, Mapping) and data and all(isinstance(name, str) for name in data):
@@ -190,6 +215,7 @@ def _are_equally_long_arrays(items: tuple[Any, ...]) -> bool:
 
 
 def count_items(key: str, data: Any) -> int:
+    """Returns the length of data that must not be empty. `key` names it in errors."""
     try:
         count = len(data)
     except TypeError:
@@ -206,7 +232,7 @@ def count_items(key: str, data: Any) -> int:
 
 
 def integers(array: np.ndarray) -> Iterator[int]:
-    """The values, a slab at a time: a list of them all takes five times the array's memory."""
-    return chain.from_iterable(
-        array[at : at + _SLAB].tolist() for at in range(0, len(array), _SLAB)
-    )
+    """Converts the values some at a time: a list of all takes five times the array's memory."""
+    firsts = range(0, len(array), _INTEGERS_AT_A_TIME)
+    lists = (array[first : first + _INTEGERS_AT_A_TIME].tolist() for first in firsts)
+    return chain.from_iterable(lists)

@@ -11,14 +11,15 @@ import numpy as np
 
 from seqchunk._util import values
 from seqchunk.errors import ConfigError
-from seqchunk.plan.indices import walk
+from seqchunk.plan.indices import cycles, walk
 from seqchunk.readers.store import Options, Store, store_of
 
+# This length stands for a pass that never ends.
 ENDLESS = 2**62
 _Self = TypeVar("_Self", bound="Wrapper")
 
 
-class _Cursor:
+class _Counter:
     """A position that moves with each item, at no cost of a Python call for each."""
 
     def __init__(self, index: int) -> None:
@@ -29,29 +30,41 @@ class _Cursor:
         return sys.maxsize - 1 - length_hint(self._ticks)
 
     def follow(self, items: Iterator[Any]) -> Iterator[Any]:
+        """Returns the items, and moves on by one for each that is taken."""
         return compress(items, self._ticks)  # Every tick is true, so every item passes.
 
 
 class Wrapper(ABC):
-    """A wrapper's items are a function of the pass (`lap`) and the position in it.
+    """A reader whose items are a function of the pass and the position in it.
 
-    Only the outermost wrapper keeps a position, so any stack of them seeks exactly.
+    Only the outermost wrapper keeps a position, so any stack of them seeks exactly. A subclass
+    sets `_length`, and writes `_indices` and `_read`.
+
+    Args:
+        reader: A sequence, an array, a dict of equally long arrays, a datadings-style reader, or
+            another wrapper.
     """
 
     _length: int
 
     def __init__(self, reader: Any) -> None:
-        self._inner: Wrapper | Store = reader if isinstance(reader, Wrapper) else store_of(reader)
-        self._store: Store = self._inner if isinstance(self._inner, Store) else self._inner._store
-        self._cursor = _Cursor(0)
+        self._inner: Wrapper | Store
+        self._store: Store
+        if isinstance(reader, Wrapper):
+            self._inner = reader
+            self._store = reader._store
+        else:
+            self._store = store_of(reader)
+            self._inner = self._store
+        self._position = _Counter(0)
 
     @abstractmethod
-    def _indices(self, lap: int, start: int, stop: int) -> np.ndarray:
-        """Where in the store this part of a pass lies."""
+    def _indices(self, pass_number: int, start: int, stop: int) -> np.ndarray:
+        """Returns the store's indices of items `start` to `stop` of a pass."""
 
     @abstractmethod
-    def _read(self, lap: int, start: int, stop: int, options: Options) -> Iterator[Any]:
-        """The items of this part of a pass."""
+    def _read(self, pass_number: int, start: int, stop: int, options: Options) -> Iterator[Any]:
+        """Reads items `start` to `stop` of a pass."""
 
     def _finite_length(self) -> int:
         if self._inner._length == ENDLESS:
@@ -62,11 +75,14 @@ class Wrapper(ABC):
         return self._inner._length
 
     def _sliced_by(self, chunk_size: int) -> "Wrapper":
-        """This wrapper as it is when `iter` is given a `chunk_size`."""
+        """Returns this wrapper as it is when `iter` is given a `chunk_size`."""
         return self
 
     def seek(self, index: int) -> None:
-        """Makes the next iterator start at `index`. Past the end lie the later passes.
+        """Makes the next iterator start at `index`, and reads no item that it skips.
+
+        Args:
+            index: The position, counted on through all passes: `n * len(reader)` starts pass n.
 
         >>> from seqchunk.readers import Range
         >>> reader = Range("abc")
@@ -74,7 +90,7 @@ class Wrapper(ABC):
         >>> list(reader), list(reader)
         (['b', 'c'], ['a', 'b', 'c'])
         """
-        self._cursor = _Cursor(values.whole("index", index, 0, ENDLESS - 1))
+        self._position = _Counter(values.whole("index", index, 0, ENDLESS - 1))
 
     def iter(
         self,
@@ -83,7 +99,14 @@ class Wrapper(ABC):
         copy: bool = True,
         chunk_size: int | None = None,
     ) -> Iterator[Any]:
-        """The rest of the current pass. The options go to the wrapped reader.
+        """Returns an iterator over the rest of the current pass.
+
+        Args:
+            yield_key: Gives `(key, item)` pairs. A sequence's keys are its indices.
+            raw: Gives the undecoded items of a datadings-style reader. A sequence has none.
+            copy: It is passed on to a datadings-style reader.
+            chunk_size: The items in a slice that is read. The default is the array's storage chunk,
+                or else 16. Given to a `QuasiShuffler`, it replaces that reader's `chunk_size`.
 
         >>> from seqchunk.readers import Range
         >>> list(Range("abc", 1).iter(yield_key=True))
@@ -92,14 +115,19 @@ class Wrapper(ABC):
         size = values.optional_whole("chunk_size", chunk_size)
         options = Options(bool(yield_key), bool(raw), bool(copy), size or self._store.slice_size)
         self._store.check(options)
-        lap, start = divmod(self._cursor.index, self._length)
-        # A cursor of its own: an older iterator that still runs no longer moves the position.
-        self._cursor = _Cursor(self._cursor.index)
-        source = self if size is None else self._sliced_by(size)
-        return self._cursor.follow(source._read(lap, start, self._length, options))
+        pass_number, start = divmod(self._position.index, self._length)
+        # A counter of its own: an older iterator that still runs no longer moves the position.
+        self._position = _Counter(self._position.index)
+        source: Wrapper = self
+        if size is not None:
+            source = self._sliced_by(size)
+        return self._position.follow(source._read(pass_number, start, self._length, options))
 
     def rawiter(self, yield_key: bool = False) -> Iterator[Any]:
-        """Short for `iter(raw=True)`: the undecoded items of a datadings-style reader.
+        """Returns `iter(raw=True)`: the undecoded items of a datadings-style reader.
+
+        Args:
+            yield_key: Gives `(key, item)` pairs.
 
         >>> from seqchunk.readers import Range
         >>> class Digits(list):
@@ -130,12 +158,19 @@ class Wrapper(ABC):
         return self
 
     def __exit__(self, *error: object) -> bool | None:
-        close = getattr(self._store.data, "__exit__", None)
-        return close(*error) if close else None
+        if close := getattr(self._store.data, "__exit__", None):
+            return close(*error)
+        return None
 
 
 class Range(Wrapper):
-    """Items `start` to `stop` of each pass, counted as in a Python slice.
+    """A reader of items `start` to `stop` of each pass, counted as in a Python slice.
+
+    Args:
+        reader: A sequence, an array, a dict of equally long arrays, a datadings-style reader, or
+            another wrapper.
+        start: The first item. If negative, it counts from the end, which `reader` must have.
+        stop: The item after the last, counted like `start`. The default is the end.
 
     >>> list(Range("abcdef", 1, -2))
     ['b', 'c', 'd']
@@ -144,44 +179,56 @@ class Range(Wrapper):
     def __init__(self, reader: Any, start: int = 0, stop: int | None = None) -> None:
         super().__init__(reader)
         size = self._inner._length
-        least = 0 if size == ENDLESS else -ENDLESS  # There is no end to count back from.
+        is_endless = size == ENDLESS
+        least = 0 if is_endless else -ENDLESS  # There is no end to count back from.
         first = values.whole("start", start, least, ENDLESS - 1)
         last = values.optional_whole("stop", stop, least, ENDLESS - 1)
-        span = range(size)[first:last]
-        if not span:
+        selected = range(size)[first:last]
+        if not selected:
+            how_many = "endless" if is_endless else size
             raise ConfigError(
-                f"start={first} and stop={last} select nothing of "
-                f"{'endless' if size == ENDLESS else size} items: start must lie before stop "
-                "and before the end"
+                f"start={first} and stop={last} select nothing of {how_many} items: start must "
+                "lie before stop and before the end"
             )
-        self._start = span.start
-        self._length = ENDLESS if size == ENDLESS and last is None else len(span)
+        self._start = selected.start
+        self._length = len(selected)
+        if is_endless and last is None:
+            self._length = ENDLESS
 
-    def _indices(self, lap: int, start: int, stop: int) -> np.ndarray:
-        return self._inner._indices(lap, self._start + start, self._start + stop)
+    def _indices(self, pass_number: int, start: int, stop: int) -> np.ndarray:
+        return self._inner._indices(pass_number, self._start + start, self._start + stop)
 
-    def _read(self, lap: int, start: int, stop: int, options: Options) -> Iterator[Any]:
-        return self._inner._read(lap, self._start + start, self._start + stop, options)
+    def _read(self, pass_number: int, start: int, stop: int, options: Options) -> Iterator[Any]:
+        return self._inner._read(pass_number, self._start + start, self._start + stop, options)
 
 
 class _Passes(Wrapper):
-    """Several passes of the wrapped reader as one."""
+    """A reader whose pass is `_times` passes of the wrapped one."""
 
     _times: int
 
-    def _indices(self, lap: int, start: int, stop: int) -> np.ndarray:
-        size, first = self._inner._length, lap * self._times
-        return walk(size, start, stop, lambda turn: self._inner._indices(first + turn, 0, size))
+    def _indices(self, pass_number: int, start: int, stop: int) -> np.ndarray:
+        size = self._inner._length
+        first_pass = pass_number * self._times
 
-    def _read(self, lap: int, start: int, stop: int, options: Options) -> Iterator[Any]:
-        size, first = self._inner._length, lap * self._times
-        for turn in range(start // size, -(-stop // size)):
-            begin, end = max(start - turn * size, 0), min(stop - turn * size, size)
-            yield from self._inner._read(first + turn, begin, end, options)
+        def indices_of(cycle: int) -> np.ndarray:
+            return self._inner._indices(first_pass + cycle, 0, size)
+
+        return walk(size, start, stop, indices_of)
+
+    def _read(self, pass_number: int, start: int, stop: int, options: Options) -> Iterator[Any]:
+        first_pass = pass_number * self._times
+        for cycle, begin, end in cycles(self._inner._length, start, stop):
+            yield from self._inner._read(first_pass + cycle, begin, end, options)
 
 
 class Repeater(_Passes):
-    """`times` passes of the reader as one. A shuffler inside gives each a new order.
+    """A reader that gives several passes as one. A shuffler inside gives each a new order.
+
+    Args:
+        reader: A sequence, an array, a dict of equally long arrays, a datadings-style reader, or
+            another wrapper that ends.
+        times: The number of passes.
 
     >>> twice = Repeater("abc", 2)
     >>> len(twice), "".join(twice)
@@ -196,7 +243,11 @@ class Repeater(_Passes):
 
 
 class Cycler(_Passes):
-    """Pass after pass of the reader, without end and so without a `len()`.
+    """A reader that gives pass after pass, without end and so without a `len()`.
+
+    Args:
+        reader: A sequence, an array, a dict of equally long arrays, a datadings-style reader, or
+            another wrapper.
 
     >>> from itertools import islice
     >>> "".join(islice(Cycler("abc"), 7))
@@ -205,4 +256,5 @@ class Cycler(_Passes):
 
     def __init__(self, reader: Any) -> None:
         super().__init__(reader)
-        self._times = self._length = ENDLESS
+        self._times = ENDLESS
+        self._length = ENDLESS

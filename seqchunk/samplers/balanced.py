@@ -1,35 +1,48 @@
-"""Batches over which every class is spread evenly."""
+"""Batches over which every class is spread evenly, and how a dataset's classes are found."""
 
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Mapping, Set
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from torch.utils.data import Dataset, Subset, TensorDataset
 
 from seqchunk._util import values
+from seqchunk._util.ranges import ceil_div
 from seqchunk.errors import ConfigError, show
 from seqchunk.plan.draws import Draws
-from seqchunk.plan.indices import offsets, order_within, shuffled, spread_times, stable_order
-from seqchunk.plan.orders.balanced import class_turns
+from seqchunk.plan.indices import HALF_WORD, order_within, shuffled, spread_times, stable_order
+from seqchunk.plan.orders.balanced import Turns, steps_to_use_up
 from seqchunk.readers.store import count_items
 from seqchunk.samplers.base import EpochSampler, fingerprint
-from seqchunk.samplers.labels import classes_of
 from seqchunk.samplers.saved import SavedOrders, save_orders
 
-_HALF = np.uint64(32)
 _MOST_OVERSAMPLED = 10**9
-_log = logging.getLogger("seqchunk")
+_PLAIN_LABELS = (int, str, bool, bytes, type(None))
+_NAN_KEY = object()
+logger = logging.getLogger("seqchunk")
 
 
 class BalancedRandomBatchSampler(EpochSampler[list[int]]):
     """A `batch_sampler` that gives every item once, with each class spread evenly.
 
-    `data_source` is the labels, or a dataset with `.targets` or `.target_tensor`, or a
-    `TensorDataset` that ends in them. `oversample` repeats items to give the classes equal
-    shares, and `balance=False` is a plain shuffle. In the folder `path`, the orders of
-    `num_epochs` epochs are saved, or replayed if they are there.
+    Args:
+        data_source: The labels, of any kind. It may also be a dataset with `.targets` or
+            `.target_tensor`, a `TensorDataset` that ends in its labels, or a `Subset` of these.
+        batch_size: The items in a batch of one rank.
+        num_epochs: The number of epochs whose orders are saved in `path`.
+        balance: If false, the order is a plain shuffle, and `data_source` needs only a length.
+        path: A folder in which the orders are saved. If they are there already, they are replayed
+            whatever the seed. Later epochs are drawn from the seed. It needs h5py.
+        oversample: Gives the classes equal shares. Smaller classes repeat until the largest is
+            used up.
+        drop_last: Leaves out the smaller last batch.
+        seed: With the epoch, it decides the order.
+        rank: This process's number. The default is that of `torch.distributed`.
+        world_size: The number of ranks. The default is that of `torch.distributed`.
 
     >>> labels = ["cat"] * 900 + ["dog"] * 100
     >>> sampler = BalancedRandomBatchSampler(labels, batch_size=20)
@@ -53,48 +66,64 @@ class BalancedRandomBatchSampler(EpochSampler[list[int]]):
     ) -> None:
         super().__init__(seed, rank, world_size)
         self._batch_size = values.whole("batch_size", batch_size)
-        epochs = values.whole("num_epochs", num_epochs)
+        num_epochs = values.whole("num_epochs", num_epochs)
         self._oversample = values.flag("oversample", oversample)
         self._drop_last = values.flag("drop_last", drop_last)
-        if not values.flag("balance", balance) and oversample:
+        balance = values.flag("balance", balance)
+        if oversample and not balance:
             raise ConfigError("oversample=True needs the classes: leave balance at True")
         if path is not None and not isinstance(path, (str, os.PathLike)):
             raise ConfigError(f"path must be a folder or None, got {show(path)}")
 
-        self._count = self._length = count_items("data_source", data_source)
-        self._classes = classes_of(data_source) if balance else None
+        self._count = count_items("data_source", data_source)
+        self._items_per_epoch = self._count
+        self._classes: np.ndarray | None = None
+        # A state and a file of saved orders both record these, and must agree with them.
         self._facts: dict[str, Any] = {"items": self._count}
-        if self._classes is not None:
-            self._facts["labels"] = fingerprint(self._classes)
-            sizes = np.bincount(self._classes)
-            if len(sizes) == self._count > self._batch_size:
-                _log.warning(
-                    "all %d labels differ, so there is nothing to balance. If data_source holds "
-                    "samples, pass their labels instead",
-                    self._count,
-                )
-            if oversample:
-                self._length = equal_count(sizes, self._batch_size)
-                self._facts["batch_size"] = self._batch_size
-                if self._length > _MOST_OVERSAMPLED:
-                    raise ConfigError(
-                        f"oversample=True would give {len(sizes)} classes {sizes.max()} items "
-                        f"each, but an epoch holds at most {_MOST_OVERSAMPLED}: merge rare "
-                        "classes, or turn oversample off"
-                    )
+        if balance:
+            self._use_classes(_classes_of(data_source))
+
         self._saved: SavedOrders | None = None
-        self._steps(0, self._ranks[1] or 1)  # Rejects an epoch without a batch, before any write.
+        _, given_world_size = self._given_ranks
+        self._steps(0, given_world_size or 1)  # Rejects an epoch without a batch, before any write.
         if path is not None:
-            name = f"{'balanced_' if balance else ''}order_{epochs}.h5"
-            file = Path(path).expanduser().absolute() / name
-            if not os.path.lexists(file):
-                save_orders(file, (epochs, self._length), self._draw, self._facts)
-            equal = self._classes if oversample else None
-            self._saved = SavedOrders(file, epochs, self._count, self._facts, equal)
+            self._saved = self._open_saved_orders(Path(path), num_epochs)
+
+    def _use_classes(self, classes: np.ndarray) -> None:
+        self._classes = classes
+        self._facts["labels"] = fingerprint(classes)
+        sizes = np.bincount(classes)
+        if len(sizes) == self._count and self._count > self._batch_size:
+            logger.warning(
+                "all %d labels differ, so there is nothing to balance. If data_source holds "
+                "samples, pass their labels instead",
+                self._count,
+            )
+        if not self._oversample:
+            return
+        self._facts["batch_size"] = self._batch_size
+        self._items_per_epoch = steps_to_use_up(sizes, self._batch_size) * self._batch_size
+        if self._items_per_epoch > _MOST_OVERSAMPLED:
+            raise ConfigError(
+                f"oversample=True would give {len(sizes)} classes {sizes.max()} items "
+                f"each, but an epoch holds at most {_MOST_OVERSAMPLED}: merge rare "
+                "classes, or turn oversample off"
+            )
+
+    def _open_saved_orders(self, folder: Path, epochs: int) -> SavedOrders:
+        """Opens the file of orders, after writing it if there is none."""
+        name = f"order_{epochs}.h5"
+        if self._classes is not None:
+            name = f"balanced_{name}"
+        file = folder.expanduser().absolute() / name
+        if not os.path.lexists(file):
+            save_orders(file, (epochs, self._items_per_epoch), self._draw_order, self._facts)
+        oversampled_classes = self._classes if self._oversample else None
+        return SavedOrders(file, epochs, self._count, self._facts, oversampled_classes)
 
     @property
     def sampler(self) -> "BalancedRandomBatchSampler":
-        """Itself. Lightning calls `set_epoch` on a batch sampler's `.sampler` alone.
+        """Returns this sampler: Lightning calls `set_epoch` on a batch sampler's `.sampler` alone.
 
         >>> batches = BalancedRandomBatchSampler("aabb", batch_size=2)
         >>> batches.sampler is batches
@@ -102,15 +131,18 @@ class BalancedRandomBatchSampler(EpochSampler[list[int]]):
         """
         return self
 
-    def _draw(self, epoch: int) -> np.ndarray:
+    def _draw_order(self, epoch: int) -> np.ndarray:
         draws = Draws(self._seed, epoch, "balanced batches")
         if self._classes is None:
             return shuffled(self._count, draws)
-        arrange = equal_classes if self._oversample else spread_classes
-        return arrange(self._classes, self._batch_size, draws)
+        if self._oversample:
+            return _equal_shares(self._classes, self._batch_size, draws)
+        return _spread_classes(self._classes, self._batch_size, draws)
 
-    def _replay(self, epoch: int) -> SavedOrders | None:
-        return self._saved if self._saved and epoch < len(self._saved.lengths) else None
+    def _saved_orders_with(self, epoch: int) -> SavedOrders | None:
+        if self._saved and epoch < len(self._saved.lengths):
+            return self._saved
+        return None
 
     def _settings(self) -> dict[str, Any]:
         return {
@@ -123,66 +155,145 @@ class BalancedRandomBatchSampler(EpochSampler[list[int]]):
             "saved orders": self._saved and self._saved.fingerprint,
         }
 
-    def _steps(self, epoch: int, world: int) -> int:
-        saved = self._replay(epoch)
-        length = saved.lengths[epoch] if saved else self._length
-        steps, tail = divmod(length, self._batch_size * world)
-        if self._drop_last and not steps:
+    def _steps(self, epoch: int, world_size: int) -> int:
+        items = self._items_per_epoch
+        if saved := self._saved_orders_with(epoch):
+            items = saved.lengths[epoch]
+        global_batch_size = self._batch_size * world_size
+        if not self._drop_last:
+            return ceil_div(items, global_batch_size)
+        if items < global_batch_size:
             raise ConfigError(
-                f"{length} items fill no batch of batch_size {self._batch_size} on {world} "
+                f"{items} items fill no batch of batch_size {self._batch_size} on {world_size} "
                 "rank(s): lower batch_size, or turn drop_last off"
             )
-        return steps + (tail > 0 and not self._drop_last)
+        return items // global_batch_size
 
-    def _items(self, epoch: int, start: int, rank: int, world: int) -> Iterator[list[int]]:
-        saved = self._replay(epoch)
-        order = saved.order(epoch) if saved else self._draw(epoch)
-        edges = step_edges(len(order), self._batch_size, world, self._steps(epoch, world))
+    def _items(self, epoch: int, start: int, rank: int, world_size: int) -> Iterator[list[int]]:
+        if saved := self._saved_orders_with(epoch):
+            order = saved.order(epoch)
+        else:
+            order = self._draw_order(epoch)
+        steps = self._steps(epoch, world_size)
+        edges = _batch_edges(len(order), self._batch_size, world_size, steps)
         if edges[-1] > len(order):
             order = np.resize(order, edges[-1])
-        batches = range(start * world + rank, len(edges) - 1, world)
-        return (order[edges[at] : edges[at + 1]].tolist() for at in batches)
+        batches = range(start * world_size + rank, len(edges) - 1, world_size)
+        return (order[edges[batch] : edges[batch + 1]].tolist() for batch in batches)
 
 
-def spread_classes(classes: np.ndarray, batch: int, draws: Draws) -> np.ndarray:
-    """Every item once, and each class at even intervals."""
-    sizes = np.bincount(classes)
-    # The lower half of the bits places an item in its interval. One place for a whole class
-    # makes its count in a batch steady. A class too rare to be in every batch varies its place,
-    # or it would meet the same others all epoch, but keeps its items a batch apart.
-    steady = (np.minimum(sizes * float(batch) / len(classes), 1) * 2**16).astype(np.uint64)
-    common = (draws.fork("phase").first(len(sizes)) >> np.uint64(48)) * steady
-    bits = draws.fork("items").first(len(classes))
-    place = (bits & np.uint64(2**16 - 1)) * np.repeat(np.uint64(2**16) - steady, sizes)
-    place += np.repeat(common, sizes)
-    times = spread_times(sizes, ((bits >> _HALF) << _HALF) | place)
-    return stable_order(classes)[stable_order(times >> _HALF)]
+def _spread_classes(classes: np.ndarray, batch_size: int, draws: Draws) -> np.ndarray:
+    """Returns an order with every item once, in which a class of n has one item in each n-th.
 
-
-def equal_count(sizes: np.ndarray, batch: int) -> int:
-    """The items in as many whole batches of equal shares as use up the largest class."""
-    return -(-len(sizes) * int(sizes.max()) // batch) * batch
-
-
-def equal_classes(classes: np.ndarray, batch: int, draws: Draws) -> np.ndarray:
-    """Every item at least once, and every class equally often in each batch."""
-    sizes = np.bincount(classes)
-    members = order_within(classes, draws.fork("items").first(len(classes)))
-    steps = equal_count(sizes, batch) // batch
-    row_class, turn = class_turns(len(sizes), batch, 1, steps, draws)
-    return members[offsets(sizes)[row_class] + turn % sizes[row_class]]
-
-
-def step_edges(count: int, batch: int, world: int, steps: int) -> np.ndarray:
-    """Cuts `count` items into a batch for each rank and step; the last ones share what is left.
-
-    The edges go past `count` only where the items are fewer than the batches.
+    One phase within those intervals for a whole class makes its count in a batch steady. A class
+    too rare to be in every batch varies its phase, or it would meet the same others all epoch, but
+    keeps its items a batch apart.
     """
-    slots = steps * world
-    count = min(max(count, slots), slots * batch)
-    full = slots - world
-    if count - full * batch < world:
-        full -= world  # The last step borrows from the one before, so that no batch is empty.
-    rest, parts = count - full * batch, slots - full
-    last = full * batch - (-np.arange(parts + 1) * rest // parts)
-    return np.concatenate([np.arange(full) * batch, last])
+    sizes = np.bincount(classes)
+    # A phase has 32 bits: the class's draw and the item's, of 16 each, weighted in 16 more.
+    items_per_batch = sizes * float(batch_size) / len(classes)
+    class_weight = (np.minimum(items_per_batch, 1) * 2**16).astype(np.uint64)
+    item_weight = np.uint64(2**16) - class_weight
+    class_draw = draws.fork("phase").first(len(sizes)) >> np.uint64(48)
+    bits = draws.fork("items").first(len(classes))
+    phase = (bits & np.uint64(2**16 - 1)) * np.repeat(item_weight, sizes)
+    phase += np.repeat(class_draw * class_weight, sizes)
+    # The upper half of the bits chooses an item's interval, and the lower half is its phase.
+    bits >>= HALF_WORD
+    bits <<= HALF_WORD
+    bits |= phase
+    times = spread_times(sizes, bits)
+    return stable_order(classes)[stable_order(times >> HALF_WORD)]
+
+
+def _equal_shares(classes: np.ndarray, batch_size: int, draws: Draws) -> np.ndarray:
+    """Returns an order with every item at least once, as in the plan's Note [Balanced order]."""
+    items_by_class = order_within(classes, draws.fork("items").first(len(classes)))
+    turns = Turns.draw(np.bincount(classes), batch_size, 1, draws)
+    return items_by_class[turns.members()]
+
+
+def _batch_edges(items: int, batch_size: int, world_size: int, steps: int) -> np.ndarray:
+    """Cuts the items into a batch for each rank and step. The last ones share what is left.
+
+    The edges go past `items` only where the items are fewer than the batches.
+    """
+    batches = steps * world_size
+    used = min(max(items, batches), batches * batch_size)
+    full_batches = batches - world_size
+    if used - full_batches * batch_size < world_size:
+        # The last step borrows from the one before, so that no batch is empty.
+        full_batches -= world_size
+    in_full_batches = full_batches * batch_size
+    last_batches = batches - full_batches
+    last_edges = ceil_div(np.arange(last_batches + 1) * (used - in_full_batches), last_batches)
+    return np.concatenate([np.arange(full_batches) * batch_size, in_full_batches + last_edges])
+
+
+def _classes_of(source: Any) -> np.ndarray:
+    """Returns each item's class, numbered as they first appear, so that spelling has no say."""
+    count = count_items("data_source", source)
+    classes = _number_labels(_labels_of(source))
+    if len(classes) != count:
+        raise ConfigError(
+            f"data_source has {count} items but {len(classes)} labels: pass one label for each "
+            "item as data_source"
+        )
+    return classes
+
+
+def _labels_of(source: Any) -> Any:
+    for name in ("targets", "target_tensor"):
+        labels = getattr(source, name, None)
+        if labels is not None and not callable(labels):
+            return labels
+    if type(source) is Subset:
+        return _classes_of(source.dataset)[np.asarray(source.indices)]
+    if isinstance(source, TensorDataset):
+        return source.tensors[-1]
+    if isinstance(source, (Dataset, Mapping, Set)):
+        raise ConfigError(
+            f"data_source is a {type(source).__name__} without .targets or .target_tensor: "
+            "pass the sequence of its labels instead, or balance=False"
+        )
+    return source
+
+
+def _number_labels(labels: Any) -> np.ndarray:
+    if isinstance(labels, torch.Tensor):
+        labels = labels.detach().cpu()
+        if labels.is_floating_point():
+            labels = labels.double()  # numpy has no bfloat16
+        labels = labels.numpy()
+    if hasattr(labels, "__array__"):
+        labels = np.asarray(labels)
+        if labels.size == len(labels) and labels.dtype.kind in "biuf":
+            _, first_item, by_value = np.unique(
+                labels.ravel(), return_index=True, return_inverse=True
+            )
+            by_first_item = np.argsort(np.argsort(first_item))
+            return by_first_item[by_value]
+        labels = labels.tolist()
+    numbers: dict[Hashable, int] = {}
+    keys = (_label_key(labels[item]) for item in range(len(labels)))
+    return np.fromiter((numbers.setdefault(key, len(numbers)) for key in keys), np.int64)
+
+
+def _label_key(label: Any) -> Hashable:
+    """Returns equal keys for equal labels, even for NaNs, and tensors, which hash by identity."""
+    if type(label) in _PLAIN_LABELS:
+        return label
+    if hasattr(label, "tolist"):
+        label = label.tolist()
+    if isinstance(label, (list, tuple)):
+        return tuple(map(_label_key, label))
+    if isinstance(label, Mapping):
+        return frozenset((name, _label_key(value)) for name, value in label.items())
+    if isinstance(label, Set):
+        return frozenset(label)
+    if isinstance(label, Hashable):
+        is_nan = isinstance(label, float) and label != label
+        return _NAN_KEY if is_nan else label
+    if hasattr(label, "__dict__"):  # Such as a dataclass that is not frozen.
+        return type(label).__qualname__, _label_key(vars(label))
+    raise ConfigError(f"the label {show(label)} cannot be hashed: pass numbers or strings")

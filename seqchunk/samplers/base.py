@@ -1,4 +1,4 @@
-"""Epochs, ranks and saved state: all that a sampler does between two passes."""
+"""What all samplers share: their epochs, their ranks and their saved state."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -18,32 +18,41 @@ T = TypeVar("T")
 
 
 def fingerprint(numbers: np.ndarray) -> str:
+    """Returns the 16 hex digits by which a sampler's state and saved orders know some integers."""
     return hashlib.blake2b(np.ascontiguousarray(numbers, "<i8").data, digest_size=8).hexdigest()
 
 
 class EpochSampler(Sampler[T], ABC):
-    """A sampler whose order is a function of its settings and the epoch."""
+    """A sampler whose order is a function of its settings and the epoch.
+
+    A subclass writes `_settings`, `_steps` and `_items`.
+
+    Args:
+        seed: With the epoch, it decides the order.
+        rank: This process's number. The default is that of `torch.distributed`.
+        world_size: The number of ranks. The default is that of `torch.distributed`.
+    """
 
     def __init__(self, seed: int, rank: int | None, world_size: int | None) -> None:
         self._seed = values.whole("seed", seed, 0, 2**64 - 1)
-        self._ranks = check_ranks(rank, world_size)
+        self._given_ranks = check_ranks(rank, world_size)
         self._cursor = Cursor()
 
     @abstractmethod
     def _settings(self) -> dict[str, Any]:
-        """What decides the order, beside the seed and the ranks, as plain JSON values."""
+        """Returns what decides the order, beside the seed and the ranks, as plain JSON values."""
 
     @abstractmethod
-    def _steps(self, epoch: int, world: int) -> int:
-        """How many items each rank gets."""
+    def _steps(self, epoch: int, world_size: int) -> int:
+        """Returns how many items each rank gets."""
 
     @abstractmethod
-    def _items(self, epoch: int, start: int, rank: int, world: int) -> Iterator[T]:
-        """One rank's items, without the first `start`."""
+    def _items(self, epoch: int, start: int, rank: int, world_size: int) -> Iterator[T]:
+        """Returns one rank's items, without the first `start`."""
 
     @property
     def seed(self) -> int:
-        """The seed that, with the epoch, decides the order.
+        """Returns the seed that, with the epoch, decides the order.
 
         >>> from seqchunk.samplers import SequenceInChunkSampler
         >>> SequenceInChunkSampler(range(60), seed=3).seed
@@ -53,33 +62,36 @@ class EpochSampler(Sampler[T], ABC):
 
     @property
     def rank(self) -> int:
-        """The rank that was given, or else that of `torch.distributed` now.
+        """Returns the rank that was given, or else that of `torch.distributed` now.
 
         >>> from seqchunk.samplers import SequenceInChunkSampler
         >>> SequenceInChunkSampler(range(60), rank=1, world_size=4).rank
         1
         """
-        return resolve_ranks(*self._ranks)[0]
+        return resolve_ranks(*self._given_ranks)[0]
 
     @property
     def world_size(self) -> int:
-        """The number of ranks that was given, or else that of `torch.distributed` now.
+        """Returns the number of ranks that was given, or else that of `torch.distributed` now.
 
         >>> from seqchunk.samplers import SequenceInChunkSampler
         >>> SequenceInChunkSampler(range(60)).world_size
         1
         """
-        return resolve_ranks(*self._ranks)[1]
+        return resolve_ranks(*self._given_ranks)[1]
 
     def __len__(self) -> int:
         return self._steps(self._cursor.current.epoch, self.world_size)
 
     def __iter__(self) -> Iterator[T]:
         self._cursor.current = self._cursor.upcoming
-        return _Pass(self)
+        return _EpochIterator(self)
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next pass. A loaded position in that same epoch is kept.
+
+        Args:
+            epoch: The number of the epoch, from 0 on.
 
         >>> from seqchunk.samplers import SequenceInChunkSampler
         >>> sampler = SequenceInChunkSampler(range(60))
@@ -91,7 +103,7 @@ class EpochSampler(Sampler[T], ABC):
         self._cursor.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
-        """How far the sampler has got, as plain JSON that is the same on every rank.
+        """Returns how far the sampler has got, as plain JSON that is the same on every rank.
 
         >>> from seqchunk.samplers import SequenceInChunkSampler
         >>> sampler = SequenceInChunkSampler(range(60))
@@ -104,6 +116,9 @@ class EpochSampler(Sampler[T], ABC):
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass the rest of the one that `state` was saved in.
+
+        Args:
+            state: What `state_dict` gave, on a sampler with the same settings and data.
 
         >>> from seqchunk.samplers import SequenceInChunkSampler
         >>> old, new = SequenceInChunkSampler(range(60)), SequenceInChunkSampler(range(60))
@@ -125,15 +140,18 @@ class EpochSampler(Sampler[T], ABC):
         }
 
     def _position_in(self, state: Mapping[str, Any]) -> tuple[int, int]:
+        """Checks a state against this sampler, and returns its epoch and position."""
         check_version(state, STATE_VERSION)
-        own = self._state(self._cursor.upcoming)
-        if own.keys() - state.keys() or not isinstance(state["settings"], dict):
+        current = self._state(self._cursor.upcoming)
+        if current.keys() - state.keys() or not isinstance(state["settings"], dict):
             raise ConfigError(f"state must come from a sampler's state_dict(), got {show(state)}")
         epoch = values.whole("the state's epoch", state["epoch"], 0)
         position = values.whole("the state's position", state["position"], 0)
-        saved, now = dict(state["settings"]), own["settings"]
+        saved = dict(state["settings"])
+        now = current["settings"]
         if position:  # Between two epochs the number of ranks is free to change.
-            saved["world_size"], now["world_size"] = state["world_size"], own["world_size"]
+            saved["world_size"] = state["world_size"]
+            now["world_size"] = current["world_size"]
         if changes := changed_settings(saved, now, {}):
             raise ConfigError(
                 f"the state does not fit this sampler: {', '.join(changes)}. "
@@ -143,11 +161,12 @@ class EpochSampler(Sampler[T], ABC):
         return epoch, values.whole("the state's position", position, 0, steps)
 
 
-class _Pass(Iterator[T]):
-    """One pass. It takes its epoch at the first `next()`: a DataLoader makes spare iterators.
+class _EpochIterator(Iterator[T]):
+    """An iterator over one epoch of a sampler.
 
-    It has a state of its own, which StatefulDataLoader loads after the sampler's. Only that
-    can tell the end of one epoch from the start of the next.
+    It takes its epoch at the first `next()`, since a DataLoader makes spare iterators. It has a
+    state of its own, which StatefulDataLoader loads after the sampler's. Only that can tell the
+    end of one epoch from the start of the next.
     """
 
     def __init__(self, sampler: EpochSampler[T]) -> None:
@@ -161,10 +180,11 @@ class _Pass(Iterator[T]):
         return self._progress
 
     def __next__(self) -> T:
-        sampler, progress = self._sampler, self._progress or self._begin()
+        sampler = self._sampler
+        progress = self._progress or self._begin()
         if self._items is None:
-            ranks = resolve_ranks(*sampler._ranks)
-            self._items = sampler._items(progress.epoch, progress.step, *ranks)
+            rank, world_size = resolve_ranks(*sampler._given_ranks)
+            self._items = sampler._items(progress.epoch, progress.step, rank, world_size)
         try:
             item = next(self._items)
         except StopIteration:

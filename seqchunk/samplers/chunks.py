@@ -7,16 +7,25 @@ import numpy as np
 from torch.utils.data import Dataset, default_convert
 
 from seqchunk._util import values
+from seqchunk._util.ranges import ceil_div
 from seqchunk.errors import ConfigError, show
 from seqchunk.plan.draws import Draws
-from seqchunk.plan.indices import offsets, order_within, spread_times, stable_order, unroll
+from seqchunk.plan.indices import (
+    HALF_WORD,
+    offsets,
+    order_within,
+    run_of_items,
+    spread_times,
+    stable_order,
+    unroll,
+)
 from seqchunk.readers.store import integers
 from seqchunk.samplers.base import EpochSampler, fingerprint
 
 Query = tuple[int, list[int]]
 
 
-class _Rows(list[Any]):
+class _ListBatch(list[Any]):
     """A batch that is a list, told apart from the list that a DataLoader puts around a batch."""
 
 
@@ -24,6 +33,9 @@ class ChunkDataset(Dataset[Any]):
     """A base class for data in chunks, such as files or tables, of `chunk_lengths` rows.
 
     A subclass writes `get_data_from_chunk`.
+
+    Args:
+        chunk_lengths: The number of rows in each chunk. At least one chunk must hold a row.
 
     >>> import numpy as np
     >>> from torch.utils.data import DataLoader
@@ -53,7 +65,11 @@ class ChunkDataset(Dataset[Any]):
             )
 
     def get_data_from_chunk(self, chunk_idx: int, indices_in_chunk: list[int]) -> Any:
-        """Reads one batch: these rows of this chunk. The rows are sorted and distinct.
+        """Reads one batch from one chunk.
+
+        Args:
+            chunk_idx: The chunk's position in `chunk_lengths`.
+            indices_in_chunk: The rows to read, which are sorted and distinct.
 
         >>> class Words(ChunkDataset):
         ...     def get_data_from_chunk(self, chunk_idx, indices_in_chunk):
@@ -73,7 +89,13 @@ class ChunkDataset(Dataset[Any]):
         rank: int | None = None,
         world_size: int | None = None,
     ) -> EpochSampler[Query]:
-        """A sampler of `(chunk_idx, indices_in_chunk)` that gives every row once.
+        """Returns a sampler of `(chunk_idx, indices_in_chunk)` that gives every row once.
+
+        Args:
+            batch_size: The most rows in a batch. A chunk's remainder is a smaller batch.
+            seed: With the epoch, it decides the order.
+            rank: This process's number. The default is that of `torch.distributed`.
+            world_size: The number of ranks. The default is that of `torch.distributed`.
 
         >>> sorted(ChunkDataset([3, 2]).get_sampler(4))
         [(0, [0, 1, 2]), (1, [0, 1])]
@@ -83,6 +105,9 @@ class ChunkDataset(Dataset[Any]):
     @staticmethod
     def collate_fn(batch: Any) -> Any:
         """Takes the batch out of the DataLoader's list of one, and makes its arrays tensors.
+
+        Args:
+            batch: What `get_data_from_chunk` gave, as the DataLoader hands it over.
 
         >>> import numpy as np
         >>> ChunkDataset.collate_fn([np.arange(3)])
@@ -95,7 +120,9 @@ class ChunkDataset(Dataset[Any]):
                     "None, and give the size to get_sampler"
                 )
             batch = batch[0]
-        return default_convert(list(batch) if type(batch) is _Rows else batch)
+        if type(batch) is _ListBatch:
+            batch = list(batch)
+        return default_convert(batch)
 
     def __len__(self) -> int:
         return sum(self.chunk_lengths)
@@ -107,18 +134,27 @@ class ChunkDataset(Dataset[Any]):
                 f"{show(query)}: give the DataLoader sampler=dataset.get_sampler(batch_size)"
             )
         batch = self.get_data_from_chunk(*query)
-        return _Rows(batch) if type(batch) is list else batch
+        if type(batch) is list:
+            return _ListBatch(batch)
+        return batch
 
 
 class _QuerySampler(EpochSampler[Query]):
+    """A sampler of batches that each hold sorted random rows of one chunk."""
+
     def __init__(
-        self, lengths: np.ndarray, batch_size: int, seed: int, rank: int | None, world: int | None
+        self,
+        lengths: np.ndarray,
+        batch_size: int,
+        seed: int,
+        rank: int | None,
+        world_size: int | None,
     ) -> None:
-        super().__init__(seed, rank, world)
+        super().__init__(seed, rank, world_size)
         self._lengths = lengths
         self._fingerprint = fingerprint(lengths)
         self._batch_size = values.whole("batch_size", batch_size)
-        self._batches = int((-(-lengths // self._batch_size)).sum())
+        self._batches = int(ceil_div(lengths, self._batch_size).sum())
 
     def _settings(self) -> dict[str, Any]:
         return {
@@ -127,45 +163,44 @@ class _QuerySampler(EpochSampler[Query]):
             "batch_size": self._batch_size,
         }
 
-    def _steps(self, epoch: int, world: int) -> int:
-        return -(-self._batches // world)
+    def _steps(self, epoch: int, world_size: int) -> int:
+        return ceil_div(self._batches, world_size)
 
-    def _items(self, epoch: int, start: int, rank: int, world: int) -> Iterator[Query]:
+    def _items(self, epoch: int, start: int, rank: int, world_size: int) -> Iterator[Query]:
         draws = Draws(self._seed, epoch, "chunk dataset")
-        chunk, rows, edges, order = batches_in_chunks(self._lengths, self._batch_size, world, draws)
+        wanted_batches = self._steps(epoch, world_size) * world_size
+        # The rows of all chunks lie end to end, and so do the batches.
+        chunk_of_row, row_in_chunk = unroll(self._lengths)
+        edges = _halve_until(wanted_batches, self._batch_edges())
+        chunk_of_batch = chunk_of_row[edges[:-1]]
+
+        batch_of_row = np.empty_like(row_in_chunk)
+        shuffled_rows = order_within(chunk_of_row, draws.fork("rows").first(len(chunk_of_row)))
+        batch_of_row[shuffled_rows] = run_of_items(np.diff(edges))
+        rows = row_in_chunk[stable_order(batch_of_row)]
+
+        # Each chunk's batches are spread over the epoch. They repeat only if the rows are too few.
+        bits = draws.fork("batches").first(len(chunk_of_batch))
+        times = spread_times(np.bincount(chunk_of_batch), bits)
+        order = np.resize(stable_order(times >> HALF_WORD), wanted_batches)
         return (
-            (int(chunk[batch]), rows[edges[batch] : edges[batch + 1]].tolist())
-            for batch in integers(order[rank::world][start:])
+            (int(chunk_of_batch[batch]), rows[edges[batch] : edges[batch + 1]].tolist())
+            for batch in integers(order[rank::world_size][start:])
         )
 
-
-def batches_in_chunks(
-    lengths: np.ndarray, batch: int, world: int, draws: Draws
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Batches of sorted random rows of one chunk each, as many as `world` ranks can share.
-
-    Gives each batch's chunk, the rows of all batches end to end, their edges, and the order in
-    which the batches come.
-    """
-    chunk_of_row, row = unroll(lengths)
-    chunk, place = unroll(-(-lengths // batch))
-    edges = np.append(offsets(lengths)[chunk] + place * batch, len(row))
-    wanted = -(-len(chunk) // world) * world
-    edges = _halve_until(wanted, edges)
-    chunk = chunk_of_row[edges[:-1]]
-
-    batch_of_row = np.empty_like(row)
-    dealt = order_within(chunk_of_row, draws.fork("rows").first(len(row)))
-    batch_of_row[dealt] = np.repeat(np.arange(len(chunk)), np.diff(edges))
-    times = spread_times(np.bincount(chunk), draws.fork("batches").first(len(chunk)))
-    order = np.resize(stable_order(times >> np.uint64(32)), wanted)
-    return chunk, row[stable_order(batch_of_row)], edges, order
+    def _batch_edges(self) -> np.ndarray:
+        """Cuts each chunk into full batches and a remainder."""
+        chunk_edges = offsets(self._lengths)
+        chunk, number = unroll(ceil_div(self._lengths, self._batch_size))
+        return np.append(chunk_edges[chunk] + number * self._batch_size, chunk_edges[-1])
 
 
 def _halve_until(wanted: int, edges: np.ndarray) -> np.ndarray:
     """Splits the largest batches until there are `wanted`, or all hold a single row."""
-    while (missing := min(wanted, int(edges[-1])) - (len(edges) - 1)) > 0:
+    wanted = min(wanted, int(edges[-1]))
+    while len(edges) - 1 < wanted:
         sizes = np.diff(edges)
-        split = np.flatnonzero(sizes == sizes.max())[:missing]
-        edges = np.insert(edges, split + 1, edges[split] + sizes[split] // 2)
+        missing = wanted - len(sizes)
+        largest = np.flatnonzero(sizes == sizes.max())[:missing]
+        edges = np.insert(edges, largest + 1, edges[largest] + sizes[largest] // 2)
     return edges

@@ -1,4 +1,4 @@
-"""The orders of several epochs in an HDF5 file."""
+"""Writes and reads the HDF5 file in which a sampler keeps the orders of several epochs."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -14,13 +14,16 @@ from seqchunk.samplers.base import fingerprint
 
 FILE_VERSION = 1
 PADDING = -1
-_log = logging.getLogger("seqchunk")
+logger = logging.getLogger("seqchunk")
 
 
 def save_orders(
     file: Path, shape: tuple[int, int], order_of: Callable[[int], np.ndarray], facts: dict[str, Any]
 ) -> None:
-    """Ranks may all do this at once: each puts the same whole file in place."""
+    """Writes `order_of(epoch)` for each epoch of `shape`, with `facts` as the file's attributes.
+
+    Ranks may all do this at once: each puts the same whole file in place.
+    """
     h5py = import_extra("h5py", "hdf5")
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -38,35 +41,49 @@ def save_orders(
 class SavedOrders:
     """A file of orders, checked against the data. It is open only while it is being read.
 
-    `facts` must equal the file's attributes, where it has them. `equal` gives each item's class
-    if the file should hold equal shares, and so repeats.
+    Args:
+        file: The HDF5 file.
+        epochs: The number of orders that it must hold.
+        count: The number of items in the data.
+        facts: These must equal the file's attributes, where it has them.
+        oversampled_classes: Each item's class, if the file must hold equal shares, and so repeats.
     """
 
     def __init__(
-        self, file: Path, epochs: int, count: int, facts: dict[str, Any], equal: np.ndarray | None
+        self,
+        file: Path,
+        epochs: int,
+        count: int,
+        facts: dict[str, Any],
+        oversampled_classes: np.ndarray | None,
     ) -> None:
         self._file = file
         self.lengths: list[int] = []
         self._fingerprints: list[str] = []
         with self._open() as orders:
             for key, value in facts.items():
-                if not np.array_equal(found := orders.file.attrs.get(key, value), value):
-                    raise self._misfit(f"{key} was {found} when it was saved, and is now {value}")
+                saved = orders.file.attrs.get(key, value)
+                if not np.array_equal(saved, value):
+                    raise self._misfit(f"{key} was {saved} when it was saved, and is now {value}")
             if len(orders) != epochs:
                 raise self._misfit(f"it holds {len(orders)} epochs, but num_epochs is {epochs}")
             for epoch in range(epochs):
                 row = orders[epoch]
-                if fault := _fault(row, count, equal):
+                if fault := _find_fault(row, count, oversampled_classes):
                     raise self._misfit(f"epoch {epoch} {fault}")
                 self.lengths.append(int((row != PADDING).sum()))
                 self._fingerprints.append(fingerprint(row))
         self.fingerprint = fingerprint(np.frombuffer("".join(self._fingerprints).encode(), "u1"))
-        if (missing := count - min(self.lengths)) > 0:
-            _log.warning("%s leaves out up to %d of the %d items an epoch", file, missing, count)
+        missing = count - min(self.lengths)
+        if missing > 0:
+            logger.warning("%s leaves out up to %d of the %d items an epoch", file, missing, count)
 
     def order(self, epoch: int) -> np.ndarray:
+        """Reads one epoch's order, without its padding."""
+        row = np.zeros(0)
         with self._open() as orders:
-            row = orders[epoch] if epoch < len(orders) else np.zeros(0)
+            if epoch < len(orders):
+                row = orders[epoch]
         if fingerprint(row) != self._fingerprints[epoch]:
             raise DataError(f"{self._file} has changed since it was checked: make a new sampler")
         return row[row != PADDING].astype(np.int64)
@@ -100,20 +117,24 @@ class SavedOrders:
         )
 
 
-def _fault(row: np.ndarray, count: int, equal: np.ndarray | None) -> str | None:
+def _find_fault(row: np.ndarray, count: int, oversampled_classes: np.ndarray | None) -> str | None:
+    """Says what is wrong with one epoch's order of `count` items, if anything is."""
     order = row[row != PADDING]
     if len(order) == 0:
         return "holds only padding"
-    if len(wrong := order[(order < 0) | (order >= count) | (order != np.floor(order))]):
-        return f"holds {wrong[0]}, which is no index into {count} items"
+    is_no_index = (order < 0) | (order >= count) | (order != np.floor(order))
+    if is_no_index.any():
+        return f"holds {order[is_no_index][0]}, which is no index into {count} items"
     order = order.astype(np.int64)
     uses = np.bincount(order, minlength=count)
     # Padding may stand in for items, but only in a row that was made for this many.
     if len(row) != count and uses.min() == 0:
         return f"holds {np.count_nonzero(uses)} of the {count} items"
-    if equal is None:
-        return f"repeats item {uses.argmax()}, but oversample is off" if uses.max() > 1 else None
-    shares = np.bincount(equal[order], minlength=int(equal.max()) + 1)
+    if oversampled_classes is None:
+        if uses.max() > 1:
+            return f"repeats item {uses.argmax()}, but oversample is off"
+        return None
+    shares = np.bincount(oversampled_classes[order], minlength=int(oversampled_classes.max()) + 1)
     if shares.max() - shares.min() > 1:
         return (
             f"holds {shares.min()} of one class and {shares.max()} of another, with oversample on"

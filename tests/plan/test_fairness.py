@@ -117,12 +117,3 @@ def test_the_sequences_of_a_class_that_goes_round_come_equally_often(weighted):
     case = Case([50] * 107, {"crops": 1, "batch_size": 8}, labels=labels, weights=weights)
     seen = np.bincount(next(columns(case, 40)))
     assert seen[100:].max() < 1.03 * seen[100:].min() and seen[:100].max() < 1.2 * seen[:100].min()
-
-
-def test_only_orders_that_were_biased_count_as_corrected():
-    def corrected(lengths, labels=None, **given):
-        return Case(lengths, RANGE | given, labels=labels).schedule().order_was_corrected
-
-    assert corrected([900] * 2) and corrected([250, 900], [0, 1], shuffle=False)
-    assert not corrected([900] * 2, shuffle=False) and not corrected([900] * 2, drop_last=False)
-    assert not corrected([250, 900], chunk_length=200) and not corrected([9, 400, 900], [0, 1, 1])

@@ -170,6 +170,28 @@ def test_a_version_1_state_resumes_with_one_warning_where_its_order_was_correcte
     assert caplog.text.count("the order has been corrected") == len(caplog.records) == warnings
 
 
+@pytest.mark.parametrize(
+    ("given", "warns"),
+    [
+        ({}, True),
+        ({"chunk_length": [8, 20]}, True),
+        ({"balance_by": "label", "shuffle": False}, True),
+        ({"shuffle": False}, False),
+        ({"drop_last": False}, False),
+        ({"chunk_length": "8,8", "balance_by": "label"}, False),
+    ],
+)
+def test_the_settings_tell_whether_a_version_1_state_warns(caplog, given, warns):
+    arrays = {str(n): {"x": np.zeros(12 + 9 * n), "label": "ab"[n % 2]} for n in range(9)}
+    settings = {"chunk_length": "8-20", "shuffle": True, "num_workers": 0} | given
+    made = ChunkIterFactory(Corpus.from_arrays(arrays), 4, **settings)
+    with made.build_iter(2) as batches:
+        state = batches.state_dict()
+    del state["start"]
+    made.resume(state | {"version": 1}).close()
+    assert ("the order has been corrected" in caplog.text) == warns
+
+
 @pytest.mark.parametrize("keys", [None, ["b", "c"]])
 def test_frames_outside_the_regions_count_as_skipped(tmp_path, keys):
     arrays = {name: {"x": np.zeros(105), "y": np.zeros(10)} for name in "abc"}
