@@ -17,7 +17,7 @@ from seqchunk.plan.orders import Order
 from seqchunk.plan.rows import Batches, Rows
 from seqchunk.plan.settings import OrderSettings
 from seqchunk.plan.visits import Inventory
-from seqchunk.storage.mapped import Column
+from seqchunk.storage.mapped import Numbers
 
 # Framing costs every sequence a few frames. More than this fraction of all deserves a warning.
 USUAL_UNALIGNED = 0.01
@@ -277,7 +277,7 @@ def _lost_classes(
 class Coverage:
     """Counts the frames that lie in at least one of the spans added so far."""
 
-    def __init__(self, lengths: Column) -> None:
+    def __init__(self, lengths: Numbers) -> None:
         self._lengths = lengths
         # Each sequence has an equal range of the integers, so nothing is kept for those not seen.
         self._room = (2**63 - 1) // max(len(lengths), 1)

@@ -11,12 +11,6 @@ from seqchunk.plan.settings import OrderSettings
 from seqchunk.plan.visits import Inventory, Visits
 
 MAX_COUNTED_PASSES = 200_000
-ORDER_WAS_CORRECTED = (  # TEMPORARY
-    "this state is of version 1, and the order has been corrected since: with a range of lengths, "
-    "the last batches of a shuffled pass left out the shortest sequences, and balance_by shrank "
-    "the lengths. It resumes at its epoch and step, but some chunks of this epoch may be missed or "
-    "come twice."
-)
 
 
 class Pass:
@@ -94,13 +88,6 @@ class Schedule:
         together._steps_of_pass = self._steps_of_pass
         together._start_of_epoch = self._start_of_epoch
         return together
-
-    @property
-    def order_was_corrected(self) -> bool:  # TEMPORARY
-        order = self.settings
-        return order.chunk_length.varies and bool(
-            order.balance_by or (order.shuffle and order.drop_last)
-        )
 
     @property
     def catalog(self) -> Inventory:  # TEMPORARY

@@ -11,7 +11,7 @@ from seqchunk.plan.grid import MAX_CHUNKS, Grid
 from seqchunk.plan.indices import cycles, shuffled_part, slices
 from seqchunk.plan.settings import Candidates, OrderSettings
 from seqchunk.plan.widths import Widths, shared_widths
-from seqchunk.storage.mapped import Column, loaded
+from seqchunk.storage.mapped import Numbers, loaded
 
 
 @dataclass(frozen=True)
@@ -22,28 +22,28 @@ class Inventory:
     index, so a pass reads only the rows that it visits.
     """
 
-    lengths: Column
-    forms: Column
+    lengths: Numbers
+    forms: Numbers
     """Sequences of one form agree in rates and shapes."""
     candidates: list[Candidates]
     """Each form has its candidate lengths."""
-    groups: Column
+    groups: Numbers
     """Sequences of different groups never share a batch. A group is of one form."""
-    labels: Column | None
+    labels: Numbers | None
     """Under `balance_by`, each sequence has the number of its class."""
-    members: Column
+    members: Numbers
     """These are the sequences to visit, in order."""
     weights: np.ndarray | None = None
     """Each number in `labels` has a weight. Without weights, classes take equal turns."""
 
     # Only losses need the rest. With `lengths`, these frames add up to the lengths as stored.
-    unaligned: Mapping[str, Column] = field(default_factory=dict)
+    unaligned: Mapping[str, Numbers] = field(default_factory=dict)
     """The frames that each stream does not cover."""
-    short_in: Mapping[str, Column] = field(default_factory=dict)
+    short_in: Mapping[str, Numbers] = field(default_factory=dict)
     """The frames of the sequences that are too short in each crop stream."""
     skipped: np.ndarray | None = None
     """The frames that lie outside the regions, or in skipped spans."""
-    classes: Mapping[str, tuple[Column, Sequence[str]]] = field(default_factory=dict)
+    classes: Mapping[str, tuple[Numbers, Sequence[str]]] = field(default_factory=dict)
     """For each label stream, the class of each sequence and the names of the classes."""
 
     @property

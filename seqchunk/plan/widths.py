@@ -26,7 +26,7 @@ from seqchunk.plan.grid import Grid, crop_starts
 from seqchunk.plan.indices import distinct, offsets, order_within, run_sizes, stable_order
 from seqchunk.plan.rows import Rows
 from seqchunk.plan.settings import Candidates, OrderSettings
-from seqchunk.storage.mapped import Column
+from seqchunk.storage.mapped import Numbers
 
 # The bounds on the number of shared widths.
 FEWEST_LENGTHS = 12
@@ -78,7 +78,7 @@ def draw_widths(
 class Widths:
     """The shared widths of one pass. `candidates` and `shared` have an entry for each form."""
 
-    forms: Column
+    forms: Numbers
     """The form of each sequence."""
     candidates: list[Candidates]
     shared: list[np.ndarray]
