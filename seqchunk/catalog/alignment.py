@@ -10,6 +10,7 @@ from seqchunk._util.digests import digest
 from seqchunk.catalog.streams import Sequences, Stream
 from seqchunk.catalog.timebase import Alignment, TimeBase
 from seqchunk.errors import ConfigError, Problem, ProblemKind
+from seqchunk.storage.mapped import loaded
 
 # Framing and resampling lose or add up to this many frames at the end.
 _FRAMING_TOLERANCE = 5
@@ -45,10 +46,13 @@ def align(sequences: Sequences) -> Alignment:
         for sequence in np.flatnonzero(disagrees).tolist():
             ratio = time_base.ratios[forms[sequence]]
             broken.setdefault(sequence, []).append(_mismatch(sequences, stream, sequence, ratio))
-        covered[name] = time_base.to_clock(stream.lengths)
+        covered[name] = time_base.to_clock(loaded(stream.lengths))
     usable[list(broken)] = False
 
-    lengths = np.where(usable, clock.lengths, 0) if broken else np.asarray(clock.lengths)
+    lengths = loaded(clock.lengths)
+    stored = lengths if clock.trimmed is None else lengths + loaded(clock.trimmed)
+    if broken:
+        lengths = np.where(usable, lengths, 0)
     lost = {}
     for name, frames in covered.items():
         lost[name] = np.maximum(lengths - frames, 0)
@@ -61,14 +65,14 @@ def align(sequences: Sequences) -> Alignment:
         lengths = lengths - remainder
         lost[coarsest] += remainder
         if clock.trimmed is not None:
-            lost[coarsest] += np.where(usable, clock.trimmed, 0)
+            lost[coarsest] += np.where(usable, loaded(clock.trimmed), 0)
 
     return Alignment(
         lengths=lengths,
         forms=forms,
         examples=examples,
         multiples=multiples,
-        stored=clock.lengths if clock.trimmed is None else clock.lengths + clock.trimmed,
+        stored=stored,
         lost={name: frames for name, frames in lost.items() if frames.any()},
         broken=dict(sorted(broken.items())),
         time_bases=time_bases,
@@ -96,7 +100,7 @@ def _forms(sequences: Sequences, usable: np.ndarray) -> tuple[np.ndarray, list[i
             for layout in stream.source.layouts
         ]
         if len(numbers) > 1:
-            stream_forms = np.array(number_of_layout)[stream.source.layout_of[stream.item]]
+            stream_forms = np.array(number_of_layout)[_layout_numbers(stream)]
             _, forms = np.unique(forms * len(numbers) + stream_forms, return_inverse=True)
 
     first_usable = int(np.argmax(usable))
@@ -108,6 +112,11 @@ def _forms(sequences: Sequences, usable: np.ndarray) -> tuple[np.ndarray, list[i
     forms[usable] = rank_by_appearance[sorted_form]
     examples = np.flatnonzero(usable)[np.sort(first_rows)].tolist()
     return forms, examples or [first_usable]
+
+
+def _layout_numbers(stream: Stream) -> np.ndarray:
+    """Returns the number of each sequence's layout in the stream's source."""
+    return stream.source.layout_of[loaded(stream.item)]
 
 
 def _time_bases(
@@ -149,7 +158,7 @@ def _disagrees(
         _slack(stream, clock, time_base, form, example) for form, example in enumerate(examples)
     ]
     up, down = time_base.terms()
-    difference = np.abs(stream.lengths * down - clock.lengths * up)
+    difference = np.abs(loaded(stream.lengths) * down - loaded(clock.lengths) * up)
     return difference > np.array(slack_of_form)[time_base.forms]
 
 
@@ -220,7 +229,7 @@ def channels_first(sequences: Sequences, shortest_chunk: int) -> str | None:
     widths = [_last_axis(clock, sequence) for sequence in judged.tolist()]
     only_widths_vary = lengths.min() == lengths.max() and len(set(widths)) > 2
     only_widths_fit = lengths.max() < shortest_chunk <= max(widths)
-    if only_widths_vary or (only_widths_fit and clock.lengths.max() < shortest_chunk):
+    if only_widths_vary or (only_widths_fit and loaded(clock.lengths).max() < shortest_chunk):
         return _time_is_last(clock, int(judged[np.argmax(widths)]))
     return None
 
@@ -288,40 +297,39 @@ def share_starts(streams: dict[str, Stream]) -> dict[str, Stream]:
     # An index has shared its starts already.
     if clock.known_alignment or clock.recordings is None:
         return {}
+    clock_origin = loaded(clock.origin)
     terms = {name: _terms_by_layout(stream, clock) for name, stream in aligned.items()}
 
     # A stream that starts further away than rounding explains has segments of its own.
     shares_segment = {}
-    common_step = np.ones(len(clock.origin), np.int64)
+    common_step = np.ones(len(clock_origin), np.int64)
     for name, (up, down) in terms.items():
-        distance = np.abs(aligned[name].origin * down - clock.origin * up)
+        distance = np.abs(loaded(aligned[name].origin) * down - clock_origin * up)
         shares_segment[name] = (distance < up + down - 1) & (name in segmented)
         common_step = np.lcm(common_step, np.where(shares_segment[name], down, 1))
-    delay = -clock.origin % common_step
+    delay = -clock_origin % common_step
 
     # A stream that was stored for each segment can follow only by whole frames of its own.
-    can_move = np.ones(len(clock.origin), bool)
+    can_move = np.ones(len(clock_origin), bool)
     for name, (up, down) in terms.items():
         can_move &= shares_segment[name] | (delay * up % down == 0)
 
     moved = {}
     for name, (up, down) in terms.items():
         stream = aligned[name]
-        shared_origin = (clock.origin + delay) * up // down
-        delayed_origin = stream.origin + delay * up // down
-        origin = np.where(shares_segment[name], shared_origin, delayed_origin)
-        shift = np.where(can_move, np.minimum(origin - stream.origin, stream.lengths), 0)
+        origin = loaded(stream.origin)
+        lengths = loaded(stream.lengths)
+        shared_origin = (clock_origin + delay) * up // down
+        wanted_shift = np.where(shares_segment[name], shared_origin - origin, delay * up // down)
+        shift = np.where(can_move, np.minimum(wanted_shift, lengths), 0)
         moved[name] = replace(
-            stream,
-            origin=stream.origin + shift,
-            lengths=stream.lengths - shift,
-            trimmed=np.maximum(shift, 0),
+            stream, origin=origin + shift, lengths=lengths - shift, trimmed=np.maximum(shift, 0)
         )
     return moved
 
 
 def _terms_by_layout(stream: Stream, clock: Stream) -> tuple[np.ndarray, np.ndarray]:
     """Returns `TimeBase.terms` before the join has ended, when only these two streams are known."""
-    layouts = np.stack([stream.source.layout_of[stream.item], clock.source.layout_of[clock.item]])
+    layouts = np.stack([_layout_numbers(stream), _layout_numbers(clock)])
     _, examples, forms = np.unique(layouts, axis=1, return_index=True, return_inverse=True)
     return _time_base(stream, clock, forms.ravel(), examples.tolist()).terms()

@@ -1,17 +1,264 @@
-"""Makes each region of a corpus a sequence of its own, so that the plan need not know of them."""
+"""Regions: the intervals of a corpus that chunks may lie in.
 
+`Narrowing` works them out from the keys `regions` and `skip` when a corpus is opened. Before it is
+planned, `cut_into_regions` makes each a sequence of its own, so the plan need not know of them.
+"""
+
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from seqchunk._util.ranges import ceil_div
-from seqchunk.catalog.alignment import align
-from seqchunk.catalog.streams import Sequences
+from seqchunk._util.values import Duration
+from seqchunk.catalog.alignment import align, clock_of
+from seqchunk.catalog.classes import NO_CLASS, class_numbers, class_order, warn_of_lookalikes
+from seqchunk.catalog.keys import PartSpec, SpanTable
+from seqchunk.catalog.kinds.registry import holds_regions, stored_regions
+from seqchunk.catalog.placement import place
+from seqchunk.catalog.selection import check_classes, holds
+from seqchunk.catalog.skipping import find_skipped
+from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.catalog.timebase import Alignment
-from seqchunk.errors import DataError
+from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, counted, show
+from seqchunk.manifests.annotations import Annotations, read_annotations
 from seqchunk.manifests.intervals import Intervals
+from seqchunk.manifests.paths import match_names
+from seqchunk.storage.mapped import loaded
+from seqchunk.storage.strings import Strings
 
-whole_sequences = Intervals.whole  # TEMPORARY
+logger = logging.getLogger("seqchunk")
+
+_IDS_SHOWN = 3
+
+
+def read_span_table(table: SpanTable) -> Annotations:
+    """Reads the table that `regions` or `skip` names."""
+    return read_annotations(table.paths, table.label, table.id_field)
+
+
+class Narrowing:
+    """Applies one section's `regions` and `skip`, and its selections by the labels of regions.
+
+    Its tables are read and matched once, however many corpora it applies to.
+
+    Args:
+        part: The section's keys.
+        corpora: All that it will be applied to, by name. The tables call a sequence `corpus/id`,
+            or just `id` if the corpus's name is None.
+        earlier_classes: The classes of regions that have their numbers already.
+    """
+
+    def __init__(
+        self, part: PartSpec, corpora: Mapping[Any, Sequences], earlier_classes: Sequence[str]
+    ) -> None:
+        self._part = part
+        self._earlier_classes = earlier_classes
+        self._annotations: dict[SpanTable, Annotations] = {}
+        self._id_of: dict[SpanTable, dict[str, str]] = {}
+        """For each table, the sequence or recording that each of its names means."""
+        self._ids_without_regions: list[str] = []
+        """A few from each corpus, for a message."""
+
+        tables = list(part.skipped)
+        if part.regions and not holds_regions(part.regions.paths):
+            tables.insert(0, part.regions)
+        if not tables or not any(sequences.ids for sequences in corpora.values()):
+            return
+        ids: list[str] = []
+        for corpus, sequences in corpora.items():
+            if sequences.ids:
+                ids += _prefixed(corpus, [*sequences.ids, *_recordings(sequences)])
+        for table in tables:
+            self._annotations[table] = read_span_table(table)
+            self._id_of[table] = match_names(self._annotations[table].owners, ids)
+
+    def apply(self, sequences: Sequences, corpus: str | None = None) -> Sequences:
+        """Returns the sequences of one corpus, with their regions narrowed."""
+        part = self._part
+        regions = sequences.regions
+        may_select_regions = part.chooses_ids and regions
+        if not sequences.ids or not (part.chooses_spans or may_select_regions):
+            return sequences
+        clock = clock_of(sequences)
+        lengths = loaded(clock.lengths)
+        problems = list(sequences.problems)
+
+        if part.regions:
+            listed = self._listed_regions(part.regions, sequences, corpus, problems)
+            if part.regions.margin:
+                listed = _widened(listed, part.regions.margin, clock)
+            regions = listed if regions is None else regions.intersection(listed, lengths)
+        if regions is None:
+            regions = Intervals.whole(lengths)
+        regions = self._of_selected_classes(regions)
+
+        for table in part.skipped:
+            skipped, _ = self._place(table, sequences, corpus, problems)
+            regions = regions.without(skipped, lengths)
+        if part.skips_nan or part.silences:
+            rows = np.unique(regions.owner)
+            by_stream, unreadable = find_skipped(sequences, rows, part.skips_nan, part.silences)
+            problems += unreadable
+            for skipped in by_stream:
+                regions = regions.without(skipped, lengths)
+        return replace(sequences, regions=regions, problems=problems)
+
+    def check_names(self, corpora: Mapping[Any, Sequences], is_selection: bool) -> None:
+        """Reports names that match nothing, and so may be misspelt. It comes after every `apply`.
+
+        If `is_selection`, the corpora are only a part of the data, so a table may well name more.
+        """
+        for table in self._annotations:
+            if table is self._part.regions:
+                ids = self._ids_without_regions
+                is_suspect = bool(ids)
+            else:
+                ids = _first_ids(corpora)
+                is_suspect = not (is_selection and self._id_of[table])
+            if is_suspect and (text := self._about_unmatched(table, ids)):
+                logger.warning("%s", text)
+        for selection in self._part.selections:
+            for label in selection.labels or ():
+                if any(label in sequences.columns_of_regions for sequences in corpora.values()):
+                    columns = [sequences.all_columns.get(label) for sequences in corpora.values()]
+                    check_classes(selection, label, filter(None, columns))
+
+    def _about_unmatched(self, table: SpanTable, ids: Sequence[str]) -> str | None:
+        """Returns a message if the table has names that match nothing. `ids` are examples."""
+        annotations = self._annotations[table]
+        names = [name for name in annotations.owners if name not in self._id_of[table]]
+        if not names:
+            return None
+        return (
+            f"{annotations.manifest.path} lists {counted(len(names), 'recording')} that no "
+            f"sequence matches: {show(names)}, where there are sequences such as "
+            f"{show(list(ids[:_IDS_SHOWN]))}. Correct the names, or name their column with "
+            "id_field, unless they belong to another split."
+        )
+
+    def _listed_regions(
+        self, table: SpanTable, sequences: Sequences, corpus: str | None, problems: list[Problem]
+    ) -> Intervals[Column]:
+        """Returns the regions that the key `regions` names, and adds to `problems`."""
+        if table not in self._annotations:
+            return stored_regions(table.paths[0], table.label, sequences.ids)
+        regions, rows = self._place(table, sequences, corpus, problems)
+        label = table.label
+        if label is None:
+            return regions.merged()
+
+        _check_label_is_free(sequences, label)
+        annotations = self._annotations[table]
+        classes = class_order(annotations.labels, table.classes, self._earlier_classes)
+        if not table.classes:
+            warn_of_lookalikes(label, classes, annotations.manifest.path)
+        numbers = class_numbers(annotations.labels, classes)[rows]
+        for region in np.flatnonzero(numbers == NO_CLASS).tolist():
+            text = _without_class(annotations, rows[region], label)
+            problems.append(Problem(ProblemKind.ENTRY, text, sequences.ids[regions.owner[region]]))
+        labelled = replace(regions, labels={label: Column(numbers, classes)})
+        return labelled.take(np.flatnonzero(numbers != NO_CLASS)).merged()
+
+    def _place(
+        self, table: SpanTable, sequences: Sequences, corpus: str | None, problems: list[Problem]
+    ) -> tuple[Intervals[Column], np.ndarray]:
+        """Returns a table's intervals in the sequences and the row of each. Adds to `problems`."""
+        annotations = self._annotations[table]
+        clock = clock_of(sequences)
+        ids = _prefixed(corpus, sequences.ids)
+        recordings = [] if annotations.of_sequences else _prefixed(corpus, _recordings(sequences))
+        is_named = _named(set(self._id_of[table].values()), ids, recordings, clock)
+        if table is self._part.regions:
+            unnamed = np.flatnonzero(~is_named)[:_IDS_SHOWN]
+            self._ids_without_regions += [ids[sequence] for sequence in unnamed]
+
+        # Placing costs time for each sequence, and a table may name few of a million.
+        named = np.flatnonzero(is_named)
+        named_clock = replace(clock.take(named), recordings=Strings.of(recordings) or None)
+        placement = place(annotations, [ids[sequence] for sequence in named.tolist()], named_clock)
+
+        prefix = "" if corpus is None else f"{corpus}/"
+        for problem in dict.fromkeys(placement.problems):
+            if problem.kind is not ProblemKind.UNUSED:
+                problems.append(replace(problem, id=problem.id and problem.id.removeprefix(prefix)))
+        if corpus is None and (text := self._about_unmatched(table, ids)):
+            problems.append(Problem(ProblemKind.UNUSED, text))
+        intervals = placement.intervals
+        return replace(intervals, owner=named[intervals.owner]), placement.rows
+
+    def _of_selected_classes(self, regions: Intervals[Column]) -> Intervals[Column]:
+        is_kept = np.ones(len(regions), bool)
+        for selection in self._part.selections:
+            for label, column in regions.labels.items():
+                if selection.labels and label in selection.labels:
+                    is_kept &= holds(column, selection.labels[label]) == selection.keeps
+        return regions.take(np.flatnonzero(is_kept))
+
+
+def _prefixed(corpus: str | None, ids: Sequence[str]) -> list[str]:
+    if corpus is None:
+        return list(ids)
+    return [f"{corpus}/{name}" for name in ids]
+
+
+def _first_ids(corpora: Mapping[Any, Sequences]) -> list[str]:
+    corpus = next(name for name, sequences in corpora.items() if sequences.ids)
+    return _prefixed(corpus, corpora[corpus].ids[:_IDS_SHOWN])
+
+
+def _recordings(sequences: Sequences) -> Sequence[str]:
+    if sequences.clock is None:
+        return ()
+    return sequences.clock.recordings or ()
+
+
+def _named(names: set[str], ids: list[str], recordings: list[str], clock: Stream) -> np.ndarray:
+    """Tells for each sequence whether it or its recording is named. A recording's name wins."""
+    sequence_names = names.difference(recordings)
+    is_named = np.array([name in sequence_names for name in ids])
+    if recordings:
+        is_named |= np.array([name in names for name in recordings])[loaded(clock.item)]
+    return is_named
+
+
+def _widened(
+    regions: Intervals[Column], margin: tuple[Duration, Duration], clock: Stream
+) -> Intervals[Column]:
+    """Starts each region earlier and stops it later by the margin, within its sequence."""
+    source = clock.source
+    layouts, layout_of = np.unique(source.layout_of[clock.item[regions.owner]], return_inverse=True)
+    rates = [source.layouts[layout].rate for layout in layouts.tolist()]
+    before = np.array([margin[0].frames(rate) for rate in rates], np.int64)
+    after = np.array([margin[1].frames(rate) for rate in rates], np.int64)
+    start = np.maximum(regions.start - before[layout_of], 0)
+    stop = np.minimum(regions.stop + after[layout_of], clock.lengths[regions.owner])
+    return replace(regions, start=start, stop=stop).merged()
+
+
+def _without_class(annotations: Annotations, row: int, label: str) -> str:
+    """Returns the message about a region whose label is empty, or is none of the classes."""
+    what = f"no {label}"
+    if annotations.labels[row]:
+        what = f"the {label} {annotations.labels[row]!r}, which regions.classes lacks"
+    return f"{annotations.manifest.where(row)}: the region has {what}: add it, or remove the row"
+
+
+def _check_label_is_free(sequences: Sequences, label: str) -> None:
+    if label in {*sequences.streams, *sequences.columns, *sequences.random}:
+        raise ConfigError(
+            f"regions.label adds the stream {label!r}, which data has too: rename one"
+        )
+    if earlier := list(sequences.columns_of_regions):
+        raise ConfigError(
+            f"regions.label is {label!r}, but the corpus has regions with the label {earlier[0]!r} "
+            "already: remove one of the two"
+        )
+
+
+# Regions as sequences
 
 
 @dataclass(frozen=True)
@@ -39,7 +286,7 @@ def cut_into_regions(sequences: Sequences, alignment: Alignment, members: np.nda
             "or skip less"
         )
     covered = replace(regions, labels={}).merged()
-    skipped = alignment.lengths.copy()
+    skipped = loaded(alignment.lengths).copy()
     np.subtract.at(skipped, covered.owner, covered.stop - covered.start)
     return Cut(cut, align(cut), member_regions, skipped)
 

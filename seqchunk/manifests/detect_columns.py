@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.manifests import lhotse_nemo, rows
+from seqchunk.manifests.annotations import time_columns
 from seqchunk.manifests.manifest import name_for_all
 from seqchunk.manifests.paths import suffix_of
 from seqchunk.manifests.reader import Detection, IdRule, Kinds
 from seqchunk.manifests.registry import open_table
-from seqchunk.manifests.spans import time_columns
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.manifests.tables import CsvTable, JsonTable, TableFile, TextTable
 from seqchunk.sources.formats.columns import is_number

@@ -7,13 +7,13 @@ from decimal import Decimal
 from typing import Any
 
 from seqchunk.errors import DataError, Unreadable, show
+from seqchunk.manifests.intervals import nearest_frame, seconds
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.paths import below_shared_folder, is_relative
 from seqchunk.manifests.reader import Detection, Reader, RootRule
 from seqchunk.manifests.rows import split_rows, with_values
 from seqchunk.manifests.segments import TO_THE_END, WHOLE, Channels, Segments
 from seqchunk.manifests.tars import nemo_members
-from seqchunk.manifests.times import nearest_frame, seconds
 from seqchunk.storage.paths import shown
 from seqchunk.storage.remote import is_url
 
@@ -57,7 +57,7 @@ def _read_recordings(detection: Detection) -> Manifest:
     recordings = replace(places, ids=ids, entries=files).with_duplicates_noted()
     if set(channels) == {None}:
         return recordings
-    segments = Segments(replace(recordings, entries=ids), [WHOLE] * len(ids), channels=channels)
+    segments = Segments.of(replace(recordings, entries=ids), [WHOLE] * len(ids), channels=channels)
     return _segmented(recordings, segments)
 
 
@@ -93,7 +93,7 @@ def _read_cuts(detection: Detection) -> Manifest:
     cuts = cuts.with_wrong_entries(faults).with_duplicates_noted()
     if set(channels) == {None}:
         channels = []
-    segments = Segments(cuts, times, channels=channels, names=recording_of_file)
+    segments = Segments.of(cuts, times, channels=channels, names=recording_of_file)
     recordings, _ = segments.files()
     return _segmented(recordings, segments)
 
@@ -283,7 +283,7 @@ def _nemo_segments(
                 raise DataError.of(manifest.fault(row, what))
         manifest = replace(manifest, entries=other_files)
     has_offsets = any(start for start, _ in rows.times)
-    return Segments(
+    return Segments.of(
         manifest,
         rows.times,
         undershoot=Decimal(0) if has_offsets else _ROUNDING,

@@ -2,13 +2,28 @@
 
 import numpy as np
 
-from seqchunk._util.ranges import numbers_in
+from seqchunk._util.ranges import ceil_div, numbers_in
 from seqchunk.core.layout import Layout
 from seqchunk.sources.source import Source
 
+# The places in a row of turns. Packs and indexes store turns in this form.
+_START = 0
+_STOP = 1
+_COLUMN = 2
+_TIMES = slice(_START, _STOP + 1)
+
 
 class Activity(Source):
-    """Frames of 1 or 0 for each speaker or class. A frame counts by the sample at its centre."""
+    """Frames of 1 or 0 for each speaker or class. A frame counts by the sample at its centre.
+
+    Args:
+        path: The table that the turns come from.
+        turns: Rows of start, stop and column, in samples of the clock stream.
+        sequence: The sequence of each turn. It never falls.
+        samples: The length of each sequence.
+        hop: The samples in a frame.
+        classes: The class of each column. Without them, each sequence numbers its speakers anew.
+    """
 
     medium = "memory"
 
@@ -21,46 +36,54 @@ class Activity(Source):
         hop: int,
         classes: list[str] | None = None,
     ) -> None:
-        """`turns` are rows of start, stop and column, each in its `sequence`, which never falls.
-
-        `samples` has the length of each sequence. A class keeps its column. Without `classes`,
-        each sequence numbers its speakers anew.
-        """
-        self._path, self._hop, self.broken, self.classes = path, hop, {}, classes
-        rows, count = np.array(turns), len(samples)
-        rows[:, :2] = np.clip(rows[:, :2], 0, np.asarray(samples)[sequence, None])
-        inside = rows[:, 0] < rows[:, 1]
-        rows, sequence = rows[inside], sequence[inside]
+        turns = np.array(turns)
+        turns[:, _TIMES] = np.clip(turns[:, _TIMES], 0, samples[sequence, None])
+        is_inside = turns[:, _START] < turns[:, _STOP]
+        turns = turns[is_inside]
+        sequence = sequence[is_inside]
         if not classes:
-            rows[:, 2] = _numbered(rows, sequence)
-        self._turns, self._edges = rows, np.searchsorted(sequence, np.arange(count + 1))
+            turns[:, _COLUMN] = _speaker_numbers(turns[:, _COLUMN], sequence)
+
+        count = len(samples)
+        self._path = path
+        self._hop = hop
+        self._turns = turns
+        self._first_turn = np.searchsorted(sequence, np.arange(count + 1))
+        self.classes = classes
         self.speakers = np.zeros(count, np.int64)
-        np.maximum.at(self.speakers, sequence, rows[:, 2] + 1)
-        self.lengths = samples // hop
-        width = len(classes) if classes else max(1, int(self.speakers.max(initial=0)))
+        """The number of speakers in each sequence."""
+        np.maximum.at(self.speakers, sequence, turns[:, _COLUMN] + 1)
+
+        width = len(classes) if classes else int(self.speakers.max(initial=1))
         self.layouts = [Layout("<f4", (width,))]
         self.layout_of = np.zeros(count, np.int32)
+        self.lengths = samples // hop
+        self.broken = {}
 
     def turns_of(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The turns of these items end to end, and how many each has."""
-        first, counts = self._edges[items], np.diff(self._edges)[items]
-        return self._turns[numbers_in(first, counts)], counts
+        """Returns the turns of these items end to end, and how many each has."""
+        counts = np.diff(self._first_turn)[items]
+        return self._turns[numbers_in(self._first_turn[items], counts)], counts
 
     def decode(self, item: int, start: int, out: np.ndarray) -> None:
-        turns, hop = self._turns[self._edges[item] : self._edges[item + 1]], self._hop
-        edges = np.clip(-((hop // 2 - turns[:, :2]) // hop) - start, 0, len(out))
+        turns = self._turns[self._first_turn[item] : self._first_turn[item + 1]]
+        # An edge moves to the first frame whose centre lies at or after it.
+        frames = ceil_div(turns[:, _TIMES] - self._hop // 2, self._hop)
+        frames = np.clip(frames - start, 0, len(out))
         active = np.zeros(out.shape, bool)  # another thread may be reading `out` already
-        for row in np.flatnonzero(edges[:, 0] < edges[:, 1]):
-            active[edges[row, 0] : edges[row, 1], turns[row, 2]] = True
+        for row in np.flatnonzero(frames[:, _START] < frames[:, _STOP]):
+            active[frames[row, _START] : frames[row, _STOP], turns[row, _COLUMN]] = True
         out[...] = active
 
     def where(self, item: int) -> str:
         return self._path
 
 
-def _numbered(turns: np.ndarray, sequence: np.ndarray) -> np.ndarray:
-    """For each turn, its speaker's number in its sequence, in the order of their first turns."""
-    pairs = sequence * (turns[:, 2].max(initial=0) + 1) + turns[:, 2]
-    _, first, pair = np.unique(pairs, return_index=True, return_inverse=True)
-    owner = sequence[first]
-    return (np.argsort(np.argsort(first)) - np.searchsorted(owner, owner))[pair]
+def _speaker_numbers(speakers: np.ndarray, sequence: np.ndarray) -> np.ndarray:
+    """Returns each turn's speaker as a number within its sequence, in the order of first turns."""
+    pairs = sequence * (speakers.max(initial=0) + 1) + speakers
+    _, first_turns, pair_of_turn = np.unique(pairs, return_index=True, return_inverse=True)
+    rank_by_first_turn = np.argsort(np.argsort(first_turns))
+    sequence_of_pair = sequence[first_turns]
+    pairs_in_earlier_sequences = np.searchsorted(sequence_of_pair, sequence_of_pair)
+    return (rank_by_first_turn - pairs_in_earlier_sequences)[pair_of_turn]

@@ -197,7 +197,7 @@ def test_silence_is_every_window_under_the_level(stretches, length, piece):
         if np.sqrt(np.mean(x[start : start + length] ** 2)) < 10 ** (-41 / 20):
             loud[start : start + length] = False
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(skipping, "PIECE_BYTES", piece)
+        patch.setattr(skipping, "BYTES_IN_A_READ", piece)
         corpus = Corpus.from_arrays({"a": {"x": x}}, skip={"silence": -41, "length": length})
     assert covered(corpus, "a") == np.flatnonzero(loud).tolist()
 

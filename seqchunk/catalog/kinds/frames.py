@@ -1,89 +1,112 @@
-"""What all streams of frames share: `channel`, `sample_rate` and `segments`."""
+"""What all kinds of streams of frames share: the keys `channel`, `sample_rate` and `segments`."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from seqchunk.catalog.kinds.base import Listing, Opened
+from seqchunk.catalog.kinds.base import ListedStream, OpenedStream
 from seqchunk.catalog.streams import Stream
 from seqchunk.core.layout import Channel
 from seqchunk.errors import ConfigError, Problem, ProblemKind
-from seqchunk.manifests.segment_files import read_segments
-from seqchunk.manifests.segments import Channels, Segments
+from seqchunk.manifests.manifest import Manifest
+from seqchunk.manifests.segments import Channels, Segments, read_segments
 from seqchunk.manifests.spec import StreamSpec
-from seqchunk.manifests.table import Table
 from seqchunk.sources.resample import Resampled
 from seqchunk.sources.source import Source
+from seqchunk.storage.strings import Strings
+
+OpenSource = Callable[[np.ndarray], Source]
+"""Takes rows of a manifest, and returns the source whose item n is the nth of them."""
+
+_MISSING = -1
 
 
 def list_frames(
     spec: StreamSpec,
-    table: Table,
-    open_source: Callable[[np.ndarray], Source],
+    manifest: Manifest,
+    open_source: OpenSource,
     segments: Segments | None = None,
     slow_to_shuffle: str | None = None,
-) -> Listing:
-    """`open_source(rows)` gives the source whose item n is row `rows[n]` of the table."""
+) -> ListedStream:
+    """Lists a sequence for each row of the manifest, or else for each segment of those rows.
 
-    if spec.segments and segments:
-        spec.disallow("a manifest that has offsets of its own", "segments")
-    parts = read_segments(spec.segments, table.ids) if spec.segments else segments
+    Args:
+        spec: The stream's keys.
+        manifest: A row for each recording.
+        open_source: Opens some of those rows.
+        segments: The segments that the manifest itself gives. Otherwise `spec.segments` may.
+        slow_to_shuffle: A warning, if shuffled reading decodes far more than the chunks.
+    """
+    if spec.segments:
+        if segments is not None:
+            spec.disallow("a manifest that has offsets of its own", "segments")
+        segments = read_segments(spec.segments, manifest.ids)
 
-    def open_rows(rows: np.ndarray) -> Opened:
+    def open_rows(rows: np.ndarray) -> OpenedStream:
         problems: list[Problem] = []
-        if parts is None:
+        if segments is None:
             stream = Stream.of(spec, adapt(spec, open_source(rows)))
         else:
-            stream, problems = _open_parts(spec, table, open_source, parts.take(rows))
-        return Opened(replace(stream, slow_to_shuffle=slow_to_shuffle), problems)
+            stream, problems = _open_segments(spec, manifest, open_source, segments.take(rows))
+        return OpenedStream(replace(stream, slow_to_shuffle=slow_to_shuffle), problems)
 
-    if parts is None:
-        return Listing(spec, table, open_rows)
-    recordings = [parts.names.get(entry, entry) for entry in parts.table.entries]
-    listed = parts.table.with_problems(table.problems)
-    return Listing(spec, listed, open_rows, recordings=recordings)
+    if segments is None:
+        return ListedStream(spec, manifest, open_rows)
+    recordings = Strings.of([segments.name_of(owner) for owner in segments.intervals.owner])
+    listed = segments.manifest.with_problems(manifest.problems)
+    return ListedStream(spec, listed, open_rows, recordings=recordings)
 
 
-def _open_parts(
-    spec: StreamSpec, table: Table, open_source: Callable[[np.ndarray], Source], parts: Segments
+def _open_segments(
+    spec: StreamSpec, recordings: Manifest, open_source: OpenSource, segments: Segments
 ) -> tuple[Stream, list[Problem]]:
-    """A recording becomes one item for each choice of its channels."""
-    row_of = {name: row for row, name in enumerate(table.ids)}
-    channels = parts.channels or [None] * len(parts.times)
-    wanted = [(row_of.get(x, -1), y) for x, y in zip(parts.table.entries, channels, strict=True)]
+    """Opens the recordings of these segments. Each is one item for each choice of its channels."""
+    row_of = {name: row for row, name in enumerate(recordings.ids)}
+    recording_rows = [row_of.get(name, _MISSING) for name in segments.intervals.owner]
+    channels = segments.channels or [None] * len(segments)
+    choices = list(zip(recording_rows, channels, strict=True))
+    distinct = [choice for choice in dict.fromkeys(choices) if choice[0] != _MISSING]
+    distinct.sort(key=lambda choice: choice[0])
     # A source needs an item even if no segment names a recording that exists.
-    used = sorted(dict.fromkeys(x for x in wanted if x[0] >= 0), key=lambda x: x[0]) or [(0, None)]
-    source = open_source(np.array([row for row, _ in used]))
+    distinct = distinct or [(0, None)]
+
+    source = open_source(np.array([row for row, _ in distinct]))
     # The columns of features are no channels, whatever their audio had.
-    if parts.channels and any(layout.is_audio for layout in source.layouts):
-        source = source.with_channel_of_each([_channel(spec, own) for _, own in used])
+    if segments.channels and any(layout.is_audio for layout in source.layouts):
+        source = source.with_channel_of_each([_channel(spec, taken) for _, taken in distinct])
         source = adapt(replace(spec, channel=None), source)
     else:
         source = adapt(spec, source)
-    item_of = {pair: item for item, pair in enumerate(used)}
-    items = [item_of.get(pair, -1) for pair in wanted]
-    (origin, lengths), problems = parts.locate(source, items)
-    for row in [row for row, item in enumerate(items) if item < 0]:
-        what = f"is part of {parts.table.entries[row]!r}, not in {table.path}"
-        problems.append(parts.table.fault(row, what, ProblemKind.ENTRY))
-    names = [parts.names.get(table.ids[row], table.ids[row]) for row, _ in used]
-    return Stream(spec, source, np.maximum(items, 0), origin, lengths, names), problems
+
+    item_of = {choice: item for item, choice in enumerate(distinct)}
+    items = [item_of.get(choice, _MISSING) for choice in choices]
+    origins, lengths, problems = segments.locate(source, items)
+    for row, item in enumerate(items):
+        if item == _MISSING:
+            what = f"is part of {segments.intervals.owner[row]!r}, not in {recordings.path}"
+            problems.append(segments.manifest.fault(row, what, ProblemKind.ENTRY))
+    names = Strings.of([segments.name_of(recordings.ids[row]) for row, _ in distinct])
+    return Stream(spec, source, np.maximum(items, 0), origins, lengths, names), problems
 
 
-def _channel(spec: StreamSpec, own: Channels) -> Channel:
-    """The stream's `channel` chooses among those of the segment."""
-    if own is None or spec.channel is None:
-        return spec.channel if own is None else own
-    held = own if isinstance(own, tuple) else (own,)
-    chosen = 0 if spec.channel == "mean" and len(held) == 1 else spec.channel
-    if isinstance(chosen, int) and chosen < len(held):
-        return held[chosen]
-    if isinstance(chosen, tuple) and max(chosen) < len(held):
-        return tuple(held[number] for number in chosen)
+def _channel(spec: StreamSpec, of_segment: Channels) -> Channel:
+    """Returns the recording's channels to read. The stream's key counts among the segment's."""
+    if of_segment is None:
+        return spec.channel
+    if spec.channel is None:
+        return of_segment
+    available = of_segment if isinstance(of_segment, tuple) else (of_segment,)
+    chosen = spec.channel
+    if chosen == "mean" and len(available) == 1:
+        return available[0]
+    if isinstance(chosen, int) and chosen < len(available):
+        return available[chosen]
+    if isinstance(chosen, tuple) and max(chosen) < len(available):
+        return tuple(available[place] for place in chosen)
     raise ConfigError(
         f"data.{spec.name}.channel is {spec.channel}, but a segment takes only the channels "
-        f"{list(held)} of its recording: give places in that list, from 0, or remove the key"
+        f"{list(available)} of its recording: give places in that list, from 0, or remove the key"
     )
 
 

@@ -6,7 +6,7 @@ prepared/. It passes on their stored regions too.
 
 from typing import Any
 
-from seqchunk.catalog.kinds import events, files, labels, rttm, stores
+from seqchunk.catalog.kinds import activity, files, labels, stores
 from seqchunk.catalog.kinds.base import Kind
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.prepared import reading
@@ -47,8 +47,8 @@ KINDS: dict[str, Kind] = {
         labels.TEXT_INT,
         labels.LABEL,
         labels.NUMBER,
-        rttm.RTTM,
-        events.EVENTS,
+        activity.RTTM,
+        activity.EVENTS,
         files.LHOTSE,
         files.NEMO,
         reading.PACKED,

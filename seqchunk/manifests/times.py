@@ -1,1 +1,0 @@
-from seqchunk.manifests.intervals import nearest_frame, seconds  # noqa: F401  # MOVED
