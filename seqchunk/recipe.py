@@ -22,7 +22,7 @@ from seqchunk.catalog.keys import (
     parse_data,
     skip_rules,
 )
-from seqchunk.catalog.opening import Edit
+from seqchunk.catalog.opening import NO_HOOKS, Hooks
 from seqchunk.catalog.streams import Sequences
 from seqchunk.catalog.variables import check_variables, substituted
 from seqchunk.corpus import Corpus, corpus_of, opened_or_written
@@ -88,13 +88,13 @@ class Data:
     def above(self) -> Numbering:  # TEMPORARY
         return self.numbering
 
-    def open(self, edit: Edit | None = None) -> Sequences:
+    def open(self, hooks: Hooks = NO_HOOKS) -> Sequences:
         """Returns the catalog with its problems, which `Sequences.checked` raises."""
-        return self.open_with_corpora(edit).sequences
+        return self.open_with_corpora(hooks).sequences
 
-    def open_with_corpora(self, edit: Edit | None = None) -> OpenedData:
+    def open_with_corpora(self, hooks: Hooks = NO_HOOKS) -> OpenedData:
         """Returns the catalog, and that of each of its `corpora` by itself."""
-        return open_catalog(self.spec, edit, self.numbering)
+        return open_catalog(self.spec, hooks, self.numbering)
 
 
 @dataclass(frozen=True)

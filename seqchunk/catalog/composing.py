@@ -14,16 +14,17 @@ import numpy as np
 
 from seqchunk.catalog.classes import Numbering, merged_classes, numbered_alike
 from seqchunk.catalog.concat import concat
-from seqchunk.catalog.joining import AnyStream, join, joined_by_id, with_values_for_segments
+from seqchunk.catalog.joining import join, joined_by_id, listed_by_segment
 from seqchunk.catalog.keys import DATA_KEYS, DataSpec, SpanTable, naming_corpus  # noqa: F401  # MOVED
+from seqchunk.catalog.kinds.base import AnyStream, ListedStream
+from seqchunk.catalog.kinds.registry import stream_kind
 from seqchunk.catalog.narrowing import Narrowing, read_table
-from seqchunk.catalog.opening import Edit, list_stream, list_streams
+from seqchunk.catalog.opening import NO_HOOKS, Hooks, list_stream, list_streams
 from seqchunk.catalog.random import has_own_ids, with_pools
 from seqchunk.catalog.selection import Candidates, chosen_ids
 from seqchunk.catalog.streams import Sequences
 from seqchunk.errors import Problem, ProblemKind
 from seqchunk.manifests.spec import StreamSpec
-from seqchunk.storage.strings import Strings
 
 logger = logging.getLogger("seqchunk")
 
@@ -45,19 +46,19 @@ class OpenedData:
 
 
 def open_catalog(
-    spec: DataSpec, edit: Edit | None = None, numbering: Numbering | None = None
+    spec: DataSpec, hooks: Hooks = NO_HOOKS, numbering: Numbering | None = None
 ) -> OpenedData:
     """Opens the data that a recipe names. It reads manifests and file headers, but no samples.
 
     Args:
         spec: The parsed keys.
-        edit: What is handed on to `list_streams`.
+        hooks: How a command changes the reading of manifests and headers.
         numbering: What the rest of the recipe says about the numbers of classes.
     """
     numbering = numbering or Numbering()
 
     # Detect each stream's reader and kind, and read its manifest.
-    listed = _for_each(_corpus_specs(spec), lambda _, corpus: _list_corpus(corpus, edit))
+    listed = _for_each(_corpus_specs(spec), lambda _, corpus: _list_corpus(corpus, hooks))
     # Classes are fixed before any sequence is chosen, so that no selection changes a number.
     listed, classes = _with_recipe_classes(listed, numbering)
     listed = _for_each(listed, lambda _, corpus: _ready_to_join(corpus))
@@ -70,7 +71,7 @@ def open_catalog(
     corpora = _narrow(spec, corpora, numbering)
 
     corpora = numbered_alike(corpora, classes)
-    return _concatenate(spec, corpora, edit, numbering)
+    return _concatenate(spec, corpora, hooks, numbering)
 
 
 def _corpus_specs(spec: DataSpec) -> dict[str | None, DataSpec]:
@@ -91,10 +92,10 @@ def _for_each(
     return results
 
 
-def _list_corpus(spec: DataSpec, edit: Edit | None) -> Listed:
+def _list_corpus(spec: DataSpec, hooks: Hooks) -> Listed:
     if isinstance(spec.data, Sequences):
         return spec.data
-    return list_streams(spec.data, edit)
+    return list_streams(spec.data, hooks)
 
 
 def read_labels(table: StreamSpec | SpanTable) -> Sequence[str]:
@@ -139,27 +140,42 @@ def _with_classes(
     """Lists a stream again if it has other classes within the recipe than by itself."""
     spec = stream.spec
     # Labels can be numbered anew once they are open, but the columns of events cannot.
-    classes = in_all[spec.name] if spec.type == "events" else in_corpus[spec.name]
+    classes = in_all[spec.name] if stream_kind(spec).has_class_axis else in_corpus[spec.name]
     if spec.classes or classes == list(stream.classes):
         return stream
     return list_stream(replace(spec, classes=tuple(classes)))
 
 
 def _ready_to_join(corpus: Listed) -> Listed:
+    """Returns the corpus in the form that a selection looks at."""
     if isinstance(corpus, Sequences):
         return corpus
-    streams = with_values_for_segments(corpus)
+    streams = _with_values_for_segments(corpus)
     # A pack or index opens at once, and is then chosen from without listing its ids.
     if _is_one_prepared_corpus(streams):
         return join(streams)
     return streams
 
 
-def _is_one_prepared_corpus(streams: list[AnyStream]) -> bool:
+def _with_values_for_segments(streams: list[AnyStream]) -> list[AnyStream]:
+    """Returns the streams, in which a recording's label or number reaches each of its segments."""
+    segmented = next((stream for stream in joined_by_id(streams) if stream.recordings), None)
+    if segmented is None:
+        return streams
+    relisted = []
     for stream in streams:
-        if not has_own_ids(stream.spec) and stream.spec.type not in ("packed", "indexed"):
+        if isinstance(stream, ListedStream) and stream_kind(stream.spec).is_per_sequence:
+            stream = listed_by_segment(stream, segmented)
+        relisted.append(stream)
+    return relisted
+
+
+def _is_one_prepared_corpus(streams: list[AnyStream]) -> bool:
+    """Returns whether all joined streams come from a pack or index, and have the same ids."""
+    for stream in streams:
+        if not has_own_ids(stream.spec) and not stream_kind(stream.spec).is_prepared:
             return False
-    id_columns = [stream.table.ids for stream in joined_by_id(streams)]
+    id_columns = [stream.manifest.ids for stream in joined_by_id(streams)]
     return all(ids == id_columns[0] for ids in id_columns)
 
 
@@ -167,7 +183,7 @@ def _is_one_prepared_corpus(streams: list[AnyStream]) -> bool:
 class _Chosen:
     """The ids of a corpus, and for each whether it is chosen."""
 
-    ids: Strings
+    ids: Sequence[str]
     mask: np.ndarray
 
 
@@ -196,14 +212,18 @@ def _select(spec: DataSpec, listed: dict[str | None, Listed]) -> dict[str | None
 
 
 def _open(corpus: Listed, chosen: _Chosen | None) -> Sequences:
+    """Returns the catalog of the chosen sequences, or of all if there is no selection."""
     if isinstance(corpus, Sequences):
-        return corpus if chosen is None else _take_chosen(corpus, chosen)
+        return _take_chosen(corpus, chosen)
     if chosen is None:
         return join(corpus)
     return join(corpus, set(compress(chosen.ids, chosen.mask)))
 
 
-def _take_chosen(sequences: Sequences, chosen: _Chosen) -> Sequences:
+def _take_chosen(sequences: Sequences, chosen: _Chosen | None) -> Sequences:
+    """Narrows an open catalog, and with it the pools that are joined to it by id."""
+    if chosen is None:
+        return sequences
     rows = np.flatnonzero(chosen.mask)
     pools = dict(sequences.random)
     for name, pool in sequences.random.items():
@@ -259,14 +279,14 @@ def _without_unused_rows(sequences: Sequences) -> Sequences:
 
 
 def _concatenate(
-    spec: DataSpec, corpora: dict[str | None, Sequences], edit: Edit | None, numbering: Numbering
+    spec: DataSpec, corpora: dict[str | None, Sequences], hooks: Hooks, numbering: Numbering
 ) -> OpenedData:
     """Lays the corpora end to end, and opens the random streams that they share."""
     if not spec.corpora:
         return OpenedData(_with_problem_if_empty(corpora[None]), {})
     names = numbering.of_corpora(spec.corpora)
     in_order = {name: corpora.get(name, Sequences.empty()) for name in names}
-    shared = list_streams(spec.data, edit) if spec.data else []
+    shared = list_streams(spec.data, hooks) if spec.data else []
     for stream in shared:
         stream.spec.disallow(
             "a stream beside corpora (give it in each corpus)", "same", "different"
@@ -281,6 +301,7 @@ def _has_no_spans(sequences: Sequences) -> bool:
 
 
 def _with_problem_if_empty(sequences: Sequences) -> Sequences:
+    """Adds a problem that says why, if there is nothing to cut chunks from."""
     if not sequences.ids and not sequences.problems:
         text = "nothing is left after select and exclude: choose more"
     elif not _has_no_spans(sequences):
@@ -296,10 +317,10 @@ def _with_problem_if_empty(sequences: Sequences) -> Sequences:
     return replace(sequences, problems=[*sequences.problems, Problem(ProblemKind.TABLE, text)])
 
 
-def open_corpora(spec: DataSpec, edit: Any, numbering: Numbering) -> Any:  # TEMPORARY
-    opened = open_catalog(spec, edit, numbering)
+def open_corpora(spec: DataSpec, hooks: Any, numbering: Numbering) -> Any:  # TEMPORARY
+    opened = open_catalog(spec, hooks, numbering)
     return type("Corpora", (dict,), {"sequences": opened.sequences})(opened.corpora)
 
 
-def combined(spec: DataSpec, corpora: Any, edit: Any) -> Sequences:  # TEMPORARY
+def combined(spec: DataSpec, corpora: Any, hooks: Any) -> Sequences:  # TEMPORARY
     return corpora.sequences

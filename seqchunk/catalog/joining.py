@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from seqchunk.catalog.alignment import share_starts
-from seqchunk.catalog.kinds.base import Follower, Listing, Opened
+from seqchunk.catalog.kinds.base import AnyStream, ListedStream, OpenedStream
 from seqchunk.catalog.random import has_own_ids, with_pools
 from seqchunk.catalog.streams import Sequences, Stream
 from seqchunk.errors import ConfigError, Problem, ProblemKind, counted
-from seqchunk.manifests.table import Table
+from seqchunk.manifests.manifest import Manifest
 from seqchunk.storage.mapped import Mapped
 from seqchunk.storage.strings import Strings
 
@@ -22,8 +22,6 @@ _IDS_WITH_A_HINT = 5
 _IDS_SEARCHED = 2000
 _CHARACTERS_COMPARED = 200
 _IDS_REPORTED = 10_000
-
-AnyStream = Listing | Follower
 
 
 def join(streams: Sequence[AnyStream], wanted: Collection[str] | None = None) -> Sequences:
@@ -34,7 +32,7 @@ def join(streams: Sequence[AnyStream], wanted: Collection[str] | None = None) ->
     joined = [stream for stream in streams if not has_own_ids(stream.spec)]
     if not joined:
         raise ConfigError("every stream has role: random, so there is nothing to cut into chunks")
-    manifests = {stream.spec.name: stream.table for stream in joined_by_id(streams)}
+    manifests = {stream.spec.name: stream.manifest for stream in joined_by_id(streams)}
     if not manifests:
         raise _no_clock(joined[0])
     ids, unmatched = _shared_ids(manifests, wanted)
@@ -45,9 +43,9 @@ def join(streams: Sequence[AnyStream], wanted: Collection[str] | None = None) ->
     return with_pools(sequences, [stream for stream in streams if has_own_ids(stream.spec)])
 
 
-def joined_by_id(streams: Sequence[AnyStream]) -> list[Listing]:
+def joined_by_id(streams: Sequence[AnyStream]) -> list[ListedStream]:
     """Returns the streams whose manifests list the corpus's ids."""
-    listed = [stream for stream in streams if isinstance(stream, Listing)]
+    listed = [stream for stream in streams if isinstance(stream, ListedStream)]
     return [stream for stream in listed if not has_own_ids(stream.spec)]
 
 
@@ -59,7 +57,7 @@ def _no_clock(stream: AnyStream) -> ConfigError:
 
 
 def _open_streams(
-    streams: Sequence[AnyStream], ids: Sequence[str], problems: list[Problem]
+    streams: Sequence[AnyStream], ids: list[str], problems: list[Problem]
 ) -> Sequences:
     """Returns the catalog of these ids, with these problems and those that opening finds."""
     opened_by_id = _open_listed(joined_by_id(streams), ids)
@@ -67,35 +65,35 @@ def _open_streams(
     problems = list(problems)
     for stream in streams:
         name = stream.spec.name
-        if isinstance(stream, Listing):
+        if isinstance(stream, ListedStream):
             opened = opened_by_id[name]
         elif sequences.clock is None:
             raise _no_clock(stream)
         else:
             opened = stream.open(ids, sequences.clock)
-        sequences = sequences.with_stream(name, opened.part)
-        for column_name, column in opened.beside.items():
+        sequences = sequences.with_stream(name, opened.content)
+        for column_name, column in opened.extra_columns.items():
             sequences = sequences.with_stream(column_name, column)
         problems += [problem.of_stream(name) for problem in opened.problems]
     return replace(sequences, problems=problems).without_problems_of_others()
 
 
-def _open_listed(streams: Sequence[Listing], ids: Sequence[str]) -> dict[str, Opened]:
+def _open_listed(streams: Sequence[ListedStream], ids: Sequence[str]) -> dict[str, OpenedStream]:
     """Opens these ids in each stream, and makes a segment's streams start at one moment."""
     opened = {}
     of_frames = {}
     for stream in streams:
         name = stream.spec.name
-        opened[name] = _open_rows(stream, _rows_of(stream.table, ids))
-        content = opened[name].part
+        opened[name] = _open_rows(stream, _rows_of(stream.manifest, ids))
+        content = opened[name].content
         if isinstance(content, Stream):
             of_frames[name] = content
     for name, moved in share_starts(of_frames).items():
-        opened[name] = Opened(moved, opened[name].problems, opened[name].beside)
+        opened[name] = replace(opened[name], content=moved)
     return opened
 
 
-def _open_rows(stream: Listing, rows: np.ndarray) -> Opened:
+def _open_rows(stream: ListedStream, rows: np.ndarray) -> OpenedStream:
     """Opens rows in any order and with repeats, where a kind takes only rising ones."""
     # Mapped rows are all those of a stored corpus, and are not loaded to see that they rise.
     if isinstance(rows, Mapped) or (rows[1:] > rows[:-1]).all():
@@ -104,7 +102,7 @@ def _open_rows(stream: Listing, rows: np.ndarray) -> Opened:
     return stream.open(rising).take(order)
 
 
-def _rows_of(manifest: Table, ids: Sequence[str]) -> np.ndarray:
+def _rows_of(manifest: Manifest, ids: Sequence[str]) -> np.ndarray:
     if manifest.ids == ids:
         return all_rows(ids)
     row_of = {name: row for row, name in enumerate(manifest.ids)}
@@ -119,7 +117,7 @@ def all_rows(ids: Sequence[str]) -> np.ndarray:
 
 
 def _manifest_problems(
-    manifests: dict[str, Table], wanted: Collection[str] | None
+    manifests: dict[str, Manifest], wanted: Collection[str] | None
 ) -> list[Problem]:
     """Returns the problems of all manifests, except those of ids that are not wanted."""
     problems = []
@@ -134,8 +132,8 @@ def _manifest_problems(
 
 
 def _shared_ids(
-    manifests: dict[str, Table], wanted: Collection[str] | None
-) -> tuple[Sequence[str], list[Problem]]:
+    manifests: dict[str, Manifest], wanted: Collection[str] | None
+) -> tuple[list[str], list[Problem]]:
     """Returns the wanted ids that every manifest has, and a problem for each other wanted id."""
     (first_name, first), *others = manifests.items()
     problems: list[Problem] = []
@@ -150,7 +148,7 @@ def _shared_ids(
         lacking.update(only_in_first.ids)
         problems += only_in_first.problems(only_in_other, wanted)
         problems += only_in_other.problems(only_in_first, wanted)
-    ids: Sequence[str] = first.ids
+    ids = first.ids
     if lacking:
         ids = [name for name in ids if name not in lacking]
     if wanted is not None:
@@ -163,12 +161,12 @@ class _Unmatched:
     """The rows of one stream's manifest whose ids another manifest lacks."""
 
     stream: str
-    manifest: Table
+    manifest: Manifest
     rows: list[int]
     ids: list[str]
 
     @staticmethod
-    def of(stream: str, manifest: Table, other: Table) -> "_Unmatched":
+    def of(stream: str, manifest: Manifest, other: Manifest) -> "_Unmatched":
         present = set(other.ids)
         rows = []
         ids = []
@@ -214,34 +212,21 @@ def nearest_id(name: str, others: list[str]) -> str:
     )
 
 
-def with_values_for_segments(streams: Sequence[AnyStream]) -> list[AnyStream]:
-    """Returns the streams, in which a recording's label or number reaches each of its segments."""
-    segmented = next((stream for stream in joined_by_id(streams) if stream.recordings), None)
-    if segmented is None:
-        return list(streams)
-    relisted = []
-    for stream in streams:
-        if isinstance(stream, Listing) and stream.spec.type in ("label", "number"):
-            stream = _listed_by_segment(stream, segmented)
-        relisted.append(stream)
-    return relisted
-
-
-def _listed_by_segment(values: Listing, segmented: Listing) -> Listing:
+def listed_by_segment(values: ListedStream, segmented: ListedStream) -> ListedStream:
     """Returns a stream of values with a row for each segment: its own, or else its recording's."""
-    manifest = values.table
-    if manifest.ids == segmented.table.ids:
+    manifest = values.manifest
+    if manifest.ids == segmented.manifest.ids:
         return values
     row_of = {name: row for row, name in enumerate(manifest.ids)}
     listed_as = {}
-    for segment, recording in zip(segmented.table.ids, segmented.recordings or (), strict=True):
+    for segment, recording in zip(segmented.manifest.ids, segmented.recordings or (), strict=True):
         listed_as[segment] = segment if segment in row_of else recording
     listed_as = {segment: name for segment, name in listed_as.items() if name in row_of}
     if all(segment == name for segment, name in listed_as.items()):
         return values
     rows = np.array([row_of[name] for name in listed_as.values()], np.int64)
 
-    def open_segments(segments: np.ndarray) -> Opened:
+    def open_segments(segments: np.ndarray) -> OpenedStream:
         opened = _open_rows(values, rows[segments])
         return replace(opened, problems=_for_each_segment(opened.problems, listed_as))
 
@@ -253,7 +238,7 @@ def _listed_by_segment(values: Listing, segmented: Listing) -> Listing:
         origins=[manifest.origins[row] for row in rows] if manifest.origins else (),
         problems=_for_each_segment(manifest.problems, listed_as),
     )
-    return Listing(values.spec, of_segments, open_segments, values.classes)
+    return replace(values, manifest=of_segments, open=open_segments)
 
 
 def _for_each_segment(problems: Sequence[Problem], listed_as: dict[str, str]) -> list[Problem]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from seqchunk.catalog.kinds.base import Follower, Listing
+from seqchunk.catalog.kinds.base import AnyStream, ListedStream
 from seqchunk.catalog.streams import Sequences, Stream
 from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError
@@ -26,7 +26,7 @@ def has_own_ids(spec: StreamSpec) -> bool:
     return spec.role == "random" and spec.same is None and spec.different is None
 
 
-def with_pools(sequences: Sequences, streams: Sequence[Listing | Follower]) -> Sequences:
+def with_pools(sequences: Sequences, streams: Sequence[AnyStream]) -> Sequences:
     """Opens these streams with ids of their own, and gives all random audio the chunks' rate."""
     for stream in streams:
         sequences = sequences.with_pool(stream.spec.name, _open_pool(stream))
@@ -41,15 +41,15 @@ def with_pools(sequences: Sequences, streams: Sequence[Listing | Follower]) -> S
     return replace(sequences, random=pools)
 
 
-def _open_pool(listed: Listing | Follower) -> Sequences:
+def _open_pool(listed: AnyStream) -> Sequences:
     name = listed.spec.name
-    if isinstance(listed, Listing):
-        manifest = listed.table
+    if isinstance(listed, ListedStream):
+        manifest = listed.manifest
         opened = listed.open(np.arange(len(manifest.ids)))
-        if isinstance(opened.part, Stream) and not opened.beside:
+        if isinstance(opened.content, Stream) and not opened.extra_columns:
             problems = [problem.of_stream(name) for problem in manifest.problems]
             problems += [problem.of_stream(name) for problem in opened.problems]
-            return Sequences(Strings.of(manifest.ids), {name: opened.part}, problems=problems)
+            return Sequences(Strings.of(manifest.ids), {name: opened.content}, problems=problems)
     raise ConfigError(
         f"data.{name} has role: random, but holds no frames of its own to draw: remove the role"
     )

@@ -12,17 +12,17 @@ from itertools import chain
 import numpy as np
 
 from seqchunk.catalog.classes import NO_CLASS
-from seqchunk.catalog.joining import AnyStream, all_rows, joined_by_id
+from seqchunk.catalog.joining import all_rows, joined_by_id
 from seqchunk.catalog.keys import PartSpec, Selection
-from seqchunk.catalog.kinds.base import Listing
+from seqchunk.catalog.kinds.base import AnyStream, ListedStream
+from seqchunk.catalog.kinds.registry import stream_kind
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.errors import ConfigError, DataError, counted, show, suggest
-from seqchunk.manifests.entries import match_names
-from seqchunk.manifests.table import read_lines
+from seqchunk.manifests.paths import match_names
+from seqchunk.manifests.tables import read_lines
 from seqchunk.storage.mapped import loaded
 from seqchunk.storage.paths import is_file, shown
 from seqchunk.storage.patterns import files_of
-from seqchunk.storage.strings import Strings
 
 logger = logging.getLogger("seqchunk")
 
@@ -38,10 +38,10 @@ Place = tuple[str, int]
 class Candidates:
     """The ids of a corpus, with all that a selection may ask about them."""
 
-    ids: Strings
+    ids: Sequence[str]
     """The ids of the first stream, and then those that only other streams have."""
     labels: dict[str, Column]
-    recordings: Strings | None = None
+    recordings: Sequence[str] | None = None
     """The ids of the recordings, where the sequences are segments."""
     recording_of: np.ndarray | None = None
     """The place in `recordings` for each id."""
@@ -57,7 +57,7 @@ class Candidates:
         clock = corpus.clock
         if clock is None or clock.recordings is None:
             return Candidates(corpus.ids, labels)
-        return Candidates(corpus.ids, labels, Strings.of(clock.recordings), clock.item)
+        return Candidates(corpus.ids, labels, clock.recordings, clock.item)
 
     def within(self, corpus: str) -> "Candidates":
         """Returns them as the keys beside `corpora` see them: as `corpus/id`, with that label."""
@@ -67,7 +67,7 @@ class Candidates:
     def among(self, names: set[str]) -> np.ndarray:
         """Returns for each id whether it or its recording is one of these."""
 
-        def are_named(ids: Strings) -> np.ndarray:
+        def are_named(ids: Sequence[str]) -> np.ndarray:
             return np.fromiter((self.prefix + name in names for name in ids), bool, len(ids))
 
         if self.recordings is None or self.recording_of is None:
@@ -80,26 +80,26 @@ def _looked_up(answers: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     return np.append(answers, False)[loaded(numbers)]
 
 
-def _candidates_in_manifests(streams: list[Listing]) -> Candidates:
-    id_lists = [stream.table.ids for stream in streams]
+def _candidates_in_manifests(streams: list[ListedStream]) -> Candidates:
+    id_lists = [stream.manifest.ids for stream in streams]
     ids: Sequence[str] = id_lists[0] if id_lists else []
     row_of: dict[str, int] = {}
     if any(other_ids != ids for other_ids in id_lists):
         ids = list(dict.fromkeys(chain.from_iterable(id_lists)))
         row_of = {name: row for row, name in enumerate(ids)}
 
-    def for_each_id(stream: Listing, numbers: np.ndarray) -> np.ndarray:
+    def for_each_id(stream: ListedStream, numbers: np.ndarray) -> np.ndarray:
         if not row_of:
             return numbers
         spread = np.full(len(ids), _ABSENT)
-        spread[[row_of[name] for name in stream.table.ids]] = loaded(numbers)
+        spread[[row_of[name] for name in stream.manifest.ids]] = loaded(numbers)
         return spread
 
     labels = {}
     recordings = None
     recording_of = None
     for stream in streams:
-        if not stream.table.ids:
+        if not stream.manifest.ids:
             continue
         content = _content_if_at_hand(stream)
         if isinstance(content, Column) and content.classes:
@@ -107,18 +107,19 @@ def _candidates_in_manifests(streams: list[Listing]) -> Candidates:
         if recordings is not None:
             continue
         if isinstance(content, Stream) and content.recordings:
-            recordings = Strings.of(content.recordings)
+            recordings = content.recordings
             recording_of = for_each_id(stream, content.item)
         elif stream.recordings:
-            recordings = Strings.of(stream.recordings)
-            recording_of = for_each_id(stream, all_rows(stream.table.ids))
-    return Candidates(Strings.of(ids), labels, recordings, recording_of)
+            recordings = stream.recordings
+            recording_of = for_each_id(stream, all_rows(stream.manifest.ids))
+    return Candidates(ids, labels, recordings, recording_of)
 
 
-def _content_if_at_hand(stream: Listing) -> Stream | Column | None:
+def _content_if_at_hand(stream: ListedStream) -> Stream | Column | None:
     """Opens all rows of a stream that may hold labels or recordings, and needs no other file."""
-    if stream.spec.type in ("label", "packed", "indexed"):
-        return stream.open(all_rows(stream.table.ids)).part
+    kind = stream_kind(stream.spec)
+    if kind.holds_labels or kind.is_prepared:
+        return stream.open(all_rows(stream.manifest.ids)).content
     return None
 
 

@@ -44,7 +44,8 @@ def _list_labels(spec: StreamSpec, manifest: Manifest) -> ListedStream:
     numbers = class_numbers(manifest.entries, classes)
     faults = {}
     for row in np.flatnonzero(numbers == NO_CLASS).tolist():
-        if label := manifest.entries[row]:  # an empty one has a problem already
+        label = manifest.entries[row]
+        if label:  # an empty one has a problem already
             faults[row] = unknown_class(label, classes)
     opened = OpenedStream(Column(np.maximum(numbers, 0), classes))
     return ListedStream(spec, manifest.with_wrong_entries(faults), opened.take, classes)
@@ -71,7 +72,8 @@ def _list_numbers(spec: StreamSpec, manifest: Manifest) -> ListedStream:
     numbers = np.array([_number(entry) for entry in manifest.entries], np.float32)
     faults = {}
     for row in np.flatnonzero(np.isnan(numbers)).tolist():
-        if entry := manifest.entries[row]:  # an empty one has a problem already
+        entry = manifest.entries[row]
+        if entry:  # an empty one has a problem already
             faults[row] = f"needs a finite number with a decimal point, got {show(entry)}"
     opened = OpenedStream(Column(numbers))
     return ListedStream(spec, manifest.with_wrong_entries(faults), opened.take)
