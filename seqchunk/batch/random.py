@@ -18,7 +18,7 @@ from seqchunk.catalog.timebase import Alignment, Rate, TimeBase
 from seqchunk.errors import ConfigError, DataError, counted, show, suggest
 from seqchunk.plan.draws import Draws, below
 from seqchunk.plan.rows import Rows
-from seqchunk.sources.concatenated import Concatenated
+from seqchunk.sources.source import Concatenated
 from seqchunk.storage.mapped import loaded
 from seqchunk.storage.strings import Strings
 

@@ -18,10 +18,9 @@ from seqchunk.plan.grid import crop_starts
 from seqchunk.plan.rows import Batches, Rows
 from seqchunk.sources.source import Source
 from seqchunk.storage.mapped import loaded
-from seqchunk.storage.strings import Strings
 
-# With up to this many sequences for each row, counting finds the distinct ones faster than sorting.
-_COUNTED_SEQUENCES_PER_ROW = 8
+# Up to this many ids stay decoded. More would be a Python object for each sequence of a corpus.
+MOST_IDS_KEPT = 2**11
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,7 +83,19 @@ class CorpusAssembler(Assembler):
         return bool((usable_lengths != usable_lengths[:1]).any())
 
     def ids_of(self, rows: Rows) -> list[str]:
-        return _decode_each_once(self.sequences.ids, rows.sequence)
+        if self._kept_ids is not None:
+            return self._kept_ids[rows.sequence].tolist()
+        # Tiny chunks repeat an id many times, and decoding costs far more than sorting.
+        distinct, among_distinct = np.unique(rows.sequence, return_inverse=True)
+        ids = np.array(self.sequences.ids.at(distinct), object)
+        return ids[among_distinct].tolist()
+
+    @cached_property
+    def _kept_ids(self) -> np.ndarray | None:
+        ids = self.sequences.ids
+        if len(ids) > MOST_IDS_KEPT:
+            return None
+        return np.fromiter(ids, object, len(ids))
 
     def ids_in(self, name: str, rows: Rows) -> list[str]:
         if name in self.random:
@@ -159,17 +170,6 @@ class CorpusAssembler(Assembler):
                         f"data.{name}.pad_value is {value}, which its {dtype} frames cannot hold"
                     )
         super().check()
-
-
-def _decode_each_once(ids: Strings, positions: np.ndarray) -> list[str]:
-    """Returns `ids.at(positions)`. Tiny chunks repeat few ids often, and decoding costs most."""
-    if len(ids) <= _COUNTED_SEQUENCES_PER_ROW * len(positions):
-        distinct = np.bincount(positions).nonzero()[0]
-        texts = np.empty(len(ids), object)
-        texts[distinct] = ids.at(distinct)
-        return texts[positions].tolist()
-    distinct, among_distinct = np.unique(positions, return_inverse=True)
-    return np.array(ids.at(distinct), object)[among_distinct].tolist()
 
 
 def _can_pad(dtype: np.dtype, value: float | str) -> bool:

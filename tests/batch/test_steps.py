@@ -9,6 +9,7 @@ from seqchunk import ChunkIterFactory, ConfigError, Corpus
 from seqchunk.batch import steps
 from seqchunk.batch.assembly import Step
 from seqchunk.batch.augment import AugmentStep
+from seqchunk.batch.roles import MOST_IDS_KEPT
 
 ARRAYS = {"a": {"x": np.arange(8.0)}, "b": {"x": np.arange(10.0, 14.0)}}
 
@@ -56,9 +57,9 @@ def test_a_listed_augment_step_is_named_in_the_settings(monkeypatch):
     assert batch["y"] == [[0, 1, 2, 3], [4, 5, 5, 5], [5, 5, 5, 5]]
 
 
-@pytest.mark.parametrize("count", [5, 600])  # fewer sequences than a job has rows, and far more
+@pytest.mark.parametrize("count", [5, MOST_IDS_KEPT + 1])
 def test_each_row_has_the_id_of_its_sequence(count):
-    corpus = Corpus.from_arrays({f"é{n}": {"x": np.full(9, n)} for n in range(count)})
-    factory = ChunkIterFactory(corpus, 2, chunk_length=2, shuffle=True, num_workers=0)
+    corpus = Corpus.from_arrays({f"é{n}": {"x": np.full(4, n)} for n in range(count)})
+    factory = ChunkIterFactory(corpus, 5, chunk_length=2, shuffle=True, num_workers=0)
     for ids, batch in factory.build_iter(1):
         assert ids == [f"é{n}" for n in batch["x"][:, 0].tolist()]
