@@ -1,1 +1,0 @@
-from seqchunk.sources.formats.base import Raw  # noqa: F401  # MOVED
