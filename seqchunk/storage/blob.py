@@ -73,8 +73,6 @@ class Blob(ABC):
         """Returns a view of some of the bytes, which is valid until this blob is closed."""
         return Subrange(self, start, size, name or self.name)
 
-    part = subrange  # TEMPORARY
-
     def file(self) -> "BlobFile":
         """Returns a seekable, unbuffered file object."""
         return BlobFile(self)
