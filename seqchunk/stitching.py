@@ -15,8 +15,7 @@ from seqchunk.drivers.corpus import ScheduledOrder
 from seqchunk.epochs import Epochs, next_delivery
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.factory import ChunkIterFactory, epochs_of
-from seqchunk.plan.lengths import Candidates
-from seqchunk.plan.settings import OrderSettings
+from seqchunk.plan.settings import Candidates, OrderSettings
 
 
 def stitch(

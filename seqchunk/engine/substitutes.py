@@ -18,8 +18,8 @@ from seqchunk.errors import DataError, Problem
 from seqchunk.plan.draws import Draws, below
 from seqchunk.plan.grid import crop_starts
 from seqchunk.plan.indices import offsets, stable_order
-from seqchunk.plan.passes import Catalog as Inventory
 from seqchunk.plan.rows import Batches, Rows
+from seqchunk.plan.visits import Inventory
 from seqchunk.sources.source import read_frames
 from seqchunk.storage.mapped import loaded
 

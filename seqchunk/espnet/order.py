@@ -8,8 +8,8 @@ import numpy as np
 
 from seqchunk._util import values
 from seqchunk.errors import ConfigError, DataError, show
-from seqchunk.plan.lengths import parse_lengths
 from seqchunk.plan.rows import Batches, Rows
+from seqchunk.plan.settings import parse_lengths
 
 MAX_SEED = 2**32 - 1
 ASSUMED_RATE = 16000
