@@ -18,6 +18,7 @@ import numpy as np
 
 from seqchunk._util.digests import as_lines, digest_of_lines
 from seqchunk._util.forks import cached_property
+from seqchunk._util.ranges import numbers_in
 from seqchunk.storage.mapped import (
     ROWS_WRITTEN_AT_ONCE,
     ColumnWriter,
@@ -28,6 +29,10 @@ from seqchunk.storage.mapped import (
 )
 
 _TEXTS_AT_ONCE = 2**16
+# Gathering scattered texts takes an index for each byte, which pays for many short ones.
+_FEWEST_GATHERED = 128
+_LONGEST_GATHERED = 48
+_MOST_BYTES_GATHERED = 2**20
 
 
 def encoded(texts: Sequence[str]) -> tuple[bytes, np.ndarray]:
@@ -84,14 +89,31 @@ class _Buffer:
         return self.prefix + line[:-1].decode("utf-8", "surrogatepass")
 
 
-def _decoded(lines: Any, starts: np.ndarray, stops: np.ndarray) -> list[str]:
-    if len(starts) > 8 and np.array_equal(starts[1:], stops[:-1]):
-        # Neighbours are decoded in one call, unless one of them has a line feed of its own.
-        texts = str(lines[starts[0] : stops[-1] - 1], "utf-8", "surrogatepass").split("\n")
+def _decoded(
+    lines: bytes | bytearray | memoryview, starts: np.ndarray, stops: np.ndarray
+) -> list[str]:
+    joined = _end_to_end(lines, starts, stops)
+    if joined is not None:
+        texts = str(joined[:-1], "utf-8", "surrogatepass").split("\n")
+        # There are more if a text has a line feed of its own.
         if len(texts) == len(starts):
             return texts
-    spans = zip(starts.tolist(), (stops - 1).tolist(), strict=True)
-    return [str(lines[start:stop], "utf-8", "surrogatepass") for start, stop in spans]
+    ranges = zip(starts.tolist(), (stops - 1).tolist(), strict=True)
+    return [str(lines[start:stop], "utf-8", "surrogatepass") for start, stop in ranges]
+
+
+def _end_to_end(
+    lines: bytes | bytearray | memoryview, starts: np.ndarray, stops: np.ndarray
+) -> memoryview | None:
+    """Returns these lines' bytes, to be decoded in one call, or None if that would be slower."""
+    if len(starts) > 8 and np.array_equal(starts[1:], stops[:-1]):
+        return memoryview(lines)[starts[0] : stops[-1]]
+    if len(starts) < _FEWEST_GATHERED:
+        return None
+    sizes = stops - starts
+    if sizes.sum() > min(_LONGEST_GATHERED * len(sizes), _MOST_BYTES_GATHERED):
+        return None
+    return np.frombuffer(lines, np.uint8).take(numbers_in(starts, sizes)).data
 
 
 class Strings(Sequence[str]):

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -50,6 +51,14 @@ def test_strings_are_those_of_a_list(columns, prefix):
             strings = strings.take(rows)
             texts = [texts[row] for row in rows]
             assert_same(strings, texts, random)
+
+
+@pytest.mark.parametrize("how", ["plain", "mapped"])
+@pytest.mark.parametrize("odd", ["", "音\udce9", "a\nb", "long" * 1000])
+def test_many_scattered_rows(tmp_path, how, odd):
+    texts = [odd, *map(str, range(20))]
+    rows = np.random.default_rng(0).integers(0, len(texts), 500)
+    assert column_of(texts, how, tmp_path / "c").at(rows) == [texts[row] for row in rows]
 
 
 def test_a_character_that_no_text_has_is_ruled_out():
