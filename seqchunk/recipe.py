@@ -31,7 +31,7 @@ from seqchunk.factory import ChunkIterFactory, factory_of
 from seqchunk.manifests.spec import KEYS, PATH_KEYS
 from seqchunk.settings import Settings
 from seqchunk.storage.paths import absolute, open_stream, shown
-from seqchunk.storage.urls import is_url
+from seqchunk.storage.remote import is_url
 
 _PARAMETERS = inspect.signature(ChunkIterFactory).parameters
 DEFAULTS = {name: parameter.default for name, parameter in _PARAMETERS.items() if name != "dataset"}

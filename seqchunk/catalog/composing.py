@@ -18,9 +18,9 @@ from seqchunk.catalog.joining import join, joined_by_id, listed_by_segment
 from seqchunk.catalog.keys import DATA_KEYS, DataSpec, SpanTable, naming_corpus  # noqa: F401  # MOVED
 from seqchunk.catalog.kinds.base import AnyStream, ListedStream
 from seqchunk.catalog.kinds.registry import stream_kind
-from seqchunk.catalog.narrowing import Narrowing, read_table
 from seqchunk.catalog.opening import NO_HOOKS, Hooks, list_stream, list_streams
 from seqchunk.catalog.random import has_own_ids, with_pools
+from seqchunk.catalog.regions import Narrowing, read_span_table
 from seqchunk.catalog.selection import Candidates, chosen_ids
 from seqchunk.catalog.streams import Sequences
 from seqchunk.errors import Problem, ProblemKind
@@ -101,7 +101,7 @@ def _list_corpus(spec: DataSpec, hooks: Hooks) -> Listed:
 def read_labels(table: StreamSpec | SpanTable) -> Sequence[str]:
     """Returns the labels in the table of a stream or of `regions`, for a `Numbering`."""
     if isinstance(table, SpanTable):
-        return read_table(table).table.entries
+        return read_span_table(table).labels
     return list_stream(table).classes
 
 

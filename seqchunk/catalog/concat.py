@@ -11,8 +11,8 @@ from seqchunk.catalog.classes import merged_classes, renumbered
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.errors import ConfigError, Problem, show
 from seqchunk.manifests.intervals import Intervals
-from seqchunk.sources.concatenated import Concatenated
-from seqchunk.storage.mapped import loaded
+from seqchunk.sources.source import Concatenated
+from seqchunk.storage.mapped import Numbers, loaded
 from seqchunk.storage.strings import Strings
 
 # These keys say what a chunk takes of a stream. The others say how its files are read.
@@ -177,7 +177,7 @@ def _stream(name: str, corpora: Corpora) -> Stream:
     )
 
 
-def _trimmed(stream: Stream) -> np.ndarray:
+def _trimmed(stream: Stream) -> Numbers:
     if stream.trimmed is None:
         return np.zeros(len(stream.lengths), stream.lengths.dtype)
     return stream.trimmed
@@ -187,7 +187,7 @@ def _recordings(sequences: Sequences, name: str) -> Strings:
     """Returns the id of each item of a stream. A sequence that is no segment is its own."""
     stream = sequences.streams[name]
     if stream.recordings is not None:
-        return Strings.of(stream.recordings)
+        return stream.recordings
     ids = np.full(len(stream.source.lengths), "", object)
     ids[loaded(stream.item)] = list(sequences.ids)
     return Strings.of(ids.tolist())
@@ -230,7 +230,7 @@ def _regions(catalogs: list[Sequences]) -> Intervals[Column] | None:
     )
 
 
-def _end_to_end(arrays: Iterable[np.ndarray]) -> np.ndarray:
+def _end_to_end(arrays: Iterable[Numbers]) -> np.ndarray:
     return np.concatenate([loaded(array) for array in arrays])
 
 

@@ -5,6 +5,7 @@ import difflib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
@@ -110,9 +111,12 @@ def _rows_of(manifest: Manifest, ids: Sequence[str]) -> np.ndarray:
 
 
 def all_rows(ids: Sequence[str]) -> np.ndarray:
-    """Returns the number of each row. For a stored corpus they take no memory."""
+    """Returns the number of each row.
+
+    For a pack or an index they are `Mapped` and take no memory. Its kind only counts them.
+    """
     if isinstance(ids, Strings):
-        return ids.positions
+        return cast(np.ndarray, ids.positions)
     return np.arange(len(ids))
 
 

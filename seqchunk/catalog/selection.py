@@ -20,7 +20,7 @@ from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.errors import ConfigError, DataError, counted, show, suggest
 from seqchunk.manifests.paths import match_names
 from seqchunk.manifests.tables import read_lines
-from seqchunk.storage.mapped import loaded
+from seqchunk.storage.mapped import Numbers, loaded
 from seqchunk.storage.paths import is_file, shown
 from seqchunk.storage.patterns import files_of
 
@@ -43,7 +43,7 @@ class Candidates:
     labels: dict[str, Column]
     recordings: Sequence[str] | None = None
     """The ids of the recordings, where the sequences are segments."""
-    recording_of: np.ndarray | None = None
+    recording_of: Numbers | None = None
     """The place in `recordings` for each id."""
     prefix: str = ""
     """The text that a selection writes before each id."""
@@ -75,7 +75,7 @@ class Candidates:
         return are_named(self.ids) | _looked_up(are_named(self.recordings), self.recording_of)
 
 
-def _looked_up(answers: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+def _looked_up(answers: np.ndarray, numbers: Numbers) -> np.ndarray:
     """Returns `answers[numbers]`, and False where a number is `_ABSENT`."""
     return np.append(answers, False)[loaded(numbers)]
 
@@ -88,7 +88,7 @@ def _candidates_in_manifests(streams: list[ListedStream]) -> Candidates:
         ids = list(dict.fromkeys(chain.from_iterable(id_lists)))
         row_of = {name: row for row, name in enumerate(ids)}
 
-    def for_each_id(stream: ListedStream, numbers: np.ndarray) -> np.ndarray:
+    def for_each_id(stream: ListedStream, numbers: Numbers) -> Numbers:
         if not row_of:
             return numbers
         spread = np.full(len(ids), _ABSENT)
@@ -96,7 +96,7 @@ def _candidates_in_manifests(streams: list[ListedStream]) -> Candidates:
         return spread
 
     labels = {}
-    recordings = None
+    recordings: Sequence[str] | None = None
     recording_of = None
     for stream in streams:
         if not stream.manifest.ids:

@@ -18,7 +18,7 @@ from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind
 from seqchunk.manifests.intervals import Intervals
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.sources.source import Source, read_frames
-from seqchunk.storage.mapped import loaded
+from seqchunk.storage.mapped import Numbers, loaded
 from seqchunk.storage.strings import Strings
 
 
@@ -31,12 +31,12 @@ class Stream:
 
     spec: StreamSpec
     source: Source
-    item: np.ndarray
-    origin: np.ndarray
-    lengths: np.ndarray
-    recordings: Sequence[str] | None = None
+    item: Numbers
+    origin: Numbers
+    lengths: Numbers
+    recordings: Strings | None = None
     """The id of each item, where the sequences are segments of recordings."""
-    trimmed: np.ndarray | None = None
+    trimmed: Numbers | None = None
     """The frames before `origin` that each segment gave up, to start on a frame of every stream."""
     classes: list[str] | None = None
     """The class of each column, where the frames are events."""
@@ -79,7 +79,7 @@ class Stream:
 class Column:
     """A stream with one value for each sequence: a number, or the number of a label's class."""
 
-    values: np.ndarray
+    values: Numbers
     classes: list[str] | None = None
     """The name of each class, where the values are labels."""
     of_corpora: bool = False
@@ -185,7 +185,7 @@ class Sequences:
         return self.ids.at(positions)
 
     @property
-    def positions(self) -> np.ndarray:
+    def positions(self) -> Numbers:
         """Returns all row numbers. For a stored corpus they are `Mapped`, and take no memory."""
         return self.ids.positions
 

@@ -12,10 +12,8 @@ from seqchunk.catalog.classes import (
     class_numbers,
     stream_classes,
     unknown_class,
-    warn_of_lookalikes,  # noqa: F401  # MOVED
 )
 from seqchunk.catalog.classes import class_order as stream_order  # TEMPORARY
-from seqchunk.catalog.classes import stream_classes as classes_of  # noqa: F401  # MOVED
 from seqchunk.catalog.kinds.base import FRAME_KEYS, Kind, ListedStream, OpenedStream
 from seqchunk.catalog.kinds.frames import list_frames
 from seqchunk.catalog.streams import Column
@@ -25,7 +23,6 @@ from seqchunk.manifests.spec import TABLE_KEYS, StreamSpec
 from seqchunk.sources.arrays import Arrays
 
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
-one_field = StreamSpec.one_field  # MOVED
 
 
 def class_order(names: Iterable[str], known: Sequence[str] = ()) -> list[str]:  # TEMPORARY
