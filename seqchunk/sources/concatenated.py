@@ -1,1 +1,0 @@
-from seqchunk.sources.source import Concatenated  # noqa: F401  # MOVED
