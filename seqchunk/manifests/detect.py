@@ -35,8 +35,8 @@ from seqchunk.manifests.registry import TABLE_SUFFIXES, has_header
 from seqchunk.manifests.spec import KEYS, TABLE_KEYS, StreamSpec
 from seqchunk.manifests.tables import first_line
 from seqchunk.sources.arrays import store_type
-from seqchunk.storage.paths import is_folder, list_files, shown
-from seqchunk.storage.patterns import is_pattern
+from seqchunk.storage.paths import is_folder, shown
+from seqchunk.storage.patterns import is_pattern, list_files
 from seqchunk.storage.remote import is_url
 
 _KALDI_TABLES_OF_NUMBERS = ("utt2dur", "utt2num_frames", "utt2num_samples")

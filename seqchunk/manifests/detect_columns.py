@@ -108,7 +108,8 @@ def _with_columns(detection: Detection) -> Detection:
         field = _only_file_column(detection)
     else:
         field = _only_value_column(detection)
-    detection = replace(detection, field=field, entry_column=field)
+    takes_lists = spec.type == "text_int"
+    detection = replace(detection, field=field, entry_column=field, takes_lists=takes_lists)
 
     example = first.example(field)
     if isinstance(example, (list, dict, bytes)):
@@ -244,7 +245,7 @@ def _check_nested_cells(
     """Raises for cells of lists, objects or bytes, unless they are files or lists of integers."""
     spec = detection.spec
     first = detection.tables[0]
-    if spec.type == "text_int" and isinstance(example, list):
+    if detection.takes_lists and isinstance(example, list):
         return
     if takes_paths and (_is_nemo(first) or _bytes_and_path_columns(first, field) != (None, field)):
         return

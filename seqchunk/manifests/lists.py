@@ -16,7 +16,7 @@ from seqchunk.manifests.tables import filled_lines, read_lines
 from seqchunk.storage.strings import Strings
 
 # A list is read in blocks of this many lines, so that its entries are never all Python objects.
-_LINES_AT_ONCE = 2**16
+_LINES_AT_ONCE = 2**14
 _MOST_DIGITS_IN_A_LENGTH = 12
 
 

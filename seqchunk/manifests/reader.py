@@ -102,6 +102,7 @@ class Detection:
         bytes_column: The column that holds its files' bytes, if one does.
         id_column: The column that `id_rule` applies to.
         has_times: Whether `tables` have a start and an end, which the stream does not use.
+        takes_lists: Whether a cell may hold a list, whose items are the frames of a sequence.
         manifest: The manifest, if it has been read already.
         block_name: What the rows are called, if they are only one block of the table.
     """
@@ -119,6 +120,7 @@ class Detection:
     bytes_column: str | None = None
     id_column: str | None = None
     has_times: bool = False
+    takes_lists: bool = False
     manifest: Manifest | None = None
     block_name: str | None = None
 

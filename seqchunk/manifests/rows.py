@@ -144,8 +144,7 @@ def _read_values(detection: Detection) -> Manifest:
 
 def with_values(detection: Detection, manifest: Manifest, values: list[Any]) -> Manifest:
     """Returns the manifest with these cells as its entries, and a problem for each unfit one."""
-    takes_lists = detection.kind == "text_int"
-    entries = [_as_text(value, takes_lists) for value in values]
+    entries = [_as_text(value, detection.takes_lists) for value in values]
     faults = {
         row: f"needs one value as {detection.field}, got {show(values[row])}"
         for row, entry in enumerate(entries)

@@ -96,7 +96,9 @@ class TableFile(ABC):
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._forget_shared_columns()
+        self._expected: Counter[str] = Counter()
+        self._kept: dict[str, list[Any]] = {}
+        self._places: Sequence[int] = ()
 
     @abstractmethod
     def example(self, name: str) -> Any:
@@ -142,11 +144,6 @@ class TableFile(ABC):
         self._expected -= Counter(names)
         self._kept = {name: self._kept[name] for name in self._expected if name in self._kept}
         return self._places, columns
-
-    def _forget_shared_columns(self) -> None:
-        self._expected: Counter[str] = Counter()
-        self._kept: dict[str, list[Any]] = {}
-        self._places: Sequence[int] = ()
 
 
 def plain_name(name: str) -> str:
@@ -198,7 +195,8 @@ class TextTable(TableFile):
         """Returns a table that has the file's names and examples, but only these of its rows."""
         excerpt = copy.copy(self)
         excerpt._excerpt = rows
-        excerpt._forget_shared_columns()
+        excerpt._expected = Counter()
+        excerpt._kept = {}
         return excerpt
 
     def top_of_file(self, name: str) -> list[Any]:

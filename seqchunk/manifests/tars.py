@@ -21,8 +21,8 @@ from seqchunk.sources.scan import for_each_file, raise_unless_bad_data
 from seqchunk.sources.source import READ_ERRORS
 from seqchunk.storage.blob import Blob
 from seqchunk.storage.cache import Arrays, cached_for_all
-from seqchunk.storage.paths import is_file, list_files, open_blob, shown
-from seqchunk.storage.patterns import files_of
+from seqchunk.storage.paths import is_file, open_blob, shown
+from seqchunk.storage.patterns import files_of, list_files
 from seqchunk.storage.tar import Member, list_members
 
 logger = logging.getLogger("seqchunk")
