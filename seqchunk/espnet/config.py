@@ -20,7 +20,7 @@ from seqchunk.espnet.tables import (
     open_tables,
     parse_tables,
 )
-from seqchunk.manifests.table import read_lines
+from seqchunk.manifests.tables import read_lines
 from seqchunk.settings import check_dataset
 from seqchunk.storage.mapped import loaded
 

@@ -15,7 +15,7 @@ from seqchunk._util.yamlfile import read_yaml_keys
 from seqchunk.catalog.streams import Column, Sequences
 from seqchunk.corpus import Corpus, corpus_of, sequences_of
 from seqchunk.errors import ConfigError, DataError, show
-from seqchunk.manifests.table import read_lines
+from seqchunk.manifests.tables import read_lines
 from seqchunk.storage.mapped import loaded
 from seqchunk.storage.paths import open_stream
 

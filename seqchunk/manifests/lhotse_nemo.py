@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Any
 
 from seqchunk.errors import DataError, Unreadable, show
-from seqchunk.manifests.intervals import nearest_frame, seconds
+from seqchunk.manifests.intervals import Times, nearest_frame, seconds
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.paths import below_shared_folder, is_relative
 from seqchunk.manifests.reader import Detection, Reader, RootRule
@@ -16,8 +16,6 @@ from seqchunk.manifests.segments import TO_THE_END, WHOLE, Channels, Segments
 from seqchunk.manifests.tars import nemo_members
 from seqchunk.storage.paths import shown
 from seqchunk.storage.remote import is_url
-
-Times = tuple[Decimal, Decimal]
 
 
 @dataclass(frozen=True, kw_only=True)

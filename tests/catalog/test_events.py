@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import seqchunk
-from seqchunk.manifests.entries import match_names
 from seqchunk.manifests.intervals import overlapping
+from seqchunk.manifests.paths import match_names
 from tests.comparing import assert_chunks, refusal, table
 from tests.manifests.common import assert_wholes, checked, ids_left, recipe, recordings, write
 

@@ -1,1 +1,0 @@
-from seqchunk.manifests.paths import below_shared_folder, match_names  # noqa: F401  # MOVED
