@@ -120,37 +120,9 @@ class ChunkIterFactory(AbsIterFactory):
         executor: str | None = None,
         memory: int | str = "1GiB",
     ) -> None:
-        given = {
-            "batch_size": batch_size,
-            "batches": batches,
-            "chunk_length": chunk_length,
-            "chunk_shift_ratio": chunk_shift_ratio,
-            "num_cache_chunks": num_cache_chunks,
-            "num_samples_per_epoch": num_samples_per_epoch,
-            "seed": seed,
-            "shuffle": shuffle,
-            "num_workers": num_workers,
-            "collate_fn": collate_fn,
-            "pin_memory": pin_memory,
-            "chunk_shift": chunk_shift,
-            "short": short,
-            "tail": tail,
-            "drop_last": drop_last,
-            "crops": crops,
-            "group_by": group_by,
-            "balance_by": balance_by,
-            "weights": weights,
-            "chunks_per_class": chunks_per_class,
-            "steps_per_epoch": steps_per_epoch,
-            "rank": rank,
-            "world_size": world_size,
-            "emit_starts": emit_starts,
-            "augment": augment,
-            "transform": transform,
-            "on_error": on_error,
-            "executor": executor,
-            "memory": memory,
-        }
+        given = dict(locals())  # so far, these are just the arguments
+        del given["self"]
+        del given["dataset"]
         settings = Settings.parse(given, of_corpus=isinstance(dataset, Corpus))
         self.dataset = dataset
         self._epochs = make_epochs(dataset, settings)

@@ -148,7 +148,7 @@ class CorpusAssembler(Assembler):
 
     def examples(self) -> Iterator[tuple[str, dict[str, Signal]]]:
         for row in self.example_rows():
-            spans = self.locate(Batches(row, np.array([0, 1])))
+            spans = self.locate(Batches.of_size(row, 1))
             signals = {}
             for name, origin in self.origins.items():
                 spec = self.streams[origin].spec

@@ -31,13 +31,13 @@ from seqchunk.drivers.samples import (
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.plan.draws import Draws
 from seqchunk.plan.grid import MAX_CHUNKS, Grid
-from seqchunk.plan.indices import offsets, run_edges, shuffled, stable_order, unroll
-from seqchunk.plan.losses import Losses
+from seqchunk.plan.indices import offsets, run_sizes, shuffled, stable_order, unroll
 from seqchunk.plan.orders.leftovers import last_batches
 from seqchunk.plan.orders.pooled import OPEN_POOLS, bucket_numbers, mix
-from seqchunk.plan.passes import visit_order
+from seqchunk.plan.report import Losses
 from seqchunk.plan.rows import Batches, Rows
 from seqchunk.plan.settings import OrderSettings
+from seqchunk.plan.visits import visit_order
 from seqchunk.plan.widths import FEWEST_LENGTHS, draw_widths
 from seqchunk.settings import Settings
 from seqchunk.state import Position
@@ -317,7 +317,7 @@ class _BucketCaches(Caches):
         taken = stable_order(bucket)[index_in_bucket < wanted[sorted_bucket]]
         rows = self._rows[taken]
         if self.settings.shuffle and len(taken):
-            chunks_of_each_sample = np.diff(run_edges(rows.sequence))
+            chunks_of_each_sample = run_sizes(rows.sequence)
             batches = mix(bucket[taken], chunks_of_each_sample, rows.bits).reshape(-1, batch_size)
             batch_order = shuffled(len(batches), self._draws.fork(self._arrived))
             rows = rows[batches[batch_order].ravel()]
@@ -328,7 +328,7 @@ class _BucketCaches(Caches):
         self._lengths = self._lengths[stays]
         self._groups = self._groups[stays]
         self._waiting = len(self._rows)
-        return Batches(rows, np.arange(0, len(rows) + 1, batch_size))
+        return Batches.of_size(rows, batch_size)
 
 
 def _group_value(sample: Sample, group_by: str | None) -> Hashable:

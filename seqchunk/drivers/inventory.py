@@ -16,10 +16,9 @@ from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.catalog.timebase import Alignment, Rate
 from seqchunk.errors import ConfigError, DataError, counted, show, suggest
 from seqchunk.plan.indices import slices
-from seqchunk.plan.lengths import Candidates, Lengths, parse_lengths
-from seqchunk.plan.passes import Catalog as Inventory
 from seqchunk.plan.rows import Rows
-from seqchunk.plan.settings import OrderSettings
+from seqchunk.plan.settings import Candidates, Lengths, OrderSettings, parse_lengths
+from seqchunk.plan.visits import Inventory
 from seqchunk.storage.mapped import loaded
 
 # A chunk_length under this many seconds has probably lost its unit.

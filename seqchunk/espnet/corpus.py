@@ -19,7 +19,7 @@ from seqchunk.drivers.corpus import PlannedEpoch
 from seqchunk.drivers.inventory import choose_members
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.espnet.collate import CommonCollateFn
-from seqchunk.espnet.order import ASSUMED_RATE, ChunkCache, ChunkOrder
+from seqchunk.espnet.order import ASSUMED_RATE, ChunkOrder
 from seqchunk.espnet.steps import FinishCorpusBatch, collate_again
 from seqchunk.plan.indices import offsets
 from seqchunk.plan.rows import Batches
@@ -136,7 +136,7 @@ def _all_batches(
     flushed += map(order.flush, order.remaining())
     order.log()
     if not flushed:
-        return order.flush(ChunkCache(1))  # gives no batches
+        return Batches.empty()
     return Batches.join(flushed)
 
 
