@@ -14,9 +14,9 @@ from benchmarks.tables import table, text, verdict
 from benchmarks.timing import medians
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.corpus import sequences_of
-from seqchunk.prepared.folders import staged
+from seqchunk.prepared.output import staged
 from seqchunk.prepared.writing import add_locations, store_stream
-from seqchunk.sources.files import Files, Scanned
+from seqchunk.sources.files import IndexedFiles
 
 FIGURES = ("open, s", "first batch, s", "resume, s", "private memory, MB")
 PART, SPEAKERS = 10**6, 10_000
@@ -35,9 +35,9 @@ def index_of(extra, count):
         for first in range(0, count, PART):
             numbers = np.arange(first, min(first + PART, count))
             items = numbers % len(files.lengths)
-            entries, headers = files.scanned(items, files.layouts.index)
-            own = files.lengths[items], files.layouts, files.layouts, files.layout_of[items]
-            source = Files.restored(files.format, Scanned("", entries, headers, *own))
+            entries, headers = files.entries_at(items), files.headers.take(items)
+            layout_of = files.layout_of[items]
+            source = IndexedFiles(files.format, entries, headers, files.layouts, layout_of)
             yield Sequences(
                 [f"utt{number:09}" for number in numbers.tolist()],
                 {"speech": Stream.of(real.spec, source)},

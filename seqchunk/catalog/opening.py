@@ -19,6 +19,7 @@ from seqchunk.manifests.detect import detect, detect_readers, with_kind
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.reader import Blocks, BlockSize, Detection
 from seqchunk.manifests.spec import StreamSpec, parse_spec
+from seqchunk.sources.headers import HeaderReader, read_headers
 from seqchunk.sources.scan import for_each_file
 from seqchunk.storage.blob import Version
 from seqchunk.storage.paths import open_blob
@@ -38,13 +39,17 @@ Edit = Callable[[StreamSpec, Manifest], Manifest]
 
 @dataclass(frozen=True)
 class Hooks:
-    """What `seqchunk pack` and `seqchunk index` do differently when they open a corpus.
+    """What the commands `pack`, `index` and `inspect` do differently when they open a corpus.
 
     Attributes:
         edit: Changes each manifest that is read, before its kind lists it.
+        header_reader: Reads the headers of a stream's files.
+        on_detection: Is told how each stream is read.
     """
 
     edit: Edit | None = None
+    header_reader: HeaderReader = read_headers
+    on_detection: Callable[[Detection], None] | None = None
 
 
 NO_HOOKS = Hooks()
@@ -88,11 +93,13 @@ def _list(detection: Detection, hooks: Hooks) -> AnyStream:
         hooks = Hooks(hooks)
     spec = replace(detection.spec, type=detection.kind)
     kind = stream_kind(spec)
+    if hooks.on_detection:
+        hooks.on_detection(detection)
     manifest = detection.read()
     if hooks.edit:
         manifest = hooks.edit(spec, manifest)
     if kind.make_format:
-        return list_file_stream(spec, manifest, kind.make_format)
+        return list_file_stream(spec, manifest, kind.make_format, hooks.header_reader)
     assert kind.list, "a kind has either make_format or list"
     return kind.list(spec, manifest)
 

@@ -1,14 +1,18 @@
-"""The `seqchunk` command. Each module named after a command has its `execute(arguments)`."""
+"""The `seqchunk` command: its parser, and how a result or an error is printed.
+
+To add a command, write a function that takes the parsed arguments and returns an `Outcome`, and
+name it in an `_add_command` call.
+"""
 
 import argparse
-import importlib
 import json
 import os
+import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
+from typing import Any
 
-from seqchunk.cli.outcome import Outcome
 from seqchunk.errors import ConfigError, DataError
 
 _EXAMPLE = """\
@@ -27,13 +31,16 @@ Audio keeps its own rate and channels. To make all of it alike, write
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs one command, and gives its exit status."""
+    """Runs one command, and returns its exit status.
+
+    Args:
+        argv: The words after `seqchunk`. By default they are those of this process.
+    """
     try:
         arguments = _make_parser().parse_args(argv)
-        # Imported this late so that --help does not wait for torch.
-        outcome: Outcome = importlib.import_module(f"seqchunk.cli.{arguments.command}").execute(
-            arguments
-        )
+        # The command's module is imported this late so that --help does not wait for torch.
+        execute = pkgutil.resolve_name(f"seqchunk.cli.{arguments.function}")
+        outcome = execute(arguments)
         text = json.dumps(outcome.facts) if arguments.json else outcome.text
         # File names need not be valid in the terminal's encoding.
         encoding = sys.stdout.encoding or "utf-8"
@@ -59,25 +66,27 @@ def _make_parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(dest="command", required=True, title="commands")
 
-    def command(name: str, summary: str, details: str) -> argparse.ArgumentParser:
-        description = f"{summary[0].upper()}{summary[1:]}. {details}"
-        added = commands.add_parser(name, help=summary, description=description)
-        added.add_argument("--json", action="store_true", help="print one JSON object, for scripts")
-        return added
-
-    demo = command("demo", "make a small corpus and run it", "Nothing is downloaded.")
+    demo = _add_command(
+        commands, "demo", "run:demo", "make a small corpus and run it", "Nothing is downloaded."
+    )
     demo.add_argument(
         "--keep", metavar="DIR", help="keep the corpus and its recipe.yaml in a new or empty folder"
     )
 
-    run = command(
-        "run", "read one epoch, and time it", "It prints what was left out, and the throughput."
+    run = _add_command(
+        commands,
+        "run",
+        "run:run",
+        "read one epoch, and time it",
+        "It prints what was left out, and the throughput.",
     )
     _add_recipe(run, "use this split's overrides")
     _add_epoch(run)
 
-    inspect = command(
+    inspect = _add_command(
+        commands,
         "inspect",
+        "inspect:inspect",
         "show what an epoch uses and loses, without reading it",
         "It gives the batches on each rank, lengths, class shares, mixing and memory. "
         "For 8 GPUs, add --set world_size=8.",
@@ -91,38 +100,53 @@ def _make_parser() -> argparse.ArgumentParser:
         "--dump", metavar="DIR", help="write the first batch (audio as WAV) into a new folder"
     )
 
-    check = command(
+    check = _add_command(
+        commands,
         "check",
+        "check:check",
         "decode everything, and list every problem",
         "It finds missing, truncated or undecodable files, duplicate or missing ids, unequal "
         "lengths, and NaN or infinite values. The exit status is 1 if there is any.",
     )
     _add_recipe(check, "check only this split (default: all the data)")
 
-    pack = command(
+    pack = _add_command(
+        commands,
         "pack",
+        "prepare:pack",
         "decode once into a few large files that read fast",
         "OUT/recipe.yaml gives exactly the same batches, and OUT can be moved.",
     )
     _add_recipe(pack, "pack only this split (default: all the data)")
-    pack.add_argument("out", metavar="OUT", help="a new or empty folder")
-    pack.add_argument("--overwrite", action="store_true", help="replace an earlier pack at OUT")
+    _add_output(pack, "replace an earlier pack at OUT")
     pack.add_argument(
         "--allow-commands",
         action="store_true",
         help="run table entries that end in | with the shell; only for tables that you trust",
     )
 
-    index = command(
+    index = _add_command(
+        commands,
         "index",
+        "prepare:index",
         "store where the data lies, so that a large corpus opens at once",
         "It copies no samples, and OUT/recipe.yaml gives exactly the same batches. It goes on "
         "where an earlier run stopped, and under torchrun the ranks share the scan.",
     )
     _add_recipe(index, "index only this split (default: all the data)")
-    index.add_argument("out", metavar="OUT", help="a new or empty folder")
-    index.add_argument("--overwrite", action="store_true", help="replace an earlier index at OUT")
+    _add_output(index, "replace an earlier index at OUT")
     return parser
+
+
+def _add_command(
+    commands: Any, name: str, function: str, summary: str, details: str
+) -> argparse.ArgumentParser:
+    """Adds a command, which `function` carries out. That is written as `module:name`."""
+    description = f"{summary[0].upper()}{summary[1:]}. {details}"
+    command = commands.add_parser(name, help=summary, description=description)
+    command.set_defaults(function=function)
+    command.add_argument("--json", action="store_true", help="print one JSON object, for scripts")
+    return command
 
 
 def _add_recipe(command: argparse.ArgumentParser, split_help: str) -> None:
@@ -139,3 +163,8 @@ def _add_recipe(command: argparse.ArgumentParser, split_help: str) -> None:
 
 def _add_epoch(command: argparse.ArgumentParser) -> None:
     command.add_argument("--epoch", metavar="N", type=int, default=1, help="default: 1")
+
+
+def _add_output(command: argparse.ArgumentParser, overwrite_help: str) -> None:
+    command.add_argument("out", metavar="OUT", help="a new or empty folder")
+    command.add_argument("--overwrite", action="store_true", help=overwrite_help)

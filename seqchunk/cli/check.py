@@ -1,142 +1,160 @@
-"""`seqchunk check`: decode everything, and list every problem."""
+"""`seqchunk check`, which decodes everything and lists every problem."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
 from seqchunk.catalog.alignment import align
-from seqchunk.catalog.composing import DataSpec
+from seqchunk.catalog.keys import DataSpec
 from seqchunk.catalog.regions import as_sequences
 from seqchunk.catalog.streams import Sequences
-from seqchunk.cli.choosing import Part, epochs_for, overrides, parts_of, read_recipe
-from seqchunk.cli.outcome import Outcome
+from seqchunk.cli.command import Outcome, parse_scope
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, counted
 from seqchunk.manifests.spec import parse_spec
-from seqchunk.prepared.frames import Piece, each_piece
+from seqchunk.prepared.format import INDEXED, PACKED
+from seqchunk.prepared.output import SplitGroup, quiet_epochs
 from seqchunk.prepared.reading import holds_regions, verify
+from seqchunk.sources.scan import Span, for_each_span
+from seqchunk.storage.mapped import loaded
 
 
-def execute(arguments: Namespace) -> Outcome:
-    recipe = read_recipe(arguments)
+def check(arguments: Namespace) -> Outcome:
     problems: list[str] = []
-    counts: dict[str, int] = {}
-    for part in parts_of(recipe, arguments.split, overrides(arguments)):
-        found: list[str] = []
+    sequence_counts: dict[str, int] = {}
+    for group in parse_scope(arguments).groups():
         try:
-            sequences = part.data.open()
-            counts[part.name] = counts.get(part.name, 0) + len(sequences.ids)
-            found += map(str, sequences.problems)
-            found += map(str, _checksums(part.data.spec))
-            for text in _check(sequences, part):
-                found.append(text)
+            sequences = group.data.open()
+            sequence_counts[group.name] = sequence_counts.get(group.name, 0) + len(sequences.ids)
+            # They are added one by one, so that an error keeps those that came before it.
+            for problem in _problems_of_group(sequences, group):
+                problems.append(str(problem))
         except (ConfigError, DataError) as error:
-            found.append(str(error))
-        problems += found
+            problems.append(str(error))
     problems = list(dict.fromkeys(problems))
-    each = ", ".join(f"{name}: {count:,}" for name, count in counts.items())
-    summary = (
-        f"{counted(len(problems), 'problem') if problems else 'no problems'} in "
-        f"{counted(sum(counts.values()), 'sequence')}{f' ({each})' if len(counts) > 1 else ''}"
-    )
-    facts: dict[str, Any] = {"sequences": counts, "problems": problems}
-    return Outcome("\n".join([*problems, summary]), facts, 1 if problems else 0)
+    text = "\n".join([*problems, _summary(len(problems), sequence_counts)])
+    facts = {"sequences": sequence_counts, "problems": problems}
+    return Outcome(text, facts, status=1 if problems else 0)
 
 
-def _checksums(spec: DataSpec) -> Iterator[Problem]:
-    for name, given in (spec.data or {}).items():
-        if (stream := parse_spec(name, given)).type in ("packed", "indexed"):
-            yield from verify(name, stream.path)
-    if (regions := spec.part.regions) and holds_regions(regions.paths):
-        yield from verify("regions", regions.paths[0])
-    for corpus in filter(None, spec.corpora.values()):
-        yield from _checksums(corpus)
+def _summary(problem_count: int, sequence_counts: dict[str, int]) -> str:
+    problems = counted(problem_count, "problem") if problem_count else "no problems"
+    summary = f"{problems} in {counted(sum(sequence_counts.values()), 'sequence')}"
+    if len(sequence_counts) > 1:
+        by_group = ", ".join(f"{name}: {count:,}" for name, count in sequence_counts.items())
+        summary += f" ({by_group})"
+    return summary
 
 
-def _check(sequences: Sequences, part: Part) -> Iterator[str]:
+def _problems_of_group(sequences: Sequences, group: SplitGroup) -> Iterator[Problem | str]:
+    yield from sequences.problems
+    yield from _wrong_checksums(group.data.spec)
     if not sequences.ids:
         return
-    yield from _read_all(sequences)
+    yield from _problems_in_frames(sequences)
     for pool in sequences.random.values():
-        yield from map(str, pool.problems)
-        yield from _read_all(pool)
+        yield from pool.problems
+        yield from _problems_in_frames(pool)
     unusable = align(sequences).broken
-    yield from (problem.text for each in unusable.values() for problem in each)
+    for problems in unusable.values():
+        yield from problems
     if not unusable and not any(pool.broken() for pool in sequences.random.values()):
-        yield from _plan(sequences, part)
+        yield from _unsuitable_settings(sequences, group)
 
 
-def _read_all(sequences: Sequences) -> Iterator[str]:
+def _wrong_checksums(spec: DataSpec) -> Iterator[Problem]:
+    for name, keys in (spec.data or {}).items():
+        stream = parse_spec(name, keys)
+        if stream.type in (PACKED, INDEXED):
+            yield from verify(name, stream.path)
+    regions = spec.part.regions
+    if regions and holds_regions(regions.paths):
+        yield from verify("regions", regions.paths[0])
+    for corpus in filter(None, spec.corpora.values()):
+        yield from _wrong_checksums(corpus)
+
+
+def _problems_in_frames(sequences: Sequences) -> Iterator[Problem]:
     broken = sequences.broken()
-    yield from (problem.text for each in broken.values() for problem in each)
+    for problems in broken.values():
+        yield from problems
     for name, stream in sequences.streams.items():
-        for sequence in np.flatnonzero(stream.lengths == 0).tolist():
+        for sequence in np.flatnonzero(loaded(stream.lengths) == 0).tolist():
             if sequence not in broken:
-                yield _about(sequences, name, sequence, "it is empty. Remove it.").text
-        yield from map(str, _decode(sequences, name))
+                yield _wrong_values(sequences, name, sequence, "it is empty. Remove it.")
+        yield from _StreamCheck(sequences, name).decode_all()
 
 
-def _about(sequences: Sequences, name: str, sequence: int, what: str) -> Problem:
-    own_id, where = sequences.ids[sequence], sequences.streams[name].where(sequence)
-    return Problem(ProblemKind.VALUES, f"id {own_id!r}, {where}: {what}", own_id, name)
+def _wrong_values(sequences: Sequences, name: str, sequence: int, what: str) -> Problem:
+    sequence_id = sequences.ids[sequence]
+    text = f"id {sequence_id!r}, {sequences.streams[name].where(sequence)}: {what}"
+    return Problem(ProblemKind.VALUES, text, sequence_id, name)
 
 
-def _decode(sequences: Sequences, name: str) -> list[Problem]:
-    """The first problem of each kind in each sequence."""
-    stream, in_chunks = sequences.streams[name], _frames_in_chunks(sequences, name)
-    unreadable: set[int] = set()
+class _StreamCheck:
+    """One pass over all frames of a stream."""
 
-    def look(piece: Piece) -> Problem | None:
-        if piece.sequence in unreadable:
+    def __init__(self, sequences: Sequences, name: str) -> None:
+        self._sequences = sequences
+        self._name = name
+        self._stream = sequences.streams[name]
+        self._unreadable: set[int] = set()
+        self._region_sequences: Sequences | None = None
+        """Each region as a sequence, if chunks of this stream lie only in regions."""
+        if sequences.regions is not None and self._stream.role == "aligned":
+            self._region_sequences = as_sequences(sequences, align(sequences))
+
+    def decode_all(self) -> list[Problem]:
+        """Returns the first problem of each kind in each sequence."""
+        lengths = loaded(self._stream.lengths)
+        title = f"checking {self._name}"
+        first_problems: dict[tuple[str | None, ProblemKind], Problem] = {}
+        for problem in for_each_span(self._check_span, lengths, self._stream.layout, title):
+            first_problems.setdefault((problem.id, problem.kind), problem)
+        return list(first_problems.values())
+
+    def _check_span(self, span: Span) -> Problem | None:
+        if span.sequence in self._unreadable:
             return None
         try:
-            frames = sequences.read(name, *piece)
+            frames = self._sequences.read(self._name, *span)
         except DataError as error:
             if error.problem is None or not error.problem.is_bad_data:
                 raise
-            unreadable.add(piece.sequence)
+            self._unreadable.add(span.sequence)
             return error.problem
-        if frames.dtype.kind not in "fc" or (finite := np.isfinite(frames)).all():
+        if frames.dtype.kind not in "fc":
             return None
-        frame = piece.start + np.flatnonzero(~finite.reshape(piece.frames, -1).all(axis=1))
-        if not len(frame := in_chunks(piece.sequence, frame)):
+        is_finite = np.isfinite(frames)
+        if is_finite.all():
             return None
-        what = (
-            f"it holds NaN or infinite values, the first in frame {frame[0]}. Correct or remove it"
-        )
-        what += ", or set skip: nan." if stream.role == "aligned" else "."
-        return _about(sequences, name, piece.sequence, what)
+        is_finite_frame = is_finite.reshape(span.frames, -1).all(axis=1)
+        bad_frames = self._in_regions(span.sequence, span.start + np.flatnonzero(~is_finite_frame))
+        if not len(bad_frames):
+            return None
+        what = f"it holds NaN or infinite values, the first in frame {bad_frames[0]}. "
+        if self._stream.role == "aligned":
+            what += "Correct or remove it, or set skip: nan."
+        else:
+            what += "Correct or remove it."
+        return _wrong_values(self._sequences, self._name, span.sequence, what)
 
-    firsts: dict[tuple[str | None, ProblemKind], Problem] = {}
-    for problem in each_piece(stream, look, f"checking {name}"):
-        firsts.setdefault((problem.id, problem.kind), problem)
-    return list(firsts.values())
-
-
-def _frames_in_chunks(sequences: Sequences, name: str) -> Callable[[int, np.ndarray], np.ndarray]:
-    """What picks, from some frames of a sequence, those that lie in a region."""
-    stream = sequences.streams[name]
-    if sequences.regions is None or stream.role != "aligned":
-        return lambda sequence, frames: frames
-    cut = as_sequences(sequences, align(sequences))
-
-    def within(sequence: int, frames: np.ndarray) -> np.ndarray:
+    def _in_regions(self, sequence: int, frames: np.ndarray) -> np.ndarray:
+        """Returns those of a sequence's frame numbers that a chunk could hold."""
+        cut = self._region_sequences
+        if cut is None:
+            return frames
         assert cut.cut_from is not None
-        own = cut.streams[name].take(cut.cut_from.rows_of(np.array([sequence])))
-        starts = own.origin - stream.origin[sequence]
-        begun, ended = (
-            np.sort(x).searchsorted(frames, "right") for x in (starts, starts + own.lengths)
-        )
-        return frames[begun > ended]
-
-    return within
+        regions = cut.streams[self._name].take(cut.cut_from.rows_of(np.array([sequence])))
+        starts = regions.origin - self._stream.origin[sequence]
+        regions_begun = np.sort(starts).searchsorted(frames, "right")
+        regions_ended = np.sort(starts + regions.lengths).searchsorted(frames, "right")
+        return frames[regions_begun > regions_ended]
 
 
-def _plan(sequences: Sequences, part: Part) -> Iterator[str]:
-    """Finds settings that do not suit the data."""
-    for split, settings in part.settings.items():
+def _unsuitable_settings(sequences: Sequences, group: SplitGroup) -> Iterator[str]:
+    for split, settings in group.settings.items():
         try:
-            epochs_for(sequences, settings).open(1).close()
+            quiet_epochs(sequences, settings).open(1).close()
         except (ConfigError, DataError) as error:
             yield str(error) if split is None else f"split {split!r}: {error}"

@@ -1,37 +1,46 @@
-"""`seqchunk inspect`: an epoch in words, as a picture, or as files to listen to."""
+"""`seqchunk inspect`, which shows an epoch in words, as a picture, or as files to listen to."""
 
 import json
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import soundfile
 
+from seqchunk.catalog.keys import DataSpec
+from seqchunk.catalog.opening import Hooks, parse_streams
 from seqchunk.cli import plot
-from seqchunk.cli.choosing import open_epochs
-from seqchunk.cli.outcome import Outcome, amount, size
+from seqchunk.cli.command import Outcome, open_epochs, parse_choice, show_length
 from seqchunk.cli.survey import Survey
 from seqchunk.epochs import Epochs, next_delivery
-from seqchunk.errors import counted
-from seqchunk.factory import corpus_planner
-from seqchunk.prepared.folders import check_free, file_name, resolved, staged
+from seqchunk.errors import counted, show_bytes
+from seqchunk.factory import scheduled_order
+from seqchunk.manifests.reader import Detection
+from seqchunk.manifests.spec import StreamSpec
+from seqchunk.prepared.output import check_free, file_name, resolved, staged
 
 CLASSES_SHOWN = 6
 
+Line = tuple[str, str]
+"""A line of the output: its title and its text."""
 
-def execute(arguments: Namespace) -> Outcome:
+
+def inspect(arguments: Namespace) -> Outcome:
     if arguments.plot is not None:
         plot.check_can_draw(resolved(arguments.plot))
     if arguments.dump is not None:
         check_free(resolved(arguments.dump))
-    epochs = open_epochs(arguments)
+    choice = parse_choice(arguments)
+    descriptions = _Descriptions()
+    epochs = open_epochs(choice, Hooks(on_detection=descriptions.add))
     survey = Survey(epochs, arguments.epoch)
-    facts = survey.facts()
+    facts = survey.facts() | {"streams": descriptions.by_stream(choice.data.spec)}
     lines = _describe(facts)
     if arguments.dump is not None:
         with staged(resolved(arguments.dump)) as folder:
-            _dump(epochs, arguments.epoch, folder)
+            _dump_first_batch(epochs, arguments.epoch, folder)
         lines.append(("first batch", arguments.dump))
     if arguments.plot is not None:
         plot.draw(survey, resolved(arguments.plot))
@@ -39,109 +48,158 @@ def execute(arguments: Namespace) -> Outcome:
     return Outcome("\n".join(f"{title:<12} {text}" for title, text in lines), facts)
 
 
-def _describe(facts: dict[str, Any]) -> list[tuple[str, str]]:
-    unit, memory = facts["unit"], facts["memory"]
+class _Descriptions:
+    """Collects how each stream is read while the data is opened, which spares a second read."""
 
-    def of_the_total(key: str) -> str:
-        share = facts[key] / facts["total"]
-        return f"{amount(facts[key], unit)} of {amount(facts['total'], unit)} ({share:.1%})"
+    def __init__(self) -> None:
+        self._by_keys: dict[StreamSpec, str] = {}
 
-    def spread(lengths: dict[str, float]) -> str:
-        low, p10, median, p90, high = (amount(each, unit) for each in lengths.values())
-        return low if low == high else f"{low} to {high}; median {median}, 80% in {p10} to {p90}"
+    def add(self, detection: Detection) -> None:
+        self._by_keys[_without_type(detection.spec)] = detection.describe()
 
-    drawn_by = f", as drawn by {' and '.join(facts['drawn_by'])}" if facts["drawn_by"] else ""
-    lines = [
-        (f"epoch {facts['epoch']}", _batches(facts)),
-        ("used", of_the_total("used") + drawn_by),
-    ]
+    def by_stream(self, spec: DataSpec, prefix: str = "") -> dict[str, str]:
+        """Returns them by name. The stream of a corpus is named `corpus/stream`."""
+        descriptions = {}
+        for name, corpus in spec.corpora.items():
+            if corpus:
+                descriptions |= self.by_stream(corpus, f"{name}/")
+        for stream in parse_streams(spec.data) if spec.data else ():
+            descriptions[prefix + stream.name] = self._by_keys[_without_type(stream)]
+        return descriptions
+
+
+def _without_type(spec: StreamSpec) -> StreamSpec:
+    """Returns the keys without the one that detection may fill in."""
+    return replace(spec, type=None)
+
+
+def _describe(facts: dict[str, Any]) -> list[Line]:
+    unit = facts["unit"]
+    lines = [("stream", f"{name}: {how}") for name, how in facts["streams"].items()]
+    lines.append((f"epoch {facts['epoch']}", _batches(facts)))
+    used = _share_of_total(facts, "used")
+    if facts["drawn_by"]:
+        used += f", as drawn by {' and '.join(facts['drawn_by'])}"
+    lines.append(("used", used))
     if facts["skipped"]:
-        lines.append(("skipped", of_the_total("skipped")))
-    lines += [("left out", cause) for cause in facts["left_out"] or ["nothing"]]
-    lines.append(("sequences", spread(facts["sequence_lengths"])))
-    lines.append(("chunks", spread(facts["chunk_lengths"])))
-    lines += [(name, _shares(chunks)) for name, chunks in facts["classes"].items()]
+        lines.append(("skipped", _share_of_total(facts, "skipped")))
+    for cause in facts["left_out"] or ["nothing"]:
+        lines.append(("left out", cause))
+    lines.append(("sequences", _spread(facts["sequence_lengths"], unit)))
+    lines.append(("chunks", _spread(facts["chunk_lengths"], unit)))
+    for stream, chunks_by_class in facts["classes"].items():
+        lines.append((stream, _class_shares(chunks_by_class)))
     if facts["rounds"]:
         lines.append(("goes round", _rounds(facts["rounds"], unit)))
-    for name, counts in facts["random"].items():
+    for stream, counts in facts["random"].items():
         pool = counted(counts["sequences"], "sequence")
-        lines.append((name, f"draws from {counts['drawn']:,} of its {pool}"))
+        lines.append((stream, f"draws from {counts['drawn']:,} of its {pool}"))
     mixing = f"{facts['sequences_in_a_batch']:.1f} different sequences in an average batch"
-    held = (
-        f"up to {size(memory['prefetch'] + memory['cache'])} on a rank: "
-        f"{size(memory['prefetch'])} of batches made ahead ({size(memory['batch'])} each), "
-        f"{size(memory['cache'])} of cached frames"
-    )
-    lines += [("mixing", mixing), ("memory", held), *_kept(memory)]
-    return lines + [("slow", warning) for warning in facts["slow"]]
+    lines.append(("mixing", mixing))
+    lines.append(("memory", _memory(facts["memory"])))
+    if facts["memory"]["to_keep_all"]:
+        lines.append(("kept", _kept(facts["memory"])))
+    for warning in facts["slow"]:
+        lines.append(("slow", warning))
+    return lines
 
 
 def _batches(facts: dict[str, Any]) -> str:
-    ranks, batch_size = facts["world_size"], facts["batch_size"]
-    full = facts["chunks"] == facts["batches"] * batch_size * ranks
+    ranks = facts["world_size"]
+    batch_size = facts["batch_size"]
+    are_full = facts["chunks"] == facts["batches"] * batch_size * ranks
+    size = batch_size if are_full else f"up to {batch_size}"
+    on_ranks = f" on each of {ranks} ranks" if ranks > 1 else ""
     return (
-        f"{counted(facts['batches'], 'batch')} of {'' if full else 'up to '}{batch_size}"
-        f"{f' on each of {ranks} ranks' if ranks > 1 else ''}: "
+        f"{counted(facts['batches'], 'batch')} of {size}{on_ranks}: "
         f"{counted(facts['chunks'], 'chunk')} from {counted(facts['sequences'], 'sequence')}"
     )
 
 
-def _kept(memory: dict[str, int]) -> list[tuple[str, str]]:
-    kept, wanted = memory["kept"], memory["to_keep_all"]
-    if not wanted:
-        return []
-    if kept == wanted:
-        return [("kept", f"all {size(kept)} of frames that are costly to read, for later epochs")]
-    text = (
-        f"{size(kept)} of the {size(wanted)} of frames that are costly to read ({kept / wanted:.0%}"
-        "); the rest is read again in each epoch, unless you raise memory"
-    )
-    return [("kept", text)]
+def _share_of_total(facts: dict[str, Any], key: str) -> str:
+    length = show_length(facts[key], facts["unit"])
+    total = show_length(facts["total"], facts["unit"])
+    return f"{length} of {total} ({facts[key] / facts['total']:.1%})"
 
 
-def _shares(chunks: dict[str, int]) -> str:
-    total, order = sum(chunks.values()), sorted(chunks, key=lambda name: -chunks[name])
-    shares = [f"{name} {100 * chunks[name] / total:.3g}%" for name in order]
-    absent = sum(not count for count in chunks.values())
+def _spread(quantiles: dict[str, float], unit: str) -> str:
+    low, p10, median, p90, high = (show_length(length, unit) for length in quantiles.values())
+    if low == high:
+        return low
+    return f"{low} to {high}; median {median}, 80% in {p10} to {p90}"
+
+
+def _class_shares(chunks_by_class: dict[str, int]) -> str:
+    total = sum(chunks_by_class.values())
+    ranked = sorted(chunks_by_class.items(), key=lambda pair: -pair[1])
+    shares = [f"{name} {100 * chunks / total:.3g}%" for name, chunks in ranked]
+    absent = sum(chunks == 0 for chunks in chunks_by_class.values())
     note = f" ({absent:,} without a chunk)" if absent else ""
-    return f"{counted(len(chunks), 'class')}{note}: {_both_ends(shares)}"
+    return f"{counted(len(chunks_by_class), 'class')}{note}: {_both_ends(shares)}"
 
 
-def _rounds(classes: dict[str, dict[str, float]], unit: str) -> str:
-    ranked = sorted(classes.items(), key=lambda pair: -pair[1]["times"])
-    return _both_ends(
-        [
-            f"{name} {each['times']:,.2f} times ({amount(each['size'], unit)})"
-            for name, each in ranked
-        ]
-    )
+def _rounds(rounds_by_class: dict[str, dict[str, float]], unit: str) -> str:
+    items = []
+    for name, rounds in sorted(rounds_by_class.items(), key=lambda pair: -pair[1]["times"]):
+        items.append(f"{name} {rounds['times']:,.2f} times ({show_length(rounds['size'], unit)})")
+    return _both_ends(items)
 
 
 def _both_ends(items: list[str]) -> str:
+    """Joins the items, and leaves out the middle of a long list."""
     if len(items) > CLASSES_SHOWN:
-        items = [*items[: CLASSES_SHOWN // 2], "...", *items[-CLASSES_SHOWN // 2 :]]
+        half = CLASSES_SHOWN // 2
+        items = [*items[:half], "...", *items[-half:]]
     return ", ".join(items)
 
 
-def _dump(epochs: Epochs, epoch: int, folder: Path) -> None:
-    """Audio as a file for each chunk, other streams as one array each, and the rest as JSON."""
+def _memory(memory: dict[str, int]) -> str:
+    return (
+        f"up to {show_bytes(memory['prefetch'] + memory['cache'])} on a rank: "
+        f"{show_bytes(memory['prefetch'])} of batches made ahead "
+        f"({show_bytes(memory['batch'])} each), {show_bytes(memory['cache'])} of cached frames"
+    )
+
+
+def _kept(memory: dict[str, int]) -> str:
+    kept = memory["kept"]
+    wanted = memory["to_keep_all"]
+    if kept == wanted:
+        return f"all {show_bytes(kept)} of frames that are costly to read, for later epochs"
+    return (
+        f"{show_bytes(kept)} of the {show_bytes(wanted)} of frames that are costly to read "
+        f"({kept / wanted:.0%}); the rest is read again in each epoch, unless you raise memory"
+    )
+
+
+def _dump_first_batch(epochs: Epochs, epoch: int, folder: Path) -> None:
+    """Writes audio as a file for each chunk, other frames as arrays, and the rest as JSON."""
     with epochs.open(epoch) as batches:
         ids, batch, rows, _ = next_delivery(batches)
-    assembly = corpus_planner(epochs).assembly
-    regions = assembly.sequences.cut_from
-    starts = rows.start if regions is None else rows.start + regions.start[rows.sequence]
-    listing: dict[str, Any] = {"ids": ids, "chunk_starts": starts.tolist()}
-    if assembly.random:
-        listing["drawn_ids"] = {name: assembly.ids_in(name, rows) for name in assembly.random}
-    masks = [f"{name}_mask" for name in assembly.with_mask]
+    assembler = scheduled_order(epochs).assembler
+    starts = rows.start
+    regions = assembler.sequences.cut_from
+    if regions is not None:
+        starts = starts + regions.start[rows.sequence]
+    as_json: dict[str, Any] = {"ids": ids, "chunk_starts": starts.tolist()}
+    if assembler.random:
+        as_json["drawn_ids"] = {name: assembler.ids_in(name, rows) for name in assembler.random}
+
+    masks = [f"{name}_mask" for name in assembler.with_mask]
     for number, (name, tensor) in enumerate(batch.items()):
-        if name in assembly.origins and (layout := assembly.layout(name, rows)).is_audio:
-            (place := folder / file_name(number, name)).mkdir()
-            for row, chunk in enumerate(tensor.numpy()):
-                with open(place / f"{file_name(row, ids[row])}.wav", "wb") as file:
-                    soundfile.write(file, chunk, layout.rate, "FLOAT", format="WAV")
-        elif name in assembly.origins or name in masks:
-            np.save(folder / f"{file_name(number, name)}.npy", tensor.numpy())
+        path = folder / file_name(number, name)
+        has_frames = name in assembler.origins
+        if has_frames and assembler.layout(name, rows).is_audio:
+            _write_chunks(path, ids, tensor.numpy(), assembler.layout(name, rows).rate)
+        elif has_frames or name in masks:
+            np.save(f"{path}.npy", tensor.numpy())
         else:
-            listing[name] = tensor.tolist()
-    (folder / "batch.json").write_text(json.dumps(listing) + "\n")
+            as_json[name] = tensor.tolist()
+    (folder / "batch.json").write_text(json.dumps(as_json) + "\n")
+
+
+def _write_chunks(folder: Path, ids: list[str], chunks: np.ndarray, rate: Any) -> None:
+    folder.mkdir()
+    for row, chunk in enumerate(chunks):
+        with open(folder / f"{file_name(row, ids[row])}.wav", "wb") as file:
+            soundfile.write(file, chunk, rate, "FLOAT", format="WAV")

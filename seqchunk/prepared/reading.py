@@ -1,184 +1,336 @@
-"""The stream types of what `seqchunk pack` and `seqchunk index` wrote. writing.py writes it."""
+"""Opens the streams and regions of a pack or an index, and compares their checksums."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from fractions import Fraction
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from seqchunk.catalog.alignment import Alignment, KnownAlignment
-from seqchunk.catalog.kinds.base import FRAME_KEYS, Listing, Opened, ReadContents, StreamType
-from seqchunk.catalog.kinds.files import format_from
+from seqchunk._util.digests import hash_key
+from seqchunk._util.ranges import ceil_div
+from seqchunk.catalog.kinds.base import FRAME_KEYS, Kind, ListedStream, OpenedStream
 from seqchunk.catalog.kinds.frames import adapt
-from seqchunk.catalog.streams import Column, Regions, Stream
+from seqchunk.catalog.streams import Column, Stream
+from seqchunk.catalog.timebase import Alignment
+from seqchunk.core.extents import FileTable, Locations
 from seqchunk.errors import DataError, Problem, ProblemKind
+from seqchunk.manifests.intervals import Intervals
+from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.spec import StreamSpec
-from seqchunk.manifests.table import Table
-from seqchunk.prepared.packed import Shards
-from seqchunk.prepared.stored import DAMAGE, HEAD, Stored, head_of, layouts_from_json, load
+from seqchunk.prepared.format import (
+    CHECKSUM_BYTES,
+    DAMAGE_ERRORS,
+    HEAD_FILE,
+    INDEXED,
+    PACKED,
+    REGIONS_FOLDER,
+    StoredStream,
+    head_path,
+    layouts_from_json,
+    load_stream,
+    places_in_shards,
+    shard_checksums,
+    shard_name,
+)
 from seqchunk.sources.activity import Activity
-from seqchunk.sources.files import Files, Scanned
+from seqchunk.sources.files import IndexedFiles
+from seqchunk.sources.formats.base import Format
+from seqchunk.sources.headers import Headers
 from seqchunk.sources.resample import Resampled
-from seqchunk.sources.scan import raise_unless_bad_data
-from seqchunk.sources.source import Source
-from seqchunk.storage.mapped import Mapped
-from seqchunk.storage.paths import is_file
+from seqchunk.sources.scan import for_each_file, raise_unless_bad_data
+from seqchunk.sources.source import READ_ERRORS, Source
+from seqchunk.storage.blob import Version
+from seqchunk.storage.mapped import Mapped, loaded
+from seqchunk.storage.paths import is_file, open_blob, shown
+from seqchunk.storage.remote import is_url
 from seqchunk.storage.strings import Strings
 
-REGIONS = "regions"
-"""The folder of a corpus's regions, beside those of its streams."""
+FormatRestorer = Callable[[dict[str, Any]], Format]
+"""A function that makes the format of an index's files from the keys that the index holds."""
 
 
-def _list(spec: StreamSpec, _: ReadContents) -> Listing:
-    with _loaded(spec.name, spec.path) as stored:
-        part = _column(stored) if stored.kind in ("labels", "numbers") else _stream(spec, stored)
-        faults = stored.details.get("faults", [])
-        problems = [Problem(ProblemKind.ENTRY, text, name) for name, text in faults]
-    beside = {}
-    if isinstance(part, Column):
+def prepared_kinds(restore_format: FormatRestorer) -> tuple[Kind, Kind]:
+    """Returns the kinds `packed` and `indexed`. Only the registry can supply the argument."""
+    packed = Kind(
+        name=PACKED,
+        keys=FRAME_KEYS,
+        list=partial(_list_stored, restore_format),
+        reads_own_path=True,
+        is_prepared=True,
+    )
+    return packed, replace(packed, name=INDEXED, is_index=True)
+
+
+def _list_stored(restore_format: FormatRestorer, spec: StreamSpec, _: Manifest) -> ListedStream:
+    content: Stream | Column
+    with _open_stored(spec.name, spec.path) as stored:
+        if stored.kind in ("labels", "numbers"):
+            content = Column(stored.columns["numbers"], stored.head.get("classes"))
+        else:
+            content = _stream(spec, stored, restore_format)
+        faults = stored.head.get("faults", [])
+        problems = [Problem(ProblemKind.ENTRY, text, faulty_id) for faulty_id, text in faults]
+
+    extra_columns = {}
+    if isinstance(content, Column):
         spec.disallow("a label or number", "hop", "length", "sample_rate", "channel", "tolerance")
-    elif isinstance(part.source, Activity):
+    elif isinstance(content.source, Activity):
         spec.disallow("turns or events", "sample_rate", "channel")
-        if not part.classes:
-            beside[f"{spec.name}_speakers"] = Column(part.source.speakers)
+        if not content.classes:
+            extra_columns[f"{spec.name}_speakers"] = Column(content.source.speakers)
     else:
-        part = _adapted(spec, part)
-    whole, ids = Opened(part, problems, beside), stored.columns["ids"]
-    return Listing(
-        spec, Table(spec.path, ids, []), lambda x: whole if len(x) == len(ids) else whole.take(x)
-    )
+        content = _with_rate_and_channel(spec, content)
+    whole = OpenedStream(content, problems, extra_columns)
+    ids = stored.columns["ids"]
 
+    def open_rows(rows: np.ndarray) -> OpenedStream:
+        return whole if len(rows) == len(ids) else whole.take(rows)
 
-def _column(stored: Stored) -> Column:
-    return Column(stored.columns["numbers"], stored.details.get("classes"))
-
-
-def _stream(spec: StreamSpec, stored: Stored) -> Stream:
-    columns, source = stored.columns, _source(spec, stored)
-    count = len(columns["ids"])
-    return Stream(
-        spec,
-        source,
-        columns.get("item", columns["ids"].positions),
-        columns.get("origin", np.broadcast_to(np.int64(0), count)),
-        columns["lengths"] if stored.kind == "files" else source.lengths,
-        recordings=columns.get("recordings"),
-        trimmed=columns.get("trimmed"),
-        classes=stored.details.get("classes"),
-        slow_to_shuffle=stored.details.get("slow"),
-        format_keys=stored.details.get("format"),
-        known_alignment=_alignment(stored) if "alignment" in stored.details else None,
-    )
-
-
-def _source(spec: StreamSpec, stored: Stored) -> Source:
-    columns, details = stored.columns, stored.details
-    if stored.kind == "frames":
-        return Shards(spec.path, stored)
-    if stored.kind in ("turns", "events"):
-        turns = np.asarray(columns["turns"]).reshape(-1, 3)
-        samples = np.asarray(columns["lengths"])
-        sequence = np.repeat(np.arange(len(samples)), np.asarray(columns["counts"]))
-        return Activity(spec.path, turns, sequence, samples, spec.hop or 1, details.get("classes"))
-    scanned = Scanned(
-        spec.path,
-        columns["entries"],
-        columns["headers"],
-        columns["frames"],
-        layouts_from_json(details["header_layouts"]),
-        layouts_from_json(details["layouts"]),
-        columns["layout"],
-    )
-    files = Files.restored(format_from(details["format"]), scanned)
-    return Resampled(files, details["rate"], columns["resampled"]) if "rate" in details else files
-
-
-def _adapted(spec: StreamSpec, stream: Stream) -> Stream:
-    """A stored recipe keeps `sample_rate`, which loosens the alignment, though it is applied."""
-    applied = all(layout.rate == spec.sample_rate for layout in stream.source.layouts)
-    rest = replace(spec, sample_rate=None) if applied else spec
-    if rest.sample_rate is None and rest.channel is None:
-        return stream
-    if spec.type == "indexed":
-        rest.disallow("an index, unless its recipe had the same", "sample_rate", "channel")
-    return Stream.of(spec, adapt(rest, stream.source))
-
-
-def _alignment(stored: Stored) -> KnownAlignment:
-    about, columns = stored.details["alignment"], stored.columns
-    broken: dict[int, list[Problem]] = {}
-    for sequence, kind, *rest in about["broken"]:
-        broken.setdefault(sequence, []).append(Problem(ProblemKind(kind), *rest))
-    alignment = Alignment(
-        columns["aligned"],
-        columns["forms"],
-        about["examples"],
-        {name: list(map(Fraction, each)) for name, each in about["ratios"].items()},
-        about["multiples"],
-        columns["unaligned"],
-        {name: columns[column] for name, column in about["lost"].items()},
-        broken,
-    )
-    return KnownAlignment(about["key"], alignment)
+    return ListedStream(spec, Manifest(spec.path, ids, []), open_rows)
 
 
 @contextmanager
-def _loaded(name: str, folder: str) -> Iterator[Stored]:
-    file = head_of(folder)
+def _open_stored(stream_name: str, folder: str) -> Iterator[StoredStream]:
+    """Yields a stream's folder. Any damage that shows within the block becomes a `DataError`."""
+    path = head_path(folder)
     try:
-        yield load(file)
+        yield load_stream(path)
     except DataError:
         raise
     except OSError as error:
-        raise_unless_bad_data(error, file)
+        raise_unless_bad_data(error, path)
         raise DataError(
-            f"stream {name!r}: cannot read {error.filename or file}: {error.strerror}. Use the "
-            "recipe.yaml that `seqchunk pack` or `seqchunk index` wrote, beside its folders."
+            f"stream {stream_name!r}: cannot read {error.filename or path}: {error.strerror}. Use "
+            "the recipe.yaml that `seqchunk pack` or `seqchunk index` wrote, beside its folders."
         ) from error
-    except DAMAGE as error:
+    except DAMAGE_ERRORS as error:
         raise DataError(
-            f"stream {name!r}: {file} is damaged ({error}). Copy it again, or index or pack the "
-            "data again."
+            f"stream {stream_name!r}: {path} is damaged ({error}). Copy it again, or index or pack "
+            "the data again."
         ) from error
+
+
+def _stream(spec: StreamSpec, stored: StoredStream, restore_format: FormatRestorer) -> Stream:
+    columns = stored.columns
+    source: Source
+    if stored.kind == "frames":
+        source = Shards(spec.path, stored)
+    elif stored.kind in ("turns", "events"):
+        source = _activity(spec, stored)
+    else:
+        source = _indexed_files(stored, restore_format)
+    # Only an index has sequences that are less than a whole item.
+    lengths = columns["lengths"] if stored.kind == "files" else source.lengths
+    zeros = np.broadcast_to(np.int64(0), len(columns["ids"]))
+    return Stream(
+        spec,
+        source,
+        item=columns.get("item", columns["ids"].positions),
+        origin=columns.get("origin", zeros),
+        lengths=lengths,
+        recordings=columns.get("recordings"),
+        trimmed=columns.get("trimmed"),
+        classes=stored.head.get("classes"),
+        slow_to_shuffle=stored.head.get("slow"),
+        format_keys=stored.head.get("format"),
+        known_alignment=_alignment(stored),
+    )
+
+
+def _activity(spec: StreamSpec, stored: StoredStream) -> Activity:
+    turns = loaded(stored.columns["turns"]).reshape(-1, 3)
+    samples = loaded(stored.columns["lengths"])
+    sequence_of_turn = np.repeat(np.arange(len(samples)), loaded(stored.columns["counts"]))
+    classes = stored.head.get("classes")
+    return Activity(spec.path, turns, sequence_of_turn, samples, spec.hop or 1, classes)
+
+
+def _indexed_files(stored: StoredStream, restore_format: FormatRestorer) -> Source:
+    columns = stored.columns
+    header_layouts = layouts_from_json(stored.head["header_layouts"])
+    files = IndexedFiles(
+        restore_format(stored.head["format"]),
+        columns["entries"],
+        Headers(columns["frames"], columns["headers"], header_layouts),
+        layouts_from_json(stored.head["layouts"]),
+        columns["layout"],
+    )
+    if "rate" in stored.head:
+        return Resampled(files, stored.head["rate"], columns["resampled"])
+    return files
+
+
+def _with_rate_and_channel(spec: StreamSpec, stream: Stream) -> Stream:
+    """Applies the `sample_rate` and `channel` that were not applied when the stream was stored."""
+    # The stored recipe keeps a `sample_rate` that was applied, since it loosens the alignment.
+    if all(layout.rate == spec.sample_rate for layout in stream.source.layouts):
+        unapplied = replace(spec, sample_rate=None)
+    else:
+        unapplied = spec
+    if unapplied.sample_rate is None and unapplied.channel is None:
+        return stream
+    if spec.type == INDEXED:
+        unapplied.disallow("an index, unless its recipe had the same", "sample_rate", "channel")
+    return Stream.of(spec, adapt(unapplied, stream.source))
+
+
+def _alignment(stored: StoredStream) -> Alignment | None:
+    """Returns how all streams line up, which only the clock stream holds."""
+    if "alignment" not in stored.head:
+        return None
+    written = stored.head["alignment"]
+    columns = stored.columns
+    broken: dict[int, list[Problem]] = {}
+    for sequence, kind, text, broken_id, stream_name in written["broken"]:
+        problem = Problem(ProblemKind(kind), text, broken_id, stream_name)
+        broken.setdefault(sequence, []).append(problem)
+    return Alignment(
+        lengths=columns["aligned"],
+        forms=columns["forms"],
+        examples=written["examples"],
+        multiples=written["multiples"],
+        stored=columns["unaligned"],
+        lost={name: columns[column] for name, column in written["lost"].items()},
+        broken=broken,
+        key=written["key"],
+    )
+
+
+class Shards(Source):
+    """The source whose items lie as raw frames in the shards of a pack."""
+
+    def __init__(self, folder: str, stored: StoredStream) -> None:
+        columns = stored.columns
+        self.layouts = layouts_from_json(stored.head["layouts"])
+        self.layout_of = columns["layout"]
+        self.lengths = columns["lengths"]
+        self.broken = {}
+        self.medium = "network" if is_url(folder) else "file"
+        self._shard_of = columns["shard"]
+        self._checksums = columns.get("checksums")
+        if "offset" in columns:
+            self._offsets = columns["offset"]
+            sizes = np.array(stored.head["sizes"])
+        else:  # version 1
+            frame_bytes = np.array([layout.stored_bytes for layout in self.layouts])
+            item_bytes = loaded(self.lengths) * frame_bytes[self.layout_of]
+            self._offsets, sizes = places_in_shards(item_bytes, self._shard_of)
+        self._paths = [os.path.join(folder, shard_name(shard)) for shard in range(len(sizes))]
+        stamps = self._check_shards(sizes.tolist(), f"opening {shown(folder)}")
+        self._files = FileTable.of(self._paths, sizes, stamps)
+
+    def _check_shards(self, sizes: list[int], title: str) -> list[int]:
+        """Returns each shard's stamp, and marks the items of a missing or cut one as broken."""
+        stamps = [0] * len(sizes)
+        for shard, version in enumerate(for_each_file(_version_or_reason, self._paths, title)):
+            if isinstance(version, str):
+                self._mark_broken(shard, f"cannot read the shard ({version})")
+            elif version.size != sizes[shard]:
+                why = f"the shard has {version.size} bytes, but its index says {sizes[shard]}"
+                self._mark_broken(shard, why)
+            else:
+                stamps[shard] = version.stamp
+        return stamps
+
+    def _mark_broken(self, shard: int, why: str) -> None:
+        is_lost = loaded(self._shard_of) == shard
+        lost_items = np.flatnonzero(is_lost).tolist()
+        self.broken |= dict.fromkeys(lost_items, f"{why}. Copy or pack it again.")
+        self.lengths = np.where(is_lost, 0, loaded(self.lengths))
+
+    def where(self, item: int) -> str:
+        return shown(self._paths[self._shard_of[item]])
+
+    def locations(self, items: np.ndarray) -> Locations:
+        if self.medium == "network":
+            return Locations.nowhere(len(items))
+        return Locations.in_files(self._files, self._shard_of[items], self._offsets[items])
+
+    def decode(self, item: int, start: int, out: np.ndarray) -> None:
+        shard = self._shard_of[item]
+        version = Version(int(self._files.sizes[shard]), int(self._files.times[shard]))
+        position = int(self._offsets[item] + start * self.layout(item).stored_bytes)
+        with open_blob(self._paths[shard], version) as blob:
+            blob.read_into(out, position)
+
+    def identity(self, item: int) -> int:
+        with open_blob(self._paths[self._shard_of[item]]) as blob:
+            return blob.identity and hash_key(blob.identity, int(self._offsets[item]))
+
+    def damage(self) -> Iterator[tuple[int, str]]:
+        """Yields, for each stretch whose checksum is wrong, its first item and a message."""
+        if self._checksums is None:  # version 1
+            return
+        checksum_edges = np.cumsum([0, *ceil_div(self._files.sizes, CHECKSUM_BYTES)])
+        item_edges = loaded(self._shard_of).searchsorted(np.arange(len(self._paths) + 1)).tolist()
+        for shard, path in enumerate(self._paths):
+            first_item = item_edges[shard]
+            if first_item in self.broken:
+                continue
+            offsets = self._offsets[first_item : item_edges[shard + 1]]
+            expected = self._checksums[checksum_edges[shard] : checksum_edges[shard + 1]]
+            is_wrong = np.array(shard_checksums(path)) != expected
+            for stretch in np.flatnonzero(is_wrong).tolist():
+                start = stretch * CHECKSUM_BYTES
+                ends = (start, start + CHECKSUM_BYTES - 1)
+                first, last = (offsets.searchsorted(ends, "right") - 1).tolist()
+                text = (
+                    f"{shown(path)}: the checksum from byte {start} on is wrong, so this sequence "
+                    f"or one of the next {last - first} is damaged. Copy or pack it again."
+                )
+                yield first_item + first, text
+
+
+def _version_or_reason(path: str) -> Version | str:
+    try:
+        with open_blob(path) as blob:
+            return blob.version
+    except READ_ERRORS as error:
+        raise_unless_bad_data(error, shown(path))
+        return getattr(error, "strerror", None) or str(error)
 
 
 def holds_regions(paths: Sequence[str]) -> bool:
-    """Whether these are the stored regions of a pack or index, and no tables."""
-    return os.path.basename(paths[0]) == REGIONS and is_file(os.path.join(paths[0], HEAD))
+    """Returns whether a recipe's `regions` names those of a pack or index, and not tables."""
+    folder = paths[0]
+    return os.path.basename(folder) == REGIONS_FOLDER and is_file(os.path.join(folder, HEAD_FILE))
 
 
-def stored_regions(folder: str, label: str | None, ids: Sequence[str]) -> Regions:
-    """Those of the sequences with these `ids`."""
-    with _loaded("regions", folder) as stored:
+def stored_regions(folder: str, label: str | None, ids: Sequence[str]) -> Intervals[Column]:
+    """Returns the stored regions of the sequences with these `ids`."""
+    with _open_stored("regions", folder) as stored:
         columns = stored.columns
-        labels = {label: _column(stored)} if label else {}
-        regions = Regions(columns["sequence"], columns["start"], columns["stop"], labels)
+        labels = {}
+        if label:
+            labels[label] = Column(loaded(columns["numbers"]), stored.head.get("classes"))
+        regions = Intervals(
+            loaded(columns["sequence"]), loaded(columns["start"]), loaded(columns["stop"]), labels
+        )
     if columns["ids"] == ids:
         return regions
-    position = {name: number for number, name in enumerate(ids)}
-    sequence = np.array([position.get(name, -1) for name in columns["ids"]])[regions.sequence]
-    rows = np.flatnonzero(sequence >= 0)
-    rows = rows[np.argsort(sequence[rows], kind="stable")]
-    return replace(regions.take(rows), sequence=sequence[rows])
+    position_of = {name: position for position, name in enumerate(ids)}
+    new_positions = np.array([position_of.get(name, -1) for name in columns["ids"]])
+    owners = new_positions[regions.owner]
+    rows = np.flatnonzero(owners >= 0)
+    rows = rows[np.argsort(owners[rows], kind="stable")]
+    return replace(regions.take(rows), owner=owners[rows])
 
 
-def verify(name: str, folder: str) -> list[Problem]:
+def verify(stream_name: str, folder: str) -> list[Problem]:
     """Compares every checksum of a stored stream. Damage to its columns is a `DataError`."""
-    with _loaded(name, folder) as stored:
+    damage: list[tuple[int, str]] = []
+    with _open_stored(stream_name, folder) as stored:
         for column in stored.columns.values():
             if isinstance(column, (Mapped, Strings)):
                 column.check()
-        found = Shards(folder, stored).damage() if stored.kind == "frames" else []
-    ids = stored.columns["ids"]
-    return [
-        Problem(
-            ProblemKind.UNREADABLE, f"id {ids[item]!r}, stream {name!r}, {text}", ids[item], name
-        )
-        for item, text in found
-    ]
-
-
-PACKED = StreamType("packed", FRAME_KEYS, _list)
-INDEXED = StreamType("indexed", FRAME_KEYS, _list)
+        if stored.kind == "frames":
+            damage += Shards(folder, stored).damage()
+    problems = []
+    for item, what in damage:
+        damaged_id = stored.columns["ids"][item]
+        text = f"id {damaged_id!r}, stream {stream_name!r}, {what}"
+        problems.append(Problem(ProblemKind.UNREADABLE, text, damaged_id, stream_name))
+    return problems

@@ -1,6 +1,13 @@
-"""Storing one stream of some sequences, which may come a part at a time. reading.py opens it."""
+"""Stores one stream of an open catalog in a folder, which reading.py opens.
 
+Labels, numbers, turns and events are stored as values. Of other frames, a pack stores a copy
+(`add_frames`), and an index where they lie (`add_locations`).
+"""
+
+import errno
 import hashlib
+import os
+import shutil
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,176 +15,303 @@ from typing import Any
 import numpy as np
 
 from seqchunk.catalog.alignment import align, alignment_key, form_of
-from seqchunk.catalog.kinds.files import FORMATS, format_keys
-from seqchunk.catalog.kinds.labels import class_numbers
-from seqchunk.catalog.streams import Column, Regions, Sequences, Stream
-from seqchunk.errors import ConfigError, without_secrets
-from seqchunk.prepared.stored import StoredWriter, layout_as_json
+from seqchunk.catalog.classes import class_numbers
+from seqchunk.catalog.kinds.files import format_keys
+from seqchunk.catalog.kinds.registry import stream_kind
+from seqchunk.catalog.streams import Column, Sequences, Stream
+from seqchunk.catalog.timebase import Alignment
+from seqchunk.core.layout import Layout
+from seqchunk.errors import ConfigError, show_bytes, without_secrets
+from seqchunk.manifests.intervals import Intervals
+from seqchunk.prepared.format import StreamWriter, places_in_shards, shard_checksums, shard_name
 from seqchunk.sources.activity import Activity
 from seqchunk.sources.files import Files
 from seqchunk.sources.resample import Resampled
+from seqchunk.sources.scan import Span, for_each_file, for_each_span
+from seqchunk.storage.mapped import loaded
 from seqchunk.storage.strings import Strings
 
-AddFrames = Callable[[StoredWriter, Sequences, str], None]
-"""Stores a stream's frames, or where they lie."""
+SHARD_BYTES = 2**31
+
+FrameStorer = Callable[[StreamWriter, Sequences, str], None]
+"""A function like `add_frames` and `add_locations`."""
 
 
 def store_stream(
-    parts: Iterable[Sequences],
+    blocks: Iterable[Sequences],
     name: str,
     folder: Path,
-    add_frames: AddFrames,
+    store_frames: FrameStorer,
     classes: list[str] | None = None,
 ) -> None:
-    """`classes` are a label's in all parts, where there are several."""
-    writer, alignment = StoredWriter(folder), _AlignmentWriter()
-    faults, marked = [], {}
-    for part in parts:
-        first, at_fault = len(writer.texts("ids")), []
-        writer.texts("ids").add(part.ids)
-        for sequence, problems in part.broken().items():
-            marked[part.ids[sequence]] = first + sequence
-            if own := [(each.id, each.text) for each in problems if each.stream == name]:
-                faults += own
-                at_fault.append(sequence)
-        if name in part.columns:
-            _add_column(writer, part.columns[name], classes, at_fault)
+    """Writes one stream of a corpus, and holds only one of the corpus's blocks at a time.
+
+    Args:
+        blocks: Catalogs that, end to end, are the corpus.
+        name: The stream.
+        folder: The new folder.
+        store_frames: What stores a block's frames, if the stream has any.
+        classes: For a label that comes in several blocks, the classes of all of them.
+    """
+    writer = StreamWriter(folder)
+    alignment = _AlignmentWriter(writer)
+    faults: list[tuple[str | None, str]] = []
+    broken_rows: dict[str, int] = {}
+    for block in blocks:
+        first_row = len(writer.texts("ids"))
+        writer.texts("ids").add(block.ids)
+        faulty_sequences = []
+        for sequence, problems in block.broken().items():
+            broken_rows[block.ids[sequence]] = first_row + sequence
+            for problem in problems:
+                if problem.stream == name:
+                    faults.append((problem.id, problem.text))
+                    faulty_sequences.append(sequence)
+
+        if name in block.columns:
+            _add_column(writer, block.columns[name], classes, faulty_sequences)
             continue
-        stream = part.streams[name]
-        if isinstance(stream.source, Activity) and part.clock:
-            _add_turns(writer, stream, stream.source, part.clock)
+        stream = block.streams[name]
+        if isinstance(stream.source, Activity) and block.clock:
+            _add_turns(writer, stream, stream.source, block.clock)
         else:
-            add_frames(writer, part, name)
+            store_frames(writer, block, name)
         if stream.trimmed is not None:
-            writer.column("trimmed").add(stream.trimmed)
-        if stream is part.clock:
-            alignment.add(writer, part, first)
-    alignment.close(writer)
-    writer.details["faults"] = faults
-    writer.close(marked)
+            writer.numbers("trimmed").add(stream.trimmed)
+        if stream is block.clock:
+            alignment.add(block, first_row)
+    alignment.close()
+    writer.head["faults"] = faults
+    writer.close(broken_rows)
 
 
-def store_regions(ids: Sequence[str], regions: Regions, folder: Path) -> None:
-    writer = StoredWriter(folder)
+def store_regions(ids: Sequence[str], regions: Intervals[Column], folder: Path) -> None:
+    """Writes the regions of the sequences with these `ids` into a new folder."""
+    writer = StreamWriter(folder)
     writer.texts("ids").add(ids)
-    for column in regions.columns.values():
+    for column in regions.labels.values():
         _add_column(writer, column, None)
-    for name in ("sequence", "start", "stop"):
-        writer.column(name).add(getattr(regions, name))
-    writer.details["kind"] = "regions"
+    writer.numbers("sequence").add(regions.owner)
+    writer.numbers("start").add(regions.start)
+    writer.numbers("stop").add(regions.stop)
+    writer.head["kind"] = "regions"
     writer.close({})
 
 
 def _add_column(
-    writer: StoredWriter, column: Column, classes: list[str] | None, at_fault: Sequence[int] = ()
+    writer: StreamWriter,
+    column: Column,
+    classes: list[str] | None,
+    faulty_sequences: Sequence[int] = (),
 ) -> None:
-    values = column.values[:]
+    values = loaded(column.values)
     if column.classes is None:
-        writer.details["kind"] = "numbers"
+        writer.head["kind"] = "numbers"
     else:
         classes = classes or column.classes
-        # A missing label is 0 in the whole corpus, and a part may have no class at all.
-        values = np.append(class_numbers(column.classes, classes), 0)[values]
-        values[list(at_fault)] = 0
-        writer.details |= {"kind": "labels", "classes": classes}
-    writer.column("numbers").add(values)
+        # A missing label is 0 in the whole corpus, and a block may have no class at all.
+        new_numbers = np.append(class_numbers(column.classes, classes), 0)
+        values = new_numbers[values]
+        values[list(faulty_sequences)] = 0
+        writer.head["kind"] = "labels"
+        writer.head["classes"] = classes
+    writer.numbers("numbers").add(values)
 
 
-def _add_turns(writer: StoredWriter, stream: Stream, source: Activity, clock: Stream) -> None:
-    turns, counts = source.turns_of(stream.item[:])
-    writer.details |= {"kind": "events" if source.classes else "turns", "classes": source.classes}
-    writer.column("lengths").add(clock.lengths)
-    writer.column("counts").add(counts)
-    writer.column("turns").add(turns.reshape(-1))
+def _add_turns(writer: StreamWriter, stream: Stream, source: Activity, clock: Stream) -> None:
+    turns, counts = source.turns_of(loaded(stream.item))
+    writer.head["kind"] = "events" if source.classes else "turns"
+    writer.head["classes"] = source.classes
+    writer.numbers("lengths").add(clock.lengths)
+    writer.numbers("counts").add(counts)
+    writer.numbers("turns").add(turns.reshape(-1))
 
 
-def add_locations(writer: StoredWriter, sequences: Sequences, name: str) -> None:
+def add_frames(writer: StreamWriter, sequences: Sequences, name: str) -> None:
+    """Decodes a stream into shards of raw frames. The whole corpus must come as one block."""
     stream = sequences.streams[name]
-    files = stream.source.inner if isinstance(stream.source, Resampled) else stream.source
-    if not isinstance(files, Files) or not (stream.format_keys or stream.spec.type in FORMATS):
+    lengths = loaded(stream.lengths)
+    source_layout_of = stream.source.layout_of[loaded(stream.item)]
+    used_layouts, used_layout_of = np.unique(source_layout_of, return_inverse=True)
+    packed_layouts = [_packed_layout(stream.source.layouts[number]) for number in used_layouts]
+    layouts = list(dict.fromkeys(packed_layouts))
+    layout_of = np.array([layouts.index(layout) for layout in packed_layouts])[used_layout_of]
+
+    sequence_bytes = lengths * np.array([layout.stored_bytes for layout in layouts])[layout_of]
+    _check_free_space(writer.folder, name, int(sequence_bytes.sum()))
+    first_bytes = np.cumsum(sequence_bytes) - sequence_bytes
+    _, shard_of = np.unique(first_bytes // SHARD_BYTES, return_inverse=True)
+    offsets, shard_sizes = places_in_shards(sequence_bytes, shard_of)
+    paths = [str(writer.folder / shard_name(shard)) for shard in range(len(shard_sizes))]
+
+    def copy(span: Span) -> None:
+        layout = layouts[layout_of[span.sequence]]
+        frames = sequences.read(name, *span)
+        if layout.coding == "<PCM_16":
+            frames *= 2**15
+        with open(paths[shard_of[span.sequence]], "r+b") as file:
+            file.seek(offsets[span.sequence] + span.start * layout.stored_bytes)
+            file.write(np.ascontiguousarray(frames, layout.stored_dtype).data)
+
+    for path in paths:
+        Path(path).touch()
+    for_each_span(copy, lengths, stream.layout, f"packing {name}")
+    for path in paths:
+        with open(path, "r+b") as file:
+            os.fsync(file.fileno())
+
+    writer.head["kind"] = "frames"
+    for layout in layouts:
+        writer.layout_number("layouts", layout)
+    writer.head["sizes"] = shard_sizes.tolist()
+    writer.numbers("lengths").add(lengths)
+    writer.numbers("layout").add(layout_of)
+    writer.numbers("shard").add(shard_of)
+    writer.numbers("offset").add(offsets)
+    for checksums in for_each_file(shard_checksums, paths, f"checksums of {name}"):
+        writer.numbers("checksums").add(np.array(checksums, np.int64))
+
+
+def _packed_layout(layout: Layout) -> Layout:
+    """Returns the smallest plain coding that gives the very same numbers."""
+    if not layout.is_audio:
+        return Layout(layout.dtype.newbyteorder("<").str, layout.shape, layout.rate)
+    is_averaged = layout.channel == "mean" and bool(layout.stored_shape)
+    if layout.stored_dtype.itemsize <= 2 and not is_averaged:
+        return Layout("<PCM_16", layout.shape, layout.rate)
+    return Layout("<FLOAT", layout.shape, layout.rate)
+
+
+def _check_free_space(folder: Path, name: str, needed_bytes: int) -> None:
+    free_bytes = shutil.disk_usage(folder).free
+    if needed_bytes > free_bytes:
+        raise OSError(
+            errno.ENOSPC,
+            f"stream {name!r} needs {show_bytes(needed_bytes)}, and only "
+            f"{show_bytes(free_bytes)} is free",
+        )
+
+
+def add_locations(writer: StreamWriter, sequences: Sequences, name: str) -> None:
+    """Stores the paths and headers of a stream's files, and where each sequence lies in them."""
+    stream = sequences.streams[name]
+    source = stream.source
+    files = source.inner if isinstance(source, Resampled) else source
+    # The stored blocks that are merged into an index have `format_keys`.
+    if not isinstance(files, Files) or not (
+        stream.format_keys or stream_kind(stream.spec).holds_files
+    ):
         raise ConfigError(
             f"data.{name} cannot be indexed, since its frames lie inside {stream.spec.path} and "
             "not in files or tar members of their own: use `seqchunk pack`"
         )
     keys = stream.format_keys or format_keys(stream.spec, files.format)
-    if (earlier := writer.details.get("format", keys)["type"]) != keys["type"]:
-        raise ConfigError(f"data.{name} holds {earlier} and {keys['type']} files: set its type")
-    items, item = np.unique(stream.item[:], return_inverse=True)
-    entries, headers = files.scanned(
-        items, lambda layout: writer.number_of("header_layouts", layout_as_json(layout))
-    )
-    if any(without_secrets(x) != x for x in entries):
+    earlier_type = writer.head.get("format", keys)["type"]
+    if earlier_type != keys["type"]:
+        raise ConfigError(
+            f"data.{name} holds {earlier_type} and {keys['type']} files: set its type"
+        )
+    items, item_of = np.unique(loaded(stream.item), return_inverse=True)
+    entries = files.entries_at(items)
+    if any(without_secrets(entry) != entry for entry in entries):
         raise ConfigError(
             f"data.{stream.spec.name} has URLs with a query or a password, which an index would "
             "have to store: use s3://, gs:// or az:// with keys in the environment"
         )
-    writer.details |= {"kind": "files", "format": keys, "slow": stream.slow_to_shuffle}
-    writer.details.setdefault("header_layouts", [])
-    numbers = [writer.number_of("layouts", layout_as_json(each)) for each in files.layouts]
-    writer.column("item").add(item + len(writer.texts("entries")))
-    writer.column("origin").add(stream.origin)
-    writer.column("lengths").add(stream.lengths)
+
+    headers = files.headers.take(items)
+    header_rows = headers.renumbered(lambda layout: writer.layout_number("header_layouts", layout))
+    writer.head |= {"kind": "files", "format": keys, "slow": stream.slow_to_shuffle}
+    writer.head.setdefault("header_layouts", [])
+    layout_numbers = [writer.layout_number("layouts", layout) for layout in files.layouts]
+
+    # These have a row for each sequence.
+    writer.numbers("item").add(item_of + len(writer.texts("entries")))
+    writer.numbers("origin").add(stream.origin)
+    writer.numbers("lengths").add(stream.lengths)
+    # These have a row for each file.
     writer.texts("entries").add(entries)
-    writer.column("headers").add(headers)
-    writer.column("frames").add(files.lengths[items])
-    writer.column("layout").add(np.array(numbers)[files.layout_of[items]])
-    if isinstance(stream.source, Resampled):
-        writer.details["rate"] = stream.source.layouts[0].rate
-    # A part without any readable audio is not resampled, though the others are.
-    if stream.spec.sample_rate or isinstance(stream.source, Resampled):
-        writer.column("resampled").add(stream.source.lengths[items])
+    writer.numbers("headers").add(header_rows)
+    writer.numbers("frames").add(files.lengths[items])
+    writer.numbers("layout").add(np.array(layout_numbers)[files.layout_of[items]])
+    if isinstance(source, Resampled):
+        writer.head["rate"] = source.layouts[0].rate
+    # A block without any readable audio is not resampled, though the others are.
+    if stream.spec.sample_rate or isinstance(source, Resampled):
+        writer.numbers("resampled").add(source.lengths[items])
     if stream.recordings is not None:
         writer.texts("recordings").add(Strings.of(stream.recordings).at(items))
 
 
 class _AlignmentWriter:
-    """Joins the parts' alignments into the one that `align` would give for all of them."""
+    """Joins the blocks' alignments into the one that `align` would give for the whole corpus."""
 
-    def __init__(self) -> None:
-        self._forms: dict[str, int] = {}
-        self._hashes: dict[str, Any] = {}
-        self._about: dict[str, Any] = {
-            "examples": [],
-            "ratios": {},
-            "multiples": [],
-            "lost": {},
-            "broken": [],
-        }
-        self._part: Sequences | None = None
+    def __init__(self, writer: StreamWriter) -> None:
+        self._writer = writer
+        self._last_block: Sequences | None = None
+        self._form_numbers: dict[str, int] = {}
+        # These three have an entry for each form.
+        self._examples: list[int] = []
+        self._multiples: list[int] = []
+        self._ratios: dict[str, list[str]] = {}
+        self._broken: list[tuple[int, str, str, str | None, str | None]] = []
+        self._streams_with_losses: set[str] = set()
+        self._hashes_of_lengths: dict[str, Any] = {}
 
-    def add(self, writer: StoredWriter, part: Sequences, first: int) -> None:
-        found, about, self._part = align(part), self._about, part
-        numbers, unreadable = np.zeros(len(found.examples), np.int64), part.broken()
-        for form, example in enumerate(found.examples):
-            if example in unreadable:  # and so is all of this part
+    def add(self, block: Sequences, first_row: int) -> None:
+        self._last_block = block
+        alignment = align(block)
+        forms = self._forms_in_corpus(block, alignment, first_row)
+        self._writer.numbers("aligned").add(alignment.lengths)
+        self._writer.numbers("forms").add(forms)
+        self._writer.numbers("unaligned").add(alignment.stored)
+        self._streams_with_losses.update(alignment.lost)
+        for number, (name, stream) in enumerate(block.streams.items()):
+            lost = alignment.lost.get(name, np.zeros_like(forms))
+            self._writer.numbers(f"lost-{number}").add(lost)
+            hasher = self._hashes_of_lengths.setdefault(name, hashlib.sha256())
+            hasher.update(loaded(stream.lengths).astype("<i8").tobytes())
+        for sequence, problems in alignment.broken.items():
+            row = first_row + sequence
+            for problem in problems:
+                fields = (problem.kind.value, problem.text, problem.id, problem.stream)
+                self._broken.append((row, *fields))
+
+    def _forms_in_corpus(
+        self, block: Sequences, alignment: Alignment, first_row: int
+    ) -> np.ndarray:
+        """Returns the form of each of a block's sequences, numbered across all blocks."""
+        unreadable = block.broken()
+        numbers = np.zeros(len(alignment.examples), np.int64)
+        for form, example in enumerate(alignment.examples):
+            if example in unreadable:  # and so is all of this block
                 continue
-            if (key := form_of(part, example)) not in self._forms:
-                self._forms[key] = len(self._forms)
-                about["examples"].append(first + example)
-                about["multiples"].append(found.multiples[form])
-                for name, ratios in found.ratios.items():
-                    about["ratios"].setdefault(name, []).append(str(ratios[form]))
-            numbers[form] = self._forms[key]
-        forms = numbers[found.forms[:]]
+            description = form_of(block, example)
+            if description not in self._form_numbers:
+                self._form_numbers[description] = len(self._form_numbers)
+                self._examples.append(first_row + example)
+                self._multiples.append(alignment.multiples[form])
+                for name, time_base in alignment.time_bases.items():
+                    self._ratios.setdefault(name, []).append(str(time_base.ratios[form]))
+            numbers[form] = self._form_numbers[description]
+        forms = numbers[loaded(alignment.forms)]
         forms[list(unreadable)] = 0
-        writer.column("aligned").add(found.lengths)
-        writer.column("forms").add(forms)
-        writer.column("unaligned").add(found.stored)
-        for number, (name, stream) in enumerate(part.streams.items()):
-            if name in found.lost:
-                about["lost"][name] = f"lost-{number}"
-            writer.column(f"lost-{number}").add(found.lost.get(name, np.zeros_like(forms)))
-            own = self._hashes.setdefault(name, hashlib.sha256())
-            own.update(stream.lengths[:].astype("<i8").tobytes())
-        for sequence, problems in found.broken.items():
-            about["broken"] += [
-                (first + sequence, x.kind.value, x.text, x.id, x.stream) for x in problems
-            ]
+        return forms
 
-    def close(self, writer: StoredWriter) -> None:
-        if self._part is not None and self._forms:
-            lengths = {name: each.hexdigest()[:16] for name, each in self._hashes.items()}
-            key = alignment_key(self._part, lengths, list(self._forms))
-            lost = self._about["lost"]
-            in_order = {name: lost[name] for name in self._part.streams if name in lost}
-            writer.details["alignment"] = self._about | {"key": key, "lost": in_order}
+    def close(self) -> None:
+        if self._last_block is None or not self._form_numbers:
+            return
+        lost_columns = {}
+        for number, name in enumerate(self._last_block.streams):
+            if name in self._streams_with_losses:
+                lost_columns[name] = f"lost-{number}"
+        hashers = self._hashes_of_lengths.items()
+        digests = {name: hasher.hexdigest()[:16] for name, hasher in hashers}
+        self._writer.head["alignment"] = {
+            "examples": self._examples,
+            "ratios": self._ratios,
+            "multiples": self._multiples,
+            "lost": lost_columns,
+            "broken": self._broken,
+            "key": alignment_key(self._last_block, digests, list(self._form_numbers)),
+        }

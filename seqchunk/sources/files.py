@@ -1,8 +1,8 @@
-"""Items that lie in files."""
+"""The source whose items are files, tar members or entries of an archive."""
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
@@ -11,22 +11,31 @@ from seqchunk._util.digests import hash_key
 from seqchunk.core.extents import NONE, FileTable, Locations
 from seqchunk.core.layout import RAW, Layout
 from seqchunk.errors import Unreadable
-from seqchunk.sources import scan
 from seqchunk.sources.formats.base import Format, Header
+from seqchunk.sources.headers import (
+    BLOB_START,
+    LAYOUT,
+    OFFSET,
+    SIZE,
+    STAMP,
+    HeaderReader,
+    Headers,
+    read_header,
+    read_headers,
+)
+from seqchunk.sources.scan import raise_unless_bad_data
 from seqchunk.sources.source import PLACEHOLDER, READ_ERRORS, Source
 from seqchunk.storage.blob import Version
 from seqchunk.storage.paths import open_blob, shown
+from seqchunk.storage.remote import is_url
 from seqchunk.storage.strings import Strings
 from seqchunk.storage.tar import Member
-from seqchunk.storage.urls import is_url
 
-# _START is where the item's blob starts in its local file, or NONE if it lies on a server.
-_COLUMNS = _OFFSET, _DECODER, _START, _SIZE, _CHANGED, _LAYOUT = range(6)
 _TRIES_FOR_A_LAYOUT = 100
 
 
-class Table(Protocol):
-    """What lists the files."""
+class FileList(Protocol):
+    """What `Files` needs of the manifest that lists them."""
 
     @property
     def path(self) -> str: ...
@@ -37,178 +46,176 @@ class Table(Protocol):
     def where(self, row: int) -> str: ...
 
 
-@dataclass(frozen=True)
-class Scanned:
-    """What an index keeps of some files, so that nothing has to be read to open them."""
-
-    path: str
-    entries: Sequence[str]
-    headers: np.ndarray
-    lengths: np.ndarray
-    header_layouts: list[Layout]
-    layouts: list[Layout]
-    layout_of: np.ndarray
-
-    def where(self, row: int) -> str:
-        return self.path
-
-
 class Files(Source):
-    """With `lengths`, a header is read when its file is first needed, and must then agree."""
+    """A source whose item n is the file that row n of a manifest names.
 
-    def __init__(self, kind: Format, table: Table, root: str, lengths: np.ndarray | None) -> None:
-        self._kind, self._table, self._root = kind, table, os.path.join(root, "")
-        self._listed = Strings.of(table.entries)
-        self.broken = {}
-        if len(table.entries) and is_url(self._entry(0)):
-            self.medium = "network"
-        # A size of 0 marks a header that has not been read.
-        self._headers = np.zeros((len(table.entries), len(_COLUMNS)), np.int64)
-        self._found: list[Layout] = []
-        self._numbers: dict[Layout, int] = {}
+    Args:
+        file_format: What reads the files.
+        manifest: The rows that name them.
+        root: The folder from which relative paths start.
+        lengths: The frames of each file, if a table gives them. A header is then read only when
+            its file is first needed, and must agree. Otherwise all are read at once.
+        header_reader: What reads all headers at once.
+    """
+
+    def __init__(
+        self,
+        file_format: Format,
+        manifest: FileList,
+        root: str,
+        lengths: np.ndarray | None,
+        header_reader: HeaderReader = read_headers,
+    ) -> None:
+        self._manifest = manifest
+        self._set_entries(file_format, manifest.entries, os.path.join(root, ""))
+        if lengths is None or not self._trust_lengths(lengths):
+            self._read_all_headers(header_reader)
+
+    def _set_entries(self, file_format: Format, entries: Sequence[str], root: str) -> None:
+        self.format = file_format
+        self._entries = entries
+        self._entry_column = Strings.of(entries)
+        self._root = root
         # Once all headers are known, locating takes no Python work for each item.
-        self._everywhere: Locations | None = None
-        if lengths is not None and (first := self._first_header()):
-            item, (frames, assumed, *_) = first
-            self._assumed, self.lengths = assumed, lengths
-            self.layouts, self.layout_of = [assumed], np.zeros(len(lengths), np.int32)
-            # A table in the wrong unit could make sequences too short to be read at all.
-            if frames != lengths[item]:
-                self.broken[item], lengths[item] = _other_length(frames, lengths[item]), 0
+        self._all_locations: Locations | None = None
+        self.broken = {}
+        if len(entries) and is_url(self._entry(0)):
+            self.medium = "network"
+
+    def _read_all_headers(self, header_reader: HeaderReader) -> None:
+        entries = list(map(self._absolute, self._entries))
+        self.headers = header_reader(self.format, entries, self._manifest.path)
+        self.lengths = self.headers.frames
+        self.broken = self.headers.broken
+        self.layouts = list(self.headers.layouts) or [PLACEHOLDER]
+        self.layout_of = self.headers.rows[:, LAYOUT].astype(np.int32)
+        self._all_locations = self._locate(np.arange(len(entries)))
+
+    def _trust_lengths(self, lengths: np.ndarray) -> bool:
+        """Takes every file to be like the first readable one. Returns False if there is none."""
+        for item in range(min(len(lengths), _TRIES_FOR_A_LAYOUT)):
+            try:
+                header, _ = read_header(self.format, self._entry(item))
+                break
+            except READ_ERRORS as error:
+                raise_unless_bad_data(error, self.where(item))
         else:
-            self._scan()
+            return False
+        self._first_layout = header.layout
+        self.headers = replace(Headers.unread(len(lengths)), frames=lengths)
+        self.lengths = lengths
+        self.layouts = [header.layout]
+        self.layout_of = np.zeros(len(lengths), np.int32)
+        # A table in the wrong unit could make sequences too short to be read at all.
+        if header.frames != lengths[item]:
+            self.broken[item] = _other_length(header.frames, lengths[item])
+            lengths[item] = 0
+        return True
 
-    @staticmethod
-    def restored(kind: Format, scanned: Scanned) -> "Files":
-        files = Files.__new__(Files)
-        files._kind, files._table, files._root = kind, scanned, ""
-        files._headers, files._found = scanned.headers, scanned.header_layouts
-        files._listed = Strings.of(scanned.entries)
-        files._everywhere, files.broken = None, {}
-        files.lengths, files.layouts = scanned.lengths, scanned.layouts
-        files.layout_of = scanned.layout_of
-        files.medium = "network" if is_url(scanned.entries[0]) else "file"
-        files.advice = "If the data was changed on purpose, run `seqchunk index` again."
-        return files
-
-    @property
-    def format(self) -> Format:
-        return self._kind
-
-    def scanned(
-        self, items: np.ndarray, number_of: Callable[[Layout], int]
-    ) -> tuple[list[str], np.ndarray]:
-        """The paths and the headers of these items, whose layouts get the given numbers."""
-        headers = self._headers[items]
-        headers[:, _LAYOUT] = np.array([*map(number_of, self._found)] or [0])[headers[:, _LAYOUT]]
-        return self._entries(items), headers
+    def entries_at(self, items: np.ndarray) -> list[str]:
+        """Returns the entries of these items, with absolute paths."""
+        return list(map(self._absolute, self._entry_column.at(items)))
 
     def _entry(self, item: int) -> str:
-        return self._absolute(self._table.entries[item])
-
-    def _entries(self, items: np.ndarray) -> list[str]:
-        return list(map(self._absolute, self._listed.at(items)))
+        return self._absolute(self._entries[item])
 
     def _absolute(self, entry: str) -> str:
-        return entry if entry[0] == "/" or is_url(entry) else self._root + entry
+        if entry[0] == "/" or is_url(entry):
+            return entry
+        return self._root + entry
 
     def where(self, item: int) -> str:
-        path, listed = shown(self._entry(item)), shown(self._table.where(item))
+        path = shown(self._entry(item))
+        listed_at = shown(self._manifest.where(item))
         # The folder or tar that lists a file is named by the file's own path.
-        is_plain = listed == shown(self._table.path) or path.startswith(listed)
-        return path if is_plain else f"{path} ({listed})"
-
-    def _scan(self) -> None:
-        entries = [self._entry(item) for item in range(len(self._headers))]
-        results = scan.SCANNER.get()(self._kind, entries, self._table.path)
-        self.lengths = np.zeros(len(results), np.int64)
-        for item, found in enumerate(results):
-            if isinstance(found, str):
-                self.broken[item] = found
-            else:
-                self.lengths[item] = found[0].frames
-                self._remember(item, found)
-        self.layouts = self._found[:] or [PLACEHOLDER]
-        self.layout_of = self._headers[:, _LAYOUT].astype(np.int32)
-        self._everywhere = self._locate(np.arange(len(results)))
-
-    def _remember(self, item: int, found: scan.Found) -> None:
-        header, version = found
-        if header.layout not in self._numbers:
-            self._found.append(header.layout)
-            # Searched from the end, where another thread may have appended too.
-            from_the_end = reversed(range(len(self._found)))
-            self._numbers[header.layout] = next(
-                n for n in from_the_end if self._found[n] == header.layout
-            )
-        path = self._kind.file_of(self._entry(item))
-        member = Member.at(path)
-        start = NONE if is_url(path) else member.start if member else 0
-        layout = self._numbers[header.layout]
-        self._headers[item] = header.offset, header.decoder, start, *version, layout
-
-    def _first_header(self) -> tuple[int, Header] | None:
-        for item in range(min(len(self._headers), _TRIES_FOR_A_LAYOUT)):
-            try:
-                return item, scan.probe(self._kind, self._entry(item), {}, {})[0]
-            except READ_ERRORS as error:
-                scan.raise_unless_bad_data(error, self.where(item))
-        return None
-
-    def _header(self, item: int) -> list[int]:
-        if item in self.broken:
-            raise Unreadable(self.broken[item])
-        if not self._headers[item, _SIZE]:
-            found = scan.probe(self._kind, self._entry(item), {}, {})
-            (frames, layout, *_), first = found[0], self._assumed
-            if frames != self.lengths[item]:
-                raise Unreadable(_other_length(frames, self.lengths[item]))
-            if replace(layout, access=first.access) != first:
-                raise Unreadable(
-                    f"with `lengths`, all files must be like the first ({_describe(first)}), but "
-                    f"this one is {_describe(layout)}: remove `lengths`"
-                )
-            self._remember(item, found)
-        return self._headers[item].tolist()
+        if listed_at == shown(self._manifest.path) or path.startswith(listed_at):
+            return path
+        return f"{path} ({listed_at})"
 
     def locations(self, items: np.ndarray) -> Locations:
-        if self._everywhere:
-            located = self._everywhere
+        if self._all_locations:
+            located = self._all_locations
+            rows = items
         else:
-            distinct, items = np.unique(items, return_inverse=True)
+            distinct, rows = np.unique(items, return_inverse=True)
             located = self._locate(distinct)
-        return Locations.in_files(located.files, located.file[items], located.offset[items])
+        return Locations.in_files(located.files, located.file[rows], located.offset[rows])
 
     def _locate(self, items: np.ndarray) -> Locations:
-        headers = self._headers[items]
-        known = (headers[:, _SIZE] > 0) & (headers[:, _START] != NONE)
-        is_raw = np.array([each.access == RAW for each in self._found] or [False])
-        offset = headers[:, _START] + headers[:, _OFFSET]
-        offset = np.where(known & is_raw[headers[:, _LAYOUT]], offset, NONE)
-        paths = (Member.file_of(self._kind.file_of(x)) for x in self._entries(items[known]))
-        files = FileTable.of(paths, headers[known, _SIZE], headers[known, _CHANGED])
-        return Locations.in_files(files, np.where(known, np.cumsum(known) - 1, NONE), offset)
+        rows = self.headers.rows[items]
+        has_file = (rows[:, SIZE] > 0) & (rows[:, BLOB_START] != NONE)
+        is_raw_layout = np.array([x.access == RAW for x in self.headers.layouts] or [False])
+        has_offset = has_file & is_raw_layout[rows[:, LAYOUT]]
+        offsets = np.where(has_offset, rows[:, BLOB_START] + rows[:, OFFSET], NONE)
+
+        entries = self.entries_at(items[has_file])
+        paths = (Member.file_of(self.format.file_of(entry)) for entry in entries)
+        files = FileTable.of(paths, rows[has_file, SIZE], rows[has_file, STAMP])
+        file_numbers = np.where(has_file, np.cumsum(has_file) - 1, NONE)
+        return Locations.in_files(files, file_numbers, offsets)
 
     def identity(self, item: int) -> int:
         entry = self._entry(item)
-        with open_blob(self._kind.file_of(entry)) as blob:
-            return blob.identity and hash_key(blob.identity, shown(entry), self._kind.cache_key)
+        with open_blob(self.format.file_of(entry)) as blob:
+            return blob.identity and hash_key(blob.identity, shown(entry), self.format.cache_key)
 
     def decode(self, item: int, start: int, out: np.ndarray) -> None:
-        header = self._header(item)
-        entry, layout = self._entry(item), self._found[header[_LAYOUT]]
-        with open_blob(self._kind.file_of(entry), Version(header[_SIZE], header[_CHANGED])) as blob:
-            if layout.access == RAW:  # it lies on a server, or its header was read only now
-                blob.read_into(out, header[_OFFSET] + start * layout.stored_bytes)
+        if item in self.broken:
+            raise Unreadable(self.broken[item])
+        header, version = self.headers.get(item) or self._read_late_header(item)
+        entry = self._entry(item)
+        with open_blob(self.format.file_of(entry), version) as blob:
+            if header.layout.access == RAW:  # it lies on a server, or its header was read only now
+                blob.read_into(out, header.offset + start * header.layout.stored_bytes)
             else:
-                found = Header(int(self.lengths[item]), layout, header[_OFFSET], header[_DECODER])
-                self._kind.decode(entry, blob, found, start, out)
+                self.format.decode(entry, blob, header, start, out)
+
+    def _read_late_header(self, item: int) -> tuple[Header, Version]:
+        """Reads a header that `lengths` put off, and checks it against what was assumed."""
+        entry = self._entry(item)
+        header, version = read_header(self.format, entry)
+        if header.frames != self.lengths[item]:
+            raise Unreadable(_other_length(header.frames, self.lengths[item]))
+        first = self._first_layout
+        if replace(header.layout, access=first.access) != first:
+            raise Unreadable(
+                f"with `lengths`, all files must be like the first ({_describe(first)}), but "
+                f"this one is {_describe(header.layout)}: remove `lengths`"
+            )
+        self.headers.put(item, self.format.file_of(entry), header, version)
+        return header, version
 
 
-def _other_length(frames: int, listed: int) -> str:
+class IndexedFiles(Files):
+    """Files whose absolute paths and headers an index has kept, so that opening reads nothing.
+
+    `layouts` and `layout_of` are those of the headers, after keys such as `channel` were applied.
+    """
+
+    advice = "If the data was changed on purpose, run `seqchunk index` again."
+
+    def __init__(
+        self,
+        file_format: Format,
+        entries: Sequence[str],
+        headers: Headers,
+        layouts: list[Layout],
+        layout_of: np.ndarray,
+    ) -> None:
+        self._set_entries(file_format, entries, root="")
+        self.headers = headers
+        self.lengths = headers.frames
+        self.layouts = layouts
+        self.layout_of = layout_of
+
+    def where(self, item: int) -> str:
+        return shown(self._entry(item))
+
+
+def _other_length(frames: int, listed_frames: int) -> str:
     return (
-        f"it has {frames} frames, but the lengths table says {listed}: correct the table, or "
-        "remove `lengths`"
+        f"it has {frames} frames, but the lengths table says {listed_frames}: correct the table, "
+        "or remove `lengths`"
     )
 
 

@@ -7,7 +7,7 @@ import soundfile
 import yaml
 
 from seqchunk.cli import main
-from seqchunk.cli.demo import write_corpus
+from seqchunk.cli.run import write_demo_corpus
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def cli(capsys):
 @pytest.fixture(scope="session")
 def demo(tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo")
-    write_corpus(folder)
+    write_demo_corpus(folder)
     return folder / "recipe.yaml"
 
 

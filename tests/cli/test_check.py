@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from seqchunk import from_recipe
-from seqchunk.prepared import frames as pieces
+from seqchunk.sources import scan
 from tests.helpers import frozen
 
 
@@ -68,7 +68,7 @@ def test_every_problem_is_listed_once(cli, here):
 
 
 def test_values_that_are_not_finite_are_found_in_any_piece(cli, here, monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 1000)
+    monkeypatch.setattr(scan, "SPAN_BYTES", 1000)
     for name, rows, value in (("a", [0], np.nan), ("b", [701, 900], np.inf), ("c", [999], -np.inf)):
         frames = np.zeros((1000, 3), np.float32)
         frames[rows, 2] = value
@@ -137,7 +137,7 @@ def test_a_fault_in_one_split_hides_none_in_another(cli, here):
 
 @pytest.mark.parametrize("words", [["check"], ["pack", "out"]])
 def test_a_long_recording_is_never_held_whole(cli, here, monkeypatch, words):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 2**16)
+    monkeypatch.setattr(scan, "SPAN_BYTES", 2**16)
     size = here.audio("x/a.wav", 2**22).stat().st_size
     recipe = here.recipe({"x": "x"}, chunk_length="10s")
     cli(words[0], "none.yaml", *words[1:])  # imports the command

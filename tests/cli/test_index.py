@@ -17,9 +17,9 @@ import yaml
 import seqchunk
 from seqchunk.catalog import opening
 from seqchunk.corpus import sequences_of
-from seqchunk.prepared import headers, scanning
+from seqchunk.prepared import index, work
 from seqchunk.prepared.writing import add_locations, store_stream
-from seqchunk.sources.files import Files, Scanned
+from seqchunk.sources.files import IndexedFiles
 from tests.helpers import frozen
 
 SAMPLE = Path(__file__).parents[1] / "samples" / "indexed_2"
@@ -41,7 +41,7 @@ def assert_indexed(recipe, indexed="out/recipe.yaml", split=None):
 def small_pieces(monkeypatch):
     monkeypatch.setattr(opening, "ROWS_IN_A_BLOCK", 3)
     monkeypatch.setattr(opening, "SHARDS_IN_A_BLOCK", 1)
-    monkeypatch.setattr(scanning, "HASHES_AT_ONCE", 4)
+    monkeypatch.setattr(index, "HASHES_AT_ONCE", 4)
 
 
 @pytest.fixture
@@ -318,9 +318,8 @@ def test_no_secret_of_a_url_is_stored(here, tmp_path, url):
     sequences = sequences_of(seqchunk.Corpus({"x": "x"}))
     stream = sequences.streams["x"]
     files = stream.source
-    _, found = files.scanned(np.array([0]), files.layouts.index)
-    scanned = Scanned("", [url], found, files.lengths, *[files.layouts] * 2, files.layout_of)
-    moved = replace(stream, source=Files.restored(files.format, scanned))
+    source = IndexedFiles(files.format, [url], files.headers, files.layouts, files.layout_of)
+    moved = replace(stream, source=source)
     with pytest.raises(seqchunk.ConfigError, match="a query or a password"):
         store_stream([replace(sequences, streams={"x": moved})], "x", tmp_path / "o", add_locations)
 
@@ -328,7 +327,7 @@ def test_no_secret_of_a_url_is_stored(here, tmp_path, url):
 @pytest.fixture
 def in_any_layout(here, monkeypatch):
     """Splits that are each opened whole, over the same seven files."""
-    monkeypatch.setattr(headers, "ENTRIES", 2)
+    monkeypatch.setattr(work, "HEADERS_IN_A_BLOCK", 2)
     for number in range(7):
         here.audio(f"x/{number}.wav", 3000 + number)
     here.text("t.csv", "id,path\n" + "".join(f"{n},x/{n}.wav\n" for n in reversed(range(7))))

@@ -10,8 +10,8 @@ import soundfile
 import torch
 
 import seqchunk
-from seqchunk.prepared import frames as pieces
-from seqchunk.prepared import shards
+from seqchunk.prepared import writing
+from seqchunk.sources import scan
 
 
 def assert_same(batches, others):
@@ -36,8 +36,8 @@ def assert_packed(recipe, packed, split=None, **settings):
 
 @pytest.fixture
 def small_parts(monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 3000)
-    monkeypatch.setattr(shards, "SHARD_BYTES", 20000)
+    monkeypatch.setattr(scan, "SPAN_BYTES", 3000)
+    monkeypatch.setattr(writing, "SHARD_BYTES", 20000)
 
 
 def test_every_coding_and_rate_survives(cli, here, small_parts):

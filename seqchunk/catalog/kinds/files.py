@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from seqchunk.sources.formats.columns import Columns
 from seqchunk.sources.formats.kaldi import KaldiArk
 from seqchunk.sources.formats.npy import Npy
 from seqchunk.sources.formats.parquet import InCells
+from seqchunk.sources.headers import HeaderReader
 from seqchunk.sources.source import Source
 from seqchunk.storage.paths import shown
 from seqchunk.storage.remote import is_url
@@ -90,7 +90,10 @@ COLUMNS = Kind(
 
 
 def list_file_stream(
-    spec: StreamSpec, manifest: Manifest, make_format: Callable[[StreamSpec], Format]
+    spec: StreamSpec,
+    manifest: Manifest,
+    make_format: Callable[[StreamSpec], Format],
+    header_reader: HeaderReader,
 ) -> ListedStream:
     """Lists a stream of any kind that holds files."""
     manifest = manifest.with_problems(_command_problems(manifest))
@@ -109,7 +112,7 @@ def list_file_stream(
         files = Manifest(
             chosen.path, [], chosen.entries, chosen.lines, (), chosen.origins, chosen.unit
         )
-        return Files(file_format, files, root, lengths)
+        return Files(file_format, files, root, lengths, header_reader)
 
     segments = manifest.segments if isinstance(manifest, SegmentedManifest) else None
     return list_frames(spec, manifest, open_files, segments, manifest.slow_to_shuffle)
@@ -147,14 +150,3 @@ def _command_problems(manifest: Manifest) -> list[Problem]:
         )
         problems.append(manifest.fault(row, what, ProblemKind.COMMAND))
     return problems
-
-
-FORMATS = {
-    x.name: x.make_format for x in (SOUND, LHOTSE, NEMO, NPY, KALDI_ARK, RAW, COLUMNS)
-}  # TEMPORARY
-
-
-def format_from(keys: dict[str, Any]) -> Format:  # TEMPORARY
-    given: dict[str, Any] = {key: tuple(x) if isinstance(x, list) else x for key, x in keys.items()}
-    column = given.pop("cells", None)
-    return in_cells(FORMATS[keys["type"]](replace(StreamSpec(""), **given)), column)  # type: ignore

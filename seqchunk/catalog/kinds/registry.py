@@ -51,8 +51,7 @@ KINDS: dict[str, Kind] = {
         activity.EVENTS,
         files.LHOTSE,
         files.NEMO,
-        reading.PACKED,
-        reading.INDEXED,
+        *reading.prepared_kinds(restore_format),
     )
 }
 FILE_SUFFIXES = tuple(suffix for kind in KINDS.values() for suffix in kind.suffixes)

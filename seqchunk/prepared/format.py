@@ -1,0 +1,224 @@
+"""The folder in which a pack or an index stores one stream.
+
+docs/large-corpora.md describes the format.
+"""
+
+import io
+import json
+import os
+import zlib
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from seqchunk._util.digests import digest
+from seqchunk.core.layout import RAW, Layout
+from seqchunk.errors import DataError, Unreadable, show
+from seqchunk.storage.mapped import ColumnWriter, Mapped
+from seqchunk.storage.paths import is_file, open_stream
+from seqchunk.storage.strings import Strings, TextWriter
+
+VERSION = 2
+# The kinds of stream, by which a recipe names such a folder.
+PACKED = "packed"
+INDEXED = "indexed"
+
+HEAD_FILE = "index.json"
+VERSION_1_HEAD_FILE = "index.npz"
+REGIONS_FOLDER = "regions"
+"""The folder of a corpus's regions, beside those of its streams."""
+CHECKSUM_BYTES = 2**20
+"""Each stretch of a shard that is this long has a checksum."""
+
+DAMAGE_ERRORS = (
+    ArithmeticError,
+    BadZipFile,
+    EOFError,
+    LookupError,
+    RuntimeError,
+    SyntaxError,
+    TokenError,
+    TypeError,
+    Unreadable,
+    ValueError,
+    zlib.error,
+)
+"""What zipfile, numpy and json raise for bytes that have changed."""
+
+_VERSION_1_COLUMNS_BY_ID = {
+    "frames": ("lengths", "layout", "shard"),
+    "labels": ("numbers",),
+    "turns": ("lengths", "counts"),
+}
+
+
+@dataclass(frozen=True)
+class StoredStream:
+    """A stream's folder, opened."""
+
+    head: dict[str, Any]
+    columns: dict[str, Any]
+    """Each is a column of numbers, or `Strings`. There is always `ids`."""
+
+    @property
+    def kind(self) -> str:
+        """One of files, frames, labels, numbers, regions, turns and events."""
+        return self.head["kind"]
+
+
+def head_path(folder: str) -> str:
+    """Returns the path of the file that describes a stream's folder."""
+    version_1_path = os.path.join(folder, VERSION_1_HEAD_FILE)
+    if is_file(version_1_path):
+        return version_1_path
+    return os.path.join(folder, HEAD_FILE)
+
+
+def load_stream(path: str) -> StoredStream:
+    """Opens the stream whose head is at `path`. It raises `OSError`, or one of `DAMAGE_ERRORS`."""
+    # It is read whole, so that a damaged offset is no error of the file system.
+    with open_stream(path) as file:
+        content = file.read()
+    folder = os.path.dirname(path)
+    if path.endswith(VERSION_1_HEAD_FILE):
+        return _load_version_1(folder, content)
+    head = json.loads(content)
+    _check_version(folder, head["version"], VERSION)
+    checksum = head.pop("checksum")
+    if checksum != _checksum_of_head(head):
+        raise ValueError("its checksum is wrong")
+    columns: dict[str, Any] = {}
+    for name, description in head["columns"].items():
+        column_path = os.path.join(folder, name)
+        if "edges" in description:
+            columns[name] = Strings.mapped(column_path, description)
+        else:
+            columns[name] = Mapped(column_path, description)
+    return StoredStream(head, columns)
+
+
+def _load_version_1(folder: str, content: bytes) -> StoredStream:
+    with np.load(io.BytesIO(content)) as saved:
+        head = json.loads(saved["head"].tobytes())
+        _check_version(folder, head["version"], 1)
+        columns = {name: saved[name].astype(np.int64) for name in saved if name != "head"}
+    for name in _VERSION_1_COLUMNS_BY_ID[head["kind"]]:
+        if columns[name].shape != (len(head["ids"]),) or columns[name].min() < 0:
+            raise ValueError(f"its {name} do not fit its ids")
+    return StoredStream(head, columns | {"ids": Strings.of(head["ids"])})
+
+
+def _check_version(folder: str, version: object, expected: int) -> None:
+    if version != expected:
+        raise DataError(
+            f"{folder} has the stored format {show(version)}, and this seqchunk reads up to "
+            f"version {VERSION}: upgrade seqchunk"
+        )
+
+
+def _checksum_of_head(head: dict[str, Any]) -> str:
+    return digest([json.dumps(head)])
+
+
+class StreamWriter:
+    """Writes a stream's folder. Each column grows at its end, and the head is written last.
+
+    The head lists its keys and the columns in the order of their first use.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True)
+        self.folder = folder
+        self.head: dict[str, Any] = {}
+        self._columns: dict[str, Any] = {}
+
+    def numbers(self, name: str) -> ColumnWriter:
+        """Returns the column of numbers with this name, which is made if it is new."""
+        if name not in self._columns:
+            self._columns[name] = ColumnWriter(self.folder / name)
+        return self._columns[name]
+
+    def texts(self, name: str) -> TextWriter:
+        """Returns the column of texts with this name, which is made if it is new."""
+        if name not in self._columns:
+            self._columns[name] = TextWriter(self.folder / name)
+        return self._columns[name]
+
+    def layout_number(self, key: str, layout: Layout) -> int:
+        """Returns a layout's place in the list `head[key]`, to which it is added if it is new."""
+        listed = self.head.setdefault(key, [])
+        written = layout_as_json(layout)
+        if written not in listed:
+            listed.append(written)
+        return listed.index(written)
+
+    def close(self, known_rows: dict[str, int]) -> None:
+        """Writes the head. `known_rows` are the ids that must be found without a search."""
+        columns = {name: writer.close() for name, writer in self._columns.items()}
+        columns["ids"]["marked"] = known_rows
+        head = {"version": VERSION, **self.head, "columns": columns}
+        with open(self.folder / HEAD_FILE, "w", encoding="ascii") as file:
+            json.dump(head | {"checksum": _checksum_of_head(head)}, file)
+            file.flush()
+            os.fsync(file.fileno())
+
+
+def layout_as_json(layout: Layout) -> dict[str, Any]:
+    channel = list(layout.channel) if isinstance(layout.channel, tuple) else layout.channel
+    return {
+        "coding": layout.coding,
+        "shape": list(layout.stored_shape),
+        "rate": layout.rate and str(layout.rate),
+        "access": layout.access,
+        "channel": channel,
+    }
+
+
+def layouts_from_json(listed: list[dict[str, Any]]) -> list[Layout]:
+    return [_layout_from_json(**written) for written in listed]
+
+
+def _layout_from_json(
+    coding: str, shape: list[int], rate: str | None, access: str = RAW, channel: Any = None
+) -> Layout:
+    if isinstance(channel, list):
+        channel = tuple(channel)
+    layout = Layout(coding, tuple(shape), _rate_from_json(rate), access, channel)
+    if not layout.is_audio:
+        Layout.of_array(layout.stored_dtype, layout.stored_shape)  # raises unless it is a number
+    return layout
+
+
+def _rate_from_json(written: str | None) -> int | Fraction | None:
+    if written is None:
+        return None
+    rate = Fraction(written)
+    return int(rate) if rate.denominator == 1 else rate
+
+
+def shard_name(number: int) -> str:
+    return f"{number:04}.raw"
+
+
+def places_in_shards(item_bytes: np.ndarray, shard_of: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns where each item starts in its shard, and the size of each shard."""
+    if not np.isin(np.diff(shard_of, prepend=0), (0, 1)).all():
+        raise ValueError("its shards are out of order")
+    item_edges = np.concatenate([[0], np.cumsum(item_bytes)])
+    first_items = np.searchsorted(shard_of, np.arange(shard_of[-1] + 2))
+    shard_edges = item_edges[first_items]
+    return item_edges[:-1] - shard_edges[shard_of], np.diff(shard_edges)
+
+
+def shard_checksums(path: str) -> list[int]:
+    """Returns the CRC-32 of each `CHECKSUM_BYTES` of a shard."""
+    checksums = []
+    with open_stream(path) as file:
+        while stretch := file.read(CHECKSUM_BYTES):
+            checksums.append(zlib.crc32(stretch))
+    return checksums

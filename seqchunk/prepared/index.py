@@ -1,0 +1,270 @@
+"""Writes an index: where a recipe's data lies, stored so that it opens at once.
+
+The data is opened by the code that opens it for training. Where the manifests can be read in
+blocks, each block is opened and indexed alone, and those small indexes are then merged, so memory
+holds one block at a time. Other data is opened whole, and only its headers are read in blocks.
+Either way, ranks and later runs share the finished blocks (see work.py).
+"""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from tqdm import tqdm
+
+from seqchunk._util.digests import as_lines
+from seqchunk.catalog.alignment import align
+from seqchunk.catalog.joining import join
+from seqchunk.catalog.keys import DataSpec
+from seqchunk.catalog.kinds.registry import stream_kind
+from seqchunk.catalog.opening import (
+    Hooks,
+    StreamBlocks,
+    list_stream,
+    list_streams,
+    parse_streams,
+    split_streams,
+)
+from seqchunk.catalog.streams import Sequences
+from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind
+from seqchunk.manifests.spec import StreamSpec
+from seqchunk.prepared.format import INDEXED, StreamWriter
+from seqchunk.prepared.output import (
+    KEPT_KEYS,
+    GroupWriter,
+    RecipeScope,
+    SplitGroup,
+    StoredGroup,
+    Written,
+    staged,
+    stored_stream_keys,
+    write_output,
+)
+from seqchunk.prepared.work import NoLongerNeeded, WorkFolder
+from seqchunk.prepared.writing import add_frames, add_locations, store_stream
+
+HASHES_AT_ONCE = 2**24
+_HASHES_FILE = "hashes.npy"
+
+
+class Helped(NamedTuple):
+    """What a rank other than 0 did for an index."""
+
+    rank: int
+    blocks: int
+
+
+def write_index(scope: RecipeScope, out: Path, overwrite: bool = False) -> Written | Helped:
+    """Indexes a recipe's data into the folder `out`. Under torchrun, only rank 0 writes that.
+
+    Args:
+        scope: The recipe, or one of its splits.
+        out: The absolute path of a new or empty folder.
+        overwrite: Whether an earlier pack or index at `out` is replaced.
+    """
+    work = WorkFolder(out, overwrite)
+    if work.rank > 0:
+        _help_rank_0(scope, work)
+        return Helped(work.rank, work.blocks_made)
+
+    def store_group(group: SplitGroup, folder: Path, subfolder: str) -> StoredGroup:
+        indexer = _BlockIndexer.of(group, work)
+        if indexer:
+            indexer.index_blocks()
+            return indexer.merge(folder, subfolder)
+        writer = GroupWriter(folder, INDEXED, _add_locations_or_frames)
+        with work.sharing_headers() as header_reader:
+            return writer.write(
+                _without_lengths(group), subfolder, Hooks(header_reader=header_reader)
+            )
+
+    written = write_output(scope, out, overwrite, store_group)
+    work.clean()
+    return written
+
+
+def _help_rank_0(scope: RecipeScope, work: WorkFolder) -> None:
+    try:
+        for group in scope.groups():
+            work.check_needed()
+            indexer = _BlockIndexer.of(group, work)
+            if indexer:
+                indexer.index_blocks()
+                continue
+            with work.sharing_headers() as header_reader:
+                _without_lengths(group).data.open(Hooks(header_reader=header_reader))
+    except NoLongerNeeded:
+        if work.blocks_made:  # its last block may have come after rank 0 had cleaned up
+            work.clean()
+
+
+def _without_lengths(group: SplitGroup) -> SplitGroup:
+    """Drops the key `lengths`, which would put off the headers that an index must hold."""
+
+    def strip_stream(keys: Any) -> Any:
+        return {**keys, "lengths": None} if isinstance(keys, Mapping) else keys
+
+    def strip(spec: DataSpec) -> DataSpec:
+        data = spec.data and {name: strip_stream(keys) for name, keys in spec.data.items()}
+        corpora = {name: corpus and strip(corpus) for name, corpus in spec.corpora.items()}
+        return replace(spec, data=data, corpora=corpora)
+
+    return replace(group, data=replace(group.data, spec=strip(group.data.spec)))
+
+
+def _add_locations_or_frames(writer: StreamWriter, sequences: Sequences, name: str) -> None:
+    kind = stream_kind(sequences.streams[name].spec)
+    if kind.is_index:
+        raise ConfigError(f"data.{name} is an index already: name the recipe that it was made from")
+    if kind.holds_values:
+        # These frames were parsed from a table's text, so they lie nowhere and are copied.
+        add_frames(writer, sequences, name)
+    else:
+        add_locations(writer, sequences, name)
+
+
+@dataclass(frozen=True)
+class _BlockIndexer:
+    """Indexes each block of a group's manifests into the work folder, and merges those."""
+
+    group: SplitGroup
+    blocks: StreamBlocks
+    work: WorkFolder
+
+    @staticmethod
+    def of(group: SplitGroup, work: WorkFolder) -> "_BlockIndexer | None":
+        """Returns None if the group's data can only be opened whole, or is just one block."""
+        if group.data.written.keys() != {"data"}:
+            return None
+        specs = [replace(spec, lengths=None) for spec in parse_streams(group.data.spec.data)]
+        blocks = split_streams(specs)
+        if blocks is None:
+            return None
+        return _BlockIndexer(group, blocks, work)
+
+    def index_blocks(self) -> None:
+        """Indexes this rank's share of the blocks, and on rank 0 then all that are missing."""
+        self._index_missing(self.work.share_of(self.blocks.count))
+        if self.work.rank == 0:
+            self._index_missing(range(self.blocks.count))
+
+    def _index_missing(self, numbers: range) -> None:
+        missing = {number for number in numbers if not self._folder(number).exists()}
+        if not missing:
+            return
+        bar = tqdm(
+            iter(self.blocks), "indexing", self.blocks.count, disable=self.work.hides_progress
+        )
+        for number, list_block in enumerate(bar):
+            self.work.check_needed()
+            if number in missing and not self._folder(number).exists():
+                block = join(list_block())
+                self._check_block(block)
+                self._store_block(block, self._folder(number))
+        self.work.check_needed()
+
+    def _check_block(self, block: Sequences) -> None:
+        # Whether too many entries are wrong is decided for the whole corpus.
+        problems = [problem for problem in block.problems if problem.kind is not ProblemKind.ENTRY]
+        replace(block, problems=problems).checked()
+        if all(settings.on_error != "raise" for settings in self.group.settings.values()):
+            return
+        for problem, *_ in align(block).broken.values():
+            advice = "Correct it and index again, or set `on_error: replace` to leave it out."
+            raise DataError.of(replace(problem, text=f"{problem}\n{advice}"))
+
+    def _store_block(self, block: Sequences, folder: Path) -> None:
+        try:
+            with staged(folder) as new_folder:
+                for number, spec in enumerate(self.blocks.specs):
+                    store_stream([block], spec.name, new_folder / str(number), add_locations)
+                np.save(new_folder / _HASHES_FILE, _hashes_of_ids(block))
+        except (OSError, ConfigError):
+            if folder.exists():  # another rank was faster
+                return
+            self.work.check_needed()
+            raise
+        self.work.blocks_made += 1
+
+    def merge(self, folder: Path, subfolder: str) -> StoredGroup:
+        """Stores the blocks end to end, a stream at a time, and checks the result."""
+        data = stored_stream_keys(self.group.data.spec.data, subfolder, INDEXED)
+        located = {name: keys | {"path": folder / keys["path"]} for name, keys in data.items()}
+        try:
+            self._check_unique_ids()
+            for spec in self.blocks.specs:
+                self._merge_stream(spec, located[spec.name]["path"])
+            sequences = join(list_streams(located)).checked()
+            self.group.check_settings(sequences)
+        except (ConfigError, DataError) as error:
+            # The blocks may have taken hours, and the fault may lie in a setting.
+            advice = (
+                f"What was read is kept in {self.work.path}: delete that if you change those files."
+            )
+            error.args = (f"{error}\n{advice}",)
+            raise
+        return StoredGroup({"data": data}, len(sequences.ids))
+
+    def _merge_stream(self, spec: StreamSpec, folder: Path) -> None:
+        classes = self._classes_of_all_blocks(spec)
+        title = f"merging {spec.name}"
+        blocks = tqdm(self._stored_blocks(), title, self.blocks.count, leave=False, disable=None)
+        store_stream(blocks, spec.name, folder, add_locations, classes)
+
+    def _classes_of_all_blocks(self, spec: StreamSpec) -> list[str] | None:
+        """Returns None unless the stream is a label whose classes each block found for itself."""
+        column = self._stored_block(0).columns.get(spec.name)
+        if column is None or column.classes is None or spec.classes:
+            return None
+        labels: set[str] = set()
+        for block in self._stored_blocks():
+            labels.update(block.columns[spec.name].classes or ())
+        return self.group.data.numbering.of_stream(spec.name, labels)
+
+    def _check_unique_ids(self) -> None:
+        """Compares the hashes of all blocks' ids, in as many rounds as the memory asks for."""
+        paths = [self._folder(number) / _HASHES_FILE for number in range(self.blocks.count)]
+        hash_count = sum(path.stat().st_size for path in paths) // 8
+        rounds = hash_count // HASHES_AT_ONCE + 1
+        for remainder in range(rounds):
+            of_blocks = map(np.load, paths)
+            hashes = np.concatenate([some[some % rounds == remainder] for some in of_blocks])
+            hashes.sort()
+            repeated = hashes[1:][hashes[1:] == hashes[:-1]]
+            if len(repeated):
+                self._compare_ids(paths, repeated)
+
+    def _compare_ids(self, hash_paths: list[Path], hashes: np.ndarray) -> None:
+        """Raises if two of the ids that have these hashes are the same."""
+        first_seen_at: dict[str, str] = {}
+        for path, block in zip(hash_paths, self._stored_blocks(), strict=True):
+            for sequence in np.flatnonzero(np.isin(np.load(path), hashes)).tolist():
+                name = block.ids[sequence]
+                where = next(iter(block.streams.values())).where(sequence)
+                if name in first_seen_at:
+                    places = f"{first_seen_at[name]} and {where}"
+                    text = f"id {name!r} is a duplicate ({places}): rename one"
+                    raise DataError.of(Problem(ProblemKind.TABLE, text, name))
+                first_seen_at[name] = where
+
+    def _stored_blocks(self) -> Iterator[Sequences]:
+        return map(self._stored_block, range(self.blocks.count))
+
+    def _stored_block(self, number: int) -> Sequences:
+        streams = []
+        for stream_number, spec in enumerate(self.blocks.specs):
+            path = str(self._folder(number) / str(stream_number))
+            kept_keys = {key: getattr(spec, key) for key in KEPT_KEYS}
+            streams.append(list_stream(StreamSpec(spec.name, path, INDEXED, **kept_keys)))
+        return join(streams)
+
+    def _folder(self, number: int) -> Path:
+        return self.work.path / f"{self.blocks.key}-{number}"
+
+
+def _hashes_of_ids(block: Sequences) -> np.ndarray:
+    hashes = [hashlib.blake2b(as_lines([name]), digest_size=8).digest() for name in block.ids]
+    return np.frombuffer(b"".join(hashes), "<u8")

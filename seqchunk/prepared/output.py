@@ -1,0 +1,313 @@
+"""The whole folder of a pack or an index: all data of a recipe, and a new recipe that reads it.
+
+    OUT/recipe.yaml
+    OUT/00-data/00-speech/      a stream of the recipe's top level (see format.py)
+    OUT/00-data/regions/        the regions of that corpus
+    OUT/01-valid-00-read/...    the corpus `read` of the split `valid`
+
+The folder appears whole or not at all, and never in place of a user's files.
+"""
+
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from seqchunk.catalog.keys import DATA_KEYS
+from seqchunk.catalog.opening import Hooks
+from seqchunk.catalog.streams import Sequences
+from seqchunk.catalog.variables import check_variables
+from seqchunk.corpus import corpus_of
+from seqchunk.epochs import Epochs
+from seqchunk.errors import ConfigError, DataError
+from seqchunk.factory import epochs_of, factory_of
+from seqchunk.prepared.format import REGIONS_FOLDER
+from seqchunk.prepared.writing import FrameStorer, store_regions, store_stream
+from seqchunk.recipe import Data, Recipe, lacking_key
+from seqchunk.settings import Settings
+
+RECIPE_FILE = "recipe.yaml"
+KEPT_KEYS = (
+    "role",
+    "hop",
+    "length",
+    "pad_value",
+    "sample_rate",
+    "tolerance",
+    "margin",
+    "same",
+    "different",
+)
+"""The stream keys of the new recipe. What the others do is done when the stream is written."""
+
+_HEAD_FILE = re.compile(r"\d+-[\w-]*/\d+-[\w-]*/index\.(npz|json)")
+_OTHER_WRITTEN_FILE = re.compile(
+    r"recipe\.yaml"
+    r"|\d+-[\w-]*/regions/[\w-]+\.(json|col|sum)"
+    r"|\d+-[\w-]*/\d+-[\w-]*/(\d+\.raw|[\w-]+\.(col|sum))"
+)
+
+
+@dataclass(frozen=True)
+class SplitGroup:
+    """The splits of a recipe that read the same data, which is opened and stored only once."""
+
+    data: Data
+    settings: dict[str | None, Settings]
+    """Those of each split. The name of the recipe's top level is None."""
+
+    @property
+    def name(self) -> str:
+        first_split = next(iter(self.settings))
+        return "data" if first_split is None else first_split
+
+    def check_settings(self, sequences: Sequences, strict: bool = False) -> None:
+        """Raises for unreadable files, unequal lengths and unsuitable settings.
+
+        With `strict`, a sequence that cannot be used is an error whatever `on_error` says.
+        """
+        for settings in self.settings.values():
+            on_error = "raise" if strict else settings.on_error
+            quiet_epochs(sequences, replace(settings, on_error=on_error, keys=None))
+
+
+@dataclass(frozen=True)
+class RecipeScope:
+    """How much of a recipe is meant: one `split` or else all, with `overrides` of its settings."""
+
+    recipe: Recipe
+    split: str | None
+    overrides: dict[str, Any]
+
+    def groups(self) -> list[SplitGroup]:
+        groups: dict[object, SplitGroup] = {}
+        for split in self._splits():
+            choice = self.recipe.choose(split, self.overrides)
+            # Splits that inherit their data hold the very same objects.
+            identity = tuple((key, id(value)) for key, value in choice.data.written.items())
+            group = groups.setdefault(identity, SplitGroup(choice.data, {}))
+            group.settings[split] = choice.settings
+        return list(groups.values())
+
+    def _splits(self) -> list[str | None]:
+        if self.split is not None:
+            return [self.split]
+        # A top level that only its splits complete reads no data itself.
+        if self.recipe.splits and lacking_key(self.recipe.base | self.overrides):
+            return list(self.recipe.splits)
+        return [None, *self.recipe.splits]
+
+
+def quiet_epochs(sequences: Sequences, settings: Settings) -> Epochs:
+    """Returns epochs that log no losses. With `world_size` but no `rank`, they are rank 0's."""
+    settings = replace(settings, rank=settings.rank or 0)
+    factory = factory_of(corpus_of(sequences), settings)
+    return replace(epochs_of(factory), logs_losses=False)
+
+
+class Written(NamedTuple):
+    """What a finished pack or index holds."""
+
+    sequences: int
+    bytes: int
+
+
+class StoredGroup(NamedTuple):
+    """The data of a `SplitGroup`, once it is stored."""
+
+    section: dict[str, Any]
+    """The keys of the new recipe that read it."""
+    sequences: int
+
+
+GroupStorer = Callable[[SplitGroup, Path, str], StoredGroup]
+"""A function that stores a group, given the output's folder and the group's subfolder in it."""
+
+
+def write_output(
+    scope: RecipeScope, out: Path, overwrite: bool, store_group: GroupStorer
+) -> Written:
+    """Makes the folder `out`, with each group as `store_group` stores it, and the new recipe."""
+    groups = scope.groups()
+    sections: dict[str | None, dict[str, Any]] = {}
+    sequence_count = 0
+    try:
+        with staged(out, _may_replace(out, overwrite)) as folder:
+            for number, group in enumerate(groups):
+                stored = store_group(group, folder, file_name(number, group.name))
+                sections |= dict.fromkeys(group.settings, stored.section)
+                sequence_count += stored.sequences
+            new_recipe = _new_recipe(scope, sections)
+            check_variables(scope.recipe.path, new_recipe)
+            text = yaml.safe_dump(new_recipe, sort_keys=False, allow_unicode=True)
+            (folder / RECIPE_FILE).write_text(text, "utf-8")
+    except OSError as error:
+        why = error if error.filename else error.strerror
+        raise DataError(f"cannot write {out}: {why}. It was left as it was.") from error
+    size = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
+    return Written(sequence_count, size)
+
+
+def _may_replace(out: Path, overwrite: bool) -> bool:
+    """Returns whether `out` is an earlier pack or index that may go. Other files are an error."""
+    if _is_free(out) or not out.is_dir():
+        return False
+    paths = [path for path in out.rglob("*") if path.is_symlink() or not path.is_dir()]
+    files = sorted(path.relative_to(out).as_posix() for path in paths)
+    if not any(map(_HEAD_FILE.fullmatch, files)):
+        raise ConfigError(f"{out} exists and is no pack or index: name a new or empty folder")
+    if not overwrite:
+        raise ConfigError(f"{out} holds a pack or index: add --overwrite, or name a new folder")
+    for file in files:
+        if not _HEAD_FILE.fullmatch(file) and not _OTHER_WRITTEN_FILE.fullmatch(file):
+            raise ConfigError(
+                f"--overwrite would delete {out / file}, which is no part of it: move it, or "
+                "name a new folder"
+            )
+    return True
+
+
+def _new_recipe(scope: RecipeScope, sections: dict[str | None, dict[str, Any]]) -> dict[str, Any]:
+    """Returns the recipe with each split's data keys replaced by its entry in `sections`."""
+    recipe = scope.recipe
+    if scope.split is not None:
+        settings = recipe.choose(scope.split, scope.overrides).written
+        return sections[scope.split] | settings | {"splits": {scope.split: {}}}
+
+    top_section = sections.get(None, {})
+    splits = {}
+    for name, written in recipe.splits.items():
+        section = {}
+        if sections[name] is not top_section:
+            # The Nones keep the split from inheriting data keys of the top level.
+            section = dict.fromkeys(top_section) | sections[name]
+        splits[name] = section | _without(written, *DATA_KEYS, *scope.overrides)
+    new_recipe = top_section | _without(recipe.base | scope.overrides, *DATA_KEYS)
+    if splits:
+        new_recipe["splits"] = splits
+    return new_recipe
+
+
+def _without(section: Mapping[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in section.items() if key not in keys}
+
+
+@dataclass(frozen=True)
+class GroupWriter:
+    """Opens the data of a group as a whole, and stores it.
+
+    Only the chosen sequences are stored, each whole. Their regions are stored beside them.
+    """
+
+    folder: Path
+    kind_name: str
+    """The kind that reads the stored streams: packed or indexed."""
+    store_frames: FrameStorer
+    strict: bool = False
+    """Whether a sequence that cannot be used is an error, whatever `on_error` says."""
+
+    def write(self, group: SplitGroup, subfolder: str, hooks: Hooks) -> StoredGroup:
+        spec = group.data.spec
+        opened = group.data.open_with_corpora(hooks)
+        sequences = opened.sequences.checked()
+        group.check_settings(sequences, self.strict)
+        if not spec.corpora:
+            section = self._write_corpus(sequences, spec.data, subfolder)
+            return StoredGroup(section, len(sequences.ids))
+
+        # A corpus without sequences stays in the recipe as None, and so keeps its number.
+        section = {"corpora": dict.fromkeys(opened.corpora)}
+        for number, (name, corpus) in enumerate(opened.corpora.items()):
+            corpus_spec = spec.corpora[name] if corpus.ids else None
+            if corpus_spec:
+                corpus_folder = f"{subfolder}-{file_name(number, name)}"
+                written = self._write_corpus(corpus, corpus_spec.data, corpus_folder)
+                section["corpora"][name] = written
+        if spec.data:
+            section["data"] = self._write_streams(sequences, spec.data, subfolder)
+        return StoredGroup(section, len(sequences.ids))
+
+    def _write_corpus(
+        self, sequences: Sequences, data: Mapping[str, Any], subfolder: str
+    ) -> dict[str, Any]:
+        section = {"data": self._write_streams(sequences, data, subfolder)}
+        if sequences.regions is not None:
+            path = f"{subfolder}/{REGIONS_FOLDER}"
+            store_regions(sequences.ids, sequences.regions, self.folder / path)
+            section["regions"] = {"path": path}
+            for label, column in sequences.regions.labels.items():
+                section["regions"] |= {"label": label, "classes": list(column.classes or ())}
+        return section
+
+    def _write_streams(
+        self, sequences: Sequences, data: Mapping[str, Any], subfolder: str
+    ) -> dict[str, Any]:
+        stored_data = stored_stream_keys(data, subfolder, self.kind_name)
+        for name, keys in stored_data.items():
+            holder = sequences.random.get(name, sequences)
+            store_stream([holder], name, self.folder / keys["path"], self.store_frames)
+        return stored_data
+
+
+def stored_stream_keys(data: Mapping[str, Any], subfolder: str, kind_name: str) -> dict[str, Any]:
+    """Returns what a recipe's `data` becomes, once its streams are stored under `subfolder`."""
+    stored_data = {}
+    for number, (name, written) in enumerate(data.items()):
+        keys = {"path": f"{subfolder}/{file_name(number, name)}", "type": kind_name}
+        if isinstance(written, Mapping):
+            keys |= {key: value for key, value in written.items() if key in KEPT_KEYS}
+        stored_data[name] = keys
+    return stored_data
+
+
+def resolved(path: str) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+def file_name(number: int, text: str) -> str:
+    """Returns a name that is safe on any file system, whatever an id or a stream is called."""
+    safe_text = re.sub(r"[^A-Za-z0-9_-]+", "_", text)
+    return f"{number:02}-{safe_text[-60:]}"
+
+
+def _is_free(folder: Path) -> bool:
+    if not folder.exists():
+        return True
+    return folder.is_dir() and not any(folder.iterdir())
+
+
+def check_free(folder: Path) -> None:
+    """Raises unless `staged` can put a new folder at this path."""
+    if not _is_free(folder):
+        raise ConfigError(f"{folder} exists and is no empty folder: name a new one")
+    if folder.exists() and (folder.samefile(".") or folder.is_mount()):
+        raise ConfigError(
+            f"{folder} is the working directory or a mount point: name a new folder inside it"
+        )
+
+
+@contextmanager
+def staged(folder: Path, replaces: bool = False) -> Iterator[Path]:
+    """Yields a folder to fill, which becomes `folder` if the block ends without an error."""
+    if not replaces:
+        check_free(folder)
+    stage = folder.with_name(f"{folder.name[:50]}.{uuid.uuid4().hex[:8]}.partial")
+    new = stage / "new"
+    old = stage / "old"
+    new.mkdir(parents=True)
+    try:
+        yield new
+        if replaces:
+            folder.rename(old)
+        new.rename(folder)
+    finally:
+        if old.exists() and not folder.exists():
+            old.rename(folder)
+        shutil.rmtree(stage)
