@@ -52,10 +52,10 @@ class _Descriptions:
     """Collects how each stream is read while the data is opened, which spares a second read."""
 
     def __init__(self) -> None:
-        self._by_keys: dict[StreamSpec, str] = {}
+        self._by_keys: dict[str, str] = {}
 
     def add(self, detection: Detection) -> None:
-        self._by_keys[_without_type(detection.spec)] = detection.describe()
+        self._by_keys[_keys_as_text(detection.spec)] = detection.describe()
 
     def by_stream(self, spec: DataSpec, prefix: str = "") -> dict[str, str]:
         """Returns them by name. The stream of a corpus is named `corpus/stream`."""
@@ -64,13 +64,13 @@ class _Descriptions:
             if corpus:
                 descriptions |= self.by_stream(corpus, f"{name}/")
         for stream in parse_streams(spec.data) if spec.data else ():
-            descriptions[prefix + stream.name] = self._by_keys[_without_type(stream)]
+            descriptions[prefix + stream.name] = self._by_keys[_keys_as_text(stream)]
         return descriptions
 
 
-def _without_type(spec: StreamSpec) -> StreamSpec:
-    """Returns the keys without the one that detection may fill in."""
-    return replace(spec, type=None)
+def _keys_as_text(spec: StreamSpec) -> str:
+    """Returns what tells a stream from all others. It leaves out `type`, which detection sets."""
+    return repr(replace(spec, type=None))
 
 
 def _describe(facts: dict[str, Any]) -> list[Line]:

@@ -77,9 +77,8 @@ def write_index(scope: RecipeScope, out: Path, overwrite: bool = False) -> Writt
             return indexer.merge(folder, subfolder)
         writer = GroupWriter(folder, INDEXED, _add_locations_or_frames)
         with work.sharing_headers() as header_reader:
-            return writer.write(
-                _without_lengths(group), subfolder, Hooks(header_reader=header_reader)
-            )
+            hooks = Hooks(header_reader=header_reader)
+            return writer.write(_without_lengths(group), subfolder, hooks)
 
     written = write_output(scope, out, overwrite, store_group)
     work.clean()

@@ -167,3 +167,15 @@ def test_large_row_groups_are_called_slow_unless_kept_or_read_in_order(
     for epoch in range(2):
         factory.build_iter(epoch)
     assert caplog.text.count("reads a second") == slow
+
+
+def test_it_says_how_each_stream_of_each_corpus_is_read(cli, here):
+    here.audio("a.wav", 900)
+    here.text("t.csv", "id,near,far\nu,a.wav,a.wav\n")
+    here.text("noise.scp", "n a.wav\n")
+    corpora = {x: {"data": {"x": {"path": "t.csv", "field": x}}} for x in ("near", "far")}
+    recipe = here.recipe({"noise": {"path": "noise.scp", "role": "random"}}, corpora=corpora)
+    streams = cli("inspect", recipe, "--json").facts["streams"]
+    assert list(streams) == ["near/x", "far/x", "noise"]
+    assert "field 'near'" in streams["near/x"] and "field 'far'" in streams["far/x"]
+    assert "stream       noise: sound, from a Kaldi list" in cli("inspect", recipe).out
