@@ -142,7 +142,6 @@ class Mapped(np.lib.mixins.NDArrayOperatorsMixin):  # TEMPORARY: the base class
 
 Numbers: TypeAlias = np.ndarray | Mapped
 """A column of numbers, which is in memory or mapped."""
-Column: TypeAlias = Numbers  # TEMPORARY
 
 
 def loaded(column: Numbers) -> np.ndarray:

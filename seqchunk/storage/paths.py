@@ -83,9 +83,3 @@ def reporting_failure(verb: str, path: str) -> Iterator[None]:
     except OSError as error:
         text = f"cannot {verb} {error.filename or shown(path)}: {error.strerror}"
         raise DataError.of(Problem(kind_of(error), text)) from error
-
-
-def list_files(folder: str, glob: str = "") -> list[str]:  # TEMPORARY
-    from seqchunk.storage import patterns
-
-    return patterns.list_files(folder, glob)

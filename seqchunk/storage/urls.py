@@ -1,1 +1,0 @@
-from seqchunk.storage.remote import is_url as is_url  # MOVED
