@@ -12,7 +12,6 @@ from functools import partial
 from seqchunk._util.digests import digest
 from seqchunk.catalog.kinds.base import AnyStream
 from seqchunk.catalog.kinds.files import list_file_stream
-from seqchunk.catalog.kinds.registry import FILE_SUFFIXES as ANY_SUFFIX  # noqa: F401  # MOVED
 from seqchunk.catalog.kinds.registry import KINDS, stream_kind
 from seqchunk.errors import ConfigError, show
 from seqchunk.manifests.detect import detect, detect_readers, with_kind
@@ -89,8 +88,6 @@ def _list_all(detections: Sequence[Detection], hooks: Hooks = NO_HOOKS) -> list[
 
 
 def _list(detection: Detection, hooks: Hooks) -> AnyStream:
-    if not isinstance(hooks, Hooks):  # TEMPORARY
-        hooks = Hooks(hooks)
     spec = replace(detection.spec, type=detection.kind)
     kind = stream_kind(spec)
     if hooks.on_detection:

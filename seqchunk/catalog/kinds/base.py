@@ -13,7 +13,6 @@ from seqchunk.catalog.streams import Column, Stream
 from seqchunk.errors import Problem
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.reader import KindTraits
-from seqchunk.manifests.spec import TABLE_KEYS as TABLE_KEYS  # MOVED
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.sources.formats.base import Format
 
@@ -40,9 +39,6 @@ class OpenedStream:
         extra_columns = {name: column.take(rows) for name, column in self.extra_columns.items()}
         return OpenedStream(self.content.take(rows), self.problems, extra_columns)
 
-    part = property(lambda self: self.content)  # TEMPORARY
-    beside = property(lambda self: self.extra_columns)  # TEMPORARY
-
 
 @dataclass(frozen=True)
 class ListedStream:
@@ -61,8 +57,6 @@ class ListedStream:
     open: Callable[[np.ndarray], OpenedStream]
     classes: Sequence[str] = ()
     recordings: Sequence[str] | None = None
-
-    table = property(lambda self: self.manifest)  # TEMPORARY
 
 
 @dataclass(frozen=True)
@@ -114,22 +108,3 @@ class Kind(KindTraits):
     def opens_in_blocks(self) -> bool:
         """Whether an index can store it one block of its manifest at a time."""
         return self.is_per_sequence or (self.holds_files and not self.path_is_json)
-
-
-Listing = ListedStream  # MOVED
-Follower = OverlayStream  # MOVED
-Opened = OpenedStream  # MOVED
-ReadContents = Manifest  # TEMPORARY
-
-
-def StreamType(name, keys, list, named_suffixes=(), told_by_path=None):  # type: ignore  # TEMPORARY
-    return Kind(
-        name=name,
-        keys=keys,
-        list=list,
-        fallback_suffixes=named_suffixes,
-        reads_own_path=True,
-        has_class_axis=name == "events",
-        is_prepared=name in ("packed", "indexed"),
-        is_index=name == "indexed",
-    )

@@ -1,7 +1,7 @@
 """Every kind of stream. A new one is a module that defines a `Kind`, and a line in `KINDS`.
 
 Packs and indexes are two more kinds, so this is the one module of the catalog that imports
-prepared/. It passes on their stored regions too.
+prepared/.
 """
 
 from typing import Any
@@ -12,6 +12,7 @@ from seqchunk.manifests.spec import StreamSpec
 from seqchunk.prepared import reading
 from seqchunk.sources.formats.base import Format
 
+# The catalog reaches the regions that a pack or index has stored through these two names.
 holds_regions = reading.holds_regions
 stored_regions = reading.stored_regions
 
@@ -56,4 +57,3 @@ KINDS: dict[str, Kind] = {
 }
 FILE_SUFFIXES = tuple(suffix for kind in KINDS.values() for suffix in kind.suffixes)
 """The endings that show a path to be one sequence's file."""
-TYPES = KINDS  # MOVED
