@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 from seqchunk._util import values
@@ -31,10 +30,6 @@ class Epochs:
     own_share: bool = False
     """Whether the data is this process's share already, as with `batches`."""
     logs_losses: bool = True
-
-    @property
-    def pipeline(self) -> Any:  # TEMPORARY
-        return SimpleNamespace(planner=self.driver.order)
 
     def run(self, shuffle: bool | None = None) -> Run:
         """Returns the ranks and the settings that an epoch would have if it started here."""

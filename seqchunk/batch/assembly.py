@@ -15,6 +15,7 @@ from seqchunk._util.forks import cached_property
 from seqchunk.batch.spans import Spans, Unpadded
 from seqchunk.plan.rows import Batches, Rows
 from seqchunk.sources.source import Source
+from seqchunk.storage.mapped import Numbers
 
 TransformJob = tuple[list[str], dict[str, Any], list[int]]
 """A batch's ids, its values, and a seed for each row."""
@@ -96,7 +97,7 @@ class Assembler(ABC):
     """Whether a sequence shorter than its chunk is repeated, and not padded."""
     origins: Mapping[str, str]
     """For each stream of frames in a batch, the stream that is read for it."""
-    columns: Mapping[str, np.ndarray]
+    columns: Mapping[str, Numbers]
     """The values of which each sequence has one, such as labels."""
     with_lengths: Sequence[str]
     """The streams that get `<name>_lengths`."""

@@ -19,7 +19,7 @@ from seqchunk.errors import ConfigError, DataError, counted, show, suggest
 from seqchunk.plan.draws import Draws, below
 from seqchunk.plan.rows import Rows
 from seqchunk.sources.source import Concatenated
-from seqchunk.storage.mapped import loaded
+from seqchunk.storage.mapped import Numbers, loaded
 from seqchunk.storage.strings import Strings
 
 logger = logging.getLogger("seqchunk")
@@ -35,8 +35,8 @@ _REMEDIES = {
 class Trait:
     """A number below `count` for each sequence of the corpus, and for each item to draw."""
 
-    of_sequences: np.ndarray
-    of_items: np.ndarray
+    of_sequences: Numbers
+    of_items: Numbers
     count: int
 
 
@@ -129,7 +129,7 @@ class RandomStream:
 
 
 def random_stream(
-    name: str, sequences: Sequences, alignment: Alignment, members: np.ndarray, on_error: str
+    name: str, sequences: Sequences, alignment: Alignment, members: Numbers, on_error: str
 ) -> RandomStream:
     """Returns the random stream `name`, from which the `members` of the corpus will draw."""
     pool = sequences.random[name]

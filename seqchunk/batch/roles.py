@@ -17,7 +17,7 @@ from seqchunk.plan.draws import Draws
 from seqchunk.plan.grid import crop_starts
 from seqchunk.plan.rows import Batches, Rows
 from seqchunk.sources.source import Source
-from seqchunk.storage.mapped import loaded
+from seqchunk.storage.mapped import Numbers, loaded
 
 # Up to this many ids stay decoded. More would be a Python object for each sequence of a corpus.
 MOST_IDS_KEPT = 2**11
@@ -48,7 +48,7 @@ class CorpusAssembler(Assembler):
         return self.sequences.streams | drawn
 
     @cached_property
-    def columns(self) -> dict[str, np.ndarray]:  # type: ignore[override]
+    def columns(self) -> dict[str, Numbers]:  # type: ignore[override]
         return {name: column.values for name, column in self.sequences.columns.items()}
 
     @cached_property

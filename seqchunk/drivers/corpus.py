@@ -254,6 +254,3 @@ class ScheduledOrder(CorpusOrder):
             return replace(saved, step=epoch.steps)
         why = "with drop_last: false, the last batches of an epoch are dealt out to suit the ranks"
         raise other_ranks_error(run, saved, why)
-
-
-NativeCorpusPlanner = ScheduledOrder  # TEMPORARY

@@ -19,7 +19,7 @@ from seqchunk.plan.indices import slices
 from seqchunk.plan.rows import Rows
 from seqchunk.plan.settings import Candidates, Lengths, OrderSettings, parse_lengths
 from seqchunk.plan.visits import Inventory
-from seqchunk.storage.mapped import loaded
+from seqchunk.storage.mapped import Numbers, loaded
 
 # A chunk_length under this many seconds has probably lost its unit.
 SHORTEST_LIKELY = 0.004
@@ -28,7 +28,7 @@ logger = logging.getLogger("seqchunk")
 
 def choose_members(
     sequences: Sequences, alignment: Alignment, keys: list[Any] | None, on_error: str
-) -> np.ndarray:
+) -> Numbers:
     """Returns the sequences to visit: those of `keys`, which are ids or positions, or else all.
 
     Sequences that cannot be opened are an error, or are left out under `on_error: replace`.
@@ -87,7 +87,7 @@ def take_inventory(
     sequences: Sequences,
     alignment: Alignment,
     settings: OrderSettings,
-    members: np.ndarray,
+    members: Numbers,
     crops: dict[str, np.ndarray],
 ) -> Inventory:
     """Returns the inventory. It loads no column of an index that the settings do not need."""
@@ -129,7 +129,7 @@ def take_inventory(
 
 
 def with_losses_of_recordings(
-    inventory: Inventory, cut: Cut, uncut: Alignment, recordings: np.ndarray
+    inventory: Inventory, cut: Cut, uncut: Alignment, recordings: Numbers
 ) -> Inventory:
     """Adds what the visited `recordings` lost before they were cut into the inventory's regions.
 
@@ -150,7 +150,7 @@ def with_losses_of_recordings(
     first_of_form[forms] = members[firsts]
     charged = np.where(has_regions, first_region, first_of_form[uncut.forms[recordings]])
 
-    def by_region(frames: np.ndarray) -> np.ndarray:
+    def by_region(frames: Numbers) -> np.ndarray:
         sums = np.zeros(len(inventory.lengths), np.int64)
         np.add.at(sums, charged, frames[recordings])
         return sums
@@ -226,7 +226,7 @@ def _warn_of_a_lost_unit(chunk_length: Lengths, rate: Rate) -> None:
             return
 
 
-def _groups(sequences: Sequences, alignment: Alignment, group_by: str | None) -> np.ndarray:
+def _groups(sequences: Sequences, alignment: Alignment, group_by: str | None) -> Numbers:
     """Returns a number for each sequence, which is equal where form and `group_by` class are."""
     if not group_by:
         return alignment.forms
@@ -240,7 +240,7 @@ def _groups(sequences: Sequences, alignment: Alignment, group_by: str | None) ->
 
 def _labels_and_weights(
     sequences: Sequences, settings: OrderSettings
-) -> tuple[np.ndarray | None, np.ndarray | None]:
+) -> tuple[Numbers | None, np.ndarray | None]:
     """Returns each sequence's class under `balance_by`, and each class's weight if it has one."""
     if not settings.balance_by:
         return None, None
@@ -251,7 +251,7 @@ def _labels_and_weights(
     return labels, None
 
 
-def _numbered(column: Column) -> tuple[np.ndarray, np.ndarray]:
+def _numbered(column: Column) -> tuple[np.ndarray, Numbers]:
     """Returns the values that occur, and for each sequence the place of its value among them.
 
     Where every class occurs, the latter is the column itself, which may be too large to copy.

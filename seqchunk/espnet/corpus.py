@@ -63,7 +63,7 @@ class EspnetCorpus:
         """Returns the epoch that visits these keys, with its batches from `step` on."""
         sequences = self.assembler.sequences
         keys = list(chain.from_iterable(key_batches))
-        visits = choose_members(sequences, self.assembler.alignment, keys, "raise")
+        visits = loaded(choose_members(sequences, self.assembler.alignment, keys, "raise"))
         # The order's rows count visits, and one sequence may be padded differently in two.
         visited = Sequences(
             sequences.ids.take(visits),
@@ -72,7 +72,7 @@ class EspnetCorpus:
         )
         padded_lengths = _padded_lengths(visited, key_batches)
         assembler = _assembler(visited, replace(self._last_step, padded_lengths=padded_lengths))
-        batches = _all_batches(order, visited, assembler.alignment.lengths, by_category)
+        batches = _all_batches(order, visited, loaded(assembler.alignment.lengths), by_category)
         return PlannedEpoch(
             steps=len(batches),
             batches=_a_few_at_a_time(batches, step),
@@ -123,10 +123,10 @@ def _all_batches(
     """Takes the visited sequences through ESPnet's caches, by their lengths alone."""
     categories = [0] * len(lengths)
     if by_category and "utt2category" in visited.columns:
-        categories = visited.columns["utt2category"].values[:, 0].tolist()
+        categories = loaded(visited.columns["utt2category"].values)[:, 0].tolist()
     rates = [ASSUMED_RATE] * len(lengths)
     if "utt2fs" in visited.columns:
-        rates = visited.columns["utt2fs"].values[:, 0].tolist()
+        rates = loaded(visited.columns["utt2fs"].values)[:, 0].tolist()
 
     flushed = []
     for visit in zip(visited.ids, lengths.tolist(), categories, rates, strict=True):
@@ -154,8 +154,9 @@ def _padded_lengths(visited: Sequences, key_batches: list[list[Any]]) -> dict[st
     padded_lengths = {}
     for name, stream in visited.streams.items():
         if stream.role == "whole":
-            longest = np.repeat(np.maximum.reduceat(stream.lengths, firsts), sizes)
-            if (longest > stream.lengths).any():
+            lengths = loaded(stream.lengths)
+            longest = np.repeat(np.maximum.reduceat(lengths, firsts), sizes)
+            if (longest > lengths).any():
                 padded_lengths[name] = longest
     return padded_lengths
 

@@ -1,1 +1,0 @@
-from seqchunk.espnet.chunks import Share  # noqa: F401  # MOVED
