@@ -84,10 +84,6 @@ class Data:
     spec: DataSpec
     numbering: Numbering
 
-    @property
-    def above(self) -> Numbering:  # TEMPORARY
-        return self.numbering
-
     def open(self, hooks: Hooks = NO_HOOKS) -> Sequences:
         """Returns the catalog with its problems, which `Sequences.checked` raises."""
         return self.open_with_corpora(hooks).sequences

@@ -17,9 +17,10 @@ level has the classes `[cat, dog]` and the split has `[cat, dog, ant]`.
 import logging
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, repeat
+from itertools import chain, count, repeat
 from typing import Any
 
 import numpy as np
@@ -175,10 +176,6 @@ class Numbering:
         """
         return Numbering()
 
-    @property
-    def data(self) -> "Numbering":  # TEMPORARY
-        return self
-
     def _earlier_data(self) -> list[Section]:
         """Returns the sections before the one that gives the data, and then their corpora."""
         sections = self._sections_before(self._data_key)
@@ -228,6 +225,18 @@ def stream_classes(spec: StreamSpec, labels: Iterable[str]) -> list[str]:
     if not spec.classes:
         warn_of_lookalikes(spec.name, classes, spec.path)
     return classes
+
+
+def number_labels(spec: StreamSpec, labels: Sequence[str]) -> tuple[np.ndarray, list[str]]:
+    """Returns the number of each label or `NO_CLASS`, and the stream's classes.
+
+    It goes through the labels only once, since each trip through `Strings` decodes them all.
+    """
+    place_of: dict[str, int] = defaultdict(count().__next__)  # in the order of first appearance
+    places = np.fromiter(map(place_of.__getitem__, labels), np.int64, len(labels))
+    distinct = list(place_of)
+    classes = stream_classes(spec, distinct)
+    return class_numbers(distinct, classes)[places], classes
 
 
 def unknown_class(label: str, classes: Sequence[str]) -> str:

@@ -8,14 +8,14 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
 from seqchunk.catalog.classes import Numbering, merged_classes, numbered_alike
 from seqchunk.catalog.concat import concat
 from seqchunk.catalog.joining import join, joined_by_id, listed_by_segment
-from seqchunk.catalog.keys import DATA_KEYS, DataSpec, SpanTable, naming_corpus  # noqa: F401  # MOVED
+from seqchunk.catalog.keys import DataSpec, SpanTable, naming_corpus
 from seqchunk.catalog.kinds.base import AnyStream, ListedStream
 from seqchunk.catalog.kinds.registry import stream_kind
 from seqchunk.catalog.opening import NO_HOOKS, Hooks, list_stream, list_streams
@@ -315,12 +315,3 @@ def _with_problem_if_empty(sequences: Sequences) -> Sequences:
             f"sequences (such as {sequences.ids[0]!r})"
         )
     return replace(sequences, problems=[*sequences.problems, Problem(ProblemKind.TABLE, text)])
-
-
-def open_corpora(spec: DataSpec, hooks: Any, numbering: Numbering) -> Any:  # TEMPORARY
-    opened = open_catalog(spec, hooks, numbering)
-    return type("Corpora", (dict,), {"sequences": opened.sequences})(opened.corpora)
-
-
-def combined(spec: DataSpec, corpora: Any, hooks: Any) -> Sequences:  # TEMPORARY
-    return corpora.sequences

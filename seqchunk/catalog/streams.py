@@ -89,9 +89,6 @@ class Column:
         return replace(self, values=self.values[rows])
 
 
-Regions = Intervals  # MOVED
-
-
 @dataclass(frozen=True)
 class Sequences:
     """A corpus's catalog: its ids, where the frames of each stream lie, and what is wrong."""

@@ -2,18 +2,12 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from seqchunk.catalog.classes import (
-    NO_CLASS,
-    class_numbers,
-    stream_classes,
-    unknown_class,
-)
-from seqchunk.catalog.classes import class_order as stream_order  # TEMPORARY
+from seqchunk.catalog.classes import NO_CLASS, number_labels, unknown_class
 from seqchunk.catalog.kinds.base import FRAME_KEYS, Kind, ListedStream, OpenedStream
 from seqchunk.catalog.kinds.frames import list_frames
 from seqchunk.catalog.streams import Column
@@ -25,10 +19,6 @@ from seqchunk.sources.arrays import Arrays
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
-def class_order(names: Iterable[str], known: Sequence[str] = ()) -> list[str]:  # TEMPORARY
-    return stream_order(names, earlier=known)
-
-
 def _list_labels(spec: StreamSpec, manifest: Manifest) -> ListedStream:
     if spec.role != "whole":
         spec.disallow("a label", "role")
@@ -37,8 +27,7 @@ def _list_labels(spec: StreamSpec, manifest: Manifest) -> ListedStream:
     elif spec.level is not None:
         manifest = _labelled_by_folder(manifest, manifest.entries, spec.level)
     # The classes are those of the whole table, so that every selection numbers them alike.
-    classes = stream_classes(spec, manifest.entries)
-    numbers = class_numbers(manifest.entries, classes)
+    numbers, classes = number_labels(spec, manifest.entries)
     faults = {}
     for row in np.flatnonzero(numbers == NO_CLASS).tolist():
         label = manifest.entries[row]
