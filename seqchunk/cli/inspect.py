@@ -59,11 +59,13 @@ class _Descriptions:
 
     def by_stream(self, spec: DataSpec, prefix: str = "") -> dict[str, str]:
         """Returns them by name. The stream of a corpus is named `corpus/stream`."""
-        descriptions = {}
+        descriptions: dict[str, str] = {}
         for name, corpus in spec.corpora.items():
             if corpus:
                 descriptions |= self.by_stream(corpus, f"{name}/")
-        for stream in parse_streams(spec.data) if spec.data else ():
+        if not spec.data:
+            return descriptions
+        for stream in parse_streams(spec.data):
             descriptions[prefix + stream.name] = self._by_keys[_keys_as_text(stream)]
         return descriptions
 

@@ -13,6 +13,7 @@ from seqchunk.factory import scheduled_order
 from seqchunk.plan.indices import distinct
 from seqchunk.plan.report import Coverage
 from seqchunk.plan.rows import Rows
+from seqchunk.storage.mapped import Numbers
 
 _QUANTILES = {"min": 0, "p10": 0.1, "median": 0.5, "p90": 0.9, "max": 1}
 
@@ -68,7 +69,7 @@ class Survey:
         """Returns the frames in one `unit`, for each of these sequences."""
         return self._rate_of_form[self.inventory.forms[sequences]]
 
-    def _in_units(self, frames: np.ndarray) -> np.ndarray:
+    def _in_units(self, frames: Numbers) -> np.ndarray:
         """Takes a column of the whole corpus, and converts the rows of the visited sequences."""
         return frames[self.visited] / self.rates(self.visited)
 

@@ -17,6 +17,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
 from tqdm import tqdm
 
 from seqchunk._util import values
@@ -140,7 +141,7 @@ class WorkFolder:
 
 
 def _rank_and_world_size() -> tuple[int, int]:
-    """Returns them as `torchrun` gives them."""
+    """Returns the rank and the number of ranks, as `torchrun` sets them."""
     if "RANK" not in os.environ:
         return 0, 1
     world_size = values.whole("WORLD_SIZE", os.environ.get("WORLD_SIZE", 1))
@@ -156,8 +157,8 @@ def _is_machine_fault(error: Exception) -> bool:
 
 def _save_headers(path: Path, headers: Headers) -> None:
     """Writes the layouts, and a row for each file. That of a broken file is null."""
-    fields = headers.rows[:, [LAYOUT, OFFSET, DECODER, SIZE, STAMP]].tolist()
-    rows = [[frames, *rest] for frames, rest in zip(headers.frames.tolist(), fields, strict=True)]
+    fields = headers.rows[:, [LAYOUT, OFFSET, DECODER, SIZE, STAMP]]
+    rows = np.column_stack([headers.frames, fields]).tolist()
     for row in headers.broken:
         rows[row] = None
     with replacing(path) as draft:

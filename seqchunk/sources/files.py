@@ -73,6 +73,7 @@ class Files(Source):
 
     def _set_entries(self, file_format: Format, entries: Sequence[str], root: str) -> None:
         self.format = file_format
+        # One entry is found fastest in a list, and many at once in `Strings`. Either may be given.
         self._entries = entries
         self._entry_column = Strings.of(entries)
         self._root = root

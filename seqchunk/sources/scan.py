@@ -1,4 +1,4 @@
-"""Passes in threads over many files, or over all frames of many sequences."""
+"""Passes in threads over many files or many frames, and the errors that must end such a pass."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
