@@ -121,9 +121,9 @@ def test_epochs_of_fixed_steps_lay_the_passes_end_to_end(case):
 def test_epochs_of_few_sequences_walk_on_through_the_corpus(shuffle, count):
     case = Case([40] * 10, {"num_samples_per_epoch": count, "shuffle": shuffle})
     visits = flat(case.schedule().plan(number).grid.sequence.tolist() for number in range(10))
-    laps = [visits[first : first + 10] for first in range(0, len(visits), 10)]
-    assert [sorted(lap) for lap in laps] == [list(range(10))] * count
-    assert len(set(map(tuple, laps))) == (count if shuffle else 1)
+    cycles = [visits[first : first + 10] for first in range(0, len(visits), 10)]
+    assert [sorted(cycle) for cycle in cycles] == [list(range(10))] * count
+    assert len(set(map(tuple, cycles))) == (count if shuffle else 1)
 
 
 def test_seed_and_epoch_are_never_added_and_no_shuffle_repeats_itself():

@@ -53,14 +53,14 @@ def test_batches_hold_the_shares_and_a_class_is_used_up_before_it_repeats(drawn)
             seen[key].append(Counter(row[0] for row in batch if case.labels[row[0]] == key[1]))
     assert seen.keys() == wanted.keys()
     for key, chunks in wanted.items():
-        # Only a class with a sequence that does not fit every length may mix its laps.
+        # Only a class with a sequence that does not fit every length may mix its cycles.
         allowed = allowed_widths(case, next(iter(chunks)))
         mixes = any(allowed[0] <= case.lengths[each] < allowed[-1] for each in chunks)
         so_far = Counter()
         for counts in [sum(seen[key], Counter())] if mixes else seen[key]:
             so_far += counts
-            laps = so_far.total() // chunks.total()
-            assert all(laps * n <= so_far[each] <= (laps + 1) * n for each, n in chunks.items())
+            cycles = so_far.total() // chunks.total()
+            assert all(cycles * n <= so_far[each] <= (cycles + 1) * n for each, n in chunks.items())
         assert so_far >= chunks
 
 
