@@ -130,9 +130,7 @@ class ChunkIterFactory(AbsIterFactory):
     def build_iter(self, epoch: int, shuffle: bool | None = None) -> BatchIterator:
         """Returns the epoch's `(ids, batch)` pairs, with `len()`, `state_dict()` and `close()`.
 
-        Args:
-            epoch: The number of the epoch.
-            shuffle: If given, it overrides the factory's own setting.
+        The arguments are those of `AbsIterFactory.build_iter`.
         """
         return self._epochs.open(epoch, shuffle)
 
@@ -195,6 +193,3 @@ def scheduled_order(epochs: Epochs) -> ScheduledOrder:
     if not isinstance(order, ScheduledOrder):
         raise needs_corpus_error("report() reads no samples, so it needs the lengths beforehand")
     return order
-
-
-corpus_planner = scheduled_order  # TEMPORARY

@@ -6,7 +6,6 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -40,15 +39,6 @@ class Trait:
     count: int
 
 
-class _Range(NamedTuple):
-    """The sorted items from `first` to `stop` are alike, but those in the gap are ruled out."""
-
-    first: np.ndarray
-    stop: np.ndarray
-    gap_first: np.ndarray
-    gap_stop: np.ndarray
-
-
 class Choices:
     """The items that a sequence may draw: they share its `alike` traits, and not its `unlike` one.
 
@@ -78,22 +68,19 @@ class Choices:
         place = first + below(bits, stop - first - gap)
         return self._items[place + np.where(place >= gap_first, gap, 0)]
 
-    def _range(self, sequences: np.ndarray) -> _Range:
+    def _range(self, sequences: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Returns the first and the stop of the sorted items that are alike, and of their gap."""
         place_of = self._keys.searchsorted
         key = np.zeros(len(sequences), np.int64)
         for trait in self._alike:
             key = key * trait.count + trait.of_sequences[sequences]
         if self._unlike is None:
             first = place_of(key)
-            return _Range(first, place_of(key + 1), first, first)
+            return first, place_of(key + 1), first, first
         lowest_key = key * self._unlike.count
         gap_key = lowest_key + self._unlike.of_sequences[sequences]
-        return _Range(
-            first=place_of(lowest_key),
-            stop=place_of(lowest_key + self._unlike.count),
-            gap_first=place_of(gap_key),
-            gap_stop=place_of(gap_key + 1),
-        )
+        stop_key = lowest_key + self._unlike.count
+        return place_of(lowest_key), place_of(stop_key), place_of(gap_key), place_of(gap_key + 1)
 
 
 @dataclass(frozen=True)

@@ -59,9 +59,9 @@ class EpochOrder(ABC):
     def saved_settings(self, run: Run) -> dict[str, Any]:
         """Returns all that decides the order, apart from the data, as plain JSON values."""
 
+    @abstractmethod
     def describe_data(self) -> dict[str, Any]:
-        """Returns digests of the data that the order depends on, but not of where it is stored."""
-        return {}
+        """Returns digests of the data, but not of where or how it is stored."""
 
     def start_of(self, run: Run, epoch: int) -> tuple[int, int] | None:
         """Returns the pass and the step at which the epoch starts.
@@ -114,9 +114,6 @@ class Driver(ABC):
     @cached_property
     def fingerprint(self) -> dict[str, Any]:
         """What a state records of the data."""
-        return self._describe_data()
-
-    def _describe_data(self) -> dict[str, Any]:
         return self.order.describe_data()
 
     def _deliver(self, jobs: Iterable[Job]) -> Deliveries:

@@ -51,10 +51,6 @@ class PlannedEpoch:
     hand_over: Callable[[Deliveries], Deliveries] | None = None
     """Has the last word on the batches, in the thread that takes them."""
 
-    @property
-    def assembly(self) -> CorpusAssembler:  # TEMPORARY
-        return self.assembler
-
 
 class CorpusOrder(EpochOrder):
     """An order that plans a whole epoch before any frame is read."""
@@ -65,6 +61,9 @@ class CorpusOrder(EpochOrder):
     @abstractmethod
     def plan(self, run: Run, epoch: int, step: int) -> PlannedEpoch:
         """Returns the epoch, with its batches from `step` on."""
+
+    def describe_data(self) -> dict[str, Any]:
+        return _describe_corpus(self.assembler)
 
 
 class CorpusDriver(Driver):
@@ -92,9 +91,6 @@ class CorpusDriver(Driver):
         if planned.hand_over:
             deliveries = planned.hand_over(deliveries)
         return deliveries, planned.steps
-
-    def _describe_data(self) -> dict[str, Any]:
-        return _describe_corpus(self.order.assembler) | self.order.describe_data()
 
 
 def _describe_corpus(assembler: CorpusAssembler) -> dict[str, Any]:
@@ -161,14 +157,6 @@ class ScheduledOrder(CorpusOrder):
             self._substitutes = Substitutes(self.inventory, list(random))
         self._schedules: dict[tuple[OrderSettings, int], Schedule] = {}
 
-    @property
-    def assembly(self) -> CorpusAssembler:  # TEMPORARY
-        return self.assembler
-
-    @property
-    def catalog(self) -> Any:  # TEMPORARY
-        return self.inventory
-
     def schedule(self, run: Run) -> Schedule:
         """Returns this run's schedule, which is kept since it remembers where epochs start."""
         settings = run.applied_to(self.settings.order)
@@ -222,7 +210,7 @@ class ScheduledOrder(CorpusOrder):
         return saved
 
     def describe_data(self) -> dict[str, Any]:
-        return {
+        return super().describe_data() | {
             "lengths": digest(self.inventory.lengths),
             "batches": digest(self.inventory.members),
         }

@@ -208,12 +208,8 @@ def make_sample(
 ) -> Sample:
     """Divides a sample's values into those that are cut and those that are repeated.
 
-    Args:
-        sample_id: The sample's id.
-        fields: Its values.
-        lengths: The values to cut, each with its length if it has padding to take off. With None,
-            all arrays are cut.
-        advice: What an error advises if the arrays are not equally long.
+    Those in `lengths` are cut, as far as their length if they have one. Without `lengths`, all
+    arrays are. `advice` ends the error for arrays of unequal length.
     """
     chunked = {}
     repeated = {}

@@ -50,15 +50,10 @@ class EspnetOrder(CorpusOrder, DatasetOrder):
         several_keys: bool,
         share: Share,
     ) -> None:
-        """Checks the dataset, if it is a `Corpus`.
+        """Takes the dataset and each epoch's keys from `key_factory`.
 
-        Args:
-            key_factory: Holds the dataset and `batches`, and orders the keys of each epoch.
-            settings: How sequences are cut and cached.
-            carried: Matches the names of the streams that are not cut.
-            several_keys: Whether each of `batches` may hold several keys. All categories then
-                share their caches.
-            share: This rank's place in the job.
+        `carried` matches the streams that are not cut. With `several_keys` in each of `batches`,
+        all categories share their caches.
         """
         self._key_factory = key_factory
         self._settings = settings
@@ -225,9 +220,7 @@ class ChunkIterFactory(Factory):
     def build_iter(self, epoch: int, shuffle: bool | None = None) -> Iterator[Batch]:
         """Returns the epoch's `(ids, batch)` pairs. Workers stop at the end, or on `close()`.
 
-        Args:
-            epoch: The number of the epoch.
-            shuffle: If given, it overrides the factory's own setting.
+        The arguments are those of `AbsIterFactory.build_iter`.
         """
         batches = self._epochs.open(*self._checked(epoch, shuffle))
         if isinstance(self.dataset, Corpus):
@@ -248,8 +241,7 @@ class ChunkIterFactory(Factory):
 class CategoryChunkIterFactory(ChunkIterFactory):
     """Takes several keys in each of `batches`, and has one set of caches for all categories.
 
-    Args:
-        dataset: It and all other arguments are those of `ChunkIterFactory`.
+    The arguments are those of `ChunkIterFactory`.
 
     >>> import numpy as np, seqchunk
     >>> corpus = seqchunk.Corpus.from_arrays({"a": {"x": np.arange(5)}, "b": {"x": np.arange(5)}})
