@@ -50,7 +50,9 @@ def align(sequences: Sequences) -> Alignment:
     usable[list(broken)] = False
 
     lengths = loaded(clock.lengths)
-    stored = lengths if clock.trimmed is None else lengths + loaded(clock.trimmed)
+    stored = lengths
+    if clock.trimmed is not None:
+        stored = lengths + loaded(clock.trimmed)
     if broken:
         lengths = np.where(usable, lengths, 0)
     lost = {}
@@ -170,9 +172,11 @@ def _slack(stream: Stream, clock: Stream, time_base: TimeBase, form: int, exampl
     if not tolerance:
         has_set_rate = stream.spec.sample_rate or clock.spec.sample_rate
         is_resampled = has_set_rate and stream.layout(example).is_audio
-        is_reframed = up != down or stream.spec.hop or is_resampled
-        return _FRAMING_TOLERANCE * max(up, down) if is_reframed else 0
+        if up != down or stream.spec.hop or is_resampled:
+            return _FRAMING_TOLERANCE * max(up, down)
+        return 0
 
+    # A tolerance counts seconds, or frames of the stream that has the key.
     unit: int | Fraction = up if tolerant is clock else down
     if tolerance.seconds:
         rate = time_base.rates[form]
@@ -193,14 +197,17 @@ def _mismatch(sequences: Sequences, stream: Stream, sequence: int, ratio: Fracti
         "Correct the data, or set the stream's hop (another frame rate), tolerance (to cut the "
         "common part) or role (not aligned in time)."
     )
-    tolerance = _FRAMING_TOLERANCE if ratio != 1 else 0
+    tolerance = 0
+    converted = ""
+    if ratio != 1:
+        tolerance = _FRAMING_TOLERANCE
+        converted = f", which makes {int(expected_frames)}"
     for suspect, frames in ((stream, expected_frames), (clock, expected_clock_frames)):
         width = _last_axis(suspect, sequence)
         if width > 1 and abs(width - frames) <= tolerance:
             remedy = _time_is_last(suspect, sequence)
 
     name = sequences.ids[sequence]
-    converted = f", which makes {int(expected_frames)}" if ratio != 1 else ""
     text = (
         f"id {name!r} has {_length_text(stream, sequence)} in {stream.where(sequence)}, but "
         f"{_length_text(clock, sequence)} in {clock.where(sequence)}{converted}. {remedy}"

@@ -49,7 +49,9 @@ class Placement:
 
 def place(annotations: Annotations, ids: list[str], clock: Stream) -> Placement:
     """Cuts the intervals to the sequences. They may be listed for those or for their recordings."""
-    recordings = [] if annotations.of_sequences else list(clock.recordings or ())
+    recordings: list[str] = []
+    if clock.recordings and not annotations.of_sequences:
+        recordings = list(clock.recordings)
     id_of = match_names(annotations.owners, [*ids, *recordings])
     listed_ids = set(id_of.values())
     timelines, origins = _timelines(ids, clock, listed_ids, recordings)
@@ -87,7 +89,9 @@ def _timelines(
     recordings: Sequence[str] = (),
 ) -> tuple[list[Timeline], np.ndarray]:
     """Returns the timeline of each sequence, and the frame of it at which the sequence starts."""
-    trimmed = np.zeros(len(ids), np.int64) if clock.trimmed is None else loaded(clock.trimmed)
+    trimmed = np.zeros(len(ids), np.int64)
+    if clock.trimmed is not None:
+        trimmed = loaded(clock.trimmed)
     origins = trimmed.copy()
     timelines = []
     for sequence, (name, item) in enumerate(zip(ids, loaded(clock.item).tolist(), strict=True)):

@@ -90,8 +90,10 @@ class Narrowing:
             listed = self._listed_regions(part.regions, sequences, corpus, problems)
             if part.regions.margin:
                 listed = _widened(listed, part.regions.margin, clock)
-            regions = listed if regions is None else regions.intersection(listed, lengths)
-        if regions is None:
+            if regions is not None:
+                listed = regions.intersection(listed, lengths)
+            regions = listed
+        elif regions is None:
             regions = Intervals.whole(lengths)
         regions = self._of_selected_classes(regions)
 
@@ -169,7 +171,9 @@ class Narrowing:
         annotations = self._annotations[table]
         clock = clock_of(sequences)
         ids = _prefixed(corpus, sequences.ids)
-        recordings = [] if annotations.of_sequences else _prefixed(corpus, _recordings(sequences))
+        recordings = []
+        if not annotations.of_sequences:
+            recordings = _prefixed(corpus, _recordings(sequences))
         is_named = _named(set(self._id_of[table].values()), ids, recordings, clock)
         if table is self._part.regions:
             unnamed = np.flatnonzero(~is_named)[:_IDS_SHOWN]

@@ -18,7 +18,6 @@ Rate = int | Fraction | None
 """Frames in a second, where that is known."""
 
 _ALL = slice(None)
-_ONLY_FORM = slice(0, 1)
 
 
 @dataclass(frozen=True)
@@ -74,8 +73,10 @@ class TimeBase:
 
         With a single form they have one element, which numpy broadcasts.
         """
-        forms = self.forms[sequences] if len(self.ratios) > 1 else _ONLY_FORM
-        up, down = self._terms[forms].T
+        terms = self._terms
+        if len(terms) > 1:
+            terms = terms[self.forms[sequences]]
+        up, down = terms.T
         return up, down
 
     def from_clock(self, frames: np.ndarray, sequences: np.ndarray | slice = _ALL) -> np.ndarray:

@@ -136,8 +136,9 @@ def read_annotations(
             _add_cuts(collector, table, label)
         elif table.names:
             _add_rows(collector, table, file_id, label, id_field)
-    more = f" and {len(paths) - 1} more" if len(paths) > 1 else ""
-    return collector.finish(paths[0] + more)
+    if len(paths) > 1:
+        return collector.finish(f"{paths[0]} and {len(paths) - 1} more")
+    return collector.finish(paths[0])
 
 
 def _files_and_ids(paths: Sequence[str], suffixes: tuple[str, ...]) -> Iterator[tuple[str, str]]:
@@ -166,12 +167,12 @@ def time_columns(table: TableFile) -> TimeColumns | None:
     start = table.usual(*_START_COLUMNS)
     end = table.usual(*_END_COLUMNS)
     duration = table.usual("duration")
-    if start is None:
-        offset = table.usual("offset")
-        return TimeColumns(offset, None, duration) if offset and duration else None
-    if end:
+    if start and end:
         return TimeColumns(start, end, None)
-    return TimeColumns(start, None, duration) if duration else None
+    start = start or table.usual("offset")
+    if start and duration:
+        return TimeColumns(start, None, duration)
+    return None
 
 
 def parse_times(
@@ -182,11 +183,14 @@ def parse_times(
     The duration counts only where there is no end. A start below 0 needs `may_start_early`.
     """
     first = seconds(start)
-    second = seconds(duration if end is None else end)
-    if first is None or second is None:
+    if first is None or (first < 0 and not may_start_early):
         return None
-    stop = first + second if end is None else second
-    if stop < first or (first < 0 and not may_start_early):
+    if end is not None:
+        stop = seconds(end)
+    else:
+        length = seconds(duration)
+        stop = None if length is None else first + length
+    if stop is None or stop < first:
         return None
     return first, stop
 
@@ -211,8 +215,12 @@ def _add_rows(
             f"{path} has the columns {show(table.names)}, but a table of spans needs a start "
             f"and an end or duration in seconds, as in id, start, end, label{table.advice}"
         )
-    id_name = table.named(id_field, "id_field") if id_field else table.usual(*RECORDING_COLUMNS)
-    label_name = table.named(label, "the recipe") if label else table.usual(*_LABEL_COLUMNS)
+    id_name = table.usual(*RECORDING_COLUMNS)
+    if id_field:
+        id_name = table.named(id_field, "id_field")
+    label_name = table.usual(*_LABEL_COLUMNS)
+    if label:
+        label_name = table.named(label, "the recipe")
     wanted = [id_name, label_name, *time_names]
     understood = {*wanted, table.usual("duration"), ""}
     collector.has_labels |= label_name is not None
@@ -251,8 +259,9 @@ def _add_cuts(collector: _Collector, table: TableFile, label: str | None) -> Non
                 collector.add_fault(table.path, line, cut, wrong_times(start, None, duration))
                 continue
             custom = supervision.get("custom")
-            keys = custom | supervision if isinstance(custom, dict) else supervision
-            collector.add(table.path, line, cut, times, keys.get(label_key))
+            if isinstance(custom, dict):
+                supervision = custom | supervision
+            collector.add(table.path, line, cut, times, supervision.get(label_key))
 
 
 def _is_list_of_objects(value: object) -> bool:
@@ -283,7 +292,9 @@ def _add_uem(collector: _Collector, path: str, label: str | None) -> None:
         if line.startswith(_COMMENT_MARKS):
             continue
         recording, *fields = line.split()
-        times = parse_times(fields[1], fields[2], None) if len(fields) == 3 else None
+        times = None
+        if len(fields) == 3:
+            times = parse_times(fields[1], fields[2], None)
         if times:
             collector.add(path, number, recording, times)
         else:

@@ -118,8 +118,12 @@ class Segments:
         stop = length if end == TO_THE_END else nearest_frame(end, rate)
 
         overshoot = stop - length
-        if overshoot > _OVERSHOOT_FRAMES and self.manifest.ids[row] not in self.open_ended:
-            return (first, length) if overshoot < nearest_frame(_OVERSHOOT_SECONDS, rate) else None
+        if (
+            overshoot > _OVERSHOOT_FRAMES
+            and overshoot >= nearest_frame(_OVERSHOOT_SECONDS, rate)
+            and self.manifest.ids[row] not in self.open_ended
+        ):
+            return None
         if stop >= length - nearest_frame(self.undershoot, rate):
             return first, length
         return first, stop
@@ -205,7 +209,7 @@ def _read_kaldi(path: str) -> Segments:
     for number, line in read_lines(path):
         segment_id, *fields = line.split()
         times = _kaldi_times(fields)
-        channel = _kaldi_channel(fields[3]) if len(fields) == 4 else None
+        channel = _kaldi_channel(fields)
         need = None
         if times is None:
             need = "a recording, a start and a later end in seconds"
@@ -222,8 +226,9 @@ def _read_kaldi(path: str) -> Segments:
         raise DataError(f"{path} has no entries: write `id recording start end` on each line")
     manifest = Manifest(path, ids, recordings, lines)
     manifest = manifest.with_wrong_entries(faults).with_duplicates_noted()
-    has_channels = set(channels) != {None}
-    return Segments.of(manifest, all_times, channels=channels if has_channels else ())
+    if set(channels) == {None}:
+        channels = []
+    return Segments.of(manifest, all_times, channels=channels)
 
 
 def _kaldi_times(fields: list[str]) -> Times | None:
@@ -234,8 +239,13 @@ def _kaldi_times(fields: list[str]) -> Times | None:
     end = seconds(fields[2])
     if start is None or end is None or start < 0:
         return None
-    return (start, end) if end > start or end == TO_THE_END else None
+    if end <= start and end != TO_THE_END:
+        return None
+    return start, end
 
 
-def _kaldi_channel(text: str) -> int | None:
-    return int(text) if text.isdecimal() and len(text) <= _MOST_CHANNEL_DIGITS else None
+def _kaldi_channel(fields: list[str]) -> int | None:
+    """Returns the channel in the fields after a segment's id, or None if it is missing or wrong."""
+    if len(fields) == 4 and fields[3].isdecimal() and len(fields[3]) <= _MOST_CHANNEL_DIGITS:
+        return int(fields[3])
+    return None

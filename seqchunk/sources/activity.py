@@ -54,7 +54,8 @@ class Activity(Source):
         """The number of speakers in each sequence."""
         np.maximum.at(self.speakers, sequence, turns[:, _COLUMN] + 1)
 
-        width = len(classes) if classes else int(self.speakers.max(initial=1))
+        most_speakers = int(self.speakers.max(initial=1))
+        width = len(classes) if classes else most_speakers
         self.layouts = [Layout("<f4", (width,))]
         self.layout_of = np.zeros(count, np.int32)
         self.lengths = samples // hop
