@@ -10,17 +10,12 @@ from seqchunk._util.digests import digest
 from seqchunk.catalog.streams import Sequences, Stream
 from seqchunk.catalog.timebase import Alignment, TimeBase
 from seqchunk.errors import ConfigError, Problem, ProblemKind
-from seqchunk.storage.mapped import loaded
+from seqchunk.storage.mapped import Numbers, loaded
 
 # Framing and resampling lose or add up to this many frames at the end.
 _FRAMING_TOLERANCE = 5
 _LARGEST_SLACK = 2**62
 _SEQUENCES_TO_JUDGE_AXES = 100
-
-
-def KnownAlignment(key: str, alignment: Alignment) -> Alignment:  # TEMPORARY
-    a, b, c, _, *rest = list(vars(alignment).values())[:8]
-    return Alignment(a, b, c, *rest, key=key)  # type: ignore[misc]
 
 
 def align(sequences: Sequences) -> Alignment:
@@ -121,9 +116,7 @@ def _layout_numbers(stream: Stream) -> np.ndarray:
     return stream.source.layout_of[loaded(stream.item)]
 
 
-def _time_bases(
-    sequences: Sequences, forms: np.ndarray, examples: list[int]
-) -> dict[str, TimeBase]:
+def _time_bases(sequences: Sequences, forms: Numbers, examples: list[int]) -> dict[str, TimeBase]:
     clock = clock_of(sequences)
     return {
         name: _time_base(stream, clock, forms, examples)
@@ -132,7 +125,7 @@ def _time_bases(
     }
 
 
-def _time_base(stream: Stream, clock: Stream, forms: np.ndarray, examples: list[int]) -> TimeBase:
+def _time_base(stream: Stream, clock: Stream, forms: Numbers, examples: list[int]) -> TimeBase:
     stream_rates = [stream.layout(example).rate for example in examples]
     clock_rates = [clock.layout(example).rate for example in examples]
     hop = None if stream is clock else stream.spec.hop
@@ -161,7 +154,7 @@ def _disagrees(
     ]
     up, down = time_base.terms()
     difference = np.abs(loaded(stream.lengths) * down - loaded(clock.lengths) * up)
-    return difference > np.array(slack_of_form)[time_base.forms]
+    return difference > np.array(slack_of_form)[loaded(time_base.forms)]
 
 
 def _slack(stream: Stream, clock: Stream, time_base: TimeBase, form: int, example: int) -> int:

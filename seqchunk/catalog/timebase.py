@@ -13,6 +13,7 @@ import numpy as np
 from seqchunk._util.forks import cached_property
 from seqchunk._util.ranges import ceil_div
 from seqchunk.errors import Problem
+from seqchunk.storage.mapped import Numbers
 
 Rate = int | Fraction | None
 """Frames in a second, where that is known."""
@@ -28,7 +29,7 @@ class TimeBase:
     streams count from the start of the sequence, which lies at `Stream.origin` in its source.
     """
 
-    forms: np.ndarray
+    forms: Numbers
     """The form of each sequence."""
     ratios: list[Fraction]
     """For each form, the stream's frames in one frame of the clock."""
@@ -37,7 +38,7 @@ class TimeBase:
 
     @staticmethod
     def of(
-        forms: np.ndarray,
+        forms: Numbers,
         stream_rates: Sequence[Rate],
         clock_rates: Sequence[Rate],
         hop: int | None = None,
@@ -100,17 +101,17 @@ class TimeBase:
 class Alignment:
     """The frames that all aligned streams of each sequence have in common."""
 
-    lengths: np.ndarray
+    lengths: Numbers
     """For each sequence, the clock frames that all its aligned streams cover."""
-    forms: np.ndarray
+    forms: Numbers
     """The form of each sequence."""
     examples: list[int]
     """A sequence of each form."""
     multiples: list[int]
     """For each form, the fewest clock frames that are whole frames in every stream."""
-    stored: np.ndarray
+    stored: Numbers
     """For each sequence, the frames that the clock stream has."""
-    lost: dict[str, np.ndarray]
+    lost: dict[str, Numbers]
     """`stored - lengths` of the sequences that are not broken, by the stream that causes it."""
     broken: dict[int, list[Problem]]
     """The sequences that cannot be used, in order. Their `lengths` are 0."""
@@ -118,7 +119,3 @@ class Alignment:
     """The time base of each aligned stream. `align` adds them to an alignment that was stored."""
     key: str | None = None
     """If a pack or index stored it, the `alignment_key` of the streams for which it holds."""
-
-    @property
-    def ratios(self) -> dict[str, list[Fraction]]:  # TEMPORARY
-        return {name: base.ratios for name, base in self.time_bases.items()}

@@ -63,8 +63,6 @@ class Annotations:
         """The label of each interval, which is empty where it has none."""
         return self.manifest.entries
 
-    table = property(lambda self: self.manifest)  # TEMPORARY
-
 
 class _Collector:
     """Gathers the rows of one or more files into `Annotations`."""

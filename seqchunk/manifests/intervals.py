@@ -15,6 +15,7 @@ import numpy as np
 
 from seqchunk._util import values
 from seqchunk._util.ranges import numbers_in
+from seqchunk.storage.mapped import Numbers, loaded
 
 _NUMBER = re.compile(f"[-+]?{values.NUMBER}")
 _TIME_LIMIT = 10**9
@@ -44,12 +45,12 @@ class LabelColumn(Protocol):
     """A column that holds the class of each interval, as `catalog.streams.Column` does."""
 
     @property
-    def values(self) -> np.ndarray: ...
+    def values(self) -> Numbers: ...
 
     def take(self: Label, rows: np.ndarray) -> Label: ...
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True)
 class Intervals(Generic[Label]):
     """Stretches of time. Interval n runs from `start[n]` up to `stop[n]` within `owner[n]`.
 
@@ -63,14 +64,6 @@ class Intervals(Generic[Label]):
     stop: np.ndarray
     labels: dict[str, Label] = field(default_factory=dict)
     """The class of each interval, under the name of the label, if they have one."""
-
-    def __init__(self, owner, start, stop, labels=None, sequence=None, columns=None):  # type: ignore[no-untyped-def]  # TEMPORARY
-        owner = owner if sequence is None else sequence
-        labels = (labels or {}) if columns is None else columns
-        self.__dict__.update(owner=owner, start=start, stop=stop, labels=labels)
-
-    sequence = property(lambda self: self.owner)  # TEMPORARY
-    columns = property(lambda self: self.labels)  # TEMPORARY
 
     @staticmethod
     def written(owners: Sequence[str], times: Sequence[Times]) -> "Intervals[Label]":
@@ -115,14 +108,14 @@ class Intervals(Generic[Label]):
 
     def in_order(self) -> "Intervals[Label]":
         """Returns the intervals sorted by owner, then by start, stop and class."""
-        classes = [column.values for column in self.labels.values()]
+        classes = [loaded(column.values) for column in self.labels.values()]
         return self.take(np.lexsort([*classes, self.stop, self.start, self.owner]))
 
     def merged(self) -> "Intervals[Label]":
         """Joins the intervals of one class that share a frame. Those that only touch stay apart."""
         if not len(self):
             return self
-        classes = [column.values for column in self.labels.values()]
+        classes = [loaded(column.values) for column in self.labels.values()]
         group_keys = [*classes, self.owner]
         order = np.lexsort([self.start, *group_keys])
         ordered = self.take(order)
