@@ -70,7 +70,6 @@ class Batches:
         return np.diff(self.edges)
 
     def steps(self, first: int, stop: int) -> "Batches":
-        """Returns batches `first` to `stop`."""
         edges = self.edges[first : stop + 1]
         return Batches(self.rows[edges[0] : edges[-1]], edges - edges[0])
 

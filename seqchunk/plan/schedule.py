@@ -90,10 +90,6 @@ class Schedule:
         return together
 
     @property
-    def catalog(self) -> Inventory:  # TEMPORARY
-        return self.inventory
-
-    @property
     def leaves_gaps(self) -> bool:
         """Tells whether frames may lie between the chunks of a sequence."""
         return any(map(self.settings.leaves_gaps, self.inventory.candidates))
@@ -108,7 +104,6 @@ class Schedule:
         return self._order_type.is_steady(self.inventory, self.settings)
 
     def plan(self, number: int) -> Pass:
-        """Plans the pass that has this number."""
         order = self._order_type(Visits(self.inventory, self.settings, number))
         planned = Pass(self.inventory, order, number, self.rank)
         self._steps_of_pass[number] = len(planned)

@@ -26,8 +26,7 @@ class Shuffler(Wrapper):
     """A reader that shuffles all items anew in each pass, and reads one item at a time.
 
     Args:
-        reader: A sequence, an array, a dict of equally long arrays, a datadings-style reader, or
-            another wrapper that ends.
+        reader: What a `Wrapper` takes. It must end.
         seed: With the pass, it decides the order. None means 0.
 
     >>> reader = Shuffler("abcdef", seed=1)
@@ -54,8 +53,7 @@ class QuasiShuffler(Wrapper):
     """Reads slices of `chunk_size` in random order into a buffer, and emits random members.
 
     Args:
-        reader: A sequence, an array, a dict of equally long arrays, a datadings-style reader, or
-            another wrapper that ends.
+        reader: What a `Wrapper` takes. It must end.
         buf_size: The size of the buffer: a fraction of the data if below 1, and otherwise a count
             of items. It holds at least one slice.
         chunk_size: The items in a slice. On a chunked store, make it the rows in a storage chunk.

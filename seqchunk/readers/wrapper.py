@@ -167,8 +167,7 @@ class Range(Wrapper):
     """A reader of items `start` to `stop` of each pass, counted as in a Python slice.
 
     Args:
-        reader: A sequence, an array, a dict of equally long arrays, a datadings-style reader, or
-            another wrapper.
+        reader: What a `Wrapper` takes.
         start: The first item. If negative, it counts from the end, which `reader` must have.
         stop: The item after the last, counted like `start`. The default is the end.
 
@@ -226,8 +225,7 @@ class Repeater(_Passes):
     """A reader that gives several passes as one. A shuffler inside gives each a new order.
 
     Args:
-        reader: A sequence, an array, a dict of equally long arrays, a datadings-style reader, or
-            another wrapper that ends.
+        reader: What a `Wrapper` takes. It must end.
         times: The number of passes.
 
     >>> twice = Repeater("abc", 2)
@@ -246,8 +244,7 @@ class Cycler(_Passes):
     """A reader that gives pass after pass, without end and so without a `len()`.
 
     Args:
-        reader: A sequence, an array, a dict of equally long arrays, a datadings-style reader, or
-            another wrapper.
+        reader: What a `Wrapper` takes.
 
     >>> from itertools import islice
     >>> "".join(islice(Cycler("abc"), 7))

@@ -40,9 +40,7 @@ class BalancedRandomBatchSampler(EpochSampler[list[int]]):
         oversample: Gives the classes equal shares. Smaller classes repeat until the largest is
             used up.
         drop_last: Leaves out the smaller last batch.
-        seed: With the epoch, it decides the order.
-        rank: This process's number. The default is that of `torch.distributed`.
-        world_size: The number of ranks. The default is that of `torch.distributed`.
+        seed, rank, world_size: See `EpochSampler`.
 
     >>> labels = ["cat"] * 900 + ["dog"] * 100
     >>> sampler = BalancedRandomBatchSampler(labels, batch_size=20)

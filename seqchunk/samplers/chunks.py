@@ -93,9 +93,7 @@ class ChunkDataset(Dataset[Any]):
 
         Args:
             batch_size: The most rows in a batch. A chunk's remainder is a smaller batch.
-            seed: With the epoch, it decides the order.
-            rank: This process's number. The default is that of `torch.distributed`.
-            world_size: The number of ranks. The default is that of `torch.distributed`.
+            seed, rank, world_size: See `EpochSampler`.
 
         >>> sorted(ChunkDataset([3, 2]).get_sampler(4))
         [(0, [0, 1, 2]), (1, [0, 1])]

@@ -24,9 +24,7 @@ class SequenceInChunkSampler(EpochSampler[int]):
         seq_len: The consecutive indices in a run.
         chunksize: The items in a storage chunk, best a multiple of `seq_len`.
         shuffle_chunks: Whether the chunks come in random order, and not in that of the data.
-        seed: With the epoch, it decides the order.
-        rank: This process's number. The default is that of `torch.distributed`.
-        world_size: The number of ranks. The default is that of `torch.distributed`.
+        seed, rank, world_size: See `EpochSampler`.
 
     >>> list(SequenceInChunkSampler(range(14), seq_len=3, chunksize=6))
     [0, 1, 2, 3, 4, 5, 9, 10, 11, 6, 7, 8, 12, 13]

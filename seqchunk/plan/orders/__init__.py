@@ -54,5 +54,4 @@ ORDERS: list[type[Order]] = [WeightedOrder, BalancedOrder, PooledOrder]
 
 
 def choose_order(inventory: Inventory, settings: OrderSettings) -> type[Order]:
-    """Returns the order that these settings ask for."""
     return next(order for order in ORDERS if order.applies(inventory, settings))

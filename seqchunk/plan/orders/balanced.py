@@ -268,12 +268,8 @@ def _swap_slots(
     A class has one slot in a round, so a batch still holds different classes. A batch that
     straddles two rounds stays as it is.
 
-    Args:
-        slots: The member in each row, as (slots, rows in a slot). It is changed in place.
-        classes: The number of classes.
-        limit: The widest that each member can grow.
-        wanted: The width that each batch wants.
-        bits: Random bits, at least one word for each slot.
+    `slots` holds the member in each row, as (slots, rows in a slot), and is changed in place.
+    `limit` has an entry for each member, and `wanted` for each batch.
     """
     batches = len(wanted)
     slots_per_batch = len(slots) // batches

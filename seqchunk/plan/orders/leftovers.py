@@ -60,7 +60,6 @@ def last_batches(
         group: The group of each row's sequence.
         length: The length of each row's sequence.
         chance: The fraction of each row's bucket that is left over.
-        settings: They give the batch size, `drop_last` and `shuffle`.
     """
     widest_first = np.lexsort((-rows.width, group))
     rows = rows[widest_first]

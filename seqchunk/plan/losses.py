@@ -1,1 +1,0 @@
-from seqchunk.plan.report import Losses  # noqa: F401  # MOVED
