@@ -7,12 +7,12 @@ import numpy as np
 
 from seqchunk.catalog.alignment import align
 from seqchunk.catalog.keys import DataSpec
+from seqchunk.catalog.kinds.registry import stream_kind
 from seqchunk.catalog.regions import as_sequences
 from seqchunk.catalog.streams import Sequences
 from seqchunk.cli.command import Outcome, parse_scope
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, counted
 from seqchunk.manifests.spec import parse_spec
-from seqchunk.prepared.format import INDEXED, PACKED
 from seqchunk.prepared.output import SplitGroup, quiet_epochs
 from seqchunk.prepared.reading import holds_regions, verify
 from seqchunk.sources.scan import Span, for_each_span
@@ -65,7 +65,7 @@ def _problems_of_group(sequences: Sequences, group: SplitGroup) -> Iterator[Prob
 def _wrong_checksums(spec: DataSpec) -> Iterator[Problem]:
     for name, keys in (spec.data or {}).items():
         stream = parse_spec(name, keys)
-        if stream.type in (PACKED, INDEXED):
+        if stream.type and stream_kind(stream).is_prepared:
             yield from verify(name, stream.path)
     regions = spec.part.regions
     if regions and holds_regions(regions.paths):

@@ -154,10 +154,8 @@ class _BlockIndexer:
         missing = {number for number in numbers if not self._folder(number).exists()}
         if not missing:
             return
-        bar = tqdm(
-            iter(self.blocks), "indexing", self.blocks.count, disable=self.work.hides_progress
-        )
-        for number, list_block in enumerate(bar):
+        blocks = self.work.with_progress(iter(self.blocks), self.blocks.count)
+        for number, list_block in enumerate(blocks):
             self.work.check_needed()
             if number in missing and not self._folder(number).exists():
                 block = join(list_block())

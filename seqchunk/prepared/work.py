@@ -13,9 +13,10 @@ import os
 import random
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from tqdm import tqdm
@@ -40,6 +41,8 @@ from seqchunk.sources.headers import (
     read_headers,
 )
 from seqchunk.storage.blob import Version
+
+Block = TypeVar("Block")
 
 HEADERS_IN_A_BLOCK = 10_000
 
@@ -68,10 +71,11 @@ class WorkFolder:
         """Returns the numbers of the blocks that this rank makes first."""
         return range(self.rank, block_count, self.world_size)
 
-    @property
-    def hides_progress(self) -> bool | None:
-        """The `disable` of tqdm: only rank 0 shows a bar, and only on a terminal."""
-        return True if self.rank > 0 else None
+    def with_progress(self, blocks: Iterable[Block], count: int) -> Iterable[Block]:
+        """Returns the blocks with a progress bar, which only rank 0 shows."""
+        if self.rank > 0:
+            return blocks
+        return tqdm(blocks, "indexing", count, disable=None)
 
     def check_needed(self) -> None:
         """Raises `NoLongerNeeded` on a rank other than 0, once there is a new index."""
@@ -118,7 +122,7 @@ class WorkFolder:
         # In a random order, ranks seldom help out with the same block.
         random.Random(self.rank).shuffle(others)
         blocks = {}
-        for number in tqdm([*share, *others], "indexing", disable=self.hides_progress):
+        for number in self.with_progress([*share, *others], block_count):
             first = number * HEADERS_IN_A_BLOCK
             block_entries = entries[first : first + HEADERS_IN_A_BLOCK]
             block_name = f"{manifest_path} from entry {first}"
