@@ -178,9 +178,6 @@ class Sequences:
             pool.checked()
         return self
 
-    def ids_at(self, positions: np.ndarray) -> list[str]:
-        return self.ids.at(positions)
-
     @property
     def positions(self) -> Numbers:
         """Returns all row numbers. For a stored corpus they are `Mapped`, and take no memory."""
@@ -209,10 +206,6 @@ class Sequences:
         for (sequence, _), problem in self._faults.items():
             problems.setdefault(sequence, []).append(problem)
         return dict(sorted(problems.items()))
-
-    def fault(self, name: str, sequence: int) -> Problem | None:
-        """Returns why this stream of the sequence cannot be read at all, if that is so."""
-        return self._faults.get((sequence, name))
 
     @cached_property
     def _faults(self) -> dict[tuple[int, str | None], Problem]:
@@ -247,7 +240,7 @@ class Sequences:
 
     def read(self, name: str, sequence: int, start: int, count: int) -> np.ndarray:
         """Returns one span of a stream, straight from its source."""
-        if problem := self.fault(name, sequence):
+        if problem := self._faults.get((sequence, name)):
             raise DataError.of(problem)
         stream = self.streams[name]
         item = int(stream.item[sequence])
