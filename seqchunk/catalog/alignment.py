@@ -55,9 +55,14 @@ def align(sequences: Sequences) -> Alignment:
         lost[name] = np.maximum(lengths - frames, 0)
         lengths = lengths - lost[name]
 
-    multiples = [_multiple(time_bases, form) for form in range(len(examples))]
+    # A stream's frames fall on the clock's once in each step: the denominator of its ratio.
+    steps = {
+        name: [ratio.denominator for ratio in time_base.ratios]
+        for name, time_base in time_bases.items()
+    }
+    multiples = list(map(math.lcm, *steps.values()))
     if max(multiples) > 1:
-        coarsest = max(covered, key=lambda name: _longest_step(time_bases[name]))
+        coarsest = max(covered, key=lambda name: max(steps[name]))
         remainder = lengths % np.array(multiples)[forms]
         lengths = lengths - remainder
         lost[coarsest] += remainder
@@ -130,16 +135,6 @@ def _time_base(stream: Stream, clock: Stream, forms: Numbers, examples: list[int
     clock_rates = [clock.layout(example).rate for example in examples]
     hop = None if stream is clock else stream.spec.hop
     return TimeBase.of(forms, stream_rates, clock_rates, hop)
-
-
-def _multiple(time_bases: dict[str, TimeBase], form: int) -> int:
-    """Returns the fewest clock frames that are whole frames in every stream."""
-    return math.lcm(*(time_base.ratios[form].denominator for time_base in time_bases.values()))
-
-
-def _longest_step(time_base: TimeBase) -> int:
-    """Returns the most clock frames, in any form, between two frames that both streams have."""
-    return max(ratio.denominator for ratio in time_base.ratios)
 
 
 # Lengths that disagree

@@ -26,7 +26,7 @@ from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, counte
 from seqchunk.manifests.annotations import Annotations, read_annotations
 from seqchunk.manifests.intervals import Intervals
 from seqchunk.manifests.paths import match_names
-from seqchunk.storage.mapped import loaded
+from seqchunk.storage.mapped import Numbers, loaded
 from seqchunk.storage.strings import Strings
 
 logger = logging.getLogger("seqchunk")
@@ -271,19 +271,19 @@ class Cut:
 
     sequences: Sequences
     alignment: Alignment
-    members: np.ndarray
+    members: Numbers
     skipped: np.ndarray | None = None
     """For each sequence of the corpus itself, the aligned frames that lie in no region."""
 
 
-def cut_into_regions(sequences: Sequences, alignment: Alignment, members: np.ndarray) -> Cut:
+def cut_into_regions(sequences: Sequences, alignment: Alignment, members: Numbers) -> Cut:
     """Returns the regions as sequences. Those within the given `members` are its members."""
     if sequences.regions is None:
         return Cut(sequences, alignment, members)
     cut = as_sequences(sequences, alignment)
     regions = cut.cut_from
     assert regions is not None
-    member_regions = regions.rows_of(members)
+    member_regions = regions.rows_of(loaded(members))
     if not len(member_regions):
         raise DataError(
             "nothing is left of the chosen sequences after regions and skip: list longer regions, "

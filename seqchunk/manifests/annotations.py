@@ -6,7 +6,7 @@ They serve `regions`, `skip`, and streams of events or speaker turns.
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Literal, NamedTuple
 
@@ -72,7 +72,6 @@ class _Collector:
         self.has_labels = False
         self.of_sequences = False
         self.other_columns: Sequence[str] = ()
-        self.stated_lengths: dict[str, Decimal] = {}
         self._owners: dict[str, str | None] = {}
         self._problems: list[Problem] = []
         self._paths: list[str] = []
@@ -112,7 +111,6 @@ class _Collector:
             has_labels=self.has_labels or any(self._labels),
             of_sequences=self.of_sequences,
             other_columns=self.other_columns,
-            stated_lengths=self.stated_lengths,
         )
 
 
@@ -152,24 +150,19 @@ def _files_and_ids(paths: Sequence[str], suffixes: tuple[str, ...]) -> Iterator[
 # Tables with a header
 
 
-class TimeColumns(NamedTuple):
-    """The names of the columns that hold a table's times. It has an end or else a duration."""
+def time_columns(table: TableFile) -> tuple[str, str | None, str | None] | None:
+    """Returns the columns of start, end and duration. One of the last two is None.
 
-    start: str
-    end: str | None
-    duration: str | None
-
-
-def time_columns(table: TableFile) -> TimeColumns | None:
-    """Finds the times by their usual names. NeMo's `offset` is a start, and DCASE's an end."""
+    NeMo's `offset` is a start, and DCASE's an end.
+    """
     start = table.usual(*_START_COLUMNS)
     end = table.usual(*_END_COLUMNS)
     duration = table.usual("duration")
     if start and end:
-        return TimeColumns(start, end, None)
+        return start, end, None
     start = start or table.usual("offset")
     if start and duration:
-        return TimeColumns(start, None, duration)
+        return start, None, duration
     return None
 
 
@@ -355,8 +348,9 @@ def read_rttm(paths: Sequence[str]) -> Annotations:
             "number would be taken for a confidence: write an underscore for the space"
         )
         collector.add_fault(line.path, line.number, line.fields[1], what)
-    collector.stated_lengths = {name: end for name, end in end_times.items() if end is not None}
-    return collector.finish(paths[0], "frames" if in_samples else "seconds")
+    lengths = {name: end for name, end in end_times.items() if end is not None}
+    annotations = collector.finish(paths[0], "frames" if in_samples else "seconds")
+    return replace(annotations, stated_lengths=lengths)
 
 
 def _add_turn(collector: _Collector, line: _RttmLine, in_samples: bool) -> None:

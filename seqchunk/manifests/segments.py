@@ -59,9 +59,6 @@ class Segments:
         intervals: Intervals = Intervals.written(manifest.entries, times)
         return Segments(manifest, intervals, undershoot, channels, names or {}, open_ended)
 
-    def __len__(self) -> int:
-        return len(self.intervals)
-
     def take(self, rows: np.ndarray) -> "Segments":
         channels = [self.channels[row] for row in rows.tolist()] if self.channels else ()
         manifest = self.manifest.take(rows)

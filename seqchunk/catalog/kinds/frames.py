@@ -64,7 +64,7 @@ def _open_segments(
     """Opens the recordings of these segments. Each is one item for each choice of its channels."""
     row_of = {name: row for row, name in enumerate(recordings.ids)}
     recording_rows = [row_of.get(name, _MISSING) for name in segments.intervals.owner]
-    channels = segments.channels or [None] * len(segments)
+    channels = segments.channels or [None] * len(recording_rows)
     choices = list(zip(recording_rows, channels, strict=True))
     distinct = [choice for choice in dict.fromkeys(choices) if choice[0] != _MISSING]
     distinct.sort(key=lambda choice: choice[0])
