@@ -131,6 +131,7 @@ class StreamBlocks:
     specs: Sequence[StreamSpec]
     key: str
     _blocks: Blocks
+    _kinds: Sequence[str | None]
 
     @property
     def count(self) -> int:
@@ -138,8 +139,9 @@ class StreamBlocks:
 
     def __iter__(self) -> Iterator[Callable[..., list[AnyStream]]]:
         """Yields for each block a function that lists its streams, and may be given `Hooks`."""
-        for detections in self._blocks.walk():
-            yield partial(_list_all, detections)
+        for block in self._blocks.walk():
+            pairs = zip(block, self._kinds, strict=True)
+            yield partial(_list_all, [replace(stream, kind=kind) for stream, kind in pairs])
 
 
 def split_streams(specs: Sequence[StreamSpec]) -> StreamBlocks | None:
@@ -156,20 +158,20 @@ def split_streams(specs: Sequence[StreamSpec]) -> StreamBlocks | None:
         return None
     if not _open_in_blocks(detections):
         return None
+    if detections[0].tables:
+        specs = [detection.spec for detection in detections]
     size = BlockSize(ROWS_IN_A_BLOCK, SHARDS_IN_A_BLOCK)
     blocks = split(detections, size)
     if blocks is None:
         return None
     if blocks.top:
         # As in the whole table, the first rows tell the kinds.
-        top = list(map(with_kind, blocks.top))
-        if not _open_in_blocks(top):
+        detections = list(map(with_kind, blocks.top))
+        if not _open_in_blocks(detections):
             return None
-        blocks = blocks.with_kinds([detection.kind for detection in top])
-    if detections[0].tables:
-        specs = [detection.spec for detection in detections]
+    kinds = [detection.kind for detection in detections]
     versions = for_each_file(_version, blocks.files, "listing")
-    return StreamBlocks(specs, digest([*size, *specs, *versions]), blocks)
+    return StreamBlocks(specs, digest([*size, *specs, *versions]), blocks, kinds)
 
 
 def _open_in_blocks(detections: Sequence[Detection]) -> bool:

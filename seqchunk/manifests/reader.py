@@ -178,24 +178,10 @@ class Blocks:
     walk: Callable[[], Iterator[list[Detection]]]
     top: list[Detection] | None = None
 
-    def with_kinds(self, kinds: Sequence[str | None]) -> "Blocks":
-        """Returns the same blocks, in all of which the streams have these kinds."""
-
-        def walk() -> Iterator[list[Detection]]:
-            for block in self.walk():
-                pairs = zip(block, kinds, strict=True)
-                yield [replace(stream, kind=kind) for stream, kind in pairs]
-
-        return replace(self, walk=walk)
-
 
 def block_name(path: str, line: int) -> str:
     """Names a block. The header cache goes by this, and would otherwise grow to hold all."""
     return f"{path} from line {line}"
-
-
-def _no_columns(detection: Detection) -> list[str | None]:
-    return []
 
 
 @dataclass(frozen=True)
@@ -214,5 +200,5 @@ class Reader:
     name: str
     read: Callable[[Detection], Manifest]
     root_rule: RootRule | None = None
-    columns: Callable[[Detection], list[str | None]] = _no_columns
+    columns: Callable[[Detection], list[str | None]] = lambda detection: []
     split: Callable[[Sequence[Detection], BlockSize], Blocks | None] | None = None
