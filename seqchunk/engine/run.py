@@ -244,7 +244,7 @@ def _fill_again(
     assembler: Assembler, rows: Rows, outputs: Outputs
 ) -> tuple[dict[str, Output], dict[str, Spans]]:
     """Fills one batch whose rows are each known to be readable, and returns its spans too."""
-    window = Window.unshared(assembler, Batches(rows, np.array([0, len(rows)])), {})
+    window = Window.unshared(assembler, Batches.of_size(rows, len(rows)), {})
     for load in window.loads:
         load.run()
     steps = range(1)

@@ -55,7 +55,7 @@ def replace_unreadable(
 
 def error_in_row(assembler: Assembler, row: Rows) -> DataError | None:
     """Reads one row, and returns what is wrong with its data. A fault of the machine is raised."""
-    for name, span in assembler.locate(Batches(row, np.array([0, 1]))).items():
+    for name, span in assembler.locate(Batches.of_size(row, 1)).items():
         [sequence_id] = assembler.ids_in(name, row)
         item = int(span.item[0])
         start = int(span.start[0])

@@ -89,9 +89,7 @@ def common_collate_fn(
 
     Args:
         data: The samples, each as `(id, {name: array})`.
-        float_pad_value: The padding of all arrays but those of signed integers.
-        int_pad_value: The padding of signed integers.
-        not_sequence: The names that get no `<name>_lengths`.
+        float_pad_value, int_pad_value, not_sequence: As for `CommonCollateFn`.
     """
     return CommonCollateFn(float_pad_value, int_pad_value, not_sequence)(data)
 

@@ -151,7 +151,7 @@ class ChunkOrder:
         rows = Rows(visits, starts, widths, no_bits, pool=np.full(count, self._flushes))
         self._flushes += 1
         self._steps += count // size
-        return Batches(rows, np.arange(0, count + 1, size))
+        return Batches.of_size(rows, size)
 
     def remaining(self) -> Iterator[ChunkCache]:
         """Returns the caches in the order in which they are flushed at the epoch's end."""

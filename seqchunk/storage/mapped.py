@@ -11,9 +11,8 @@ Code that takes `Numbers` picks rows with `column[rows]`, and calls `loaded` if 
 import hashlib
 import math
 import os
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -31,7 +30,7 @@ _RUNS_AT_ONCE = 2**14
 _WEIGHTS = (2 * np.arange(1, RUN + 1, dtype=np.uint64) - 1) * np.uint64(0x9E3779B97F4A7C15)
 
 
-class Mapped(np.lib.mixins.NDArrayOperatorsMixin):  # TEMPORARY: the base class
+class Mapped:
     """A read-only column of numbers in a file. Indexing its first axis touches only those rows.
 
     It is no array, since an operator or a numpy function would read all of it unnoticed.
@@ -117,27 +116,15 @@ class Mapped(np.lib.mixins.NDArrayOperatorsMixin):  # TEMPORARY: the base class
         if self._step is None:
             self._words.check()
 
-    # TEMPORARY from here to the end of the class: use `loaded`.
-    take = __getitem__
+    def _refuse(self, *args: object, **options: object) -> NoReturn:
+        raise TypeError(
+            "a mapped column is no array: pick rows with [rows], or call loaded() on it"
+        )
 
-    @property
-    def whole(self) -> np.ndarray:
-        return self._all_values
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return self.whole.astype(dtype or self.dtype, copy=bool(copy))
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        plain = [each.whole if isinstance(each, Mapped) else each for each in inputs]
-        return getattr(ufunc, method)(*plain, **options)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.whole)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self.whole, name)
+    # By default, `==` would be False, and numpy or a loop would read the rows one by one.
+    # These are hidden from mypy, so that it reports such a use too.
+    if not TYPE_CHECKING:
+        __eq__ = __ne__ = __iter__ = __array__ = _refuse
 
 
 Numbers: TypeAlias = np.ndarray | Mapped
@@ -294,7 +281,7 @@ class ColumnWriter:
     def __len__(self) -> int:
         return self._shape[0]
 
-    def add(self, values: np.ndarray) -> None:
+    def add(self, values: Numbers) -> None:
         for start in range(0, len(values), ROWS_WRITTEN_AT_ONCE):
             self._add(values[start : start + ROWS_WRITTEN_AT_ONCE])
 

@@ -63,6 +63,25 @@ def test_texts(texts, cut):
         assert digest(column.positions) == digest(np.arange(len(texts)))
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        np.asarray,
+        np.max,
+        list,
+        lambda column: column == 1,
+        lambda column: column != 1,
+        lambda column: column + 1,
+        lambda column: np.arange(3) == column,
+        lambda column: np.arange(3) * column,
+        lambda column: np.arange(3)[column],
+    ],
+)
+def test_a_column_is_never_loaded_unasked(tmp_path, use):
+    with pytest.raises(TypeError):
+        use(written(tmp_path, np.array([2, 0, 1])))
+
+
 @pytest.mark.parametrize("sort", ["numbers", "rows", "texts"])
 def test_a_damaged_value_is_never_given(tmp_path, sort):
     random = np.random.default_rng(0)
