@@ -17,10 +17,10 @@ from seqchunk.plan.draws import Draws
 from seqchunk.plan.grid import crop_starts
 from seqchunk.plan.rows import Batches, Rows
 from seqchunk.sources.source import Source
-from seqchunk.storage.mapped import Numbers, loaded
+from seqchunk.storage.mapped import Mapped, Numbers, loaded
 
-# Up to this many ids stay decoded. More would be a Python object for each sequence of a corpus.
-MOST_IDS_KEPT = 2**11
+# Up to this many ids stay decoded, at about 80 bytes each. More are decoded for every batch.
+MOST_IDS_KEPT = 500_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,17 +83,15 @@ class CorpusAssembler(Assembler):
         return bool((usable_lengths != usable_lengths[:1]).any())
 
     def ids_of(self, rows: Rows) -> list[str]:
-        if self._kept_ids is not None:
-            return self._kept_ids[rows.sequence].tolist()
-        # Tiny chunks repeat an id many times, and decoding costs far more than sorting.
-        distinct, among_distinct = np.unique(rows.sequence, return_inverse=True)
-        ids = np.array(self.sequences.ids.at(distinct), object)
-        return ids[among_distinct].tolist()
+        if self._kept_ids is None:
+            return self.sequences.ids.at(rows.sequence)
+        return self._kept_ids[rows.sequence].tolist()
 
     @cached_property
     def _kept_ids(self) -> np.ndarray | None:
+        """All ids as Python's strings, unless they are too many or an index holds them on disk."""
         ids = self.sequences.ids
-        if len(ids) > MOST_IDS_KEPT:
+        if len(ids) > MOST_IDS_KEPT or isinstance(ids.positions, Mapped):
             return None
         return np.fromiter(ids, object, len(ids))
 
@@ -156,7 +154,7 @@ class CorpusAssembler(Assembler):
                 frames = None if is_whole else int(spans[origin].width[0])
                 layout = self.layout(name, row)
                 signals[name] = Signal(frames, layout.shape, layout.dtype, layout.rate)
-            yield self.ids_of(row)[0], signals
+            yield self.sequences.ids[int(row.sequence[0])], signals
 
     def check_free(self, name: str) -> None:
         self.sequences.check_free(name)

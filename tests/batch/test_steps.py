@@ -9,7 +9,6 @@ from seqchunk import ChunkIterFactory, ConfigError, Corpus
 from seqchunk.batch import steps
 from seqchunk.batch.assembly import Step
 from seqchunk.batch.augment import AugmentStep
-from seqchunk.batch.roles import MOST_IDS_KEPT
 
 ARRAYS = {"a": {"x": np.arange(8.0)}, "b": {"x": np.arange(10.0, 14.0)}}
 
@@ -57,8 +56,9 @@ def test_a_listed_augment_step_is_named_in_the_settings(monkeypatch):
     assert batch["y"] == [[0, 1, 2, 3], [4, 5, 5, 5], [5, 5, 5, 5]]
 
 
-@pytest.mark.parametrize("count", [5, MOST_IDS_KEPT + 1])
-def test_each_row_has_the_id_of_its_sequence(count):
+@pytest.mark.parametrize("count", [5, 2049])
+def test_each_row_has_the_id_of_its_sequence(monkeypatch, count):
+    monkeypatch.setattr("seqchunk.batch.roles.MOST_IDS_KEPT", 2048)
     corpus = Corpus.from_arrays({f"é{n}": {"x": np.full(4, n)} for n in range(count)})
     factory = ChunkIterFactory(corpus, 5, chunk_length=2, shuffle=True, num_workers=0)
     for ids, batch in factory.build_iter(1):
