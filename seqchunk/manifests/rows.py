@@ -20,6 +20,7 @@ from seqchunk.manifests.paths import (
     ids_of_files,
     list_paths,
     located,
+    suffix_of,
     without_extension,
 )
 from seqchunk.manifests.reader import (
@@ -105,7 +106,12 @@ def _read_files(detection: Detection) -> Manifest:
     if detection.bytes_column and any(in_cells):
         cost = parquet.cost_of_cells(detection.tables, detection.bytes_column)
         return replace(manifest, cell_column=detection.bytes_column, slow_to_shuffle=cost)
-    return replace(manifest, may_hold_commands=True)
+    # `pack --allow-commands` runs nothing in a table that starts with gaps and then a usual file.
+    first_file = next((file for row, file in enumerate(entries) if row not in faults), "")
+    has_usual_file = any(
+        suffix_of(first_file) in kind.suffixes for kind in detection.kinds.values()
+    )
+    return replace(manifest, may_hold_commands=not (0 in faults and has_usual_file))
 
 
 def _located(detection: Detection, manifest: Manifest, column: str) -> list[str]:

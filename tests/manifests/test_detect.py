@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from seqchunk.catalog import opening
+from seqchunk.cli import main
 from seqchunk.manifests import lists
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.spec import parse_spec
 from seqchunk.manifests.tables import CsvTable
-from tests.manifests.common import jsonl, recordings, write
+from tests.manifests.common import jsonl, recipe, recordings, write
 
 
 @pytest.fixture
@@ -130,3 +131,28 @@ def test_joined_files_keep_each_row_s_place_and_note_duplicates():
     assert joined.take(np.array([1, 2])).where(1) == "two, line 2"
     [problem] = joined.problems
     assert problem.text.startswith("two, line 5: id 'a' is a duplicate (see one, line 1)")
+
+
+@pytest.mark.parametrize(
+    ("rows", "runs"), [("a,\nb,audio/b.wav\n", False), ("b,audio/b.wav\n", True)]
+)
+def test_no_command_runs_from_a_table_that_starts_without_a_file(folder, rows, runs):
+    write(folder / "t.csv", f"id,path\n{rows}c,touch ran; cat audio/a.wav |\n")
+    path = recipe(folder, {"x": {"path": "t.csv", "root": "."}})
+    main(["pack", str(path), "out", "--allow-commands"])
+    assert (folder / "ran").exists() == runs
+
+
+def test_lhotse_recordings_read_by_field_are_indexed_alike_in_blocks(folder, monkeypatch):
+    rows = [{"id": name, "sources": [{"source": f"audio/{name}.wav"}]} for name in "ab"]
+    jsonl(folder / "recordings.jsonl", *rows)
+    data = {"x": {"path": "recordings.jsonl", "field": "sources.0.source"}}
+
+    def stored(out):
+        assert main(["index", str(recipe(folder, data)), str(out)]) == 0
+        return {file.relative_to(out): file.read_bytes() for file in out.rglob("*.*")}
+
+    whole = stored(folder / "whole")
+    monkeypatch.setattr(opening, "ROWS_IN_A_BLOCK", 1)
+    assert opening.split_streams(opening.parse_streams(data)).count == 2
+    assert stored(folder / "in_blocks") == whole
