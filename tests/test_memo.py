@@ -4,6 +4,7 @@ import multiprocessing
 import pickle
 import threading
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 
@@ -11,6 +12,8 @@ import numpy as np
 import pytest
 
 from seqchunk._util.memo import Memo
+from seqchunk.sources.audio import decoder
+from seqchunk.storage.blob import Bytes
 
 
 def test_it_forgets_what_lru_cache_forgets():
@@ -72,6 +75,48 @@ def test_a_forked_child_has_the_values_and_waits_for_no_thread_of_its_parent():
     child.join(30)
     child.kill()
     assert child.exitcode == 0
+
+
+def test_a_child_that_is_forked_while_a_thread_holds_the_lock_keeps_to_the_capacity():
+    inside, forked = threading.Event(), threading.Event()
+
+    class Stalling:
+        def __hash__(self):  # The memo looks a key up under its lock.
+            inside.set()
+            forked.wait(30)
+            return 0
+
+    memo = Memo(5, len)
+    memo.get("a", lambda: "aaa")
+
+    def in_child():
+        assert memo.get("a", str) == "aaa" and memo.get("b", lambda: "bbb") == "bbb"
+        assert memo.get("a", str) == ""
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(memo.get, Stalling(), str)
+        inside.wait(30)
+        child = multiprocessing.get_context("fork").Process(target=in_child)
+        child.start()
+        forked.set()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0
+
+
+def test_many_small_audio_indexes_stay_within_their_memory():
+    def build():
+        return {"rows": np.zeros((5, 4), np.int64), "facts": np.zeros(7, np.int64)}
+
+    decoder.indexes.clear()
+    tracemalloc.start()
+    try:
+        for number in range(30_000):
+            decoder.seek_index(Bytes(b"", "a", 2**60 + number), "test", build)
+        assert tracemalloc.get_traced_memory()[1] < decoder.INDEX_BYTES_IN_MEMORY
+    finally:
+        tracemalloc.stop()
+        decoder.indexes.clear()
 
 
 def test_a_pickle_is_empty():

@@ -11,24 +11,21 @@ from seqchunk._util.forks import PerProcess
 Value = TypeVar("Value")
 
 
-class _Entry(Generic[Value]):
-    """The place of one value. Whoever makes the value holds the entry's lock."""
-
-    value: Value
+class _Making(Generic[Value]):
+    """A value that is being made, by whichever thread holds the lock."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.is_made = False
-        self.size = 0
+        self.results: list[Value] = []
 
 
 class _ProcessState:
     """What a forked child sets up anew, since the fork may have caught a thread changing it."""
 
-    def __init__(self, kept: "OrderedDict[Hashable, _Entry[Any]]") -> None:
+    def __init__(self, kept: dict[Hashable, tuple[Any, int]]) -> None:
         self.lock = threading.Lock()
-        self.size = sum(entry.size for entry in list(kept.values()))
-        self.in_progress: dict[Hashable, _Entry[Any]] = {}
+        self.size = sum(size for _, size in list(kept.values()))
+        self.in_progress: dict[Hashable, _Making[Any]] = {}
 
 
 class Memo(Generic[Value]):
@@ -51,7 +48,7 @@ class Memo(Generic[Value]):
         self._capacity = capacity
         self._size_of = size_of
         self._waits = waits
-        self._kept: OrderedDict[Hashable, _Entry[Value]] = OrderedDict()
+        self._kept: OrderedDict[Hashable, tuple[Value, int]] = OrderedDict()
         self._state = PerProcess(partial(_ProcessState, self._kept))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -63,19 +60,19 @@ class Memo(Generic[Value]):
         with state.lock:
             if key in self._kept:
                 self._kept.move_to_end(key)
-                return self._kept[key].value
-            entry: _Entry[Value] = _Entry()
+                value, _ = self._kept[key]
+                return value
+            making: _Making[Value] = _Making()
             if self._waits:
-                entry = state.in_progress.setdefault(key, entry)
-        with entry.lock:
+                making = state.in_progress.setdefault(key, making)
+        with making.lock:
             try:
-                if not entry.is_made:
-                    entry.value = make()
-                    entry.is_made = True
-                    self._keep(key, entry)
+                if not making.results:
+                    making.results.append(make())
+                    self._keep(key, making.results[0])
             finally:
                 state.in_progress.pop(key, None)
-        return entry.value
+        return making.results[0]
 
     def clear(self) -> None:
         state = self._state.get()
@@ -83,17 +80,17 @@ class Memo(Generic[Value]):
             self._kept.clear()
             state.size = 0
 
-    def _keep(self, key: Hashable, entry: _Entry[Value]) -> None:
-        entry.size = self._size_of(entry.value) if self._size_of else 1
+    def _keep(self, key: Hashable, value: Value) -> None:
+        size = self._size_of(value) if self._size_of else 1
         state = self._state.get()
         # Freeing a value may close a file, which must not happen under the lock.
         forgotten = []
         with state.lock:
             if key in self._kept:
                 return
-            self._kept[key] = entry
-            state.size += entry.size
+            self._kept[key] = (value, size)
+            state.size += size
             while state.size > self._capacity and len(self._kept) > 1:
-                _, oldest = self._kept.popitem(last=False)
-                state.size -= oldest.size
+                _, (oldest, oldest_size) = self._kept.popitem(last=False)
+                state.size -= oldest_size
                 forgotten.append(oldest)

@@ -62,7 +62,10 @@ class Pattern:
         elif self._has_id:
             regex = self._translate(_WILDCARD.split(spelled))
         else:
-            regex = "".join(map(self._translate_level, _levels_of(spelled))).removesuffix("/")
+            levels = spelled.split("/")
+            if levels[-1] == "**":
+                levels.append("*")
+            regex = "".join(map(self._translate_level, levels)).removesuffix("/")
         try:
             self._fullmatch = re.compile(regex, re.S).fullmatch
         except re.error as error:
@@ -104,14 +107,6 @@ class Pattern:
             return f"(?!/){without_anchor}"
         members = re.escape(wildcard[1:-1].removeprefix("!")).replace(r"\-", "-")
         return f"[^/{members}]" if wildcard.startswith("[!") else f"[{members}]"
-
-
-def _levels_of(glob: str) -> list[str]:
-    """Splits a glob at its slashes. A last `**` stands for every name at any depth."""
-    levels = glob.split("/")
-    if levels[-1] == "**":
-        levels.append("*")
-    return levels
 
 
 def _in_any_case(pattern: str) -> str:
@@ -231,7 +226,7 @@ def matches(path: str, folders: bool = False) -> list[tuple[str, str]]:
     folder, pattern = split_pattern(path)
     glob = _in_any_case(pattern).replace(ID, "*")
     if folders and not is_url(folder):
-        names = list(set(_search(folder, "", _levels_of(glob), with_folders=True)))
+        names = list(set(_search(folder, "", glob.split("/"), with_folders=True)))
     elif ID in pattern:
         names = list_files(folder)
     else:
@@ -264,10 +259,10 @@ def list_files(folder: str, glob: str = "") -> list[str]:
     with reporting_failure("list", folder):
         if is_url(folder):
             glob = glob or "**"
-            names = client().names(folder, recursive=len(_levels_of(glob)) > 1)
+            names = client().names(folder, recursive="/" in glob or glob == "**")
             return list(filter(Pattern(glob).matches, names))
         if glob:
-            return list(set(_search(folder, "", _levels_of(glob), with_folders=False)))
+            return list(set(_search(folder, "", glob.split("/"), with_folders=False)))
         return list(_walk(folder, "", ()))
 
 
@@ -286,7 +281,14 @@ def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]
 
 
 def _search(root: str, prefix: str, levels: list[str], with_folders: bool) -> Iterator[str]:
-    """Yields the names that match a glob's levels, and lists only folders that may hold one."""
+    """Yields the names that match a glob's levels, and lists only folders that may hold one.
+
+    A last `**` stands for every name at any depth, and for the folder that it starts from.
+    """
+    if levels == ["**"]:
+        if with_folders and prefix:
+            yield prefix
+        levels = ["**", "*"]
     level, *deeper = levels
     if level == "**":
         yield from _search(root, prefix, deeper, with_folders)

@@ -11,6 +11,8 @@ import time
 import tracemalloc
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import soundfile
 
@@ -195,6 +197,25 @@ def test_a_pickled_corpus(tmp_path, monkeypatch):
     assert_chunks(corpus, expected)
     monkeypatch.chdir("/")
     assert_chunks(pickle.loads(pickle.dumps(corpus)), expected)
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
+def test_children_read_tables_by_memos_that_hold_no_open_file(tmp_path, name):
+    path, numbers = tmp_path / name, np.arange(700, dtype=np.float32)
+    if name == "a.csv":
+        np.savetxt(path, numbers, header="v", comments="")
+    else:
+        pq.write_table(pa.table({"v": numbers}), path, row_group_size=256)
+    corpus = seqchunk.Corpus({"x": {"path": path, "field": "v", "type": "columns"}})
+
+    def read():
+        assert_wholes(corpus, {"a": numbers})
+        open_files = [os.path.realpath(f"/dev/fd/{fd}") for fd in os.listdir("/dev/fd")]
+        assert os.path.realpath(path) not in open_files
+
+    read()
+    in_children(read, 2)
+    read()
 
 
 def test_forking_while_threads_open_and_spool_files(tmp_path, monkeypatch):

@@ -29,6 +29,12 @@ def test_a_glob_matches_what_the_standard_library_finds(folder):
             assert sorted(filter(Pattern(text).matches, NAMES)) == expected, text
 
 
+@pytest.mark.parametrize("text", ["**", "s*/**", "s*/t/**", "**/t/**", "**/**", "s*/*", "**/t"])
+def test_folders_match_as_in_the_standard_library(folder, text):
+    expected = {f"{folder}/{name}" for name in glob.glob(text, root_dir=folder, recursive=True)}
+    assert {path for _, path in matches(f"{folder}/{text}", folders=True)} == expected
+
+
 def test_a_glob_follows_links_and_ends_in_a_circle_of_them(folder):
     (folder / "s2/up").symlink_to(folder / "s2")
     (folder / "s2/self.wav").symlink_to(folder / "s2/self.wav")

@@ -18,7 +18,8 @@ Blocks = Generator[np.ndarray, None, None]
 INDEX_BYTES_IN_MEMORY = 2**24
 # A smaller file is indexed about as quickly as its stored index would be opened.
 SMALLEST_WITH_A_STORED_INDEX = 2**20
-_OVERHEAD_OF_AN_INDEX = 600
+# Python's objects for an index, its key and its place in the memo take about this many bytes.
+_OVERHEAD_OF_AN_INDEX = 900
 _ID3_HEADER_BYTES = 10
 _ID3_FOOTER_BYTES = 10
 _ID3_HAS_FOOTER = 0x10
