@@ -17,7 +17,7 @@ from seqchunk.engine.settings import MAX_WORKERS
 from seqchunk.errors import DataError
 from seqchunk.factory import AbsIterFactory
 from seqchunk.plan.draws import Draws
-from seqchunk.plan.indices import shuffled, walk
+from seqchunk.plan.indices import walk
 from seqchunk.settings import check_batches, check_dataset, check_function
 
 
@@ -69,23 +69,14 @@ class SequenceIterFactory(AbsIterFactory):
         self._pin_memory = values.flag("pin_memory", pin_memory)
 
     def build_iter(self, epoch: int, shuffle: bool | None = None) -> Iterator[Any]:
-        """Returns an epoch's batches. Workers stop at the end, on `close()`, or when it is dropped.
+        """Returns an epoch's batches, given the arguments of `AbsIterFactory.build_iter`.
 
-        Args:
-            epoch: The epoch's number, from 0.
-            shuffle: Overrides the factory's setting for this epoch.
+        Workers stop at the end, on `close()`, or when the iterator is dropped.
         """
         epoch = values.whole("epoch", epoch, 0)
         shuffle = self._shuffle if shuffle is None else values.flag("shuffle", shuffle)
-        num_batches = len(self._batches)
-
-        def order_of_pass(number: int) -> np.ndarray:
-            if shuffle:
-                return shuffled(num_batches, Draws(self._seed, number, "sequences"))
-            return np.arange(num_batches)
-
-        steps = self._steps or num_batches
-        order = walk(num_batches, epoch * steps, (epoch + 1) * steps, order_of_pass).tolist()
+        steps = self._steps or len(self._batches)
+        order = walk(len(self._batches), steps, epoch, self._seed, shuffle).tolist()
         batches = [self._batches[number] for number in order]
         seeds = Draws(self._seed, epoch, "augment").first(steps).tolist()
         return self._load(list(zip(batches, seeds, strict=True)))
@@ -123,8 +114,8 @@ def _padded(keys: list[Any], loaded: list[Any]) -> tuple[list[str], dict[str, An
     batch: dict[str, Any] = {}
     for name in first_fields:
         column = [fields[name] for _, fields in samples]
-        arrays = map(partial(_as_sequence, name), ids, column)
-        sequences = [array for array in arrays if array is not None]
+        arrays = [numbers(sample_id, name, fields[name]) for sample_id, fields in samples]
+        sequences = [array for array in arrays if array is not None and array.ndim]
         if len(sequences) < len(column):
             batch[name] = stack(name, ids, column)
             continue
@@ -141,14 +132,6 @@ def _padded(keys: list[Any], loaded: list[Any]) -> tuple[list[str], dict[str, An
         if isinstance(value, np.ndarray):
             batch[name] = torch.from_numpy(value)
     return ids, batch
-
-
-def _as_sequence(name: str, sample_id: str, value: Any) -> np.ndarray | None:
-    """Returns a value as an array, or None unless it has numbers and a first axis."""
-    array = numbers(sample_id, name, value)
-    if array is None or not array.ndim:
-        return None
-    return array
 
 
 def _with_zeros(sequence: np.ndarray, length: int) -> np.ndarray:

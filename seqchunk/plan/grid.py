@@ -5,7 +5,6 @@ A visit is one use of a sequence in a pass, and a chunk's width is its length wi
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from fractions import Fraction
 
 import numpy as np
 
@@ -140,20 +139,20 @@ class Grid:
         """Counts the frames of the sequences in use that lie before, between or after chunks."""
         if self.settings.crops:
             return 0
-        return sum(map(self._missed_frames, self._visits_with_chunks()))
-
-    def _missed_frames(self, visit: np.ndarray) -> int:
-        count = self.count[visit]
-        width = self.width[visit]
-        shift = self.shift[visit]
-        length = self.length[visit]
-        # Each chunk counts up to the start of the next. Only the last may lie off the grid.
-        last = self._grid_starts(visit, count - 1)
-        before_last = np.where(count > 1, self.first[visit] + (count - 2) * shift, last)
-        covered = np.maximum(count - 2, 0) * np.minimum(shift, width)
-        covered += np.minimum(last - before_last, width)
-        covered += np.minimum(length - last, width)
-        return int((length - covered).sum())
+        missed = 0
+        for visit in self._visits_with_chunks():
+            count = self.count[visit]
+            width = self.width[visit]
+            shift = self.shift[visit]
+            length = self.length[visit]
+            # Each chunk counts up to the start of the next. Only the last may lie off the grid.
+            last = self._grid_starts(visit, count - 1)
+            before_last = np.where(count > 1, self.first[visit] + (count - 2) * shift, last)
+            covered = np.maximum(count - 2, 0) * np.minimum(shift, width)
+            covered += np.minimum(last - before_last, width)
+            covered += np.minimum(length - last, width)
+            missed += int((length - covered).sum())
+        return missed
 
 
 def _spacing(
@@ -161,16 +160,12 @@ def _spacing(
 ) -> np.ndarray:
     """Returns the frames from one start to the next, rounded down to at least one multiple."""
     if not settings.chunk_shift:
-        shift = _times(width, settings.chunk_shift_ratio)
+        ratio = settings.chunk_shift_ratio
+        largest_product = int(width.max(initial=1)) * ratio.numerator
+        if max(largest_product, ratio.denominator) >= 2**63:
+            width = width.astype(object)  # to stay exact
+        shift = (width * ratio.numerator // ratio.denominator).astype(np.int64)
     return np.maximum(shift // multiple, 1) * multiple
-
-
-def _times(counts: np.ndarray, ratio: Fraction) -> np.ndarray:
-    """Returns `counts * ratio`, rounded down exactly."""
-    largest_product = int(counts.max(initial=1)) * ratio.numerator
-    if max(largest_product, ratio.denominator) >= 2**63:
-        counts = counts.astype(object)
-    return (counts * ratio.numerator // ratio.denominator).astype(np.int64)
 
 
 def _first_and_count(

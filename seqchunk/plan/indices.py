@@ -5,7 +5,7 @@ A run is some consecutive items. Runs that lie end to end are given by their siz
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -17,7 +17,7 @@ HALF_WORD = np.uint64(32)
 # The temporaries of this many items stay in the processor's cache.
 SLICE = 2**14
 # Up to this length, comparing all pairs in a run is faster than a sort.
-SHORT_RUN = 16
+SHORT_RUN = 6
 
 
 def slices(count: int) -> list[slice]:
@@ -199,9 +199,16 @@ def cycles(size: int, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
         yield cycle, max(start - origin, 0), min(stop - origin, size)
 
 
-def walk(size: int, start: int, stop: int, order_of: Callable[[int], np.ndarray]) -> np.ndarray:
-    """Returns items `start` to `stop` of endless cycles, of which cycle n is `order_of(n)`."""
-    taken = [order_of(cycle)[first:end] for cycle, first, end in cycles(size, start, stop)]
-    if not taken:
-        return np.zeros(0, np.int64)
+def walk(size: int, count: int, pass_number: int, seed: int, shuffle: bool) -> np.ndarray:
+    """Returns the `count` of `size` things that a pass takes.
+
+    Each pass goes on where the one before it stopped, in endless cycles through all of them.
+    """
+    start = pass_number * count
+    taken = []
+    for cycle, first, stop in cycles(size, start, start + count):
+        if shuffle:
+            taken.append(shuffled_part(size, Draws(seed, cycle, "sequences"), first, stop))
+        else:
+            taken.append(np.arange(first, stop))
     return np.concatenate(taken)

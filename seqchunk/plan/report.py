@@ -191,11 +191,10 @@ class Report(Losses):
         return "\n  left out: ".join([head, *causes])
 
 
-def count_losses(inventory: Inventory, order: Order) -> Losses:
+def count_losses(order: Order) -> Losses:
     """Counts what one pass leaves out, without listing its chunks."""
     grid = order.grid
-    in_use = _visits_in_use(inventory, order)
-    losses = _sequence_losses(inventory, grid.settings, grid.sequence, in_use)
+    losses = _sequence_losses(order, grid.sequence, _visits_in_use(order))
     # Chunks that grow or move cover more than their grid. Only a report can tell how much.
     tail_frames = grid.tail_frames() if order.keeps_to_grid else 0
     return replace(
@@ -206,24 +205,23 @@ def count_losses(inventory: Inventory, order: Order) -> Losses:
     )
 
 
-def _visits_in_use(inventory: Inventory, order: Order) -> np.ndarray:
+def _visits_in_use(order: Order) -> np.ndarray:
     """Tells for each visit whether it has chunks, in a group that is large enough for a batch."""
     grid = order.grid
     has_chunks = grid.count > 0
     if len(order.leftovers.dropped) == 0:
         return has_chunks
-    group = inventory.groups[grid.sequence]
+    group = order.inventory.groups[grid.sequence]
     fills_a_batch = np.bincount(group, grid.count) >= grid.settings.global_batch_size
     return has_chunks & fills_a_batch[group]
 
 
-def _sequence_losses(
-    inventory: Inventory, settings: OrderSettings, visited: np.ndarray, in_use: np.ndarray
-) -> Losses:
+def _sequence_losses(order: Order, visited: np.ndarray, in_use: np.ndarray) -> Losses:
     """Counts what the visited sequences lose whatever their chunks are."""
+    inventory = order.inventory
     unused = visited[~in_use]
     least_length = np.ones(len(inventory.candidates), np.int64)
-    if settings.short == "drop":
+    if order.settings.short == "drop":
         least_length = np.array([candidates.shortest for candidates in inventory.candidates])
     short = unused[inventory.lengths[unused] < least_length[inventory.forms[unused]]]
 
@@ -342,7 +340,7 @@ def measure(
             in_any_chunk.add(spans)
         sequences = order.grid.sequence
         visited = distinct(np.concatenate([visited, sequences]))
-        in_use = distinct(np.concatenate([in_use, sequences[_visits_in_use(inventory, order)]]))
+        in_use = distinct(np.concatenate([in_use, sequences[_visits_in_use(order)]]))
         all_leftovers.append(order.leftovers)
 
     # Each cause explains the frames that it adds to those before it.
@@ -357,7 +355,7 @@ def measure(
 
     is_in_use = np.zeros(len(visited), bool)
     is_in_use[np.searchsorted(visited, in_use)] = True
-    losses = _sequence_losses(inventory, order.grid.settings, visited, is_in_use)
+    losses = _sequence_losses(order, visited, is_in_use)
     unusable = losses.short_frames + losses.skipped_frames + losses.unaligned_frames
     losses = replace(
         losses,

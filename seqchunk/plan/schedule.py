@@ -4,12 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from seqchunk.errors import ConfigError, DataError
-from seqchunk.plan.orders import Order, choose_order
+from seqchunk.plan.orders import Order
+from seqchunk.plan.orders.balanced import BalancedOrder
+from seqchunk.plan.orders.pooled import PooledOrder
+from seqchunk.plan.orders.weighted import WeightedOrder
 from seqchunk.plan.report import Losses, Report, count_losses, measure
 from seqchunk.plan.rows import Batches, first_steps, redeal, share_of_rank, steps_to_redeal
 from seqchunk.plan.settings import OrderSettings
 from seqchunk.plan.visits import Inventory, Visits
 
+# The first that applies is taken.
+ORDERS: list[type[Order]] = [WeightedOrder, BalancedOrder, PooledOrder]
 MAX_COUNTED_PASSES = 200_000
 
 
@@ -23,16 +28,14 @@ class Pass:
             After them come the batches that are dealt anew, so that every rank has a row.
     """
 
-    def __init__(self, inventory: Inventory, order: Order, number: int, rank: int | None) -> None:
+    def __init__(self, order: Order, number: int, rank: int | None) -> None:
         self.order = order
         self.number = number
         self.grid = order.grid
-        self.leftovers = order.leftovers
-        self._inventory = inventory
         self._rank = rank
 
-        batch_size = self.grid.settings.batch_size
-        world_size = self.grid.settings.world_size
+        batch_size = order.settings.batch_size
+        world_size = order.settings.world_size
         last = order.leftovers.batches
         global_steps = order.full_steps + len(last)
         redealt_steps = steps_to_redeal(last.sizes, global_steps, batch_size, world_size)
@@ -47,16 +50,13 @@ class Pass:
 
     def _global_batches(self, step: int) -> Iterator[Batches]:
         yield from self.order.full_batches(step)
-        yield from _from_step(self.leftovers.batches, step - self.order.full_steps)
+        yield from _from_step(self.order.leftovers.batches, step - self.order.full_steps)
 
     def batches(self, step: int) -> Iterator[Batches]:
         """Yields this rank's batches from `step` on."""
         for batches in first_steps(self._global_batches(step), self.portable_steps - step):
-            yield share_of_rank(batches, self._rank, self.grid.settings.world_size)
+            yield share_of_rank(batches, self._rank, self.order.settings.world_size)
         yield from _from_step(self._redealt, step - self.portable_steps)
-
-    def losses(self) -> Losses:
-        return count_losses(self._inventory, self.order)
 
 
 def _from_step(batches: Batches, step: int) -> Iterator[Batches]:
@@ -77,7 +77,7 @@ class Schedule:
         self.inventory = inventory
         self.settings = settings
         self.rank = rank
-        self._order_type = choose_order(inventory, settings)
+        self._order_type = next(order for order in ORDERS if order.applies(inventory, settings))
         self._steps_of_pass: dict[int, int] = {}
         self._start_of_epoch: dict[int, tuple[int, int]] = {}
 
@@ -105,7 +105,7 @@ class Schedule:
 
     def plan(self, number: int) -> Pass:
         order = self._order_type(Visits(self.inventory, self.settings, number))
-        planned = Pass(self.inventory, order, number, self.rank)
+        planned = Pass(order, number, self.rank)
         self._steps_of_pass[number] = len(planned)
         return planned
 
@@ -113,7 +113,7 @@ class Schedule:
         """Returns the length of a pass, and raises an error if it has no batch."""
         steps = self._count_steps(number)
         if steps == 0:
-            raise DataError(self.plan(number).losses().why_empty(self.settings))
+            raise DataError(count_losses(self.plan(number).order).why_empty(self.settings))
         return steps
 
     def _count_steps(self, number: int) -> int:
@@ -213,4 +213,4 @@ class Epoch:
 
     def losses(self) -> Losses:
         """Counts the losses of the first pass, the only one unless `steps_per_epoch` is set."""
-        return self.first.losses()
+        return count_losses(self.first.order)

@@ -25,16 +25,12 @@ _THOUSANDS = re.compile(r"(?<![0-9.])[0-9]{1,3},0[0-9]{2}(?![0-9.])")
 class Candidates:
     """The lengths in frames that a chunk may have, numbered in the order of `ranges`.
 
-    Ranges stay ranges, however wide they are.
-
-    Args:
-        ranges: The lowest and highest length of each range, in units of `multiple`.
-        multiple: The fewest clock frames that are whole frames in every stream. Lengths and starts
-            are multiples of it.
-        shift: `chunk_shift` in frames, or 0 if it is not set.
+    `multiple` is the fewest clock frames that are whole frames in every stream, and divides all
+    lengths and starts. `ranges` holds the lowest and highest length of each range in that unit, and
+    they stay ranges however wide they are. `shift` is `chunk_shift` in frames, or 0 without it.
     """
 
-    def __init__(self, ranges: list[tuple[int, int]], multiple: int = 1, shift: int = 0) -> None:
+    def __init__(self, ranges: list[tuple[int, int]], multiple: int, shift: int) -> None:
         lows, highs = np.array(ranges, np.int64).T
         self._lows = lows
         self._edges = offsets(highs - lows + 1)
@@ -151,18 +147,14 @@ class Lengths:
             highest = high // multiple
             lowest = min(ceil_div(low, multiple), highest)
             snapped.append((max(1, lowest), highest))
-        return Candidates(_merge_overlapping(snapped), multiple, shift)
-
-
-def _merge_overlapping(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    merged: list[tuple[int, int]] = []
-    for low, high in sorted(ranges):
-        if merged and low <= merged[-1][1]:
-            earlier_low, earlier_high = merged[-1]
-            merged[-1] = (earlier_low, max(high, earlier_high))
-        else:
-            merged.append((low, high))
-    return merged
+        merged: list[tuple[int, int]] = []
+        for low, high in sorted(snapped):
+            if merged and low <= merged[-1][1]:
+                earlier_low, earlier_high = merged.pop()
+                merged.append((earlier_low, max(high, earlier_high)))
+            else:
+                merged.append((low, high))
+        return Candidates(merged, multiple, shift)
 
 
 def parse_lengths(key: str, value: object) -> Lengths:
@@ -247,6 +239,7 @@ class OrderSettings:
         counts: dict[str, Any] = {}
         for key in ("num_samples_per_epoch", "crops", "chunks_per_class", "steps_per_epoch"):
             counts[key] = values.optional_whole(key, given[key], most=2**31)
+        shift = given.get("chunk_shift")
         settings = cls(
             batch_size=values.whole("batch_size", given["batch_size"], most=MAX_BATCH),
             chunk_length=parse_lengths("chunk_length", given["chunk_length"]),
@@ -259,7 +252,7 @@ class OrderSettings:
             drop_last=values.flag("drop_last", given["drop_last"]),
             group_by=_parse_stream_name("group_by", given["group_by"]),
             balance_by=_parse_stream_name("balance_by", given["balance_by"]),
-            chunk_shift=_parse_shift(given.get("chunk_shift")),
+            chunk_shift=None if shift is None else values.duration("chunk_shift", shift),
             weights=_parse_weights(given.get("weights")),
             **counts,
         )
@@ -347,12 +340,6 @@ class OrderSettings:
         if self.weights:
             saved["weights"] = {name: str(weight) for name, weight in self.weights}
         return saved
-
-
-def _parse_shift(value: object) -> values.Duration | None:
-    if value is None:
-        return None
-    return values.duration("chunk_shift", value)
 
 
 def _parse_weights(value: object) -> tuple[tuple[str, Fraction], ...] | None:

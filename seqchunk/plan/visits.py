@@ -8,7 +8,7 @@ import numpy as np
 from seqchunk.errors import ConfigError
 from seqchunk.plan.draws import Draws
 from seqchunk.plan.grid import MAX_CHUNKS, Grid
-from seqchunk.plan.indices import cycles, shuffled_part, slices
+from seqchunk.plan.indices import slices, walk
 from seqchunk.plan.settings import Candidates, OrderSettings
 from seqchunk.plan.widths import Widths, shared_widths
 from seqchunk.storage.mapped import Numbers, loaded
@@ -66,23 +66,29 @@ class Visits:
         self.inventory = inventory
         self.settings = settings
         self.draws = Draws(settings.seed, pass_number if settings.shuffle else 0)
-        self.sequence = _visited_sequences(inventory, settings, pass_number)
-        self.length = _lengths_of(inventory, self.sequence)
+        if settings.num_samples_per_epoch is None:
+            self.sequence = loaded(inventory.members)
+        else:
+            visited = visit_order(len(inventory.members), settings, pass_number)
+            self.sequence = inventory.members[visited]
+        # Visits that rise through all sequences need no copy of their lengths.
+        is_all = len(self.sequence) == len(inventory.lengths)
+        if is_all and (self.sequence[1:] > self.sequence[:-1]).all():
+            self.length = loaded(inventory.lengths)
+        else:
+            self.length = inventory.lengths[self.sequence]
         self._form: np.ndarray | int = 0
         if len(inventory.candidates) > 1:
             self._form = inventory.forms[self.sequence]
-        self.widths = self._choose_widths()
 
-    def _choose_widths(self) -> Widths:
-        all_candidates = self.inventory.candidates
         draws = self.draws.fork("palette")
         shared = []
-        for form, candidates in enumerate(all_candidates):
+        for form, candidates in enumerate(inventory.candidates):
             lengths = self.length
-            if len(all_candidates) > 1:
+            if len(inventory.candidates) > 1:
                 lengths = lengths[self._form == form]
-            shared.append(shared_widths(candidates, lengths, self.settings, draws))
-        return Widths(self.inventory.forms, all_candidates, shared)
+            shared.append(shared_widths(candidates, lengths, settings, draws))
+        self.widths = Widths(inventory.forms, inventory.candidates, shared)
 
     def groups(self) -> np.ndarray:
         """Returns the group of each visit."""
@@ -127,35 +133,7 @@ class Visits:
         return np.broadcast_to(np.array(value_of_form)[self._form], len(self.sequence))
 
 
-def _visited_sequences(
-    inventory: Inventory, settings: OrderSettings, pass_number: int
-) -> np.ndarray:
-    members = inventory.members
-    if settings.num_samples_per_epoch is None:
-        return loaded(members)
-    return members[visit_order(len(members), settings, pass_number)]
-
-
-def _lengths_of(inventory: Inventory, sequences: np.ndarray) -> np.ndarray:
-    # Visits that rise through all sequences need no copy of their lengths.
-    if len(sequences) == len(inventory.lengths) and (sequences[1:] > sequences[:-1]).all():
-        return loaded(inventory.lengths)
-    return inventory.lengths[sequences]
-
-
 def visit_order(size: int, settings: OrderSettings, pass_number: int) -> np.ndarray:
-    """Returns which of `size` members a pass visits.
-
-    With `num_samples_per_epoch`, each pass goes on where the one before it stopped, in endless
-    cycles through all members.
-    """
+    """Returns which of `size` members a pass visits: `num_samples_per_epoch` of them, or all."""
     count = settings.num_samples_per_epoch or size
-    start = pass_number * count
-    visited = []
-    for cycle, first, stop in cycles(size, start, start + count):
-        if settings.shuffle:
-            draws = Draws(settings.seed, cycle, "sequences")
-            visited.append(shuffled_part(size, draws, first, stop))
-        else:
-            visited.append(np.arange(first, stop))
-    return np.concatenate(visited)
+    return walk(size, count, pass_number, settings.seed, settings.shuffle)

@@ -176,13 +176,9 @@ def deal_to_fit(
 ) -> None:
     """Changes the steps of a pool's slots, so that classes with short sequences get narrow batches.
 
-    Args:
-        step: The step of each slot, which is changed in place. It keeps rising within a class.
-        owner: An ascending number for the class of each slot.
-        limit: The limit of each row, as (slots, rows in a slot).
-        wanted: The width that each step wants.
-        bits: Random bits for each slot.
-        slots_per_batch: The slots that each step has.
+    Each slot has its `step`, which is changed in place and keeps rising within a class, an
+    ascending `owner` that stands for its class, random `bits`, and a `limit` for each of its rows.
+    `wanted` is the width that each step wants.
     """
     slot_size = limit.shape[1]
     slots_by_batch = stable_order(step).reshape(-1, slots_per_batch)

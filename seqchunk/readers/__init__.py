@@ -5,7 +5,6 @@
 ['b', 'c', 'd', 'b', 'c', 'd']
 """
 
-from seqchunk.readers.shuffling import QuasiShuffler, Shuffler
-from seqchunk.readers.wrapper import Cycler, Range, Repeater
+from seqchunk.readers.wrapper import Cycler, QuasiShuffler, Range, Repeater, Shuffler
 
 __all__ = ["Cycler", "QuasiShuffler", "Range", "Repeater", "Shuffler"]

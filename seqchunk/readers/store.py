@@ -199,7 +199,10 @@ def store_of(data: Any) -> Store:
         return Store(data)
     if isinstance(data, Mapping) and data and all(isinstance(name, str) for name in data):
         return ColumnStore(data)
-    if isinstance(data, tuple) and len(data) > 1 and _are_equally_long_arrays(data):
+    lengths = set()
+    if isinstance(data, tuple) and len(data) > 1:
+        lengths = {tuple(getattr(item, "shape", ()))[:1] for item in data}
+    if len(lengths) == 1 and lengths != {()}:
         logger.warning(
             "reader is a tuple of %d equally long arrays, so it has %d items. To read the arrays' "
             'rows together, pass a dict, as in {"x": x, "y": y}; to read whole arrays, a list.',
@@ -207,11 +210,6 @@ def store_of(data: Any) -> Store:
             len(data),
         )
     return SequenceStore(data)
-
-
-def _are_equally_long_arrays(items: tuple[Any, ...]) -> bool:
-    lengths = {tuple(getattr(item, "shape", ()))[:1] for item in items}
-    return len(lengths) == 1 and lengths != {()}
 
 
 def count_items(key: str, data: Any) -> int:

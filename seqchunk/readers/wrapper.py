@@ -1,18 +1,22 @@
-"""What all wrappers share, and those that keep the order of what they wrap."""
+"""The readers. Each wraps the user's data or another reader, and changes its order."""
 
+import copy
+import math
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from itertools import compress
+from collections.abc import Iterable, Iterator
+from itertools import chain, compress, pairwise
 from operator import length_hint
 from typing import Any, TypeVar
 
 import numpy as np
 
 from seqchunk._util import values
-from seqchunk.errors import ConfigError
-from seqchunk.plan.indices import cycles, walk
-from seqchunk.readers.store import Options, Store, store_of
+from seqchunk._util.ranges import numbers_in
+from seqchunk.errors import ConfigError, DataError, show
+from seqchunk.plan.draws import Draws, below
+from seqchunk.plan.indices import cycles, shuffled, stable_order
+from seqchunk.readers.store import Options, Store, integers, store_of
 
 # This length stands for a pass that never ends.
 ENDLESS = 2**62
@@ -48,14 +52,9 @@ class Wrapper(ABC):
     _length: int
 
     def __init__(self, reader: Any) -> None:
-        self._inner: Wrapper | Store
-        self._store: Store
-        if isinstance(reader, Wrapper):
-            self._inner = reader
-            self._store = reader._store
-        else:
-            self._store = store_of(reader)
-            self._inner = self._store
+        inner = reader if isinstance(reader, Wrapper) else store_of(reader)
+        self._inner: Wrapper | Store = inner
+        self._store: Store = inner._store if isinstance(inner, Wrapper) else inner
         self._position = _Counter(0)
 
     @abstractmethod
@@ -118,9 +117,7 @@ class Wrapper(ABC):
         pass_number, start = divmod(self._position.index, self._length)
         # A counter of its own: an older iterator that still runs no longer moves the position.
         self._position = _Counter(self._position.index)
-        source: Wrapper = self
-        if size is not None:
-            source = self._sliced_by(size)
+        source = self if size is None else self._sliced_by(size)
         return self._position.follow(source._read(pass_number, start, self._length, options))
 
     def rawiter(self, yield_key: bool = False) -> Iterator[Any]:
@@ -209,11 +206,11 @@ class _Passes(Wrapper):
     def _indices(self, pass_number: int, start: int, stop: int) -> np.ndarray:
         size = self._inner._length
         first_pass = pass_number * self._times
-
-        def indices_of(cycle: int) -> np.ndarray:
-            return self._inner._indices(first_pass + cycle, 0, size)
-
-        return walk(size, start, stop, indices_of)
+        indices = [
+            self._inner._indices(first_pass + cycle, 0, size)[begin:end]
+            for cycle, begin, end in cycles(size, start, stop)
+        ]
+        return np.concatenate(indices)
 
     def _read(self, pass_number: int, start: int, stop: int, options: Options) -> Iterator[Any]:
         first_pass = pass_number * self._times
@@ -255,3 +252,170 @@ class Cycler(_Passes):
         super().__init__(reader)
         self._times = ENDLESS
         self._length = ENDLESS
+
+
+def _check_seed(seed: object) -> int:
+    # Not drawn by chance: a restarted job must find the same order to seek in.
+    return values.optional_whole("seed", seed, 0, 2**64 - 1) or 0
+
+
+class Shuffler(Wrapper):
+    """A reader that shuffles all items anew in each pass, and reads one item at a time.
+
+    Args:
+        reader: What a `Wrapper` takes. It must end.
+        seed: With the pass, it decides the order. None means 0.
+
+    >>> reader = Shuffler("abcdef", seed=1)
+    >>> first, second = list(reader), list(reader)
+    >>> first == second, sorted(first) == sorted(second)
+    (False, True)
+    """
+
+    def __init__(self, reader: Any, seed: int | None = None) -> None:
+        super().__init__(reader)
+        self._length = self._finite_length()
+        self._seed = _check_seed(seed)
+
+    def _indices(self, pass_number: int, start: int, stop: int) -> np.ndarray:
+        order = shuffled(self._length, Draws(self._seed, pass_number, "shuffler"))
+        return self._inner._indices(pass_number, 0, self._length)[order[start:stop]]
+
+    def _read(self, pass_number: int, start: int, stop: int, options: Options) -> Iterator[Any]:
+        for index in integers(self._indices(pass_number, start, stop)):
+            yield self._store.item(index, options)
+
+
+class QuasiShuffler(Wrapper):
+    """Reads slices of `chunk_size` in random order into a buffer, and emits random members.
+
+    Args:
+        reader: What a `Wrapper` takes. It must end.
+        buf_size: The size of the buffer: a fraction of the data if below 1, and otherwise a count
+            of items. It holds at least one slice.
+        chunk_size: The items in a slice. On a chunked store, make it the rows in a storage chunk.
+        seed: With the pass, it decides the order. None means 0.
+
+    >>> reader = QuasiShuffler(range(1000), buf_size=100, chunk_size=10)
+    >>> whole = list(reader)
+    >>> reader.seek(990)
+    >>> list(reader) == whole[990:], sorted(whole) == list(range(1000))
+    (True, True)
+    """
+
+    def __init__(
+        self, reader: Any, buf_size: float = 0.01, chunk_size: int = 16, seed: int | None = None
+    ) -> None:
+        super().__init__(reader)
+        self._length = self._finite_length()
+        size = values.exact(buf_size)
+        if size is None or size <= 0 or (size > 1 and size.denominator != 1):
+            raise ConfigError(
+                "buf_size must be a fraction of the data between 0 and 1, or a whole number of "
+                f"items, got {show(buf_size)}"
+            )
+        if size < 1:
+            size *= self._length
+        self._buffer_size = math.ceil(size)
+        self._chunk_size = values.whole("chunk_size", chunk_size)
+        self._seed = _check_seed(seed)
+
+    def _sliced_by(self, chunk_size: int) -> Wrapper:
+        resliced = copy.copy(self)
+        resliced._chunk_size = chunk_size
+        return resliced
+
+    def _plan(self, pass_number: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the store's indices as they arrive, and the order in which the arrivals leave."""
+        draws = Draws(self._seed, pass_number, "quasi shuffler")
+        indices = self._inner._indices(pass_number, 0, self._length)
+        edges = _slice_edges(indices, self._chunk_size)
+        order = shuffled(len(edges) - 1, draws.fork("slices"))
+        arriving = indices[numbers_in(edges[order], np.diff(edges)[order])]
+        leaving = through_buffer(self._length, max(self._buffer_size, self._chunk_size), draws)
+        return arriving, leaving
+
+    def _indices(self, pass_number: int, start: int, stop: int) -> np.ndarray:
+        arriving, leaving = self._plan(pass_number)
+        return arriving[leaving[start:stop]]
+
+    def _read(self, pass_number: int, start: int, stop: int, options: Options) -> Iterator[Any]:
+        arriving, leaving = self._plan(pass_number)
+        if start:  # What has left already never arrives.
+            is_due = np.ones(self._length, bool)
+            is_due[leaving[:start]] = False
+            number_among_due = np.cumsum(is_due) - 1
+            arriving = arriving[is_due]
+            leaving = number_among_due[leaving[start:]]
+        return chain.from_iterable(self._play(arriving, leaving[: stop - start], options))
+
+    def _play(
+        self, arriving: np.ndarray, leaving: np.ndarray, options: Options
+    ) -> Iterator[Iterable[Any]]:
+        """Plays a plan through a buffer that is one array, so that numpy moves the items.
+
+        Each turn reads one slice, and then yields all items that can leave, some at a time.
+        """
+        size = self._chunk_size
+        store = self._store
+        arrived_edges, left_edges = _plan_turns(_slice_edges(arriving, size), leaving)
+        room = int((arrived_edges[1:] - left_edges[:-1]).max())
+        # Slots are used again in the order in which they fall free.
+        slot_of_arrival = np.arange(room + len(leaving))
+        buffer = None
+        turns = zip(pairwise(integers(arrived_edges)), pairwise(integers(left_edges)), strict=True)
+        for (first_in, stop_in), (first_out, stop_out) in turns:
+            first_index = int(arriving[first_in])
+            block = store.block(first_index, first_index + stop_in - first_in, options)
+            if buffer is None:
+                buffer = np.empty((room, *block.shape[1:]), block.dtype)
+            elif block.dtype != buffer.dtype or block.shape[1:] != buffer.shape[1:]:
+                raise DataError(
+                    f"the rows from {first_index} on are {block.dtype} of shape "
+                    f"{block.shape[1:]}, but others were {buffer.dtype} of shape "
+                    f"{buffer.shape[1:]}: an array's rows must be alike"
+                )
+            buffer[slot_of_arrival[first_in:stop_in]] = block
+
+            leaving_now = leaving[first_out:stop_out]
+            freed = slot_of_arrival[leaving_now]
+            slot_of_arrival[room + first_out : room + stop_out] = freed
+            for first in range(0, len(freed), size):
+                items = buffer.take(freed[first : first + size], axis=0)
+                if options.yield_key:
+                    indices = arriving[leaving_now[first : first + size]]
+                    yield store.keyed(indices.tolist(), items)
+                else:
+                    yield items
+
+
+def _slice_edges(indices: np.ndarray, size: int) -> np.ndarray:
+    """Cuts indices into runs that one slice can read, on the store's own grid of `size`."""
+    starts_a_slice = indices % size == 0
+    starts_a_slice[1:] |= np.diff(indices) != 1
+    starts_a_slice[0] = True
+    return np.append(np.flatnonzero(starts_a_slice), len(indices))
+
+
+def through_buffer(count: int, room: int, draws: Draws) -> np.ndarray:
+    """Returns the order in which arrivals 0, 1, 2, ... leave a buffer of `room` slots.
+
+    Once it is full, each arrival takes a random slot, whose holder leaves. At the end the
+    slots are cleared in random order. So each use of a slot evicts the one before it, and
+    one sort by slot finds them all, with no need to play the pass through.
+    """
+    room = min(room, count)
+    filling = np.arange(room)
+    replacing = below(draws.fork("places").first(count - room), room)
+    clearing = shuffled(room, draws)
+    uses_by_slot = stable_order(np.concatenate([filling, replacing, clearing]))
+    evicted = np.empty_like(uses_by_slot)
+    evicted[uses_by_slot[1:]] = uses_by_slot[:-1]
+    return evicted[room:]
+
+
+def _plan_turns(edges: np.ndarray, leaving: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the edges of the slices that `leaving` needs, and how many can have left at each."""
+    latest_needed = np.maximum.accumulate(leaving)
+    edges = edges[: np.searchsorted(edges, latest_needed[-1], "right") + 1]
+    return edges, np.searchsorted(latest_needed, edges)

@@ -67,7 +67,7 @@ def test_the_order_holds_still(name):
 @pytest.mark.parametrize("name", RELEASED_FULL_BATCHES)
 def test_fair_leftovers_changed_only_the_last_batches(name):
     plan = PLANS[name].schedule().plan(3)
-    full = listed(plan.batches(0))[: len(plan) - len(plan.leftovers.batches)]
+    full = listed(plan.batches(0))[: len(plan) - len(plan.order.leftovers.batches)]
     found = hashlib.sha256(repr((full, len(plan))).encode()).hexdigest()[:12]
     assert found == RELEASED_FULL_BATCHES[name]
 

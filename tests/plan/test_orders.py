@@ -1,9 +1,9 @@
-"""The worked examples in the orders' notes, and the protocol that a new order follows."""
+"""The worked examples in the orders' notes, and what a new order must do."""
 
 import numpy as np
 
-from seqchunk.plan import orders
-from seqchunk.plan.orders import balanced, leftovers, pooled, weighted
+from seqchunk.plan import schedule as scheduling
+from seqchunk.plan.orders import Order, balanced, leftovers, pooled, weighted
 from seqchunk.plan.rows import Batches, Rows
 from tests.plan.cases import Case, listed, parse
 
@@ -18,7 +18,7 @@ def test_the_pooled_example():
     first, second, third, fourth = spelled(case.epoch(), "abc")
     assert f"steps 0 and 1   {first},  {second}" in pooled.__doc__
     assert f"steps 2 and 3   {third},  {fourth}" in pooled.__doc__
-    spare = case.schedule().plan(0).leftovers.dropped
+    spare = case.schedule().plan(0).order.leftovers.dropped
     assert spelled([zip(spare.sequence, spare.start, strict=True)], "abc") == ["a3 b0 a1"]
 
 
@@ -49,15 +49,11 @@ def test_the_leftovers_example():
     assert last(drop_last=False).batches.sizes.tolist() == [3, 3, 3]
 
 
-class Backwards:
+class Backwards(Order):
     """Gives each sequence's first chunk, the last sequence first."""
 
-    keeps_to_grid = True
-    leftovers = leftovers.Leftovers.none()
-    applies = is_steady = staticmethod(lambda inventory, settings: True)
-    count_steps = staticmethod(lambda inventory, settings, pass_number: None)
-
     def __init__(self, visits):
+        super().__init__(visits)
         self.grid = visits.cut(draw_widths=False)
         visit = np.arange(len(visits.sequence))[::-1]
         rows = self.grid.rows(visit, 0 * visit, visits.draws.at(visit), 0 * visit)
@@ -69,7 +65,7 @@ class Backwards:
 
 
 def test_a_new_order_gets_ranks_epochs_and_a_report_from_one_line(monkeypatch):
-    monkeypatch.setattr(orders, "ORDERS", [Backwards, *orders.ORDERS])
+    monkeypatch.setattr(scheduling, "ORDERS", [Backwards, *scheduling.ORDERS])
     schedule = Case([8] * 8, {"steps_per_epoch": 3}).schedule(rank=1, world=2)
     batches = listed(schedule.epoch(1).batches())
     assert [[row[0] for row in batch] for batch in batches] == [[1, 0], [5, 4], [1, 0]]

@@ -5,7 +5,7 @@ from collections import Counter
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from seqchunk.plan.report import measure
+from seqchunk.plan.report import count_losses, measure
 from tests.plan.cases import cases, flat, listed
 from tests.plan.reference import allowed_widths, covered, plan_of, visits_of
 
@@ -49,14 +49,14 @@ def test_chunks_are_those_of_a_plain_loop_less_under_one_batch_a_group(case, num
     lost = Counter(case.groups[row[0]] for row in wanted)
     lost.subtract(case.groups[row[0]] for row in rows)
     assert all(count < chosen.batch_size for count in lost.values())
-    assert plan.losses().leftover_chunks == lost.total()
+    assert count_losses(plan.order).leftover_chunks == lost.total()
 
 
 @settings(max_examples=250)
 @given(cases(), passes)
 def test_losses_and_report_count_what_a_plain_loop_counts(case, number):
     plan, chosen = plan_of(case, number), case.settings
-    visits, losses = visits_of(case, plan), plan.losses()
+    visits, losses = visits_of(case, plan), count_losses(plan.order)
     short = [each.length for each in visits if not each.starts]
     assert (losses.sequences, losses.frames) == (len(visits), sum(each.length for each in visits))
     assert (losses.short_sequences, losses.short_frames) == (len(short), sum(short))
@@ -90,7 +90,7 @@ def test_trimmed_frames_are_counted_and_make_less_than_a_batch(case):
         whole = min(drawn[sequence], case.lengths[sequence] - start)
         trimmed[case.groups[sequence]] += max(whole - width, 0)
         ends += [(sequence, start + width, whole - width)] if whole > width else []
-    assert plan.losses().trimmed_chunks == len(ends)
+    assert count_losses(plan.order).trimmed_chunks == len(ends)
     unseen = covered(case, ends) - covered(case, flat(listed(plan.batches(0))))
     report = measure(0, case.schedule().inventory, [(plan.order, plan.batches(0))])
     assert report.trimmed_frames == len(unseen)
@@ -113,4 +113,4 @@ def test_validation_settings_see_every_frame(case):
     plan = plan_of(case)
     everything = [(sequence, 0, case.lengths[sequence]) for sequence in case.members]
     assert covered(case, flat(listed(plan.batches(0)))) == covered(case, everything)
-    assert plan.losses().tail_frames == plan.losses().short_frames == 0
+    assert count_losses(plan.order).tail_frames == count_losses(plan.order).short_frames == 0

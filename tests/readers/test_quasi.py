@@ -10,7 +10,7 @@ from seqchunk.errors import DataError
 from seqchunk.plan.draws import Draws, below
 from seqchunk.plan.indices import shuffled
 from seqchunk.readers import Cycler, QuasiShuffler, Range, Repeater
-from seqchunk.readers.shuffling import through_buffer
+from seqchunk.readers.wrapper import through_buffer
 
 
 class Numbers:

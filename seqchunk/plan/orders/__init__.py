@@ -1,57 +1,75 @@
 """The orders in which the chunks of one pass fill its global batches.
 
-An order knows nothing of ranks, epochs or states: `Schedule` adds those. To add one, write a class
-that follows `Order` in a file of its own, and name it in `ORDERS`.
+Each order has a note with a worked example. Read that in `pooled.py` first. In the notes, "batch"
+means a global batch, and "a6" is chunk 6, counted from 0, of the sequence or class a. They use the
+manual's terms, and these:
+
+- A visit is one use of a sequence in a pass. Only with `num_samples_per_epoch` can a pass visit a
+  sequence twice.
+- A chunk's width is its length in frames, with any padding. All rows of a batch have one width.
+- A group is the sequences that may share a batch: they agree in rates, shapes and `group_by`.
+- A class is one value of the label that `balance_by` names.
+- A slot is the rows that a batch takes from one class at once: `chunks_per_class`, or else one.
+
+An order knows nothing of ranks, epochs or states: `Schedule` adds those. To add one, subclass
+`Order` in a file of its own, and name it in `ORDERS` in `schedule.py`.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import Protocol
+from typing import NamedTuple
 
 from seqchunk.plan.grid import Grid
-from seqchunk.plan.orders.balanced import BalancedOrder
-from seqchunk.plan.orders.leftovers import Leftovers
-from seqchunk.plan.orders.pooled import PooledOrder
-from seqchunk.plan.orders.weighted import WeightedOrder
-from seqchunk.plan.rows import Batches
+from seqchunk.plan.rows import Batches, Rows
 from seqchunk.plan.settings import OrderSettings
 from seqchunk.plan.visits import Inventory, Visits
 
 
-class Order(Protocol):
+class Leftovers(NamedTuple):
+    """What becomes of the chunks that fill no batch of their width: see Note [Leftovers]."""
+
+    batches: Batches = Batches.empty()
+    """These end the pass, the largest first."""
+    dropped: Rows = Rows.empty()
+    trimmed_off: Rows = Rows.empty()
+    """These ends were cut off chunks in `batches`."""
+
+
+class Order(ABC):
     """The global batches of one pass: `full_steps` full ones, and then those of `leftovers`.
 
-    It takes all random numbers from `visits.draws`. It never changes once it is made, since
-    threads share it.
+    A subclass is made from the `Visits` alone, and cuts them into its `grid`. It takes all random
+    numbers from `_draws`. It never changes once it is made, since threads share it.
     """
 
-    grid: Grid
-    """The chunks that the order draws on, as `Visits.cut` gives them."""
-    keeps_to_grid: bool
+    full_steps = 0
+    leftovers = Leftovers()
+    keeps_to_grid = True
     """Whether all chunks lie where the grid says, and neither grow nor move."""
-    full_steps: int
-    leftovers: Leftovers
+    grid: Grid
 
-    def __init__(self, visits: Visits) -> None: ...
+    def __init__(self, visits: Visits) -> None:
+        self.inventory = visits.inventory
+        self.settings = visits.settings
+        self._batch_size = visits.settings.global_batch_size
+        self._draws = visits.draws
+        self._widths = visits.widths
 
+    @abstractmethod
     def full_batches(self, step: int) -> Iterator[Batches]:
         """Yields the full batches from `step` on, a few thousand rows at a time."""
 
     @staticmethod
     def applies(inventory: Inventory, settings: OrderSettings) -> bool:
         """Tells whether the settings ask for this order."""
+        return True
 
     @staticmethod
     def is_steady(inventory: Inventory, settings: OrderSettings) -> bool:
         """Tells whether shuffled passes that visit the same sequences are equally long."""
+        return True
 
     @staticmethod
     def count_steps(inventory: Inventory, settings: OrderSettings, pass_number: int) -> int | None:
         """Returns the length of a pass, or None if only planning it can tell."""
-
-
-# The first that applies is taken.
-ORDERS: list[type[Order]] = [WeightedOrder, BalancedOrder, PooledOrder]
-
-
-def choose_order(inventory: Inventory, settings: OrderSettings) -> type[Order]:
-    return next(order for order in ORDERS if order.applies(inventory, settings))
+        return None

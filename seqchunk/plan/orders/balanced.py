@@ -2,15 +2,16 @@
 
 Note [Balanced order]
 ---------------------
-A slot is the `chunks_per_class` rows, or else the one row, that a batch takes from a class at
-once. Classes fill the slots in rounds, and a round holds every class once, in random order. A
-class's chunks are shuffled once, and its slots cycle through them, so none repeats before all have
-come. The pass lasts until the largest class is used up. Each group has rounds of its own, and the
-groups' batches take turns at random.
+The terms are explained in `__init__.py`.
 
-Example: batches of 4, and classes A, B and C of 5, 2 and 1 chunks. To use up A takes 5 rounds of
-3 slots, so 4 batches. Each batch has room for one whole round. Its fourth slot comes from further
-rounds, which run on from batch to batch. With seed 0:
+Classes fill the slots of the batches in rounds, and a round holds every class once, in random
+order. A class's chunks are shuffled once, and its slots cycle through them, so none repeats before
+all have come. The pass lasts until the largest class is used up. Each group has rounds of its own,
+and the groups' batches take turns at random.
+
+Example: batches of 4, slots of one row, and classes A, B and C of 5, 2 and 1 chunks. To use up A
+takes 5 rounds of 3 slots, so 4 batches. Each batch has room for one whole round. Its fourth slot
+comes from further rounds, which run on from batch to batch: here B A C, and then B. With seed 0:
 
     step    whole round    fourth slot
     0       A4 B0 C0       B1
@@ -27,11 +28,12 @@ This order lists a number for every row of the pass, so a pass has at most `MAX_
 """
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from seqchunk._util.ranges import ceil_div
+from seqchunk._util.ranges import ceil_div, numbers_in
 from seqchunk.errors import ConfigError
 from seqchunk.plan.draws import Draws
 from seqchunk.plan.indices import (
@@ -45,7 +47,7 @@ from seqchunk.plan.indices import (
     stable_order,
     unroll,
 )
-from seqchunk.plan.orders.leftovers import Leftovers
+from seqchunk.plan.orders import Order
 from seqchunk.plan.rows import ROWS_AT_A_TIME, Batches
 from seqchunk.plan.settings import OrderSettings
 from seqchunk.plan.visits import Inventory, Visits
@@ -122,53 +124,22 @@ def _fill_distinct_slots(classes: int, slots: int, steps: int, draws: Draws) -> 
     return slot_class[: steps * slots].reshape(steps, slots)
 
 
-class _Group(NamedTuple):
-    """The visits of one group that have chunks, class after class, and each class's chunks."""
-
-    visits: np.ndarray
-    class_sizes: np.ndarray
-
-
-def _split_into_groups(count: np.ndarray, group: np.ndarray, label: np.ndarray) -> list[_Group]:
-    visits = np.flatnonzero(count)
-    if len(visits) == 0:
-        return []
-    visits = visits[np.lexsort((label[visits], group[visits]))]
-    groups = []
-    for of_group in np.split(visits, run_edges(group[visits])[1:-1]):
-        class_starts = run_edges(label[of_group])[:-1]
-        groups.append(_Group(of_group, np.add.reduceat(count[of_group], class_starts)))
-    return groups
-
-
-class BalancedOrder:
-    """The `Order` of Note [Balanced order]. Its batches are always full."""
+class BalancedOrder(Order):
+    """The order of Note [Balanced order]. Its batches are always full."""
 
     @staticmethod
     def applies(inventory: Inventory, settings: OrderSettings) -> bool:
         return inventory.labels is not None
 
-    @staticmethod
-    def is_steady(inventory: Inventory, settings: OrderSettings) -> bool:
-        return True
-
-    @staticmethod
-    def count_steps(inventory: Inventory, settings: OrderSettings, pass_number: int) -> int | None:
-        return None
-
     def __init__(self, visits: Visits) -> None:
+        super().__init__(visits)
         self.grid = visits.cut(draw_widths=False)
         self.keeps_to_grid = not visits.widths.vary
-        self.leftovers = Leftovers.none()
-        self._settings = visits.settings
-        self._batch_size = visits.settings.global_batch_size
-        self._draws = visits.draws
-        self._widths = visits.widths
         # The chunks of the pass are numbered visit after visit.
         self._chunk_edges = offsets(self.grid.count)
 
-        groups = _split_into_groups(self.grid.count, visits.groups(), visits.labels())
-        steps_of_group = self._count_steps_of_groups(groups)
+        groups = list(_split_into_groups(self.grid.count, visits.groups(), visits.labels()))
+        steps_of_group = self._count_steps_of_groups([class_sizes for _, class_sizes in groups])
         self.full_steps = int(steps_of_group.sum())
 
         # Groups take turns, each in its own order, which keeps its classes' cycles whole.
@@ -176,16 +147,16 @@ class BalancedOrder:
         steps_by_group = stable_order(run_of_items(steps_of_group)[shuffle])
         edges = offsets(steps_of_group)
         self._chunks = np.empty((self.full_steps, self._batch_size), np.int64)
-        for number, group in enumerate(groups):
+        for number, (of_group, class_sizes) in enumerate(groups):
             steps = steps_by_group[edges[number] : edges[number + 1]]
-            self._chunks[steps] = self._fill_batches(number, group, steps)
+            self._chunks[steps] = self._fill_batches(number, of_group, class_sizes, steps)
 
-    def _count_steps_of_groups(self, groups: list[_Group]) -> np.ndarray:
-        settings = self._settings
+    def _count_steps_of_groups(self, groups: list[np.ndarray]) -> np.ndarray:
+        settings = self.settings
         slots = self._batch_size // settings.slot_size
         counts = []
         rows = 0
-        for _, class_sizes in groups:
+        for class_sizes in groups:
             if settings.chunks_per_class and slots > len(class_sizes):
                 raise ConfigError(
                     f"a global batch of {self._batch_size} with chunks_per_class "
@@ -204,16 +175,17 @@ class BalancedOrder:
             counts.append(steps)
         return np.array(counts, np.int64)
 
-    def _fill_batches(self, number: int, group: _Group, steps: np.ndarray) -> np.ndarray:
+    def _fill_batches(
+        self, number: int, visits: np.ndarray, class_sizes: np.ndarray, steps: np.ndarray
+    ) -> np.ndarray:
         """Returns the chunks in the batches of group `number`, which come at these steps."""
-        slot_size = self._settings.slot_size
+        chunk_of_member, visit_of_member = self._list_members(number, visits, class_sizes)
+        slot_size = self.settings.slot_size
         draws = self._draws.fork(number)
-        chunk_of_member, visit_of_member = self._list_members(number, group)
-        turns = Turns.draw(group.class_sizes, self._batch_size, slot_size, draws)
+        turns = Turns.draw(class_sizes, self._batch_size, slot_size, draws)
         member = turns.members()
-
-        wanted = self._wanted_widths(np.full(len(steps), group.visits[0]), steps)
-        if width_limits(self.grid, group.visits).min() < wanted.max():
+        wanted = self._wanted_widths(np.full(len(steps), visits[0]), steps)
+        if width_limits(self.grid, visits).min() < wanted.max():
             limit = width_limits(self.grid, visit_of_member)
             bits = draws.fork("fit").first(len(member))
             # A chunk changes batches only within its cycle through its class, which stays whole.
@@ -221,19 +193,20 @@ class BalancedOrder:
             target, source = swaps_to_fit(turns.cycles(), limit[member], wanted_of_row, bits)
             member[target] = member[source]
             slots = member.reshape(-1, slot_size)
-            _swap_slots(slots, len(group.class_sizes), limit, wanted, bits)
+            _swap_slots(slots, len(class_sizes), limit, wanted, bits)
         return chunk_of_member[member].reshape(-1, self._batch_size)
 
-    def _list_members(self, number: int, group: _Group) -> tuple[np.ndarray, np.ndarray]:
+    def _list_members(
+        self, number: int, visits: np.ndarray, class_sizes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Returns the group's chunks class by class, in the order of a cycle, and their visits."""
-        count = self.grid.count[group.visits]
-        owner, number_in_visit = unroll(count)
-        visit = group.visits[owner]
-        chunk = self._chunk_edges[visit] + number_in_visit
-        if not self._settings.shuffle:
+        count = self.grid.count[visits]
+        visit = np.repeat(visits, count)
+        chunk = numbers_in(self._chunk_edges[visits], count)
+        if not self.settings.shuffle:
             return chunk, visit
         times = spread_times(count, self._draws.fork("members", number).at(chunk))
-        order = order_within(run_of_items(group.class_sizes), times)
+        order = order_within(run_of_items(class_sizes), times)
         return chunk[order], visit[order]
 
     def _wanted_widths(self, visit: np.ndarray, steps: np.ndarray) -> np.ndarray:
@@ -258,6 +231,18 @@ class BalancedOrder:
             wanted = self._wanted_widths(visit[:: self._batch_size], steps)
             rows = self._widths.grow(self.grid, rows, visit, wanted)
         return Batches.of_size(rows, self._batch_size)
+
+
+def _split_into_groups(
+    count: np.ndarray, group: np.ndarray, label: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yields each group's visits that have chunks, class after class, and each class's chunks."""
+    visits = np.flatnonzero(count)
+    visits = visits[np.lexsort((label[visits], group[visits]))]
+    for first, stop in pairwise(run_edges(group[visits])):
+        of_group = visits[first:stop]
+        class_starts = run_edges(label[of_group])[:-1]
+        yield of_group, np.add.reduceat(count[of_group], class_starts)
 
 
 def _swap_slots(

@@ -2,11 +2,10 @@
 
 Note [Leftovers]
 ----------------
-Each bucket (see Note [Pooled order]) ends with less than a batch of chunks. With many widths, to
-drop all of those would lose many batches. So the leftover chunks of a group are sorted by width,
-neighbours share a batch, and the batch is trimmed to its narrowest chunk. A group then loses less
-than one batch of chunks, and less than one batch of frames to trimming, however many buckets it
-has.
+Each bucket ends with less than a batch of chunks. With many widths, to drop all of those would lose
+many batches. So the leftover chunks of a group are sorted by width, neighbours share a batch, and
+the batch is trimmed to its narrowest chunk. A group then loses less than one batch of chunks, and
+less than one batch of frames to trimming, however many buckets it has.
 
 Example: batches of 4, and three chunks left over of each of the widths 8, 6 and 4.
 
@@ -17,37 +16,23 @@ Five chunks lose 2 frames each, and one chunk is dropped. With `drop_last: false
 lost: each bucket makes a smaller batch of its own, so here three batches of 3.
 
 The example drops the narrowest chunk, as a pass without `shuffle` does. In training that would
-always hit the shortest sequences, so with `shuffle` the dropped chunks are drawn by lot. It is as
-if every chunk of the pass drew a lot from 0 to 1, and the lowest ones of each bucket were left
-over: where 3 of 12 chunks are left over, their lots lie below 1/4, and where 3 of 300 are, below
-1/100. The lowest lots go, so a chunk of a small bucket goes no more often than any other.
+always hit the shortest sequences. To drop any of the nine with equal chance would be unfair too: a
+chunk of a small bucket is more often among them. So with `shuffle`, each draws a lot between 0 and
+the fraction of its bucket that is left over, and the lowest lots go: up to 1/4 where 3 of 12 chunks
+are left over, and up to 1/100 where 3 of 300 are. Every chunk of the pass then has the same risk.
 """
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from seqchunk.plan.draws import scramble
 from seqchunk.plan.indices import HALF_WORD, run_edges, run_sizes, unroll
+from seqchunk.plan.orders import Leftovers
 from seqchunk.plan.rows import Batches, Rows
 from seqchunk.plan.settings import OrderSettings
 
 _DROP_SALT = 5
-
-
-class Leftovers(NamedTuple):
-    """What becomes of the chunks that fill no batch of their own bucket."""
-
-    batches: Batches
-    """These end the pass, the largest first."""
-    dropped: Rows
-    trimmed_off: Rows
-    """These ends were cut off chunks in `batches`."""
-
-    @staticmethod
-    def none() -> "Leftovers":
-        return Leftovers(Batches.empty(), Rows.empty(), Rows.empty())
 
 
 def last_batches(
@@ -55,28 +40,26 @@ def last_batches(
 ) -> Leftovers:
     """Makes batches of leftover chunks, as Note [Leftovers] describes.
 
-    Args:
-        rows: Less than a batch of chunks from each bucket.
-        group: The group of each row's sequence.
-        length: The length of each row's sequence.
-        chance: The fraction of each row's bucket that is left over.
+    `rows` holds less than a batch from each bucket. `group` and `length` are those of each row's
+    sequence, and `chance` is the fraction of its bucket that is left over.
     """
     widest_first = np.lexsort((-rows.width, group))
     rows = rows[widest_first]
     group = group[widest_first]
     if not settings.drop_last:
-        return Leftovers(_batch_for_each_bucket(rows, group), Rows.empty(), Rows.empty())
+        edges = np.union1d(run_edges(group), run_edges(rows.width))
+        sizes = np.diff(edges)
+        largest_first = np.argsort(-sizes, kind="stable")
+        return Leftovers(Batches.pick(rows, edges[largest_first], sizes[largest_first]))
+
     is_kept = _choose_kept(rows, group, chance[widest_first], settings)
-    kept_length = length[widest_first][is_kept]
-    batches, trimmed_off = _trim(rows[is_kept], kept_length, settings.global_batch_size)
-    return Leftovers(batches, rows[~is_kept], trimmed_off)
-
-
-def _batch_for_each_bucket(rows: Rows, group: np.ndarray) -> Batches:
-    edges = np.union1d(run_edges(group), run_edges(rows.width))
-    sizes = np.diff(edges)
-    largest_first = np.argsort(-sizes, kind="stable")
-    return Batches.pick(rows, edges[largest_first], sizes[largest_first])
+    kept = rows[is_kept]
+    batch_size = settings.global_batch_size
+    width = np.repeat(kept.width[batch_size - 1 :: batch_size], batch_size)
+    frames_without_padding = np.minimum(kept.width, length[widest_first][is_kept] - kept.start)
+    ends = replace(kept, start=kept.start + width, width=frames_without_padding - width)
+    batches = Batches.of_size(replace(kept, width=width), batch_size)
+    return Leftovers(batches, rows[~is_kept], ends[ends.width > 0])
 
 
 def _choose_kept(
@@ -95,12 +78,3 @@ def _choose_kept(
     is_kept = np.empty_like(is_early_place)
     is_kept[highest_lot_first] = is_early_place
     return is_kept
-
-
-def _trim(rows: Rows, length: np.ndarray, batch_size: int) -> tuple[Batches, Rows]:
-    """Returns full batches, each cut to the width of its last row, and the ends that are lost."""
-    width = np.repeat(rows.width[batch_size - 1 :: batch_size], batch_size)
-    frames_without_padding = np.minimum(rows.width, length - rows.start)
-    lost = frames_without_padding - width
-    ends = replace(rows, start=rows.start + width, width=lost)
-    return Batches.of_size(replace(rows, width=width), batch_size), ends[lost > 0]

@@ -2,23 +2,26 @@
 
 Note [Pooled order]
 -------------------
-One shuffle of all chunks would have to list them all, and would decode a file anew for each of its
-chunks. So the shuffle has two levels:
+The terms are explained in `__init__.py`.
 
-- A bucket is the chunks of one group and one width, which may share a batch.
-- A run is a few consecutive chunks of one visit. They come close together, so they can share a
-  decode. The runs of a bucket are shuffled and laid end to end, bucket after bucket. That gives
-  each chunk a position.
+One shuffle of all chunks would have to list them all, and would decode a compressed file anew for
+each of its chunks. So the shuffle has two levels:
+
+- A bucket is the chunks of one group and one width. Each batch is filled from one bucket.
+- A run is a few consecutive chunks of one visit, at most 4 for small pools and 16 for large ones.
+  The runs of a bucket are shuffled and laid end to end, bucket after bucket. A chunk's place in
+  that line is its position.
 - A pool is a range of positions in one bucket that makes a few batches, `num_cache_chunks` rows at
-  most. The pools come in random order, and the chunks of a pool are shuffled among its batches.
+  most. The pools come in random order, and the chunks of a pool are shuffled among its batches. So
+  the chunks of a run come close together, and can share a decode.
 
 Only runs and pools are listed for the whole pass. Chunks are listed a few pools at a time, so a
 pass starts, or resumes, without ever holding all of them.
 
 Example: batches of 4, `num_cache_chunks: 8`, and one bucket with sequences a, b and c of 9, 6 and
 4 chunks. Runs of at most 4 split them evenly, as 3+3+3, 3+3 and 4. The 19 chunks make two pools of
-two batches. The last pool also holds the 3 spare chunks, which go to Note [Leftovers].
-With seed 0:
+two batches. The last pool also holds the 3 spare chunks, which fill no batch. They are taken from
+all over it, and Note [Leftovers] tells what becomes of them. With seed 0:
 
     runs            a6 a7 a8 | b3 b4 b5 | c0 c1 c2 c3 | a3 a4 a5 | b0 b1 b2 | a0 a1 a2
     pools           <--- positions 0 to 7 ----> <-------- positions 8 to 18 --------->
@@ -50,7 +53,8 @@ from seqchunk.plan.indices import (
     stable_order,
     unroll,
 )
-from seqchunk.plan.orders.leftovers import Leftovers, last_batches
+from seqchunk.plan.orders import Leftovers, Order
+from seqchunk.plan.orders.leftovers import last_batches
 from seqchunk.plan.rows import ROWS_AT_A_TIME, Batches, Rows
 from seqchunk.plan.settings import OrderSettings
 from seqchunk.plan.visits import Inventory, Visits
@@ -118,17 +122,16 @@ class RunSlices(NamedTuple):
 class ChunkRuns:
     """Gives each chunk of a pass its position, as Note [Pooled order] describes.
 
-    Args:
-        count: The chunks of each visit.
-        bucket: The bucket of each visit.
-        longest: The most chunks in a run, for all visits or for each. Visits are split evenly.
-        draws: These shuffle the runs of a bucket. Without them, runs keep their order.
+    `count` and `bucket` have an entry for each visit, and `longest` may have. A visit is split
+    evenly into runs of at most `longest`. Without `draws`, it is one run, and nothing is shuffled.
     """
 
     def __init__(
         self, count: np.ndarray, bucket: np.ndarray, longest: np.ndarray | int, draws: Draws | None
     ) -> None:
         self._count = count
+        if draws is None:
+            longest = int(count.max(initial=1))
         # Runs are numbered visit after visit.
         self._first_run = offsets(ceil_div(count, longest))
         total = int(self._first_run[-1])
@@ -211,12 +214,8 @@ class Pools(NamedTuple):
         return Pools(offsets(size)[:-1], size, batches, spare, bucket)
 
 
-class PooledOrder:
-    """The `Order` of Note [Pooled order]."""
-
-    @staticmethod
-    def applies(inventory: Inventory, settings: OrderSettings) -> bool:
-        return True
+class PooledOrder(Order):
+    """The order of Note [Pooled order]."""
 
     @staticmethod
     def is_steady(inventory: Inventory, settings: OrderSettings) -> bool:
@@ -234,17 +233,15 @@ class PooledOrder:
         return int((chunks_of_group // settings.global_batch_size).sum())
 
     def __init__(self, visits: Visits) -> None:
+        super().__init__(visits)
         settings = visits.settings
         self.grid = visits.cut(draw_widths=True)
-        self.keeps_to_grid = True
-        self._settings = settings
-        self._batch_size = settings.global_batch_size
-        self._draws = visits.draws
         self._is_one_shuffle = settings.num_cache_chunks == "all"
 
         group = visits.groups()
         bucket = bucket_numbers(group, self.grid.width)
-        self._runs = self._make_runs(bucket)
+        draws = self._draws.fork("blocks") if settings.shuffle else None
+        self._runs = ChunkRuns(self.grid.count, bucket, longest_run(settings), draws)
         chunks_of_bucket = np.zeros(bucket.max(initial=0) + 1, np.int64)
         np.add.at(chunks_of_bucket, bucket, self.grid.count)
         chunks_of_bucket = chunks_of_bucket[chunks_of_bucket > 0]
@@ -259,16 +256,10 @@ class PooledOrder:
         self.full_steps = int(self._pool_steps[-1])
         self.leftovers = self._make_leftovers(group, chunks_of_bucket)
 
-    def _make_runs(self, bucket: np.ndarray) -> ChunkRuns:
-        count = self.grid.count
-        if not self._settings.shuffle:
-            return ChunkRuns(count, bucket, int(count.max(initial=1)), None)
-        return ChunkRuns(count, bucket, longest_run(self._settings), self._draws.fork("blocks"))
-
     def _order_pools(self) -> np.ndarray:
         """Returns the pools that hold a batch, in the order in which they come."""
         pools = np.flatnonzero(self._pools.batches)
-        if self._settings.shuffle:
+        if self.settings.shuffle:
             return pools[shuffled(len(pools), self._draws.fork("pools"))]
         first = self._pools.first[pools]
         first_visit = self._runs.cut(first, first + 1).visit
@@ -280,7 +271,7 @@ class PooledOrder:
         visit = one_chunk_each.visit
         rows = self._rows(position, visit, position - one_chunk_each.origin, pool)
         chance = self._pools.spare[pool] / chunks_of_bucket[self._pools.bucket[pool]]
-        return last_batches(rows, group[visit], self.grid.length[visit], chance, self._settings)
+        return last_batches(rows, group[visit], self.grid.length[visit], chance, self.settings)
 
     def _spare_chunks(self, pools: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the pool and the position of each chunk of these pools that fills no batch."""
@@ -289,7 +280,7 @@ class PooledOrder:
         first = self._pools.first[pool]
         size = self._pools.size[pool]
         spare = self._pools.spare[pool]
-        if not self._settings.shuffle:
+        if not self.settings.shuffle:
             return pool, first + size - spare + number
         # They lie at even intervals all over their pool, so that they mix too.
         phase = below(self._draws.fork("spare").at(pool), size)
@@ -314,7 +305,7 @@ class PooledOrder:
         pools = self._pool_order[first:stop]
         run_slices, slice_of_row, position = self._chunks_in_batches(pools)
         pool_of_batch = run_of_items(self._pools.batches[pools])
-        if self._settings.shuffle:
+        if self.settings.shuffle:
             rows_of_batch = self._deal_rows(pool_of_batch, run_slices.size, position)
             batch_order = self._order_batches(pool_of_batch, self._pool_steps[first])
             pool_of_batch = pool_of_batch[batch_order]

@@ -2,22 +2,22 @@
 
 Note [Weighted order]
 ---------------------
-However unequal the classes are, a pass lists only runs and pools, as in Note [Pooled order], and
-any pool can be listed alone.
+The terms are explained in `__init__.py`, and runs and pools in Note [Pooled order]. As there, a
+pass lists only runs and pools, however unequal the classes are, and any pool can be listed alone.
 
 - A queue is the chunks of one class in one group, in shuffled runs. The pass cycles through it as
-  often as its share asks, and lasts until every queue has been used up.
-- A slot is the `chunks_per_class` rows, or else the one row, that a batch takes from a queue at
-  once. The slots of the pass are numbered, and each queue owns one range of the numbers.
-- Of a group's n pools, each takes every n-th slot. What it gets of one queue is a quota, which it
-  fills with the next chunks of that queue.
-- A pool deals its slots to its batches in turn.
+  often as its weight asks, and lasts until every queue has been used up.
+- The slots of all batches are numbered, and each queue owns one range of the numbers, as long as
+  its weight asks. The numbers tell nothing of when a slot comes.
+- Of a group's n pools, each takes every n-th number, and so an n-th of each queue's range. That is
+  its quota of the queue, which it fills with the queue's next chunks.
+- A pool deals its slots to its batches in turn, like cards.
 
 So every pool, and every batch, holds each share give or take a slot.
 
-Example: batches of 4, `num_cache_chunks: 8`, speech of 6 chunks with weight 3, and music of 4
-chunks with weight 1. To use up the music takes 4 slots, so speech gets 12, which is two cycles.
-The 16 slots make two pools of two batches. With seed 0:
+Example: batches of 4, slots of one row, `num_cache_chunks: 8`, speech (s) of 6 chunks with weight
+3, and music (m) of 4 chunks with weight 1. To use up the music takes 4 slots, so speech gets 12,
+which is two cycles. The 16 slots make two pools of two batches. With seed 0:
 
     music owns slots 0 to 3, and speech 4 to 15
 
@@ -51,7 +51,7 @@ from seqchunk.plan.indices import (
     stable_order,
     unroll,
 )
-from seqchunk.plan.orders.leftovers import Leftovers
+from seqchunk.plan.orders import Order
 from seqchunk.plan.orders.pooled import (
     OPEN_POOLS,
     ChunkRuns,
@@ -102,30 +102,18 @@ class _Ranges(NamedTuple):
     stop: np.ndarray
 
 
-class WeightedOrder:
-    """The `Order` of Note [Weighted order]. Its batches are always full."""
+class WeightedOrder(Order):
+    """The order of Note [Weighted order]. Its batches are always full."""
+
+    keeps_to_grid = False
 
     @staticmethod
     def applies(inventory: Inventory, settings: OrderSettings) -> bool:
         return inventory.labels is not None and inventory.weights is not None
 
-    @staticmethod
-    def is_steady(inventory: Inventory, settings: OrderSettings) -> bool:
-        return True
-
-    @staticmethod
-    def count_steps(inventory: Inventory, settings: OrderSettings, pass_number: int) -> int | None:
-        return None
-
     def __init__(self, visits: Visits) -> None:
+        super().__init__(visits)
         self.grid = visits.cut(draw_widths=False)
-        self.keeps_to_grid = False
-        self.leftovers = Leftovers.none()
-        self.full_steps = 0
-        self._settings = visits.settings
-        self._draws = visits.draws
-        self._widths = visits.widths
-        self._batch_size = visits.settings.global_batch_size
         self._slot_size = visits.settings.slot_size
         self._slots_per_batch = self._batch_size // self._slot_size
 
@@ -173,13 +161,25 @@ class WeightedOrder:
         steps_of_group = self._pools_of_group * self._batches_per_pool
         slots_of_group = steps_of_group * self._slots_per_batch
         slots = _round_slots(exact, least, group, slots_of_group)
-        _check_distinct_classes(slots, steps_of_group[group], self._settings)
+        self._check_distinct_classes(slots, steps_of_group[group])
         self._queue_slot_edges = offsets(slots)
         self._group_slot_edges = offsets(slots_of_group)
 
+    def _check_distinct_classes(self, slots: np.ndarray, steps: np.ndarray) -> None:
+        """Refuses a queue with more slots than its group has steps, under `chunks_per_class`."""
+        classes = self._slots_per_batch
+        if self.settings.chunks_per_class and (slots > steps).any():
+            raise ConfigError(
+                f"a global batch of {self._batch_size} with chunks_per_class {self._slot_size} "
+                f"holds {classes} different classes, so none can have more than 1/{classes} of "
+                f"the weights, but a class of {self.settings.balance_by!r} has "
+                f"{(slots / steps).max() / classes:.0%} among those that can share its batches: "
+                "lower batch_size, raise chunks_per_class, or change the weights"
+            )
+
     def _size_pools(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns, for groups with this many slots, the number of pools and the batches in each."""
-        settings = self._settings
+        settings = self.settings
         chunks = math.fsum(slots) * self._slot_size
         if chunks > MAX_CHUNKS:
             raise ConfigError(
@@ -212,13 +212,12 @@ class WeightedOrder:
         self._open_pools = OPEN_POOLS if len(self._pools_of_group) > 1 else 1
 
     def _make_runs(self, count: np.ndarray, bucket: np.ndarray) -> ChunkRuns:
-        if not self._settings.shuffle:
-            return ChunkRuns(count, bucket, int(count.max()), None)
         # A run is at most what a pool takes from its queue, or it would fill a slot alone.
         quota = np.diff(self._queue_slot_edges) // self._pools_of_group[self._queues.group]
         longest = np.ones(bucket.max() + 1, np.int64)
-        longest[self._queues.bucket] = np.clip(quota, 1, longest_run(self._settings))
-        return ChunkRuns(count, bucket, longest[bucket], self._draws.fork("bundles"))
+        longest[self._queues.bucket] = np.clip(quota, 1, longest_run(self.settings))
+        draws = self._draws.fork("bundles") if self.settings.shuffle else None
+        return ChunkRuns(count, bucket, longest[bucket], draws)
 
     def full_batches(self, step: int) -> Iterator[Batches]:
         if step >= self.full_steps:
@@ -317,7 +316,7 @@ class WeightedOrder:
         # Row n holds `chunk[n]`. Chunks trade rows within their range, so a cycle is used up
         # before the next begins.
         step_of_slot = self._deal_slots(first, stop, quotas)
-        if self._settings.shuffle:
+        if self.settings.shuffle:
             chunk = mix(range_of_row, run_slices.size, bits)
         else:
             chunk = np.arange(len(position))
@@ -343,7 +342,7 @@ class WeightedOrder:
         pool_of_slice = first + quotas.pool[ranges.quota[run_slices.range_number]]
         pool = pool_of_slice.take(slice_of_row)
         rows = self.grid.rows(visit, number_in_visit, bits.take(chunk), pool)
-        if self._settings.shuffle and not self._settings.crops:
+        if self.settings.shuffle and not self.settings.crops:
             cycle = ranges.cycle[run_slices.range_number]
             self._move_repeats(rows.start, slice_of_row, run_slices.visit, cycle)
         if self._widths.vary:
@@ -435,16 +434,3 @@ def _sums_before(counts: np.ndarray, keys: np.ndarray) -> np.ndarray:
     sums = np.empty_like(counts)
     sums[by_key] = running[:-1] - np.repeat(running[edges[:-1]], np.diff(edges))
     return sums
-
-
-def _check_distinct_classes(slots: np.ndarray, steps: np.ndarray, settings: OrderSettings) -> None:
-    """Refuses a queue with more slots than its group has steps, under `chunks_per_class`."""
-    if settings.chunks_per_class and (slots > steps).any():
-        classes = settings.global_batch_size // settings.chunks_per_class
-        raise ConfigError(
-            f"a global batch of {settings.global_batch_size} with chunks_per_class "
-            f"{settings.chunks_per_class} holds {classes} different classes, so none can have more "
-            f"than 1/{classes} of the weights, but a class of {settings.balance_by!r} has "
-            f"{(slots / steps).max() / classes:.0%} among those that can share its batches: "
-            "lower batch_size, raise chunks_per_class, or change the weights"
-        )
