@@ -9,7 +9,6 @@
 """
 
 from seqchunk.samplers.balanced import BalancedRandomBatchSampler
-from seqchunk.samplers.chunks import ChunkDataset
-from seqchunk.samplers.runs import SequenceInChunkSampler
+from seqchunk.samplers.chunks import ChunkDataset, SequenceInChunkSampler
 
 __all__ = ["BalancedRandomBatchSampler", "ChunkDataset", "SequenceInChunkSampler"]

@@ -84,8 +84,14 @@ class BalancedRandomBatchSampler(EpochSampler[list[int]]):
         self._saved: SavedOrders | None = None
         _, given_world_size = self._given_ranks
         self._steps(0, given_world_size or 1)  # Rejects an epoch without a batch, before any write.
-        if path is not None:
-            self._saved = self._open_saved_orders(Path(path), num_epochs)
+        if path is None:
+            return
+        prefix = "balanced_" if balance else ""
+        file = Path(path).expanduser().absolute() / f"{prefix}order_{num_epochs}.h5"
+        if not os.path.lexists(file):
+            save_orders(file, (num_epochs, self._items_per_epoch), self._draw_order, self._facts)
+        oversampled_classes = self._classes if oversample else None
+        self._saved = SavedOrders(file, num_epochs, self._count, self._facts, oversampled_classes)
 
     def _use_classes(self, classes: np.ndarray) -> None:
         self._classes = classes
@@ -108,17 +114,6 @@ class BalancedRandomBatchSampler(EpochSampler[list[int]]):
                 "classes, or turn oversample off"
             )
 
-    def _open_saved_orders(self, folder: Path, epochs: int) -> SavedOrders:
-        """Opens the file of orders, after writing it if there is none."""
-        name = f"order_{epochs}.h5"
-        if self._classes is not None:
-            name = f"balanced_{name}"
-        file = folder.expanduser().absolute() / name
-        if not os.path.lexists(file):
-            save_orders(file, (epochs, self._items_per_epoch), self._draw_order, self._facts)
-        oversampled_classes = self._classes if self._oversample else None
-        return SavedOrders(file, epochs, self._count, self._facts, oversampled_classes)
-
     @property
     def sampler(self) -> "BalancedRandomBatchSampler":
         """Returns this sampler: Lightning calls `set_epoch` on a batch sampler's `.sampler` alone.
@@ -133,9 +128,12 @@ class BalancedRandomBatchSampler(EpochSampler[list[int]]):
         draws = Draws(self._seed, epoch, "balanced batches")
         if self._classes is None:
             return shuffled(self._count, draws)
-        if self._oversample:
-            return _equal_shares(self._classes, self._batch_size, draws)
-        return _spread_classes(self._classes, self._batch_size, draws)
+        if not self._oversample:
+            return _spread_classes(self._classes, self._batch_size, draws)
+        # Every item comes at least once, as in the plan's Note [Balanced order].
+        items_by_class = order_within(self._classes, draws.fork("items").first(self._count))
+        turns = Turns.draw(np.bincount(self._classes), self._batch_size, 1, draws)
+        return items_by_class[turns.members()]
 
     def _saved_orders_with(self, epoch: int) -> SavedOrders | None:
         if self._saved and epoch < len(self._saved.lengths):
@@ -202,13 +200,6 @@ def _spread_classes(classes: np.ndarray, batch_size: int, draws: Draws) -> np.nd
     bits |= phase
     times = spread_times(sizes, bits)
     return stable_order(classes)[stable_order(times >> HALF_WORD)]
-
-
-def _equal_shares(classes: np.ndarray, batch_size: int, draws: Draws) -> np.ndarray:
-    """Returns an order with every item at least once, as in the plan's Note [Balanced order]."""
-    items_by_class = order_within(classes, draws.fork("items").first(len(classes)))
-    turns = Turns.draw(np.bincount(classes), batch_size, 1, draws)
-    return items_by_class[turns.members()]
 
 
 def _batch_edges(items: int, batch_size: int, world_size: int, steps: int) -> np.ndarray:

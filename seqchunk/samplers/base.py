@@ -31,6 +31,11 @@ class EpochSampler(Sampler[T], ABC):
         seed: With the epoch, it decides the order.
         rank: This process's number. The default is that of `torch.distributed`.
         world_size: The number of ranks. The default is that of `torch.distributed`.
+
+    >>> from seqchunk.samplers import SequenceInChunkSampler
+    >>> sampler = SequenceInChunkSampler(range(60), seed=3, rank=1, world_size=4)
+    >>> sampler.seed, sampler.rank, sampler.world_size, SequenceInChunkSampler("a").world_size
+    (3, 1, 4, 1)
     """
 
     def __init__(self, seed: int, rank: int | None, world_size: int | None) -> None:
@@ -52,32 +57,17 @@ class EpochSampler(Sampler[T], ABC):
 
     @property
     def seed(self) -> int:
-        """Returns the seed that, with the epoch, decides the order.
-
-        >>> from seqchunk.samplers import SequenceInChunkSampler
-        >>> SequenceInChunkSampler(range(60), seed=3).seed
-        3
-        """
+        """Returns the seed that, with the epoch, decides the order."""
         return self._seed
 
     @property
     def rank(self) -> int:
-        """Returns the rank that was given, or else that of `torch.distributed` now.
-
-        >>> from seqchunk.samplers import SequenceInChunkSampler
-        >>> SequenceInChunkSampler(range(60), rank=1, world_size=4).rank
-        1
-        """
+        """Returns the rank that was given, or else that of `torch.distributed` now."""
         return resolve_ranks(*self._given_ranks)[0]
 
     @property
     def world_size(self) -> int:
-        """Returns the number of ranks that was given, or else that of `torch.distributed` now.
-
-        >>> from seqchunk.samplers import SequenceInChunkSampler
-        >>> SequenceInChunkSampler(range(60)).world_size
-        1
-        """
+        """Returns the number of ranks that was given, or else that of `torch.distributed` now."""
         return resolve_ranks(*self._given_ranks)[1]
 
     def __len__(self) -> int:

@@ -1,4 +1,4 @@
-"""A dataset whose every batch is one query to one chunk."""
+"""The two samplers for data that is stored in chunks, which read one chunk at a time."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -15,14 +15,86 @@ from seqchunk.plan.indices import (
     offsets,
     order_within,
     run_of_items,
+    shuffled,
     spread_times,
     stable_order,
     unroll,
 )
-from seqchunk.readers.store import integers
+from seqchunk.readers.store import count_items, integers
 from seqchunk.samplers.base import EpochSampler, fingerprint
 
 Query = tuple[int, list[int]]
+
+
+class SequenceInChunkSampler(EpochSampler[int]):
+    """Visits one storage chunk at a time, and yields its runs of `seq_len` in random order.
+
+    Every index comes once, and a short last run comes last. A run that crosses into the next chunk
+    comes with the chunk that it starts in.
+
+    Args:
+        data_source: The dataset, of which only the length is used.
+        seq_len: The consecutive indices in a run.
+        chunksize: The items in a storage chunk, best a multiple of `seq_len`.
+        shuffle_chunks: Whether the chunks come in random order, and not in that of the data.
+        seed, rank, world_size: See `EpochSampler`.
+
+    >>> list(SequenceInChunkSampler(range(14), seq_len=3, chunksize=6))
+    [0, 1, 2, 3, 4, 5, 9, 10, 11, 6, 7, 8, 12, 13]
+    """
+
+    def __init__(
+        self,
+        data_source: Any,
+        seq_len: int = 6,
+        chunksize: int = 6000,
+        *,
+        shuffle_chunks: bool = True,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        super().__init__(seed, rank, world_size)
+        self._count = count_items("data_source", data_source)
+        self._seq_len = values.whole("seq_len", seq_len)
+        self._chunksize = values.whole("chunksize", chunksize)
+        self._shuffle_chunks = values.flag("shuffle_chunks", shuffle_chunks)
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            "sampler": "SequenceInChunkSampler",
+            "items": self._count,
+            "seq_len": self._seq_len,
+            "chunksize": self._chunksize,
+            "shuffle_chunks": self._shuffle_chunks,
+        }
+
+    def _steps(self, epoch: int, world_size: int) -> int:
+        return ceil_div(self._count, world_size)
+
+    def _items(self, epoch: int, start: int, rank: int, world_size: int) -> Iterator[int]:
+        runs_per_rank = self._count // (self._seq_len * world_size)
+        run_starts = self._shuffle_runs(epoch, runs_per_rank * world_size)
+        # A rank takes consecutive runs of that order, so two ranks seldom decode the same chunk.
+        starts_of_rank = run_starts[rank * runs_per_rank : (rank + 1) * runs_per_rank]
+        within_run = np.arange(min(self._seq_len, self._count))
+        whole_runs = (starts_of_rank[:, None] + within_run).ravel()
+
+        # The rest makes one short run for each rank. These overlap, so that they are equally long.
+        used = len(run_starts) * self._seq_len
+        size = ceil_div(self._count - used, world_size)
+        last_run = np.arange(size) + min(used + rank * size, self._count - size)
+        return integers(np.concatenate([whole_runs, last_run])[start:])
+
+    def _shuffle_runs(self, epoch: int, runs: int) -> np.ndarray:
+        """Returns the starts of the first `runs` runs, chunk by chunk, and shuffled in each."""
+        draws = Draws(self._seed, epoch, "sequence in chunk")
+        starts = np.arange(runs) * self._seq_len
+        place_of_chunk = starts // self._chunksize
+        if self._shuffle_chunks:
+            chunks = ceil_div(self._count, self._chunksize)
+            place_of_chunk = shuffled(chunks, draws.fork("chunks"))[place_of_chunk]
+        return starts[order_within(place_of_chunk, draws.fork("runs").first(runs))]
 
 
 class _ListBatch(list[Any]):
@@ -169,7 +241,9 @@ class _QuerySampler(EpochSampler[Query]):
         wanted_batches = self._steps(epoch, world_size) * world_size
         # The rows of all chunks lie end to end, and so do the batches.
         chunk_of_row, row_in_chunk = unroll(self._lengths)
-        edges = _halve_until(wanted_batches, self._batch_edges())
+        chunk, number = unroll(ceil_div(self._lengths, self._batch_size))
+        firsts = offsets(self._lengths)[chunk] + number * self._batch_size
+        edges = _halve_until(wanted_batches, np.append(firsts, len(chunk_of_row)))
         chunk_of_batch = chunk_of_row[edges[:-1]]
 
         batch_of_row = np.empty_like(row_in_chunk)
@@ -185,12 +259,6 @@ class _QuerySampler(EpochSampler[Query]):
             (int(chunk_of_batch[batch]), rows[edges[batch] : edges[batch + 1]].tolist())
             for batch in integers(order[rank::world_size][start:])
         )
-
-    def _batch_edges(self) -> np.ndarray:
-        """Cuts each chunk into full batches and a remainder."""
-        chunk_edges = offsets(self._lengths)
-        chunk, number = unroll(ceil_div(self._lengths, self._batch_size))
-        return np.append(chunk_edges[chunk] + number * self._batch_size, chunk_edges[-1])
 
 
 def _halve_until(wanted: int, edges: np.ndarray) -> np.ndarray:

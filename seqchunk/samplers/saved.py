@@ -41,12 +41,8 @@ def save_orders(
 class SavedOrders:
     """A file of orders, checked against the data. It is open only while it is being read.
 
-    Args:
-        file: The HDF5 file.
-        epochs: The number of orders that it must hold.
-        count: The number of items in the data.
-        facts: These must equal the file's attributes, where it has them.
-        oversampled_classes: Each item's class, if the file must hold equal shares, and so repeats.
+    It must hold `epochs` orders of `count` items, and `facts` must equal its attributes where it
+    has them. With `oversampled_classes`, the class of each item, it must hold equal shares.
     """
 
     def __init__(
