@@ -8,8 +8,8 @@ from typing import Any
 
 from seqchunk._util import values
 from seqchunk._util.ranks import group_size, resolve_ranks
-from seqchunk.drivers.base import Deliveries, Driver, Run
-from seqchunk.engine.run import Delivery
+from seqchunk.drivers.base import Driver, Run
+from seqchunk.engine.run import Deliveries, Delivery
 from seqchunk.engine.substitutes import Replacements
 from seqchunk.state import MAX_EPOCH, Position, check_step
 
@@ -54,15 +54,11 @@ class Epochs:
     def _warn_if_there_are_ranks(self) -> None:
         ranks = self.world_size or group_size()
         if ranks > 1:
-            self.warn_once(
+            self.driver.warn_once(
                 f"batches is not shared out among the {ranks} ranks: each reads all of its own, so "
                 "equal lists repeat the data, and unequal steps hang distributed training. Leave "
                 "batches out, or pass world_size=1 if each rank has its own share."
             )
-
-    def warn_once(self, message: str) -> None:
-        """Logs the warning, unless these epochs or another view of them have."""
-        self.driver.order.warn_once(message)
 
     def resume(self, state: Mapping[str, Any]) -> "BatchIterator":
         position = self.restore(state)
@@ -70,21 +66,21 @@ class Epochs:
 
     def save(self, run: Run, epoch: int, step: int) -> dict[str, Any]:
         """Returns the state after `step` batches of the epoch."""
-        order = self.driver.order
+        driver = self.driver
         # The settings hold the factory's own `shuffle`, and the position holds this epoch's.
-        settings = order.saved_settings(replace(run, shuffle=self.shuffle))
-        position = Position(epoch, step, run.shuffle, run.world_size, order.start_of(run, epoch))
-        return position.save(settings, self.driver.fingerprint)
+        settings = driver.saved_settings(replace(run, shuffle=self.shuffle))
+        position = Position(epoch, step, run.shuffle, run.world_size, driver.start_of(run, epoch))
+        return position.save(settings, driver.fingerprint)
 
     def restore(self, state: Mapping[str, Any]) -> Position:
         """Returns the state's position on the present ranks."""
-        order = self.driver.order
-        position = Position.load(state, order.saved_settings(self.run()), self.driver.fingerprint)
-        return order.restore(self.run(position.shuffle), position)
+        driver = self.driver
+        position = Position.load(state, driver.saved_settings(self.run()), driver.fingerprint)
+        return driver.restore(self.run(position.shuffle), position)
 
     def of_one_length(self) -> tuple["Epochs", int | None]:
         """Returns epochs that are all equally long, and that length if it is known."""
-        steps, is_steady = self.driver.order.steady_steps(self.run())
+        steps, is_steady = self.driver.steady_steps(self.run())
         if is_steady:
             return self, steps
         return replace(self, steps_per_epoch=steps), steps

@@ -6,9 +6,8 @@ from typing import Any
 
 from seqchunk.corpus import Corpus, sequences_of
 from seqchunk.drivers.base import Driver
-from seqchunk.drivers.caches import CachedOrder, needs_corpus_error
-from seqchunk.drivers.corpus import CorpusDriver, ScheduledOrder
-from seqchunk.drivers.dataset import DatasetDriver
+from seqchunk.drivers.corpus import CorpusDriver
+from seqchunk.drivers.dataset import DatasetDriver, needs_corpus_error
 from seqchunk.epochs import BatchIterator, Epochs, check_epoch
 from seqchunk.loader import Loader
 from seqchunk.plan.report import Report
@@ -125,7 +124,7 @@ class ChunkIterFactory(AbsIterFactory):
         del given["dataset"]
         settings = Settings.parse(given, of_corpus=isinstance(dataset, Corpus))
         self.dataset = dataset
-        self._epochs = make_epochs(dataset, settings)
+        self._epochs = _make_epochs(dataset, settings)
 
     def build_iter(self, epoch: int, shuffle: bool | None = None) -> BatchIterator:
         """Returns the epoch's `(ids, batch)` pairs, with `len()`, `state_dict()` and `close()`.
@@ -148,7 +147,7 @@ class ChunkIterFactory(AbsIterFactory):
         Args:
             epoch: The number of the epoch.
         """
-        schedule = scheduled_order(self._epochs).schedule(self._epochs.run())
+        schedule = corpus_driver(self._epochs).schedule(self._epochs.run())
         return schedule.report(check_epoch(epoch))
 
     def loader(self) -> Loader:
@@ -156,15 +155,12 @@ class ChunkIterFactory(AbsIterFactory):
         return Loader(self._epochs)
 
 
-def make_epochs(dataset: Any, settings: Settings) -> Epochs:
-    """Returns the epochs in seqchunk's own order, with the driver that suits the dataset."""
+def _make_epochs(dataset: Any, settings: Settings) -> Epochs:
     driver: Driver
     if isinstance(dataset, Corpus):
-        corpus_order = ScheduledOrder(sequences_of(dataset), settings)
-        driver = CorpusDriver(corpus_order, settings.speed, settings.transform)
+        driver = CorpusDriver(sequences_of(dataset), settings)
     else:
-        dataset_order = CachedOrder(check_dataset(dataset), settings)
-        driver = DatasetDriver(dataset_order, settings.speed, settings.transform)
+        driver = DatasetDriver(check_dataset(dataset), settings)
     return Epochs(
         driver,
         shuffle=settings.order.shuffle,
@@ -179,7 +175,7 @@ def factory_of(dataset: Any, settings: Settings) -> ChunkIterFactory:
     """Returns the factory for settings that are checked already."""
     factory = ChunkIterFactory.__new__(ChunkIterFactory)
     factory.dataset = dataset
-    factory._epochs = make_epochs(dataset, settings)
+    factory._epochs = _make_epochs(dataset, settings)
     return factory
 
 
@@ -187,9 +183,8 @@ def epochs_of(factory: ChunkIterFactory) -> Epochs:
     return factory._epochs
 
 
-def scheduled_order(epochs: Epochs) -> ScheduledOrder:
-    """Returns the order of epochs over a `Corpus`, and raises for a plain dataset."""
-    order = epochs.driver.order
-    if not isinstance(order, ScheduledOrder):
+def corpus_driver(epochs: Epochs) -> CorpusDriver:
+    """Returns the driver of epochs over a `Corpus`, and raises for a plain dataset."""
+    if not isinstance(epochs.driver, CorpusDriver):
         raise needs_corpus_error("report() reads no samples, so it needs the lengths beforehand")
-    return order
+    return epochs.driver

@@ -46,7 +46,7 @@ class Loader:
         """The object whose `set_epoch` Lightning calls."""
         _, steps = self._epochs.of_one_length()
         if steps is None:
-            self._epochs.warn_once(
+            self._epochs.driver.warn_once(
                 "Lightning reads ahead of a loader that has no length, so its checkpoints will not "
                 "resume exactly: set steps_per_epoch, or use a Corpus"
             )

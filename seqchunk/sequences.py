@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from seqchunk._util import values
-from seqchunk.batch.transform import numbers, stack
+from seqchunk.batch.steps import numbers, stack
 from seqchunk.catalog.arrays import check_same_streams
 from seqchunk.drivers.samples import Loading, SampleWorkers, call_collate, id_and_fields
 from seqchunk.engine.outputs import can_pin, tensor_maker
-from seqchunk.engine.settings import MAX_WORKERS
+from seqchunk.engine.run import MAX_WORKERS
 from seqchunk.errors import DataError
 from seqchunk.factory import AbsIterFactory
 from seqchunk.plan.draws import Draws

@@ -11,7 +11,8 @@ from seqchunk._util import values
 from seqchunk._util.ranks import check_ranks
 from seqchunk.batch.augment import AugmentStep, parse_augment
 from seqchunk.batch.steps import AUGMENT_STEPS
-from seqchunk.engine.settings import SpeedSettings
+from seqchunk.engine.run import SpeedSettings
+from seqchunk.engine.windows import JOB_BATCHES
 from seqchunk.errors import ConfigError, show
 from seqchunk.plan.settings import OrderSettings
 
@@ -36,6 +37,11 @@ class Settings:
     transform: Callable[..., Any] | None
     on_error: str
     augment: tuple[AugmentStep, ...]
+
+    @property
+    def most_batches_in_a_job(self) -> int:
+        # A transform is slow, so each of its batches goes to a worker by itself.
+        return 1 if self.transform else JOB_BATCHES
 
     @staticmethod
     def parse(given: dict[str, Any], of_corpus: bool) -> "Settings":

@@ -11,7 +11,7 @@ import torch
 
 from seqchunk._util import values
 from seqchunk._util.ranges import ceil_div
-from seqchunk.drivers.corpus import ScheduledOrder
+from seqchunk.drivers.corpus import CorpusDriver
 from seqchunk.epochs import Epochs, next_delivery
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.factory import ChunkIterFactory, epochs_of
@@ -48,19 +48,19 @@ def stitch(
     """
     exact_hop = values.positive("hop", hop)
     window = values.choice("window", window, ["hann", "flat"])
-    order = None
+    driver = None
     if isinstance(factory, ChunkIterFactory):
-        order = epochs_of(factory).driver.order
-    if not isinstance(order, ScheduledOrder):
+        driver = epochs_of(factory).driver
+    if not isinstance(driver, CorpusDriver):
         raise ConfigError(
             "stitch must know when a sequence is complete, so it takes a ChunkIterFactory over a "
             "Corpus (Corpus.from_arrays takes arrays in memory)"
         )
-    _check_covering(order.settings.order, order.inventory.candidates)
-    if order.assembler.sequences.cut_from is not None:
+    _check_covering(driver.settings.order, driver.inventory.candidates)
+    if driver.assembler.sequences.cut_from is not None:
         raise ConfigError("stitch needs chunks that cover every frame: remove regions and skip")
     epochs = replace(epochs_of(factory), shuffle=False, rank=0, world_size=1)
-    return _stitched(epochs, order, model, exact_hop, window)
+    return _stitched(epochs, driver, model, exact_hop, window)
 
 
 def _check_covering(settings: OrderSettings, candidates: list[Candidates]) -> None:
@@ -83,13 +83,13 @@ def _check_covering(settings: OrderSettings, candidates: list[Candidates]) -> No
 
 def _stitched(
     epochs: Epochs,
-    order: ScheduledOrder,
+    driver: CorpusDriver,
     model: Callable[..., Any],
     hop: Fraction,
     window: str,
 ) -> Iterator[tuple[str, Any]]:
-    lengths = order.inventory.lengths
-    epoch = order.schedule(epochs.run()).epoch(0)
+    lengths = driver.inventory.lengths
+    epoch = driver.schedule(epochs.run()).epoch(0)
     planned_sequences = [planned.rows.sequence for planned in epoch.batches()]
     chunks_to_come = np.bincount(np.concatenate(planned_sequences), minlength=len(lengths))
     unfinished: dict[int, dict[Any, _WeightedSum]] = {}

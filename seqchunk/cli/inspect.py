@@ -16,7 +16,7 @@ from seqchunk.cli.command import Outcome, open_epochs, parse_choice, show_length
 from seqchunk.cli.survey import Survey
 from seqchunk.epochs import Epochs, next_delivery
 from seqchunk.errors import counted, show_bytes
-from seqchunk.factory import scheduled_order
+from seqchunk.factory import corpus_driver
 from seqchunk.manifests.reader import Detection
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.prepared.output import check_free, file_name, resolved, staged
@@ -178,7 +178,7 @@ def _dump_first_batch(epochs: Epochs, epoch: int, folder: Path) -> None:
     """Writes audio as a file for each chunk, other frames as arrays, and the rest as JSON."""
     with epochs.open(epoch) as batches:
         ids, batch, rows, _ = next_delivery(batches)
-    assembler = scheduled_order(epochs).assembler
+    assembler = corpus_driver(epochs).assembler
     starts = rows.start
     regions = assembler.sequences.cut_from
     if regions is not None:

@@ -113,7 +113,7 @@ def _pick_sequences(survey: Survey) -> list[tuple[int, int]]:
     regions = survey.sequences.cut_from
     owners = visited if regions is None else regions.owner[visited]
     firsts = np.flatnonzero(np.diff(owners, prepend=-1))
-    uncut_frames = survey.order.uncut_lengths[owners[firsts]]
+    uncut_frames = survey.driver.uncut_lengths[owners[firsts]]
     lengths = uncut_frames / survey.rates(visited[firsts])
     has_gaps = np.add.reduceat(survey.inventory.lengths[visited], firsts) < uncut_frames
     if regions is not None and has_gaps.any():
@@ -135,7 +135,7 @@ def _sequences_to_show(survey: Survey) -> list[_ShownSequence]:
         name = survey.sequences.ids[first_region]
         if len(name) > LONGEST_NAME:
             name = f"…{name[1 - LONGEST_NAME :]}"
-        sequence = _ShownSequence(name, survey.order.uncut_lengths[owner] / rate)
+        sequence = _ShownSequence(name, survey.driver.uncut_lengths[owner] / rate)
         shown.append(sequence)
         if regions is None:
             starts = {owner: 0}

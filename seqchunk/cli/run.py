@@ -15,7 +15,7 @@ from seqchunk.cli.command import Outcome, open_epochs, parse_choice
 from seqchunk.core.fill import core_name
 from seqchunk.epochs import Epochs
 from seqchunk.errors import counted, show_bytes
-from seqchunk.factory import epochs_of, scheduled_order
+from seqchunk.factory import corpus_driver, epochs_of
 from seqchunk.prepared.output import resolved, staged
 from seqchunk.recipe import from_recipe
 
@@ -63,7 +63,7 @@ def _time_epoch(epochs: Epochs, epoch: int) -> Outcome:
                     first_batch[name] = f"{dtype} {list(tensor.shape)}"
     seconds = time.perf_counter() - began
 
-    report = scheduled_order(epochs).schedule(epochs.run()).report(epoch)
+    report = corpus_driver(epochs).schedule(epochs.run()).report(epoch)
     shapes = ", ".join(f"{name} {shape}" for name, shape in first_batch.items())
     share = " (one rank's share)" if chunks_read < report.chunks else ""
     speed = f"{chunks_read / seconds:,.0f} chunks/s, {show_bytes(bytes_read / seconds)}/s"

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from seqchunk.engine.cache import WINDOWS_HELD, Demand, what_to_keep
+from seqchunk.engine.cache import WINDOWS_HELD, what_to_keep
 from seqchunk.engine.run import batches_held
 from seqchunk.epochs import Epochs, check_epoch
-from seqchunk.factory import scheduled_order
+from seqchunk.factory import corpus_driver
 from seqchunk.plan.indices import distinct
 from seqchunk.plan.report import Coverage
 from seqchunk.plan.rows import Rows
@@ -27,12 +27,12 @@ class Survey:
     """
 
     def __init__(self, epochs: Epochs, epoch: int) -> None:
-        self.order = scheduled_order(epochs)
-        self.inventory = self.order.inventory
-        self.assembler = self.order.assembler
+        self.driver = corpus_driver(epochs)
+        self.inventory = self.driver.inventory
+        self.assembler = self.driver.assembler
         self.sequences = self.assembler.sequences
         self._run = epochs.run()
-        self._schedule = self.order.schedule(self._run)
+        self._schedule = self.driver.schedule(self._run)
         self.settings = self._schedule.settings
         self.report = self._schedule.report(check_epoch(epoch))
         self.global_epoch = self._schedule.all_ranks().epoch(epoch)
@@ -103,7 +103,7 @@ class Survey:
             "classes": self._chunks_by_class(),
             "rounds": self._rounds(),
             "random": self._random_draws(),
-            "slow": self.order.slow_reads(self._run),
+            "slow": self.driver.slow_reads(self._run),
             **self._facts_of_this_rank(),
         }
 
@@ -193,10 +193,8 @@ class Survey:
 
     def _memory(self, batch_bytes: int) -> dict[str, int]:
         """Returns upper bounds in bytes, on one rank."""
-        speed = self.order.settings.speed
-        planned = self.order.plan(self._run, self.report.epoch, 0)
-        first_batches = next(filter(len, planned.batches))
-        demand = Demand.of(planned.assembler, first_batches, planned.read_all)
+        speed = self.driver.settings.speed
+        demand = self.driver.demand(self._run, self.report.epoch)
         keeping = what_to_keep(self.assembler.streams, speed.memory, demand)
         window_bytes = int(WINDOWS_HELD * demand.window_bytes)
         batches_ahead = min(batches_held(speed, batch_bytes), self.report.batches)

@@ -1,25 +1,21 @@
-"""What a driver and its order have in common, whether the data is a corpus or a plain dataset.
+"""What a driver does, whether the data is a corpus or a plain dataset.
 
-An *order* decides which chunks come in which batch of an epoch, and what a state must record of
-that. A *driver* turns those batches into the engine's work. There are two drivers, in corpus.py and
-dataset.py. Each takes seqchunk's own order, or ESPnet's.
+A *driver* turns the number of an epoch into batches, and says what a state must record of them.
+The one in corpus.py plans from the lengths, and the one in dataset.py plans as samples arrive.
+`espnet.chunks` puts ESPnet's order behind the same methods, with the same assemblers.
 """
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
 from seqchunk._util.forks import cached_property
-from seqchunk.engine.run import Delivery, deliver
-from seqchunk.engine.settings import SpeedSettings
-from seqchunk.engine.windows import JOB_BATCHES, Job
+from seqchunk.engine.run import Deliveries
 from seqchunk.errors import ConfigError
 from seqchunk.plan.settings import OrderSettings
 from seqchunk.state import Position
 
-Deliveries = Generator[Delivery, None, None]
 logger = logging.getLogger("seqchunk")
 
 _ORDER_WAS_CORRECTED = (
@@ -49,11 +45,12 @@ class Run:
         )
 
 
-class EpochOrder(ABC):
-    """The part of an order that saves and restores positions.
+class Driver(ABC):
+    """Opens epochs, and saves and restores positions in them."""
 
-    `CorpusOrder` and `DatasetOrder` each add the one method that gives an epoch's batches.
-    """
+    @abstractmethod
+    def open(self, run: Run, epoch: int, step: int) -> tuple[Deliveries, int | None]:
+        """Returns the batches from `step` on, and the length of the whole epoch if it is known."""
 
     @abstractmethod
     def saved_settings(self, run: Run) -> dict[str, Any]:
@@ -62,6 +59,10 @@ class EpochOrder(ABC):
     @abstractmethod
     def describe_data(self) -> dict[str, Any]:
         """Returns digests of the data, but not of where or how it is stored."""
+
+    @cached_property
+    def fingerprint(self) -> dict[str, Any]:
+        return self.describe_data()
 
     def start_of(self, run: Run, epoch: int) -> tuple[int, int] | None:
         """Returns the pass and the step at which the epoch starts.
@@ -93,31 +94,6 @@ class EpochOrder(ABC):
     @cached_property
     def _warnings(self) -> set[str]:
         return set()
-
-
-class Driver(ABC):
-    """Opens the epochs that its order plans."""
-
-    def __init__(
-        self, order: EpochOrder, speed: SpeedSettings, transform: Callable[..., Any] | None = None
-    ) -> None:
-        self.order = order
-        self._speed = speed
-        self._transform = transform
-        # A transform is slow, so each of its batches goes to a worker by itself.
-        self._batches_in_a_job = 1 if transform else JOB_BATCHES
-
-    @abstractmethod
-    def open(self, run: Run, epoch: int, step: int) -> tuple[Deliveries, int | None]:
-        """Returns the batches from `step` on, and the length of the whole epoch if it is known."""
-
-    @cached_property
-    def fingerprint(self) -> dict[str, Any]:
-        """What a state records of the data."""
-        return self.order.describe_data()
-
-    def _deliver(self, jobs: Iterable[Job]) -> Deliveries:
-        return deliver(jobs, self._speed, self._transform)
 
 
 def other_ranks_error(run: Run, saved: Position, why: str) -> ConfigError:

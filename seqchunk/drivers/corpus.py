@@ -1,11 +1,6 @@
-"""The driver for a `Corpus`, and seqchunk's own order for one.
+"""The driver for a `Corpus`: it plans an epoch from the lengths, and reads only what that uses."""
 
-An epoch is planned from the lengths, and then only the spans that it uses are read.
-"""
-
-from abc import abstractmethod
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +12,7 @@ from seqchunk.batch.steps import batch_steps
 from seqchunk.catalog.alignment import align
 from seqchunk.catalog.regions import cut_into_regions
 from seqchunk.catalog.streams import Sequences
-from seqchunk.drivers.base import Deliveries, Driver, EpochOrder, Run, other_ranks_error
+from seqchunk.drivers.base import Driver, Run, other_ranks_error
 from seqchunk.drivers.inventory import (
     choose_members,
     crop_widths,
@@ -26,102 +21,17 @@ from seqchunk.drivers.inventory import (
     with_losses_of_recordings,
 )
 from seqchunk.engine.cache import Cache, Demand, what_to_keep
-from seqchunk.engine.settings import SpeedSettings
+from seqchunk.engine.run import Deliveries, deliver
 from seqchunk.engine.substitutes import Substitutes
 from seqchunk.engine.windows import jobs_for
-from seqchunk.plan.rows import Batches
 from seqchunk.plan.schedule import Schedule
 from seqchunk.plan.settings import OrderSettings
 from seqchunk.settings import Settings
 from seqchunk.state import Position
 
 
-@dataclass(frozen=True)
-class PlannedEpoch:
-    """What a `CorpusOrder` tells the driver about one epoch."""
-
-    steps: int
-    """The length of the whole epoch."""
-    batches: Iterable[Batches]
-    """The batches that are still to come."""
-    assembler: CorpusAssembler
-    read_all: bool
-    """Whether this process will use most frames of the sequences."""
-    substitutes: Substitutes | None = None
-    hand_over: Callable[[Deliveries], Deliveries] | None = None
-    """Has the last word on the batches, in the thread that takes them."""
-
-
-class CorpusOrder(EpochOrder):
-    """An order that plans a whole epoch before any frame is read."""
-
-    assembler: CorpusAssembler
-    """The corpus as this order reads it."""
-
-    @abstractmethod
-    def plan(self, run: Run, epoch: int, step: int) -> PlannedEpoch:
-        """Returns the epoch, with its batches from `step` on."""
-
-    def describe_data(self) -> dict[str, Any]:
-        return _describe_corpus(self.assembler)
-
-
 class CorpusDriver(Driver):
-    """Reads the spans that its order plans, and keeps some frames for later epochs."""
-
-    order: CorpusOrder
-
-    def __init__(
-        self, order: CorpusOrder, speed: SpeedSettings, transform: Callable[..., Any] | None = None
-    ) -> None:
-        super().__init__(order, speed, transform)
-        self._cache = Cache(order.assembler.streams, speed.memory)
-
-    def open(self, run: Run, epoch: int, step: int) -> tuple[Deliveries, int]:
-        planned = self.order.plan(run, epoch, step)
-        jobs = jobs_for(
-            planned.batches,
-            planned.assembler,
-            self._cache,
-            read_all=planned.read_all,
-            most_batches=self._batches_in_a_job,
-            substitutes=planned.substitutes,
-        )
-        deliveries = self._deliver(jobs)
-        if planned.hand_over:
-            deliveries = planned.hand_over(deliveries)
-        return deliveries, planned.steps
-
-
-def _describe_corpus(assembler: CorpusAssembler) -> dict[str, Any]:
-    """Returns digests of what the batches hold. Users' states have them, so none may change."""
-    sequences = assembler.sequences
-    digests: dict[str, Any] = {"sequences": len(sequences.ids), "ids": digest(sequences.ids)}
-    for name, stream in sequences.streams.items():
-        keys = [stream.role, stream.spec.hop, stream.spec.pad_value]
-        widths = None
-        if name in assembler.crop_widths:
-            widths = assembler.crop_widths[name].tolist()
-        layouts = map(stream.layout, assembler.alignment.examples)
-        forms = [(layout.dtype.name, layout.shape, str(layout.rate)) for layout in layouts]
-        digests[f"stream {name}"] = digest([*keys, widths, *forms, digest(stream.lengths)])
-    for name, margin in assembler.margins.items():
-        digests[f"margin of {name}"] = digest(margin)
-    for name, random in assembler.random.items():
-        spec = random.stream.spec
-        rules = [spec.same, spec.different, spec.pad_value]
-        length = spec.length if random.widths is None else random.widths.tolist()
-        contents = [digest(random.ids), digest(random.stream.lengths)]
-        digests[f"stream {name}"] = digest([*rules, length, *random.forms(), *contents])
-    for name, column in sequences.columns.items():
-        digests[f"stream {name}"] = digest(column.values)
-    if sequences.cut_from is not None:
-        digests["regions and skipped spans"] = digest(sequences.cut_from.start)
-    return digests
-
-
-class ScheduledOrder(CorpusOrder):
-    """seqchunk's own order for a corpus, which a `plan.schedule.Schedule` works out."""
+    """Reads the spans that a `Schedule` plans, and keeps some frames for later epochs."""
 
     def __init__(self, sequences: Sequences, settings: Settings) -> None:
         self.settings = settings
@@ -156,6 +66,7 @@ class ScheduledOrder(CorpusOrder):
         if settings.on_error == "replace":
             self._substitutes = Substitutes(self.inventory, list(random))
         self._schedules: dict[tuple[OrderSettings, int], Schedule] = {}
+        self._cache = Cache(self.assembler.streams, settings.speed.memory)
 
     def schedule(self, run: Run) -> Schedule:
         """Returns this run's schedule, which is kept since it remembers where epochs start."""
@@ -166,20 +77,32 @@ class ScheduledOrder(CorpusOrder):
             self._schedules.setdefault(key, Schedule(self.inventory, settings, run.rank))
         return self._schedules[key]
 
-    def plan(self, run: Run, epoch: int, step: int) -> PlannedEpoch:
-        schedule = self.schedule(run)
-        scheduled = schedule.epoch(epoch)
+    def open(self, run: Run, epoch: int, step: int) -> tuple[Deliveries, int]:
+        scheduled = self.schedule(run).epoch(epoch)
         if run.logs_losses:
             scheduled.losses().log(epoch, scheduled.steps)
             for warning in self.slow_reads(run):
                 self.warn_once(warning)
-        return PlannedEpoch(
-            steps=scheduled.steps,
-            batches=scheduled.batches(step),
-            assembler=self._shuffling_assembler if run.shuffle else self.assembler,
-            read_all=run.world_size == 1 and not schedule.leaves_gaps,
+        jobs = jobs_for(
+            scheduled.batches(step),
+            self._assembler_for(run),
+            self._cache,
+            read_all=self._reads_all(run),
+            most_batches=self.settings.most_batches_in_a_job,
             substitutes=self._substitutes,
         )
+        return deliver(jobs, self.settings.speed, self.settings.transform), scheduled.steps
+
+    def demand(self, run: Run, epoch: int) -> Demand:
+        """Returns what this epoch would ask of the cache."""
+        first_batches = next(filter(len, self.schedule(run).epoch(epoch).batches(0)))
+        return Demand.of(self._assembler_for(run), first_batches, self._reads_all(run))
+
+    def _assembler_for(self, run: Run) -> CorpusAssembler:
+        return self._shuffling_assembler if run.shuffle else self.assembler
+
+    def _reads_all(self, run: Run) -> bool:
+        return run.world_size == 1 and not self.schedule(run).leaves_gaps
 
     def slow_reads(self, run: Run) -> list[str]:
         """Returns a warning for each stream that is slow out of order, unless memory holds all."""
@@ -210,7 +133,7 @@ class ScheduledOrder(CorpusOrder):
         return saved
 
     def describe_data(self) -> dict[str, Any]:
-        return super().describe_data() | {
+        return describe_corpus(self.assembler) | {
             "lengths": digest(self.inventory.lengths),
             "batches": digest(self.inventory.members),
         }
@@ -242,3 +165,30 @@ class ScheduledOrder(CorpusOrder):
             return replace(saved, step=epoch.steps)
         why = "with drop_last: false, the last batches of an epoch are dealt out to suit the ranks"
         raise other_ranks_error(run, saved, why)
+
+
+def describe_corpus(assembler: CorpusAssembler) -> dict[str, Any]:
+    """Returns digests of what the batches hold. Users' states have them, so none may change."""
+    sequences = assembler.sequences
+    digests: dict[str, Any] = {"sequences": len(sequences.ids), "ids": digest(sequences.ids)}
+    for name, stream in sequences.streams.items():
+        keys = [stream.role, stream.spec.hop, stream.spec.pad_value]
+        widths = None
+        if name in assembler.crop_widths:
+            widths = assembler.crop_widths[name].tolist()
+        layouts = map(stream.layout, assembler.alignment.examples)
+        forms = [(layout.dtype.name, layout.shape, str(layout.rate)) for layout in layouts]
+        digests[f"stream {name}"] = digest([*keys, widths, *forms, digest(stream.lengths)])
+    for name, margin in assembler.margins.items():
+        digests[f"margin of {name}"] = digest(margin)
+    for name, random in assembler.random.items():
+        spec = random.stream.spec
+        rules = [spec.same, spec.different, spec.pad_value]
+        length = spec.length if random.widths is None else random.widths.tolist()
+        contents = [digest(random.ids), digest(random.stream.lengths)]
+        digests[f"stream {name}"] = digest([*rules, length, *random.forms(), *contents])
+    for name, column in sequences.columns.items():
+        digests[f"stream {name}"] = digest(column.values)
+    if sequences.cut_from is not None:
+        digests["regions and skipped spans"] = digest(sequences.cut_from.start)
+    return digests

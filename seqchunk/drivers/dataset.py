@@ -1,172 +1,356 @@
-"""The driver for a plain dataset, which cannot tell its lengths.
+"""The driver for a plain dataset, which cannot tell its lengths, and so is cut as samples arrive.
 
-Samples are cut as they arrive, and are held until the caches of their chunks have been flushed
-into batches.
+Each rank loads its own keys. Their chunks wait in a cache for each *bucket*, that is, for each
+group and width, and a cache is shuffled into batches when it is full.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Iterator
+from collections import Counter
+from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
+from itertools import count, islice
+from typing import Any
 
 import numpy as np
 
+from seqchunk._util.digests import digest
 from seqchunk._util.threads import one_ahead
-from seqchunk.drivers.base import Deliveries, Driver, EpochOrder, Run
-from seqchunk.drivers.samples import Sample, SampleAssembler
-from seqchunk.engine.cache import Cache
-from seqchunk.engine.windows import Job, jobs_for
-from seqchunk.plan.rows import Batches
+from seqchunk.batch.steps import batch_steps
+from seqchunk.catalog.arrays import check_same_streams
+from seqchunk.drivers.base import Driver, Run, other_ranks_error
+from seqchunk.drivers.samples import (
+    Flush,
+    HeldSamples,
+    Loading,
+    LoadingJob,
+    Sample,
+    SampleAssembler,
+    SampleWorkers,
+    all_keys,
+    jobs_for_flushes,
+    only_chunks,
+    to_sample,
+)
+from seqchunk.engine.run import Deliveries, deliver
+from seqchunk.errors import ConfigError, DataError, show
+from seqchunk.plan.draws import Draws
+from seqchunk.plan.grid import MAX_CHUNKS, Grid
+from seqchunk.plan.indices import offsets, run_sizes, shuffled, stable_order, unroll
+from seqchunk.plan.orders.leftovers import last_batches
+from seqchunk.plan.orders.pooled import OPEN_POOLS, bucket_numbers, mix
+from seqchunk.plan.report import Losses
+from seqchunk.plan.rows import Batches, Rows
+from seqchunk.plan.settings import OrderSettings
+from seqchunk.plan.visits import visit_order
+from seqchunk.plan.widths import FEWEST_LENGTHS, draw_widths
+from seqchunk.settings import Settings
+from seqchunk.state import Position
 
-Arrivals = Generator[list[Sample], None, None]
-"""The samples of one pass, a few at a time."""
-Flush = tuple[list[Sample], Batches]
-"""Some samples, and batches in which a row's sequence is a place among those."""
-
-
-class Caches(ABC):
-    """The chunks of one pass that are in no batch yet.
-
-    In the batches that they give, a row's sequence is the number of its sample's arrival.
-    """
-
-    @abstractmethod
-    def add(self, samples: list[Sample]) -> list[tuple[Sample, int]]:
-        """Cuts the next samples. Returns for each what must be held, and its number of chunks."""
-
-    @abstractmethod
-    def flush_full(self) -> Iterator[Batches]:
-        """Yields the batches of the caches that are full."""
-
-    @abstractmethod
-    def flush_rest(self) -> Iterator[Batches]:
-        """Yields the batches that end the pass."""
-
-
-class ArrivingEpoch(ABC):
-    """What a `DatasetOrder` tells the driver about one epoch."""
-
-    @abstractmethod
-    def passes(self) -> Iterator[tuple[Arrivals, Caches]]:
-        """Yields one pass, or with `steps_per_epoch` as many as are asked for."""
-
-    @abstractmethod
-    def assembler(self, samples: list[Sample]) -> SampleAssembler:
-        """Returns what makes the batches of one flush."""
-
-    @abstractmethod
-    def log(self, steps: int) -> None:
-        """Logs what the epoch lost, once its last batch is planned."""
-
-    def hand_over(self, deliveries: Deliveries) -> Deliveries:
-        """Has the last word on the batches, in the thread that takes them."""
-        return deliveries
-
-    def start_workers(self) -> None:  # noqa: B027
-        """Starts whatever loads samples. It is called when the first batch is asked for."""
-
-    def abort(self) -> None:  # noqa: B027
-        """Cuts short the loading that is under way in another thread."""
-
-    def close(self) -> None:  # noqa: B027
-        """Stops what `start_workers` has started."""
+# Samples are cut a few at a time, which numpy does about as fast as one.
+SAMPLES_AT_A_TIME = 32
+FRAMES_AT_A_TIME = 2**21
 
 
-class DatasetOrder(EpochOrder):
-    """An order that plans batches while samples arrive."""
-
-    @abstractmethod
-    def begin(self, run: Run, epoch: int) -> ArrivingEpoch:
-        """Returns the epoch, of which nothing is loaded yet."""
+def needs_corpus_error(why: str) -> ConfigError:
+    return ConfigError(
+        f"{why}, and a plain dataset cannot tell them. Use a Corpus (Corpus.from_arrays takes "
+        "arrays in memory or on disk)."
+    )
 
 
 class DatasetDriver(Driver):
-    """Holds the samples that its order loads, until all their chunks are in batches."""
+    """Decides which keys a rank loads, and with which seeds. `_BucketCaches` batches them."""
 
-    order: DatasetOrder
+    def __init__(self, dataset: Any, settings: Settings) -> None:
+        _check_needs_no_corpus(settings)
+        self.settings = settings
+        self._keys: Sequence[Any] = all_keys(dataset) if settings.keys is None else settings.keys
+        if not len(self._keys):
+            raise DataError("the dataset is empty")
+        in_threads = settings.speed.executor == "thread" and settings.speed.num_workers
+        collate = partial(to_sample, settings.collate_fn)
+        self._loading = Loading(dataset, collate, seeds=not in_threads)
+        self._steps = batch_steps(emit_starts=settings.emit_starts, transform=settings.transform)
 
     def open(self, run: Run, epoch: int, step: int) -> tuple[Deliveries, int | None]:
-        arriving = self.order.begin(run, epoch)
-        deliveries = self._deliveries(arriving, step, run.steps_per_epoch)
-        return arriving.hand_over(deliveries), run.steps_per_epoch
+        key_count = self.settings.order.num_samples_per_epoch or len(self._keys)
+        if key_count < run.world_size:
+            raise ConfigError(
+                f"{key_count} keys cannot be shared among {run.world_size} ranks: use fewer ranks, "
+                "or a Corpus, whose chunks are shared"
+            )
+        if run.world_size > 1 and run.steps_per_epoch is None:
+            self.warn_once(
+                f"with a plain dataset the {run.world_size} ranks make different numbers of steps, "
+                "which hangs distributed training: set steps_per_epoch, or use a Corpus"
+            )
+        return self._deliveries(run, epoch, step), run.steps_per_epoch
 
-    def _deliveries(self, epoch: ArrivingEpoch, step: int, steps: int | None) -> Deliveries:
-        if step == steps:
+    def _deliveries(self, run: Run, epoch: int, step: int) -> Deliveries:
+        if step == run.steps_per_epoch:
             return
-        epoch.start_workers()
-        with closing(epoch):
-            flushes = _flushes(epoch, steps)
-            if self._speed.num_workers:
-                flushes = one_ahead(flushes, epoch.abort)
+        settings = self.settings
+        speed = settings.speed
+        with closing(SampleWorkers(self._loading, speed.num_workers, speed.processes)) as workers:
+            flushes = self._flushes(run, epoch, workers)
+            if speed.num_workers:
+                flushes = one_ahead(flushes, workers.abort)
             with closing(flushes):
-                yield from self._deliver(self._jobs(epoch, flushes, step))
+                most_batches = settings.most_batches_in_a_job
+                jobs = jobs_for_flushes(flushes, self._assembler, step, most_batches)
+                yield from deliver(jobs, speed, settings.transform)
 
-    def _jobs(self, epoch: ArrivingEpoch, flushes: Iterable[Flush], skip: int) -> Iterator[Job]:
-        """Yields the jobs for all but the first `skip` batches, whose samples are still loaded."""
-        for samples, batches in flushes:
-            if skip < len(batches):
-                yield from jobs_for(
-                    [batches.steps(skip, len(batches))],
-                    epoch.assembler(samples),
-                    Cache({}, 0),
-                    read_all=True,
-                    most_batches=self._batches_in_a_job,
-                )
-            skip = max(skip - len(batches), 0)
-            del samples  # or they stay while the next cache fills
+    def _assembler(self, samples: list[Sample]) -> SampleAssembler:
+        order = self.settings.order
+        return SampleAssembler(samples, self._steps, order.short == "repeat", order.pads)
+
+    def _flushes(
+        self, run: Run, epoch: int, workers: SampleWorkers
+    ) -> Generator[Flush, None, None]:
+        """Yields the flushes of as many passes as the epoch needs, and logs its losses."""
+        settings = run.applied_to(self.settings.order)
+        wanted_steps = run.steps_per_epoch
+        steps = 0
+        losses = Losses()
+        # Unshuffled, all epochs have the same chunks, but their samples still get other seeds.
+        epoch_of_chunks = epoch if run.shuffle else 0
+        for pass_in_epoch in count():
+            draws = Draws(settings.seed, epoch_of_chunks, pass_in_epoch)
+            caches = _BucketCaches(settings, draws, run.rank)
+            pass_number = epoch if pass_in_epoch == 0 else draws.salt % 2**31
+            sample_draws = Draws(settings.seed, epoch, pass_in_epoch)
+            visits = self._visits(settings, run.rank, pass_number, sample_draws)
+            steps_before = steps
+            with closing(workers.load(visits)) as arrivals:
+                for samples, batches in caches.flushes(_a_few_at_a_time(arrivals, workers)):
+                    if wanted_steps and steps + len(batches) >= wanted_steps:
+                        (losses + caches.losses).log(epoch, wanted_steps)
+                        yield samples, batches.steps(0, wanted_steps - steps)
+                        return
+                    steps += len(batches)
+                    yield samples, batches
+                    del samples  # or they stay while the next cache fills
+            if steps == steps_before:
+                why = caches.losses.why_empty(caches.settings)
+                if run.world_size > 1:
+                    why = f"on rank {run.rank}, with its own keys and batch_size, {why}"
+                raise DataError(why)
+            losses += caches.losses
+            if not wanted_steps:
+                losses.log(epoch, steps)
+                return
+
+    def _visits(
+        self, settings: OrderSettings, rank: int, pass_number: int, draws: Draws
+    ) -> Iterator[LoadingJob]:
+        """Yields each key that the rank loads in this pass, with its seed."""
+        visited = visit_order(len(self._keys), settings, pass_number)
+        seeds = draws.fork("augment").first(len(visited))
+        for visit in range(rank, len(visited), settings.world_size):
+            yield [self._keys[int(visited[visit])]], int(seeds[visit])
+
+    def saved_settings(self, run: Run) -> dict[str, Any]:
+        return run.applied_to(self.settings.order).as_json()
+
+    def describe_data(self) -> dict[str, Any]:
+        # A range is hashed as its own text, since it may be vast.
+        lines = [self._keys] if isinstance(self._keys, range) else self._keys
+        return {"sequences": len(self._keys), "keys": digest(lines)}
+
+    def start_of(self, run: Run, epoch: int) -> tuple[int, int]:
+        return epoch, 0  # makes the state one of version 2, whose order needs no warning
+
+    def restore(self, run: Run, saved: Position) -> Position:
+        if saved.step and saved.world_size != run.world_size:
+            why = "with a plain dataset, each rank makes its batches from its own keys"
+            raise other_ranks_error(run, saved, why)
+        self.warn_of_version_1(saved, run.applied_to(self.settings.order))
+        return saved
 
 
-def _flushes(epoch: ArrivingEpoch, wanted_steps: int | None) -> Generator[Flush, None, None]:
-    """Yields the flushes of pass after pass, up to `wanted_steps` batches if that is set."""
-    steps = 0
-    for arrivals, caches in epoch.passes():
-        with closing(arrivals):
-            for samples, batches in _flushes_of_pass(arrivals, caches):
-                if wanted_steps and steps + len(batches) >= wanted_steps:
-                    epoch.log(wanted_steps)
-                    yield samples, batches.steps(0, wanted_steps - steps)
-                    return
-                steps += len(batches)
-                yield samples, batches
-                del samples  # or they stay while the next cache fills
-    epoch.log(steps)
+def _check_needs_no_corpus(settings: Settings) -> None:
+    if settings.order.balance_by:
+        why = "balance_by needs every sequence's class and length before it reads any"
+        raise needs_corpus_error(why)
+    if settings.augment:
+        why = "augment needs every stream's rate and shape before it reads any"
+        raise needs_corpus_error(why)
+    if settings.on_error != "raise":
+        why = "on_error: replace keeps the step count, which needs the lengths beforehand"
+        raise needs_corpus_error(why)
+    settings.order.candidates(rate=None)  # raises for a time, which needs a rate
 
 
-def _flushes_of_pass(arrivals: Arrivals, caches: Caches) -> Iterator[Flush]:
-    held = _HeldSamples()
-    for samples in arrivals:
-        held.add(caches.add(samples))
-        yield from map(held.flush, filter(len, caches.flush_full()))
-    yield from map(held.flush, filter(len, caches.flush_rest()))
+def _a_few_at_a_time(samples: Iterator[Sample], workers: SampleWorkers) -> Iterator[list[Sample]]:
+    while True:
+        few = []
+        frames = 0
+        with workers.sparing_the_caller():
+            for sample in islice(samples, SAMPLES_AT_A_TIME):
+                few.append(sample)
+                frames += sample.length
+                if frames > FRAMES_AT_A_TIME:
+                    break
+        if not few:
+            return
+        yield few
 
 
-class _HeldSamples:
-    """The samples that have chunks in a cache, by the number of their arrival."""
+class _BucketCaches:
+    """The chunks of one rank's pass that are in no batch yet. Their sequences count arrivals."""
 
-    def __init__(self) -> None:
-        self._samples: dict[int, Sample] = {}
-        self._chunks_left: dict[int, int] = {}
+    def __init__(self, settings: OrderSettings, draws: Draws, rank: int) -> None:
+        self.settings = replace(settings, world_size=1)
+        self.losses = Losses()
+        self._capacity = settings.pool_batches * settings.batch_size
+        self._candidates = self.settings.candidates(rate=None)
+        self._draws_of_all_ranks = draws
+        self._draws = draws.fork("rank", rank)
+
+        self._held = HeldSamples()
+        self._first_id_and_streams: tuple[str, dict[str, None]] | None = None
+        self._group_numbers: dict[Hashable, int] = {}
         self._arrived = 0
+        self._length_limit = 1
+        self._chunks_ever_in_bucket: Counter[tuple[int, int]] = Counter()
 
-    def add(self, samples: list[tuple[Sample, int]]) -> None:
-        """Takes the next samples, each with its number of chunks."""
-        for arrival, (sample, chunks) in enumerate(samples, self._arrived):
-            if chunks:
-                self._samples[arrival] = sample
-                self._chunks_left[arrival] = chunks
-        self._arrived += len(samples)
+        # These are the waiting chunks, oldest first, and their samples' lengths and groups.
+        self._rows = Rows.empty()
+        self._lengths = np.zeros(0, np.int64)
+        self._groups = np.zeros(0, np.int64)
+        # New chunks join them only when a cache may be full, or a vast one would take square time.
+        self._new: list[tuple[Rows, np.ndarray, np.ndarray]] = []
+        self._waiting = 0
 
-    def flush(self, batches: Batches) -> Flush:
-        """Pairs the batches with their samples, and lets go of those that have no chunk left."""
-        arrivals, among_samples, counts = np.unique(
-            batches.rows.sequence, return_inverse=True, return_counts=True
+    def flushes(self, arrivals: Iterable[list[Sample]]) -> Iterator[Flush]:
+        for samples in arrivals:
+            self._add(samples)
+            yield from map(self._held.flush, self._full_batches())
+        last = self._last_batches()
+        if len(last):
+            yield self._held.flush(last)
+
+    def _add(self, samples: list[Sample]) -> None:
+        if self._first_id_and_streams is None:
+            self._first_id_and_streams = (samples[0].id, samples[0].streams)
+        for sample in samples:
+            check_same_streams(sample.id, sample.streams, *self._first_id_and_streams)
+        groups = np.array([self._group_of(sample) for sample in samples])
+        lengths = np.array([sample.length for sample in samples])
+        rows, counts = self._cut(lengths, groups)
+        if self.settings.leaves_gaps(self._candidates):
+            rows_of_each_sample = Batches(rows, offsets(counts))
+            samples = list(map(only_chunks, samples, rows_of_each_sample))
+        for sample, chunks in zip(samples, counts.tolist(), strict=True):
+            self._held.add(sample, chunks)
+
+    def _group_of(self, sample: Sample) -> int:
+        key = (sample.form, _group_value(sample, self.settings.group_by))
+        return self._group_numbers.setdefault(key, len(self._group_numbers))
+
+    def _cut(self, lengths: np.ndarray, groups: np.ndarray) -> tuple[Rows, np.ndarray]:
+        """Caches the chunks of the next samples. Returns them, and how many each sample gives."""
+        grid, bits = self._next_grid(lengths)
+        for group, width, chunks in np.stack([groups, grid.width, grid.count], 1).tolist():
+            self._chunks_ever_in_bucket[group, width] += chunks
+        sample, index_in_sample = unroll(grid.count)
+        chunk_bits = self._draws.fork("chunks").at(bits[sample] + index_in_sample.view(np.uint64))
+        rows = grid.rows(sample, index_in_sample, chunk_bits, np.zeros_like(sample))
+        self._new.append((rows, lengths[sample], groups[sample]))
+        self._waiting += len(rows)
+        self.losses += Losses.of(grid)
+        return rows, grid.count
+
+    def _next_grid(self, lengths: np.ndarray) -> tuple[Grid, np.ndarray]:
+        """Returns the grid of the next samples, and each one's random bits."""
+        candidates = self._candidates
+        arrival = np.arange(self._arrived, self._arrived + len(lengths))
+        self._arrived += len(lengths)
+        # The limit grows in powers of two, so that the choice of widths soon settles.
+        self._length_limit = max(self._length_limit, 2 ** int(lengths.max()).bit_length())
+        palette_draws = self._draws_of_all_ranks.fork("palette")
+        palette = candidates.sample(FEWEST_LENGTHS, self._length_limit, palette_draws)
+        bits = self._draws.fork("cut").at(arrival)
+        width = draw_widths(lengths, palette, candidates.shortest, bits)
+        multiple = np.ones_like(lengths)
+        shift = np.full_like(lengths, candidates.shift)
+        grid = Grid.cut(self.settings, arrival, lengths, multiple, width, shift, bits)
+        if grid.count.sum(dtype=float) > MAX_CHUNKS // 64:
+            raise ConfigError(
+                f"one sequence gives {grid.count.max()} chunks, too many for a cache: raise "
+                "chunk_length or the shift, or lower crops"
+            )
+        return grid, bits
+
+    def _full_batches(self) -> Iterator[Batches]:
+        """Flushes the fullest cache, for as long as it is full or all together hold too much."""
+        while self._waiting >= self._capacity:
+            bucket, sizes = self._buckets()
+            if sizes.max() < self._capacity and self._waiting < OPEN_POOLS * self._capacity:
+                return
+            is_fullest = np.arange(len(sizes)) == sizes.argmax()
+            batches = self._take(bucket, sizes * is_fullest)
+            if not len(batches):
+                return
+            yield batches
+
+    def _last_batches(self) -> Batches:
+        bucket, sizes = self._buckets()
+        full = self._take(bucket, sizes)
+        keys = list(zip(self._groups.tolist(), self._rows.width.tolist(), strict=True))
+        left_over = Counter(keys)
+        # This is the chance that a chunk of the row's bucket had to be left over.
+        chance = np.array([left_over[key] / self._chunks_ever_in_bucket[key] for key in keys])
+        last, dropped, trimmed = last_batches(
+            self._rows, self._groups, self._lengths, chance, self.settings
         )
-        samples = []
-        for arrival, count in zip(arrivals.tolist(), counts.tolist(), strict=True):
-            samples.append(self._samples[arrival])
-            self._chunks_left[arrival] -= count
-            if not self._chunks_left[arrival]:
-                del self._samples[arrival]
-                del self._chunks_left[arrival]
-        rows = replace(batches.rows, sequence=among_samples)
-        return samples, Batches(rows, batches.edges)
+        self.losses += Losses(leftover_chunks=len(dropped), trimmed_chunks=len(trimmed))
+        return Batches.join([full, last])
+
+    def _buckets(self) -> tuple[np.ndarray, np.ndarray]:
+        """Takes in the new chunks. Returns each waiting chunk's bucket, and each bucket's size."""
+        older = (self._rows, self._lengths, self._groups)
+        rows, lengths, groups = zip(older, *self._new, strict=True)
+        self._rows = Rows.join(rows)
+        self._lengths = np.concatenate(lengths)
+        self._groups = np.concatenate(groups)
+        self._new = []
+        numbers = bucket_numbers(self._groups, self._rows.width)
+        _, bucket, sizes = np.unique(numbers, return_inverse=True, return_counts=True)
+        return bucket, sizes
+
+    def _take(self, bucket: np.ndarray, offered: np.ndarray) -> Batches:
+        """Removes as many full batches as each bucket's `offered` number of chunks makes.
+
+        It takes the oldest chunks, so that those which are left keep few samples in memory.
+        """
+        batch_size = self.settings.batch_size
+        wanted = offered // batch_size * batch_size
+        sorted_bucket, index_in_bucket = unroll(np.bincount(bucket, minlength=len(offered)))
+        taken = stable_order(bucket)[index_in_bucket < wanted[sorted_bucket]]
+        rows = self._rows[taken]
+        if self.settings.shuffle and len(taken):
+            chunks_of_each_sample = run_sizes(rows.sequence)
+            batches = mix(bucket[taken], chunks_of_each_sample, rows.bits).reshape(-1, batch_size)
+            batch_order = shuffled(len(batches), self._draws.fork(self._arrived))
+            rows = rows[batches[batch_order].ravel()]
+
+        stays = np.ones(len(bucket), bool)
+        stays[taken] = False
+        self._rows = self._rows[stays]
+        self._lengths = self._lengths[stays]
+        self._groups = self._groups[stays]
+        self._waiting = len(self._rows)
+        return Batches.of_size(rows, batch_size)
+
+
+def _group_value(sample: Sample, group_by: str | None) -> Hashable:
+    if group_by is None:
+        return None
+    if group_by not in sample.repeated or np.size(sample.repeated[group_by]) != 1:
+        raise ConfigError(
+            f"group_by must name a single value in each sample, and {show(group_by)} is none in id "
+            f"{sample.id!r}, whose values are {list(sample.repeated)}"
+        )
+    return np.asarray(sample.repeated[group_by]).item()

@@ -1,4 +1,4 @@
-"""The samples of a plain dataset: loading them, checking them, and making batches from them."""
+"""Loads, checks and holds the samples of a plain dataset, and makes batches from them."""
 
 import random
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
@@ -13,8 +13,9 @@ import torch
 from seqchunk._util.threads import in_order
 from seqchunk.batch.assembly import Assembler, Step
 from seqchunk.batch.spans import Spans
-from seqchunk.batch.transform import numbers
+from seqchunk.batch.steps import numbers
 from seqchunk.engine.processes import Processes
+from seqchunk.engine.windows import JOB_BATCHES, Job, jobs_for
 from seqchunk.errors import ConfigError, DataError, Unreadable, show
 from seqchunk.plan.rows import Batches, Rows
 from seqchunk.sources.arrays import Arrays, describe
@@ -269,6 +270,56 @@ def only_chunks(sample: Sample, rows: Rows) -> Sample:
     for name, array in sample.chunked.items():
         chunked[name] = np.concatenate([array[span] for span in spans])
     return replace(sample, chunked=chunked, offsets=offsets)
+
+
+Flush = tuple[list[Sample], Batches]
+"""Some samples, and batches in which a row's sequence is a place among those."""
+
+
+class HeldSamples:
+    """The samples that have chunks in a cache, by the number of their arrival."""
+
+    def __init__(self) -> None:
+        self._samples: dict[int, Sample] = {}
+        self._chunks_left: dict[int, int] = {}
+        self._arrived = 0
+
+    def add(self, sample: Sample, chunks: int) -> None:
+        """Takes the next sample, which has given so many chunks."""
+        if chunks:
+            self._samples[self._arrived] = sample
+            self._chunks_left[self._arrived] = chunks
+        self._arrived += 1
+
+    def flush(self, batches: Batches) -> Flush:
+        """Takes batches whose sequences are arrivals. It lets go of samples that are used up."""
+        arrivals, among_samples, counts = np.unique(
+            batches.rows.sequence, return_inverse=True, return_counts=True
+        )
+        samples = []
+        for arrival, count in zip(arrivals.tolist(), counts.tolist(), strict=True):
+            samples.append(self._samples[arrival])
+            self._chunks_left[arrival] -= count
+            if not self._chunks_left[arrival]:
+                del self._samples[arrival]
+                del self._chunks_left[arrival]
+        rows = replace(batches.rows, sequence=among_samples)
+        return samples, Batches(rows, batches.edges)
+
+
+def jobs_for_flushes(
+    flushes: Iterable[Flush],
+    assembler_of: Callable[[list[Sample]], Assembler],
+    skip: int = 0,
+    most_batches: int = JOB_BATCHES,
+) -> Iterator[Job]:
+    """Yields the jobs for all but the first `skip` batches, whose samples are still loaded."""
+    for samples, batches in flushes:
+        if skip < len(batches):
+            wanted = batches.steps(skip, len(batches))
+            yield from jobs_for([wanted], assembler_of(samples), most_batches=most_batches)
+        skip = max(skip - len(batches), 0)
+        del samples  # or they stay while the next cache fills
 
 
 class SampleAssembler(Assembler):

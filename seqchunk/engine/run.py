@@ -6,25 +6,27 @@ are for loads (decoding and fetching), and for jobs that wait for those or have 
 Jobs and loads are explained in Note [Prefetch windows] in windows.py.
 """
 
+import os
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from seqchunk._util import values
 from seqchunk._util.forks import PerProcess
 from seqchunk._util.threads import Task, Threads, ahead, drain
 from seqchunk.batch.assembly import Assembler
 from seqchunk.batch.spans import Spans
-from seqchunk.batch.transform import apply_transform
+from seqchunk.batch.steps import apply_transform
 from seqchunk.core.fill import CoreThreads, Fill
 from seqchunk.engine.outputs import Output, Outputs, PinnedOutputs, can_pin, tensor_maker
 from seqchunk.engine.processes import Processes
-from seqchunk.engine.settings import SpeedSettings
 from seqchunk.engine.substitutes import error_in_row, replace_unreadable
 from seqchunk.engine.windows import Job, Window, batches_in_a_job
 from seqchunk.errors import DataError, Problem, ProblemKind, show
@@ -35,6 +37,43 @@ from seqchunk.plan.rows import Batches, Rows
 PATIENCE_SECONDS = 0.02
 BUSY_CORES = 0.9
 MOST_READERS = 64
+MAX_WORKERS = 1024
+
+
+@dataclass(frozen=True)
+class SpeedSettings:
+    """The workers and the memory that the engine may use, which leave the batches alone."""
+
+    num_workers: int
+    executor: str
+    memory: int
+    pin_memory: bool
+    adapts: bool = False
+    """Whether more than `num_workers` reads may be in flight while storage keeps them waiting."""
+
+    @classmethod
+    def parse(cls, given: dict[str, Any], default_executor: str) -> "SpeedSettings":
+        executor = given["executor"]
+        if executor is None:
+            executor = default_executor
+        workers = values.optional_whole("num_workers", given["num_workers"], 0, MAX_WORKERS)
+        return cls(
+            num_workers=_automatic_workers() if workers is None else workers,
+            executor=values.choice("executor", executor, ["thread", "process"]),
+            memory=values.byte_count("memory", given["memory"]),
+            pin_memory=values.flag("pin_memory", given["pin_memory"]),
+            adapts=workers is None,
+        )
+
+    @property
+    def processes(self) -> int:
+        return self.num_workers if self.executor == "process" else 0
+
+
+def _automatic_workers() -> int:
+    allowed_cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+    # Beyond four, threads mostly wait for each other's turn at the GIL.
+    return min(len(allowed_cores) or os.cpu_count() or 1, 4)
 
 
 class Delivery(NamedTuple):
@@ -47,9 +86,12 @@ class Delivery(NamedTuple):
     """There is one problem for each chunk that was replaced."""
 
 
+Deliveries = Generator[Delivery, None, None]
+
+
 def deliver(
     jobs: Iterable[Job], speed: SpeedSettings, transform: Callable[..., Any] | None = None
-) -> Generator[Delivery, None, None]:
+) -> Deliveries:
     """Yields the jobs' batches. Threads read, and processes, if any, run only the transform."""
     with closing(_Engine(speed, transform)) as engine:
         if not speed.num_workers:

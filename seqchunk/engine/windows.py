@@ -87,8 +87,8 @@ class Job(NamedTuple):
 def jobs_for(
     planned: Iterable[Batches],
     assembler: Assembler,
-    cache: Cache,
-    read_all: bool,
+    cache: Cache | None = None,
+    read_all: bool = True,
     most_batches: int = JOB_BATCHES,
     substitutes: Substitutes | None = None,
 ) -> Iterator[Job]:
@@ -97,14 +97,15 @@ def jobs_for(
     Args:
         planned: The epoch's batches, some at a time.
         assembler: Tells what each row reads.
-        cache: Holds the frames that are kept from epoch to epoch.
+        cache: Holds the frames that are kept from epoch to epoch. Without it, no frames are shared.
         read_all: Whether this process will use most frames of the sequences.
         most_batches: The most batches in one job.
         substitutes: Finds chunks for unreadable ones. Without it, those are errors.
     """
-    kept = None
-    for batches in filter(len, planned):
-        if kept is None:
+    kept: Mapping[str, KeptFrames] = {}
+    spare_bytes = 0
+    for number, batches in enumerate(filter(len, planned)):
+        if cache and number == 0:
             kept, spare_bytes = cache.begin_epoch(Demand.of(assembler, batches, read_all))
         # Two windows are held while one gives way to the next.
         for window in _windows(assembler, batches, kept, spare_bytes // 2, most_batches):

@@ -1,8 +1,8 @@
-"""ESPnet's two chunk factories, and the order that they give to a driver."""
+"""ESPnet's two chunk factories, and their driver."""
 
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from torch.utils.data import DataLoader
@@ -11,9 +11,8 @@ from seqchunk._util import values
 from seqchunk._util.forks import cached_property
 from seqchunk.corpus import Corpus, sequences_of
 from seqchunk.drivers.base import Driver, Run
-from seqchunk.drivers.corpus import CorpusDriver, CorpusOrder, PlannedEpoch
-from seqchunk.drivers.dataset import ArrivingEpoch, DatasetDriver, DatasetOrder
-from seqchunk.engine.settings import SpeedSettings
+from seqchunk.drivers.corpus import describe_corpus
+from seqchunk.engine.run import Deliveries, SpeedSettings
 from seqchunk.epochs import Batch, BatchIterator, Epochs
 from seqchunk.errors import ConfigError, show
 from seqchunk.espnet.base import NO_RESUME, Factory
@@ -39,8 +38,8 @@ class Share:
     """A state has these in place of the rank's own values, so that it resumes any rank."""
 
 
-class EspnetOrder(CorpusOrder, DatasetOrder):
-    """ESPnet's order, for either driver: an epoch's keys go through a `ChunkOrder`."""
+class EspnetDriver(Driver):
+    """Takes an epoch's keys through a `ChunkOrder`, for a corpus or for a plain dataset."""
 
     def __init__(
         self,
@@ -49,6 +48,7 @@ class EspnetOrder(CorpusOrder, DatasetOrder):
         carried: re.Pattern[str],
         several_keys: bool,
         share: Share,
+        speed: SpeedSettings,
     ) -> None:
         """Takes the dataset and each epoch's keys from `key_factory`.
 
@@ -60,6 +60,7 @@ class EspnetOrder(CorpusOrder, DatasetOrder):
         self._is_carried = carried.fullmatch
         self._several_keys = several_keys
         self._share = share
+        self._speed = speed
         self._collated_again = not settings.discard_short_samples
         if isinstance(key_factory.dataset, Corpus):
             self._corpus = EspnetCorpus(
@@ -68,23 +69,22 @@ class EspnetOrder(CorpusOrder, DatasetOrder):
                 self._is_carried,
                 self._collated_again,
                 share.float_dtype,
+                speed,
             )
-            self.assembler = self._corpus.assembler
 
-    def plan(self, run: Run, epoch: int, step: int) -> PlannedEpoch:
+    def open(self, run: Run, epoch: int, step: int) -> tuple[Deliveries, int | None]:
         key_batches = self._key_batches(epoch, run.shuffle)
         order = ChunkOrder(self._settings, epoch, run.shuffle)
-        return self._corpus.plan(key_batches, order, by_category=not self._several_keys, step=step)
-
-    def begin(self, run: Run, epoch: int) -> ArrivingEpoch:
-        key_batches = self._key_batches(epoch, run.shuffle)
-        return EspnetEpoch(
-            DataLoader(**loader_options(self._key_factory, epoch, key_batches)),
-            ChunkOrder(self._settings, epoch, run.shuffle),
-            self._is_carried,
-            self._several_keys,
-            self._collated_again,
+        if isinstance(self._key_factory.dataset, Corpus):
+            return self._corpus.open(key_batches, order, not self._several_keys, step)
+        loader = DataLoader(**loader_options(self._key_factory, epoch, key_batches))
+        arriving = EspnetEpoch(
+            loader, order, self._is_carried, self._several_keys, self._collated_again
         )
+        return arriving.deliveries(self._speed), None
+
+    def describe_data(self) -> dict[str, Any]:
+        return describe_corpus(self._corpus.assembler)
 
     def _key_batches(self, epoch: int, shuffle: bool) -> list[list[Any]]:
         key_batches = epoch_keys(self._key_factory, epoch, shuffle)
@@ -206,15 +206,9 @@ class ChunkIterFactory(Factory):
             memory=MEMORY,
             pin_memory=values.flag("pin_memory", pin_memory),
         )
-        order = EspnetOrder(
-            self.per_sample_iter_factory, settings, carried, self._several_keys, self._share
+        driver = EspnetDriver(
+            self.per_sample_iter_factory, settings, carried, self._several_keys, self._share, speed
         )
-        driver: Driver
-        if isinstance(dataset, Corpus):
-            driver = CorpusDriver(order, speed)
-        else:
-            # No sample may be asked for before ESPnet would: it may draw from global generators.
-            driver = DatasetDriver(order, replace(speed, num_workers=0))
         self._epochs = Epochs(driver, self.shuffle, self._share.rank, self._share.world_size)
 
     def build_iter(self, epoch: int, shuffle: bool | None = None) -> Iterator[Batch]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -14,9 +13,10 @@ from seqchunk.batch.steps import batch_steps
 from seqchunk.catalog.alignment import align
 from seqchunk.catalog.streams import Column, Sequences
 from seqchunk.catalog.timebase import Alignment
-from seqchunk.drivers.base import Deliveries
-from seqchunk.drivers.corpus import PlannedEpoch
 from seqchunk.drivers.inventory import choose_members
+from seqchunk.engine.cache import Cache
+from seqchunk.engine.run import Deliveries, SpeedSettings, deliver
+from seqchunk.engine.windows import jobs_for
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.espnet.collate import CommonCollateFn
 from seqchunk.espnet.order import ASSUMED_RATE, ChunkOrder
@@ -39,6 +39,7 @@ class EspnetCorpus:
         is_carried: Callable[[str], object],
         collated_again: bool,
         float_dtype: str | None,
+        speed: SpeedSettings,
     ) -> None:
         collate_fn = _common_collate_fn(collate_fn)
         names = [*sequences.streams, *sequences.columns]
@@ -56,11 +57,13 @@ class EspnetCorpus:
         self.assembler = _assembler(sequences, self._last_step)
         _check_cut_alike(sequences, self.assembler.alignment)
         self.assembler.check()
+        self._speed = speed
+        self._cache = Cache(self.assembler.streams, speed.memory)
 
-    def plan(
+    def open(
         self, key_batches: list[list[Any]], order: ChunkOrder, by_category: bool, step: int
-    ) -> PlannedEpoch:
-        """Returns the epoch that visits these keys, with its batches from `step` on."""
+    ) -> tuple[Deliveries, int]:
+        """Returns the batches of these keys from `step` on, and the length of the whole epoch."""
         sequences = self.assembler.sequences
         keys = list(chain.from_iterable(key_batches))
         visits = loaded(choose_members(sequences, self.assembler.alignment, keys, "raise"))
@@ -73,13 +76,8 @@ class EspnetCorpus:
         padded_lengths = _padded_lengths(visited, key_batches)
         assembler = _assembler(visited, replace(self._last_step, padded_lengths=padded_lengths))
         batches = _all_batches(order, visited, loaded(assembler.alignment.lengths), by_category)
-        return PlannedEpoch(
-            steps=len(batches),
-            batches=_a_few_at_a_time(batches, step),
-            assembler=assembler,
-            read_all=True,
-            hand_over=partial(self._hand_over, step),
-        )
+        jobs = jobs_for(_a_few_at_a_time(batches, step), assembler, self._cache)
+        return self._hand_over(step, deliver(jobs, self._speed)), len(batches)
 
     def _hand_over(self, step: int, deliveries: Deliveries) -> Deliveries:
         if step == 0:

@@ -1,6 +1,8 @@
 """ESPnet's order over a plain dataset: samples are held until their cache is flushed."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
+from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,18 +10,24 @@ from torch.utils.data import DataLoader
 
 from seqchunk.batch.steps import AddColumns, AddLengths
 from seqchunk.catalog.arrays import check_same_streams
-from seqchunk.drivers.base import Deliveries
-from seqchunk.drivers.dataset import Arrivals, ArrivingEpoch, Caches
-from seqchunk.drivers.samples import Sample, SampleAssembler, make_sample, unbatch
+from seqchunk.drivers.samples import (
+    Flush,
+    HeldSamples,
+    Sample,
+    SampleAssembler,
+    jobs_for_flushes,
+    make_sample,
+    unbatch,
+)
+from seqchunk.engine.run import Deliveries, SpeedSettings, deliver
 from seqchunk.errors import DataError, show
-from seqchunk.espnet.order import ASSUMED_RATE, ChunkCache, ChunkOrder
+from seqchunk.espnet.order import ASSUMED_RATE, ChunkOrder
 from seqchunk.espnet.steps import FinishDatasetBatch, collate_again
-from seqchunk.plan.rows import Batches
 
 _ADVICE = "Correct the data, or name it in excluded_key_prefixes."
 
 
-class EspnetEpoch(ArrivingEpoch):
+class EspnetEpoch:
     """An epoch of one pass, whose samples come from a `DataLoader`, one at a time."""
 
     def __init__(
@@ -36,15 +44,37 @@ class EspnetEpoch(ArrivingEpoch):
         self._several_keys = several_keys
         self._collated_again = collated_again
 
-    def passes(self) -> Iterator[tuple[Arrivals, Caches]]:
-        yield self._arrivals(), _EspnetCaches(self._order, by_category=not self._several_keys)
+    def deliveries(self, speed: SpeedSettings) -> Deliveries:
+        with closing(self._flushes()) as flushes:
+            # No sample may be asked for before ESPnet would: it may draw from global generators.
+            speed = replace(speed, num_workers=0)
+            deliveries = deliver(jobs_for_flushes(flushes, self._assembler), speed)
+            if self._collated_again:
+                deliveries = collate_again(deliveries, self._loader.collate_fn)
+            yield from deliveries
 
-    def _arrivals(self) -> Arrivals:
+    def _flushes(self) -> Generator[Flush, None, None]:
+        order = self._order
+        held = HeldSamples()
+        with closing(self._arrivals()) as arrivals:
+            for sample in arrivals:
+                category = 0 if self._several_keys else _single_number(sample, "utt2category", 0)
+                rate = _single_number(sample, "utt2fs", ASSUMED_RATE)
+                chunks_before = order.chunks
+                cache = order.add(sample.id, sample.length, category, rate)
+                held.add(sample, order.chunks - chunks_before)
+                if cache and order.is_full(cache):
+                    yield held.flush(order.flush(cache))
+        for cache in order.remaining():
+            yield held.flush(order.flush(cache))
+        order.log()
+
+    def _arrivals(self) -> Generator[Sample, None, None]:
         for collated in self._loader:
             match collated:
                 case [ids, Mapping() as batch]:
                     for row, sample_id in enumerate(ids):
-                        yield [self._sample(sample_id, batch, row)]
+                        yield self._sample(sample_id, batch, row)
                 case _:
                     raise DataError(
                         f"collate_fn gave {show(collated)}: return (ids, {{name: batch}})"
@@ -64,47 +94,13 @@ class EspnetEpoch(ArrivingEpoch):
             )
         return make_sample(sample_id, fields, to_cut, _ADVICE)
 
-    def assembler(self, samples: list[Sample]) -> SampleAssembler:
+    def _assembler(self, samples: list[Sample]) -> SampleAssembler:
         first, *others = samples
         for sample in others:
             check_same_streams(sample.id, sample.streams, first.id, first.streams)
         last_step = FinishDatasetBatch(first.names, self._collated_again)
         steps = [AddLengths(), AddColumns(last_step.join), last_step]
         return SampleAssembler(samples, steps, repeats=False, pads=self._collated_again)
-
-    def hand_over(self, deliveries: Deliveries) -> Deliveries:
-        if self._collated_again:
-            return collate_again(deliveries, self._loader.collate_fn)
-        return deliveries
-
-    def log(self, steps: int) -> None:
-        self._order.log()
-
-
-class _EspnetCaches(Caches):
-    """The caches of a `ChunkOrder`. Only the one that took the latest sample can be full."""
-
-    def __init__(self, order: ChunkOrder, by_category: bool) -> None:
-        self._order = order
-        self._by_category = by_category
-        self._latest: ChunkCache | None = None
-
-    def add(self, samples: list[Sample]) -> list[tuple[Sample, int]]:
-        (sample,) = samples
-        category = 0
-        if self._by_category:
-            category = _single_number(sample, "utt2category", 0)
-        rate = _single_number(sample, "utt2fs", ASSUMED_RATE)
-        chunks_before = self._order.chunks
-        self._latest = self._order.add(sample.id, sample.length, category, rate)
-        return [(sample, self._order.chunks - chunks_before)]
-
-    def flush_full(self) -> Iterator[Batches]:
-        if self._latest and self._order.is_full(self._latest):
-            yield self._order.flush(self._latest)
-
-    def flush_rest(self) -> Iterator[Batches]:
-        return map(self._order.flush, self._order.remaining())
 
 
 def _single_number(sample: Sample, name: str, default: int) -> Any:

@@ -15,7 +15,7 @@ from seqchunk._util import values
 from seqchunk._util.digests import digest
 from seqchunk._util.forks import cached_property
 from seqchunk.corpus import Corpus, sequences_of
-from seqchunk.engine.settings import MAX_WORKERS
+from seqchunk.engine.run import MAX_WORKERS
 from seqchunk.errors import ConfigError
 from seqchunk.espnet.base import NO_RESUME, Factory
 from seqchunk.espnet.order import random_state

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 from seqchunk.batch.assembly import Draft, Step
-from seqchunk.batch.transform import stack
-from seqchunk.drivers.base import Deliveries
+from seqchunk.batch.steps import stack
+from seqchunk.engine.run import Deliveries
 from seqchunk.errors import DataError
 from seqchunk.espnet.collate import CommonCollateFn, padded
 
