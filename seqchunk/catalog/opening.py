@@ -3,8 +3,6 @@
 An ordinary open does that for whole manifests. An index may do it one block at a time.
 """
 
-import os
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +12,7 @@ from seqchunk.catalog.kinds.base import AnyStream
 from seqchunk.catalog.kinds.files import list_file_stream
 from seqchunk.catalog.kinds.registry import KINDS, stream_kind
 from seqchunk.errors import ConfigError, show
-from seqchunk.manifests.detect import detect, detect_readers, with_kind
+from seqchunk.manifests.detect import detect, with_kind
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.reader import Blocks, BlockSize, Detection
 from seqchunk.manifests.spec import StreamSpec, parse_spec
@@ -22,16 +20,9 @@ from seqchunk.sources.headers import HeaderReader, read_headers
 from seqchunk.sources.scan import for_each_file
 from seqchunk.storage.blob import Version
 from seqchunk.storage.paths import open_blob
-from seqchunk.storage.patterns import existing_folder
-from seqchunk.storage.remote import is_url
 
 ROWS_IN_A_BLOCK = 200_000
 SHARDS_IN_A_BLOCK = 16
-_ADVICE_FOR_SLIPS = {
-    r"\$\{\w+\}": "variables are filled in only in a recipe that is a local file",
-    r"\{(?!id\})[\w.]*\}": "braces hold only {id}, a range such as {0..9}, or names with commas",
-    r"\b\w+://": "a URL must start with s3://, gs://, az://, http:// or https://",
-}
 
 Edit = Callable[[StreamSpec, Manifest], Manifest]
 
@@ -64,23 +55,11 @@ def parse_streams(data: object) -> list[StreamSpec]:
 
 def list_streams(data: object, hooks: Hooks = NO_HOOKS) -> list[AnyStream]:
     """Lists the streams of a recipe's `data`. Those that name one file share one read of it."""
-    return _list_all(_detect_readers(parse_streams(data)), hooks)
+    return _list_all(detect(parse_streams(data), KINDS), hooks)
 
 
 def list_stream(spec: StreamSpec, hooks: Hooks = NO_HOOKS) -> AnyStream:
-    return _list(detect_stream(spec), hooks)
-
-
-def detect_stream(spec: StreamSpec) -> Detection:
-    """Returns how a stream is read."""
-    _check_path(spec)
-    return detect(spec, KINDS)
-
-
-def _detect_readers(specs: Sequence[StreamSpec]) -> list[Detection]:
-    for spec in specs:
-        _check_path(spec)
-    return detect_readers(specs, KINDS)
+    return _list_all(detect([spec], KINDS), hooks)[0]
 
 
 def _list_all(detections: Sequence[Detection], hooks: Hooks = NO_HOOKS) -> list[AnyStream]:
@@ -99,24 +78,6 @@ def _list(detection: Detection, hooks: Hooks) -> AnyStream:
         return list_file_stream(spec, manifest, kind.make_format, hooks.header_reader)
     assert kind.list, "a kind has either make_format or list"
     return kind.list(spec, manifest)
-
-
-def _check_path(spec: StreamSpec) -> None:
-    """Raises for a path that is missing, or that holds what only looks like a pattern or URL."""
-    if not spec.path:
-        raise ConfigError(f"data.{spec.name} needs a path: a table, folder, glob or store")
-    if spec.path.lower().endswith(".ark"):
-        raise ConfigError(f"data.{spec.name} names an archive: name the .scp file that lists it")
-    store = spec.path.rpartition(":")[0]
-    if is_url(spec.path) or os.path.exists(spec.path) or os.path.exists(store):
-        return
-    missing_part = spec.path[len(existing_folder(spec.path)) :]
-    for pattern, advice in _ADVICE_FOR_SLIPS.items():
-        if slip := re.search(pattern, missing_part):
-            raise ConfigError(
-                f"data.{spec.name}: there is no {spec.path}, and {slip[0]} has no meaning here: "
-                f"{advice}"
-            )
 
 
 @dataclass(frozen=True)
@@ -152,13 +113,13 @@ def split_streams(specs: Sequence[StreamSpec]) -> StreamBlocks | None:
     """
     if any(spec.segments or spec.role == "random" for spec in specs):
         return None
-    detections = _detect_readers(specs)
+    detections = detect(specs, KINDS)
     split = detections[0].reader.split
     if split is None or any(detection.reader.split is not split for detection in detections):
         return None
     if not _open_in_blocks(detections):
         return None
-    if detections[0].tables:
+    if detections[0].tables:  # the key of a work folder has the told types only for these
         specs = [detection.spec for detection in detections]
     size = BlockSize(ROWS_IN_A_BLOCK, SHARDS_IN_A_BLOCK)
     blocks = split(detections, size)

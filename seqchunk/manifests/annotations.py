@@ -1,9 +1,10 @@
-"""Reads tables of labelled intervals: those with a header, Lhotse's cuts, UEM and RTTM files.
+"""Reads tables of intervals: those with a header, Lhotse's cuts, and UEM, RTTM and Kaldi files.
 
-They serve `regions`, `skip`, and streams of events or speaker turns.
+They serve `segments`, `regions`, `skip`, and streams of events or speaker turns. detect.py tells
+their formats, and detect_columns.py their columns.
 """
 
-import os
+from array import array
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,25 +12,23 @@ from decimal import Decimal
 from typing import Literal, NamedTuple
 
 from seqchunk.errors import DataError, Problem, ProblemKind, show
+from seqchunk.manifests.detect import UEM_SUFFIXES, has_header, is_rttm, is_uem
+from seqchunk.manifests.detect_columns import LABEL_COLUMNS, RECORDING_COLUMNS, time_columns
 from seqchunk.manifests.intervals import Intervals, Times, seconds
-from seqchunk.manifests.manifest import Manifest
-from seqchunk.manifests.paths import below_shared_folder, is_listing, list_files
+from seqchunk.manifests.manifest import TO_THE_END, WHOLE, Manifest, Segments, name_for_all
+from seqchunk.manifests.paths import (
+    below_shared_folder,
+    ending_in,
+    is_listing,
+    list_paths,
+    match_names,
+)
 from seqchunk.manifests.registry import TABLE_SUFFIXES, open_table
-from seqchunk.manifests.tables import CsvTable, TableFile, read_columns, read_lines
+from seqchunk.manifests.spec import TABLE_KEYS, StreamSpec
+from seqchunk.manifests.tables import TableFile, is_list_of_objects, read_columns, read_lines
 from seqchunk.storage.paths import shown
 
-# Where a table has several, the first counts: a supervision's `id` is not its recording's.
-RECORDING_COLUMNS = (
-    *("recording_id", "recording", "filename", "file_name", "file", "audio_filepath"),
-    *("audio_filename", "file_id", "uri", "path", "id", "segment_id"),
-)
-_START_COLUMNS = (
-    *("onset", "start", "start_time", "start_time_seconds", "onset_time", "begin"),
-    "begin_time",
-)
-_END_COLUMNS = ("offset", "end", "end_time", "end_time_seconds", "offset_time", "stop", "stop_time")
-_LABEL_COLUMNS = ("event_label", "label", "class", "event", "category", "speaker", "trial_type")
-_UEM_SUFFIXES = (".uem", ".uem.gz")
+_MOST_CHANNEL_DIGITS = 5
 _COMMENT_MARKS = (";", "#")
 _RTTM_TYPES_WITHOUT_TURNS = (
     *("END", "SPKR-INFO", "SEGMENT", "NOSCORE", "NO_RT_METADATA", "LEXEME", "NON-LEX"),
@@ -99,7 +98,7 @@ class _Collector:
         elif not self._owners.get(owner):
             self._owners[owner] = text
 
-    def finish(self, path: str, unit: Unit | None = None) -> Annotations:
+    def finish(self, path: str) -> Annotations:
         manifest = Manifest(
             path, self._ids, self._labels, self._lines, self._problems, self._paths, self.line_unit
         )
@@ -107,7 +106,6 @@ class _Collector:
             manifest,
             Intervals.written(self._ids, self._times),
             self._owners,
-            unit=unit,
             has_labels=self.has_labels or any(self._labels),
             of_sequences=self.of_sequences,
             other_columns=self.other_columns,
@@ -122,8 +120,8 @@ def read_annotations(
     `label` and `id_field` name columns, where the usual names do not.
     """
     collector = _Collector()
-    for path, file_id in _files_and_ids(paths, (*TABLE_SUFFIXES, *_UEM_SUFFIXES)):
-        if _is_uem(path):
+    for path, file_id in _files_and_ids(paths, (*TABLE_SUFFIXES, *UEM_SUFFIXES)):
+        if is_uem(path):
             _add_uem(collector, path, label)
             continue
         table = open_table(path)
@@ -132,16 +130,16 @@ def read_annotations(
             _add_cuts(collector, table, label)
         elif table.names:
             _add_rows(collector, table, file_id, label, id_field)
-    if len(paths) > 1:
-        return collector.finish(f"{paths[0]} and {len(paths) - 1} more")
-    return collector.finish(paths[0])
+    return collector.finish(name_for_all(paths))
 
 
 def _files_and_ids(paths: Sequence[str], suffixes: tuple[str, ...]) -> Iterator[tuple[str, str]]:
     """Yields each file, with the id that it has if it describes one recording."""
     for path, file_id in zip(paths, below_shared_folder(paths), strict=True):
         if is_listing(path):
-            files = list_files(path, suffixes)
+            files, is_mixed = list_paths([path])
+            if is_mixed:
+                files = ending_in(files, suffixes)
             yield from zip(files.entries, files.ids, strict=True)
         else:
             yield path, file_id
@@ -150,23 +148,7 @@ def _files_and_ids(paths: Sequence[str], suffixes: tuple[str, ...]) -> Iterator[
 # Tables with a header
 
 
-def time_columns(table: TableFile) -> tuple[str, str | None, str | None] | None:
-    """Returns the columns of start, end and duration. One of the last two is None.
-
-    NeMo's `offset` is a start, and DCASE's an end.
-    """
-    start = table.usual(*_START_COLUMNS)
-    end = table.usual(*_END_COLUMNS)
-    duration = table.usual("duration")
-    if start and end:
-        return start, end, None
-    start = start or table.usual("offset")
-    if start and duration:
-        return start, None, duration
-    return None
-
-
-def parse_times(
+def _parse_times(
     start: object, end: object, duration: object, may_start_early: bool = False
 ) -> Times | None:
     """Returns the interval in these cells, or None if they hold none.
@@ -186,8 +168,8 @@ def parse_times(
     return first, stop
 
 
-def wrong_times(start: object, end: object, duration: object) -> str:
-    """Returns the message about cells that `parse_times` refused."""
+def _wrong_times(start: object, end: object, duration: object) -> str:
+    """Returns the message about cells that `_parse_times` refused."""
     cells = ["nothing" if cell is None else show(str(cell)) for cell in (start, end or duration)]
     second = "an end that is not before it" if duration is None else "a duration of at least 0"
     return (
@@ -209,7 +191,7 @@ def _add_rows(
     id_name = table.usual(*RECORDING_COLUMNS)
     if id_field:
         id_name = table.named(id_field, "id_field")
-    label_name = table.usual(*_LABEL_COLUMNS)
+    label_name = table.usual(*LABEL_COLUMNS)
     if label:
         label_name = table.named(label, "the recipe")
     wanted = [id_name, label_name, *time_names]
@@ -226,10 +208,10 @@ def _add_rows(
             collector.add_fault(path, line, None, f"it has no {id_name}: add it, or remove the row")
         elif row_label is None and cells == [None] * 3:
             collector.add_owner(str(owner))  # how DCASE lists a recording without events
-        elif times := parse_times(*cells):
+        elif times := _parse_times(*cells):
             collector.add(path, line, str(owner), times, row_label)
         else:
-            collector.add_fault(path, line, str(owner), wrong_times(*cells))
+            collector.add_fault(path, line, str(owner), _wrong_times(*cells))
 
 
 def _add_cuts(collector: _Collector, table: TableFile, label: str | None) -> None:
@@ -239,15 +221,15 @@ def _add_cuts(collector: _Collector, table: TableFile, label: str | None) -> Non
     places, (ids, lists) = read_columns([table], ["id", "supervisions"])
     for line, cut, supervisions in zip(places.lines, map(str, ids), lists, strict=True):
         collector.add_owner(cut)
-        if not _is_list_of_objects(supervisions):
+        if not is_list_of_objects(supervisions):
             collector.add_fault(table.path, line, cut, f"cut {cut!r} has no list of supervisions")
             continue
         for supervision in supervisions:
             start = supervision.get("start")
             duration = supervision.get("duration")
-            times = parse_times(start, None, duration, may_start_early=True)
+            times = _parse_times(start, None, duration, may_start_early=True)
             if times is None:
-                collector.add_fault(table.path, line, cut, wrong_times(start, None, duration))
+                collector.add_fault(table.path, line, cut, _wrong_times(start, None, duration))
                 continue
             custom = supervision.get("custom")
             if isinstance(custom, dict):
@@ -255,25 +237,7 @@ def _add_cuts(collector: _Collector, table: TableFile, label: str | None) -> Non
             collector.add(table.path, line, cut, times, supervision.get(label_key))
 
 
-def _is_list_of_objects(value: object) -> bool:
-    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
-
-
 # UEM files
-
-
-def _is_uem(path: str) -> bool:
-    name = shown(path).lower()
-    if name.endswith((*TABLE_SUFFIXES, *_UEM_SUFFIXES)):
-        return name.endswith(_UEM_SUFFIXES)
-    line = _first_line(path)
-    fields = line.split()
-    return line.startswith(";;") or (len(fields) == 4 and None not in map(seconds, fields[1:]))
-
-
-def _first_line(path: str) -> str:
-    _, line = next(read_lines(path), (0, ""))
-    return line
 
 
 def _add_uem(collector: _Collector, path: str, label: str | None) -> None:
@@ -285,7 +249,7 @@ def _add_uem(collector: _Collector, path: str, label: str | None) -> None:
         recording, *fields = line.split()
         times = None
         if len(fields) == 3:
-            times = parse_times(fields[1], fields[2], None)
+            times = _parse_times(fields[1], fields[2], None)
         if times:
             collector.add(path, number, recording, times)
         else:
@@ -304,20 +268,20 @@ class _RttmLine(NamedTuple):
     fields: list[str]
 
 
-def is_rttm(path: str) -> bool:
-    """Tells whether a file of speaker turns is RTTM, or else a table for `read_annotations`."""
-    if not shown(path).lower().endswith(TABLE_SUFFIXES):
-        return True
-    if not (os.path.isfile(path) and path.lower().endswith(CsvTable.suffixes)):
-        return False
-    return _first_line(path).startswith(("SPEAKER ", "SPEAKER\t", "SPKR-", ";;"))
+def read_turns(spec: StreamSpec) -> Annotations:
+    """Reads a stream's speaker turns, from RTTM files or tables with a header."""
+    if is_rttm(spec.path):
+        spec.disallow("an RTTM file", *TABLE_KEYS)
+        return _read_rttm(spec.paths)
+    turns = read_annotations(spec.paths, spec.one_field(), spec.id_field)
+    if "" in turns.labels:
+        where = turns.manifest.where(turns.labels.index(""))
+        raise DataError(f"{where} has no speaker: add one, or name their column with field")
+    return turns
 
 
-def read_rttm(paths: Sequence[str]) -> Annotations:
-    """Reads speaker turns.
-
-    ESPnet's variant, which is told by its END lines, gives the first and the last sample of a turn.
-    """
+def _read_rttm(paths: Sequence[str]) -> Annotations:
+    """Reads RTTM files. ESPnet's, told by their END lines, give a turn's first and last sample."""
     collector = _Collector()
     end_times: dict[str, Decimal | None] = {}
     turns = []
@@ -349,8 +313,8 @@ def read_rttm(paths: Sequence[str]) -> Annotations:
         )
         collector.add_fault(line.path, line.number, line.fields[1], what)
     lengths = {name: end for name, end in end_times.items() if end is not None}
-    annotations = collector.finish(paths[0], "frames" if in_samples else "seconds")
-    return replace(annotations, stated_lengths=lengths)
+    unit: Unit = "frames" if in_samples else "seconds"
+    return replace(collector.finish(paths[0]), unit=unit, stated_lengths=lengths)
 
 
 def _add_turn(collector: _Collector, line: _RttmLine, in_samples: bool) -> None:
@@ -402,3 +366,109 @@ def _names_with_a_number(turns: list[_RttmLine]) -> list[_RttmLine]:
             if only_numbers_differ or name.lower() == "speaker":
                 suspects.append(line)
     return suspects
+
+
+# The key `segments`
+
+
+def read_segments(path: str, recordings: list[str]) -> Segments:
+    """Reads Kaldi's `segments` file, or a table with a header, such as Lhotse's supervisions."""
+    if has_header(path):
+        return _read_segment_table(path, recordings)
+    segments = _read_kaldi_segments(path)
+    manifest = segments.manifest
+    known = set(recordings)
+    starts_with_recordings = shown(path).lower().endswith(".uem") or not known.isdisjoint(
+        manifest.ids
+    )
+    has_channels = all(name.isdecimal() or name in ("A", "B", "NA") for name in manifest.entries)
+    if starts_with_recordings and has_channels and known.isdisjoint(manifest.entries):
+        raise DataError(
+            f"{path} is a UEM file (recording, channel, start, end), but segments takes Kaldi's "
+            f"lines of id, recording, start and end. Write `regions: {path}` beside `data`."
+        )
+    return segments
+
+
+def _read_segment_table(path: str, recordings: list[str]) -> Segments:
+    table = open_table(path)
+    recording_column = table.usual(*RECORDING_COLUMNS)
+    time_names = time_columns(table)
+    if time_names is None or recording_column is None:
+        raise DataError(
+            f"{path} has the columns {show(table.names)}, but a table of segments needs a header "
+            "such as id, recording, start, end"
+        )
+    places, columns = read_columns([table], [table.usual("id"), recording_column, *time_names])
+    written_ids, written_recordings, *time_cells = columns
+    if not written_recordings:
+        raise DataError(f"{path} has no entries: write a row for each segment")
+    names = list(map(str, written_recordings))
+    recording_of = match_names(names, recordings)
+    known = set(recordings)
+
+    ids = []
+    owners = []
+    all_times = []
+    faults = {}
+    rows = zip(written_ids, names, *time_cells, strict=True)
+    for row, (written_id, name, *cells) in enumerate(rows):
+        times = _parse_times(*cells)
+        if times is None:
+            faults[row] = f"is no segment: {_wrong_times(*cells)}"
+            times = WHOLE
+        segment_id = None if written_id is None else str(written_id)
+        # One table may list both the files, under the segments' ids, and the times.
+        unmatched = segment_id if segment_id in known else name
+        owner = recording_of.get(name, unmatched)
+        ids.append(segment_id or f"{owner}@{times[0].normalize():f}")
+        owners.append(owner)
+        all_times.append(times)
+    manifest = replace(places, ids=ids, entries=owners)
+    return Segments.of(manifest.with_wrong_entries(faults).with_duplicates_noted(), all_times)
+
+
+def _read_kaldi_segments(path: str) -> Segments:
+    """Reads lines of `id recording start end`, and perhaps a channel."""
+    ids: list[str] = []
+    recordings = []
+    lines = array("I")
+    all_times = []
+    channels = []
+    faults = {}
+    for number, line in read_lines(path):
+        segment_id, *fields = line.split()
+        times = _kaldi_times(fields)
+        channel = None
+        if len(fields) == 4 and fields[3].isdecimal() and len(fields[3]) <= _MOST_CHANNEL_DIGITS:
+            channel = int(fields[3])
+        need = None
+        if times is None:
+            need = "a recording, a start and a later end in seconds"
+        elif len(fields) == 4 and channel is None:
+            need = "a channel from 0 on after its end, or nothing"
+        if need:
+            faults[len(ids)] = f"needs {need}, got {show(' '.join(fields))}"
+        ids.append(segment_id)
+        recordings.append(fields[0] if fields else "")
+        lines.append(number)
+        all_times.append(times or WHOLE)
+        channels.append(channel)
+    if not ids:
+        raise DataError(f"{path} has no entries: write `id recording start end` on each line")
+    manifest = Manifest(path, ids, recordings, lines)
+    manifest = manifest.with_wrong_entries(faults).with_duplicates_noted()
+    return Segments.of(manifest, all_times, channels)
+
+
+def _kaldi_times(fields: list[str]) -> Times | None:
+    """Returns the times in the fields after a segment's id, or None if they are wrong."""
+    if len(fields) not in (3, 4):
+        return None
+    start = seconds(fields[1])
+    end = seconds(fields[2])
+    if start is None or end is None or start < 0:
+        return None
+    if end <= start and end != TO_THE_END:
+        return None
+    return start, end

@@ -7,6 +7,8 @@ It takes four steps, each of which looks further than the one before:
 3. A header and the first rows tell the columns, and whether a row is a sequence or a frame. That
    is in detect_columns.py.
 4. If the kind is still open, the first entry tells it, or the suffixes in a folder.
+
+The formats of tables of intervals are told here too.
 """
 
 import os
@@ -19,6 +21,7 @@ from seqchunk._util import values
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.manifests import lists, rows, tars
 from seqchunk.manifests.detect_columns import with_table_reader
+from seqchunk.manifests.intervals import seconds
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.paths import FOLDER, is_listing, list_paths, suffix_of
 from seqchunk.manifests.reader import (
@@ -27,18 +30,27 @@ from seqchunk.manifests.reader import (
     Kinds,
     KindTraits,
     Reader,
-    RootRule,
     SharedReads,
     usual_file_suffixes,
 )
-from seqchunk.manifests.registry import TABLE_SUFFIXES, has_header
+from seqchunk.manifests.registry import TABLE_SUFFIXES
 from seqchunk.manifests.spec import KEYS, TABLE_KEYS, StreamSpec
-from seqchunk.manifests.tables import first_line
+from seqchunk.manifests.tables import CsvTable, first_line, plain_name
 from seqchunk.sources.arrays import store_type
 from seqchunk.storage.paths import is_folder, shown
-from seqchunk.storage.patterns import is_pattern, list_files
+from seqchunk.storage.patterns import existing_folder, is_pattern, list_files
 from seqchunk.storage.remote import is_url
 
+UEM_SUFFIXES = (".uem", ".uem.gz")
+_ADVICE_FOR_SLIPS = {
+    r"\$\{\w+\}": "variables are filled in only in a recipe that is a local file",
+    r"\{(?!id\})[\w.]*\}": "braces hold only {id}, a range such as {0..9}, or names with commas",
+    r"\b\w+://": "a URL must start with s3://, gs://, az://, http:// or https://",
+}
+_USUAL_FIRST_COLUMNS = {
+    *("id", "key", "name", "utt", "utt_id", "recording", "recording_id", "file_id", "path"),
+    *("file", "filename", "file_name", "audio", "wav", "audio_filepath", ""),
+}
 _KALDI_TABLES_OF_NUMBERS = ("utt2dur", "utt2num_frames", "utt2num_samples")
 _PATH_ON_A_LINE = re.compile(r".*\.[A-Za-z]\w{1,4}(\?\S*)?")
 _OWN_PATH = Reader("its own path", lambda detection: Manifest(detection.spec.path, [], []))
@@ -51,14 +63,10 @@ class _Layout(Enum):
     LIST = "a table without a header"
 
 
-def detect(spec: StreamSpec, kinds: Kinds) -> Detection:
-    """Returns how a stream is read. Unless the kind is told, that takes reading its manifest."""
-    [detection] = detect_readers([spec], kinds)
-    return with_kind(detection)
-
-
-def detect_readers(specs: Sequence[StreamSpec], kinds: Kinds) -> list[Detection]:
+def detect(specs: Sequence[StreamSpec], kinds: Kinds) -> list[Detection]:
     """Takes steps 1 to 3 for the streams of one corpus, which then share what they read."""
+    for spec in specs:
+        _check_path(spec)
     shared = SharedReads()
     detections = [_detect_reader(spec, kinds, shared) for spec in specs]
     for detection in detections:
@@ -75,9 +83,25 @@ def with_kind(detection: Detection) -> Detection:
     _check_keys(detection.spec, kind)
     if kind.reads_own_path:
         return Detection(detection.spec, detection.kinds, detection.shared, _OWN_PATH, kind.name)
-    if kind.holds_values:
-        return replace(detection, root_rule=None)
     return detection
+
+
+def _check_path(spec: StreamSpec) -> None:
+    """Raises for a path that is missing, or that holds what only looks like a pattern or URL."""
+    if not spec.path:
+        raise ConfigError(f"data.{spec.name} needs a path: a table, folder, glob or store")
+    if spec.path.lower().endswith(".ark"):
+        raise ConfigError(f"data.{spec.name} names an archive: name the .scp file that lists it")
+    store = spec.path.rpartition(":")[0]
+    if is_url(spec.path) or os.path.exists(spec.path) or os.path.exists(store):
+        return
+    missing_part = spec.path[len(existing_folder(spec.path)) :]
+    for pattern, advice in _ADVICE_FOR_SLIPS.items():
+        if slip := re.search(pattern, missing_part):
+            raise ConfigError(
+                f"data.{spec.name}: there is no {spec.path}, and {slip[0]} has no meaning here: "
+                f"{advice}"
+            )
 
 
 def _detect_reader(spec: StreamSpec, kinds: Kinds, shared: SharedReads) -> Detection:
@@ -88,25 +112,16 @@ def _detect_reader(spec: StreamSpec, kinds: Kinds, shared: SharedReads) -> Detec
         _check_keys(spec, kind)
         if kind.reads_own_path:
             return detection
-    layout = _layout_of_all_paths(spec, kinds)
+    layout = _layout_of_all_paths(detection)
     if layout is _Layout.HEADED:
-        return _with_root_rule(with_table_reader(detection, _path_is_json(spec, kinds)))
+        return with_table_reader(detection)
     if layout is _Layout.TARS:
         spec.disallow(layout.value, "id_field")
         return replace(detection, reader=tars.TAR_SHARDS, id_rule=IdRule.SAMPLES)
     spec.disallow(layout.value, *TABLE_KEYS)
     if layout is _Layout.FILES:
         return replace(detection, reader=FOLDER, id_rule=IdRule.PATHS)
-    return _with_root_rule(_with_list_reader(detection))
-
-
-def _with_root_rule(detection: Detection) -> Detection:
-    rule = detection.reader.root_rule
-    if rule and detection.spec.root:
-        rule = RootRule.ROOT
-    elif rule and is_url(detection.spec.path):  # the working directory means nothing on a server
-        rule = RootRule.TABLE_FOLDER
-    return replace(detection, root_rule=rule)
+    return _with_list_reader(detection)
 
 
 def _check_keys(spec: StreamSpec, kind: KindTraits) -> None:
@@ -132,10 +147,11 @@ def _kind_told_by_path(spec: StreamSpec) -> str | None:
 # Step 2: the layout.
 
 
-def _layout_of_all_paths(spec: StreamSpec, kinds: Kinds) -> _Layout:
-    layout = _layout(spec, spec.path, kinds)
+def _layout_of_all_paths(detection: Detection) -> _Layout:
+    spec = detection.spec
+    layout = _layout(detection, spec.path)
     for path in spec.more_paths:
-        other = _layout(spec, path, kinds)
+        other = _layout(detection, path)
         if other is not layout:
             raise ConfigError(
                 f"data.{spec.name}.path lists {spec.path}, which is read as {layout.value}, and "
@@ -144,8 +160,10 @@ def _layout_of_all_paths(spec: StreamSpec, kinds: Kinds) -> _Layout:
     return layout
 
 
-def _layout(spec: StreamSpec, path: str, kinds: Kinds) -> _Layout:
-    is_json = _path_is_json(spec, kinds)
+def _layout(detection: Detection, path: str) -> _Layout:
+    spec = detection.spec
+    kinds = detection.kinds
+    is_json = detection.told.path_is_json
     suffix = suffix_of(path)
     if not is_json and any(suffix in kind.suffixes for kind in kinds.values()):
         return _Layout.FILES
@@ -156,10 +174,6 @@ def _layout(spec: StreamSpec, path: str, kinds: Kinds) -> _Layout:
     if is_listing(path) or _is_single_file(spec, path, kinds):
         return _Layout.FILES
     return _Layout.LIST
-
-
-def _path_is_json(spec: StreamSpec, kinds: Kinds) -> bool:
-    return spec.type is not None and kinds[spec.type].path_is_json
 
 
 def _is_folder_of_tars(spec: StreamSpec, path: str, kinds: Kinds) -> bool:
@@ -183,6 +197,22 @@ def _is_headed(spec: StreamSpec, path: str) -> bool:
     if is_pattern(path):  # without a field, labels come from the files' folders
         return names_columns or spec.type != "label"
     return names_columns or has_header(path)
+
+
+def has_header(path: str) -> bool:
+    """Returns whether the file is a table with a header. One named .csv or .tsv may be a list."""
+    if not shown(path).lower().endswith(CsvTable.suffixes):
+        return shown(path).lower().endswith(TABLE_SUFFIXES)
+    line = first_line(path)
+    separators = "\t" if "\t" in line else "[,;|]"
+    cells = [cell.strip(' "') for cell in re.split(separators, line)]
+    words = line.split() or [""]
+    if {plain_name(cells[0]), plain_name(words[0])} & _USUAL_FIRST_COLUMNS:
+        return True
+    if "\t" not in line and re.search("[,;|]", words[0]):
+        return True
+    ends_in_a_value = re.search(r"\.\w+$|(^|\s)-?\d+$|\d]$", cells[-1])
+    return not ends_in_a_value and (len(words) == 1 or len(cells) > 2)
 
 
 def _is_single_file(spec: StreamSpec, path: str, kinds: Kinds) -> bool:
@@ -222,7 +252,7 @@ def _with_list_reader(detection: Detection) -> Detection:
     spec = detection.spec
     if not _is_bare_list(spec):
         return replace(detection, reader=lists.KALDI_LIST, id_rule=IdRule.FIRST_WORD)
-    if detection.wants_values and spec.level is None:
+    if detection.told.holds_values and spec.level is None:
         raise DataError(
             f"{spec.path} lists only paths, but stream {spec.name!r} needs an id and a value on "
             "each line. To take a label from a folder's name, set level."
@@ -309,3 +339,24 @@ def _kind_of_folder(detection: Detection, files: Manifest) -> str:
             "columns to read, as in field: audio or field: [ax, ay, az]"
         )
     return "sound"  # whose reader says what it misses
+
+
+# Tables of intervals that have no header.
+
+
+def is_uem(path: str) -> bool:
+    name = shown(path).lower()
+    if name.endswith((*TABLE_SUFFIXES, *UEM_SUFFIXES)):
+        return name.endswith(UEM_SUFFIXES)
+    line = first_line(path)
+    fields = line.split()
+    return line.startswith(";;") or (len(fields) == 4 and None not in map(seconds, fields[1:]))
+
+
+def is_rttm(path: str) -> bool:
+    """Returns whether a file of speaker turns is RTTM, or else a table with a header."""
+    if not shown(path).lower().endswith(TABLE_SUFFIXES):
+        return True
+    if not (os.path.isfile(path) and path.lower().endswith(CsvTable.suffixes)):
+        return False
+    return first_line(path).startswith(("SPEAKER ", "SPEAKER\t", "SPKR-", ";;"))

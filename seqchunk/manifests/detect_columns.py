@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.manifests import lhotse_nemo, rows
-from seqchunk.manifests.annotations import time_columns
 from seqchunk.manifests.manifest import name_for_all
 from seqchunk.manifests.paths import suffix_of
 from seqchunk.manifests.reader import Detection, IdRule, Kinds
@@ -19,13 +18,26 @@ from seqchunk.storage.paths import shown
 _PATH = re.compile(r"\.[A-Za-z]\w{1,4}(:\d+(\[.*\])?)?$")
 _PLACE_IN_AN_ARCHIVE = re.compile(r"\.ark:\d+(\[.*\])?$")
 
+# The usual columns of a table of intervals. Where it has several, the first counts: a
+# supervision's `id` is not its recording's.
+RECORDING_COLUMNS = (
+    *("recording_id", "recording", "filename", "file_name", "file", "audio_filepath"),
+    *("audio_filename", "file_id", "uri", "path", "id", "segment_id"),
+)
+LABEL_COLUMNS = ("event_label", "label", "class", "event", "category", "speaker", "trial_type")
+_START_COLUMNS = (
+    *("onset", "start", "start_time", "start_time_seconds", "onset_time", "begin"),
+    "begin_time",
+)
+_END_COLUMNS = ("offset", "end", "end_time", "end_time_seconds", "offset_time", "stop", "stop_time")
 
-def with_table_reader(detection: Detection, is_json: bool) -> Detection:
+
+def with_table_reader(detection: Detection) -> Detection:
     """Opens the stream's tables. The first one's header and first rows decide for all."""
     spec = detection.spec
 
     def open_once(path: str) -> TableFile:
-        return detection.shared.once(open_table, path, is_json)
+        return detection.shared.once(open_table, path, detection.told.path_is_json)
 
     files = list(rows.list_tables(detection).entries)
     first = open_once(files[0])
@@ -97,7 +109,7 @@ def _with_columns(detection: Detection) -> Detection:
     """Chooses the reader and the columns, where each row is a sequence."""
     spec = detection.spec
     first = detection.tables[0]
-    takes_paths = not detection.wants_values or spec.level is not None
+    takes_paths = not detection.told.holds_values or spec.level is not None
     if field := spec.one_field():
         field = first.named(field, f"data.{spec.name}.field")
     elif takes_paths and _is_lhotse(first):
@@ -108,15 +120,14 @@ def _with_columns(detection: Detection) -> Detection:
         field = _only_file_column(detection)
     else:
         field = _only_value_column(detection)
-    takes_lists = spec.type == "text_int"
-    detection = replace(detection, field=field, entry_column=field, takes_lists=takes_lists)
+    detection = replace(detection, field=field, entry_column=field)
 
     example = first.example(field)
     if isinstance(example, (list, dict, bytes)):
         _check_nested_cells(detection, field, example, takes_paths)
     if spec.type is None and isinstance(example, str) and not _PATH.search(shown(example)):
         return _with_value_reader(replace(detection, kind="label"), field)
-    if detection.wants_values:
+    if detection.told.holds_values:
         return _with_value_reader(detection, field)
     return _with_file_reader(detection, field)
 
@@ -245,7 +256,7 @@ def _check_nested_cells(
     """Raises for cells of lists, objects or bytes, unless they are files or lists of integers."""
     spec = detection.spec
     first = detection.tables[0]
-    if detection.takes_lists and isinstance(example, list):
+    if detection.told.takes_lists and isinstance(example, list):
         return
     if takes_paths and (_is_nemo(first) or _bytes_and_path_columns(first, field) != (None, field)):
         return
@@ -256,6 +267,22 @@ def _check_nested_cells(
         f"value in each row. Set field to another{examples}, or for lists of integers, set type: "
         "text_int. Lists of floats are not read: give them to Corpus.from_arrays."
     )
+
+
+def time_columns(table: TableFile) -> tuple[str, str | None, str | None] | None:
+    """Returns the columns of start, end and duration. One of the last two is None.
+
+    NeMo's `offset` is a start, and DCASE's an end.
+    """
+    start = table.usual(*_START_COLUMNS)
+    end = table.usual(*_END_COLUMNS)
+    duration = table.usual("duration")
+    if start and end:
+        return start, end, None
+    start = start or table.usual("offset")
+    if start and duration:
+        return start, None, duration
+    return None
 
 
 def _is_empty(table: TableFile) -> bool:

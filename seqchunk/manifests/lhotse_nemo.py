@@ -2,33 +2,22 @@
 
 import os
 from collections import Counter
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
+
 from seqchunk.errors import DataError, Unreadable, show
 from seqchunk.manifests.intervals import Times, nearest_frame, seconds
-from seqchunk.manifests.manifest import Manifest
+from seqchunk.manifests.manifest import TO_THE_END, WHOLE, Channels, Manifest, Segments
 from seqchunk.manifests.paths import below_shared_folder, is_relative
 from seqchunk.manifests.reader import Detection, Reader, RootRule
 from seqchunk.manifests.rows import split_rows, with_values
-from seqchunk.manifests.segments import TO_THE_END, WHOLE, Channels, Segments
+from seqchunk.manifests.tables import is_list_of_objects
 from seqchunk.manifests.tars import nemo_members
 from seqchunk.storage.paths import shown
 from seqchunk.storage.remote import is_url
-
-
-@dataclass(frozen=True, kw_only=True)
-class SegmentedManifest(Manifest):
-    """A manifest of recordings, with the segments of them that are the stream's sequences."""
-
-    segments: Segments
-
-
-def _segmented(recordings: Manifest, segments: Segments) -> SegmentedManifest:
-    values = {field.name: getattr(recordings, field.name) for field in fields(Manifest)}
-    return SegmentedManifest(**values, segments=segments)
-
 
 # Lhotse.
 
@@ -55,8 +44,8 @@ def _read_recordings(detection: Detection) -> Manifest:
     recordings = replace(places, ids=ids, entries=files).with_duplicates_noted()
     if set(channels) == {None}:
         return recordings
-    segments = Segments.of(replace(recordings, entries=ids), [WHOLE] * len(ids), channels=channels)
-    return _segmented(recordings, segments)
+    segments = Segments.of(replace(recordings, entries=ids), [WHOLE] * len(ids), channels)
+    return replace(recordings, segments=segments)
 
 
 def _read_cuts(detection: Detection) -> Manifest:
@@ -89,11 +78,9 @@ def _read_cuts(detection: Detection) -> Manifest:
         recording_of_file[file] = str(recording)
     cuts = replace(places, ids=list(map(str, columns["id"])), entries=files)
     cuts = cuts.with_wrong_entries(faults).with_duplicates_noted()
-    if set(channels) == {None}:
-        channels = []
-    segments = Segments.of(cuts, times, channels=channels, names=recording_of_file)
+    segments = replace(Segments.of(cuts, times, channels), names=recording_of_file)
     recordings, _ = segments.files()
-    return _segmented(recordings, segments)
+    return recordings
 
 
 def _times_of_cut(start: object, duration: object, rate: object) -> Times | None:
@@ -112,8 +99,7 @@ def _times_of_cut(start: object, duration: object, rate: object) -> Times | None
 
 def _file_of(name: object, sources: Any, channels: Any, transforms: Any) -> tuple[str, Channels]:
     """Returns the file that holds these channels, and their places in it unless they are all."""
-    has_sources = isinstance(sources, list) and all(isinstance(item, dict) for item in sources)
-    if name is None or not has_sources:
+    if name is None or not is_list_of_objects(sources):
         raise Unreadable('lacks "id" or "sources"')
     if transforms:
         raise Unreadable(
@@ -193,101 +179,88 @@ def _nemo_columns(detection: Detection) -> list[str | None]:
 
 def _read_nemo_files(detection: Detection) -> Manifest:
     places, columns = detection.read_columns()
-    segments = _nemo_segments(detection, places, columns)
+    segments = _nemo_segments(places, columns, detection.id_column)
+    if detection.field not in NEMO_PATH_KEYS:
+        segments = _in_other_files(segments, columns[detection.entry_column], detection.field)
     recordings, first_rows = segments.files()
     root = detection.spec.root
-    first_table = detection.tables[0]
     shard_ids = columns["shard_id"]
-    is_tarred = (
-        detection.field in NEMO_PATH_KEYS
-        and "shard_id" in first_table.names
-        and all(isinstance(number, int) for number in shard_ids)
-    )
     members = None
-    if is_tarred:
+    is_tarred = detection.field in NEMO_PATH_KEYS and "shard_id" in detection.tables[0].names
+    if is_tarred and all(isinstance(number, int) for number in shard_ids):
         shard_of_file = [int(shard_ids[row]) for row in first_rows]
-        members = nemo_members(first_table.path, root, recordings.ids, shard_of_file)
-    entries = members or _located_as_by_nemo(recordings, root)
-    return _segmented(replace(recordings, entries=entries), segments)
+        members = nemo_members(detection.tables[0].path, root, recordings.ids, shard_of_file)
+    return replace(recordings, entries=members or _located_as_by_nemo(recordings, root))
 
 
 def _read_nemo_values(detection: Detection) -> Manifest:
     places, columns = detection.read_columns()
-    rows = _NemoRows(places, columns, detection.id_column)
-    return with_values(detection, replace(places, ids=rows.ids), columns[detection.entry_column])
-
-
-class _NemoRows:
-    """The files, times and ids of a NeMo manifest. The files are as they are written."""
-
-    def __init__(
-        self, places: Manifest, columns: dict[str | None, list[Any]], id_column: str | None
-    ) -> None:
-        self.files: list[str] = []
-        self.times: list[Times] = []
-        self.faults: dict[int, str] = {}
-        self.open_ended_rows: list[int] = []
-        cells = zip(*(columns[key] for key in (*_NEMO_KEYS, id_column)), strict=True)
-        for row, (filepath, filename, offset, duration, row_id) in enumerate(cells):
-            file = filepath or filename
-            if not isinstance(file, str) or not file:
-                raise DataError(
-                    f"{places.where(row)}: expected one path as audio_filepath, got {show(file)}"
-                )
-            if id_column and row_id is None:
-                raise DataError(f"{places.where(row)} has no {id_column}: add it")
-            self.files.append(file)
-            self.times.append(self._times_of(row, offset, duration))
-        self.stems = below_shared_folder(self.files)
-        self.ids = list(map(str, columns[id_column])) if id_column else self._made_ids()
-
-    def _times_of(self, row: int, offset: object, duration: object) -> Times:
-        start = seconds(offset or 0)
-        length = seconds(duration or 0)
-        if start is None or length is None or start < 0:
-            self.faults[row] = f"needs seconds as offset and duration, got {offset} and {duration}"
-            return WHOLE
-        if length in _PLACEHOLDERS:
-            self.open_ended_rows.append(row)
-        if length > 0:
-            return start, start + length
-        return start, TO_THE_END
-
-    def _made_ids(self) -> list[str]:
-        """Makes ids of file and offset. NeMo goes by lines, so two rows may have both alike."""
-        ids: list[str] = []
-        seen: Counter[str] = Counter()
-        for stem, (start, _) in zip(self.stems, self.times, strict=True):
-            name = f"{stem}@{start.normalize():f}" if start else stem
-            seen[name] += 1
-            if seen[name] > 1:
-                name = f"{name}#{seen[name]}"
-            ids.append(name)
-        return ids
+    ids = _nemo_segments(places, columns, detection.id_column).manifest.ids
+    return with_values(detection, replace(places, ids=ids), columns[detection.entry_column])
 
 
 def _nemo_segments(
-    detection: Detection, places: Manifest, columns: dict[str | None, list[Any]]
+    places: Manifest, columns: dict[str | None, list[Any]], id_column: str | None
 ) -> Segments:
-    """Returns the rows as segments. A `field` may name other files, which are cut alike."""
-    rows = _NemoRows(places, columns, detection.id_column)
-    manifest = replace(places, ids=rows.ids, entries=rows.files)
-    manifest = manifest.with_wrong_entries(rows.faults).with_duplicates_noted()
-    if detection.field not in NEMO_PATH_KEYS:
-        other_files = columns[detection.entry_column]
-        for row, file in enumerate(other_files):
-            if not isinstance(file, str) or not file:
-                what = f"needs a path as {detection.field}, got {show(file)}"
-                raise DataError.of(manifest.fault(row, what))
-        manifest = replace(manifest, entries=other_files)
-    has_offsets = any(start for start, _ in rows.times)
-    return Segments.of(
-        manifest,
-        rows.times,
+    """Returns the rows as segments of their files, which stay as they are written."""
+    files = []
+    times: list[Times] = []
+    faults = {}
+    open_ended_rows = []
+    cells = zip(*(columns[key] for key in (*_NEMO_KEYS, id_column)), strict=True)
+    for row, (filepath, filename, offset, duration, row_id) in enumerate(cells):
+        file = filepath or filename
+        if not isinstance(file, str) or not file:
+            raise DataError(
+                f"{places.where(row)}: expected one path as audio_filepath, got {show(file)}"
+            )
+        if id_column and row_id is None:
+            raise DataError(f"{places.where(row)} has no {id_column}: add it")
+        files.append(file)
+        start = seconds(offset or 0)
+        length = seconds(duration or 0)
+        if start is None or length is None or start < 0:
+            faults[row] = f"needs seconds as offset and duration, got {offset} and {duration}"
+            times.append(WHOLE)
+            continue
+        times.append((start, start + length if length > 0 else TO_THE_END))
+        if length in _PLACEHOLDERS:
+            open_ended_rows.append(row)
+
+    stems = below_shared_folder(files)
+    ids = list(map(str, columns[id_column])) if id_column else _made_ids(stems, times)
+    manifest = replace(places, ids=ids, entries=files).with_wrong_entries(faults)
+    has_offsets = any(start for start, _ in times)
+    return replace(
+        Segments.of(manifest.with_duplicates_noted(), times),
         undershoot=Decimal(0) if has_offsets else _ROUNDING,
-        names=dict(zip(manifest.entries, rows.stems, strict=True)),
-        open_ended=frozenset(rows.ids[row] for row in rows.open_ended_rows),
+        names=dict(zip(files, stems, strict=True)),
+        open_ended=frozenset(ids[row] for row in open_ended_rows),
     )
+
+
+def _made_ids(stems: list[str], times: list[Times]) -> list[str]:
+    """Makes ids of file and offset. NeMo goes by lines, so two rows may have both alike."""
+    ids = []
+    seen: Counter[str] = Counter()
+    for stem, (start, _) in zip(stems, times, strict=True):
+        name = f"{stem}@{start.normalize():f}" if start else stem
+        seen[name] += 1
+        ids.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
+    return ids
+
+
+def _in_other_files(segments: Segments, files: list[Any], field: str | None) -> Segments:
+    """Returns the same cuts of the files that another field names."""
+    names = {}
+    for row, file in enumerate(files):
+        if not isinstance(file, str) or not file:
+            what = f"needs a path as {field}, got {show(file)}"
+            raise DataError.of(segments.manifest.fault(row, what))
+        names[file] = segments.name_of(segments.intervals.owner[row])
+    intervals = replace(segments.intervals, owner=np.array(files, object))
+    manifest = replace(segments.manifest, entries=files)
+    return replace(segments, manifest=manifest, intervals=intervals, names=names)
 
 
 def _located_as_by_nemo(recordings: Manifest, root: str | None) -> list[str]:

@@ -3,7 +3,7 @@
 from array import array
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import islice, zip_longest
 
 import numpy as np
 from tqdm import tqdm
@@ -12,7 +12,7 @@ from seqchunk.errors import DataError, Problem, ProblemKind, show
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.paths import ids_of_files, located
 from seqchunk.manifests.reader import Blocks, BlockSize, Detection, Reader, RootRule, block_name
-from seqchunk.manifests.tables import filled_lines, read_lines
+from seqchunk.manifests.tables import read_lines
 from seqchunk.storage.strings import Strings
 
 # A list is read in blocks of this many lines, so that its entries are never all Python objects.
@@ -31,68 +31,39 @@ def read_list(path: str) -> Manifest:
     return manifest.with_duplicates_noted()
 
 
-class _BlockBuilder:
-    """Collects the lines of one block of Kaldi lists."""
-
-    def __init__(self, path: str, keeps_origins: bool) -> None:
-        self.line_count = 0
-        self._path = path
-        self._keeps_origins = keeps_origins
-        self._ids: list[str] = []
-        self._entries: list[str] = []
-        self._line_numbers = array("I")
-        self._origins: list[str] = []
-        self._problems: list[Problem] = []
-
-    def add(self, path: str, numbers: list[int], lines: list[str]) -> None:
-        self.line_count += len(lines)
-        pairs = [line.split(None, 1) for line in lines]
-        if 1 in map(len, pairs):
-            numbered = list(zip(numbers, pairs, strict=True))
-            for number, pair in numbered:
-                if len(pair) == 1:
-                    self._add_lone_word(path, number, pair[0])
-            numbers = [number for number, pair in numbered if len(pair) == 2]
-            pairs = [pair for pair in pairs if len(pair) == 2]
-        self._ids += [pair[0] for pair in pairs]
-        self._entries += [pair[1] for pair in pairs]
-        self._line_numbers.extend(numbers)
-        if self._keeps_origins:
-            self._origins += [path] * len(pairs)
-
-    def _add_lone_word(self, path: str, number: int, word: str) -> None:
-        text = f"{path}, line {number}: expected an id and then a value, got {show(word)}"
-        self._problems.append(Problem(ProblemKind.TABLE, text))
-
-    def manifest(self) -> Manifest:
-        return Manifest(
-            self._path,
-            self._ids,
-            Strings.of_paths(self._entries),
-            self._line_numbers,
-            self._problems,
-            self._origins,
-            may_hold_commands=True,
-        )
-
-
 def _read_blocks(paths: Sequence[str], size: int) -> Iterator[Manifest]:
     """Yields the lists, end to end, in blocks of `size` lines. Duplicates are not noted."""
-    block = None
+    runs = []
+    room = size
     for path in paths:
-        for numbers, lines in filled_lines(path):
-            while lines:
-                if block is None:
-                    block = _BlockBuilder(path, keeps_origins=len(paths) > 1)
-                room = size - block.line_count
-                block.add(path, numbers[:room], lines[:room])
-                numbers = numbers[room:]
-                lines = lines[room:]
-                if block.line_count == size:
-                    yield block.manifest()
-                    block = None
-    if block is not None:
-        yield block.manifest()
+        lines = read_lines(path)
+        while numbered := list(islice(lines, min(room, _LINES_AT_ONCE))):
+            runs.append(_parse(path, numbered))
+            room -= len(numbered)
+            if not room:
+                yield Manifest.concat(runs, runs[0].path)
+                runs = []
+                room = size
+    if runs:
+        yield Manifest.concat(runs, runs[0].path)
+
+
+def _parse(path: str, numbered: list[tuple[int, str]]) -> Manifest:
+    ids = []
+    entries = []
+    line_numbers = array("I")
+    problems = []
+    for number, line in numbered:
+        words = line.split(None, 1)
+        if len(words) == 1:
+            text = f"{path}, line {number}: expected an id and then a value, got {show(line)}"
+            problems.append(Problem(ProblemKind.TABLE, text))
+            continue
+        ids.append(words[0])
+        entries.append(words[1])
+        line_numbers.append(number)
+    paths = Strings.of_paths(entries)
+    return Manifest(path, ids, paths, line_numbers, problems, may_hold_commands=True)
 
 
 def _read_kaldi_lists(detection: Detection) -> Manifest:
@@ -154,7 +125,7 @@ def _read_bare_lists(detection: Detection) -> Manifest:
     ids = ids_of_files(files)
     manifest = Manifest(spec.path, ids, files, line_numbers, (), origins, may_hold_commands=True)
     # A label's `level` counts the folders of a path as it is written.
-    if not detection.wants_values:
+    if not detection.told.holds_values:
         manifest = replace(manifest, entries=located(manifest, spec.root))
     return manifest.with_duplicates_noted()
 

@@ -1,15 +1,23 @@
 """The manifest: what every reader makes of a table, a folder or a set of shards."""
 
 from array import array
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from seqchunk.errors import Problem, ProblemKind
+from seqchunk.manifests.intervals import Intervals, Times
 from seqchunk.storage.strings import Strings
+
+TO_THE_END = Decimal(-1)
+WHOLE: Times = (Decimal(0), TO_THE_END)
+
+Channels = int | tuple[int, ...] | None
+"""The channels of its recording that a segment takes. None means all."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,7 @@ class Manifest:
         may_hold_commands: Whether an entry that ends in a bar is a command, as in Kaldi's lists.
         cell_column: The Parquet column that holds the files' bytes, if one does.
         slow_to_shuffle: A warning, if reading in shuffled order decodes far more than it needs.
+        segments: The stream's sequences, if the rows are recordings and the table cuts them.
     """
 
     path: str
@@ -41,6 +50,7 @@ class Manifest:
     may_hold_commands: bool = False
     cell_column: str | None = None
     slow_to_shuffle: str | None = None
+    segments: "Segments | None" = None
 
     @staticmethod
     def concat(blocks: Sequence["Manifest"], path: str) -> "Manifest":
@@ -143,6 +153,52 @@ class Manifest:
         if self.entries:
             return self.entries[row]
         return self.where(row)
+
+
+@dataclass(frozen=True)
+class Segments:
+    """A manifest whose sequences are each an interval of a recording, in seconds."""
+
+    manifest: Manifest
+    """A row for each segment."""
+    intervals: Intervals
+    """The owner of each is an id in the manifest of recordings."""
+    undershoot: Decimal = Decimal(0)
+    """An end this close before the recording's means the recording's."""
+    channels: Sequence[Channels] = ()
+    """The channels of each segment, if any takes only some of its recording's."""
+    names: Mapping[str, str] = field(default_factory=dict)
+    """What other tables call a recording, where that is not its name here."""
+    open_ended: frozenset[str] = frozenset()
+    """The ids whose end may lie anywhere past the recording's."""
+
+    @staticmethod
+    def of(
+        manifest: Manifest, times: Sequence[Times], channels: Sequence[Channels] = ()
+    ) -> "Segments":
+        """Returns the segments of a manifest whose entries name recordings."""
+        if set(channels) == {None}:
+            channels = ()
+        return Segments(manifest, Intervals.written(manifest.entries, times), channels=channels)
+
+    def take(self, rows: np.ndarray) -> "Segments":
+        channels = _at(self.channels, rows.tolist())
+        manifest = self.manifest.take(rows)
+        intervals = self.intervals.take(rows)
+        return replace(self, manifest=manifest, intervals=intervals, channels=channels)
+
+    def name_of(self, recording: str) -> str:
+        """Returns what other tables call a recording."""
+        return self.names.get(recording, recording)
+
+    def files(self) -> tuple[Manifest, list[int]]:
+        """Returns a manifest of each file once, cut by these segments, and its first row here."""
+        first_rows: dict[str, int] = {}
+        for row, file in enumerate(self.intervals.owner):
+            first_rows.setdefault(file, row)
+        rows = list(first_rows.values())
+        files = self.manifest.take(np.array(rows))
+        return replace(files, ids=list(first_rows), problems=(), segments=self), rows
 
 
 def name_for_all(paths: Sequence[str]) -> str:

@@ -5,7 +5,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 
 import numpy as np
 
@@ -68,14 +68,6 @@ def list_paths(paths: Sequence[str]) -> tuple[Manifest, bool]:
     return manifest.with_duplicates_noted(), False
 
 
-def list_files(path: str, suffixes: tuple[str, ...]) -> Manifest:
-    """Lists the files that end in one of `suffixes`, unless a pattern names its own extension."""
-    files, is_mixed = list_paths([path])
-    if is_mixed:
-        return _ending_in(files, suffixes)
-    return files
-
-
 def _read_folder(detection: Detection) -> Manifest:
     files, is_mixed = detection.shared.once(list_paths, detection.spec.paths)
     if is_mixed:
@@ -93,7 +85,7 @@ def _files_of_kind(files: Manifest, kind: KindTraits, kinds: Kinds) -> Manifest:
     wanted = tuple(suffix for taker in takers for suffix in taker.suffixes)
     if not any(file.lower().endswith(wanted) for file in files.entries):
         wanted += tuple(suffix for taker in takers for suffix in taker.fallback_suffixes)
-    chosen = _ending_in(files, wanted)
+    chosen = ending_in(files, wanted)
     if not kind.all_suffixes or len(chosen.ids) == len(files.ids):
         return chosen
     # Another kind's usual files are probably another stream's.
@@ -126,7 +118,8 @@ def _with_warning(chosen: Manifest, passed_over: list[str], kind: KindTraits) ->
     return chosen.with_problems([Problem(ProblemKind.UNUSED, text)])
 
 
-def _ending_in(files: Manifest, suffixes: tuple[str, ...]) -> Manifest:
+def ending_in(files: Manifest, suffixes: tuple[str, ...]) -> Manifest:
+    """Chooses the files that end in one of `suffixes`, and raises if none does."""
     rows = np.flatnonzero([file.lower().endswith(suffixes) for file in files.entries])
     if len(rows):
         return files.take(rows).with_duplicates_noted()
@@ -212,24 +205,26 @@ def is_relative(path: str) -> bool:
     return not (path.startswith(("/", "~")) or is_url(path))
 
 
-def located(manifest: Manifest, root: str | None) -> list[str]:
+def located(manifest: Manifest, root: str | None, top: Sequence[str] = ()) -> list[str]:
     """Returns the entries, with the table's folder before those that start from there.
 
     Relative entries start from `root`, the working directory, or else the table's folder. The first
-    few of each table decide for all of its rows.
+    few of each table decide for all of its rows. If the manifest starts in the middle of a table,
+    `top` has that table's first entries.
     """
     entries: list[str] = []
     for table_path, rows in groupby(range(len(manifest.entries)), manifest.origin):
         files = [manifest.entries[row] for row in rows]
         folder = ""
-        if not root and not _start_from_working_directory(files, table_path):
+        if not root and not _start_from_working_directory(chain(top, files), table_path):
             folder = os.path.join(os.path.dirname(shown(table_path)), "")
+        top = ()
         for file in files:
             entries.append(folder + file if is_relative(file) else os.path.expanduser(file))
     return entries
 
 
-def _start_from_working_directory(files: list[str], table_path: str) -> bool:
+def _start_from_working_directory(files: Iterable[str], table_path: str) -> bool:
     if is_url(table_path):
         return False
     relative_files = (file for file in files if file and is_relative(file))

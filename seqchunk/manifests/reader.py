@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.manifests.tables import TableFile, read_columns
+from seqchunk.storage.remote import is_url
 
 Result = TypeVar("Result")
 
@@ -22,6 +23,7 @@ class KindTraits:
         suffixes: The files that it takes from a folder. An entry that ends so tells the kind.
         fallback_suffixes: Like `suffixes`, but taken from a folder only if it holds none of those.
         holds_values: Whether a table's entries are the data itself, and no paths.
+        takes_lists: Whether a cell may hold a list, whose items are the frames of a sequence.
         reads_own_path: Whether it reads its path by itself, so that no reader is needed.
         path_is_json: Whether it says that the path is a JSON manifest, whatever its name.
     """
@@ -31,6 +33,7 @@ class KindTraits:
     suffixes: tuple[str, ...] = ()
     fallback_suffixes: tuple[str, ...] = ()
     holds_values: bool = False
+    takes_lists: bool = False
     reads_own_path: bool = False
     path_is_json: bool = False
 
@@ -40,6 +43,7 @@ class KindTraits:
 
 
 Kinds = Mapping[str, KindTraits]
+_UNTOLD = KindTraits(name="", keys=())
 
 
 def usual_file_suffixes(kinds: Kinds) -> tuple[str, ...]:
@@ -93,16 +97,14 @@ class Detection:
         kinds: All kinds of stream, by name.
         shared: What the streams of one corpus have read.
         reader: What makes the manifest.
-        kind: The name of the stream's kind. `detect` always gives one.
+        kind: The name of the stream's kind. `with_kind` always gives one.
         id_rule: Where the ids come from, if there is a manifest.
-        root_rule: Where relative paths start from, if the entries may be such.
         tables: The opened files, if they are tables with a header and a row for each sequence.
         field: The column that the stream takes from `tables`.
         entry_column: The column that holds its paths or values: `field`, or one inside it.
         bytes_column: The column that holds its files' bytes, if one does.
         id_column: The column that `id_rule` applies to.
         has_times: Whether `tables` have a start and an end, which the stream does not use.
-        takes_lists: Whether a cell may hold a list, whose items are the frames of a sequence.
         manifest: The manifest, if it has been read already.
         block_name: What the rows are called, if they are only one block of the table.
     """
@@ -113,21 +115,30 @@ class Detection:
     reader: "Reader"
     kind: str | None = None
     id_rule: IdRule | None = None
-    root_rule: RootRule | None = None
     tables: Sequence[TableFile] = ()
     field: str | None = None
     entry_column: str | None = None
     bytes_column: str | None = None
     id_column: str | None = None
     has_times: bool = False
-    takes_lists: bool = False
     manifest: Manifest | None = None
     block_name: str | None = None
 
     @property
-    def wants_values(self) -> bool:
-        """Whether the recipe or the path has told a kind whose entries are values."""
-        return self.spec.type is not None and self.kinds[self.spec.type].holds_values
+    def told(self) -> KindTraits:
+        """The kind that the recipe or the path has told, or else one without any traits."""
+        return self.kinds[self.spec.type] if self.spec.type else _UNTOLD
+
+    @property
+    def root_rule(self) -> RootRule | None:
+        """Where relative paths start from, if the entries may be such."""
+        if not self.reader.root_rule or self.kinds[str(self.kind)].holds_values:
+            return None
+        if self.spec.root:
+            return RootRule.ROOT
+        if is_url(self.spec.path):  # the working directory means nothing on a server
+            return RootRule.TABLE_FOLDER
+        return self.reader.root_rule
 
     def read(self) -> Manifest:
         manifest = self.manifest or self.reader.read(self)

@@ -94,7 +94,13 @@ def _read_files(detection: Detection) -> Manifest:
     lacking = [row for row, path in enumerate(paths) if not path and not in_cells[row]]
 
     if detection.entry_column and not all(in_cells):
-        paths = _located(detection, replace(manifest, entries=paths), detection.entry_column)
+        first = detection.tables[0]
+        top = []
+        if detection.block_name and isinstance(first, TextTable):
+            top = [
+                path for path in first.top_of_file(detection.entry_column) if isinstance(path, str)
+            ]
+        paths = located(replace(manifest, entries=paths), detection.spec.root, top)
     entries = [cell or path for cell, path in zip(in_cells, paths, strict=True)]
     faults = {}
     for row in lacking:
@@ -112,18 +118,6 @@ def _read_files(detection: Detection) -> Manifest:
         suffix_of(first_file) in kind.suffixes for kind in detection.kinds.values()
     )
     return replace(manifest, may_hold_commands=not (0 in faults and has_usual_file))
-
-
-def _located(detection: Detection, manifest: Manifest, column: str) -> list[str]:
-    """Locates paths. The top of a file tells where they start, also for a block further down."""
-    top: list[str] = []
-    for table in detection.tables:
-        if isinstance(table, TextTable) and (values := table.top_of_file(column)):
-            top = [value for value in values if isinstance(value, str)]
-            break
-    origins = [*manifest.origins[:1]] * len(top) + [*manifest.origins]
-    with_top = replace(manifest, entries=[*top, *manifest.entries], origins=origins)
-    return located(with_top, detection.spec.root)[len(top) :]
 
 
 def _with_duplicates_noted(detection: Detection, manifest: Manifest) -> Manifest:
@@ -150,7 +144,8 @@ def _read_values(detection: Detection) -> Manifest:
 
 def with_values(detection: Detection, manifest: Manifest, values: list[Any]) -> Manifest:
     """Returns the manifest with these cells as its entries, and a problem for each unfit one."""
-    entries = [_as_text(value, detection.takes_lists) for value in values]
+    takes_lists = detection.told.takes_lists
+    entries = [_as_text(value, takes_lists) for value in values]
     faults = {
         row: f"needs one value as {detection.field}, got {show(values[row])}"
         for row, entry in enumerate(entries)

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
-from itertools import chain, compress, islice, starmap
+from itertools import chain, compress, islice
 from typing import Any, ClassVar
 
 from seqchunk.errors import DataError, Problem, ProblemKind, Unreadable, kind_of, show, suggest
@@ -50,7 +50,7 @@ def read_text(path: str) -> Iterator[str]:
 
 def read_lines(path: str) -> Iterator[tuple[int, str]]:
     """Yields the lines that hold something, stripped, each after its number."""
-    return chain.from_iterable(starmap(zip, filled_lines(path)))
+    return chain.from_iterable(_numbered_lines(path))
 
 
 def first_line(path: str) -> str:
@@ -60,15 +60,14 @@ def first_line(path: str) -> str:
     return ""
 
 
-def filled_lines(path: str) -> Iterator[tuple[list[int], list[str]]]:
-    """Yields what `read_lines` does, many at a time: a list of numbers and one of lines."""
+def _numbered_lines(path: str) -> Iterator[Iterable[tuple[int, str]]]:
     next_number = 1
     for written in _written_lines(path):
         numbers = range(next_number, next_number + len(written))
         next_number = numbers.stop
         # Joining files leaves byte order marks in the middle too.
         lines = [line.lstrip(_BYTE_ORDER_MARK).strip() for line in written]
-        yield list(compress(numbers, lines)), list(filter(None, lines))
+        yield zip(compress(numbers, lines), filter(None, lines), strict=True)
 
 
 def _written_lines(path: str) -> Iterator[list[str]]:
@@ -200,11 +199,8 @@ class TextTable(TableFile):
         return excerpt
 
     def top_of_file(self, name: str) -> list[Any]:
-        """Returns the column's first values in the whole file if this is an excerpt, else none."""
-        if not self._excerpt:
-            return []
-        top = self.excerpt(list(enumerate(self._first_rows)))
-        _, [column] = top.read([name])
+        """Returns the column's first values in the whole file, even if this is an excerpt."""
+        _, [column] = self.excerpt(list(enumerate(self._first_rows))).read([name])
         return column
 
     def _rows_to_read(self) -> Iterable[NumberedRow]:
@@ -338,9 +334,13 @@ class JsonTable(TextTable):
             if all(isinstance(row, dict) for row in document.values()):
                 return [{"id": name} | row for name, row in document.items()]
             return [document]
-        if not all(isinstance(row, dict) for row in document):
+        if not is_list_of_objects(document):
             raise DataError(f"{self.path}: expected an array of JSON objects, got {show(document)}")
         return document
+
+
+def is_list_of_objects(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
 def _dotted_keys(value: dict[str, Any] | list[Any], prefix: str, depth: int) -> Iterator[str]:

@@ -56,7 +56,7 @@ def _read_tars(detection: Detection) -> Manifest:
     spec = detection.spec
     if isinstance(spec.field, tuple):
         raise ConfigError(f"data.{spec.name}.field must be one suffix for tar shards, as in wav")
-    if detection.wants_values and not spec.field and spec.level is None:
+    if detection.told.holds_values and not spec.field and spec.level is None:
         raise ConfigError(f"data.{spec.name} needs a field, such as cls or json.speaker")
     tars = []
     for path in files_of(spec.paths):
@@ -100,14 +100,11 @@ def _split_tars(streams: Sequence[Detection], size: BlockSize) -> Blocks | None:
 
     def walk() -> Iterator[list[Detection]]:
         for start, stop in pairwise(edges):
-            yield [_narrowed(stream, shards[start:stop]) for stream in streams]
+            first, *more = shards[start:stop]
+            specs = [replace(stream.spec, path=first, more_paths=tuple(more)) for stream in streams]
+            yield [replace(stream, spec=spec) for stream, spec in zip(streams, specs, strict=True)]
 
     return Blocks(count, shards, walk)
-
-
-def _narrowed(stream: Detection, shards: list[str]) -> Detection:
-    spec = replace(stream.spec, path=shards[0], more_paths=tuple(shards[1:]))
-    return replace(stream, spec=spec)
 
 
 TAR_SHARDS = Reader("tar shards", _read_tars, split=_split_tars)
@@ -127,7 +124,7 @@ def _read_shard(detection: Detection, path: str, tar: Blob) -> _Shard:
 
     if not suffix and spec.level is not None:
         manifest = Manifest(path, ids, ids)
-    elif detection.wants_values:
+    elif detection.told.holds_values:
         manifest = _with_values(Manifest(path, ids, []), tar, members, str(spec.field))
     elif json_key or _is_of_unknown_kind(detection, members):
         raise ConfigError(
@@ -191,8 +188,8 @@ def _only_data(detection: Detection, sample_members: list[_SampleMember]) -> lis
     """Chooses each sample's audio or array, of which it must have only one."""
     spec = detection.spec
     wanted = usual_file_suffixes(detection.kinds)
-    if spec.type and detection.kinds[spec.type].suffixes:
-        wanted = detection.kinds[spec.type].all_suffixes
+    if detection.told.suffixes:
+        wanted = detection.told.all_suffixes
     chosen = [pair for pair in sample_members if pair[1].name.lower().endswith(wanted)]
     if spec.level is not None:  # only the ids are wanted
         return list(dict(chosen).items())

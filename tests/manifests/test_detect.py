@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 from seqchunk.catalog import opening
+from seqchunk.catalog.kinds.registry import KINDS
 from seqchunk.cli import main
 from seqchunk.manifests import lists
+from seqchunk.manifests.detect import detect, with_kind
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.spec import parse_spec
 from seqchunk.manifests.tables import CsvTable
@@ -61,7 +63,8 @@ def folder(tmp_path, monkeypatch):
     ],
 )
 def test_a_detection_describes_itself(folder, keys, line):
-    assert opening.detect_stream(parse_spec("x", keys)).describe() == line
+    [detection] = detect([parse_spec("x", keys)], KINDS)
+    assert with_kind(detection).describe() == line
 
 
 def test_streams_of_one_table_share_one_pass(folder, monkeypatch):

@@ -5,6 +5,7 @@ each speaker of the sequence. Both take their ids and lengths from the clock str
 """
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -22,7 +23,7 @@ from seqchunk.catalog.kinds.base import Kind, OpenedStream, OverlayStream
 from seqchunk.catalog.placement import Placement, place
 from seqchunk.catalog.streams import Column, Stream
 from seqchunk.errors import DataError, Problem, ProblemKind, counted, show
-from seqchunk.manifests.annotations import Annotations, is_rttm, read_annotations, read_rttm
+from seqchunk.manifests.annotations import Annotations, read_annotations, read_turns
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.paths import match_names
 from seqchunk.manifests.spec import TABLE_KEYS, StreamSpec
@@ -126,14 +127,24 @@ EVENTS = Kind(
 # Speaker turns
 
 
-def _list_turns(spec: StreamSpec, _: Manifest) -> OverlayStream:
-    return OverlayStream(spec, partial(_open_turns, spec))
+def rttm_kind(stream_kind: Callable[[StreamSpec], Kind]) -> Kind:
+    """Returns the kind `rttm`. It asks for its clock's kind, which only the registry can tell."""
+
+    def list_turns(spec: StreamSpec, _: Manifest) -> OverlayStream:
+        return OverlayStream(spec, partial(_open_turns, stream_kind, spec))
+
+    keys = (*_KEYS, *TABLE_KEYS)
+    return Kind(
+        name="rttm", keys=keys, list=list_turns, reads_own_path=True, fallback_suffixes=(".rttm",)
+    )
 
 
-def _open_turns(spec: StreamSpec, ids: list[str], clock: Stream) -> OpenedStream:
-    turns = _read_turns(spec)
+def _open_turns(
+    stream_kind: Callable[[StreamSpec], Kind], spec: StreamSpec, ids: list[str], clock: Stream
+) -> OpenedStream:
+    turns = read_turns(spec)
     # A pack's recipe keeps `sample_rate`, though its audio has that rate already.
-    if turns.unit == "frames" and clock.spec.sample_rate and clock.spec.type != "packed":
+    if turns.unit == "frames" and clock.spec.sample_rate and not stream_kind(clock.spec).is_pack:
         clock.spec.disallow(f"audio whose turns ({spec.path}) count its own samples", "sample_rate")
     placement = place(turns, ids, clock)
     speakers = class_numbers(turns.labels, class_order(turns.labels))
@@ -141,17 +152,6 @@ def _open_turns(spec: StreamSpec, ids: list[str], clock: Stream) -> OpenedStream
     problems = [*placement.problems, *_misfits(spec, ids, clock, turns, placement)]
     speaker_counts = {f"{spec.name}_speakers": Column(source.speakers)}
     return OpenedStream(Stream.of(spec, source), problems, speaker_counts)
-
-
-def _read_turns(spec: StreamSpec) -> Annotations:
-    if is_rttm(spec.path):
-        spec.disallow("an RTTM file", *TABLE_KEYS)
-        return read_rttm(spec.paths)
-    turns = read_annotations(spec.paths, spec.one_field(), spec.id_field)
-    if "" in turns.labels:
-        where = turns.manifest.where(turns.labels.index(""))
-        raise DataError(f"{where} has no speaker: add one, or name their column with field")
-    return turns
 
 
 def _misfits(
@@ -183,12 +183,3 @@ def _misfits(
             )
             problems.append(Problem(ProblemKind.ENTRY, text, ids[sequence]))
     return problems
-
-
-RTTM = Kind(
-    name="rttm",
-    keys=(*_KEYS, *TABLE_KEYS),
-    list=_list_turns,
-    reads_own_path=True,
-    fallback_suffixes=(".rttm",),
-)

@@ -105,6 +105,10 @@ class Kind(KindTraits):
         return self.make_format is not None
 
     @property
+    def is_pack(self) -> bool:
+        return self.is_prepared and not self.is_index
+
+    @property
     def opens_in_blocks(self) -> bool:
         """Whether an index can store it one block of its manifest at a time."""
         return self.is_per_sequence or (self.holds_files and not self.path_is_json)

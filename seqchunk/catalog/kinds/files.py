@@ -9,7 +9,6 @@ import numpy as np
 from seqchunk.catalog.kinds.base import FRAME_KEYS, Kind, ListedStream
 from seqchunk.catalog.kinds.frames import list_frames
 from seqchunk.errors import ConfigError, Problem, ProblemKind, show
-from seqchunk.manifests.lhotse_nemo import SegmentedManifest
 from seqchunk.manifests.lists import read_lengths
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.spec import TABLE_KEYS, StreamSpec
@@ -114,8 +113,7 @@ def list_file_stream(
         )
         return Files(file_format, files, root, lengths, header_reader)
 
-    segments = manifest.segments if isinstance(manifest, SegmentedManifest) else None
-    return list_frames(spec, manifest, open_files, segments, manifest.slow_to_shuffle)
+    return list_frames(spec, manifest, open_files)
 
 
 def in_cells(file_format: Format, column: str | None) -> Format:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from decimal import Decimal
 
 import numpy as np
 
@@ -9,8 +10,9 @@ from seqchunk.catalog.kinds.base import ListedStream, OpenedStream
 from seqchunk.catalog.streams import Stream
 from seqchunk.core.layout import Channel
 from seqchunk.errors import ConfigError, Problem, ProblemKind
-from seqchunk.manifests.manifest import Manifest
-from seqchunk.manifests.segments import Channels, Segments, read_segments
+from seqchunk.manifests.annotations import read_segments
+from seqchunk.manifests.intervals import nearest_frame
+from seqchunk.manifests.manifest import TO_THE_END, Channels, Manifest, Segments
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.sources.resample import Resampled
 from seqchunk.sources.source import Source
@@ -20,24 +22,15 @@ OpenSource = Callable[[np.ndarray], Source]
 """Takes rows of a manifest, and returns the source whose item n is the nth of them."""
 
 _MISSING = -1
+# Kaldi and Lhotse both forgive an end that lies less than this far past the recording's.
+_OVERSHOOT_SECONDS = Decimal("0.5")
+# Framing loses up to this many frames at the end, however long a frame is.
+_OVERSHOOT_FRAMES = 5
 
 
-def list_frames(
-    spec: StreamSpec,
-    manifest: Manifest,
-    open_source: OpenSource,
-    segments: Segments | None = None,
-    slow_to_shuffle: str | None = None,
-) -> ListedStream:
-    """Lists a sequence for each row of the manifest, or else for each segment of those rows.
-
-    Args:
-        spec: The stream's keys.
-        manifest: A row for each recording.
-        open_source: Opens some of those rows.
-        segments: The segments that the manifest itself gives. Otherwise `spec.segments` may.
-        slow_to_shuffle: A warning, if shuffled reading decodes far more than the chunks.
-    """
+def list_frames(spec: StreamSpec, manifest: Manifest, open_source: OpenSource) -> ListedStream:
+    """Lists a sequence for each row of the manifest, or else for each segment of those rows."""
+    segments = manifest.segments
     if spec.segments:
         if segments is not None:
             spec.disallow("a manifest that has offsets of its own", "segments")
@@ -49,7 +42,7 @@ def list_frames(
             stream = Stream.of(spec, adapt(spec, open_source(rows)))
         else:
             stream, problems = _open_segments(spec, manifest, open_source, segments.take(rows))
-        return OpenedStream(replace(stream, slow_to_shuffle=slow_to_shuffle), problems)
+        return OpenedStream(replace(stream, slow_to_shuffle=manifest.slow_to_shuffle), problems)
 
     if segments is None:
         return ListedStream(spec, manifest, open_rows)
@@ -81,13 +74,54 @@ def _open_segments(
 
     item_of = {choice: item for item, choice in enumerate(distinct)}
     items = [item_of.get(choice, _MISSING) for choice in choices]
-    origins, lengths, problems = segments.locate(source, items)
+    origins, lengths, problems = _locate(segments, source, items)
     for row, item in enumerate(items):
         if item == _MISSING:
             what = f"is part of {segments.intervals.owner[row]!r}, not in {recordings.path}"
             problems.append(segments.manifest.fault(row, what, ProblemKind.ENTRY))
     names = Strings.of([segments.name_of(recordings.ids[row]) for row, _ in distinct])
     return Stream(spec, source, np.maximum(items, 0), origins, lengths, names), problems
+
+
+def _locate(
+    segments: Segments, source: Source, items: list[int]
+) -> tuple[np.ndarray, np.ndarray, list[Problem]]:
+    """Returns the first frame and the length of each segment, and those that do not fit."""
+    origins = np.zeros(len(items), np.int64)
+    lengths = np.zeros(len(items), np.int64)
+    problems = []
+    for row, item in enumerate(items):
+        if item == _MISSING or item in source.broken:
+            continue
+        rate = source.layout(item).rate
+        if rate is None:
+            raise ConfigError(
+                f"{segments.manifest.path} gives seconds, but {source.where(item)} has no sample "
+                "rate: set sample_rate on the stream"
+            )
+        length = int(source.lengths[item])
+        start = segments.intervals.start[row]
+        end = segments.intervals.stop[row]
+        first = nearest_frame(start, rate)
+        stop = length if end == TO_THE_END else nearest_frame(end, rate)
+        overshoots = (
+            stop - length > _OVERSHOOT_FRAMES
+            and stop - length >= nearest_frame(_OVERSHOOT_SECONDS, rate)
+            and segments.manifest.ids[row] not in segments.open_ended
+        )
+        if first >= length or overshoots:
+            until = "" if end == TO_THE_END else f" to {end:.10} s"
+            what = (
+                f"runs from {start:.10} s{until}, past the end of {source.where(item)} at "
+                f"{float(length / rate):.3f} s: correct the times"
+            )
+            problems.append(segments.manifest.fault(row, what, ProblemKind.ENTRY))
+            continue
+        if stop >= length - nearest_frame(segments.undershoot, rate):
+            stop = length
+        origins[row] = first
+        lengths[row] = stop - first
+    return origins, lengths, problems
 
 
 def _channel(spec: StreamSpec, of_segment: Channels) -> Channel:

@@ -126,4 +126,5 @@ TEXT_INT = Kind(
     keys=(*FRAME_KEYS, *TABLE_KEYS, "segments"),
     list=_list_frame_labels,
     holds_values=True,
+    takes_lists=True,
 )

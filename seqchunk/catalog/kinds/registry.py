@@ -48,7 +48,7 @@ KINDS: dict[str, Kind] = {
         labels.TEXT_INT,
         labels.LABEL,
         labels.NUMBER,
-        activity.RTTM,
+        activity.rttm_kind(stream_kind),
         activity.EVENTS,
         files.LHOTSE,
         files.NEMO,
