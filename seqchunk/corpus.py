@@ -46,7 +46,7 @@ class Corpus:
     ) -> None:
         part = parse_part({"select": select, "exclude": exclude, "regions": regions, "skip": skip})
         spec = DataSpec(opened_or_written(data), part)
-        self._sequences = open_catalog(spec).sequences.checked()
+        self._sequences = open_catalog(spec).checked()
 
     @classmethod
     def from_arrays(
@@ -79,7 +79,7 @@ class Corpus:
         if len(set(ids)) < len(ids):
             raise DataError(f"some ids are the same as text: {show(list(arrays))}")
         whole = join_arrays(ids, samples, streams or {})
-        return corpus_of(open_catalog(DataSpec(whole, part)).sequences.checked())
+        return corpus_of(open_catalog(DataSpec(whole, part)).checked())
 
     @classmethod
     def concat(cls, corpora: Mapping[str, "Corpus"]) -> "Corpus":

@@ -1,30 +1,29 @@
 """Reads a recipe: the data, the factory's settings, and overrides for each split.
 
 A *section* is the recipe's top level or one of its splits. `Recipe.choose` lays a split and the
-caller's overrides over the top level, and `Data.open` then opens what they name.
+caller's overrides over the top level, and `open_catalog` then opens what they name.
 """
 
 import inspect
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from seqchunk._util import values
 from seqchunk._util.yamlfile import parse_yaml, read_yaml
-from seqchunk.catalog.classes import Numbering
-from seqchunk.catalog.composing import OpenedData, open_catalog, read_labels
+from seqchunk.catalog.composing import open_catalog
 from seqchunk.catalog.keys import (
     DATA_KEYS,
     DataSpec,
+    Earlier,
+    check_variables,
     is_all_random,
     means_nan,
     parse_data,
     skip_rules,
+    substituted,
 )
-from seqchunk.catalog.opening import NO_HOOKS, Hooks
-from seqchunk.catalog.streams import Sequences
-from seqchunk.catalog.variables import check_variables, substituted
 from seqchunk.corpus import Corpus, corpus_of, opened_or_written
 from seqchunk.errors import ConfigError, show, suggest
 from seqchunk.factory import ChunkIterFactory, factory_of
@@ -71,36 +70,18 @@ def from_recipe(
     else:
         recipe = Recipe.read(path, folder)
     choice = recipe.choose(split, settings)
-    sequences = choice.data.open().checked()
+    sequences = open_catalog(choice.data).checked()
     return factory_of(corpus_of(sequences), choice.settings)
-
-
-@dataclass(frozen=True)
-class Data:
-    """The data that a split reads, before any of it is opened."""
-
-    written: dict[str, Any]
-    """The values of those `DATA_KEYS` that are set."""
-    spec: DataSpec
-    numbering: Numbering
-
-    def open(self, hooks: Hooks = NO_HOOKS) -> Sequences:
-        """Returns the catalog with its problems, which `Sequences.checked` raises."""
-        return self.open_with_corpora(hooks).sequences
-
-    def open_with_corpora(self, hooks: Hooks = NO_HOOKS) -> OpenedData:
-        """Returns the catalog, and that of each of its `corpora` by itself."""
-        return open_catalog(self.spec, hooks, self.numbering)
 
 
 @dataclass(frozen=True)
 class Choice:
     """The data and the settings that a split and the overrides choose from a recipe."""
 
-    data: Data
+    data: DataSpec
     settings: Settings
     written: dict[str, Any]
-    """The settings as they were given."""
+    """All keys as they were given."""
 
 
 @dataclass(frozen=True)
@@ -135,7 +116,7 @@ class Recipe:
     def of(content: Mapping[str, Any], folder: Folder = None) -> "Recipe":
         """Makes a recipe of a mapping. Relative paths start at `folder`, or else here."""
         folder = _absolute_folder(folder or "")
-        return Recipe._parse(substituted(_plain(content), folder), "the recipe", folder)
+        return Recipe._parse(substituted(content, folder), "the recipe", folder)
 
     @staticmethod
     def _parse(content: Any, path: str, folder: str) -> "Recipe":
@@ -158,19 +139,14 @@ class Recipe:
 
         No table is read, so a wrong setting is reported before the wait.
         """
-        written = self._merged(split, overrides)
-        data = {key: written[key] for key in DATA_KEYS if written.get(key) is not None}
-        written_settings = {key: value for key, value in written.items() if key not in DATA_KEYS}
-        settings = Settings.parse(DEFAULTS | written_settings, of_corpus=True)
-        spec = parse_data(_with_catalogs(data))
-        numbering = Numbering(self._sections, data, read_labels)
-        return Choice(Data(data, spec, numbering), settings, written_settings)
-
-    def _merged(self, split: str | None, overrides: dict[str, Any]) -> dict[str, Any]:
-        """Returns the keys of the top level, overridden by the split's and then the caller's."""
         written = self.base
         if split is not None:
-            written = _overridden(written, self._split(split))
+            if split not in self.splits:
+                hint = suggest(split, self.splits) if self.splits else "it has no splits"
+                raise ConfigError(
+                    f"{self.path} has no split {show(split)} (name none for its top level); {hint}"
+                )
+            written = _overridden(written, self.splits[split])
         _check_keys(overrides, "the overrides", [*DATA_KEYS, *DEFAULTS])
         written = _overridden(written, overrides)
         for key, value in written.items():
@@ -178,15 +154,31 @@ class Recipe:
                 check_variables(f"{self.path}: {key}", value)
         if lacking := lacking_key(written):
             raise ConfigError(f"{self.path} lacks the key {lacking}, which is required")
-        return written
 
-    def _split(self, name: str) -> dict[str, Any]:
-        if name not in self.splits:
-            hint = suggest(name, self.splits) if self.splits else "it has no splits"
-            raise ConfigError(
-                f"{self.path} has no split {show(name)} (name none for its top level); {hint}"
-            )
-        return self.splits[name]
+        given_settings = {key: value for key, value in written.items() if key not in DATA_KEYS}
+        settings = Settings.parse(DEFAULTS | given_settings, of_corpus=True)
+        data = parse_data(_with_catalogs(written))
+        return Choice(replace(data, earlier=self._earlier(written)), settings, written)
+
+    def _earlier(self, written: dict[str, Any]) -> Earlier:
+        """Returns what the sections before the one that gives this data hold, and their corpora."""
+        data_key = "data" if written.get("corpora") is None else "corpora"
+        sections = self._sections_before(data_key, written[data_key])
+        names: list[str] = []
+        for corpora in [section.get("corpora") for section in sections]:
+            if isinstance(corpora, Mapping):
+                names += map(str, corpora)
+                sections += [corpus for corpus in corpora.values() if isinstance(corpus, Mapping)]
+        data = [section.get("data") for section in sections]
+        sections += self._sections_before("regions", written.get("regions"))
+        return Earlier(data, [section.get("regions") for section in sections], names)
+
+    def _sections_before(self, key: str, value: object) -> list[Mapping[str, Any]]:
+        """Returns the sections before the one that gives this very value. An override has none."""
+        for place, section in enumerate(self._sections):
+            if value is not None and section.get(key) is value:
+                return list(self._sections[:place])
+        return []
 
 
 def lacking_key(written: Mapping[str, Any]) -> str | None:
@@ -228,15 +220,6 @@ def _with_catalogs(section: Any) -> Any:
 def _absolute_folder(folder: str | os.PathLike[str]) -> str:
     folder = os.path.expanduser(folder)
     return folder if is_url(folder) else os.path.abspath(folder)
-
-
-def _plain(value: Any) -> Any:
-    """Returns the value with dicts and lists in place of OmegaConf's containers and the like."""
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if values.is_list(value) and not isinstance(value, (tuple, range)):
-        return [_plain(item) for item in value]
-    return value
 
 
 def _download(url: str) -> str:
@@ -281,30 +264,27 @@ def _check_keys(given: Mapping[Any, Any], where: str, known: list[str]) -> None:
         raise ConfigError(f"{where}: unknown key {show(key)}; {hint}")
 
 
-def _anchored_section(section: Mapping[str, Any], folder: str) -> dict[str, Any]:
-    """Returns the section with each relative path in it starting from `folder`."""
-    return {key: _anchored_value(key, value, folder) for key, value in section.items()}
+def _anchored_section(section: Any, folder: str) -> Any:
+    """Returns the section with each relative path in it starting from `folder`.
 
-
-def _anchored_value(key: str, value: Any, folder: str) -> Any:
-    """A value of the wrong form stays as it is, so that its parser can report it."""
-    if key == "data" and isinstance(value, Mapping):
-        return {name: _anchored_keys(stream, folder) for name, stream in value.items()}
-    if key == "corpora" and isinstance(value, Mapping):
-        return {name: _anchored_corpus(corpus, folder) for name, corpus in value.items()}
-    if key in ("select", "exclude") and isinstance(value, (str, os.PathLike)):
-        return _anchored_path(value, folder)
-    if key == "regions" and value is not None:
-        return _anchored_keys(value, folder)
-    if key == "skip" and value is not None:
-        return [_anchored_skip_rule(rule, folder) for rule in skip_rules(value)]
-    return value
-
-
-def _anchored_corpus(corpus: Any, folder: str) -> Any:
-    if isinstance(corpus, Mapping):
-        return _anchored_section(corpus, folder)
-    return corpus
+    A value of the wrong form stays as it is, so that its parser can report it.
+    """
+    if not isinstance(section, Mapping):
+        return section
+    anchored = {}
+    for key, value in section.items():
+        if key == "data" and isinstance(value, Mapping):
+            value = {name: _anchored_keys(stream, folder) for name, stream in value.items()}
+        elif key == "corpora" and isinstance(value, Mapping):
+            value = {name: _anchored_section(corpus, folder) for name, corpus in value.items()}
+        elif key in ("select", "exclude") and isinstance(value, (str, os.PathLike)):
+            value = _anchored_path(value, folder)
+        elif key == "regions" and value is not None:
+            value = _anchored_keys(value, folder)
+        elif key == "skip" and value is not None:
+            value = [_anchored_skip_rule(rule, folder) for rule in skip_rules(value)]
+        anchored[key] = value
+    return anchored
 
 
 def _anchored_skip_rule(rule: Any, folder: str) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 from seqchunk.catalog.classes import class_numbers, class_order
 from seqchunk.catalog.kinds.base import FRAME_KEYS
 from seqchunk.catalog.kinds.frames import adapt
+from seqchunk.catalog.kinds.registry import KINDS, stream_kind
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError, DataError, Unreadable, show
@@ -50,8 +51,8 @@ def check_same_streams(sample_id: str, sample: Sample, first_id: str, first: Sam
 
 
 def _asks_for_labels(spec: StreamSpec) -> bool:
-    """Arrays have no kind. The only `type` that they take makes their numbers classes."""
-    return spec.type == "label"
+    """Returns whether `type` makes numbers classes. That is the only type that arrays take."""
+    return spec.type in KINDS and stream_kind(spec).holds_labels
 
 
 def _checked_arrays(spec: StreamSpec, ids: list[str], samples: Sequence[Sample]) -> list[Any]:
@@ -78,8 +79,10 @@ def _stream_or_column(spec: StreamSpec, arrays: list[Any]) -> Stream | Column:
         return Stream.of(spec, adapt(spec, source))
     if has_frames or any(array.dtype.kind == "O" for array in arrays):
         raise DataError(f"stream {spec.name!r} must hold one number or one text for each id")
-    if _asks_for_labels(spec) or any(map(_is_text, arrays)):
-        labels = [_label(array) for array in arrays]
+    is_text = [array.dtype.kind in "US" for array in arrays]
+    if _asks_for_labels(spec) or any(is_text):
+        pairs = zip(arrays, is_text, strict=True)
+        labels = [os.fsdecode(array.item()) if text else str(array) for array, text in pairs]
         classes = class_order(labels, keep_blank=True)
         return Column(class_numbers(labels, classes), classes)
     numbers = np.stack(arrays)
@@ -88,13 +91,3 @@ def _stream_or_column(spec: StreamSpec, arrays: list[Any]) -> Stream | Column:
     except Unreadable as error:
         raise DataError(f"stream {spec.name!r}: {error}") from error
     return Column(numbers)
-
-
-def _is_text(array: np.ndarray) -> bool:
-    return array.dtype.kind in "US"
-
-
-def _label(scalar: np.ndarray) -> str:
-    if _is_text(scalar):
-        return os.fsdecode(scalar.item())
-    return str(scalar)

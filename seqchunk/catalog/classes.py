@@ -6,8 +6,8 @@ A `Column` carries that list beside its numbers, so it can be numbered anew at a
 How classes are numbered:
 
 1. If the recipe lists them under `classes`, that list holds.
-2. Otherwise those of the recipe's earlier sections come first (`Numbering`), and then the table's
-   other labels in sorted order (`class_order`). The whole table counts, whatever is selected.
+2. Otherwise those of the recipe's earlier sections come first (composing.py reads them), and then
+   the table's other labels, sorted (`class_order`). The whole table counts, whatever is selected.
 3. Where corpora are combined, each adds its new classes after those before it (`merged_classes`).
 
 For example, if the top level has `dog` and `cat`, and a split has `ant` and `dog`, then the top
@@ -18,18 +18,15 @@ import logging
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, count, repeat
-from typing import Any
 
 import numpy as np
 
-from seqchunk.catalog.keys import SpanTable, parse_regions
 from seqchunk.catalog.streams import Column, Sequences
-from seqchunk.catalog.variables import check_variables
 from seqchunk.errors import show
-from seqchunk.manifests.spec import StreamSpec, parse_spec
+from seqchunk.manifests.spec import StreamSpec
 from seqchunk.storage.mapped import loaded
 from seqchunk.storage.paths import shown
 
@@ -37,9 +34,6 @@ logger = logging.getLogger("seqchunk")
 
 NO_CLASS = -1
 _LONGEST_NUMBER = 19
-
-Section = Mapping[str, Any]
-"""The top level of a recipe, one of its splits, or one of their corpora, as it is written."""
 
 
 def class_order(
@@ -107,97 +101,18 @@ def numbered_alike(
     for sequences in corpora.values():
         for name, column in sequences.all_columns.items():
             classes[name] = merged_classes([classes.get(name, ()), column.classes or ()])
-    return {name: _with_classes(sequences, classes) for name, sequences in corpora.items()}
 
-
-def _with_classes(sequences: Sequences, classes: Mapping[str, list[str]]) -> Sequences:
     def renumber(columns: dict[str, Column]) -> dict[str, Column]:
         labels = [name for name, column in columns.items() if column.classes]
         return columns | {name: renumbered(columns[name], classes[name]) for name in labels}
 
-    regions = sequences.regions
-    if regions is not None:
-        regions = replace(regions, labels=renumber(regions.labels))
-    return replace(sequences, columns=renumber(sequences.columns), regions=regions)
-
-
-@dataclass(frozen=True)
-class Numbering:
-    """What the rest of a recipe says about the class numbers of the data that is being opened.
-
-    The default says nothing, as for data that belongs to no recipe.
-    """
-
-    sections: Sequence[Section] = ()
-    """The recipe's top level, and then each of its splits."""
-    written: Section = field(default_factory=dict)
-    """The data keys that are being opened. Each value is one of a section's, or an override."""
-    read_labels: Callable[[StreamSpec | SpanTable], Iterable[str]] = lambda table: ()
-    """Returns the labels in the table of a stream, or of `regions`."""
-
-    def of_stream(self, name: str, labels: Iterable[str]) -> list[str]:
-        """Returns the classes of a stream that has these labels, and no `classes` key."""
-        earlier: list[str] = []
-        for section in self._earlier_data():
-            data = section.get("data")
-            if isinstance(data, Mapping) and name in data:
-                check_variables(f"an earlier section's data.{name}", data[name])
-                spec = parse_spec(name, data[name])
-                earlier = class_order(self.read_labels(spec), spec.classes, earlier)
-        return class_order(labels, earlier=earlier)
-
-    def of_listed(self, spec: StreamSpec, classes: Sequence[str]) -> list[str]:
-        """Returns the classes within the recipe of a stream that has these by itself."""
-        if spec.classes or not classes:
-            return list(classes)
-        return self.of_stream(spec.name, classes)
-
-    def before_regions(self, label: str) -> list[str]:
-        """Returns the classes that come before those of the regions with this label."""
-        earlier: list[str] = []
-        for section in [*self._earlier_data(), *self._sections_before("regions")]:
-            regions = section.get("regions")
-            if isinstance(regions, Mapping) and regions.get("label") == label:
-                check_variables("an earlier section's regions", regions)
-                table = parse_regions(regions)
-                labels = () if table.classes else self.read_labels(table)
-                earlier = class_order(labels, table.classes, earlier)
-        return earlier
-
-    def of_corpora(self, names: Iterable[str]) -> list[str]:
-        """Returns the classes of the stream `corpus`, where these corpora are combined."""
-        earlier = [str(name) for corpora in self._earlier_corpora() for name in corpora]
-        return merged_classes([earlier, list(names)])
-
-    def for_later_corpora(self) -> "Numbering":
-        """Returns the numbering of the streams of every corpus but the first.
-
-        The first corpus brings the classes of the earlier sections, and the others add theirs.
-        """
-        return Numbering()
-
-    def _earlier_data(self) -> list[Section]:
-        """Returns the sections before the one that gives the data, and then their corpora."""
-        sections = self._sections_before(self._data_key)
-        for corpora in self._earlier_corpora():
-            sections += [corpus for corpus in corpora.values() if isinstance(corpus, Mapping)]
-        return sections
-
-    def _earlier_corpora(self) -> list[Mapping[Any, Any]]:
-        given = [section.get("corpora") for section in self._sections_before(self._data_key)]
-        return [corpora for corpora in given if isinstance(corpora, Mapping)]
-
-    @property
-    def _data_key(self) -> str:
-        return "corpora" if "corpora" in self.written else "data"
-
-    def _sections_before(self, key: str) -> list[Section]:
-        """Returns the sections before the one that gives this key. An override has none."""
-        if key in self.written:
-            for place, section in enumerate(self.sections):
-                if section.get(key) is self.written[key]:
-                    return list(self.sections[:place])
-        return []
+    numbered = {}
+    for corpus, sequences in corpora.items():
+        regions = sequences.regions
+        if regions is not None:
+            regions = replace(regions, labels=renumber(regions.labels))
+        numbered[corpus] = replace(sequences, columns=renumber(sequences.columns), regions=regions)
+    return numbered
 
 
 def warn_of_lookalikes(stream: str, classes: Sequence[str], path: str) -> None:

@@ -1,160 +1,152 @@
 """The way in: from a recipe's data keys to a catalog. Start reading at `open_catalog`.
 
 `data` alone is treated as one corpus whose name is None, so one corpus and several take the same
-steps. Each step works on all corpora, since the keys beside `corpora` concern them all.
+steps.
 """
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import compress
-from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from seqchunk.catalog.classes import Numbering, merged_classes, numbered_alike
+from seqchunk.catalog.classes import class_order, merged_classes, numbered_alike
 from seqchunk.catalog.concat import concat
 from seqchunk.catalog.joining import join, joined_by_id, listed_by_segment
-from seqchunk.catalog.keys import DataSpec, SpanTable, naming_corpus
+from seqchunk.catalog.keys import DataSpec, Earlier, check_variables, naming_corpus, parse_regions
 from seqchunk.catalog.kinds.base import AnyStream, ListedStream
 from seqchunk.catalog.kinds.registry import stream_kind
 from seqchunk.catalog.opening import NO_HOOKS, Hooks, list_stream, list_streams
 from seqchunk.catalog.random import has_own_ids, with_pools
 from seqchunk.catalog.regions import Narrowing, read_span_table
-from seqchunk.catalog.selection import Candidates, chosen_ids
+from seqchunk.catalog.selection import Listed, Selectable, chosen_ids
 from seqchunk.catalog.streams import Sequences
 from seqchunk.errors import Problem, ProblemKind
-from seqchunk.manifests.spec import StreamSpec
+from seqchunk.manifests.spec import parse_spec
 
 logger = logging.getLogger("seqchunk")
 
-Before = TypeVar("Before")
-After = TypeVar("After")
-
-Listed: TypeAlias = list[AnyStream] | Sequences
-"""A corpus whose ids are known: its streams' manifests, or a catalog that is open already."""
+Corpora = dict[str | None, Sequences]
 
 
-@dataclass(frozen=True)
-class OpenedData:
-    """The result of opening `data` or `corpora`."""
-
-    sequences: Sequences
-    """The catalog of all the data. It holds its problems, which `Sequences.checked` raises."""
-    corpora: dict[str, Sequences]
-    """The catalog of each of `corpora` by itself, in the order of their numbers."""
-
-
-def open_catalog(
-    spec: DataSpec, hooks: Hooks = NO_HOOKS, numbering: Numbering | None = None
-) -> OpenedData:
+def open_catalog(spec: DataSpec, hooks: Hooks = NO_HOOKS) -> Sequences:
     """Opens the data that a recipe names. It reads manifests and file headers, but no samples.
 
-    Args:
-        spec: The parsed keys.
-        hooks: How a command changes the reading of manifests and headers.
-        numbering: What the rest of the recipe says about the numbers of classes.
+    The catalog holds its problems, which `Sequences.checked` raises.
     """
-    numbering = numbering or Numbering()
+    return combine(spec, open_corpora(spec, hooks), hooks)
 
-    # Detect each stream's reader and kind, and read its manifest.
-    listed = _for_each(_corpus_specs(spec), lambda _, corpus: _list_corpus(corpus, hooks))
+
+def open_corpora(spec: DataSpec, hooks: Hooks) -> Corpora:
+    """Returns the catalog of each corpus by itself, in the order of their numbers."""
+    specs: dict[str | None, DataSpec] = {None: spec}
+    if spec.corpora:
+        specs = {name: corpus for name, corpus in spec.corpora.items() if corpus}
+
     # Classes are fixed before any sequence is chosen, so that no selection changes a number.
-    listed, classes = _with_recipe_classes(listed, numbering)
-    listed = _for_each(listed, lambda _, corpus: _ready_to_join(corpus))
+    listed, classes = _list_corpora(specs, hooks, spec.earlier)
 
-    # Select by id and label, join the streams by id, and open only the chosen rows.
-    chosen = _select(spec, listed)
-    corpora = _for_each(listed, lambda name, corpus: _open(corpus, chosen.get(name)))
+    # The keys beside `corpora` see all corpora at once, and name an id as `corpus/id`.
+    allowed = {}
+    if spec.corpora and spec.part.chooses_ids:
+        selectable = (Selectable.of(listed[name]).within(str(name)) for name in listed)
+        masks = chosen_ids(list(selectable), spec.part, spec.region_label)
+        allowed = dict(zip(listed, masks, strict=True))
 
-    # Narrow each sequence to its `regions`, less what `skip` names.
-    corpora = _narrow(spec, corpora, numbering)
-
-    corpora = numbered_alike(corpora, classes)
-    return _concatenate(spec, corpora, hooks, numbering)
-
-
-def _corpus_specs(spec: DataSpec) -> dict[str | None, DataSpec]:
-    """Returns the spec of each corpus that has data."""
-    if not spec.corpora:
-        return {None: spec}
-    return {name: corpus for name, corpus in spec.corpora.items() if corpus}
-
-
-def _for_each(
-    corpora: Mapping[str | None, Before], step: Callable[[str | None, Before], After]
-) -> dict[str | None, After]:
-    """Applies a step to each corpus and its name. An error then says which corpus it concerns."""
-    results = {}
-    for name, corpus in corpora.items():
+    # Select, join by id, open only the chosen rows, and narrow them to `regions` less `skip`.
+    corpora = {}
+    for name, corpus in specs.items():
         with naming_corpus(name):
-            results[name] = step(name, corpus)
-    return results
+            # Popping frees a corpus's manifests as soon as it is open.
+            sequences = _open_chosen(corpus, listed.pop(name), allowed.get(name))
+            is_selection = corpus.part.chooses_ids or name in allowed
+            corpora[name] = _narrow(corpus, sequences, spec.earlier, is_selection)
+    if not spec.corpora:
+        return corpora
+
+    corpora = numbered_alike(_narrow_together(spec, corpora), classes)
+    names = [*spec.earlier.corpora, *spec.corpora]
+    return {name: corpora.get(name, Sequences.empty()) for name in names}
 
 
-def _list_corpus(spec: DataSpec, hooks: Hooks) -> Listed:
-    if isinstance(spec.data, Sequences):
-        return spec.data
-    return list_streams(spec.data, hooks)
+def combine(spec: DataSpec, corpora: Corpora, hooks: Hooks) -> Sequences:
+    """Lays the corpora end to end, and opens the random streams that they share."""
+    if not spec.corpora:
+        return _with_problem_if_empty(corpora[None])
+    shared = list_streams(spec.data, hooks) if spec.data else []
+    for stream in shared:
+        stream.spec.disallow(
+            "a stream beside corpora (give it in each corpus)", "same", "different"
+        )
+    sequences = concat({str(name): corpus for name, corpus in corpora.items()})
+    return _with_problem_if_empty(with_pools(sequences, shared))
 
 
-def read_labels(table: StreamSpec | SpanTable) -> Sequence[str]:
-    """Returns the labels in the table of a stream or of `regions`, for a `Numbering`."""
-    if isinstance(table, SpanTable):
-        return read_span_table(table).labels
-    return list_stream(table).classes
-
-
-def _with_recipe_classes(
-    listed: dict[str | None, Listed], numbering: Numbering
+def _list_corpora(
+    specs: dict[str | None, DataSpec], hooks: Hooks, earlier: Earlier
 ) -> tuple[dict[str | None, Listed], dict[str, list[str]]]:
-    """Gives each stream the classes that it has within the whole recipe.
-
-    Returns the corpora, and by the name of each stream its classes in all of them together.
-    """
-    first = next(iter(listed))
-
-    def classes_by_stream(name: str | None, corpus: Listed) -> dict[str, list[str]]:
-        if isinstance(corpus, Sequences):
-            return {}
-        rules = numbering if name == first else numbering.for_later_corpora()
-        return {stream.spec.name: rules.of_listed(stream.spec, stream.classes) for stream in corpus}
-
-    in_each = _for_each(listed, classes_by_stream)
+    """Returns each corpus with its manifests read, and each stream's classes in all corpora."""
+    listed: dict[str | None, Listed] = {}
+    in_each: dict[tuple[str | None, str], list[str]] = {}
     in_all: dict[str, list[str]] = {}
-    for by_stream in in_each.values():
-        for stream_name, classes in by_stream.items():
-            in_all[stream_name] = merged_classes([in_all.get(stream_name, ()), classes])
+    for name, spec in specs.items():
+        if isinstance(spec.data, Sequences):
+            listed[name] = spec.data
+            continue
+        with naming_corpus(name):
+            streams = list_streams(spec.data, hooks)
+            for stream in streams:
+                stream_name = stream.spec.name
+                classes = list(stream.classes)
+                # The first corpus brings the classes of earlier sections, and the others add theirs.
+                if not listed and classes and not stream.spec.classes:
+                    classes = classes_in_recipe(stream_name, classes, earlier)
+                in_each[name, stream_name] = classes
+                in_all[stream_name] = merged_classes([in_all.get(stream_name, ()), classes])
+        listed[name] = streams
 
-    def renumber(name: str | None, corpus: Listed) -> Listed:
+    def with_classes(name: str | None, stream: AnyStream) -> AnyStream:
+        classes = in_each[name, stream.spec.name]
+        # Labels can be numbered anew once they are open, but the columns of events cannot.
+        if stream_kind(stream.spec).has_class_axis:
+            classes = in_all[stream.spec.name]
+        if stream.spec.classes or classes == list(stream.classes):
+            return stream
+        return list_stream(replace(stream.spec, classes=tuple(classes)))
+
+    for name, corpus in listed.items():
         if isinstance(corpus, Sequences):
-            return corpus
-        return [_with_classes(stream, in_each[name], in_all) for stream in corpus]
-
-    return _for_each(listed, renumber), in_all
-
-
-def _with_classes(
-    stream: AnyStream, in_corpus: dict[str, list[str]], in_all: dict[str, list[str]]
-) -> AnyStream:
-    """Lists a stream again if it has other classes within the recipe than by itself."""
-    spec = stream.spec
-    # Labels can be numbered anew once they are open, but the columns of events cannot.
-    classes = in_all[spec.name] if stream_kind(spec).has_class_axis else in_corpus[spec.name]
-    if spec.classes or classes == list(stream.classes):
-        return stream
-    return list_stream(replace(spec, classes=tuple(classes)))
+            continue
+        with naming_corpus(name):
+            streams = _with_values_for_segments([with_classes(name, stream) for stream in corpus])
+            # A pack or index opens at once, and is then chosen from without listing its ids.
+            listed[name] = join(streams) if _is_one_prepared_corpus(streams) else streams
+    return listed, in_all
 
 
-def _ready_to_join(corpus: Listed) -> Listed:
-    """Returns the corpus in the form that a selection looks at."""
-    if isinstance(corpus, Sequences):
-        return corpus
-    streams = _with_values_for_segments(corpus)
-    # A pack or index opens at once, and is then chosen from without listing its ids.
-    if _is_one_prepared_corpus(streams):
-        return join(streams)
-    return streams
+def classes_in_recipe(name: str, labels: Iterable[str], earlier: Earlier) -> list[str]:
+    """Returns the classes of a stream that has these labels, and no `classes` key."""
+    classes: list[str] = []
+    for data in earlier.data:
+        if isinstance(data, Mapping) and name in data:
+            check_variables(f"an earlier section's data.{name}", data[name])
+            spec = parse_spec(name, data[name])
+            classes = class_order(list_stream(spec).classes, spec.classes, classes)
+    return class_order(labels, earlier=classes)
+
+
+def _classes_before_regions(spec: DataSpec, earlier: Earlier) -> list[str]:
+    """Returns the classes that earlier sections have for the label of this one's regions."""
+    label = spec.part.regions and spec.part.regions.label
+    classes: list[str] = []
+    for regions in earlier.regions:
+        if label and isinstance(regions, Mapping) and regions.get("label") == label:
+            check_variables("an earlier section's regions", regions)
+            table = parse_regions(regions)
+            labels = () if table.classes else read_span_table(table).labels
+            classes = class_order(labels, table.classes, classes)
+    return classes
 
 
 def _with_values_for_segments(streams: list[AnyStream]) -> list[AnyStream]:
@@ -179,120 +171,55 @@ def _is_one_prepared_corpus(streams: list[AnyStream]) -> bool:
     return all(ids == id_columns[0] for ids in id_columns)
 
 
-@dataclass(frozen=True)
-class _Chosen:
-    """The ids of a corpus, and for each whether it is chosen."""
+def _open_chosen(spec: DataSpec, corpus: Listed, allowed: np.ndarray | None) -> Sequences:
+    """Opens the sequences that a corpus's own keys choose, of those that are `allowed`."""
+    if allowed is None and not spec.part.chooses_ids:
+        return corpus if isinstance(corpus, Sequences) else join(corpus)
+    selectable = Selectable.of(corpus)
+    [is_chosen] = chosen_ids([selectable], spec.part, spec.region_label)
+    if allowed is not None:
+        is_chosen &= allowed
+    if not isinstance(corpus, Sequences):
+        return join(corpus, set(compress(selectable.ids, is_chosen)))
 
-    ids: Sequence[str]
-    mask: np.ndarray
-
-
-def _select(spec: DataSpec, listed: dict[str | None, Listed]) -> dict[str | None, _Chosen]:
-    """Returns what is chosen of each corpus to which a `select` or an `exclude` applies."""
-    specs = _corpus_specs(spec)
-    candidates = {}
-    for name, corpus in listed.items():
-        if spec.part.chooses_ids or specs[name].part.chooses_ids:
-            candidates[name] = Candidates.of(corpus)
-
-    # The keys beside `corpora` see all corpora at once, and name an id as `corpus/id`.
-    allowed = {}
-    if spec.corpora and spec.part.chooses_ids:
-        prefixed = [corpus.within(str(name)) for name, corpus in candidates.items()]
-        masks = chosen_ids(prefixed, spec.part, spec.region_label)
-        allowed = dict(zip(candidates, masks, strict=True))
-
-    def choose(name: str | None, corpus: Candidates) -> _Chosen:
-        [mask] = chosen_ids([corpus], specs[name].part, specs[name].region_label)
-        if name in allowed:
-            mask &= allowed[name]
-        return _Chosen(corpus.ids, mask)
-
-    return _for_each(candidates, choose)
-
-
-def _open(corpus: Listed, chosen: _Chosen | None) -> Sequences:
-    """Returns the catalog of the chosen sequences, or of all if there is no selection."""
-    if isinstance(corpus, Sequences):
-        return _take_chosen(corpus, chosen)
-    if chosen is None:
-        return join(corpus)
-    return join(corpus, set(compress(chosen.ids, chosen.mask)))
-
-
-def _take_chosen(sequences: Sequences, chosen: _Chosen | None) -> Sequences:
-    """Narrows an open catalog, and with it the pools that are joined to it by id."""
-    if chosen is None:
-        return sequences
-    rows = np.flatnonzero(chosen.mask)
-    pools = dict(sequences.random)
-    for name, pool in sequences.random.items():
+    # The pools that are joined by id shrink with the corpus.
+    rows = np.flatnonzero(is_chosen)
+    pools = dict(corpus.random)
+    for name, pool in corpus.random.items():
         if not has_own_ids(pool.streams[name].spec):
             pools[name] = pool.take(rows)
-    return replace(sequences.take(rows), random=pools)
+    return replace(corpus.take(rows), random=pools)
 
 
 def _narrow(
-    spec: DataSpec, corpora: dict[str | None, Sequences], numbering: Numbering
-) -> dict[str | None, Sequences]:
-    """Applies the `regions` and `skip` of each corpus, and then those beside `corpora`."""
-    specs = _corpus_specs(spec)
-
-    def narrow_alone(name: str | None, sequences: Sequences) -> Sequences:
-        is_selection = spec.part.chooses_ids or specs[name].part.chooses_ids
-        narrowing = _narrowing(specs[name], {None: sequences}, numbering)
-        sequences = narrowing.apply(sequences)
-        narrowing.check_names({None: sequences}, is_selection)
-        if is_selection:
-            return _without_unused_rows(sequences)
+    spec: DataSpec, sequences: Sequences, earlier: Earlier, is_selection: bool
+) -> Sequences:
+    """Applies a corpus's own `regions` and `skip`."""
+    narrowing = Narrowing(spec.part, {None: sequences}, _classes_before_regions(spec, earlier))
+    sequences = narrowing.apply(sequences)
+    narrowing.check_names({None: sequences}, is_selection)
+    if not is_selection:
         return sequences
-
-    corpora = _for_each(corpora, narrow_alone)
-    if not spec.corpora:
-        return corpora
-    shared = _narrowing(spec, corpora, numbering)
-    corpora = _for_each(corpora, lambda name, sequences: shared.apply(sequences, name))
-    any_selection = any(corpus.part.chooses_ids for corpus in (spec, *specs.values()))
-    shared.check_names(corpora, any_selection)
-    for name, sequences in corpora.items():
-        if _has_no_spans(sequences):
-            logger.warning(
-                "corpus %r gives no chunks: nothing is left after regions and skip", name
-            )
-    return corpora
-
-
-def _narrowing(
-    spec: DataSpec, corpora: dict[str | None, Sequences], numbering: Numbering
-) -> Narrowing:
-    regions = spec.part.regions
-    earlier_classes = []
-    if regions and regions.label:
-        earlier_classes = numbering.before_regions(regions.label)
-    return Narrowing(spec.part, corpora, earlier_classes)
-
-
-def _without_unused_rows(sequences: Sequences) -> Sequences:
-    """Drops the problems about rows that match no sequence, which a selection is bound to leave."""
+    # A selection is bound to leave rows that match no sequence.
     kept = [problem for problem in sequences.problems if problem.kind is not ProblemKind.UNUSED]
     return replace(sequences, problems=kept)
 
 
-def _concatenate(
-    spec: DataSpec, corpora: dict[str | None, Sequences], hooks: Hooks, numbering: Numbering
-) -> OpenedData:
-    """Lays the corpora end to end, and opens the random streams that they share."""
-    if not spec.corpora:
-        return OpenedData(_with_problem_if_empty(corpora[None]), {})
-    names = numbering.of_corpora(spec.corpora)
-    in_order = {name: corpora.get(name, Sequences.empty()) for name in names}
-    shared = list_streams(spec.data, hooks) if spec.data else []
-    for stream in shared:
-        stream.spec.disallow(
-            "a stream beside corpora (give it in each corpus)", "same", "different"
-        )
-    sequences = with_pools(concat(in_order), shared)
-    return OpenedData(_with_problem_if_empty(sequences), in_order)
+def _narrow_together(spec: DataSpec, corpora: Corpora) -> Corpora:
+    """Applies the `regions` and `skip` beside `corpora`."""
+    narrowing = Narrowing(spec.part, corpora, _classes_before_regions(spec, spec.earlier))
+    narrowed = {}
+    for name, sequences in corpora.items():
+        with naming_corpus(name):
+            narrowed[name] = narrowing.apply(sequences, name)
+    sections = [spec, *filter(None, spec.corpora.values())]
+    narrowing.check_names(narrowed, any(section.part.chooses_ids for section in sections))
+    for name, sequences in narrowed.items():
+        if _has_no_spans(sequences):
+            logger.warning(
+                "corpus %r gives no chunks: nothing is left after regions and skip", name
+            )
+    return narrowed
 
 
 def _has_no_spans(sequences: Sequences) -> bool:

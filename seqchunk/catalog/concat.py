@@ -19,10 +19,8 @@ from seqchunk.storage.strings import Strings
 _SHARED_KEYS = ("hop", "length", "margin", "same", "different")
 _ANY_LENGTH = values.duration("tolerance", values.LARGEST)
 
-Corpora = Mapping[str, Sequences]
 
-
-def concat(corpora: Corpora) -> Sequences:
+def concat(corpora: Mapping[str, Sequences]) -> Sequences:
     """Returns one catalog, with ids `name/id` and the label stream `corpus`.
 
     A corpus without sequences only keeps its number in that stream.
@@ -50,7 +48,7 @@ def concat(corpora: Corpora) -> Sequences:
     return combined.with_stream("corpus", Column(corpus_numbers, list(corpora), of_corpora=True))
 
 
-def _check_combinable(corpora: Corpora) -> None:
+def _check_combinable(corpora: Mapping[str, Sequences]) -> None:
     for name, sequences in corpora.items():
         if "corpus" in sequences.stream_names:
             raise ConfigError(
@@ -96,19 +94,18 @@ def _with_regions_alike(corpora: dict[str, Sequences]) -> dict[str, Sequences]:
     if all(sequences.regions is None for sequences in corpora.values()):
         return corpora
     labels = {label for sequences in corpora.values() for label in sequences.columns_of_regions}
-    return {name: _with_regions(sequences, labels) for name, sequences in corpora.items()}
-
-
-def _with_regions(sequences: Sequences, labels: set[str]) -> Sequences:
-    """Returns the catalog with regions, which take these labels over from the sequences."""
-    regions = sequences.regions
-    if regions is None:
-        regions = Intervals.whole(loaded(clock_of(sequences).lengths))
-    columns = dict(sequences.columns)
-    region_labels = dict(regions.labels)
-    for label in labels & set(columns):
-        region_labels[label] = columns.pop(label).take(loaded(regions.owner))
-    return replace(sequences, columns=columns, regions=replace(regions, labels=region_labels))
+    alike = {}
+    for name, sequences in corpora.items():
+        regions = sequences.regions
+        if regions is None:
+            regions = Intervals.whole(loaded(clock_of(sequences).lengths))
+        columns = dict(sequences.columns)
+        moved = {}
+        for label in labels & set(columns):
+            moved[label] = columns.pop(label).take(loaded(regions.owner))
+        regions = replace(regions, labels=regions.labels | moved)
+        alike[name] = replace(sequences, columns=columns, regions=regions)
+    return alike
 
 
 def _with_tolerances_applied(corpora: dict[str, Sequences]) -> dict[str, Sequences]:
@@ -144,7 +141,7 @@ def _with_mismatches_listed(sequences: Sequences) -> Sequences:
     return replace(sequences, streams=streams, problems=problems)
 
 
-def _problems(corpora: Corpora) -> list[Problem]:
+def _problems(corpora: Mapping[str, Sequences]) -> list[Problem]:
     problems = []
     for name, sequences in corpora.items():
         for problem in sequences.problems:
@@ -153,7 +150,7 @@ def _problems(corpora: Corpora) -> list[Problem]:
     return problems
 
 
-def _stream(name: str, corpora: Corpora) -> Stream:
+def _stream(name: str, corpora: Mapping[str, Sequences]) -> Stream:
     streams = [sequences.streams[name] for sequences in corpora.values()]
     source = Concatenated([stream.source for stream in streams])
     items = [loaded(stream.item) + source.first_item[n] for n, stream in enumerate(streams)]
@@ -193,7 +190,7 @@ def _recordings(sequences: Sequences, name: str) -> Strings:
     return Strings.of(ids.tolist())
 
 
-def _pool(name: str, corpora: Corpora) -> Sequences:
+def _pool(name: str, corpora: Mapping[str, Sequences]) -> Sequences:
     """Returns the pools of one random stream end to end, with the corpora's own numbers."""
     pools = {}
     for corpus, sequences in corpora.items():
@@ -203,16 +200,14 @@ def _pool(name: str, corpora: Corpora) -> Sequences:
 
 def _columns(of_each_corpus: Sequence[dict[str, Column]]) -> dict[str, Column]:
     combined = {}
-    for name in of_each_corpus[0]:
-        combined[name] = _column([columns[name] for columns in of_each_corpus])
+    for name, first in of_each_corpus[0].items():
+        columns = [by_name[name] for by_name in of_each_corpus]
+        classes = None
+        if first.classes:
+            classes = merged_classes(column.classes or () for column in columns)
+            columns = [renumbered(column, classes) for column in columns]
+        combined[name] = Column(_end_to_end(column.values for column in columns), classes)
     return combined
-
-
-def _column(columns: list[Column]) -> Column:
-    if not columns[0].classes:
-        return Column(_end_to_end(column.values for column in columns))
-    classes = merged_classes(column.classes or () for column in columns)
-    return Column(_end_to_end(renumbered(column, classes).values for column in columns), classes)
 
 
 def _regions(catalogs: list[Sequences]) -> Intervals[Column] | None:

@@ -4,7 +4,7 @@ import bisect
 import difflib
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -61,37 +61,29 @@ def _open_streams(
     streams: Sequence[AnyStream], ids: list[str], problems: list[Problem]
 ) -> Sequences:
     """Returns the catalog of these ids, with these problems and those that opening finds."""
-    opened_by_id = _open_listed(joined_by_id(streams), ids)
+    listed = {}
+    of_frames = {}
+    for joined in joined_by_id(streams):
+        opened = _open_rows(joined, _rows_of(joined.manifest, ids))
+        listed[joined.spec.name] = opened
+        if isinstance(opened.content, Stream):
+            of_frames[joined.spec.name] = opened.content
+    moved = share_starts(of_frames)
+
     sequences = Sequences(Strings.of(ids))
-    problems = list(problems)
     for stream in streams:
         name = stream.spec.name
         if isinstance(stream, ListedStream):
-            opened = opened_by_id[name]
+            opened = listed[name]
         elif sequences.clock is None:
             raise _no_clock(stream)
         else:
             opened = stream.open(ids, sequences.clock)
-        sequences = sequences.with_stream(name, opened.content)
+        sequences = sequences.with_stream(name, moved.get(name, opened.content))
         for column_name, column in opened.extra_columns.items():
             sequences = sequences.with_stream(column_name, column)
-        problems += [problem.of_stream(name) for problem in opened.problems]
+        problems = problems + [problem.of_stream(name) for problem in opened.problems]
     return replace(sequences, problems=problems).without_problems_of_others()
-
-
-def _open_listed(streams: Sequence[ListedStream], ids: Sequence[str]) -> dict[str, OpenedStream]:
-    """Opens these ids in each stream, and makes a segment's streams start at one moment."""
-    opened = {}
-    of_frames = {}
-    for stream in streams:
-        name = stream.spec.name
-        opened[name] = _open_rows(stream, _rows_of(stream.manifest, ids))
-        content = opened[name].content
-        if isinstance(content, Stream):
-            of_frames[name] = content
-    for name, moved in share_starts(of_frames).items():
-        opened[name] = replace(opened[name], content=moved)
-    return opened
 
 
 def _open_rows(stream: ListedStream, rows: np.ndarray) -> OpenedStream:
@@ -147,11 +139,10 @@ def _shared_ids(
             if isinstance(manifest.ids, list) and isinstance(first.ids, list):
                 manifest.ids[:] = first.ids  # one copy of a million strings is enough
             continue
-        only_in_first = _Unmatched.of(first_name, first, manifest)
-        only_in_other = _Unmatched.of(name, manifest, first)
-        lacking.update(only_in_first.ids)
-        problems += only_in_first.problems(only_in_other, wanted)
-        problems += only_in_other.problems(only_in_first, wanted)
+        unmatched = {first_name: _only_in(first, manifest), name: _only_in(manifest, first)}
+        lacking.update(unmatched[first_name].values())
+        problems += _missing(first_name, name, manifests, unmatched, wanted)
+        problems += _missing(name, first_name, manifests, unmatched, wanted)
     ids = first.ids
     if lacking:
         ids = [name for name in ids if name not in lacking]
@@ -160,47 +151,38 @@ def _shared_ids(
     return ids, problems
 
 
-@dataclass(frozen=True)
-class _Unmatched:
-    """The rows of one stream's manifest whose ids another manifest lacks."""
+def _only_in(manifest: Manifest, other: Manifest) -> dict[int, str]:
+    """Returns the ids that the other manifest lacks, by their rows."""
+    present = set(other.ids)
+    return {row: name for row, name in enumerate(manifest.ids) if name not in present}
 
-    stream: str
-    manifest: Manifest
-    rows: list[int]
-    ids: list[str]
 
-    @staticmethod
-    def of(stream: str, manifest: Manifest, other: Manifest) -> "_Unmatched":
-        present = set(other.ids)
-        rows = []
-        ids = []
-        for row, name in enumerate(manifest.ids):
-            if name not in present:
-                rows.append(row)
-                ids.append(name)
-        return _Unmatched(stream, manifest, rows, ids)
-
-    def problems(self, other: "_Unmatched", wanted: Collection[str] | None) -> list[Problem]:
-        """Returns a problem for each wanted row. The other's unmatched ids serve as hints."""
-        rows_and_ids = list(zip(self.rows, self.ids, strict=True))
-        if wanted is not None:
-            rows_and_ids = [(row, name) for row, name in rows_and_ids if name in wanted]
-        if not rows_and_ids:
-            return []
-        candidates = sorted(other.ids)
-        missing = f"missing from stream {other.stream!r} ({other.manifest.path})"
-        problems: list[Problem] = []
-        for row, name in rows_and_ids[:_IDS_REPORTED]:
-            hint = nearest_id(name, candidates) if len(problems) < _IDS_WITH_A_HINT else ""
-            text = (
-                f"id {name!r} is in stream {self.stream!r} ({self.manifest.where(row)}), but is "
-                f"{missing}: add it there, or remove it{hint}"
-            )
-            problems.append(Problem(ProblemKind.TABLE, text, name, other.stream))
-        if unreported := len(rows_and_ids) - len(problems):
-            text = f"{counted(unreported, 'more id')} of stream {self.stream!r} are {missing}"
-            problems.append(Problem(ProblemKind.TABLE, text, None, other.stream))
-        return problems
+def _missing(
+    stream: str,
+    other: str,
+    manifests: dict[str, Manifest],
+    unmatched: dict[str, dict[int, str]],
+    wanted: Collection[str] | None,
+) -> list[Problem]:
+    """Returns a problem for each wanted id of `stream` that `other` lacks."""
+    rows = [row for row, name in unmatched[stream].items() if wanted is None or name in wanted]
+    if not rows:
+        return []
+    hints = sorted(unmatched[other].values())
+    missing = f"missing from stream {other!r} ({manifests[other].path})"
+    problems: list[Problem] = []
+    for row in rows[:_IDS_REPORTED]:
+        name = unmatched[stream][row]
+        hint = nearest_id(name, hints) if len(problems) < _IDS_WITH_A_HINT else ""
+        text = (
+            f"id {name!r} is in stream {stream!r} ({manifests[stream].where(row)}), but is "
+            f"{missing}: add it there, or remove it{hint}"
+        )
+        problems.append(Problem(ProblemKind.TABLE, text, name, other))
+    if unreported := len(rows) - len(problems):
+        text = f"{counted(unreported, 'more id')} of stream {stream!r} are {missing}"
+        problems.append(Problem(ProblemKind.TABLE, text, None, other))
+    return problems
 
 
 def nearest_id(name: str, others: list[str]) -> str:

@@ -1,12 +1,14 @@
 """Parses the keys of a recipe that say what is read. No file is opened here.
 
 They are `data` or `corpora`, and those that choose a part of a corpus: `select` and `exclude` for
-sequences, and `regions` and `skip` for the spans within them.
+sequences, and `regions` and `skip` for the spans within them. Any value of a recipe may hold
+`${NAME}`, which is filled in here too.
 """
 
 import math
 import os
-from collections.abc import Iterator, Mapping, Set
+import re
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -18,10 +20,12 @@ from seqchunk._util import values
 from seqchunk.catalog.streams import Sequences
 from seqchunk.errors import ConfigError, DataError, show, suggest
 from seqchunk.manifests.spec import parse_value
+from seqchunk.storage.paths import absolute
 
 PART_KEYS = ("select", "exclude", "regions", "skip")
 DATA_KEYS = ("data", "corpora", *PART_KEYS)
 _QUIETEST_DB = -300
+_VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,15 @@ class PartSpec:
 
 
 @dataclass(frozen=True)
+class Earlier:
+    """What the earlier sections of a recipe hold, as written. Their classes are numbered first."""
+
+    data: Sequence[Any] = ()
+    regions: Sequence[Any] = ()
+    corpora: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class DataSpec:
     """One corpus or several, and the part that is chosen of them."""
 
@@ -94,6 +107,7 @@ class DataSpec:
     part: PartSpec
     corpora: Mapping[str, "DataSpec | None"] = field(default_factory=dict)
     """The corpora by name. One that is None only keeps its number in the stream `corpus`."""
+    earlier: Earlier = Earlier()
 
     @property
     def region_label(self) -> str | None:
@@ -283,3 +297,58 @@ def _check_keys(owner: str, given: Mapping[str, Any], *known: str) -> None:
     for key in given:
         if key not in known:
             raise ConfigError(f"{owner} has the unknown key {show(key)}; {suggest(key, known)}")
+
+
+# Environment variables. Only the values that are used need theirs to be set, so `substituted` marks
+# a text whose variable is missing, and `check_variables` raises once that text is needed.
+
+
+@dataclass(frozen=True)
+class _Unset:
+    """A stand-in for a text that names a variable which is not set."""
+
+    text: str
+    variable: str
+
+
+def substituted(value: Any, folder: str) -> Any:
+    """Returns the value with the variables filled in, at any depth.
+
+    A path that exists below `folder` as it is written stays as it is. Dicts and lists take the
+    place of OmegaConf's containers and the like.
+    """
+    if isinstance(value, Mapping):
+        return {key: substituted(item, folder) for key, item in value.items()}
+    if values.is_list(value) and not isinstance(value, (tuple, range)):
+        return [substituted(item, folder) for item in value]
+    if isinstance(value, str):
+        return _substituted_text(value, folder)
+    return value
+
+
+def _substituted_text(text: str, folder: str) -> str | _Unset:
+    matches = list(_VARIABLE.finditer(text))
+    if not matches:
+        return text
+    end = matches[-1].end()
+    rest_of_name = text[end:].partition("/")[0]
+    if os.path.exists(absolute(text[:end] + rest_of_name, folder)):
+        return text
+    for match in matches:
+        if match[1] not in os.environ:
+            return _Unset(text, match[1])
+    return _VARIABLE.sub(lambda match: os.environ[match[1]], text)
+
+
+def check_variables(where: str, value: object) -> None:
+    """Raises a `ConfigError` if a value that `substituted` returned lacks a variable."""
+    if isinstance(value, _Unset):
+        raise ConfigError(
+            f"{where} holds {show(value.text)}, but the environment variable {value.variable} is "
+            "not set: set it, or write the value in its place"
+        )
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            check_variables(where, item)

@@ -30,12 +30,12 @@ _LIST_SUFFIXES = (".lst", ".list", ".scp", ".txt")
 _ABSENT = NO_CLASS
 """The class or the recording of an id that a stream does not list."""
 
-Place = tuple[str, int]
-"""A file of ids, and the number of a line in it."""
+Listed = list[AnyStream] | Sequences
+"""A corpus whose ids are known: its streams' manifests, or a catalog that is open already."""
 
 
 @dataclass(frozen=True)
-class Candidates:
+class Selectable:
     """The ids of a corpus, with all that a selection may ask about them."""
 
     ids: Sequence[str]
@@ -49,18 +49,18 @@ class Candidates:
     """The text that a selection writes before each id."""
 
     @staticmethod
-    def of(corpus: Sequences | Sequence[AnyStream]) -> "Candidates":
-        """Returns the candidates of a corpus that is open, or of one that is only listed."""
+    def of(corpus: Listed) -> "Selectable":
+        """Returns what is known of a corpus without opening any of its files."""
         if not isinstance(corpus, Sequences):
-            return _candidates_in_manifests(joined_by_id(corpus))
+            return _in_manifests(joined_by_id(corpus))
         labels = {name: column for name, column in corpus.columns.items() if column.classes}
         clock = corpus.clock
         if clock is None or clock.recordings is None:
-            return Candidates(corpus.ids, labels)
-        return Candidates(corpus.ids, labels, clock.recordings, clock.item)
+            return Selectable(corpus.ids, labels)
+        return Selectable(corpus.ids, labels, clock.recordings, clock.item)
 
-    def within(self, corpus: str) -> "Candidates":
-        """Returns them as the keys beside `corpora` see them: as `corpus/id`, with that label."""
+    def within(self, corpus: str) -> "Selectable":
+        """Returns it as the keys beside `corpora` see it: as `corpus/id`, with that label."""
         label = Column(np.broadcast_to(0, len(self.ids)), [corpus])
         return replace(self, labels=self.labels | {"corpus": label}, prefix=f"{corpus}/")
 
@@ -80,7 +80,7 @@ def _looked_up(answers: np.ndarray, numbers: Numbers) -> np.ndarray:
     return np.append(answers, False)[loaded(numbers)]
 
 
-def _candidates_in_manifests(streams: list[ListedStream]) -> Candidates:
+def _in_manifests(streams: list[ListedStream]) -> Selectable:
     id_lists = [stream.manifest.ids for stream in streams]
     ids: Sequence[str] = id_lists[0] if id_lists else []
     row_of: dict[str, int] = {}
@@ -101,7 +101,10 @@ def _candidates_in_manifests(streams: list[ListedStream]) -> Candidates:
     for stream in streams:
         if not stream.manifest.ids:
             continue
-        content = _content_if_at_hand(stream)
+        kind = stream_kind(stream.spec)
+        content = None
+        if kind.holds_labels or kind.is_prepared:  # opening these reads no other file
+            content = stream.open(all_rows(stream.manifest.ids)).content
         if isinstance(content, Column) and content.classes:
             labels[stream.spec.name] = Column(for_each_id(stream, content.values), content.classes)
         if recordings is not None:
@@ -112,19 +115,11 @@ def _candidates_in_manifests(streams: list[ListedStream]) -> Candidates:
         elif stream.recordings:
             recordings = stream.recordings
             recording_of = for_each_id(stream, all_rows(stream.manifest.ids))
-    return Candidates(ids, labels, recordings, recording_of)
-
-
-def _content_if_at_hand(stream: ListedStream) -> Stream | Column | None:
-    """Opens all rows of a stream that may hold labels or recordings, and needs no other file."""
-    kind = stream_kind(stream.spec)
-    if kind.holds_labels or kind.is_prepared:
-        return stream.open(all_rows(stream.manifest.ids)).content
-    return None
+    return Selectable(ids, labels, recordings, recording_of)
 
 
 def chosen_ids(
-    corpora: Sequence[Candidates], part: PartSpec, region_label: str | None
+    corpora: Sequence[Selectable], part: PartSpec, region_label: str | None
 ) -> list[np.ndarray]:
     """Returns for each id of each corpus whether `select` and `exclude` leave it in.
 
@@ -144,7 +139,7 @@ def chosen_ids(
 
 
 def _conditions(
-    corpora: Sequence[Candidates], selection: Selection, region_label: str | None
+    corpora: Sequence[Selectable], selection: Selection, region_label: str | None
 ) -> Iterator[list[np.ndarray]]:
     """Yields for each condition of a selection which ids of each corpus meet it."""
     if selection.labels is None:
@@ -155,7 +150,12 @@ def _conditions(
         if label != region_label:
             columns = [corpus.labels[label] for corpus in corpora if label in corpus.labels]
             if not columns:
-                raise _no_label(corpora, selection, label, region_label)
+                labels = [name for corpus in corpora for name in corpus.labels]
+                known = list(dict.fromkeys(filter(None, [*labels, region_label])))
+                hint = suggest(label, known) if known else "add one with type: label"
+                raise ConfigError(
+                    f"{selection.key} names {show(label)}, which is no label stream; {hint}"
+                )
             check_classes(selection, label, columns)
         meets = []
         for corpus in corpora:
@@ -165,16 +165,6 @@ def _conditions(
             else:
                 meets.append(np.full(len(corpus.ids), label == region_label and selection.keeps))
         yield meets
-
-
-def _no_label(
-    corpora: Sequence[Candidates], selection: Selection, label: str, region_label: str | None
-) -> ConfigError:
-    labels = [name for corpus in corpora for name in corpus.labels]
-    if region_label:
-        labels.append(region_label)
-    hint = suggest(label, list(dict.fromkeys(labels))) if labels else "add one with type: label"
-    return ConfigError(f"{selection.key} names {show(label)}, which is no label stream; {hint}")
 
 
 def holds(column: Column, classes: Sequence[str]) -> np.ndarray:
@@ -197,14 +187,14 @@ def check_classes(selection: Selection, label: str, columns: Iterable[Column]) -
             return
 
 
-def _named_ids(corpora: Sequence[Candidates], selection: Selection) -> set[str]:
+def _named_ids(corpora: Sequence[Selectable], selection: Selection) -> set[str]:
     """Returns the ids and recordings that a selection's list or files name.
 
     A line of a file may be an id that holds spaces, or start with the id, as in Kaldi or LJSpeech.
     So the whole line and its first word are tried: first as they are, and then as `match_names`
     would take them. A line that starts with `#` is a comment, unless it is an id.
     """
-    place_of: dict[str, Place | None]
+    place_of: dict[str, tuple[str, int] | None]
     if selection.files:
         place_of = dict(_lines(selection))
         word_of = {line: re.split(r"[|\s]", line)[0] for line in place_of}
@@ -231,7 +221,7 @@ def _named_ids(corpora: Sequence[Candidates], selection: Selection) -> set[str]:
     return {*id_of_name.values(), *id_of_word.values()}
 
 
-def _ids_like(names: set[str], corpora: Sequence[Candidates]) -> set[str]:
+def _ids_like(names: set[str], corpora: Sequence[Selectable]) -> set[str]:
     """Returns the ids and recordings that `match_names` could take for one of the names."""
 
     def stem(name: str) -> str:
@@ -245,8 +235,8 @@ def _ids_like(names: set[str], corpora: Sequence[Candidates]) -> set[str]:
     return alike
 
 
-def _lines(selection: Selection) -> Iterator[tuple[str, Place]]:
-    """Yields each line of a selection's files, with its place."""
+def _lines(selection: Selection) -> Iterator[tuple[str, tuple[str, int]]]:
+    """Yields each line of a selection's files, with its file and number."""
     for path in files_of(selection.files):
         if not is_file(path):
             raise DataError(
@@ -258,7 +248,7 @@ def _lines(selection: Selection) -> Iterator[tuple[str, Place]]:
 
 
 def _report_unknown(
-    corpus: Candidates, selection: Selection, unknown: list[str], place: Place | None
+    corpus: Selectable, selection: Selection, unknown: list[str], place: tuple[str, int] | None
 ) -> None:
     """Reports names that match no id. `place` is that of the first, if they come from files."""
     examples = [corpus.prefix + name for name in corpus.ids[:3]]
@@ -268,23 +258,19 @@ def _report_unknown(
     )
     if len(unknown) > 1:
         text += f", and {len(unknown) - 1:,} more that are none"
-    if place is None:
-        _refuse_files_in_list(selection, unknown)
-        _report(selection, ConfigError(text))
+    if place is not None:
+        if "," in unknown[0]:
+            text += ". A file of ids has one on each line, with no header and no commas"
+        path, line = place
+        _report(selection, DataError(f"{path}, line {line}: {text}"))
         return
-    if "," in unknown[0]:
-        text += ". A file of ids has one on each line, with no header and no commas"
-    path, line = place
-    _report(selection, DataError(f"{path}, line {line}: {text}"))
-
-
-def _refuse_files_in_list(selection: Selection, unknown: list[str]) -> None:
     for name in unknown:
         if name.endswith(_LIST_SUFFIXES):
             raise ConfigError(
                 f"{selection.key} is a list, so it holds ids, and {show(name)} is none. To read "
                 'ids from files, give one path, or a pattern such as "{dev,test}.lst".'
             )
+    _report(selection, ConfigError(text))
 
 
 def _report(selection: Selection, error: Exception) -> None:

@@ -219,24 +219,18 @@ class Sequences:
                 position = self.position(problem.id)
                 if position is not None:
                     faults.setdefault((position, problem.stream), problem)
-        for name in self.streams:
-            for sequence, problem in self._unreadable(name).items():
+        for name, stream in self.streams.items():
+            reasons = stream.source.broken
+            if not reasons:
+                continue
+            items = loaded(stream.item)
+            for sequence in np.flatnonzero(np.isin(items, list(reasons))).tolist():
+                sequence_id = self.ids[sequence]
+                why = reasons[int(items[sequence])]
+                text = f"id {sequence_id!r}, {stream.where(sequence)}: {why}"
+                problem = Problem(ProblemKind.UNREADABLE, text, sequence_id, name)
                 faults.setdefault((sequence, name), problem)
         return faults
-
-    def _unreadable(self, name: str) -> dict[int, Problem]:
-        """Returns a problem for each sequence whose item the stream's source could not open."""
-        stream = self.streams[name]
-        reasons = stream.source.broken
-        if not reasons:
-            return {}
-        items = loaded(stream.item)
-        problems = {}
-        for sequence in np.flatnonzero(np.isin(items, list(reasons))).tolist():
-            sequence_id = self.ids[sequence]
-            text = f"id {sequence_id!r}, {stream.where(sequence)}: {reasons[int(items[sequence])]}"
-            problems[sequence] = Problem(ProblemKind.UNREADABLE, text, sequence_id, name)
-        return problems
 
     def read(self, name: str, sequence: int, start: int, count: int) -> np.ndarray:
         """Returns one span of a stream, straight from its source."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqchunk.catalog.alignment import align
+from seqchunk.catalog.composing import open_catalog
 from seqchunk.catalog.keys import DataSpec
 from seqchunk.catalog.kinds.registry import stream_kind
 from seqchunk.catalog.regions import as_sequences
@@ -24,7 +25,7 @@ def check(arguments: Namespace) -> Outcome:
     sequence_counts: dict[str, int] = {}
     for group in parse_scope(arguments).groups():
         try:
-            sequences = group.data.open()
+            sequences = open_catalog(group.data)
             sequence_counts[group.name] = sequence_counts.get(group.name, 0) + len(sequences.ids)
             # They are added one by one, so that an error keeps those that came before it.
             for problem in _problems_of_group(sequences, group):
@@ -48,7 +49,7 @@ def _summary(problem_count: int, sequence_counts: dict[str, int]) -> str:
 
 def _problems_of_group(sequences: Sequences, group: SplitGroup) -> Iterator[Problem | str]:
     yield from sequences.problems
-    yield from _wrong_checksums(group.data.spec)
+    yield from _wrong_checksums(group.data)
     if not sequences.ids:
         return
     yield from _problems_in_frames(sequences)
@@ -58,8 +59,13 @@ def _problems_of_group(sequences: Sequences, group: SplitGroup) -> Iterator[Prob
     unusable = align(sequences).broken
     for problems in unusable.values():
         yield from problems
-    if not unusable and not any(pool.broken() for pool in sequences.random.values()):
-        yield from _unsuitable_settings(sequences, group)
+    if unusable or any(pool.broken() for pool in sequences.random.values()):
+        return
+    for split, settings in group.settings.items():
+        try:
+            quiet_epochs(sequences, settings).open(1).close()
+        except (ConfigError, DataError) as error:
+            yield str(error) if split is None else f"split {split!r}: {error}"
 
 
 def _wrong_checksums(spec: DataSpec) -> Iterator[Problem]:
@@ -82,7 +88,7 @@ def _problems_in_frames(sequences: Sequences) -> Iterator[Problem]:
         for sequence in np.flatnonzero(loaded(stream.lengths) == 0).tolist():
             if sequence not in broken:
                 yield _wrong_values(sequences, name, sequence, "it is empty. Remove it.")
-        yield from _StreamCheck(sequences, name).decode_all()
+        yield from _decode_all(sequences, name)
 
 
 def _wrong_values(sequences: Sequences, name: str, sequence: int, what: str) -> Problem:
@@ -91,70 +97,49 @@ def _wrong_values(sequences: Sequences, name: str, sequence: int, what: str) -> 
     return Problem(ProblemKind.VALUES, text, sequence_id, name)
 
 
-class _StreamCheck:
-    """One pass over all frames of a stream."""
+def _decode_all(sequences: Sequences, name: str) -> list[Problem]:
+    """Reads all frames of a stream, and returns the first problem of each kind in each sequence."""
+    stream = sequences.streams[name]
+    unreadable: set[int] = set()
+    cut = None
+    if sequences.regions is not None and stream.role == "aligned":
+        cut = as_sequences(sequences, align(sequences))
 
-    def __init__(self, sequences: Sequences, name: str) -> None:
-        self._sequences = sequences
-        self._name = name
-        self._stream = sequences.streams[name]
-        self._unreadable: set[int] = set()
-        self._region_sequences: Sequences | None = None
-        """Each region as a sequence, if chunks of this stream lie only in regions."""
-        if sequences.regions is not None and self._stream.role == "aligned":
-            self._region_sequences = as_sequences(sequences, align(sequences))
-
-    def decode_all(self) -> list[Problem]:
-        """Returns the first problem of each kind in each sequence."""
-        lengths = loaded(self._stream.lengths)
-        title = f"checking {self._name}"
-        first_problems: dict[tuple[str | None, ProblemKind], Problem] = {}
-        for problem in for_each_span(self._check_span, lengths, self._stream.layout, title):
-            first_problems.setdefault((problem.id, problem.kind), problem)
-        return list(first_problems.values())
-
-    def _check_span(self, span: Span) -> Problem | None:
-        if span.sequence in self._unreadable:
+    def check_span(span: Span) -> Problem | None:
+        if span.sequence in unreadable:
             return None
         try:
-            frames = self._sequences.read(self._name, *span)
+            frames = sequences.read(name, *span)
         except DataError as error:
             if error.problem is None or not error.problem.is_bad_data:
                 raise
-            self._unreadable.add(span.sequence)
+            unreadable.add(span.sequence)
             return error.problem
-        if frames.dtype.kind not in "fc":
+        if frames.dtype.kind not in "fc" or np.isfinite(frames).all():
             return None
-        is_finite = np.isfinite(frames)
-        if is_finite.all():
-            return None
-        is_finite_frame = is_finite.reshape(span.frames, -1).all(axis=1)
-        bad_frames = self._in_regions(span.sequence, span.start + np.flatnonzero(~is_finite_frame))
+        is_finite = np.isfinite(frames).reshape(span.frames, -1).all(axis=1)
+        bad_frames = span.start + np.flatnonzero(~is_finite)
+        if cut is not None:
+            in_item = bad_frames + stream.origin[span.sequence]
+            bad_frames = bad_frames[_lie_in_regions(cut, name, span.sequence, in_item)]
         if not len(bad_frames):
             return None
-        what = f"it holds NaN or infinite values, the first in frame {bad_frames[0]}. "
-        if self._stream.role == "aligned":
-            what += "Correct or remove it, or set skip: nan."
-        else:
-            what += "Correct or remove it."
-        return _wrong_values(self._sequences, self._name, span.sequence, what)
+        what = f"it holds NaN or infinite values, the first in frame {bad_frames[0]}."
+        cure = ", or set skip: nan" if stream.role == "aligned" else ""
+        return _wrong_values(sequences, name, span.sequence, f"{what} Correct or remove it{cure}.")
 
-    def _in_regions(self, sequence: int, frames: np.ndarray) -> np.ndarray:
-        """Returns those of a sequence's frame numbers that a chunk could hold."""
-        cut = self._region_sequences
-        if cut is None:
-            return frames
-        assert cut.cut_from is not None
-        regions = cut.streams[self._name].take(cut.cut_from.rows_of(np.array([sequence])))
-        starts = regions.origin - self._stream.origin[sequence]
-        regions_begun = np.sort(starts).searchsorted(frames, "right")
-        regions_ended = np.sort(starts + regions.lengths).searchsorted(frames, "right")
-        return frames[regions_begun > regions_ended]
+    first_problems: dict[tuple[str | None, ProblemKind], Problem] = {}
+    lengths = loaded(stream.lengths)
+    for problem in for_each_span(check_span, lengths, stream.layout, f"checking {name}"):
+        first_problems.setdefault((problem.id, problem.kind), problem)
+    return list(first_problems.values())
 
 
-def _unsuitable_settings(sequences: Sequences, group: SplitGroup) -> Iterator[str]:
-    for split, settings in group.settings.items():
-        try:
-            quiet_epochs(sequences, settings).open(1).close()
-        except (ConfigError, DataError) as error:
-            yield str(error) if split is None else f"split {split!r}: {error}"
+def _lie_in_regions(cut: Sequences, name: str, sequence: int, frames: np.ndarray) -> np.ndarray:
+    """Tells which frames of a sequence's item a chunk could hold. `cut` is from `as_sequences`."""
+    assert cut.cut_from is not None
+    regions = cut.streams[name].take(cut.cut_from.rows_of(np.array([sequence])))
+    starts = loaded(regions.origin)
+    regions_begun = np.sort(starts).searchsorted(frames, "right")
+    regions_ended = np.sort(starts + loaded(regions.lengths)).searchsorted(frames, "right")
+    return regions_begun > regions_ended

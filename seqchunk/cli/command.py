@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from seqchunk._util.yamlfile import parse_yaml
+from seqchunk.catalog.composing import open_catalog
 from seqchunk.catalog.kinds.registry import FILE_SUFFIXES
 from seqchunk.catalog.opening import NO_HOOKS, Hooks
 from seqchunk.epochs import Epochs
@@ -54,7 +55,7 @@ def parse_choice(arguments: Namespace) -> Choice:
 
 def open_epochs(choice: Choice, hooks: Hooks = NO_HOOKS) -> Epochs:
     """Opens the data. Its epochs log no losses, since the commands print those themselves."""
-    return quiet_epochs(choice.data.open(hooks).checked(), choice.settings)
+    return quiet_epochs(open_catalog(choice.data, hooks).checked(), choice.settings)
 
 
 def show_length(length: float, unit: str) -> str:

@@ -33,10 +33,15 @@ def inspect(arguments: Namespace) -> Outcome:
     if arguments.dump is not None:
         check_free(resolved(arguments.dump))
     choice = parse_choice(arguments)
-    descriptions = _Descriptions()
-    epochs = open_epochs(choice, Hooks(on_detection=descriptions.add))
+    descriptions: dict[str, str] = {}
+
+    def describe(detection: Detection) -> None:
+        descriptions[_keys_as_text(detection.spec)] = detection.describe()
+
+    # Asking while the data is opened spares a second read.
+    epochs = open_epochs(choice, Hooks(on_detection=describe))
     survey = Survey(epochs, arguments.epoch)
-    facts = survey.facts() | {"streams": descriptions.by_stream(choice.data.spec)}
+    facts = survey.facts() | {"streams": _by_stream(descriptions, choice.data)}
     lines = _describe(facts)
     if arguments.dump is not None:
         with staged(resolved(arguments.dump)) as folder:
@@ -48,26 +53,16 @@ def inspect(arguments: Namespace) -> Outcome:
     return Outcome("\n".join(f"{title:<12} {text}" for title, text in lines), facts)
 
 
-class _Descriptions:
-    """Collects how each stream is read while the data is opened, which spares a second read."""
-
-    def __init__(self) -> None:
-        self._by_keys: dict[str, str] = {}
-
-    def add(self, detection: Detection) -> None:
-        self._by_keys[_keys_as_text(detection.spec)] = detection.describe()
-
-    def by_stream(self, spec: DataSpec, prefix: str = "") -> dict[str, str]:
-        """Returns them by name. The stream of a corpus is named `corpus/stream`."""
-        descriptions: dict[str, str] = {}
-        for name, corpus in spec.corpora.items():
-            if corpus:
-                descriptions |= self.by_stream(corpus, f"{name}/")
-        if not spec.data:
-            return descriptions
+def _by_stream(descriptions: dict[str, str], spec: DataSpec, prefix: str = "") -> dict[str, str]:
+    """Returns how each stream is read. The stream of a corpus is named `corpus/stream`."""
+    by_stream: dict[str, str] = {}
+    for name, corpus in spec.corpora.items():
+        if corpus:
+            by_stream |= _by_stream(descriptions, corpus, f"{name}/")
+    if spec.data:
         for stream in parse_streams(spec.data):
-            descriptions[prefix + stream.name] = self._by_keys[_keys_as_text(stream)]
-        return descriptions
+            by_stream[prefix + stream.name] = descriptions[_keys_as_text(stream)]
+    return by_stream
 
 
 def _keys_as_text(spec: StreamSpec) -> str:

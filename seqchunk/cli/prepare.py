@@ -5,29 +5,34 @@ from pathlib import Path
 
 from seqchunk.cli.command import Outcome, parse_scope
 from seqchunk.errors import counted, show_bytes
-from seqchunk.prepared.index import Helped, write_index
-from seqchunk.prepared.output import RECIPE_FILE, Written, resolved
+from seqchunk.prepared.index import help_rank_0, write_index
+from seqchunk.prepared.output import RECIPE_FILE, resolved
 from seqchunk.prepared.pack import write_pack
+from seqchunk.prepared.work import WorkFolder
 
 
 def pack(arguments: Namespace) -> Outcome:
     scope = parse_scope(arguments)
     out = resolved(arguments.out)
-    written = write_pack(scope, out, arguments.overwrite, arguments.allow_commands)
-    return _outcome("packed", written, arguments.out)
+    count = write_pack(scope, out, arguments.overwrite, arguments.allow_commands)
+    return _written("packed", count, arguments.out)
 
 
 def index(arguments: Namespace) -> Outcome:
-    result = write_index(parse_scope(arguments), resolved(arguments.out), arguments.overwrite)
-    if isinstance(result, Helped):
-        scanned = counted(result.blocks, "piece")
-        text = f"rank {result.rank} scanned {scanned}; rank 0 writes the index"
-        return Outcome(text, {"pieces": result.blocks})
-    return _outcome("indexed", result, arguments.out)
+    out = resolved(arguments.out)
+    work = WorkFolder(out, arguments.overwrite)
+    scope = parse_scope(arguments)
+    if work.rank == 0:
+        count = write_index(scope, out, arguments.overwrite, work)
+        return _written("indexed", count, arguments.out)
+    help_rank_0(scope, work)
+    text = f"rank {work.rank} scanned {counted(work.blocks_made, 'block')}; rank 0 writes the index"
+    return Outcome(text, {"pieces": work.blocks_made})  # scripts rely on this key
 
 
-def _outcome(verb: str, written: Written, out: str) -> Outcome:
+def _written(verb: str, sequence_count: int, out: str) -> Outcome:
     recipe = str(Path(out, RECIPE_FILE))
-    sequences = counted(written.sequences, "sequence")
-    text = f"{verb} {sequences} into {show_bytes(written.bytes)}; their recipe is {recipe}"
-    return Outcome(text, {"recipe": recipe, "sequences": written.sequences, "bytes": written.bytes})
+    size = sum(path.stat().st_size for path in resolved(out).rglob("*") if path.is_file())
+    sequences = counted(sequence_count, "sequence")
+    text = f"{verb} {sequences} into {show_bytes(size)}; their recipe is {recipe}"
+    return Outcome(text, {"recipe": recipe, "sequences": sequence_count, "bytes": size})

@@ -90,7 +90,7 @@ def load_stream(path: str) -> StoredStream:
     head = json.loads(content)
     _check_version(folder, head["version"], VERSION)
     checksum = head.pop("checksum")
-    if checksum != _checksum_of_head(head):
+    if checksum != digest([json.dumps(head)]):
         raise ValueError("its checksum is wrong")
     columns: dict[str, Any] = {}
     for name, description in head["columns"].items():
@@ -121,10 +121,6 @@ def _check_version(folder: str, version: object, expected: int) -> None:
         )
 
 
-def _checksum_of_head(head: dict[str, Any]) -> str:
-    return digest([json.dumps(head)])
-
-
 class StreamWriter:
     """Writes a stream's folder. Each column grows at its end, and the head is written last.
 
@@ -152,7 +148,14 @@ class StreamWriter:
     def layout_number(self, key: str, layout: Layout) -> int:
         """Returns a layout's place in the list `head[key]`, to which it is added if it is new."""
         listed = self.head.setdefault(key, [])
-        written = layout_as_json(layout)
+        channel = list(layout.channel) if isinstance(layout.channel, tuple) else layout.channel
+        written = {
+            "coding": layout.coding,
+            "shape": list(layout.stored_shape),
+            "rate": layout.rate and str(layout.rate),
+            "access": layout.access,
+            "channel": channel,
+        }
         if written not in listed:
             listed.append(written)
         return listed.index(written)
@@ -163,23 +166,13 @@ class StreamWriter:
         columns["ids"]["marked"] = known_rows
         head = {"version": VERSION, **self.head, "columns": columns}
         with open(self.folder / HEAD_FILE, "w", encoding="ascii") as file:
-            json.dump(head | {"checksum": _checksum_of_head(head)}, file)
+            json.dump(head | {"checksum": digest([json.dumps(head)])}, file)
             file.flush()
             os.fsync(file.fileno())
 
 
-def layout_as_json(layout: Layout) -> dict[str, Any]:
-    channel = list(layout.channel) if isinstance(layout.channel, tuple) else layout.channel
-    return {
-        "coding": layout.coding,
-        "shape": list(layout.stored_shape),
-        "rate": layout.rate and str(layout.rate),
-        "access": layout.access,
-        "channel": channel,
-    }
-
-
 def layouts_from_json(listed: list[dict[str, Any]]) -> list[Layout]:
+    """Returns the layouts that `StreamWriter.layout_number` has listed."""
     return [_layout_from_json(**written) for written in listed]
 
 
@@ -188,17 +181,14 @@ def _layout_from_json(
 ) -> Layout:
     if isinstance(channel, list):
         channel = tuple(channel)
-    layout = Layout(coding, tuple(shape), _rate_from_json(rate), access, channel)
+    exact_rate: int | Fraction | None = None
+    if rate is not None:
+        fraction = Fraction(rate)
+        exact_rate = int(fraction) if fraction.denominator == 1 else fraction
+    layout = Layout(coding, tuple(shape), exact_rate, access, channel)
     if not layout.is_audio:
         Layout.of_array(layout.stored_dtype, layout.stored_shape)  # raises unless it is a number
     return layout
-
-
-def _rate_from_json(written: str | None) -> int | Fraction | None:
-    if written is None:
-        return None
-    rate = Fraction(written)
-    return int(rate) if rate.denominator == 1 else rate
 
 
 def shard_name(number: int) -> str:

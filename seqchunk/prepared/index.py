@@ -10,18 +10,18 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
 from seqchunk._util.digests import as_lines
 from seqchunk.catalog.alignment import align
+from seqchunk.catalog.composing import classes_in_recipe, open_catalog
 from seqchunk.catalog.joining import join
-from seqchunk.catalog.keys import DataSpec
+from seqchunk.catalog.keys import DataSpec, PartSpec
 from seqchunk.catalog.kinds.registry import stream_kind
 from seqchunk.catalog.opening import (
-    Hooks,
     StreamBlocks,
     list_stream,
     list_streams,
@@ -34,12 +34,11 @@ from seqchunk.manifests.spec import StreamSpec
 from seqchunk.prepared.format import INDEXED, StreamWriter
 from seqchunk.prepared.output import (
     KEPT_KEYS,
-    GroupWriter,
     RecipeScope,
+    Section,
     SplitGroup,
-    StoredGroup,
-    Written,
     staged,
+    store_whole,
     stored_stream_keys,
     write_output,
 )
@@ -50,68 +49,47 @@ HASHES_AT_ONCE = 2**24
 _HASHES_FILE = "hashes.npy"
 
 
-class Helped(NamedTuple):
-    """What a rank other than 0 did for an index."""
+def write_index(scope: RecipeScope, out: Path, overwrite: bool, work: WorkFolder) -> int:
+    """Indexes a recipe's data into the folder `out`, and returns how many sequences it has."""
 
-    rank: int
-    blocks: int
+    def store_group(group: SplitGroup, folder: Path) -> tuple[Section, int]:
+        if indexer := _BlockIndexer.of(group, work):
+            indexer.index_blocks(work.share_of(indexer.blocks.count))
+            indexer.index_blocks(range(indexer.blocks.count))
+            return indexer.merge(folder)
+        group = replace(group, data=_without_lengths(group.data))
+        with work.sharing_headers() as hooks:
+            return store_whole(group, folder, hooks, INDEXED, _add_locations_or_frames)
 
-
-def write_index(scope: RecipeScope, out: Path, overwrite: bool = False) -> Written | Helped:
-    """Indexes a recipe's data into the folder `out`. Under torchrun, only rank 0 writes that.
-
-    Args:
-        scope: The recipe, or one of its splits.
-        out: The absolute path of a new or empty folder.
-        overwrite: Whether an earlier pack or index at `out` is replaced.
-    """
-    work = WorkFolder(out, overwrite)
-    if work.rank > 0:
-        _help_rank_0(scope, work)
-        return Helped(work.rank, work.blocks_made)
-
-    def store_group(group: SplitGroup, folder: Path, subfolder: str) -> StoredGroup:
-        indexer = _BlockIndexer.of(group, work)
-        if indexer:
-            indexer.index_blocks()
-            return indexer.merge(folder, subfolder)
-        writer = GroupWriter(folder, INDEXED, _add_locations_or_frames)
-        with work.sharing_headers() as header_reader:
-            hooks = Hooks(header_reader=header_reader)
-            return writer.write(_without_lengths(group), subfolder, hooks)
-
-    written = write_output(scope, out, overwrite, store_group)
+    sequence_count = write_output(scope, out, overwrite, store_group)
     work.clean()
-    return written
+    return sequence_count
 
 
-def _help_rank_0(scope: RecipeScope, work: WorkFolder) -> None:
+def help_rank_0(scope: RecipeScope, work: WorkFolder) -> None:
+    """Makes another rank's share of the blocks, for `write_index` on rank 0."""
     try:
         for group in scope.groups():
             work.check_needed()
-            indexer = _BlockIndexer.of(group, work)
-            if indexer:
-                indexer.index_blocks()
+            if indexer := _BlockIndexer.of(group, work):
+                indexer.index_blocks(work.share_of(indexer.blocks.count))
                 continue
-            with work.sharing_headers() as header_reader:
-                _without_lengths(group).data.open(Hooks(header_reader=header_reader))
+            with work.sharing_headers() as hooks:
+                open_catalog(_without_lengths(group.data), hooks)
     except NoLongerNeeded:
         if work.blocks_made:  # its last block may have come after rank 0 had cleaned up
             work.clean()
 
 
-def _without_lengths(group: SplitGroup) -> SplitGroup:
+def _without_lengths(spec: DataSpec) -> DataSpec:
     """Drops the key `lengths`, which would put off the headers that an index must hold."""
 
-    def strip_stream(keys: Any) -> Any:
+    def strip(keys: Any) -> Any:
         return {**keys, "lengths": None} if isinstance(keys, Mapping) else keys
 
-    def strip(spec: DataSpec) -> DataSpec:
-        data = spec.data and {name: strip_stream(keys) for name, keys in spec.data.items()}
-        corpora = {name: corpus and strip(corpus) for name, corpus in spec.corpora.items()}
-        return replace(spec, data=data, corpora=corpora)
-
-    return replace(group, data=replace(group.data, spec=strip(group.data.spec)))
+    data = spec.data and {name: strip(keys) for name, keys in spec.data.items()}
+    corpora = {name: corpus and _without_lengths(corpus) for name, corpus in spec.corpora.items()}
+    return replace(spec, data=data, corpora=corpora)
 
 
 def _add_locations_or_frames(writer: StreamWriter, sequences: Sequences, name: str) -> None:
@@ -136,21 +114,16 @@ class _BlockIndexer:
     @staticmethod
     def of(group: SplitGroup, work: WorkFolder) -> "_BlockIndexer | None":
         """Returns None if the group's data can only be opened whole, or is just one block."""
-        if group.data.written.keys() != {"data"}:
+        if group.data.corpora or group.data.part != PartSpec():
             return None
-        specs = [replace(spec, lengths=None) for spec in parse_streams(group.data.spec.data)]
+        specs = [replace(spec, lengths=None) for spec in parse_streams(group.data.data)]
         blocks = split_streams(specs)
         if blocks is None:
             return None
         return _BlockIndexer(group, blocks, work)
 
-    def index_blocks(self) -> None:
-        """Indexes this rank's share of the blocks, and on rank 0 then all that are missing."""
-        self._index_missing(self.work.share_of(self.blocks.count))
-        if self.work.rank == 0:
-            self._index_missing(range(self.blocks.count))
-
-    def _index_missing(self, numbers: range) -> None:
+    def index_blocks(self, numbers: range) -> None:
+        """Indexes those of these blocks that are still missing."""
         missing = {number for number in numbers if not self._folder(number).exists()}
         if not missing:
             return
@@ -178,7 +151,9 @@ class _BlockIndexer:
             with staged(folder) as new_folder:
                 for number, spec in enumerate(self.blocks.specs):
                     store_stream([block], spec.name, new_folder / str(number), add_locations)
-                np.save(new_folder / _HASHES_FILE, _hashes_of_ids(block))
+                lines = (as_lines([name]) for name in block.ids)
+                hashes = b"".join(hashlib.blake2b(line, digest_size=8).digest() for line in lines)
+                np.save(new_folder / _HASHES_FILE, np.frombuffer(hashes, "<u8"))
         except (OSError, ConfigError):
             if folder.exists():  # another rank was faster
                 return
@@ -186,10 +161,11 @@ class _BlockIndexer:
             raise
         self.work.blocks_made += 1
 
-    def merge(self, folder: Path, subfolder: str) -> StoredGroup:
+    def merge(self, folder: Path) -> tuple[Section, int]:
         """Stores the blocks end to end, a stream at a time, and checks the result."""
-        data = stored_stream_keys(self.group.data.spec.data, subfolder, INDEXED)
-        located = {name: keys | {"path": folder / keys["path"]} for name, keys in data.items()}
+        data = stored_stream_keys(self.group.data.data, folder.name, INDEXED)
+        root = folder.parent
+        located = {name: keys | {"path": root / keys["path"]} for name, keys in data.items()}
         try:
             self._check_unique_ids()
             for spec in self.blocks.specs:
@@ -203,23 +179,20 @@ class _BlockIndexer:
             )
             error.args = (f"{error}\n{advice}",)
             raise
-        return StoredGroup({"data": data}, len(sequences.ids))
+        return {"data": data}, len(sequences.ids)
 
     def _merge_stream(self, spec: StreamSpec, folder: Path) -> None:
-        classes = self._classes_of_all_blocks(spec)
+        classes = None
+        column = self._stored_block(0).columns.get(spec.name)
+        if column is not None and column.classes is not None and not spec.classes:
+            # Each block has found its own classes.
+            labels: set[str] = set()
+            for block in self._stored_blocks():
+                labels.update(block.columns[spec.name].classes or ())
+            classes = classes_in_recipe(spec.name, labels, self.group.data.earlier)
         title = f"merging {spec.name}"
         blocks = tqdm(self._stored_blocks(), title, self.blocks.count, leave=False, disable=None)
         store_stream(blocks, spec.name, folder, add_locations, classes)
-
-    def _classes_of_all_blocks(self, spec: StreamSpec) -> list[str] | None:
-        """Returns None unless the stream is a label whose classes each block found for itself."""
-        column = self._stored_block(0).columns.get(spec.name)
-        if column is None or column.classes is None or spec.classes:
-            return None
-        labels: set[str] = set()
-        for block in self._stored_blocks():
-            labels.update(block.columns[spec.name].classes or ())
-        return self.group.data.numbering.of_stream(spec.name, labels)
 
     def _check_unique_ids(self) -> None:
         """Compares the hashes of all blocks' ids, in as many rounds as the memory asks for."""
@@ -260,8 +233,3 @@ class _BlockIndexer:
 
     def _folder(self, number: int) -> Path:
         return self.work.path / f"{self.blocks.key}-{number}"
-
-
-def _hashes_of_ids(block: Sequences) -> np.ndarray:
-    hashes = [hashlib.blake2b(as_lines([name]), digest_size=8).digest() for name in block.ids]
-    return np.frombuffer(b"".join(hashes), "<u8")

@@ -16,21 +16,21 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
-from seqchunk.catalog.keys import DATA_KEYS
+from seqchunk.catalog.composing import combine, open_corpora
+from seqchunk.catalog.keys import DATA_KEYS, DataSpec, check_variables
 from seqchunk.catalog.opening import Hooks
 from seqchunk.catalog.streams import Sequences
-from seqchunk.catalog.variables import check_variables
 from seqchunk.corpus import corpus_of
 from seqchunk.epochs import Epochs
 from seqchunk.errors import ConfigError, DataError
 from seqchunk.factory import epochs_of, factory_of
-from seqchunk.prepared.format import REGIONS_FOLDER
+from seqchunk.prepared.format import PACKED, REGIONS_FOLDER
 from seqchunk.prepared.writing import FrameStorer, store_regions, store_stream
-from seqchunk.recipe import Data, Recipe, lacking_key
+from seqchunk.recipe import Recipe, lacking_key
 from seqchunk.settings import Settings
 
 RECIPE_FILE = "recipe.yaml"
@@ -54,12 +54,15 @@ _OTHER_WRITTEN_FILE = re.compile(
     r"|\d+-[\w-]*/\d+-[\w-]*/(\d+\.raw|[\w-]+\.(col|sum))"
 )
 
+Section = dict[str, Any]
+"""Keys of the new recipe."""
+
 
 @dataclass(frozen=True)
 class SplitGroup:
     """The splits of a recipe that read the same data, which is opened and stored only once."""
 
-    data: Data
+    data: DataSpec
     settings: dict[str | None, Settings]
     """Those of each split. The name of the recipe's top level is None."""
 
@@ -87,22 +90,19 @@ class RecipeScope:
     overrides: dict[str, Any]
 
     def groups(self) -> list[SplitGroup]:
+        splits: list[str | None] = [None, *self.recipe.splits]
+        if self.split is not None:
+            splits = [self.split]
+        elif self.recipe.splits and lacking_key(self.recipe.base | self.overrides):
+            splits.remove(None)  # a top level that only its splits complete reads no data itself
         groups: dict[object, SplitGroup] = {}
-        for split in self._splits():
+        for split in splits:
             choice = self.recipe.choose(split, self.overrides)
             # Splits that inherit their data hold the very same objects.
-            identity = tuple((key, id(value)) for key, value in choice.data.written.items())
+            identity = tuple(id(choice.written.get(key)) for key in DATA_KEYS)
             group = groups.setdefault(identity, SplitGroup(choice.data, {}))
             group.settings[split] = choice.settings
         return list(groups.values())
-
-    def _splits(self) -> list[str | None]:
-        if self.split is not None:
-            return [self.split]
-        # A top level that only its splits complete reads no data itself.
-        if self.recipe.splits and lacking_key(self.recipe.base | self.overrides):
-            return list(self.recipe.splits)
-        return [None, *self.recipe.splits]
 
 
 def quiet_epochs(sequences: Sequences, settings: Settings) -> Epochs:
@@ -112,38 +112,21 @@ def quiet_epochs(sequences: Sequences, settings: Settings) -> Epochs:
     return replace(epochs_of(factory), logs_losses=False)
 
 
-class Written(NamedTuple):
-    """What a finished pack or index holds."""
-
-    sequences: int
-    bytes: int
+GroupStorer = Callable[[SplitGroup, Path], tuple[Section, int]]
+"""A function that stores a group in a new folder. It returns its keys, and counts its sequences."""
 
 
-class StoredGroup(NamedTuple):
-    """The data of a `SplitGroup`, once it is stored."""
-
-    section: dict[str, Any]
-    """The keys of the new recipe that read it."""
-    sequences: int
-
-
-GroupStorer = Callable[[SplitGroup, Path, str], StoredGroup]
-"""A function that stores a group, given the output's folder and the group's subfolder in it."""
-
-
-def write_output(
-    scope: RecipeScope, out: Path, overwrite: bool, store_group: GroupStorer
-) -> Written:
-    """Makes the folder `out`, with each group as `store_group` stores it, and the new recipe."""
+def write_output(scope: RecipeScope, out: Path, overwrite: bool, store_group: GroupStorer) -> int:
+    """Makes the folder `out`, with each group and the new recipe. Returns how many sequences."""
     groups = scope.groups()
-    sections: dict[str | None, dict[str, Any]] = {}
+    sections: dict[str | None, Section] = {}
     sequence_count = 0
     try:
         with staged(out, _may_replace(out, overwrite)) as folder:
             for number, group in enumerate(groups):
-                stored = store_group(group, folder, file_name(number, group.name))
-                sections |= dict.fromkeys(group.settings, stored.section)
-                sequence_count += stored.sequences
+                section, count = store_group(group, folder / file_name(number, group.name))
+                sections |= dict.fromkeys(group.settings, section)
+                sequence_count += count
             new_recipe = _new_recipe(scope, sections)
             check_variables(scope.recipe.path, new_recipe)
             text = yaml.safe_dump(new_recipe, sort_keys=False, allow_unicode=True)
@@ -151,8 +134,7 @@ def write_output(
     except OSError as error:
         why = error if error.filename else error.strerror
         raise DataError(f"cannot write {out}: {why}. It was left as it was.") from error
-    size = sum(path.stat().st_size for path in out.rglob("*") if path.is_file())
-    return Written(sequence_count, size)
+    return sequence_count
 
 
 def _may_replace(out: Path, overwrite: bool) -> bool:
@@ -174,11 +156,11 @@ def _may_replace(out: Path, overwrite: bool) -> bool:
     return True
 
 
-def _new_recipe(scope: RecipeScope, sections: dict[str | None, dict[str, Any]]) -> dict[str, Any]:
+def _new_recipe(scope: RecipeScope, sections: dict[str | None, Section]) -> Section:
     """Returns the recipe with each split's data keys replaced by its entry in `sections`."""
     recipe = scope.recipe
     if scope.split is not None:
-        settings = recipe.choose(scope.split, scope.overrides).written
+        settings = _without(recipe.choose(scope.split, scope.overrides).written, *DATA_KEYS)
         return sections[scope.split] | settings | {"splits": {scope.split: {}}}
 
     top_section = sections.get(None, {})
@@ -199,61 +181,43 @@ def _without(section: Mapping[str, Any], *keys: str) -> dict[str, Any]:
     return {key: value for key, value in section.items() if key not in keys}
 
 
-@dataclass(frozen=True)
-class GroupWriter:
-    """Opens the data of a group as a whole, and stores it.
+def store_whole(
+    group: SplitGroup, folder: Path, hooks: Hooks, kind_name: str, store_frames: FrameStorer
+) -> tuple[Section, int]:
+    """Opens the data of a group as a whole, and stores it for the kind `packed` or `indexed`.
 
     Only the chosen sequences are stored, each whole. Their regions are stored beside them.
     """
+    corpora = open_corpora(group.data, hooks)
+    whole = combine(group.data, corpora, hooks).checked()
+    group.check_settings(whole, strict=kind_name == PACKED)
 
-    folder: Path
-    kind_name: str
-    """The kind that reads the stored streams: packed or indexed."""
-    store_frames: FrameStorer
-    strict: bool = False
-    """Whether a sequence that cannot be used is an error, whatever `on_error` says."""
-
-    def write(self, group: SplitGroup, subfolder: str, hooks: Hooks) -> StoredGroup:
-        spec = group.data.spec
-        opened = group.data.open_with_corpora(hooks)
-        sequences = opened.sequences.checked()
-        group.check_settings(sequences, self.strict)
-        if not spec.corpora:
-            section = self._write_corpus(sequences, spec.data, subfolder)
-            return StoredGroup(section, len(sequences.ids))
-
-        # A corpus without sequences stays in the recipe as None, and so keeps its number.
-        section = {"corpora": dict.fromkeys(opened.corpora)}
-        for number, (name, corpus) in enumerate(opened.corpora.items()):
-            corpus_spec = spec.corpora[name] if corpus.ids else None
-            if corpus_spec:
-                corpus_folder = f"{subfolder}-{file_name(number, name)}"
-                written = self._write_corpus(corpus, corpus_spec.data, corpus_folder)
-                section["corpora"][name] = written
-        if spec.data:
-            section["data"] = self._write_streams(sequences, spec.data, subfolder)
-        return StoredGroup(section, len(sequences.ids))
-
-    def _write_corpus(
-        self, sequences: Sequences, data: Mapping[str, Any], subfolder: str
-    ) -> dict[str, Any]:
-        section = {"data": self._write_streams(sequences, data, subfolder)}
+    def store(sequences: Sequences, data: Mapping[str, Any], subfolder: str) -> Section:
+        stored_data = stored_stream_keys(data, subfolder, kind_name)
+        for name, keys in stored_data.items():
+            holder = sequences.random.get(name, sequences)
+            store_stream([holder], name, folder.parent / keys["path"], store_frames)
+        section: Section = {"data": stored_data}
         if sequences.regions is not None:
             path = f"{subfolder}/{REGIONS_FOLDER}"
-            store_regions(sequences.ids, sequences.regions, self.folder / path)
+            store_regions(sequences.ids, sequences.regions, folder.parent / path)
             section["regions"] = {"path": path}
             for label, column in sequences.regions.labels.items():
                 section["regions"] |= {"label": label, "classes": list(column.classes or ())}
         return section
 
-    def _write_streams(
-        self, sequences: Sequences, data: Mapping[str, Any], subfolder: str
-    ) -> dict[str, Any]:
-        stored_data = stored_stream_keys(data, subfolder, self.kind_name)
-        for name, keys in stored_data.items():
-            holder = sequences.random.get(name, sequences)
-            store_stream([holder], name, self.folder / keys["path"], self.store_frames)
-        return stored_data
+    if not group.data.corpora:
+        return store(whole, group.data.data, folder.name), len(whole.ids)
+    # A corpus without sequences stays in the recipe as None, and so keeps its number.
+    section: Section = {"corpora": dict.fromkeys(corpora)}
+    for number, (name, corpus) in enumerate(corpora.items()):
+        spec = group.data.corpora.get(str(name))
+        if spec and corpus.ids:
+            subfolder = f"{folder.name}-{file_name(number, str(name))}"
+            section["corpora"][name] = store(corpus, spec.data, subfolder)
+    if group.data.data:  # the random streams that they share
+        section |= store(replace(whole, regions=None), group.data.data, folder.name)
+    return section, len(whole.ids)
 
 
 def stored_stream_keys(data: Mapping[str, Any], subfolder: str, kind_name: str) -> dict[str, Any]:

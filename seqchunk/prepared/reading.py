@@ -57,14 +57,17 @@ def prepared_kinds(restore_format: FormatRestorer) -> tuple[Kind, Kind]:
     packed = Kind(
         name=PACKED,
         keys=FRAME_KEYS,
-        list=partial(_list_stored, restore_format),
+        list=partial(_list_stored, restore_format, is_index=False),
         reads_own_path=True,
         is_prepared=True,
     )
-    return packed, replace(packed, name=INDEXED, is_index=True)
+    list_indexed = partial(_list_stored, restore_format, is_index=True)
+    return packed, replace(packed, name=INDEXED, list=list_indexed, is_index=True)
 
 
-def _list_stored(restore_format: FormatRestorer, spec: StreamSpec, _: Manifest) -> ListedStream:
+def _list_stored(
+    restore_format: FormatRestorer, spec: StreamSpec, _: Manifest, is_index: bool
+) -> ListedStream:
     content: Stream | Column
     with _open_stored(spec.name, spec.path) as stored:
         if stored.kind in ("labels", "numbers"):
@@ -82,7 +85,7 @@ def _list_stored(restore_format: FormatRestorer, spec: StreamSpec, _: Manifest) 
         if not content.classes:
             extra_columns[f"{spec.name}_speakers"] = Column(content.source.speakers)
     else:
-        content = _with_rate_and_channel(spec, content)
+        content = _with_rate_and_channel(spec, content, is_index)
     whole = OpenedStream(content, problems, extra_columns)
     ids = stored.columns["ids"]
 
@@ -163,16 +166,14 @@ def _indexed_files(stored: StoredStream, restore_format: FormatRestorer) -> Sour
     return files
 
 
-def _with_rate_and_channel(spec: StreamSpec, stream: Stream) -> Stream:
+def _with_rate_and_channel(spec: StreamSpec, stream: Stream, is_index: bool) -> Stream:
     """Applies the `sample_rate` and `channel` that were not applied when the stream was stored."""
     # The stored recipe keeps a `sample_rate` that was applied, since it loosens the alignment.
-    if all(layout.rate == spec.sample_rate for layout in stream.source.layouts):
-        unapplied = replace(spec, sample_rate=None)
-    else:
-        unapplied = spec
+    is_applied = all(layout.rate == spec.sample_rate for layout in stream.source.layouts)
+    unapplied = replace(spec, sample_rate=None) if is_applied else spec
     if unapplied.sample_rate is None and unapplied.channel is None:
         return stream
-    if spec.type == INDEXED:
+    if is_index:
         unapplied.disallow("an index, unless its recipe had the same", "sample_rate", "channel")
     return Stream.of(spec, adapt(unapplied, stream.source))
 
@@ -219,13 +220,9 @@ class Shards(Source):
             item_bytes = loaded(self.lengths) * frame_bytes[self.layout_of]
             self._offsets, sizes = places_in_shards(item_bytes, self._shard_of)
         self._paths = [os.path.join(folder, shard_name(shard)) for shard in range(len(sizes))]
-        stamps = self._check_shards(sizes.tolist(), f"opening {shown(folder)}")
-        self._files = FileTable.of(self._paths, sizes, stamps)
-
-    def _check_shards(self, sizes: list[int], title: str) -> list[int]:
-        """Returns each shard's stamp, and marks the items of a missing or cut one as broken."""
         stamps = [0] * len(sizes)
-        for shard, version in enumerate(for_each_file(_version_or_reason, self._paths, title)):
+        versions = for_each_file(_version_or_reason, self._paths, f"opening {shown(folder)}")
+        for shard, version in enumerate(versions):
             if isinstance(version, str):
                 self._mark_broken(shard, f"cannot read the shard ({version})")
             elif version.size != sizes[shard]:
@@ -233,7 +230,7 @@ class Shards(Source):
                 self._mark_broken(shard, why)
             else:
                 stamps[shard] = version.stamp
-        return stamps
+        self._files = FileTable.of(self._paths, sizes, stamps)
 
     def _mark_broken(self, shard: int, why: str) -> None:
         is_lost = loaded(self._shard_of) == shard

@@ -1,8 +1,8 @@
 """The folder `OUT.indexing`, in which the finished blocks of an index wait.
 
 A block appears whole or not at all, and rank 0 makes any that is missing. So ranks share the work
-without talking or waiting, and a run that was killed goes on where it stopped. The manual calls
-these blocks pieces. There are two sorts:
+without talking or waiting, and a run that was killed goes on where it stopped. There are two
+sorts of block:
 
     KEY-N/                an index of block N of the manifests (see index.py)
     headers-DIGEST.json   the headers of some files, where the manifests can only be read whole
@@ -16,7 +16,7 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 from tqdm import tqdm
@@ -25,6 +25,7 @@ from seqchunk._util import values
 from seqchunk._util.atomic import replacing
 from seqchunk._util.digests import digest
 from seqchunk._util.ranges import ceil_div
+from seqchunk.catalog.opening import Hooks
 from seqchunk.errors import ConfigError, DataError, ProblemKind
 from seqchunk.prepared.output import RECIPE_FILE
 from seqchunk.sources.formats.base import Format, Header
@@ -34,15 +35,12 @@ from seqchunk.sources.headers import (
     OFFSET,
     SIZE,
     STAMP,
-    HeaderReader,
     Headers,
     layouts_as_fields,
     layouts_from_fields,
     read_headers,
 )
 from seqchunk.storage.blob import Version
-
-Block = TypeVar("Block")
 
 HEADERS_IN_A_BLOCK = 10_000
 
@@ -61,7 +59,11 @@ class WorkFolder:
 
     def __init__(self, out: Path, overwrite: bool) -> None:
         self.path = out.with_name(f"{out.name}.indexing")
-        self.rank, self.world_size = _rank_and_world_size()
+        self.rank = 0
+        self.world_size = 1
+        if "RANK" in os.environ:  # as `torchrun` sets them
+            self.world_size = values.whole("WORLD_SIZE", os.environ.get("WORLD_SIZE", 1))
+            self.rank = values.whole("RANK", os.environ["RANK"], 0, self.world_size - 1)
         self.blocks_made = 0
         """How many blocks this rank has finished in this run."""
         self._recipe_path = out / RECIPE_FILE
@@ -71,11 +73,9 @@ class WorkFolder:
         """Returns the numbers of the blocks that this rank makes first."""
         return range(self.rank, block_count, self.world_size)
 
-    def with_progress(self, blocks: Iterable[Block], count: int) -> Iterable[Block]:
+    def with_progress(self, blocks: Iterable[Any], count: int) -> Iterable[Any]:
         """Returns the blocks with a progress bar, which only rank 0 shows."""
-        if self.rank > 0:
-            return blocks
-        return tqdm(blocks, "indexing", count, disable=None)
+        return blocks if self.rank > 0 else tqdm(blocks, "indexing", count, disable=None)
 
     def check_needed(self) -> None:
         """Raises `NoLongerNeeded` on a rank other than 0, once there is a new index."""
@@ -102,13 +102,16 @@ class WorkFolder:
             self.path.rmdir()
 
     @contextmanager
-    def sharing_headers(self) -> Iterator[HeaderReader]:
-        """Yields what reads headers through this folder, and drops them if the data is at fault."""
+    def sharing_headers(self) -> Iterator[Hooks]:
+        """Yields hooks that read headers through this folder, and drops those if the data is bad."""
         try:
-            yield self._read_headers
+            yield Hooks(header_reader=self._read_headers)
         except (ConfigError, DataError) as error:
             # The user may now correct files, and their stored headers would hide that.
-            if not _is_machine_fault(error):
+            is_machine_fault = isinstance(error.__cause__, OSError)
+            if isinstance(error, DataError) and error.problem:
+                is_machine_fault = error.problem.kind is ProblemKind.MACHINE
+            if not is_machine_fault:
                 self.clean("headers-*")
             raise
 
@@ -142,21 +145,6 @@ class WorkFolder:
         self.blocks_made += 1
         self.check_needed()
         return headers
-
-
-def _rank_and_world_size() -> tuple[int, int]:
-    """Returns the rank and the number of ranks, as `torchrun` sets them."""
-    if "RANK" not in os.environ:
-        return 0, 1
-    world_size = values.whole("WORLD_SIZE", os.environ.get("WORLD_SIZE", 1))
-    rank = values.whole("RANK", os.environ["RANK"], 0, world_size - 1)
-    return rank, world_size
-
-
-def _is_machine_fault(error: Exception) -> bool:
-    if isinstance(error, DataError) and error.problem:
-        return error.problem.kind is ProblemKind.MACHINE
-    return isinstance(error.__cause__, OSError)
 
 
 def _save_headers(path: Path, headers: Headers) -> None:

@@ -44,14 +44,10 @@ def store_stream(
     store_frames: FrameStorer,
     classes: list[str] | None = None,
 ) -> None:
-    """Writes one stream of a corpus, and holds only one of the corpus's blocks at a time.
+    """Writes one stream of a corpus into a new folder, and holds only one block at a time.
 
-    Args:
-        blocks: Catalogs that, end to end, are the corpus.
-        name: The stream.
-        folder: The new folder.
-        store_frames: What stores a block's frames, if the stream has any.
-        classes: For a label that comes in several blocks, the classes of all of them.
+    The `blocks`, end to end, are the corpus. For a label that comes in several, `classes` are
+    those of all of them.
     """
     writer = StreamWriter(folder)
     alignment = _AlignmentWriter(writer)
@@ -138,7 +134,11 @@ def add_frames(writer: StreamWriter, sequences: Sequences, name: str) -> None:
     layout_of = np.array([layouts.index(layout) for layout in packed_layouts])[used_layout_of]
 
     sequence_bytes = lengths * np.array([layout.stored_bytes for layout in layouts])[layout_of]
-    _check_free_space(writer.folder, name, int(sequence_bytes.sum()))
+    needed = int(sequence_bytes.sum())
+    free = shutil.disk_usage(writer.folder).free
+    if needed > free:
+        text = f"stream {name!r} needs {show_bytes(needed)}, and only {show_bytes(free)} is free"
+        raise OSError(errno.ENOSPC, text)
     first_bytes = np.cumsum(sequence_bytes) - sequence_bytes
     _, shard_of = np.unique(first_bytes // SHARD_BYTES, return_inverse=True)
     offsets, shard_sizes = places_in_shards(sequence_bytes, shard_of)
@@ -180,16 +180,6 @@ def _packed_layout(layout: Layout) -> Layout:
     if layout.stored_dtype.itemsize <= 2 and not is_averaged:
         return Layout("<PCM_16", layout.shape, layout.rate)
     return Layout("<FLOAT", layout.shape, layout.rate)
-
-
-def _check_free_space(folder: Path, name: str, needed_bytes: int) -> None:
-    free_bytes = shutil.disk_usage(folder).free
-    if needed_bytes > free_bytes:
-        raise OSError(
-            errno.ENOSPC,
-            f"stream {name!r} needs {show_bytes(needed_bytes)}, and only "
-            f"{show_bytes(free_bytes)} is free",
-        )
 
 
 def add_locations(writer: StreamWriter, sequences: Sequences, name: str) -> None:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+import seqchunk
 from seqchunk.catalog.classes import (
     NO_CLASS,
-    Numbering,
     class_numbers,
     class_order,
     merged_classes,
@@ -30,13 +30,16 @@ def test_a_label_keeps_its_name_when_it_is_numbered_anew():
     assert [column.classes[number] for number in column.values] == ["b", "a", "b"]
 
 
-def test_earlier_sections_give_the_first_numbers():
-    labels = {"/top": ["dog", "cat"], "/dev": ["eel"], "/test": ["ant", "dog"]}
-    sections = [{"data": {"y": path}} for path in labels]
+def test_earlier_sections_give_the_first_numbers(here):
+    here.array("x/a.npy", np.arange(4))
+    here.array("x/b.npy", np.arange(4))
 
-    def classes(written):
-        numbering = Numbering(sections, written, lambda spec: labels[spec.path])
-        return numbering.of_stream("y", labels[written["data"]["y"]])
+    def section(name, labels):
+        here.text(name, "a {}\nb {}\n".format(*labels))
+        return {"data": {"x": "x", "y": {"path": name, "type": "label"}}}
 
-    assert classes(sections[0]) == ["cat", "dog"]
-    assert classes(sections[2]) == ["cat", "dog", "eel", "ant"]
+    splits = {"dev": section("dev", ["eel", "eel"]), "test": section("test", ["ant", "dog"])}
+    recipe = section("top", ["dog", "cat"]) | {"splits": splits, "chunk_length": 2, "batch_size": 1}
+
+    assert seqchunk.from_recipe(recipe).dataset.classes("y") == ["cat", "dog"]
+    assert seqchunk.from_recipe(recipe, "test").dataset.classes("y") == ["cat", "dog", "eel", "ant"]

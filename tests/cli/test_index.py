@@ -38,7 +38,7 @@ def assert_indexed(recipe, indexed="out/recipe.yaml", split=None):
 
 
 @pytest.fixture
-def small_pieces(monkeypatch):
+def small_blocks(monkeypatch):
     monkeypatch.setattr(opening, "ROWS_IN_A_BLOCK", 3)
     monkeypatch.setattr(opening, "SHARDS_IN_A_BLOCK", 1)
     monkeypatch.setattr(index, "HASHES_AT_ONCE", 4)
@@ -46,7 +46,7 @@ def small_pieces(monkeypatch):
 
 @pytest.fixture
 def tables(here):
-    """A recipe over Kaldi's tables, whose later pieces bring new rates and classes."""
+    """A recipe over Kaldi's tables, whose later blocks bring new rates and classes."""
     rows = []
     for number in range(11):
         rate = 16000 if number in (4, 5, 9) else 8000
@@ -66,10 +66,10 @@ def tables(here):
     return lambda **more: here.recipe(data, chunk_length="0.1s", shuffle=True, **more)
 
 
-@pytest.mark.parametrize("in_pieces", [False, True])
-def test_tables_give_the_same_batches(cli, here, tables, request, in_pieces):
-    if in_pieces:
-        request.getfixturevalue("small_pieces")
+@pytest.mark.parametrize("in_blocks", [False, True])
+def test_tables_give_the_same_batches(cli, here, tables, request, in_blocks):
+    if in_blocks:
+        request.getfixturevalue("small_blocks")
     recipe = tables(num_samples_per_epoch=9, splits={"valid": {"balance_by": "who"}})
     assert cli("index", recipe, "out", "--json").facts["sequences"] == 11
     assert not list(here.path.glob("out/**/*.raw")) and not list(here.path.glob("out.*"))
@@ -153,7 +153,7 @@ def test_no_object_is_kept_for_each_sequence(cli, here):
         assert sys.getallocatedblocks() - before < count, held[0]
 
 
-def test_pieces_take_the_type_of_the_first_line_and_may_be_all_wrong(cli, here, small_pieces):
+def test_blocks_take_the_type_of_the_first_line_and_may_be_all_wrong(cli, here, small_blocks):
     os.link(here.audio("a.wav", 800), "no_extension")
     here.array("b.npy", np.zeros(900, np.float32))
     files = [*["a.wav"] * 3, "no_extension", "a.wav", "a.wav", "b.npy", *["a.wav"] * 3]
@@ -165,7 +165,7 @@ def test_pieces_take_the_type_of_the_first_line_and_may_be_all_wrong(cli, here, 
     assert_indexed(recipe)
 
 
-def test_an_empty_last_shard_is_no_piece_and_two_types_are_refused(cli, here, monkeypatch):
+def test_an_empty_last_shard_is_no_block_and_two_types_are_refused(cli, here, monkeypatch):
     monkeypatch.setattr(opening, "SHARDS_IN_A_BLOCK", 2)
     for shard in range(5):
         here.array(f"{shard}.npy", np.zeros(900))
@@ -181,7 +181,7 @@ def test_an_empty_last_shard_is_no_piece_and_two_types_are_refused(cli, here, mo
     assert "holds sound and npy files: set its type" in cli("index", recipe, "mixed").err
 
 
-def test_tar_shards_are_indexed_in_pieces(cli, here, small_pieces):
+def test_tar_shards_are_indexed_in_blocks(cli, here, small_blocks):
     for shard in range(3):
         with tarfile.open(f"{shard}.tar", "w") as tar:
             for name in (f"{shard}a", f"{shard}b"):
@@ -197,7 +197,7 @@ def test_tar_shards_are_indexed_in_pieces(cli, here, small_pieces):
 
 
 @pytest.mark.parametrize("broken", [[4], [0, 1, 2, 10]])
-def test_broken_sequences_are_left_out_as_in_the_original(cli, here, tables, small_pieces, broken):
+def test_broken_sequences_are_left_out_as_in_the_original(cli, here, tables, small_blocks, broken):
     for number in broken:
         here.text(f"{number}.wav", "no audio")
     here.array("7.npy", np.zeros((3, 90), np.int64))
@@ -236,8 +236,8 @@ def as_cuts(here, rows):
 
 
 @pytest.mark.parametrize("saved_as", [as_csv, as_json_lines, as_cuts])
-def test_tables_with_a_header_are_indexed_in_pieces(cli, here, small_pieces, monkeypatch, saved_as):
-    # Later pieces start with an id or a label that would be read otherwise in a first row.
+def test_tables_with_a_header_are_indexed_in_blocks(cli, here, small_blocks, monkeypatch, saved_as):
+    # Later blocks start with an id or a label that would be read otherwise in a first row.
     odd = {3: ("v.wav", "7"), 6: ("w", "x.wav")}
     rows = []
     for number in range(11):
@@ -253,7 +253,7 @@ def test_tables_with_a_header_are_indexed_in_pieces(cli, here, small_pieces, mon
 
 @pytest.mark.parametrize("saved_as", [as_csv, as_json_lines, as_cuts])
 @pytest.mark.parametrize("unlabelled", [[0, 1, 2], [3, 4, 5], [7, 9]])
-def test_a_piece_may_lack_some_labels_or_all(cli, here, small_pieces, saved_as, unlabelled):
+def test_a_block_may_lack_some_labels_or_all(cli, here, small_blocks, saved_as, unlabelled):
     rows = []
     for number in range(10):
         here.audio(f"{number}.wav", 2500)
@@ -264,11 +264,11 @@ def test_a_piece_may_lack_some_labels_or_all(cli, here, small_pieces, saved_as, 
 
 
 @pytest.mark.parametrize("folder", ["", "lists/"])
-def test_paths_start_from_the_same_folder_in_every_piece(cli, here, monkeypatch, folder):
+def test_paths_start_from_the_same_folder_in_every_block(cli, here, monkeypatch, folder):
     monkeypatch.setattr(opening, "ROWS_IN_A_BLOCK", 50)
     for name in (f"{folder}a.wav", "both.wav", "lists/both.wav"):
         here.audio(name, 800)
-    # Judged by its own first paths, the second piece would start from the other folder.
+    # Judged by its own first paths, the second block would start from the other folder.
     odd = ["both.wav" if folder else "gone.wav"] * 20
     files = [*[""] * 20, *["a.wav"] * 30, *odd, *["a.wav"] * 29, "both.wav"]
     here.text("lists/t.csv", "id,wav\n" + "".join(f"u{n},{x}\n" for n, x in enumerate(files)))
@@ -277,13 +277,13 @@ def test_paths_start_from_the_same_folder_in_every_piece(cli, here, monkeypatch,
     assert_indexed(recipe)
 
 
-def test_an_id_in_two_pieces_is_a_duplicate(cli, here, small_pieces):
+def test_an_id_in_two_blocks_is_a_duplicate(cli, here, small_blocks):
     here.audio("a.wav", 800)
     here.text("wav.scp", "".join(f"u{number % 8} a.wav\n" for number in range(9)))
     assert "id 'u0' is a duplicate" in cli("index", here.recipe({"x": "wav.scp"}), "out").err
 
 
-def test_ranks_share_the_scan_and_a_stopped_one_goes_on(cli, tables, small_pieces, monkeypatch):
+def test_ranks_share_the_scan_and_a_stopped_one_goes_on(cli, tables, small_blocks, monkeypatch):
     recipe = tables()
     with monkeypatch.context() as patch:
         patch.setenv("WORLD_SIZE", "2")
@@ -297,7 +297,7 @@ def test_ranks_share_the_scan_and_a_stopped_one_goes_on(cli, tables, small_piece
     assert_indexed(recipe)
 
 
-def test_rank_0_needs_no_other_rank(cli, here, tables, small_pieces, monkeypatch):
+def test_rank_0_needs_no_other_rank(cli, here, tables, small_blocks, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "3")
     monkeypatch.setenv("RANK", "0")
     here.text(f"out.indexing/.{'0' * 32}.partial", "what a kill left")
@@ -306,7 +306,7 @@ def test_rank_0_needs_no_other_rank(cli, here, tables, small_pieces, monkeypatch
     assert as_rank_1(cli, monkeypatch, tables()) == 0 and not list(here.path.glob("out.*"))
 
 
-def test_an_error_after_the_scan_names_the_pieces_that_are_kept(cli, here, tables, small_pieces):
+def test_an_error_after_the_scan_names_the_blocks_that_are_kept(cli, here, tables, small_blocks):
     said = cli("index", tables(), "out", "--set", "chunk_length=400").err
     assert "sample rates differ" in said and f"kept in {here.path / 'out.indexing'}" in said
     assert len(list(here.path.glob("out.indexing/*"))) == 4
