@@ -99,7 +99,7 @@ def _list_corpora(
             for stream in streams:
                 stream_name = stream.spec.name
                 classes = list(stream.classes)
-                # The first corpus brings the classes of earlier sections, and the others add theirs.
+                # The first corpus brings the classes of earlier sections; the others add theirs.
                 if not listed and classes and not stream.spec.classes:
                     classes = classes_in_recipe(stream_name, classes, earlier)
                 in_each[name, stream_name] = classes

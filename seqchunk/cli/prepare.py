@@ -5,10 +5,9 @@ from pathlib import Path
 
 from seqchunk.cli.command import Outcome, parse_scope
 from seqchunk.errors import counted, show_bytes
-from seqchunk.prepared.index import help_rank_0, write_index
+from seqchunk.prepared.index import WorkFolder, help_rank_0, write_index
 from seqchunk.prepared.output import RECIPE_FILE, resolved
 from seqchunk.prepared.pack import write_pack
-from seqchunk.prepared.work import WorkFolder
 
 
 def pack(arguments: Namespace) -> Outcome:

@@ -8,8 +8,7 @@ a recipe, and in it a folder of columns for each stream.
     writing.py   stores one stream of an open catalog in such a folder
     output.py    the whole folder: all splits and corpora, and the new recipe
     pack.py      `write_pack`
-    index.py     `write_index`
-    work.py      the folder in which ranks and runs share the blocks of an unfinished index
+    index.py     `write_index`, and the folder in which ranks and runs share its blocks
 
 The catalog imports reading.py, so that and format.py import nothing from above the catalog.
 """

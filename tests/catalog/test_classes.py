@@ -30,16 +30,19 @@ def test_a_label_keeps_its_name_when_it_is_numbered_anew():
     assert [column.classes[number] for number in column.values] == ["b", "a", "b"]
 
 
-def test_earlier_sections_give_the_first_numbers(here):
-    here.array("x/a.npy", np.arange(4))
-    here.array("x/b.npy", np.arange(4))
+def test_earlier_sections_give_the_first_numbers(tmp_path):
+    for name in "ab":
+        np.save(tmp_path / f"{name}.npy", np.arange(4))
 
     def section(name, labels):
-        here.text(name, "a {}\nb {}\n".format(*labels))
-        return {"data": {"x": "x", "y": {"path": name, "type": "label"}}}
+        (tmp_path / name).write_text("a {}\nb {}\n".format(*labels))
+        return {"data": {"x": "*.npy", "y": {"path": name, "type": "label"}}}
 
     splits = {"dev": section("dev", ["eel", "eel"]), "test": section("test", ["ant", "dog"])}
     recipe = section("top", ["dog", "cat"]) | {"splits": splits, "chunk_length": 2, "batch_size": 1}
 
-    assert seqchunk.from_recipe(recipe).dataset.classes("y") == ["cat", "dog"]
-    assert seqchunk.from_recipe(recipe, "test").dataset.classes("y") == ["cat", "dog", "eel", "ant"]
+    def classes(split):
+        return seqchunk.from_recipe(recipe, split, folder=tmp_path).dataset.classes("y")
+
+    assert classes(None) == ["cat", "dog"]
+    assert classes("test") == ["cat", "dog", "eel", "ant"]

@@ -17,7 +17,7 @@ import yaml
 import seqchunk
 from seqchunk.catalog import opening
 from seqchunk.corpus import sequences_of
-from seqchunk.prepared import index, work
+from seqchunk.prepared import index
 from seqchunk.prepared.writing import add_locations, store_stream
 from seqchunk.sources.files import IndexedFiles
 from tests.helpers import frozen
@@ -327,7 +327,7 @@ def test_no_secret_of_a_url_is_stored(here, tmp_path, url):
 @pytest.fixture
 def in_any_layout(here, monkeypatch):
     """Splits that are each opened whole, over the same seven files."""
-    monkeypatch.setattr(work, "HEADERS_IN_A_BLOCK", 2)
+    monkeypatch.setattr(index, "HEADERS_IN_A_BLOCK", 2)
     for number in range(7):
         here.audio(f"x/{number}.wav", 3000 + number)
     here.text("t.csv", "id,path\n" + "".join(f"{n},x/{n}.wav\n" for n in reversed(range(7))))
