@@ -1,118 +1,23 @@
-"""ESPnet's two chunk factories, and their driver."""
+"""ESPnet's two chunk factories."""
 
 import re
 from collections.abc import Callable, Generator, Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import replace
 from typing import Any
 
-from torch.utils.data import DataLoader
-
 from seqchunk._util import values
-from seqchunk._util.forks import cached_property
-from seqchunk.corpus import Corpus, sequences_of
-from seqchunk.drivers.base import Driver, Run
-from seqchunk.drivers.corpus import describe_corpus
-from seqchunk.engine.run import Deliveries, SpeedSettings
+from seqchunk.corpus import Corpus
+from seqchunk.engine.run import SpeedSettings
 from seqchunk.epochs import Batch, BatchIterator, Epochs
 from seqchunk.errors import ConfigError, show
-from seqchunk.espnet.base import NO_RESUME, Factory
 from seqchunk.espnet.collate import CommonCollateFn, names_in
-from seqchunk.espnet.corpus import EspnetCorpus
-from seqchunk.espnet.dataset import EspnetEpoch
-from seqchunk.espnet.order import ChunkOrder, ChunkSettings, chunk_ranges
-from seqchunk.espnet.sequences import SequenceIterFactory, epoch_keys, keys_digest, loader_options
-from seqchunk.plan.settings import MAX_BATCH
+from seqchunk.espnet.corpus import EspnetCorpusDriver
+from seqchunk.espnet.dataset import EspnetDatasetDriver
+from seqchunk.espnet.order import ChunkSettings
+from seqchunk.espnet.sequences import NO_RESUME, Factory, SequenceIterFactory
+from seqchunk.plan.settings import MAX_BATCH, parse_lengths
 
 MEMORY = 2**30
-
-
-@dataclass(frozen=True)
-class Share:
-    """A rank's place in a job that `from_config` has divided."""
-
-    rank: int = 0
-    world_size: int = 1
-    float_dtype: str | None = None
-    """If it is given, numbers are cast as ESPnet's dataset does."""
-    job_settings: dict[str, Any] = field(default_factory=dict)
-    """A state has these in place of the rank's own values, so that it resumes any rank."""
-
-
-class EspnetDriver(Driver):
-    """Takes an epoch's keys through a `ChunkOrder`, for a corpus or for a plain dataset."""
-
-    def __init__(
-        self,
-        key_factory: SequenceIterFactory,
-        settings: ChunkSettings,
-        carried: re.Pattern[str],
-        several_keys: bool,
-        share: Share,
-        speed: SpeedSettings,
-    ) -> None:
-        """Takes the dataset and each epoch's keys from `key_factory`.
-
-        `carried` matches the streams that are not cut. With `several_keys` in each of `batches`,
-        all categories share their caches.
-        """
-        self._key_factory = key_factory
-        self._settings = settings
-        self._is_carried = carried.fullmatch
-        self._several_keys = several_keys
-        self._share = share
-        self._speed = speed
-        self._collated_again = not settings.discard_short_samples
-        if isinstance(key_factory.dataset, Corpus):
-            self._corpus = EspnetCorpus(
-                sequences_of(key_factory.dataset),
-                key_factory.collate_fn,
-                self._is_carried,
-                self._collated_again,
-                share.float_dtype,
-                speed,
-            )
-
-    def open(self, run: Run, epoch: int, step: int) -> tuple[Deliveries, int | None]:
-        key_batches = self._key_batches(epoch, run.shuffle)
-        order = ChunkOrder(self._settings, epoch, run.shuffle)
-        if isinstance(self._key_factory.dataset, Corpus):
-            return self._corpus.open(key_batches, order, not self._several_keys, step)
-        loader = DataLoader(**loader_options(self._key_factory, epoch, key_batches))
-        arriving = EspnetEpoch(
-            loader, order, self._is_carried, self._several_keys, self._collated_again
-        )
-        return arriving.deliveries(self._speed), None
-
-    def describe_data(self) -> dict[str, Any]:
-        return describe_corpus(self._corpus.assembler)
-
-    def _key_batches(self, epoch: int, shuffle: bool) -> list[list[Any]]:
-        key_batches = epoch_keys(self._key_factory, epoch, shuffle)
-        if self._several_keys:
-            return key_batches
-        longest = max(key_batches, key=len)
-        if len(longest) > 1:
-            raise ConfigError(
-                f"each of batches must hold one key, got {show(longest)}: split it, or use "
-                "CategoryChunkIterFactory"
-            )
-        return key_batches
-
-    def saved_settings(self, run: Run) -> dict[str, Any]:
-        ranges = [f"{low}-{high}" for low, high in self._settings.chunk_length]
-        of_this_rank = asdict(self._settings) | {
-            "chunk_length": ",".join(ranges),
-            "shuffle": run.shuffle,
-            "num_samples_per_epoch": self._key_factory.num_iters_per_epoch,
-            "batches": self._keys_digest,
-            "factory": "CategoryChunkIterFactory" if self._several_keys else "ChunkIterFactory",
-            "world_size": run.world_size,
-        }
-        return of_this_rank | self._share.job_settings
-
-    @cached_property
-    def _keys_digest(self) -> str:
-        return keys_digest(self._key_factory)
 
 
 class ChunkIterFactory(Factory):
@@ -152,7 +57,6 @@ class ChunkIterFactory(Factory):
     """
 
     _several_keys = False
-    _share = Share()
 
     def __init__(
         self,
@@ -176,7 +80,7 @@ class ChunkIterFactory(Factory):
         super().__init__(seed, shuffle)
         settings = ChunkSettings(
             batch_size=values.whole("batch_size", batch_size, most=MAX_BATCH),
-            chunk_length=chunk_ranges(chunk_length),
+            chunk_length=_chunk_ranges(chunk_length),
             chunk_shift_ratio=float(values.positive("chunk_shift_ratio", chunk_shift_ratio)),
             num_cache_chunks=values.whole("num_cache_chunks", num_cache_chunks, 0),
             seed=self.seed,
@@ -185,6 +89,8 @@ class ChunkIterFactory(Factory):
             chunk_max_abs_length=values.optional_whole(
                 "chunk_max_abs_length", chunk_max_abs_length
             ),
+            carried=_carried_pattern(excluded_key_prefixes),
+            several_keys=self._several_keys,
         )
         self.dataset = dataset
         self.collate_fn = collate_fn or CommonCollateFn()
@@ -198,18 +104,16 @@ class ChunkIterFactory(Factory):
             num_workers=num_workers,
             collate_fn=self.collate_fn,
         )
-        carried = _carried_pattern(excluded_key_prefixes)
-        self.excluded_key_pattern = carried.pattern
+        self.excluded_key_pattern = settings.carried.pattern
         speed = SpeedSettings(
             num_workers=self.per_sample_iter_factory.num_workers,
             executor="thread",
             memory=MEMORY,
             pin_memory=values.flag("pin_memory", pin_memory),
         )
-        driver = EspnetDriver(
-            self.per_sample_iter_factory, settings, carried, self._several_keys, self._share, speed
-        )
-        self._epochs = Epochs(driver, self.shuffle, self._share.rank, self._share.world_size)
+        driver_type = EspnetCorpusDriver if isinstance(dataset, Corpus) else EspnetDatasetDriver
+        self._driver = driver_type(self.per_sample_iter_factory, settings, speed)
+        self._epochs = Epochs(self._driver, self.shuffle, rank=0, world_size=1)
 
     def build_iter(self, epoch: int, shuffle: bool | None = None) -> Iterator[Batch]:
         """Returns the epoch's `(ids, batch)` pairs. Workers stop at the end, or on `close()`.
@@ -247,9 +151,33 @@ class CategoryChunkIterFactory(ChunkIterFactory):
     _several_keys = True
 
 
+def join_job(
+    factory: ChunkIterFactory,
+    rank: int,
+    world_size: int,
+    job_settings: dict[str, Any],
+    float_dtype: str | None,
+) -> None:
+    """Gives a new factory its place in a job that `from_config` has divided."""
+    factory._epochs = replace(factory._epochs, rank=rank, world_size=world_size)
+    factory._driver.job_settings = job_settings
+    factory._driver.float_dtype = float_dtype
+
+
 def _without_state(batches: BatchIterator) -> Generator[Batch, None, None]:
     with batches:
         yield from batches
+
+
+def _chunk_ranges(chunk_length: object) -> list[tuple[int, int]]:
+    """Parses `chunk_length` into inclusive ranges of frames."""
+    lengths = parse_lengths("chunk_length", chunk_length)
+    if lengths.needs_rate:
+        raise ConfigError(
+            f"chunk_length is {show(chunk_length)}, but ESPnet's order takes no seconds: give "
+            "frames, with default_fs where the sample rates differ"
+        )
+    return lengths.in_frames(None)
 
 
 def _carried_pattern(prefixes: Any) -> re.Pattern[str]:

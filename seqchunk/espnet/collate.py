@@ -1,12 +1,18 @@
-"""ESPnet's usual collate function."""
+"""ESPnet's usual collate function, and how its chunk factories collate.
 
-from collections.abc import Collection, Mapping, Sequence
+With `discard_short_samples=False`, ESPnet passes each batch through `collate_fn` a second time. A
+batch that is `collated_again` may be ragged until then, and has `<stream>_lengths` for it.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 import torch
 
 from seqchunk.catalog.arrays import check_same_streams
+from seqchunk.engine.run import Deliveries
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.sources.arrays import as_array
 
@@ -131,3 +137,43 @@ def names_in(key: str, names: Any) -> list[str]:
     if not is_collection or not all(isinstance(name, str) for name in names):
         raise ConfigError(f'{key} must be a list of names, as in ["enroll"], got {show(names)}')
     return list(names)
+
+
+def check_equally_long(name: str, ids: list[str], lengths: np.ndarray) -> None:
+    if lengths.min() < lengths.max():
+        raise DataError(
+            f"{name!r} is carried whole, and has {lengths.min()} frames for id "
+            f"{ids[lengths.argmin()]!r} but {lengths.max()} for id {ids[lengths.argmax()]!r} in "
+            "one batch. Make it equally long everywhere, set discard_short_samples=False, which "
+            "pads it, or use seqchunk.ChunkIterFactory."
+        )
+
+
+def without_padding(rows: Any, lengths: np.ndarray) -> list[np.ndarray]:
+    return [row[:length] for row, length in zip(rows, lengths, strict=True)]
+
+
+def collate_again(deliveries: Deliveries, collate_fn: Callable[..., Any]) -> Deliveries:
+    """Passes each batch's chunks through `collate_fn`.
+
+    It is no step, but runs in the caller: a user's function may draw from the global generators.
+    """
+    with closing(deliveries):
+        for delivery in deliveries:
+            ids, batch = collate_fn(_as_samples(delivery.ids, delivery.batch))
+            yield delivery._replace(ids=ids, batch=batch)
+
+
+def _as_samples(ids: list[str], tensors: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+    """Returns the chunks of a batch without their padding, as a dataset would give them."""
+    batch = {}
+    for key, value in tensors.items():
+        batch[key] = value.numpy() if torch.is_tensor(value) else value
+    with_lengths = [key for key in batch if f"{key}_lengths" in batch]
+    for key in with_lengths:
+        batch[key] = without_padding(batch[key], batch.pop(f"{key}_lengths"))
+    samples = []
+    for row, sample_id in enumerate(ids):
+        fields = {key: rows[row] for key, rows in batch.items()}
+        samples.append((sample_id, fields))
+    return samples

@@ -1,28 +1,29 @@
-"""Builds a chunk factory from an ESPnet training config."""
+"""Builds a chunk factory from an ESPnet training config, and the tables that it names."""
 
 import logging
 import os
+import random
+import re
+from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from seqchunk._util import values
 from seqchunk._util.yamlfile import read_yaml_keys
-from seqchunk.corpus import Corpus, sequences_of
+from seqchunk.catalog.streams import Column, Sequences
+from seqchunk.corpus import Corpus, corpus_of, sequences_of
 from seqchunk.drivers.samples import all_keys
-from seqchunk.errors import ConfigError, show
-from seqchunk.espnet.chunks import CategoryChunkIterFactory, ChunkIterFactory, Share
+from seqchunk.errors import ConfigError, DataError, show
+from seqchunk.espnet.chunks import CategoryChunkIterFactory, ChunkIterFactory, join_job
 from seqchunk.espnet.collate import names_in
 from seqchunk.espnet.sequences import digest_of_batches
-from seqchunk.espnet.tables import (
-    PASS_THE_DATASET,
-    category_batches,
-    looks_like_tables,
-    open_tables,
-    parse_tables,
-)
 from seqchunk.manifests.tables import read_lines
 from seqchunk.settings import check_dataset
 from seqchunk.storage.mapped import loaded
+from seqchunk.storage.paths import open_stream
 
 DEFAULTS: dict[str, Any] = {
     "batch_size": 20,
@@ -51,6 +52,12 @@ DEFAULTS: dict[str, Any] = {
     "preprocessor": None,
     "use_preprocessor": False,
 }
+TYPES = ("sound", "npy", "kaldi_ark", "hdf5", "text_int", "rttm")
+# The text that ESPnet's enhancement preprocessors turn into numbers, and the numbers' names.
+TEXTS = {"category": "utt2category", "fs": "utt2fs"}
+PASS_THE_DATASET = (
+    "pass ESPnet's own dataset, as in from_config(path, data=ESPnetDataset(tables, preprocess=...))"
+)
 logger = logging.getLogger("seqchunk")
 
 
@@ -102,17 +109,11 @@ def from_config(
         float_dtype = values.choice("train_dtype", config["train_dtype"], floats)
         _warn_of_a_preprocessor(path, config)
     limit = config["num_iters_per_epoch"] if train else None
-    same_on_all_ranks = {
-        "batch_size": global_size,
-        "num_cache_chunks": cache_chunks,
-        "batches": digest_of_batches(batches),
-    }
     batch_size, remainder = divmod(global_size, world_size)
     if rank < remainder:
         batch_size += 1
-    factory_type = _RankCategoryFactory if by_category else _RankFactory
+    factory_type = CategoryChunkIterFactory if by_category else ChunkIterFactory
     factory = factory_type(
-        Share(rank, world_size, float_dtype, same_on_all_ranks),
         dataset,
         batch_size=batch_size,
         batches=batches[rank::world_size],
@@ -128,6 +129,12 @@ def from_config(
         default_fs=config["chunk_default_fs"],
         chunk_max_abs_length=config["chunk_max_abs_length"],
     )
+    same_on_all_ranks = {
+        "batch_size": global_size,
+        "num_cache_chunks": cache_chunks,
+        "batches": digest_of_batches(batches),
+    }
+    join_job(factory, rank, world_size, same_on_all_ranks, float_dtype)
     divided_counts = [global_size]
     if not limit:
         divided_counts.append(len(batches))
@@ -163,18 +170,6 @@ def _ranks_are_even(dataset: Any, divided_counts: list[int], world_size: int) ->
         return False
     all_lengths = (loaded(stream.lengths) for stream in sequences.streams.values())
     return all(lengths.min() == lengths.max() for lengths in all_lengths)
-
-
-class _RankFactory(ChunkIterFactory):
-    """A chunk factory that knows its share of the job, so that one state serves all ranks."""
-
-    def __init__(self, share: Share, dataset: Any, **settings: Any) -> None:
-        self._share = share
-        super().__init__(dataset, **settings)
-
-
-class _RankCategoryFactory(_RankFactory, CategoryChunkIterFactory):
-    """A category chunk factory that knows its share of the job."""
 
 
 def _read(path: str) -> dict[str, Any]:
@@ -220,7 +215,7 @@ def _data_and_batches(
     path: str, config: dict[str, Any], mode: str, data: Any, by_category: bool
 ) -> tuple[Any, list[list[Any]]]:
     """Returns the dataset, and the batches of keys for all ranks together."""
-    if looks_like_tables(data):
+    if values.is_list(data) and all(isinstance(entry, str) or _is_triple(entry) for entry in data):
         where = "data"
         tables = data
     else:
@@ -233,7 +228,7 @@ def _data_and_batches(
             '{"speech": "wav.scp"}'
         )
     if data is None or data is tables:
-        dataset = open_tables(where, parse_tables(where, tables), path)
+        dataset = _open_tables(where, _parse_tables(where, tables), path)
     elif isinstance(data, Mapping) and not _holds_samples(data):
         dataset = Corpus(data)
     else:
@@ -249,7 +244,7 @@ def _data_and_batches(
             "set it, or pass data as [path, name, type] triples"
         )
     size = values.whole("category_sample_size", config["category_sample_size"])
-    return dataset, category_batches(parse_tables(where, tables)[0].path, size)
+    return dataset, _category_batches(_parse_tables(where, tables)[0].path, size)
 
 
 def _holds_samples(data: Mapping[Any, Any]) -> bool:
@@ -268,3 +263,145 @@ def _keys(dataset: Any, shape_files: list[str], data_was_given: bool) -> list[An
     if hasattr(dataset, "has_name"):
         return list(dataset)  # ESPnet's datasets give their ids when iterated.
     return list(all_keys(dataset))
+
+
+class Triple(NamedTuple):
+    """One entry of ESPnet's `data_path_and_name_and_type`."""
+
+    path: str
+    name: str
+    type: str
+
+
+def _is_triple(table: Any) -> bool:
+    return values.is_list(table) and len(table) == 3
+
+
+def _parse_tables(where: str, given: Any) -> list[Triple]:
+    tables: dict[str, Triple] = {}
+    if not values.is_list(given):
+        given = [given]
+    for table in given:
+        if isinstance(table, str):
+            table = table.split(",")
+        if not _is_triple(table) or not isinstance(table[1], str) or table[1] in tables:
+            raise ConfigError(
+                f"{where} must list [path, name, type], each name once, got {show(table)}"
+            )
+        tables[table[1]] = Triple(*table)
+    return list(tables.values())
+
+
+def _open_tables(where: str, tables: list[Triple], config_path: str) -> Corpus:
+    """Returns a corpus whose streams hold what ESPnet's dataset gives for these tables."""
+    streams = {}
+    for path, name, table_type in tables:
+        if table_type == "text" and name in TEXTS:
+            streams[TEXTS[name]] = {"path": path, "type": "label"}
+        elif table_type in TYPES:
+            streams[name] = {"path": path, "type": table_type}
+        else:
+            raise ConfigError(
+                f"{where} gives {name!r} the type {show(table_type)}, but a Corpus reads only "
+                f"{', '.join(TYPES)}, and text named {' or '.join(TEXTS)}. Other text, such as the "
+                f"paths of enrolment audio, needs the task's preprocessor: {PASS_THE_DATASET}"
+            )
+    sequences = sequences_of(Corpus(streams))
+    columns = dict(sequences.columns)
+    for table in tables:
+        if table.type == "rttm":
+            del columns[f"{table.name}_speakers"]  # ESPnet's batches have no such key.
+        elif table.type == "kaldi_ark" and sequences.streams[table.name].layout(0).is_audio:
+            _check_scaled(where, table)
+        elif (table.name, table.type) == ("category", "text"):
+            columns["utt2category"] = _category_numbers(sequences, table.path, config_path)
+    return corpus_of(replace(sequences, columns=columns))
+
+
+def _check_scaled(where: str, table: Triple) -> None:
+    """Refuses audio that Kaldi's tools wrote: ESPnet scales only what it has dumped itself."""
+    _, first_line = next(read_lines(table.path))
+    entry = first_line.split(maxsplit=1)[1].strip()
+    path, _, offset = entry.rpartition(":")
+    if not offset.isdecimal():
+        path = entry
+        offset = "0"
+    with open_stream(path) as archive:
+        archive.seek(int(offset))
+        is_bare_wav = archive.read(4) == b"RIFF"
+    if is_bare_wav:
+        raise ConfigError(
+            f"{where}: ESPnet gives the WAV audio of {table.path} as integers, but a Corpus scales "
+            f"it to between -1 and 1. For that, pass data={{{table.name!r}: {table.path!r}}}; for "
+            f"the integers, {PASS_THE_DATASET}"
+        )
+
+
+def _category_numbers(sequences: Sequences, path: str, config_path: str) -> Column:
+    """Numbers each sequence's category by its place in `categories`, as ESPnet does."""
+    config = read_yaml_keys(config_path, ("categories", "preprocessor", "preprocessor_conf"))
+    options = config.get("preprocessor_conf")
+    if isinstance(options, Mapping):
+        config |= options
+    listed = config.get("categories")
+    if not values.is_list(listed) or not listed:
+        raise ConfigError(
+            f"{config_path} must list the categories of {path} under the key categories, got "
+            f"{show(listed)}"
+        )
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(map(str, listed)))}
+    column = sequences.columns["utt2category"]
+    speech = sequences.streams.get(str(config.get("speech_name", "speech_mix")), sequences.clock)
+    adds_channels = config.get("preprocessor") != "dynamic_mixing"
+    category_of_sequence = []
+    for sequence, value in enumerate(loaded(column.values).tolist()):
+        name = (column.classes or [])[value]
+        if speech and adds_channels and not re.match(r"\d+ch", name):
+            frame_shape = speech.layout(sequence).shape
+            channels = frame_shape[-1] if frame_shape else 1
+            name = f"{channels}ch_{name}"
+        if name not in numbers:
+            raise DataError(
+                f"{path} puts id {sequences.ids[sequence]!r} in the category {name!r}, which is "
+                f"not among the categories of {config_path}, {show(list(numbers))}: add it there"
+            )
+        category_of_sequence.append(numbers[name])
+    return Column(np.array(category_of_sequence, np.int64))
+
+
+def _category_batches(first_table: str, size: int) -> list[list[str]]:
+    """Returns the key batches of ESPnet's `catbel` sampler, which it draws once, with the seed 1.
+
+    Categories take turns in proportion to their sizes. A category that has its share of the
+    batch under way loses its turn, and a last batch that is not full is dropped.
+    """
+    path = os.path.join(os.path.dirname(first_table), "category2utt")
+    members = {}
+    for _, line in read_lines(path):
+        name, *ids = line.split()
+        members[name] = ids
+    rng = random.Random(1)
+    names = list(members)
+    rng.shuffle(names)
+    for name in names:
+        rng.shuffle(members[name])
+    turns = [name for name in names for _ in members[name]]
+    rng.shuffle(turns)
+    share = 1
+    if len(names) < size:
+        share += size // max(len(names), 1)
+    batches: list[list[str]] = [[]]
+    taken: Counter[str] = Counter()
+    for name in turns:
+        if taken[name] < share:
+            taken[name] += 1
+            batches[-1].append(members[name].pop())
+        if len(batches[-1]) == size:
+            batches.append([])
+            taken.clear()
+    if len(batches) == 1:
+        raise ConfigError(
+            f"the {len(turns)} ids in {path} fill no batch of category_sample_size {size} with at "
+            f"most {share} of each category: lower it"
+        )
+    return batches[:-1]

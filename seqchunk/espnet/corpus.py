@@ -1,26 +1,36 @@
 """ESPnet's order over a `Corpus`: plan the epoch from the lengths, then read only its spans."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 
+from seqchunk.batch.assembly import Draft, Step
 from seqchunk.batch.roles import CorpusAssembler
-from seqchunk.batch.steps import batch_steps
+from seqchunk.batch.steps import batch_steps, stack
 from seqchunk.catalog.alignment import align
 from seqchunk.catalog.streams import Column, Sequences
 from seqchunk.catalog.timebase import Alignment
+from seqchunk.corpus import sequences_of
+from seqchunk.drivers.base import Run
+from seqchunk.drivers.corpus import describe_corpus
 from seqchunk.drivers.inventory import choose_members
 from seqchunk.engine.cache import Cache
 from seqchunk.engine.run import Deliveries, SpeedSettings, deliver
 from seqchunk.engine.windows import jobs_for
 from seqchunk.errors import ConfigError, DataError, show
-from seqchunk.espnet.collate import CommonCollateFn
-from seqchunk.espnet.order import ASSUMED_RATE, ChunkOrder
-from seqchunk.espnet.steps import FinishCorpusBatch, collate_again
+from seqchunk.espnet.collate import (
+    CommonCollateFn,
+    check_equally_long,
+    collate_again,
+    padded,
+    without_padding,
+)
+from seqchunk.espnet.order import ASSUMED_RATE, ChunkOrder, ChunkSettings, EspnetDriver
+from seqchunk.espnet.sequences import SequenceIterFactory
 from seqchunk.plan.indices import offsets
 from seqchunk.plan.rows import Batches
 from seqchunk.storage.mapped import loaded
@@ -29,25 +39,21 @@ ROWS_AT_A_TIME = 2**16
 _MOST_DIGITS = 18  # that an int64 is sure to hold
 
 
-class EspnetCorpus:
-    """A corpus as ESPnet would read it: all streams are cut alike, or are carried whole."""
+class EspnetCorpusDriver(EspnetDriver):
+    """Reads a corpus as ESPnet would: all streams are cut alike, or are carried whole."""
 
     def __init__(
-        self,
-        sequences: Sequences,
-        collate_fn: Any,
-        is_carried: Callable[[str], object],
-        collated_again: bool,
-        float_dtype: str | None,
-        speed: SpeedSettings,
+        self, key_factory: SequenceIterFactory, settings: ChunkSettings, speed: SpeedSettings
     ) -> None:
-        collate_fn = _common_collate_fn(collate_fn)
+        super().__init__(key_factory, settings, speed)
+        sequences = sequences_of(key_factory.dataset)
+        collate_fn = _common_collate_fn(key_factory.collate_fn)
         names = [*sequences.streams, *sequences.columns]
-        self._last_step = FinishCorpusBatch(names, collated_again, collate_fn, float_dtype)
+        self._last_step = _FinishBatch(names, self._collated_again, collate_fn)
 
         streams = dict(sequences.streams)
         for name, stream in streams.items():
-            if is_carried(name) or name in collate_fn.not_sequence:
+            if settings.carried.fullmatch(name) or name in collate_fn.not_sequence:
                 streams[name] = replace(stream, spec=replace(stream.spec, role="whole"))
         sequences = replace(sequences, streams=streams, columns=dict(sequences.columns))
         for name in {"utt2category", "utt2fs"}.intersection(names):
@@ -57,13 +63,13 @@ class EspnetCorpus:
         self.assembler = _assembler(sequences, self._last_step)
         _check_cut_alike(sequences, self.assembler.alignment)
         self.assembler.check()
-        self._speed = speed
         self._cache = Cache(self.assembler.streams, speed.memory)
 
-    def open(
-        self, key_batches: list[list[Any]], order: ChunkOrder, by_category: bool, step: int
-    ) -> tuple[Deliveries, int]:
-        """Returns the batches of these keys from `step` on, and the length of the whole epoch."""
+    def describe_data(self) -> dict[str, Any]:
+        return describe_corpus(self.assembler)
+
+    def open(self, run: Run, epoch: int, step: int) -> tuple[Deliveries, int]:
+        key_batches = self._key_batches(epoch, run.shuffle)
         sequences = self.assembler.sequences
         keys = list(chain.from_iterable(key_batches))
         visits = loaded(choose_members(sequences, self.assembler.alignment, keys, "raise"))
@@ -74,21 +80,83 @@ class EspnetCorpus:
             {name: column.take(visits) for name, column in sequences.columns.items()},
         )
         padded_lengths = _padded_lengths(visited, key_batches)
-        assembler = _assembler(visited, replace(self._last_step, padded_lengths=padded_lengths))
-        batches = _all_batches(order, visited, loaded(assembler.alignment.lengths), by_category)
+        last_step = replace(
+            self._last_step, float_dtype=self.float_dtype, padded_lengths=padded_lengths
+        )
+        assembler = _assembler(visited, last_step)
+        order = ChunkOrder(self._settings, epoch, run.shuffle)
+        batches = self._all_batches(order, visited, loaded(assembler.alignment.lengths))
         jobs = jobs_for(_a_few_at_a_time(batches, step), assembler, self._cache)
         return self._hand_over(step, deliver(jobs, self._speed)), len(batches)
+
+    def _all_batches(self, order: ChunkOrder, visited: Sequences, lengths: np.ndarray) -> Batches:
+        """Takes the visited sequences through ESPnet's caches, by their lengths alone."""
+        categories = [0] * len(lengths)
+        if "utt2category" in visited.columns and not self._settings.several_keys:
+            categories = loaded(visited.columns["utt2category"].values)[:, 0].tolist()
+        rates = [ASSUMED_RATE] * len(lengths)
+        if "utt2fs" in visited.columns:
+            rates = loaded(visited.columns["utt2fs"].values)[:, 0].tolist()
+        flushed = filter(None, map(order.add, visited.ids, lengths.tolist(), categories, rates))
+        return Batches.join([Batches.empty(), *flushed, *order.finish()])
 
     def _hand_over(self, step: int, deliveries: Deliveries) -> Deliveries:
         if step == 0:
             # ESPnet's DataLoader takes this draw for its seed, and dropout depends on it.
             torch.empty((), dtype=torch.int64).random_()
-        if self._last_step.collated_again:
+        if self._collated_again:
             deliveries = collate_again(deliveries, self._last_step.collate_fn)
         yield from deliveries
 
 
-def _assembler(sequences: Sequences, last_step: FinishCorpusBatch) -> CorpusAssembler:
+@dataclass(frozen=True)
+class _FinishBatch(Step):
+    """Makes a batch from a `Corpus` what ESPnet's dataset and `collate_fn` would have made it."""
+
+    names: list[str]
+    """The keys of a batch, in order."""
+    collated_again: bool
+    collate_fn: CommonCollateFn
+    float_dtype: str | None = None
+    """If it is given, numbers are cast as ESPnet's dataset does."""
+    padded_lengths: dict[str, np.ndarray] = field(default_factory=dict)
+    """For whole streams that were padded along with their key batch, each sequence's length."""
+
+    def apply(self, draft: Draft) -> None:
+        streams = draft.assembler.origins
+        values = draft.values
+        for name, value in values.items():
+            if isinstance(value, np.ndarray):
+                values[name] = self._cast(value)
+            elif name in streams:  # ESPnet's caches mix dtypes and shapes
+                rows = [self._cast(row) for row in value]
+                values[name] = rows if self.collated_again else stack(name, draft.ids, rows)
+
+        batch = {}
+        for name in self.names:
+            batch[name] = values[name]
+            if name not in streams:
+                continue
+            lengths = values[f"{name}_lengths"]
+            if name in self.padded_lengths:
+                rows = without_padding(batch[name], lengths)
+                lengths = self.padded_lengths[name][draft.rows.sequence]
+                batch[name] = padded(self.collate_fn, name, draft.ids, rows, lengths.max())
+            if self.collated_again:
+                batch[f"{name}_lengths"] = lengths
+            else:
+                check_equally_long(name, draft.ids, lengths)
+        draft.values = batch
+
+    def _cast(self, array: np.ndarray) -> np.ndarray:
+        if self.float_dtype and array.dtype.kind == "f":
+            return array.astype(self.float_dtype, copy=False)
+        if self.float_dtype and array.dtype.kind == "i":
+            return array.astype(np.int64, copy=False)
+        return array
+
+
+def _assembler(sequences: Sequences, last_step: _FinishBatch) -> CorpusAssembler:
     return CorpusAssembler(
         sequences=sequences,
         alignment=align(sequences),
@@ -113,29 +181,6 @@ def _check_cut_alike(sequences: Sequences, alignment: Alignment) -> None:
                 "streams alike: name it in excluded_key_prefixes, or use "
                 "seqchunk.ChunkIterFactory"
             )
-
-
-def _all_batches(
-    order: ChunkOrder, visited: Sequences, lengths: np.ndarray, by_category: bool
-) -> Batches:
-    """Takes the visited sequences through ESPnet's caches, by their lengths alone."""
-    categories = [0] * len(lengths)
-    if by_category and "utt2category" in visited.columns:
-        categories = loaded(visited.columns["utt2category"].values)[:, 0].tolist()
-    rates = [ASSUMED_RATE] * len(lengths)
-    if "utt2fs" in visited.columns:
-        rates = loaded(visited.columns["utt2fs"].values)[:, 0].tolist()
-
-    flushed = []
-    for visit in zip(visited.ids, lengths.tolist(), categories, rates, strict=True):
-        cache = order.add(*visit)
-        if cache and order.is_full(cache):
-            flushed.append(order.flush(cache))
-    flushed += map(order.flush, order.remaining())
-    order.log()
-    if not flushed:
-        return Batches.empty()
-    return Batches.join(flushed)
 
 
 def _a_few_at_a_time(batches: Batches, step: int) -> Iterator[Batches]:

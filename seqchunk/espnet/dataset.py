@@ -1,15 +1,17 @@
 """ESPnet's order over a plain dataset: samples are held until their cache is flushed."""
 
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Generator, Mapping
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from torch.utils.data import DataLoader
 
-from seqchunk.batch.steps import AddColumns, AddLengths
+from seqchunk.batch.assembly import Draft, Step
+from seqchunk.batch.steps import AddColumns, AddLengths, stack
 from seqchunk.catalog.arrays import check_same_streams
+from seqchunk.drivers.base import Run
 from seqchunk.drivers.samples import (
     Flush,
     HeldSamples,
@@ -19,58 +21,52 @@ from seqchunk.drivers.samples import (
     make_sample,
     unbatch,
 )
-from seqchunk.engine.run import Deliveries, SpeedSettings, deliver
-from seqchunk.errors import DataError, show
-from seqchunk.espnet.order import ASSUMED_RATE, ChunkOrder
-from seqchunk.espnet.steps import FinishDatasetBatch, collate_again
+from seqchunk.engine.run import Deliveries, deliver
+from seqchunk.errors import ConfigError, DataError, show
+from seqchunk.espnet.collate import check_equally_long, collate_again
+from seqchunk.espnet.order import ASSUMED_RATE, ChunkOrder, EspnetDriver
+from seqchunk.espnet.sequences import NO_RESUME, loader_options
 
 _ADVICE = "Correct the data, or name it in excluded_key_prefixes."
 
 
-class EspnetEpoch:
-    """An epoch of one pass, whose samples come from a `DataLoader`, one at a time."""
+class EspnetDatasetDriver(EspnetDriver):
+    """Takes the samples from a `DataLoader`, one at a time."""
 
-    def __init__(
-        self,
-        loader: DataLoader,
-        order: ChunkOrder,
-        is_carried: Callable[[str], object],
-        several_keys: bool,
-        collated_again: bool,
-    ) -> None:
-        self._loader = loader
-        self._order = order
-        self._is_carried = is_carried
-        self._several_keys = several_keys
-        self._collated_again = collated_again
+    def describe_data(self) -> dict[str, Any]:
+        raise ConfigError(NO_RESUME)
 
-    def deliveries(self, speed: SpeedSettings) -> Deliveries:
-        with closing(self._flushes()) as flushes:
+    def open(self, run: Run, epoch: int, step: int) -> tuple[Deliveries, None]:
+        key_batches = self._key_batches(epoch, run.shuffle)
+        loader = DataLoader(**loader_options(self._key_factory, epoch, key_batches))
+        return self._deliveries(loader, ChunkOrder(self._settings, epoch, run.shuffle)), None
+
+    def _deliveries(self, loader: DataLoader, order: ChunkOrder) -> Deliveries:
+        with closing(self._flushes(loader, order)) as flushes:
             # No sample may be asked for before ESPnet would: it may draw from global generators.
-            speed = replace(speed, num_workers=0)
+            speed = replace(self._speed, num_workers=0)
             deliveries = deliver(jobs_for_flushes(flushes, self._assembler), speed)
             if self._collated_again:
-                deliveries = collate_again(deliveries, self._loader.collate_fn)
+                deliveries = collate_again(deliveries, loader.collate_fn)
             yield from deliveries
 
-    def _flushes(self) -> Generator[Flush, None, None]:
-        order = self._order
+    def _flushes(self, loader: DataLoader, order: ChunkOrder) -> Generator[Flush, None, None]:
         held = HeldSamples()
-        with closing(self._arrivals()) as arrivals:
+        with closing(self._arrivals(loader)) as arrivals:
             for sample in arrivals:
-                category = 0 if self._several_keys else _single_number(sample, "utt2category", 0)
+                category = 0
+                if not self._settings.several_keys:
+                    category = _single_number(sample, "utt2category", 0)
                 rate = _single_number(sample, "utt2fs", ASSUMED_RATE)
                 chunks_before = order.chunks
-                cache = order.add(sample.id, sample.length, category, rate)
+                batches = order.add(sample.id, sample.length, category, rate)
                 held.add(sample, order.chunks - chunks_before)
-                if cache and order.is_full(cache):
-                    yield held.flush(order.flush(cache))
-        for cache in order.remaining():
-            yield held.flush(order.flush(cache))
-        order.log()
+                if batches:
+                    yield held.flush(batches)
+        yield from map(held.flush, order.finish())
 
-    def _arrivals(self) -> Generator[Sample, None, None]:
-        for collated in self._loader:
+    def _arrivals(self, loader: DataLoader) -> Generator[Sample, None, None]:
+        for collated in loader:
             match collated:
                 case [ids, Mapping() as batch]:
                     for row, sample_id in enumerate(ids):
@@ -84,9 +80,9 @@ class EspnetEpoch:
         fields, lengths = unbatch(sample_id, batch, row)
         to_cut: dict[str, int | None] = {}
         for key, length in lengths.items():
-            if not self._is_carried(key):
+            if not self._settings.carried.fullmatch(key):
                 # ESPnet takes padding off only where several keys were collated together.
-                to_cut[key] = length if self._several_keys else None
+                to_cut[key] = length if self._settings.several_keys else None
         if lengths and not to_cut:
             raise DataError(
                 f"id {sample_id!r} has nothing to cut among {list(fields)}: excluded_key_prefixes "
@@ -98,9 +94,32 @@ class EspnetEpoch:
         first, *others = samples
         for sample in others:
             check_same_streams(sample.id, sample.streams, first.id, first.streams)
-        last_step = FinishDatasetBatch(first.names, self._collated_again)
+        last_step = _FinishBatch(first.names, self._collated_again)
         steps = [AddLengths(), AddColumns(last_step.join), last_step]
         return SampleAssembler(samples, steps, repeats=False, pads=self._collated_again)
+
+
+@dataclass(frozen=True)
+class _FinishBatch(Step):
+    """Stacks what is still a list in a plain dataset's batch, and puts the keys in their order."""
+
+    names: list[str]
+    collated_again: bool
+
+    def apply(self, draft: Draft) -> None:
+        values = draft.values
+        for name in draft.assembler.origins:
+            if isinstance(values[name], list):  # ESPnet's caches mix dtypes and shapes
+                values[name] = self.join(name, draft.ids, values[name])
+        draft.values = dict.fromkeys(self.names) | values
+
+    def join(self, name: str, ids: list[str], rows: list[Any]) -> np.ndarray | list[Any]:
+        """Stacks the rows' values, unless `collate_fn` will."""
+        if self.collated_again:
+            return rows
+        if all(isinstance(row, np.ndarray) and row.ndim for row in rows):
+            check_equally_long(name, ids, np.array([len(row) for row in rows]))
+        return stack(name, ids, rows)
 
 
 def _single_number(sample: Sample, name: str, default: int) -> Any:

@@ -4,8 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from seqchunk.errors import ConfigError, show
-from seqchunk.espnet.base import NO_RESUME, Factory
-from seqchunk.espnet.order import random_state
+from seqchunk.espnet.sequences import NO_RESUME, Factory, random_state
 from seqchunk.state import Position
 
 
@@ -37,9 +36,7 @@ class MultipleIterFactory(Factory):
     def build_iter(self, epoch: int, shuffle: bool | None = None) -> "ChainedBatches":
         """Returns all factories' batches, with `close()`, and `state_dict()` if theirs have it.
 
-        Args:
-            epoch: The epoch's number, which each factory gets too.
-            shuffle: Overrides the factory's setting for this epoch.
+        The arguments are those of `AbsIterFactory.build_iter`. Each factory gets them too.
         """
         epoch, shuffle = self._checked(epoch, shuffle)
         return ChainedBatches(self, Position(epoch, 0, shuffle, 1), None)
@@ -65,10 +62,8 @@ def _saved_settings(factory: MultipleIterFactory) -> dict[str, Any]:
 class ChainedBatches:
     """An iterator over one epoch of several factories.
 
-    Args:
-        factory: Has the functions that build them.
-        start: The position, whose step counts the factories that are finished.
-        inner_state: The state from which the next factory resumes, or None.
+    The step of `start` counts the factories that are finished. The next one resumes from
+    `inner_state`, unless that is None.
     """
 
     def __init__(self, factory: MultipleIterFactory, start: Position, inner_state: Any) -> None:
@@ -89,8 +84,7 @@ class ChainedBatches:
     def __next__(self) -> Any:
         while self._finished < len(self._builds):
             if self._inner is None:
-                build = self._builds[self._finished]
-                self._inner = self._open(build())
+                self._inner = self._open_next()
                 self._inner_batches = iter(self._inner)
             for batch in self._inner_batches:
                 return batch
@@ -100,7 +94,8 @@ class ChainedBatches:
             self._inner_state = None
         raise StopIteration
 
-    def _open(self, factory: Any) -> Any:
+    def _open_next(self) -> Any:
+        factory = self._builds[self._finished]()
         if self._inner_state is not None:
             return factory.resume(self._inner_state)
         return factory.build_iter(self._start.epoch, self._start.shuffle)

@@ -1,23 +1,25 @@
-"""ESPnet's chunk order: one `RandomState`, drawn from sequence by sequence, and many caches."""
+"""ESPnet's chunk order: one `RandomState`, drawn from sequence by sequence, and many caches.
+
+The drivers in corpus.py and dataset.py both take an epoch's keys through it.
+"""
 
 import logging
+import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from seqchunk._util import values
+from seqchunk._util.forks import cached_property
+from seqchunk.drivers.base import Driver, Run
+from seqchunk.engine.run import SpeedSettings
 from seqchunk.errors import ConfigError, DataError, show
+from seqchunk.espnet.sequences import SequenceIterFactory, epoch_keys, keys_digest, random_state
 from seqchunk.plan.rows import Batches, Rows
-from seqchunk.plan.settings import parse_lengths
 
-MAX_SEED = 2**32 - 1
 ASSUMED_RATE = 16000
 logger = logging.getLogger("seqchunk")
-
-
-def random_state(epoch: int, seed: int) -> np.random.RandomState:
-    return np.random.RandomState(values.whole("epoch + seed", epoch + seed, 0, MAX_SEED))
 
 
 @dataclass(frozen=True)
@@ -33,21 +35,14 @@ class ChunkSettings:
     discard_short_samples: bool
     default_fs: int | None
     chunk_max_abs_length: int | None
-
-
-def chunk_ranges(chunk_length: object) -> list[tuple[int, int]]:
-    """Parses `chunk_length` into inclusive ranges of frames."""
-    lengths = parse_lengths("chunk_length", chunk_length)
-    if lengths.needs_rate:
-        raise ConfigError(
-            f"chunk_length is {show(chunk_length)}, but ESPnet's order takes no seconds: give "
-            "frames, with default_fs where the sample rates differ"
-        )
-    return lengths.in_frames(None)
+    carried: re.Pattern[str]
+    """It matches the streams that are not cut."""
+    several_keys: bool
+    """Whether each of `batches` may hold several keys. All categories then share their caches."""
 
 
 @dataclass
-class ChunkCache:
+class _Cache:
     """The chunks of one width that wait for a batch. At width 0 they are whole short sequences."""
 
     width: int
@@ -64,7 +59,7 @@ class ChunkOrder:
         self._shuffle = shuffle
         self._random = random_state(epoch, settings.seed)
         self._limit = max(settings.num_cache_chunks, settings.batch_size)
-        self._caches: dict[Hashable, dict[int, ChunkCache]] = {}
+        self._caches: dict[Hashable, dict[int, _Cache]] = {}
         self._short_lengths: dict[int, int] = {}
         self.chunks = 0
         self._flushes = 0
@@ -73,8 +68,8 @@ class ChunkOrder:
         self._too_short = 0
         self._one_chunk_long = 0
 
-    def add(self, name: str, length: int, category: Hashable, rate: int) -> ChunkCache | None:
-        """Cuts the next sequence, and returns the cache that took it, unless it is skipped."""
+    def add(self, name: str, length: int, category: Hashable, rate: int) -> Batches | None:
+        """Cuts the next sequence, and returns batches if that fills a cache."""
         if self._settings.default_fs and not (rate >= 1 and rate % 1 == 0):
             raise DataError(f"id {name!r} has {rate} in 'utt2fs': give its sample rate in Hz")
         rate = int(rate) if self._settings.default_fs else 0
@@ -98,12 +93,12 @@ class ChunkOrder:
             starts = range(1)
         caches = self._caches.setdefault(category, {})
         if width not in caches:
-            caches[width] = ChunkCache(width)
+            caches[width] = _Cache(width)
         cache = caches[width]
         cache.visits += [visit] * len(starts)
         cache.starts += starts
         self.chunks += len(starts)
-        return cache
+        return self._flush(cache) if len(cache.visits) > self._limit else None
 
     def _fitting(self, length: int, rate: int) -> list[int]:
         """Returns, for each range, how many of its candidates come out below `length`."""
@@ -129,10 +124,7 @@ class ChunkOrder:
             width = max(1, width * rate // settings.default_fs)
         return min(width, settings.chunk_max_abs_length or width)
 
-    def is_full(self, cache: ChunkCache) -> bool:
-        return len(cache.visits) > self._limit
-
-    def flush(self, cache: ChunkCache) -> Batches:
+    def _flush(self, cache: _Cache) -> Batches:
         """Takes the full batches out of a cache, which keeps the rest."""
         size = self._settings.batch_size
         chunks = np.array([cache.visits, cache.starts], np.int64)
@@ -153,12 +145,10 @@ class ChunkOrder:
         self._steps += count // size
         return Batches.of_size(rows, size)
 
-    def remaining(self) -> Iterator[ChunkCache]:
-        """Returns the caches in the order in which they are flushed at the epoch's end."""
-        return (cache for caches in self._caches.values() for cache in caches.values())
-
-    def log(self) -> None:
-        """Logs what the epoch lost. Call it once all is flushed."""
+    def finish(self) -> Iterator[Batches]:
+        """Yields the batches that are still in the caches, and then logs what the epoch lost."""
+        for caches in self._caches.values():
+            yield from map(self._flush, caches.values())
         left = self.chunks - self._steps * self._settings.batch_size
         costs = {
             f"{self._one_chunk_long} of {self._visits} sequences exactly one chunk long "
@@ -176,3 +166,50 @@ class ChunkOrder:
             f"{self._steps} batches" if self._steps else "no batches, so it is empty",
             "; ".join(line for line, count in costs.items() if count) or "nothing",
         )
+
+
+class EspnetDriver(Driver):
+    """A driver that takes the dataset, and each epoch's keys, from a `SequenceIterFactory`."""
+
+    def __init__(
+        self, key_factory: SequenceIterFactory, settings: ChunkSettings, speed: SpeedSettings
+    ) -> None:
+        self._key_factory = key_factory
+        self._settings = settings
+        self._speed = speed
+        self._collated_again = not settings.discard_short_samples
+        # Only `from_config` sets these two.
+        self.float_dtype: str | None = None
+        """If it is set, a corpus's numbers are cast as ESPnet's dataset does."""
+        self.job_settings: dict[str, Any] = {}
+        """A state has these in place of the rank's own values, so that it resumes any rank."""
+
+    def _key_batches(self, epoch: int, shuffle: bool) -> list[list[Any]]:
+        key_batches = epoch_keys(self._key_factory, epoch, shuffle)
+        if self._settings.several_keys:
+            return key_batches
+        longest = max(key_batches, key=len)
+        if len(longest) > 1:
+            raise ConfigError(
+                f"each of batches must hold one key, got {show(longest)}: split it, or use "
+                "CategoryChunkIterFactory"
+            )
+        return key_batches
+
+    def saved_settings(self, run: Run) -> dict[str, Any]:
+        saved = vars(self._settings).copy()
+        del saved["carried"]  # the digests of the data have each stream's role
+        several_keys = saved.pop("several_keys")
+        saved |= {
+            "chunk_length": ",".join(f"{low}-{high}" for low, high in saved["chunk_length"]),
+            "shuffle": run.shuffle,
+            "num_samples_per_epoch": self._key_factory.num_iters_per_epoch,
+            "batches": self._keys_digest,
+            "factory": "CategoryChunkIterFactory" if several_keys else "ChunkIterFactory",
+            "world_size": run.world_size,
+        }
+        return saved | self.job_settings
+
+    @cached_property
+    def _keys_digest(self) -> str:
+        return keys_digest(self._key_factory)

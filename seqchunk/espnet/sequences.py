@@ -1,6 +1,7 @@
-"""ESPnet's order of sequences, and its per-sample loader."""
+"""ESPnet's order of sequences and its per-sample loader, on which the other factories build."""
 
 import random
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -17,10 +18,32 @@ from seqchunk._util.forks import cached_property
 from seqchunk.corpus import Corpus, sequences_of
 from seqchunk.engine.run import MAX_WORKERS
 from seqchunk.errors import ConfigError
-from seqchunk.espnet.base import NO_RESUME, Factory
-from seqchunk.espnet.order import random_state
+from seqchunk.factory import AbsIterFactory
 from seqchunk.settings import check_batches, check_dataset, check_function
 from seqchunk.state import Position, check_step
+
+MAX_SEED = 2**32 - 1
+NO_RESUME = "an epoch can be saved and resumed only over a Corpus: pass one as the dataset"
+
+
+def random_state(epoch: int, seed: int) -> np.random.RandomState:
+    return np.random.RandomState(values.whole("epoch + seed", epoch + seed, 0, MAX_SEED))
+
+
+class Factory(AbsIterFactory):
+    """A factory with a seed and `shuffle`, which ESPnet accepts as one of its own."""
+
+    def __init__(self, seed: int, shuffle: bool) -> None:
+        self.seed = values.whole("seed", seed, 0, MAX_SEED)
+        self.shuffle = values.flag("shuffle", shuffle)
+        # ESPnet's tasks and trainer check for its own base class, which they have loaded by now.
+        if module := sys.modules.get("espnet2.iterators.abs_iter_factory"):
+            module.AbsIterFactory.register(type(self))
+
+    def _checked(self, epoch: int, shuffle: bool | None) -> tuple[int, bool]:
+        """Returns the arguments of `build_iter`, checked and with the default filled in."""
+        shuffle = self.shuffle if shuffle is None else values.flag("shuffle", shuffle)
+        return values.whole("epoch", epoch, 0, MAX_SEED - self.seed), shuffle
 
 
 class SequenceIterFactory(Factory):
@@ -79,9 +102,7 @@ class SequenceIterFactory(Factory):
     def build_iter(self, epoch: int, shuffle: bool | None = None) -> DataLoader:
         """Returns an epoch. Worker w seeds `random` and `np.random` with `epoch + seed + w`.
 
-        Args:
-            epoch: The epoch's number.
-            shuffle: Overrides the factory's setting for this epoch.
+        The arguments are those of `AbsIterFactory.build_iter`.
         """
         epoch, shuffle = self._checked(epoch, shuffle)
         if isinstance(self.dataset, Corpus):
