@@ -37,8 +37,7 @@ from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.plan.draws import Draws
 from seqchunk.plan.grid import MAX_CHUNKS, Grid
 from seqchunk.plan.indices import offsets, run_sizes, shuffled, stable_order, unroll
-from seqchunk.plan.orders.leftovers import last_batches
-from seqchunk.plan.orders.pooled import OPEN_POOLS, bucket_numbers, mix
+from seqchunk.plan.orders.pooled import OPEN_POOLS, bucket_numbers, last_batches, mix
 from seqchunk.plan.report import Losses
 from seqchunk.plan.rows import Batches, Rows
 from seqchunk.plan.settings import OrderSettings

@@ -3,7 +3,7 @@
 import numpy as np
 
 from seqchunk.plan import schedule as scheduling
-from seqchunk.plan.orders import Order, balanced, leftovers, pooled, weighted
+from seqchunk.plan.orders import Order, balanced, pooled, weighted
 from seqchunk.plan.rows import Batches, Rows
 from tests.plan.cases import Case, listed, parse
 
@@ -41,7 +41,7 @@ def test_the_leftovers_example():
     rows = Rows(np.arange(9), zeros, np.repeat([4, 8, 6], 3), zeros.view(np.uint64), zeros)
 
     def last(**given):
-        return leftovers.last_batches(rows, zeros, zeros + 99, zeros + 1.0, parse(**given))
+        return pooled.last_batches(rows, zeros, zeros + 99, zeros + 1.0, parse(**given))
 
     batches, dropped, trimmed_off = last(shuffle=False)
     assert [batch.width.tolist() for batch in batches] == [[6] * 4, [4] * 4]

@@ -26,7 +26,7 @@ from seqchunk.plan.visits import Inventory, Visits
 
 
 class Leftovers(NamedTuple):
-    """What becomes of the chunks that fill no batch of their width: see Note [Leftovers]."""
+    """What becomes of the chunks that fill no batch: see Note [Leftovers] in `pooled.py`."""
 
     batches: Batches = Batches.empty()
     """These end the pass, the largest first."""

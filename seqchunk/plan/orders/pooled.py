@@ -32,9 +32,31 @@ all over it, and Note [Leftovers] tells what becomes of them. With seed 0:
 
 Without `shuffle`, a visit is one run, and the pools come in the order of their first visits. With
 `num_cache_chunks: all`, a run is one chunk and a pool one batch, which is one shuffle of them all.
+
+Note [Leftovers]
+----------------
+Each bucket ends with less than a batch of chunks. With many widths, to drop all of those would lose
+many batches. So the leftover chunks of a group are sorted by width, neighbours share a batch, and
+the batch is trimmed to its narrowest chunk. A group then loses less than one batch of chunks, and
+less than one batch of frames to trimming, however many buckets it has.
+
+Example: batches of 4, and three chunks left over of each of the widths 8, 6 and 4.
+
+    widths          8 8 8 6 | 6 6 4 4 | 4
+    trimmed to         6    |    4    | dropped
+
+Five chunks lose 2 frames each, and one chunk is dropped. With `drop_last: false` nothing is
+lost: each bucket makes a smaller batch of its own, so here three batches of 3.
+
+The example drops the narrowest chunk, as a pass without `shuffle` does. In training that would
+always hit the shortest sequences. To drop any of the nine with equal chance would be unfair too: a
+chunk of a small bucket is more often among them. So with `shuffle`, each draws a lot between 0 and
+the fraction of its bucket that is left over, and the lowest lots go: up to 1/4 where 3 of 12 chunks
+are left over, and up to 1/100 where 3 of 300 are. Every chunk of the pass then has the same risk.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -42,11 +64,14 @@ import numpy as np
 from seqchunk._util.ranges import ceil_div, numbers_in
 from seqchunk.plan.draws import Draws, below, scramble
 from seqchunk.plan.indices import (
+    HALF_WORD,
     distinct,
     offsets,
     order_within,
     run_at,
+    run_edges,
     run_of_items,
+    run_sizes,
     shuffled,
     slices,
     spread_times,
@@ -54,7 +79,6 @@ from seqchunk.plan.indices import (
     unroll,
 )
 from seqchunk.plan.orders import Leftovers, Order
-from seqchunk.plan.orders.leftovers import last_batches
 from seqchunk.plan.rows import ROWS_AT_A_TIME, Batches, Rows
 from seqchunk.plan.settings import OrderSettings
 from seqchunk.plan.visits import Inventory, Visits
@@ -65,11 +89,12 @@ LONGEST_RUN = 16
 # This many pools are open at once and take turns, so that widths vary from step to step.
 OPEN_POOLS = 4
 _MIX_SALT = 4
+_DROP_SALT = 5
 
 
-def mix(pool: np.ndarray, run_sizes: np.ndarray, bits: np.ndarray) -> np.ndarray:
+def mix(pool: np.ndarray, sizes_of_runs: np.ndarray, bits: np.ndarray) -> np.ndarray:
     """Returns an order that shuffles rows within their pools, and keeps a run's rows apart."""
-    return order_within(pool, spread_times(run_sizes, scramble(bits, _MIX_SALT)))
+    return order_within(pool, spread_times(sizes_of_runs, scramble(bits, _MIX_SALT)))
 
 
 def longest_run(settings: OrderSettings) -> int:
@@ -345,3 +370,48 @@ class PooledOrder(Order):
         """Shuffles the batches of the pools that are open together."""
         bits = self._draws.fork("steps").at(first_step + np.arange(len(pool_of_batch)))
         return order_within(pool_of_batch // self._open_pools, bits)
+
+
+def last_batches(
+    rows: Rows, group: np.ndarray, length: np.ndarray, chance: np.ndarray, settings: OrderSettings
+) -> Leftovers:
+    """Makes batches of leftover chunks, as Note [Leftovers] describes.
+
+    `rows` holds less than a batch from each bucket. `group` and `length` are those of each row's
+    sequence, and `chance` is the fraction of its bucket that is left over.
+    """
+    widest_first = np.lexsort((-rows.width, group))
+    rows = rows[widest_first]
+    group = group[widest_first]
+    if not settings.drop_last:
+        edges = np.union1d(run_edges(group), run_edges(rows.width))
+        sizes = np.diff(edges)
+        largest_first = np.argsort(-sizes, kind="stable")
+        return Leftovers(Batches.pick(rows, edges[largest_first], sizes[largest_first]))
+
+    is_kept = _choose_kept(rows, group, chance[widest_first], settings)
+    kept = rows[is_kept]
+    batch_size = settings.global_batch_size
+    width = np.repeat(kept.width[batch_size - 1 :: batch_size], batch_size)
+    frames_without_padding = np.minimum(kept.width, length[widest_first][is_kept] - kept.start)
+    ends = replace(kept, start=kept.start + width, width=frames_without_padding - width)
+    batches = Batches.of_size(replace(kept, width=width), batch_size)
+    return Leftovers(batches, rows[~is_kept], ends[ends.width > 0])
+
+
+def _choose_kept(
+    rows: Rows, group: np.ndarray, chance: np.ndarray, settings: OrderSettings
+) -> np.ndarray:
+    """Tells which rows stay, so that each group has a whole number of batches."""
+    batch_size = settings.global_batch_size
+    rows_of_group = run_sizes(group)
+    kept_of_group = rows_of_group // batch_size * batch_size
+    group_number, place = unroll(rows_of_group)
+    is_early_place = place < kept_of_group[group_number]
+    if not settings.shuffle:
+        return is_early_place
+    lot = (scramble(rows.bits, _DROP_SALT) >> HALF_WORD) * chance
+    highest_lot_first = np.lexsort((-lot, group_number))
+    is_kept = np.empty_like(is_early_place)
+    is_kept[highest_lot_first] = is_early_place
+    return is_kept
