@@ -55,8 +55,10 @@ class Position:
         if not isinstance(saved_settings, Mapping) or not isinstance(saved_data, Mapping):
             raise ConfigError("the state is damaged: it lacks its settings or its data")
         changes = changed_settings(saved_settings, settings, _EXPLAINED)
-        if changed_facts := _changed_facts(saved_data, data):
-            changes.append(f"the corpus differs in its {', its '.join(changed_facts)}")
+        counts = f"sequences ({saved_data.get('sequences')}, now {data.get('sequences')})"
+        facts = [counts if key == "sequences" else key for key in _differing(saved_data, data)]
+        if facts:
+            changes.append(f"the corpus differs in its {', its '.join(facts)}")
         if changes:
             raise ConfigError(
                 f"this state cannot be resumed: {'; '.join(changes)}. Restore that, or start an "
@@ -69,16 +71,6 @@ class Position:
             values.whole("the state's world_size", state.get("world_size"), 1, 2**20),
             _start(state.get("start")) if version >= 2 else None,
         )
-
-
-def _changed_facts(then: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    facts = []
-    for key in _differing(then, now):
-        if key == "sequences":
-            facts.append(f"{key} ({then.get(key)}, now {now.get(key)})")
-        else:
-            facts.append(key)
-    return facts
 
 
 def _start(value: Any) -> tuple[int, int]:

@@ -1,25 +1,109 @@
-"""How filled arrays become a batch: an `Assembler` takes a `Draft` through a list of `Step`s.
+"""How rows become a batch.
 
-The list itself is in steps.py.
+An `Assembler` tells the engine which `Spans` to read for them. The filled arrays then go, as a
+`Draft`, through a list of `Step`s, which is in steps.py.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from fractions import Fraction
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from seqchunk._util.forks import cached_property
-from seqchunk.batch.spans import Spans, Unpadded
+from seqchunk.catalog.timebase import Rate
 from seqchunk.plan.rows import Batches, Rows
 from seqchunk.sources.source import Source
 from seqchunk.storage.mapped import Numbers
 
+# A longer block shares more of a decode, but holds up the first batch that needs it.
+LONGEST_BLOCK_IN_CHUNKS = 16
+
 TransformJob = tuple[list[str], dict[str, Any], list[int]]
 """A batch's ids, its values, and a seed for each row."""
-TransformRunner = Callable[[TransformJob], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Spans:
+    """Row n has room for `width[n]` frames, and takes `count[n]` of `item[n]` from `start[n]`."""
+
+    item: np.ndarray
+    start: np.ndarray
+    count: np.ndarray
+    width: np.ndarray
+    repeats: np.ndarray | bool = False
+    """Whether a short row is filled up with its own frames, and not with padding."""
+    before: np.ndarray | int = 0
+    """The frames of padding that come first in a row."""
+
+    def __len__(self) -> int:
+        return len(self.item)
+
+    def __getitem__(self, index: np.ndarray | slice) -> "Spans":
+        """Returns what is to be read for these rows, without `repeats` and `before`."""
+        return Spans(self.item[index], self.start[index], self.count[index], self.width[index])
+
+    @cached_property
+    def lengths(self) -> np.ndarray:
+        """The number of frames in each row that are no padding."""
+        is_filled_up = self.repeats & (self.count > 0)
+        return np.where(is_filled_up, self.width - self.before, self.count)
+
+    def blocks(self, gap: int) -> tuple["Spans", np.ndarray]:
+        """Joins spans within `gap` frames of each other. Returns the blocks, and each row's."""
+        order = np.lexsort((self.start, self.item))
+        item = self.item[order]
+        start = self.start[order]
+        stop = start + self.count[order]
+        longest = max(LONGEST_BLOCK_IN_CHUNKS * int(self.width.max()), gap, 1)
+
+        in_another_item = np.diff(item) != 0
+        past_the_longest = np.diff(start // longest) != 0
+        after_a_gap = start[1:] > stop[:-1] + gap
+        opens_a_block = np.ones(len(order), bool)
+        opens_a_block[1:] = in_another_item | past_the_longest | after_a_gap
+
+        firsts = np.flatnonzero(opens_a_block)
+        count = np.maximum.reduceat(stop, firsts) - start[firsts]
+        block_of_row = np.empty_like(order)
+        block_of_row[order] = np.cumsum(opens_a_block) - 1
+        return Spans(item[firsts], start[firsts], count, count), block_of_row
+
+
+@dataclass(frozen=True)
+class Unpadded:
+    """In row n of a batch, the frames from `first[n]` up to `stop[n]` are data, and no padding."""
+
+    first: np.ndarray
+    stop: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Unpadded":
+        return Unpadded(self.first[rows], self.stop[rows])
+
+    def of_row(self, row: int) -> slice:
+        return slice(self.first[row], self.stop[row])
+
+    def mask(self, width: int) -> np.ndarray:
+        """Returns a `(row, frame)` array that is False for padding."""
+        # Building it from each row's three runs is far faster than comparing every frame.
+        runs = np.stack([self.first, self.stop - self.first, width - self.stop], 1)
+        run_values = np.tile([False, True, False], len(runs))
+        return np.repeat(run_values, runs.ravel()).reshape(len(runs), width)
+
+    def fill_padding(self, array: np.ndarray, value: float | str) -> None:
+        """Overwrites the padding with `value`. With "edge", it takes the nearest frame of data."""
+        width = array.shape[1]
+        padded_rows = np.flatnonzero(self.stop - self.first < width)
+        if not len(padded_rows):
+            return
+        among_padded, frame = np.nonzero(~self[padded_rows].mask(width))
+        row = padded_rows[among_padded]
+        if value == "edge":
+            nearest = frame.clip(self.first[row], self.stop[row] - 1)
+            array[row, frame] = array[row, nearest]
+        else:
+            array[row, frame] = value
 
 
 @dataclass(slots=True)
@@ -39,16 +123,16 @@ class Draft:
     """What was read for a whole window of batches."""
     place: slice
     """Where this batch's rows lie among `spans`."""
-    run_transform: TransformRunner
+    run_transform: Callable[[TransformJob], dict[str, Any]]
     """Calls the user's transform, in the engine's processes if it has any."""
-    known_unpadded: dict[str, Unpadded]
+    _unpadded: dict[str, Unpadded] = field(default_factory=dict)
 
     def unpadded(self, name: str) -> Unpadded:
         """Returns the frames of this stream that are no padding."""
         origin = self.assembler.origins[name]
-        if origin not in self.known_unpadded:
-            self.known_unpadded[origin] = self.assembler.unpadded(origin, self)
-        return self.known_unpadded[origin]
+        if origin not in self._unpadded:
+            self._unpadded[origin] = self.assembler.unpadded(origin, self)
+        return self._unpadded[origin]
 
 
 @dataclass(frozen=True)
@@ -60,7 +144,7 @@ class Signal:
     shape: tuple[int, ...]
     """The shape of one frame."""
     dtype: np.dtype
-    rate: int | Fraction | None
+    rate: Rate
 
 
 class Step(ABC):
@@ -144,11 +228,6 @@ class Assembler(ABC):
     def needed_steps(self) -> list[Step]:
         return [step for step in self.steps if step.is_needed(self)]
 
-    @cached_property
-    def needs_a_worker(self) -> bool:
-        """Whether `complete` does so much that the caller should not wait for it."""
-        return any(step.is_slow for step in self.needed_steps)
-
     def added_keys(self) -> list[str]:
         return [key for step in self.needed_steps for key in step.added_keys(self)]
 
@@ -158,21 +237,3 @@ class Assembler(ABC):
             self.check_free(key)
         for step in self.needed_steps:
             step.check(self)
-
-    def complete(
-        self,
-        ids: list[str],
-        rows: Rows,
-        arrays: dict[str, Any],
-        spans: Mapping[str, Spans],
-        place: slice,
-        run_transform: TransformRunner,
-    ) -> dict[str, Any]:
-        """Returns one batch, made from the filled `arrays`. `Draft` describes the arguments."""
-        steps = self.needed_steps
-        if not steps:
-            return arrays
-        draft = Draft(self, ids, rows, arrays, spans, place, run_transform, {})
-        for step in steps:
-            step.apply(draft)
-        return draft.values

@@ -11,8 +11,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from seqchunk._util import values
-from seqchunk.batch.assembly import Assembler, Draft, Signal, Step
-from seqchunk.batch.spans import Unpadded
+from seqchunk._util.forks import cached_property
+from seqchunk.batch.assembly import Assembler, Draft, Signal, Step, Unpadded
 from seqchunk.errors import ConfigError, show, suggest
 from seqchunk.plan.draws import Draws
 
@@ -131,15 +131,16 @@ class Augment(Step):
         arrays = draft.values
         # Steps need zeros as padding, so any other pad_value is taken out and then put back.
         pad_value = draft.assembler.pad_value
-        padded = [name for name in self._touched_streams() if pad_value(name)]
+        padded = [name for name in self._touched_streams if pad_value(name)]
         for name in arrays.keys() & padded:
             draft.unpadded(name).fill_padding(arrays[name], 0)
         self._apply_in_groups(draft)
         for name in padded:
             draft.unpadded(name).fill_padding(arrays[name], pad_value(name))
 
+    @cached_property
     def _touched_streams(self) -> set[str]:
-        """Returns the streams that are changed or copied."""
+        """The streams that are changed or copied."""
         names: set[str] = set()
         for step in self.steps:
             names.update(step.to, step.targets)

@@ -14,7 +14,7 @@ from seqchunk.catalog.alignment import clock_of
 from seqchunk.catalog.random import at_rate, follows_the_chunk, has_own_ids, waveform_rate
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.catalog.timebase import Alignment, Rate, TimeBase
-from seqchunk.errors import ConfigError, DataError, counted, show, suggest
+from seqchunk.errors import ConfigError, DataError, Problem, counted, show, suggest
 from seqchunk.plan.draws import Draws, below
 from seqchunk.plan.rows import Rows
 from seqchunk.sources.source import Concatenated
@@ -181,19 +181,22 @@ def _readable(name: str, pool: Sequences, on_error: str) -> np.ndarray:
     if not broken:
         return usable
     first = next(iter(broken.values()))[0]
-    is_minority = 2 * len(broken) <= len(usable)
-    if on_error == "raise" or not is_minority:
-        text = (
-            f"{first}\n{len(broken)} of the {len(usable)} sequences of stream {name!r} cannot be "
-            "read; `seqchunk check` lists every problem."
-        )
-        if is_minority:
-            text += " `on_error: replace` leaves them out."
-        raise DataError.of(replace(first, text=text))
+    among = f"the {len(usable)} sequences of stream {name!r}"
+    check_may_leave_out(first, len(broken), len(usable), among, on_error)
     count = counted(len(broken), "sequence")
     logger.warning("never drawing %s of stream %r that cannot be opened: %s", count, name, first)
     usable[list(broken)] = False
     return usable
+
+
+def check_may_leave_out(first: Problem, count: int, total: int, among: str, on_error: str) -> None:
+    """Raises for `count` broken sequences, unless `on_error` allows them and most are fine."""
+    is_minority = 2 * count <= total
+    if on_error == "raise" or not is_minority:
+        text = f"{first}\n{count} of {among} cannot be read; `seqchunk check` lists every problem."
+        if is_minority:
+            text += " `on_error: replace` leaves them out."
+        raise DataError.of(replace(first, text=text))
 
 
 def _corpus_traits(sequences: Sequences, pool: Sequences) -> list[Trait]:

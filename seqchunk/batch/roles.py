@@ -6,9 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from seqchunk._util.forks import cached_property
-from seqchunk.batch.assembly import Assembler, Draft, Signal, Step
+from seqchunk.batch.assembly import Assembler, Draft, Signal, Spans, Step, Unpadded
 from seqchunk.batch.random import RandomStream
-from seqchunk.batch.spans import Spans, Unpadded
 from seqchunk.catalog.streams import Sequences, Stream
 from seqchunk.catalog.timebase import Alignment
 from seqchunk.core.layout import Layout

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from seqchunk._util.values import Duration
-from seqchunk.batch.random import label_column
+from seqchunk.batch.random import check_may_leave_out, label_column
 from seqchunk.catalog.alignment import channels_first, clock_of
 from seqchunk.catalog.regions import Cut
 from seqchunk.catalog.streams import Column, Sequences, Stream
@@ -45,15 +45,7 @@ def choose_members(
         return members
 
     first = alignment.broken[int(members[is_broken.argmax()])][0]
-    is_minority = 2 * count <= len(members)
-    if on_error == "raise" or not is_minority:
-        text = (
-            f"{first}\n{count} of {len(members)} sequences cannot be read; `seqchunk check` lists "
-            "every problem."
-        )
-        if is_minority:
-            text += " `on_error: replace` leaves them out."
-        raise DataError.of(replace(first, text=text))
+    check_may_leave_out(first, count, len(members), f"{len(members)} sequences", on_error)
     logger.warning("leaving out %s that cannot be opened: %s", counted(count, "sequence"), first)
     return loaded(members)[~is_broken]
 

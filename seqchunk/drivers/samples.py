@@ -11,8 +11,7 @@ import numpy as np
 import torch
 
 from seqchunk._util.threads import in_order
-from seqchunk.batch.assembly import Assembler, Step
-from seqchunk.batch.spans import Spans
+from seqchunk.batch.assembly import Assembler, Spans, Step
 from seqchunk.batch.steps import numbers
 from seqchunk.engine.processes import Processes
 from seqchunk.engine.windows import JOB_BATCHES, Job, jobs_for

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqchunk.batch.spans import Spans, stored_bytes
+from seqchunk.batch.assembly import Spans
 from seqchunk.core.extents import DONE, NONE, Extents, new_columns
 from seqchunk.core.fill import Executable
 from seqchunk.plan.indices import offsets, run_edges, stable_order, unroll
@@ -30,6 +30,18 @@ ALIGNMENT = 16
 MAPPED_BYTES = 2**22
 
 
+def for_items(source: Source, items: np.ndarray, of_layouts: list[int]) -> np.ndarray:
+    """Returns for each item the entry of `of_layouts` that belongs to the item's layout."""
+    if len(set(of_layouts)) == 1:
+        return np.broadcast_to(of_layouts[0], items.shape)
+    return np.array(of_layouts)[source.layout_of[items]]
+
+
+def stored_bytes(source: Source, items: np.ndarray) -> np.ndarray:
+    """Returns for each item the bytes that one of its frames takes in storage."""
+    return for_items(source, items, [layout.stored_bytes for layout in source.layouts])
+
+
 class Load(NamedTuple):
     """Work on a buffer that one thread does before some rows can be filled."""
 
@@ -39,12 +51,9 @@ class Load(NamedTuple):
 
 
 class Buffer:
-    """Room for blocks of a source's stored frames, which lie end to end.
+    """Room for `blocks` of a source's stored frames, end to end. Those of one item come together.
 
-    Args:
-        source: The source of the frames.
-        blocks: The span of each block. Those of one item come together.
-        at_once: Whether nearly all will be loaded right away.
+    `at_once` says that nearly all will be loaded right away.
     """
 
     def __init__(self, source: Source, blocks: Spans, at_once: bool = False) -> None:
@@ -56,7 +65,11 @@ class Buffer:
         item_sizes = np.diff(offsets(sizes)[item_edges])
         sizes[item_edges[1:] - 1] += -item_sizes % ALIGNMENT
         self.offsets = offsets(sizes)
-        self.memory = _reserve(int(self.offsets[-1]), at_once)
+        size = int(self.offsets[-1])
+        if at_once or size < MAPPED_BYTES:
+            self.memory = np.empty(size, np.uint8)
+        else:
+            self.memory = np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
         self.loaded = np.zeros(len(blocks), bool)
         self.has_failed = False
         """Whether a load ever failed. The rows that needed it are then read one by one."""
@@ -171,12 +184,6 @@ class BufferedRows(NamedTuple):
         row, block_in_row = unroll(stop_blocks - first_blocks)
         is_loaded = buffer.loaded[first_blocks[row] + block_in_row]
         return self.rows[asked][row[~is_loaded]].tolist()
-
-
-def _reserve(size: int, at_once: bool) -> np.ndarray:
-    if at_once or size < MAPPED_BYTES:
-        return np.empty(size, np.uint8)
-    return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
 
 
 def _split(values: np.ndarray, groups: np.ndarray) -> list[np.ndarray]:

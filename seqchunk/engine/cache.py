@@ -12,11 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from seqchunk._util.ranges import ceil_div
-from seqchunk.batch.assembly import Assembler
-from seqchunk.batch.spans import Spans, for_items, stored_bytes
+from seqchunk.batch.assembly import Assembler, Spans
 from seqchunk.catalog.streams import Stream
 from seqchunk.core.layout import RAW, SEEK, Layout
-from seqchunk.engine.buffers import Buffer, BufferedRows, Load
+from seqchunk.engine.buffers import Buffer, BufferedRows, Load, for_items, stored_bytes
 from seqchunk.plan.indices import offsets, stable_order, unroll
 from seqchunk.plan.rows import Batches
 from seqchunk.sources.source import Source

@@ -21,8 +21,7 @@ import numpy as np
 from seqchunk._util import values
 from seqchunk._util.forks import PerProcess
 from seqchunk._util.threads import Task, Threads, ahead, drain
-from seqchunk.batch.assembly import Assembler
-from seqchunk.batch.spans import Spans
+from seqchunk.batch.assembly import Assembler, Draft
 from seqchunk.batch.steps import apply_transform
 from seqchunk.core.fill import CoreThreads, Fill
 from seqchunk.engine.outputs import Output, Outputs, PinnedOutputs, can_pin, tensor_maker
@@ -157,7 +156,7 @@ class _Engine:
         while len(self._deferred_loads) > job.early:
             load = self._deferred_loads.popleft()
             load()
-        return self._deliveries(job, *self._fill(job))
+        return self._deliveries(job, *self._fill(job.window, job.steps))
 
     def start(self, job: Job) -> _StartedJob:
         """Starts the job's loads, and hands it to the core if it can, or else to a worker."""
@@ -167,7 +166,7 @@ class _Engine:
         while loads and loads[0].ended and loads[0].error is None:
             loads.popleft()
         awaited_loads = list(islice(loads, max(len(loads) - job.early, 0)))
-        computes = self._has_transform or job.window.assembler.needs_a_worker
+        computes = any(step.is_slow for step in job.window.assembler.needed_steps)
         if awaited_loads or computes or not job.window.is_compiled:
             return self._start_in_a_worker(job, awaited_loads)
         unloaded = job.window.unloaded_rows(job.steps)
@@ -191,7 +190,7 @@ class _Engine:
                     self._loaders.check_usable()
                 if load.error is not None:
                     raise load.error
-            arrays, failed_rows = self._fill(job)
+            arrays, failed_rows = self._fill(job.window, job.steps)
             is_reading = False
             made.extend(self._deliveries(job, arrays, failed_rows))
 
@@ -226,11 +225,11 @@ class _Engine:
         self._seconds_waited = 0.0
         self._seconds_busy = 0.0
 
-    def _fill(self, job: Job) -> tuple[deque[dict[str, Output]], list[int]]:
+    def _fill(self, window: Window, steps: range) -> tuple[deque[dict[str, Output]], list[int]]:
         """Returns the filled arrays of each batch, and the rows that could not be filled."""
-        failed_rows = job.window.unloaded_rows(job.steps)
-        arrays, ranges = job.window.allocate(job.steps, self._outputs)
-        if job.window.is_compiled:
+        failed_rows = window.unloaded_rows(steps)
+        arrays, ranges = window.allocate(steps, self._outputs)
+        if window.is_compiled:
             fill = self._core.get().start(ranges)
             while not fill.wait(PATIENCE_SECONDS):
                 pass
@@ -240,7 +239,7 @@ class _Engine:
                 extents.execute(first, stop, out) for extents, first, stop, out in ranges
             )
         if failures:
-            failed_rows += job.window.unfilled_rows(job.steps)
+            failed_rows += window.unfilled_rows(steps)
         return deque(arrays), failed_rows
 
     def _deliveries(
@@ -255,48 +254,41 @@ class _Engine:
         for step in job.steps:
             first = edges[step]
             stop = edges[step + 1]
-            arrays = filled.popleft()
             rows = window.rows[first:stop]
             ids = ids_of_job[first - first_of_job : stop - first_of_job]
-            spans = window.spans
             place = slice(first, stop)
+            draft = Draft(
+                assembler, ids, rows, filled.popleft(), window.spans, place, self._transformer
+            )
             problems: list[Problem] = []
             if failed_rows and any(first <= row < stop for row in failed_rows):
-                suspects = {row - first for row in failed_rows if first <= row < stop}
-                rows, problems = replace_unreadable(
-                    assembler, rows, sorted(suspects), job.substitutes
-                )
-                arrays, spans = _fill_again(assembler, rows, self._outputs)
-                ids = assembler.ids_of(rows)
-                place = slice(0, len(rows))
-            batch = assembler.complete(ids, rows, arrays, spans, place, self._transformer)
+                suspects = sorted({row - first for row in failed_rows if first <= row < stop})
+                rows, problems = replace_unreadable(assembler, rows, suspects, job.substitutes)
+                draft = self._fill_again(assembler, rows)
+            for batch_step in assembler.needed_steps:
+                batch_step.apply(draft)
+            batch = draft.values
             for key, value in batch.items():
                 if isinstance(value, np.ndarray):
                     batch[key] = self._to_tensor(value)
-            yield Delivery(ids, batch, rows, problems)
+            yield Delivery(draft.ids, batch, rows, problems)
+
+    def _fill_again(self, assembler: Assembler, rows: Rows) -> Draft:
+        """Fills one batch whose rows are each known to be readable."""
+        window = Window.unshared(assembler, Batches.of_size(rows, len(rows)), {})
+        for load in window.loads:
+            load.run()
+        [arrays], failed_rows = self._fill(window, range(1))
+        ids = assembler.ids_of(rows)
+        if failed_rows:
+            failed_ids = [ids[row] for row in failed_rows]
+            text = f"reading {show(failed_ids)} fails in a batch, but not always: check the storage"
+            error = error_in_row(assembler, rows[failed_rows[0] : failed_rows[0] + 1])
+            raise error or DataError.of(Problem(ProblemKind.MACHINE, text))
+        return Draft(assembler, ids, rows, arrays, window.spans, slice(None), self._transformer)
 
 
 def _abort(loaders: Threads, transformer: Processes) -> None:
     # As a method, this would keep each epoch's memory in a cycle until the next full collection.
     loaders.cancel()
     transformer.kill()
-
-
-def _fill_again(
-    assembler: Assembler, rows: Rows, outputs: Outputs
-) -> tuple[dict[str, Output], dict[str, Spans]]:
-    """Fills one batch whose rows are each known to be readable, and returns its spans too."""
-    window = Window.unshared(assembler, Batches.of_size(rows, len(rows)), {})
-    for load in window.loads:
-        load.run()
-    steps = range(1)
-    [arrays], ranges = window.allocate(steps, outputs)
-    for extents, first, stop, out in ranges:
-        extents.execute(first, stop, out)
-    failed_rows = window.unloaded_rows(steps) + window.unfilled_rows(steps)
-    if failed_rows:
-        ids = assembler.ids_of(rows[np.array(failed_rows)])
-        text = f"reading {show(ids)} fails in a batch, but not always: check the storage"
-        error = error_in_row(assembler, rows[failed_rows[0] : failed_rows[0] + 1])
-        raise error or DataError.of(Problem(ProblemKind.MACHINE, text))
-    return arrays, window.spans

@@ -7,11 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from seqchunk._util.forks import PerProcess, cached_property
+from seqchunk._util.forks import PerProcess
 from seqchunk._util.ranges import ceil_div
 from seqchunk.batch.assembly import Assembler
 from seqchunk.errors import DataError, Problem
@@ -70,16 +69,12 @@ def error_in_row(assembler: Assembler, row: Rows) -> DataError | None:
 
 
 class Substitutes:
-    """Draws a readable chunk in place of an unreadable one.
+    """Draws a readable chunk from the inventory, in place of an unreadable one."""
 
-    Args:
-        inventory: The sequences that the plan draws from.
-        random_streams: The names of the streams with the role `random`.
-    """
-
-    def __init__(self, inventory: Inventory, random_streams: Collection[str] = ()) -> None:
+    def __init__(self, inventory: Inventory, random_streams: Collection[str]) -> None:
         self._inventory = inventory
         self._random_streams = random_streams
+        self._sorted: dict[bool, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
         self._choices: dict[tuple[bool, int], _Choices] = {}
         self._sorting_lock = PerProcess(threading.Lock)
 
@@ -120,40 +115,29 @@ class Substitutes:
         """Returns the members of this sequence's group, or of its group and class."""
         # Without the lock, each worker that meets a bad chunk meanwhile would sort the corpus too.
         with self._sorting_lock.get():
-            ordered = self._by_class if by_class else self._by_group
-            key = int(ordered.key_of_sequence[sequence])
+            if by_class not in self._sorted:
+                self._sorted[by_class] = self._sort_members(by_class)
+            key_of_sequence, members, keys = self._sorted[by_class]
+            key = int(key_of_sequence[sequence])
             if (by_class, key) not in self._choices:
-                first, stop = ordered.keys.searchsorted((key, key + 1))
-                members = ordered.members[first:stop]
-                self._choices[by_class, key] = _Choices(members, self._inventory.lengths[members])
+                first, stop = keys.searchsorted((key, key + 1))
+                alike = members[first:stop]
+                self._choices[by_class, key] = _Choices(alike, self._inventory.lengths[alike])
             return self._choices[by_class, key]
 
-    @cached_property
-    def _by_group(self) -> "_SortedMembers":
-        return self._sorted_by(loaded(self._inventory.groups))
-
-    @cached_property
-    def _by_class(self) -> "_SortedMembers":
-        assert self._inventory.labels is not None
-        labels = loaded(self._inventory.labels)
-        return self._sorted_by(loaded(self._inventory.groups) * (labels.max() + 1) + labels)
-
-    def _sorted_by(self, keys: np.ndarray) -> "_SortedMembers":
+    def _sort_members(self, by_class: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns each sequence's key, those that may be drawn sorted by it, and their keys."""
         inventory = self._inventory
+        keys = loaded(inventory.groups)
         members = loaded(inventory.members)
-        if inventory.weights is not None and inventory.labels is not None:
-            members = members[inventory.weights[inventory.labels[members]] > 0]
+        if inventory.labels is not None:
+            labels = loaded(inventory.labels)
+            if by_class:
+                keys = keys * (labels.max() + 1) + labels
+            if inventory.weights is not None:
+                members = members[inventory.weights[labels[members]] > 0]
         members = members[stable_order(keys[members])]
-        return _SortedMembers(keys, members, keys[members])
-
-
-class _SortedMembers(NamedTuple):
-    """The sequences that may be drawn, in the order of a key."""
-
-    key_of_sequence: np.ndarray
-    members: np.ndarray
-    keys: np.ndarray
-    """The key of each of the members."""
+        return keys, members, keys[members]
 
 
 class _Choices:

@@ -42,12 +42,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqchunk.batch.assembly import Assembler
-from seqchunk.batch.spans import Spans, for_items, stored_bytes
+from seqchunk.batch.assembly import Assembler, Spans
 from seqchunk.core.extents import FILE, MEMORY, NONE, OFFSET, Extents, new_columns
 from seqchunk.core.fill import Executable, ExtentRange
 from seqchunk.core.layout import RAW, SEEK
-from seqchunk.engine.buffers import Buffer, BufferedRows, Load
+from seqchunk.engine.buffers import Buffer, BufferedRows, Load, for_items, stored_bytes
 from seqchunk.engine.cache import (
     MOSTLY_ALONE,
     TINY_CHUNK_BYTES,
@@ -180,6 +179,7 @@ class Window:
         ]
         loads = [load for stream in self._streams for load in stream.loads]
         self.loads = sorted(loads, key=lambda load: load.first_row)
+        self._buffered = [rows for stream in self._streams for rows in stream.buffered]
         self.held_bytes = sum(stream.held_bytes for stream in self._streams)
         self.is_compiled = all(stream.executable.compiled for stream in self._streams)
 
@@ -205,13 +205,14 @@ class Window:
         """Returns the rows of these batches for which a load failed. Ask before they are filled."""
         first = self.edges[steps.start]
         stop = self.edges[steps.stop]
-        return [row for stream in self._streams for row in stream.unloaded_rows(first, stop)]
+        return [row for buffered in self._buffered for row in buffered.unloaded(first, stop)]
 
     def unfilled_rows(self, steps: range) -> list[int]:
         """Returns the rows of these batches that the core could not fill."""
         first = self.edges[steps.start]
         stop = self.edges[steps.stop]
-        return [row for stream in self._streams for row in stream.unfilled_rows(first, stop)]
+        statuses = [stream.executable.extents.status[first:stop] for stream in self._streams]
+        return (np.nonzero(statuses)[1] + first).tolist()
 
 
 def _routes(
@@ -323,8 +324,8 @@ class _StreamExtents:
             before=spans.before,
             repeats=spans.repeats,
         )
-        self._buffered, self.loads = route.reserve_buffers()
-        memories = _set_origins(columns, route, self._buffered)
+        self.buffered, self.loads = route.reserve_buffers()
+        memories = _set_origins(columns, route, self.buffered)
         extents = Extents(columns, source.layouts, route.locations.files, memories, pad_value)
         self.executable = Executable(extents)
 
@@ -350,13 +351,6 @@ class _StreamExtents:
             ) from None
         ranges.append((self.executable, first, stop, out))
         return out
-
-    def unloaded_rows(self, first: int, stop: int) -> list[int]:
-        return [row for buffered in self._buffered for row in buffered.unloaded(first, stop)]
-
-    def unfilled_rows(self, first: int, stop: int) -> list[int]:
-        status = self.executable.extents.status[first:stop]
-        return (np.flatnonzero(status) + first).tolist()
 
 
 def _set_origins(

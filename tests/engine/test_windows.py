@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from seqchunk.batch.spans import Spans
+from seqchunk.batch.assembly import Spans
 from seqchunk.core.extents import Locations
 from seqchunk.core.layout import SEEK, Layout
 from seqchunk.engine.cache import Cache
