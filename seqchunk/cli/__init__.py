@@ -67,7 +67,11 @@ def _make_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, title="commands")
 
     demo = _add_command(
-        commands, "demo", "run:demo", "make a small corpus and run it", "Nothing is downloaded."
+        commands,
+        "demo",
+        "commands:demo",
+        "make a small corpus and run it",
+        "Nothing is downloaded.",
     )
     demo.add_argument(
         "--keep", metavar="DIR", help="keep the corpus and its recipe.yaml in a new or empty folder"
@@ -76,7 +80,7 @@ def _make_parser() -> argparse.ArgumentParser:
     run = _add_command(
         commands,
         "run",
-        "run:run",
+        "commands:run",
         "read one epoch, and time it",
         "It prints what was left out, and the throughput.",
     )
@@ -113,7 +117,7 @@ def _make_parser() -> argparse.ArgumentParser:
     pack = _add_command(
         commands,
         "pack",
-        "prepare:pack",
+        "commands:pack",
         "decode once into a few large files that read fast",
         "OUT/recipe.yaml gives exactly the same batches, and OUT can be moved.",
     )
@@ -128,7 +132,7 @@ def _make_parser() -> argparse.ArgumentParser:
     index = _add_command(
         commands,
         "index",
-        "prepare:index",
+        "commands:index",
         "store where the data lies, so that a large corpus opens at once",
         "It copies no samples, and OUT/recipe.yaml gives exactly the same batches. It goes on "
         "where an earlier run stopped, and under torchrun the ranks share the scan.",

@@ -11,7 +11,7 @@ from seqchunk.catalog.keys import DataSpec
 from seqchunk.catalog.kinds.registry import stream_kind
 from seqchunk.catalog.regions import as_sequences
 from seqchunk.catalog.streams import Sequences
-from seqchunk.cli.command import Outcome, parse_scope
+from seqchunk.cli.commands import Outcome, parse_scope
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, counted
 from seqchunk.manifests.spec import parse_spec
 from seqchunk.prepared.output import SplitGroup, quiet_epochs

@@ -12,7 +12,7 @@ import soundfile
 from seqchunk.catalog.keys import DataSpec
 from seqchunk.catalog.opening import Hooks, parse_streams
 from seqchunk.cli import plot
-from seqchunk.cli.command import Outcome, open_epochs, parse_choice, show_length
+from seqchunk.cli.commands import Outcome, open_epochs, parse_choice, show_length
 from seqchunk.cli.survey import Survey
 from seqchunk.epochs import Epochs, next_delivery
 from seqchunk.errors import counted, show_bytes

@@ -9,7 +9,7 @@ import numpy as np
 
 from seqchunk._util.atomic import replacing
 from seqchunk._util.ranges import ceil_div
-from seqchunk.cli.command import show_length
+from seqchunk.cli.commands import show_length
 from seqchunk.cli.survey import Survey
 from seqchunk.errors import ConfigError, counted, import_extra
 

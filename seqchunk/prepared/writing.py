@@ -240,12 +240,14 @@ class _AlignmentWriter:
         self._writer = writer
         self._last_block: Sequences | None = None
         self._form_numbers: dict[str, int] = {}
-        # These three have an entry for each form.
-        self._examples: list[int] = []
-        self._multiples: list[int] = []
-        self._ratios: dict[str, list[str]] = {}
-        self._broken: list[tuple[int, str, str, str | None, str | None]] = []
-        self._streams_with_losses: set[str] = set()
+        # The first three have an entry for each form.
+        self._head: dict[str, Any] = {
+            "examples": [],
+            "ratios": {},
+            "multiples": [],
+            "lost": {},
+            "broken": [],
+        }
         self._hashes_of_lengths: dict[str, Any] = {}
 
     def add(self, block: Sequences, first_row: int) -> None:
@@ -255,17 +257,18 @@ class _AlignmentWriter:
         self._writer.numbers("aligned").add(alignment.lengths)
         self._writer.numbers("forms").add(forms)
         self._writer.numbers("unaligned").add(alignment.stored)
-        self._streams_with_losses.update(alignment.lost)
         for number, (name, stream) in enumerate(block.streams.items()):
             lost = alignment.lost.get(name, np.zeros_like(forms))
             self._writer.numbers(f"lost-{number}").add(lost)
+            if name in alignment.lost:
+                self._head["lost"][name] = f"lost-{number}"
             hasher = self._hashes_of_lengths.setdefault(name, hashlib.sha256())
             hasher.update(loaded(stream.lengths).astype("<i8").tobytes())
         for sequence, problems in alignment.broken.items():
             row = first_row + sequence
             for problem in problems:
                 fields = (problem.kind.value, problem.text, problem.id, problem.stream)
-                self._broken.append((row, *fields))
+                self._head["broken"].append((row, *fields))
 
     def _forms_in_corpus(
         self, block: Sequences, alignment: Alignment, first_row: int
@@ -279,10 +282,10 @@ class _AlignmentWriter:
             description = form_of(block, example)
             if description not in self._form_numbers:
                 self._form_numbers[description] = len(self._form_numbers)
-                self._examples.append(first_row + example)
-                self._multiples.append(alignment.multiples[form])
+                self._head["examples"].append(first_row + example)
+                self._head["multiples"].append(alignment.multiples[form])
                 for name, time_base in alignment.time_bases.items():
-                    self._ratios.setdefault(name, []).append(str(time_base.ratios[form]))
+                    self._head["ratios"].setdefault(name, []).append(str(time_base.ratios[form]))
             numbers[form] = self._form_numbers[description]
         forms = numbers[loaded(alignment.forms)]
         forms[list(unreadable)] = 0
@@ -291,17 +294,9 @@ class _AlignmentWriter:
     def close(self) -> None:
         if self._last_block is None or not self._form_numbers:
             return
-        lost_columns = {}
-        for number, name in enumerate(self._last_block.streams):
-            if name in self._streams_with_losses:
-                lost_columns[name] = f"lost-{number}"
+        lost = self._head["lost"]
+        in_order = {name: lost[name] for name in self._last_block.streams if name in lost}
         hashers = self._hashes_of_lengths.items()
         digests = {name: hasher.hexdigest()[:16] for name, hasher in hashers}
-        self._writer.head["alignment"] = {
-            "examples": self._examples,
-            "ratios": self._ratios,
-            "multiples": self._multiples,
-            "lost": lost_columns,
-            "broken": self._broken,
-            "key": alignment_key(self._last_block, digests, list(self._form_numbers)),
-        }
+        key = alignment_key(self._last_block, digests, list(self._form_numbers))
+        self._writer.head["alignment"] = self._head | {"lost": in_order, "key": key}

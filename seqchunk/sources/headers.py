@@ -123,6 +123,7 @@ def read_headers(file_format: Format, entries: list[str], manifest_path: str) ->
     cached = _CachedHeaders(cache_name)
     if len(cached) >= len(entries):
         return _read_all(file_format, entries, cached, title)
+    del cached  # it is loaded again after the wait, and may be large
     # Ranks open a corpus at the same time. Those that read other files of it need not wait.
     with cache.one_process_first(CACHE_TOPIC, f"{cache_name} {entries[0]} {entries[-1]}"):
         return _read_all(file_format, entries, _CachedHeaders(cache_name), title)

@@ -7,7 +7,7 @@ import soundfile
 import yaml
 
 from seqchunk.cli import main
-from seqchunk.cli.run import write_demo_corpus
+from seqchunk.cli.commands import write_demo_corpus
 
 
 @pytest.fixture

@@ -1,23 +1,30 @@
-"""`seqchunk run`, which times one epoch, and `seqchunk demo`, which runs a made-up corpus."""
+"""What all commands share, and the short ones: `pack`, `index`, `run` and `demo`."""
 
+import os
 import shlex
 import tempfile
 import time
 from argparse import Namespace
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import soundfile
 from tqdm import tqdm
 
-from seqchunk.cli.command import Outcome, open_epochs, parse_choice
+from seqchunk._util.yamlfile import parse_yaml
+from seqchunk.catalog.composing import open_catalog
+from seqchunk.catalog.kinds.registry import FILE_SUFFIXES
+from seqchunk.catalog.opening import NO_HOOKS, Hooks
 from seqchunk.core.fill import core_name
 from seqchunk.epochs import Epochs
-from seqchunk.errors import counted, show_bytes
-from seqchunk.factory import corpus_driver, epochs_of
-from seqchunk.prepared.output import resolved, staged
-from seqchunk.recipe import from_recipe
+from seqchunk.errors import ConfigError, counted, show, show_bytes
+from seqchunk.factory import corpus_driver
+from seqchunk.prepared.index import WorkFolder, help_rank_0, write_index
+from seqchunk.prepared.output import RECIPE_FILE, RecipeScope, quiet_epochs, resolved, staged
+from seqchunk.prepared.pack import write_pack
+from seqchunk.recipe import FROM_PYTHON, Choice, Recipe
 
 DEMO_RATE = 16000
 DEMO_PITCHES = {"soprano": 220, "bass": 110, "alto": 175, "tenor": 140}
@@ -42,6 +49,87 @@ splits:
     shuffle: false
     drop_last: false
 """
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a command found, for people and for scripts."""
+
+    text: str
+    facts: dict[str, Any]
+    """What --json prints."""
+    status: int = 0
+
+
+def parse_scope(arguments: Namespace) -> RecipeScope:
+    """Returns the recipe that the arguments name, with their split and overrides."""
+    path = arguments.recipe
+    if os.path.isdir(path) or path.lower().endswith((*FILE_SUFFIXES, ".scp")):
+        raise ConfigError(
+            f"{path} is no recipe: name a YAML file, such as the one in `seqchunk --help`"
+        )
+    return RecipeScope(Recipe.read(path), arguments.split, _parse_overrides(arguments.set))
+
+
+def _parse_overrides(pairs: list[str]) -> dict[str, Any]:
+    overrides = {}
+    for pair in pairs:
+        key, equals, value = map(str.strip, pair.partition("="))
+        if not equals:
+            raise ConfigError(f"--set takes key=value, as in batch_size=8, got {show(pair)}")
+        if key in FROM_PYTHON:
+            raise ConfigError(f"--set {key}: that is code, which only from_recipe can take")
+        overrides[key] = parse_yaml(value, f"--set {key}")
+    return overrides
+
+
+def parse_choice(arguments: Namespace) -> Choice:
+    """Returns the split that the arguments name, or else the recipe's top level."""
+    scope = parse_scope(arguments)
+    return scope.recipe.choose(scope.split, scope.overrides)
+
+
+def open_epochs(choice: Choice, hooks: Hooks = NO_HOOKS) -> Epochs:
+    """Opens the data. Its epochs log no losses, since the commands print those themselves."""
+    return quiet_epochs(open_catalog(choice.data, hooks).checked(), choice.settings)
+
+
+def show_length(length: float, unit: str) -> str:
+    """Returns a length for people to read. Its `unit` is "seconds" or "frames"."""
+    if unit == "frames":
+        return counted(round(length), "frame")
+    if length >= 3600:
+        return f"{length / 3600:,.1f} h"
+    if length >= 60:
+        return f"{length / 60:,.1f} min"
+    return f"{length:.3g} s"
+
+
+def pack(arguments: Namespace) -> Outcome:
+    scope = parse_scope(arguments)
+    out = resolved(arguments.out)
+    count = write_pack(scope, out, arguments.overwrite, arguments.allow_commands)
+    return _written("packed", count, arguments.out)
+
+
+def index(arguments: Namespace) -> Outcome:
+    out = resolved(arguments.out)
+    work = WorkFolder(out, arguments.overwrite)
+    scope = parse_scope(arguments)
+    if work.rank == 0:
+        count = write_index(scope, out, arguments.overwrite, work)
+        return _written("indexed", count, arguments.out)
+    help_rank_0(scope, work)
+    text = f"rank {work.rank} scanned {counted(work.blocks_made, 'block')}; rank 0 writes the index"
+    return Outcome(text, {"pieces": work.blocks_made})  # scripts rely on this key
+
+
+def _written(verb: str, sequence_count: int, out: str) -> Outcome:
+    recipe = str(Path(out, RECIPE_FILE))
+    size = sum(path.stat().st_size for path in resolved(out).rglob("*") if path.is_file())
+    sequences = counted(sequence_count, "sequence")
+    text = f"{verb} {sequences} into {show_bytes(size)}; their recipe is {recipe}"
+    return Outcome(text, {"recipe": recipe, "sequences": sequence_count, "bytes": size})
 
 
 def run(arguments: Namespace) -> Outcome:
@@ -91,20 +179,19 @@ def demo(arguments: Namespace) -> Outcome:
     if arguments.keep is None:
         with tempfile.TemporaryDirectory(prefix="seqchunk-demo-") as temporary:
             write_demo_corpus(Path(temporary))
-            timed = _time_demo(Path(temporary, "recipe.yaml"))
+            timed = _time_demo(Path(temporary, RECIPE_FILE))
         return Outcome(f"{timed.text}\nto keep this corpus: seqchunk demo --keep demo", timed.facts)
 
     with staged(resolved(arguments.keep)) as folder:
         write_demo_corpus(folder)
-    recipe = Path(arguments.keep, "recipe.yaml")
+    recipe = Path(arguments.keep, RECIPE_FILE)
     timed = _time_demo(recipe)
     text = f"{timed.text}\nnext: seqchunk inspect {shlex.quote(str(recipe))}"
     return Outcome(text, timed.facts | {"recipe": str(recipe)})
 
 
 def _time_demo(recipe: Path) -> Outcome:
-    epochs = epochs_of(from_recipe(recipe))
-    return _time_epoch(replace(epochs, logs_losses=False), 1)
+    return _time_epoch(open_epochs(Recipe.read(recipe).choose(None, {})), 1)
 
 
 def write_demo_corpus(folder: Path) -> None:
@@ -123,7 +210,7 @@ def write_demo_corpus(folder: Path) -> None:
                     path = folder / split / stream / speaker / f"{split}{clip:02}.wav"
                     path.parent.mkdir(parents=True, exist_ok=True)
                     soundfile.write(path, samples, DEMO_RATE, "PCM_16")
-    (folder / "recipe.yaml").write_text(DEMO_RECIPE)
+    (folder / RECIPE_FILE).write_text(DEMO_RECIPE)
 
 
 def _voice(pitch: int, frames: int, random: np.random.RandomState) -> np.ndarray:
