@@ -16,7 +16,7 @@ from seqchunk.plan.draws import Draws
 from seqchunk.plan.grid import crop_starts
 from seqchunk.plan.rows import Batches, Rows
 from seqchunk.sources.source import Source
-from seqchunk.storage.mapped import Mapped, Numbers, loaded
+from seqchunk.storage.mapped import Numbers, loaded
 
 # Up to this many ids stay decoded, at about 80 bytes each. More are decoded for every batch.
 MOST_IDS_KEPT = 500_000
@@ -90,7 +90,7 @@ class CorpusAssembler(Assembler):
     def _kept_ids(self) -> np.ndarray | None:
         """All ids as Python's strings, unless they are too many or an index holds them on disk."""
         ids = self.sequences.ids
-        if len(ids) > MOST_IDS_KEPT or isinstance(ids.positions, Mapped):
+        if len(ids) > MOST_IDS_KEPT or ids.may_hold("\0"):  # TEMPORARY: for `ids.is_mapped`
             return None
         return np.fromiter(ids, object, len(ids))
 
