@@ -17,18 +17,13 @@ def digest(column: Any) -> str:
     """
     if hasattr(column, "digest"):
         return column.digest
-    if not isinstance(column, np.ndarray):
-        return digest_of_lines(column)
-    if column.dtype.kind not in "biu":
-        return digest_of_lines(column.tolist())
-    integers = np.ascontiguousarray(column, "<i8").reshape(-1)
-    return hashlib.sha256(integers.data).hexdigest()[:16]
-
-
-def digest_of_lines(values: Iterable[object]) -> str:
-    """Returns the digest of `as_lines(values)`, without holding all of the lines."""
+    if isinstance(column, np.ndarray):
+        if column.dtype.kind in "biu":
+            integers = np.ascontiguousarray(column, "<i8").reshape(-1)
+            return hashlib.sha256(integers.data).hexdigest()[:16]
+        column = column.tolist()
     hasher = hashlib.sha256()
-    remaining = iter(values)
+    remaining = iter(column)
     separator = b""
     while some := list(islice(remaining, _LINES_AT_ONCE)):
         hasher.update(separator + as_lines(some))

@@ -148,15 +148,12 @@ class Threads:
         # The garbage collector may close the pool from any worker, which ours may be waiting for.
         current = threading.current_thread()
         if current is self._owner or current.name != THREAD_NAME:
-            self._join()
-
-    def _join(self) -> None:
-        began = time.monotonic()
-        for thread in self._threads:
-            if self._grace is None:
-                thread.join()
-            else:
-                thread.join(max(began + self._grace - time.monotonic(), 0))
+            began = time.monotonic()
+            for thread in self._threads:
+                if self._grace is None:
+                    thread.join()
+                else:
+                    thread.join(max(began + self._grace - time.monotonic(), 0))
 
 
 def ahead(items: Iterable[Result], depth: int) -> Iterator[Result]:

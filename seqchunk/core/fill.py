@@ -7,12 +7,12 @@ import math
 import os
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from seqchunk.core import twin
-from seqchunk.core.extents import CHANGED, DONE, NONE, Extents, Locations, new_columns
+from seqchunk.core.extents import CHANGED, DONE, Extents, Locations, new_columns
 from seqchunk.core.layout import BYTE_CODINGS, Layout
 from seqchunk.errors import Unreadable
 
@@ -111,26 +111,8 @@ def _warn_of_the_twin() -> None:
     )
 
 
-class _CoreLayout(NamedTuple):
-    """The fields of a `Layout` of c/core.h, in the order that c/module.c parses them."""
-
-    conversion: int
-    stored_size: int
-    size: int
-    swap: int
-    """The bytes of each number whose order is reversed, or 0."""
-    scale: float
-    look_up: bytes
-    groups: int
-    """The groups of channels in a frame."""
-    channels: int
-    picks: bytes
-    mean: bool
-    pad: bytes
-
-
 @lru_cache(1024)
-def _for_the_core(layout: Layout, pad_value: float | str) -> _CoreLayout | None:
+def _for_the_core(layout: Layout, pad_value: float | str) -> tuple[object, ...] | None:
     """Describes a layout to the core, or returns None for the rare ones left to the twin."""
     stored = layout.stored_dtype
     takes_mean = layout.channel == "mean"
@@ -148,19 +130,21 @@ def _for_the_core(layout: Layout, pad_value: float | str) -> _CoreLayout | None:
     if pad_value != "edge":
         with np.errstate(all="ignore"):
             pad = np.array(pad_value).astype(layout.dtype).tobytes()
-    return _CoreLayout(
-        conversion=_CONVERSIONS.index(conversion),
-        stored_size=stored.itemsize,
-        size=layout.dtype.itemsize,
-        swap=number_bytes if swaps_bytes else 0,
-        scale=2.0 ** (1 - 8 * stored.itemsize) if layout.is_audio else 1.0,
-        look_up=_value_of_each_byte(layout).tobytes() if conversion == "look up" else b"",
-        groups=math.prod(layout.stored_shape) // channels,
-        channels=channels,
-        picks=picks.tobytes(),
-        mean=takes_mean,
-        pad=pad,
-    )
+    # These are the fields of a `Layout` of c/core.h, in the order that c/module.c parses them.
+    fields = {
+        "conversion": _CONVERSIONS.index(conversion),
+        "stored_size": stored.itemsize,
+        "size": layout.dtype.itemsize,
+        "swap": number_bytes if swaps_bytes else 0,  # the bytes whose order is reversed
+        "scale": 2.0 ** (1 - 8 * stored.itemsize) if layout.is_audio else 1.0,
+        "look_up": _value_of_each_byte(layout).tobytes() if conversion == "look up" else b"",
+        "groups": math.prod(layout.stored_shape) // channels,  # of channels, in a frame
+        "channels": channels,
+        "picks": picks.tobytes(),
+        "mean": takes_mean,
+        "pad": pad,
+    }
+    return tuple(fields.values())
 
 
 def _conversion_of(layout: Layout) -> tuple[str, bool]:
@@ -191,12 +175,6 @@ def open_file(path: str | bytes) -> int:
             raise
     compiled.close_idle_files()
     return os.open(path, os.O_RDONLY)
-
-
-def convert(layout: Layout, stored: np.ndarray, out: np.ndarray) -> None:
-    """Converts contiguous stored frames into those of a batch."""
-    locations = Locations(np.array([NONE]), np.array([0]), np.array([0]), memories=[stored])
-    read_span(locations, layout, 0, out)
 
 
 def read_span(locations: Locations, layout: Layout, start: int, out: np.ndarray) -> None:

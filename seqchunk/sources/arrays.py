@@ -20,11 +20,12 @@ from seqchunk._util.forks import PerProcess
 from seqchunk.core.extents import NONE, Locations
 from seqchunk.core.layout import RAW, SEEK, Layout
 from seqchunk.errors import DataError, Problem, ProblemKind, Unreadable, kind_of, show
+from seqchunk.sources.formats.base import split_shape
 from seqchunk.sources.formats.hdf5 import Hdf5
 from seqchunk.sources.formats.zarr import Zarr
 from seqchunk.sources.source import PLACEHOLDER, READ_ERRORS, Source, numbered
 from seqchunk.storage.blob import identity_of
-from seqchunk.storage.patterns import Pattern
+from seqchunk.storage.patterns import ID, Pattern
 
 logger = logging.getLogger("seqchunk")
 
@@ -48,12 +49,9 @@ def describe(array: Any, time_axis: int = 0) -> tuple[int, Layout]:
     """Returns the length of an array in frames, and their layout."""
     if not array.shape:
         raise Unreadable("it is a single value, where the others are arrays")
-    shape = list(array.shape)
-    if not -len(shape) <= time_axis < len(shape):
-        raise Unreadable(f"time_axis is {time_axis}, but its shape is {tuple(shape)}")
-    frames = shape.pop(time_axis)
+    axis, frame_shape = split_shape(tuple(array.shape), time_axis)
     access = RAW if isinstance(array, np.ndarray) else SEEK
-    return frames, _layout_of_array(array.dtype, tuple(shape), access)
+    return array.shape[axis], _layout_of_array(array.dtype, frame_shape, access)
 
 
 def _copy_span(array: Any, start: int, out: np.ndarray, time_axis: int) -> None:
@@ -221,23 +219,32 @@ def list_arrays(library: str, file: str, inner: str) -> dict[str, ArrayPath]:
     """
     place = ArrayPath(file, inner)
     group = inner
-    if "{id}" in inner:
-        group = inner.partition("{id}")[0].rpartition("/")[0]
-    pattern = inner[len(group) :].lstrip("/") or "{id}"
+    if ID in inner:
+        group = inner.partition(ID)[0].rpartition("/")[0]
+    pattern = inner[len(group) :].lstrip("/") or ID
     nodes = _walk(library, place, group)
     if "" in nodes:
-        example = ArrayPath("{id}" + os.path.splitext(file)[1], group)
+        example = ArrayPath(ID + os.path.splitext(file)[1], group)
         raise DataError(
             f"{ArrayPath(file, group)} is one array, but a stream needs one for each id. Name the "
             f"group that holds them, or use {{id}}, as in {example}."
         )
-    if pattern == "{id}":
-        nodes = _without_axes(nodes, place)
-    names = _names_by_id(nodes, pattern)
-    if not names:
+    axes = sorted(name for name, node_type in nodes.items() if node_type == "axis")
+    if axes and pattern == ID:
+        logger.warning("%s: passing over %s, the coordinates of an axis", place, show(axes))
+        nodes = {name: node_type for name, node_type in nodes.items() if node_type != "axis"}
+    matcher = Pattern(pattern, wildcards=False)
+    arrays = {}
+    for name, node_type in nodes.items():
+        if node_type == "dead link":  # it may have led to a group that holds the array
+            levels_below = pattern.split("/")[name.count("/") + 1 :]
+            name = "/".join([name, *levels_below])
+        if id := matcher.id_in(name):
+            arrays[id] = ArrayPath(file, f"{group}/{name}".lstrip("/"))
+    if not arrays:
         others = f" that match: it has {show(sorted(nodes))}" if nodes else ""
         raise DataError(f"{place} holds no arrays{others}")
-    return {id: ArrayPath(file, f"{group}/{names[id]}".lstrip("/")) for id in sorted(names)}
+    return dict(sorted(arrays.items()))
 
 
 def _walk(library: str, place: ArrayPath, group: str) -> dict[str, str]:
@@ -250,23 +257,3 @@ def _walk(library: str, place: ArrayPath, group: str) -> dict[str, str]:
     except READ_ERRORS as error:
         text = f"cannot open {place} as a group of {library} arrays, one for each id: {error}"
         raise DataError.of(Problem(kind_of(error), text)) from error
-
-
-def _without_axes(nodes: dict[str, str], place: ArrayPath) -> dict[str, str]:
-    axes = sorted(name for name, node_type in nodes.items() if node_type == "axis")
-    if axes:
-        logger.warning("%s: passing over %s, the coordinates of an axis", place, show(axes))
-    return {name: node_type for name, node_type in nodes.items() if node_type != "axis"}
-
-
-def _names_by_id(nodes: dict[str, str], pattern: str) -> dict[str, str]:
-    """Returns the names that match a pattern, in which every `{id}` stands for the same text."""
-    matcher = Pattern(pattern, wildcards=False)
-    names = {}
-    for name, node_type in nodes.items():
-        if node_type == "dead link":  # it may have led to a group that holds the array
-            levels_below = pattern.split("/")[name.count("/") + 1 :]
-            name = "/".join([name, *levels_below])
-        if id := matcher.id_in(name):
-            names[id] = name
-    return names

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -23,51 +22,38 @@ TILES_IN_A_READ = 128
 TILES_IN_A_CALL = 16
 
 
-class _Tiling(NamedTuple):
+class _Tiling:
     """The frames in a tile and in its margin, before and after resampling."""
 
-    rate_in: int
-    rate_out: int
-    tile_in: int
-    tile_out: int
-    margin_in: int
-    margin_out: int
+    def __init__(self, rate_in: int, rate_out: int) -> None:
+        self._rates = (rate_in, rate_out)
+        # In one period, both rates have a whole number of frames.
+        periods_a_second = math.gcd(rate_in, rate_out)
+        period_in = rate_in // periods_a_second
+        period_out = rate_out // periods_a_second
+        tile_periods = ceil_div(TILE, min(period_in, period_out))
+        margin_periods = ceil_div(MARGIN, min(period_in, period_out))
+        self.tile_in = tile_periods * period_in
+        self.tile_out = tile_periods * period_out
+        self.margin_in = margin_periods * period_in
+        self.margin_out = margin_periods * period_out
 
-
-def _tiling(rate_in: int, rate_out: int) -> _Tiling:
-    # In one period, both rates have a whole number of frames.
-    periods_a_second = math.gcd(rate_in, rate_out)
-    period_in = rate_in // periods_a_second
-    period_out = rate_out // periods_a_second
-    tile_periods = ceil_div(TILE, min(period_in, period_out))
-    margin_periods = ceil_div(MARGIN, min(period_in, period_out))
-    return _Tiling(
-        rate_in,
-        rate_out,
-        tile_in=tile_periods * period_in,
-        tile_out=tile_periods * period_out,
-        margin_in=margin_periods * period_in,
-        margin_out=margin_periods * period_out,
-    )
-
-
-def _resample_tiles(frames: np.ndarray, tiling: _Tiling, is_start: bool) -> Iterator[np.ndarray]:
-    """Yields each of the tiles that `frames` holds between a margin on each side, resampled."""
-    soxr = import_extra("soxr", "resample")
-    rate_in, rate_out, tile_in, tile_out, margin_in, margin_out = tiling
-    width = tile_in + 2 * margin_in
-    if is_start:  # soxr begins a signal otherwise than it would after silence
-        yield soxr.resample(frames[margin_in:width], rate_in, rate_out)[:tile_out]
-        frames = frames[tile_in:]
-    for first in range(0, len(frames) - width + 1, TILES_IN_A_CALL * tile_in):
-        windows = sliding_window_view(frames[first:], width, axis=0)
-        tiles = windows[::tile_in][:TILES_IN_A_CALL]  # (tile, channel if any, time)
-        # As the channels of one call, tiles share the design of the filter, which is half the work.
-        as_channels = tiles.reshape(-1, width).T
-        resampled = soxr.resample(as_channels, rate_in, rate_out)
-        without_margins = resampled[margin_out : margin_out + tile_out]
-        for tile in without_margins.T.reshape(*tiles.shape[:-1], tile_out):
-            yield tile.T
+    def resample(self, frames: np.ndarray, is_start: bool) -> Iterator[np.ndarray]:
+        """Yields each tile that `frames` holds between a margin on each side, resampled."""
+        soxr = import_extra("soxr", "resample")
+        width = self.tile_in + 2 * self.margin_in
+        if is_start:  # soxr begins a signal otherwise than it would after silence
+            yield soxr.resample(frames[self.margin_in : width], *self._rates)[: self.tile_out]
+            frames = frames[self.tile_in :]
+        for first in range(0, len(frames) - width + 1, TILES_IN_A_CALL * self.tile_in):
+            windows = sliding_window_view(frames[first:], width, axis=0)
+            tiles = windows[:: self.tile_in][:TILES_IN_A_CALL]  # (tile, channel if any, time)
+            # As the channels of one call, tiles share the filter's design, which is half the work.
+            as_channels = tiles.reshape(-1, width).T
+            resampled = soxr.resample(as_channels, *self._rates)
+            without_margins = resampled[self.margin_out : self.margin_out + self.tile_out]
+            for tile in without_margins.T.reshape(*tiles.shape[:-1], self.tile_out):
+                yield tile.T
 
 
 class Resampled(Source):
@@ -84,7 +70,12 @@ class Resampled(Source):
         self.advice = inner.advice
         self.layout_of = inner.layout_of
         self.layouts = [self._resampled_layout(layout) for layout in inner.layouts]
-        self.lengths = self._resampled_lengths() if lengths is None else lengths
+        if lengths is None:
+            rate_by_layout = np.array([layout.rate or rate for layout in inner.layouts])
+            rates_in = rate_by_layout[loaded(inner.layout_of)]
+            # Each length is scaled to the nearest frame, with halves rounded up.
+            lengths = (2 * loaded(inner.lengths) * rate + rates_in) // (2 * rates_in)
+        self.lengths = lengths
 
     def _needs_resampling(self, layout: Layout) -> bool:
         return layout.rate not in (None, self._rate)
@@ -96,12 +87,6 @@ class Resampled(Source):
         access = SEEK if layout.access == RAW else layout.access
         return Layout("<FLOAT", layout.shape, self._rate, access)
 
-    def _resampled_lengths(self) -> np.ndarray:
-        """Scales each length to the nearest frame, with halves rounded up."""
-        rate_by_layout = np.array([layout.rate or self._rate for layout in self.inner.layouts])
-        rates_in = rate_by_layout[loaded(self.inner.layout_of)]
-        return (2 * loaded(self.inner.lengths) * self._rate + rates_in) // (2 * rates_in)
-
     def locations(self, items: np.ndarray) -> Locations:
         inner = self.inner.locations(items)
         by_layout = np.array([self._needs_resampling(layout) for layout in self.inner.layouts])
@@ -111,16 +96,16 @@ class Resampled(Source):
     def decode(self, item: int, start: int, out: np.ndarray) -> None:
         rate_in = int(self.inner.layout(item).rate or self._rate)
         if rate_in == self._rate:
-            self.inner.read(item, start, out)
+            self.inner.decode(item, start, out)
             return
-        tiling = _tiling(rate_in, self._rate)
+        tiling = _Tiling(rate_in, self._rate)
         end_tile = ceil_div(start + len(out), tiling.tile_out)
         for first_tile in range(start // tiling.tile_out, end_tile, TILES_IN_A_READ):
             stop_tile = min(first_tile + TILES_IN_A_READ, end_tile)
             read_start = first_tile * tiling.tile_in - tiling.margin_in
             read_stop = stop_tile * tiling.tile_in + tiling.margin_in
             frames = self._read_padded(item, read_start, read_stop)
-            tiles = _resample_tiles(frames, tiling, is_start=first_tile == 0)
+            tiles = tiling.resample(frames, is_start=first_tile == 0)
             for number, tile in enumerate(tiles, first_tile):
                 place_in_out = number * tiling.tile_out - start
                 wanted = tile[max(-place_in_out, 0) : len(out) - place_in_out]

@@ -6,16 +6,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from fractions import Fraction
+from typing import TypeVar
 
 import numpy as np
 import soundfile
 
 from seqchunk._util.ranges import numbers_in
 from seqchunk.core.extents import NO_FILES, NONE, FileTable, Locations
-from seqchunk.core.fill import convert, read_span
+from seqchunk.core.fill import read_span
 from seqchunk.core.layout import Channel, Layout
 from seqchunk.errors import DataError, MachineFault, Problem, ProblemKind, Unreadable, kind_of
 from seqchunk.storage.mapped import loaded
+
+Value = TypeVar("Value")
 
 # Reading can raise these, short of a bug. libsndfile's error is a RuntimeError.
 READ_ERRORS = (Unreadable, MachineFault, OSError, RuntimeError, ValueError, EOFError, zlib.error)
@@ -68,14 +71,6 @@ class Source(ABC):
     def layout(self, item: int) -> Layout:
         return self.layouts[self.layout_of[item]]
 
-    def read(self, item: int, start: int, out: np.ndarray) -> None:
-        """Fills `out` with stored frames of any item."""
-        location = self.locations(np.array([item]))
-        if location.offset[0] == NONE:
-            self.decode(item, start, out)
-        else:
-            read_span(location, self.layout(item).as_bytes, start, out)
-
     def frames(self, item: int, start: int, count: int) -> np.ndarray:
         """Returns one span, as a batch would hold it."""
         layout = self.layout(item)
@@ -90,7 +85,9 @@ class Source(ABC):
         else:
             stored = layout.empty(count)
             self.decode(item, start, stored)
-            convert(layout, stored, out)
+            zero = np.zeros(1, np.int64)
+            in_memory = Locations(np.array([NONE]), memory=zero, offset=zero, memories=[stored])
+            read_span(in_memory, layout, 0, out)
         return out
 
     def with_rate(self, rate: int | Fraction) -> "Source":
@@ -105,10 +102,8 @@ class Source(ABC):
 
     def with_channel_of_each(self, channels: Sequence[Channel]) -> "Source":
         """Returns a source with a choice of channels for each item. None keeps all of them."""
-        numbers: dict[tuple[int, Channel], int] = {}
-        pairs = zip(loaded(self.layout_of).tolist(), channels, strict=True)
-        choice_of = np.array([numbers.setdefault(pair, len(numbers)) for pair in pairs], np.int32)
-        choices = [(self.layouts[layout_number], channel) for layout_number, channel in numbers]
+        pairs, choice_of = numbered(zip(loaded(self.layout_of).tolist(), channels, strict=True))
+        choices = [(self.layouts[layout_number], channel) for layout_number, channel in pairs]
         return self._with_channels(choices, choice_of)
 
     def _with_channels(
@@ -162,11 +157,11 @@ def reason(error: BaseException) -> str:
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
 
 
-def numbered(layouts: Iterable[Layout]) -> tuple[list[Layout], np.ndarray]:
-    """Returns the distinct layouts, and the place of each given layout among them."""
-    numbers: dict[Layout, int] = {}
-    layout_of = [numbers.setdefault(layout, len(numbers)) for layout in layouts]
-    return list(numbers), np.array(layout_of, np.int32)
+def numbered(values: Iterable[Value]) -> tuple[list[Value], np.ndarray]:
+    """Returns the distinct values, such as layouts, and the place of each value among them."""
+    numbers: dict[Value, int] = {}
+    places = [numbers.setdefault(value, len(numbers)) for value in values]
+    return list(numbers), np.array(places, np.int32)
 
 
 class Concatenated(Source):
@@ -177,10 +172,14 @@ class Concatenated(Source):
         item_counts = [len(source.lengths) for source in sources]
         self.first_item = np.cumsum([0, *item_counts])
         self.lengths = np.concatenate([loaded(source.lengths) for source in sources])
-        self.layouts, self.layout_of = _joined_layouts(sources)
+        self.layouts, numbers = numbered(layout for source in sources for layout in source.layouts)
         self.broken = {}
+        layout_of = []
         for source, first_item in zip(sources, self.first_item.tolist(), strict=False):
             self.broken |= {first_item + item: why for item, why in source.broken.items()}
+            layout_of.append(numbers[loaded(source.layout_of)])
+            numbers = numbers[len(source.layouts) :]
+        self.layout_of = np.concatenate(layout_of)
         self.advice = next((source.advice for source in sources if source.advice), "")
         self.medium = min((source.medium for source in sources), key=_MEDIA_FROM_SLOWEST.index)
 
@@ -224,16 +223,6 @@ class Concatenated(Source):
         """Returns the source that holds an item, and the item's number in it."""
         number = int(self.first_item.searchsorted(item, "right")) - 1
         return self._sources[number], int(item - self.first_item[number])
-
-
-def _joined_layouts(sources: Sequence[Source]) -> tuple[list[Layout], np.ndarray]:
-    layouts, new_numbers = numbered(layout for source in sources for layout in source.layouts)
-    layout_of = []
-    first_layout = 0
-    for source in sources:
-        layout_of.append(new_numbers[first_layout:][loaded(source.layout_of)])
-        first_layout += len(source.layouts)
-    return layouts, np.concatenate(layout_of)
 
 
 def _take_files(table: FileTable, files: np.ndarray) -> FileTable:

@@ -55,23 +55,16 @@ class Blob(ABC):
             raise ends_early(len(data), out.nbytes)
         out.reshape(-1).view(np.uint8)[:] = np.frombuffer(data, np.uint8)
 
-    def descriptor(self) -> int | None:
-        """Returns a file descriptor, if this is a whole local file.
+    def in_local_file(self) -> tuple[int, int] | None:
+        """Returns the descriptor of the file that holds these bytes, and where they start in it.
 
-        The blob closes it, and does not mind its position.
+        The blob closes the descriptor, and does not mind its position.
         """
         return None
 
-    def in_local_file(self) -> tuple[int, int] | None:
-        """Returns the descriptor of the file that holds these bytes, and where they start in it."""
-        descriptor = self.descriptor()
-        if descriptor is None:
-            return None
-        return descriptor, 0
-
     def subrange(self, start: int, size: int, name: str | None = None) -> "Blob":
-        """Returns a view of some of the bytes, which is valid until this blob is closed."""
-        return Subrange(self, start, size, name or self.name)
+        """Returns a view of some of the bytes. Closing either blob closes both."""
+        return _Subrange(self, start, size, name or self.name)
 
     def file(self) -> "BlobFile":
         """Returns a seekable, unbuffered file object."""
@@ -100,9 +93,7 @@ class Blob(ABC):
         self.close()
 
 
-class Subrange(Blob):
-    """A view of consecutive bytes of another blob."""
-
+class _Subrange(Blob):
     def __init__(self, whole: Blob, start: int, size: int, name: str) -> None:
         self._whole = whole
         self._start = start
@@ -129,10 +120,6 @@ class Subrange(Blob):
             return None
         descriptor, start_of_whole = location
         return descriptor, start_of_whole + self._start
-
-
-class OwningSubrange(Subrange):
-    """A subrange that closes the whole blob when it is closed."""
 
     def close(self) -> None:
         self._whole.close()
@@ -170,7 +157,7 @@ class LocalFile(Blob):
             self.version = Version(self._info.st_size, self._info.st_mtime_ns)
         else:
             self.version = version
-            self.descriptor()
+            self._descriptor()
         self.size = self.version.size
         self._seen_at = time.time_ns()
 
@@ -178,7 +165,10 @@ class LocalFile(Blob):
     def identity(self) -> int:
         return identity_of(self.name, self._info, self._seen_at)
 
-    def descriptor(self) -> int:
+    def in_local_file(self) -> tuple[int, int]:
+        return self._descriptor(), 0
+
+    def _descriptor(self) -> int:
         if self._fd < 0:
             self._fd = open_file(self.name)
             try:
@@ -194,14 +184,14 @@ class LocalFile(Blob):
         count = min(count, self.size - position)
         data = b""
         while len(data) < count:
-            more = os.pread(self.descriptor(), count - len(data), position + len(data))
+            more = os.pread(self._descriptor(), count - len(data), position + len(data))
             if not more:
                 raise changed_file(self.size, os.fstat(self._fd).st_size)
             data += more
         return data
 
     def read_into(self, out: np.ndarray, position: int) -> None:
-        read_into(self.descriptor(), out, position)
+        read_into(self._descriptor(), out, position)
 
     def close(self) -> None:
         fd = self._fd
@@ -255,7 +245,7 @@ class BlobFile(io.RawIOBase):
     def read(self, size: int | None = -1) -> bytes:
         if size is None or size < 0:
             size = self._blob.size
-        data = self._read(size)
+        data = self._blob.read(self._position, size)
         self._position += len(data)
         return data
 
@@ -268,19 +258,16 @@ class BlobFile(io.RawIOBase):
         view[: len(data)] = data
         return len(data)
 
-    def _read(self, count: int) -> bytes:
-        return self._blob.read(self._position, count)
-
 
 class _QuietFile(BlobFile):
     """A file object that keeps its first exception, and from then on seems to have ended."""
 
     failure: BaseException | None = None
 
-    def _read(self, count: int) -> bytes:
+    def read(self, size: int | None = -1) -> bytes:
         if self.failure is None:
             try:
-                return super()._read(count)
+                return super().read(size)
             except BaseException as error:
                 self.failure = error
         return b""

@@ -34,10 +34,7 @@ class Mapped:
     """A read-only column of numbers in a file. Indexing its first axis touches only those rows.
 
     It is no array, since an operator or a numpy function would read all of it unnoticed.
-
-    Args:
-        path: The path of the column's files, without their extensions.
-        about: What `ColumnWriter.close` returned.
+    `path` lacks the files' extensions, and `about` is what `ColumnWriter.close` returned.
     """
 
     def __init__(self, path: str, about: dict[str, Any]) -> None:
@@ -47,14 +44,12 @@ class Mapped:
         self.dtype = np.dtype(about["dtype"])
         self.digest: str = about["digest"]
         # A column that rises evenly, or not at all, has these two in place of a file.
-        self._first = about.get("first")
+        self._first = about.get("first", 0)
         self._step = about.get("step")
-        self.constant: int | None = self._first if self._step == 0 else None
-        """The value of every row, if all have the same."""
         self._words_per_row = math.prod(self.shape[1:])
         if self._step is None:
             count = math.prod(self.shape)
-            self._words = _Words(path, count, self.digest)
+            self._words = Words(path, count, self.digest)
             stored = self._words.all.view("<f8" if self.dtype.kind == "f" else "<i8")
             self._values = stored[:count].reshape(self.shape)
 
@@ -80,8 +75,8 @@ class Mapped:
             if rows.min() < -len(self) or rows.max() >= len(self):
                 raise IndexError(f"an index is out of bounds for {len(self)} rows")
             rows = rows % len(self)
-        if self.constant is not None:
-            return np.full(rows.shape, self.constant, np.int64)[()]
+        if self._step == 0:
+            return np.full(rows.shape, self._first, np.int64)[()]
         if self._step is not None:
             return self._first + self._step * rows.astype(np.int64, copy=False)
         flat_rows = rows.reshape(-1).astype(np.int64, copy=False)
@@ -98,7 +93,7 @@ class Mapped:
             first = self._first + self._step * rows.start
             step = self._step * rows.step
             return np.arange(first, first + step * len(rows), step)
-        if self.constant is not None or rows.step != 1:
+        if self._step == 0 or rows.step != 1:
             return self[np.arange(rows.start, rows.stop, rows.step)]
         start, stop = np.array([[rows.start], [rows.stop]]) * self._words_per_row
         self._words.check_ranges(start, stop)
@@ -106,8 +101,8 @@ class Mapped:
 
     @cached_property
     def _all_values(self) -> np.ndarray:
-        if self.constant is not None:
-            return np.broadcast_to(np.int64(self.constant), self.shape)
+        if self._step == 0:
+            return np.broadcast_to(np.int64(self._first), self.shape)
         self.check()
         return self[:]
 
@@ -141,38 +136,28 @@ def loaded(column: Numbers) -> np.ndarray:
     return column
 
 
-class MappedBytes:
-    """The bytes of a column of texts, which `Strings` decodes."""
-
-    def __init__(self, path: str, size: int, digest: str) -> None:
-        self._arguments = (path, size, digest)
-        self._words = _Words(path, ceil_div(size, 8), digest)
-
-    def __reduce__(self) -> tuple[type, tuple[str, int, str]]:
-        return MappedBytes, self._arguments
-
-    def checked(self, starts: np.ndarray, stops: np.ndarray) -> memoryview:
-        """Returns all bytes, of which those in these ranges are known to be sound."""
-        self._words.check_ranges(starts // 8, ceil_div(stops, 8))
-        return self._words.all.view(np.uint8).data
-
-    def check(self) -> None:
-        self._words.check()
-
-
-class _Words:
-    """A file of 8-byte words, and the file of its checksums."""
+class Words:
+    """A mapped file of `count` 8-byte words, and the file of its checksums."""
 
     def __init__(self, path: str, count: int, digest: str) -> None:
         num_runs = ceil_div(count, RUN)
         self._path = path
+        self._arguments = (path, count, digest)
         self.all = _map(f"{path}.col", num_runs * RUN)
         sums_and_digest = _map(f"{path}.sum", num_runs + 1)
         if int(sums_and_digest[-1]) != int(digest, 16):
-            raise damaged(f"{path}.sum", "it is not the one that was written with this index.json")
+            raise _damaged(f"{path}.sum", "it is not the one that was written with this index.json")
         self._sums = sums_and_digest[:-1]
         self.is_sound = False
         """Whether all of it has been checked."""
+
+    def __reduce__(self) -> tuple[type, tuple[str, int, str]]:
+        return Words, self._arguments
+
+    def checked_bytes(self, starts: np.ndarray, stops: np.ndarray) -> memoryview:
+        """Returns all bytes, of which those in these ranges are known to be sound."""
+        self.check_ranges(starts // 8, ceil_div(stops, 8))
+        return self.all.view(np.uint8).data
 
     def check(self, runs: np.ndarray | None = None) -> None:
         """Checks the runs with these numbers, or else all, which is done only once."""
@@ -199,10 +184,10 @@ class _Words:
             self.check(numbers_in(first_runs, counts))
 
     def _compare(self, runs: np.ndarray, numbers: np.ndarray) -> None:
-        wrong = checksums(runs, numbers) != self._sums[numbers]
+        wrong = _checksums(runs, numbers) != self._sums[numbers]
         if wrong.any():
             byte = int(numbers[wrong.argmax()]) * RUN * 8
-            raise damaged(f"{self._path}.col", f"the checksum from byte {byte} on is wrong")
+            raise _damaged(f"{self._path}.col", f"the checksum from byte {byte} on is wrong")
 
 
 def _map(path: str, count: int) -> np.ndarray:
@@ -215,20 +200,20 @@ def _map(path: str, count: int) -> np.ndarray:
         else:
             content = np.zeros(0, np.uint8)
     except FileNotFoundError as error:
-        raise damaged(os.path.dirname(path), f"{os.path.basename(path)} is missing") from error
+        raise _damaged(os.path.dirname(path), f"{os.path.basename(path)} is missing") from error
     if len(content) != 8 * count:
-        raise damaged(path, f"it has {len(content)} bytes, and should have {8 * count}")
+        raise _damaged(path, f"it has {len(content)} bytes, and should have {8 * count}")
     return content.view("<u8")
 
 
-def checksums(runs: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+def _checksums(runs: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     """Returns a sum for each row of uint64. Its number tells a run from a moved or a zeroed one."""
     # Without folding, two flipped top bits would cancel.
     folded = runs ^ (runs >> np.uint64(32))
     return folded @ _WEIGHTS + numbers.astype(np.uint64) + np.uint64(1)
 
 
-def damaged(path: str, why: str) -> DataError:
+def _damaged(path: str, why: str) -> DataError:
     return DataError(f"{path} is damaged ({why}). Copy it again, or index or pack the data again.")
 
 
@@ -246,7 +231,7 @@ class WordWriter:
         num_runs = len(data) // (8 * RUN)
         runs = np.frombuffer(data, "<u8", num_runs * RUN).reshape(-1, RUN)
         numbers = np.arange(self._runs_written, self._runs_written + num_runs)
-        sums = checksums(runs, numbers).astype("<u8")
+        sums = _checksums(runs, numbers).astype("<u8")
         for path, words in (self._words_path, runs), (self._sums_path, sums):
             with open(path, "ab") as file:
                 file.write(words.tobytes())
@@ -295,18 +280,13 @@ class ColumnWriter:
         else:
             self._hash.update(data)
         if self._words is None and (is_float or values.ndim > 1 or not self._stays_even(values)):
-            self._words = self._write_even_rows()
+            self._words = WordWriter(self._path)
+            for start in range(0, len(self), ROWS_WRITTEN_AT_ONCE):  # the even rows so far
+                stop = min(start + ROWS_WRITTEN_AT_ONCE, len(self))
+                self._words.add(self._even(start, stop).astype("<i8").tobytes())
         if self._words:
             self._words.add(data)
         self._shape = [len(self) + len(values), *values.shape[1:]]
-
-    def _write_even_rows(self) -> WordWriter:
-        """Starts the files with the rows so far, which needed none."""
-        words = WordWriter(self._path)
-        for start in range(0, len(self), ROWS_WRITTEN_AT_ONCE):
-            stop = min(start + ROWS_WRITTEN_AT_ONCE, len(self))
-            words.add(self._even(start, stop).astype("<i8").tobytes())
-        return words
 
     def _stays_even(self, values: np.ndarray) -> bool:
         """Returns whether the values keep to the step, which the column's first two rows set."""

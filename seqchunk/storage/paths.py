@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 from seqchunk.core.fill import open_file
 from seqchunk.errors import DataError, Problem, kind_of, without_secrets
-from seqchunk.storage.blob import Blob, LocalFile, OwningSubrange, Version
+from seqchunk.storage.blob import Blob, LocalFile, Version
 from seqchunk.storage.remote import RemoteObject, client, is_url, is_web
 from seqchunk.storage.tar import Member
 
@@ -23,7 +23,7 @@ def open_blob(path: str, version: Version | None = None) -> Blob:
     """
     if member := Member.at(path):
         tar = open_blob(member.tar, member.version)
-        return OwningSubrange(tar, member.start, member.size, shown(path))
+        return tar.subrange(member.start, member.size, shown(path))
     if is_url(path):
         return RemoteObject(path, version)
     return LocalFile(path, version)

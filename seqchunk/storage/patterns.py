@@ -301,6 +301,9 @@ def _search(root: str, prefix: str, levels: list[str], with_folders: bool) -> It
             yield prefix + name
 
 
+_pattern_of_level = lru_cache(64)(Pattern)
+
+
 def _entries(folder: str, level: str) -> list[tuple[str, bool]]:
     """Returns each name in a folder that matches one level of a glob, and whether it is a folder.
 
@@ -317,11 +320,6 @@ def _entries(folder: str, level: str) -> list[tuple[str, bool]]:
             ]
     except OSError:
         return []
-
-
-@lru_cache(64)
-def _pattern_of_level(level: str) -> Pattern:
-    return Pattern(level)
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

@@ -114,7 +114,9 @@ class RemoteObject(Blob):
 
     def _fetch_ahead(self, position: int, stop: int) -> memoryview:
         """Fetches more than is wanted. Requests grow while the reader keeps going forward."""
-        if self._goes_forward(position):
+        last_start, last = self._fetched[-1] if self._fetched else (0, b"")
+        gap = position - last_start - len(last)
+        if len(last) >= SHORTEST_READ and 0 <= gap < SHORTEST_READ:
             self._bytes_ahead = min(2 * self._bytes_ahead, LONGEST_REQUEST)
         else:
             self._bytes_ahead = SHORTEST_READ
@@ -123,13 +125,6 @@ class RemoteObject(Blob):
         data = self._fetch(start, max(stop, position + self._bytes_ahead))
         self._fetched.append((start, data))
         return self._held_from(position)
-
-    def _goes_forward(self, position: int) -> bool:
-        if not self._fetched:
-            return False
-        start, data = self._fetched[-1]
-        gap = position - start - len(data)
-        return len(data) >= SHORTEST_READ and 0 <= gap < SHORTEST_READ
 
     def _fetch(self, start: int, stop: int) -> memoryview:
         stop = min(stop, start + LONGEST_REQUEST, self.size)

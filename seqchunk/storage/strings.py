@@ -16,15 +16,15 @@ from typing import Any
 
 import numpy as np
 
-from seqchunk._util.digests import as_lines, digest_of_lines
+from seqchunk._util.digests import as_lines, digest
 from seqchunk._util.forks import cached_property
-from seqchunk._util.ranges import numbers_in
+from seqchunk._util.ranges import ceil_div, numbers_in
 from seqchunk.storage.mapped import (
     ROWS_WRITTEN_AT_ONCE,
     ColumnWriter,
     Mapped,
-    MappedBytes,
     Numbers,
+    Words,
     WordWriter,
 )
 
@@ -35,7 +35,7 @@ _LONGEST_GATHERED = 48
 _MOST_BYTES_GATHERED = 2**20
 
 
-def encoded(texts: Sequence[str]) -> tuple[bytes, np.ndarray]:
+def _encoded(texts: Sequence[str]) -> tuple[bytes, np.ndarray]:
     """Returns the texts end to end, each followed by a line feed, and the bytes that each takes."""
     lines = "\n".join([*texts, ""]).encode("utf-8", "surrogatepass")
     if lines.isascii():
@@ -49,7 +49,7 @@ def encoded(texts: Sequence[str]) -> tuple[bytes, np.ndarray]:
 class _Buffer:
     """Text n is `prefix` and then `lines[offsets[n] : offsets[n + 1] - 1]`."""
 
-    lines: bytes | bytearray | MappedBytes
+    lines: bytearray | Words
     offsets: Numbers
     prefix: str = ""
     chosen: np.ndarray | None = None
@@ -70,18 +70,17 @@ class _Buffer:
             rows = self.chosen[rows]
         starts = self.offsets[rows].astype(np.int64, copy=False)
         stops = self.offsets[rows + 1].astype(np.int64, copy=False)
-        lines = self.lines
-        if isinstance(lines, MappedBytes):
-            texts = _decoded(lines.checked(starts, stops), starts, stops)
+        if isinstance(self.lines, Words):
+            texts = _decoded(self.lines.checked_bytes(starts, stops), starts, stops)
         else:
-            texts = _decoded(lines, starts, stops)
+            texts = _decoded(memoryview(self.lines), starts, stops)
         if self.prefix:
             return [self.prefix + text for text in texts]
         return texts
 
     def text(self, row: int) -> str:
         """Returns what `at` would for one row, without numpy's cost for each call."""
-        if isinstance(self.lines, MappedBytes):
+        if isinstance(self.lines, Words):
             return self.at(np.array([row]))[0]
         if self.chosen is not None:
             row = int(self.chosen[row])
@@ -89,9 +88,7 @@ class _Buffer:
         return self.prefix + line[:-1].decode("utf-8", "surrogatepass")
 
 
-def _decoded(
-    lines: bytes | bytearray | memoryview, starts: np.ndarray, stops: np.ndarray
-) -> list[str]:
+def _decoded(lines: memoryview, starts: np.ndarray, stops: np.ndarray) -> list[str]:
     joined = _end_to_end(lines, starts, stops)
     if joined is not None:
         texts = str(joined[:-1], "utf-8", "surrogatepass").split("\n")
@@ -102,12 +99,10 @@ def _decoded(
     return [str(lines[start:stop], "utf-8", "surrogatepass") for start, stop in ranges]
 
 
-def _end_to_end(
-    lines: bytes | bytearray | memoryview, starts: np.ndarray, stops: np.ndarray
-) -> memoryview | None:
+def _end_to_end(lines: memoryview, starts: np.ndarray, stops: np.ndarray) -> memoryview | None:
     """Returns these lines' bytes, to be decoded in one call, or None if that would be slower."""
     if len(starts) > 8 and np.array_equal(starts[1:], stops[:-1]):
-        return memoryview(lines)[starts[0] : stops[-1]]
+        return lines[starts[0] : stops[-1]]
     if len(starts) < _FEWEST_GATHERED:
         return None
     sizes = stops - starts
@@ -141,7 +136,7 @@ class Strings(Sequence[str]):
         lines = bytearray()
         offsets = np.zeros(len(texts) + 1, np.int64)
         for first in range(0, len(texts), _TEXTS_AT_ONCE):
-            more_lines, sizes = encoded(texts[first : first + _TEXTS_AT_ONCE])
+            more_lines, sizes = _encoded(texts[first : first + _TEXTS_AT_ONCE])
             offsets[first + 1 : first + 1 + len(sizes)] = len(lines) + np.cumsum(sizes)
             lines += more_lines
         narrowest = np.min_scalar_type(len(lines))
@@ -156,7 +151,7 @@ class Strings(Sequence[str]):
     @staticmethod
     def mapped(path: str, about: dict[str, Any]) -> "Strings":
         """Opens the column for which `TextWriter.close` returned `about`, and reads none of it."""
-        lines = MappedBytes(path, about["bytes"], about["digest"])
+        lines = Words(path, ceil_div(about["bytes"], 8), about["digest"])
         offsets = Mapped(f"{path}-edges", about["edges"])
         strings = Strings([_Buffer(lines, offsets)], about.get("marked", {}))
         strings._stored_positions = Mapped(path, about["positions"])
@@ -225,8 +220,8 @@ class Strings(Sequence[str]):
         hasher = hashlib.sha256()
         separator = b""
         for buffer in self._buffers:
-            if buffer.prefix or buffer.chosen is not None or isinstance(buffer.lines, MappedBytes):
-                return digest_of_lines(self)
+            if buffer.prefix or buffer.chosen is not None or isinstance(buffer.lines, Words):
+                return digest(iter(self))
             hasher.update(separator)
             hasher.update(memoryview(buffer.lines)[:-1])
             separator = b"\n"
@@ -235,7 +230,7 @@ class Strings(Sequence[str]):
     def may_hold(self, character: str) -> bool:
         """Returns False if a quick look shows that no text has this character."""
         return any(
-            isinstance(buffer.lines, MappedBytes)
+            isinstance(buffer.lines, Words)
             or character in buffer.prefix
             or character.encode() in buffer.lines
             for buffer in self._buffers
@@ -245,7 +240,7 @@ class Strings(Sequence[str]):
         """Raises a `DataError` if any mapped byte is damaged."""
         for buffer in self._buffers:
             for column in (buffer.offsets, buffer.lines):
-                if isinstance(column, (Mapped, MappedBytes)):
+                if isinstance(column, (Mapped, Words)):
                     column.check()
 
     def __len__(self) -> int:
@@ -289,24 +284,21 @@ class TextWriter:
 
     def add(self, texts: Sequence[str]) -> None:
         for start in range(0, len(texts), ROWS_WRITTEN_AT_ONCE):
-            self._add(texts[start : start + ROWS_WRITTEN_AT_ONCE])
-
-    def _add(self, texts: Sequence[str]) -> None:
-        lines, sizes = encoded(texts)
-        separator = b"\n" if len(self) else b""
-        self._hash.update(separator + lines[:-1])
-        self._words.add(lines)
-        self._edges.add(self._bytes + np.cumsum(sizes))
-        self._positions.add(np.arange(len(self), len(self) + len(texts)))
-        self._bytes += len(lines)
+            lines, sizes = _encoded(texts[start : start + ROWS_WRITTEN_AT_ONCE])
+            separator = b"\n" if len(self) else b""
+            self._hash.update(separator + lines[:-1])
+            self._words.add(lines)
+            self._edges.add(self._bytes + np.cumsum(sizes))
+            self._positions.add(np.arange(len(self), len(self) + len(sizes)))
+            self._bytes += len(lines)
 
     def close(self) -> dict[str, Any]:
         """Finishes the files, and returns what `Strings.mapped` needs to know."""
-        digest = self._hash.hexdigest()[:16]
-        self._words.close(digest)
+        text_digest = self._hash.hexdigest()[:16]
+        self._words.close(text_digest)
         return {
             "bytes": self._bytes,
-            "digest": digest,
+            "digest": text_digest,
             "edges": self._edges.close(),
             "positions": self._positions.close(),
         }

@@ -71,7 +71,13 @@ def _walk(tar: Blob) -> Arrays:
             headers.extend(archive)
             end = archive.offset
     except (tarfile.TarError, ValueError, RecursionError) as error:
-        _raise_if_compressed(tar)
+        head = tar.read(0, 8)
+        for magic, program in _COMPRESSIONS.items():
+            if head.startswith(magic):
+                raise Unreadable(
+                    "it is compressed, so a member cannot be read without all before it. "
+                    f"Decompress it once, as with `{program} -dc < FILE > shard.tar`."
+                ) from error
         raise _damaged(str(error), headers) from error
     # tarfile takes a damaged header, or a cut between two members, for the end.
     tail = tar.read(end, 2 * tarfile.RECORDSIZE)
@@ -102,16 +108,6 @@ def _start_and_size(file: tarfile.TarInfo, by_name: dict[str, tarfile.TarInfo]) 
         file = by_name.get(posixpath.normpath(posixpath.join(folder, file.linkname)), file)
     size = file.size if file.isreg() else 0
     return file.offset_data, size
-
-
-def _raise_if_compressed(tar: Blob) -> None:
-    head = tar.read(0, 8)
-    for magic, program in _COMPRESSIONS.items():
-        if head.startswith(magic):
-            raise Unreadable(
-                "it is compressed, so a member cannot be read without all before it. Decompress "
-                f"it once, as with `{program} -dc < FILE > shard.tar`."
-            )
 
 
 def _damaged(why: str, headers: list[tarfile.TarInfo]) -> Unreadable:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator
 from contextlib import closing
+from functools import partial
 
 import numpy as np
 
@@ -20,8 +21,7 @@ INDEX_BYTES_IN_MEMORY = 2**24
 SMALLEST_WITH_A_STORED_INDEX = 2**20
 # Python's objects for an index, its key and its place in the memo take about this many bytes.
 _OVERHEAD_OF_AN_INDEX = 900
-_ID3_HEADER_BYTES = 10
-_ID3_FOOTER_BYTES = 10
+_ID3_HEADER_BYTES = 10  # a footer is as long
 _ID3_HAS_FOOTER = 0x10
 
 
@@ -78,10 +78,6 @@ def check_count(decoded: int, wanted: int) -> None:
         raise TooFewFrames(f"it is damaged: only {decoded} of {wanted} frames could be decoded")
 
 
-def truncated(detail: str) -> Unreadable:
-    return Unreadable(f"it is truncated: {detail}. Copy or write it again.")
-
-
 def damaged(byte: int) -> Unreadable:
     return Unreadable(f"its audio is damaged from byte {byte} on. Copy or write it again.")
 
@@ -98,7 +94,7 @@ def after_id3(blob: Blob, position: int = 0) -> int:
         size = (head[6] << 21) + (head[7] << 14) + (head[8] << 7) + head[9]
         position += _ID3_HEADER_BYTES + size
         if head[5] & _ID3_HAS_FOOTER:
-            position += _ID3_FOOTER_BYTES
+            position += _ID3_HEADER_BYTES
 
 
 def _size_of_index(index: Arrays) -> int:
@@ -114,12 +110,8 @@ def seek_index(blob: Blob, topic: str, build: Callable[[], Arrays]) -> Arrays:
 
     `topic` names the sort of index, and holds a number that rises when `build` changes.
     """
-
-    def load_or_build() -> Arrays:
-        if blob.size < SMALLEST_WITH_A_STORED_INDEX:
-            return build()
-        return cached(blob, topic, build)
-
     if not blob.identity:
         return build()
-    return indexes.get((topic, blob.identity), load_or_build)
+    if blob.size >= SMALLEST_WITH_A_STORED_INDEX:
+        build = partial(cached, blob, topic, build)
+    return indexes.get((topic, blob.identity), build)

@@ -3,7 +3,7 @@
 import gc
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple
@@ -19,10 +19,9 @@ from seqchunk.sources.audio.decoder import (
     audio_layout,
     fill_from_blocks,
     seek_index,
-    truncated,
 )
 from seqchunk.sources.audio.ogg import opus_duration
-from seqchunk.sources.formats.base import Header, check_size
+from seqchunk.sources.formats.base import Header, check_size, truncated
 from seqchunk.storage.blob import Blob
 from seqchunk.storage.cache import Arrays
 
@@ -66,16 +65,21 @@ class Ffmpeg(Decoder):
     """The first audio stream of any file that FFmpeg reads."""
 
     has_fast_seek = True
-
-    def takes(self, codec: str) -> bool:
-        return True
+    only_codec: str | None = None
 
     def probe(self, blob: Blob, fast: bool) -> Header | None:
         with _open(blob) as stream:
             codec = _codec_name(stream)
-            if not self.takes(codec):
+            if self.only_codec not in (None, codec):
                 return None
-            first_counts, first_decoded = _first_packets(stream)
+            first_counts = []  # of frames, up to the second packet that has any
+            first_decoded = None
+            for _, count, first_decoded in _counted_packets(stream):  # noqa: B007
+                first_counts.append(count)
+                if count and sum(first_counts) > count:
+                    break
+            if first_decoded is None:
+                raise Unreadable("it holds no audio, or is truncated")
             can_seek = codec.startswith(_LOSSLESS_CODECS) or (fast and codec in _LOSSY_CODECS)
             layout = _layout_of(first_decoded, SEEK if can_seek else SEQUENTIAL)
             return Header(_length(blob, stream, first_counts, first_decoded.sample_rate), layout)
@@ -107,8 +111,7 @@ class SmallM4a(Ffmpeg):
     than one. A filter graph that reads the file itself gives the same samples, many at a time.
     """
 
-    def takes(self, codec: str) -> bool:
-        return codec == "aac"  # a graph would not verify the checksums that others have
+    only_codec = "aac"  # a graph would not verify the checksums that others have
 
     def probe(self, blob: Blob, fast: bool) -> Header | None:
         is_small_mp4 = blob.size <= MOST_BYTES_FOR_A_GRAPH and blob.read(4, 4) == b"ftyp"
@@ -215,19 +218,6 @@ def _counted_packets(stream: Any) -> Iterator[tuple[Any, int, Any]]:
             elif is_whole:
                 usual_count = count
         yield packet, count, first_decoded
-
-
-def _first_packets(stream: Any) -> tuple[list[int], Any]:
-    """Returns the counts of frames up to the second packet that has any, and the first audio."""
-    counts = []
-    first_decoded = None
-    for _, count, first_decoded in _counted_packets(stream):  # noqa: B007
-        counts.append(count)
-        if count and sum(counts) > count:
-            break
-    if first_decoded is None:
-        raise Unreadable("it holds no audio, or is truncated")
-    return counts, first_decoded
 
 
 def _length(blob: Blob, stream: Any, first_counts: list[int], rate: int) -> int:
@@ -346,8 +336,7 @@ def _seek(stream: Any, timestamp: int) -> Iterator[Any] | None:
     return None
 
 
-def _decode(packets: Iterable[Any], run_up_packets: int, layout: Layout) -> Blocks:
-    packets = iter(packets)
+def _decode(packets: Iterator[Any], run_up_packets: int, layout: Layout) -> Blocks:
     for packet in islice(packets, run_up_packets):
         packet.decode()
     queue = _av().AudioFifo()

@@ -81,10 +81,18 @@ def check_end(blob: Blob, frames: int) -> None:
     stream = _read_stream(blob)
     if not stream:
         return
-    tail = _last_two_packets(blob, stream)
-    if len(tail) < 2:
-        return
-    last, before_last = tail
+    tail_start = max(blob.size - _TAIL_BYTES, stream.audio_start)
+    tail = blob.read(tail_start, _TAIL_BYTES)
+    places: list[_Place] = []
+    offset = len(tail)
+    while len(places) < 2:
+        offset = tail.rfind(stream.prefix, 0, offset)
+        if offset < 0:
+            return
+        number = _packet_number(tail[offset : offset + _LONGEST_HEAD])
+        if number is not None:
+            places.append(_Place(number, tail_start + offset))
+    last, before_last = places
     # Two numbers in a row are no accident.
     if last.packet != before_last.packet + 1:
         return
@@ -175,22 +183,6 @@ def _packet_number(head: bytes) -> int | None:
     for byte in head[: end + 1]:
         crc = _CRC_TABLE[crc ^ byte]
     return None if crc else number
-
-
-def _last_two_packets(blob: Blob, stream: _Stream) -> list[_Place]:
-    """Returns up to two packets with the usual prefix from the file's tail, the last one first."""
-    tail_start = max(blob.size - _TAIL_BYTES, stream.audio_start)
-    tail = blob.read(tail_start, _TAIL_BYTES)
-    places: list[_Place] = []
-    offset = len(tail)
-    while len(places) < 2:
-        offset = tail.rfind(stream.prefix, 0, offset)
-        if offset < 0:
-            break
-        number = _packet_number(tail[offset : offset + _LONGEST_HEAD])
-        if number is not None:
-            places.append(_Place(number, tail_start + offset))
-    return places
 
 
 def _find(blob: Blob, prefix: bytes, wanted: int, low: _Place, high: _Place) -> _Place | None:

@@ -35,14 +35,7 @@ import numpy as np
 from seqchunk._util.ranges import ceil_div
 from seqchunk.core.layout import SEEK
 from seqchunk.errors import Unreadable
-from seqchunk.sources.audio.decoder import (
-    Decoder,
-    after_id3,
-    audio_layout,
-    damaged,
-    seek_index,
-    truncated,
-)
+from seqchunk.sources.audio.decoder import Decoder, after_id3, audio_layout, damaged, seek_index
 from seqchunk.sources.audio.mpeg import (
     HEAD_BYTES,
     ID3V1_BYTES,
@@ -55,7 +48,7 @@ from seqchunk.sources.audio.mpeg import (
     read_start,
 )
 from seqchunk.sources.audio.sndfile import decode_bytes
-from seqchunk.sources.formats.base import Header
+from seqchunk.sources.formats.base import Header, truncated
 from seqchunk.storage.blob import Blob
 from seqchunk.storage.cache import Arrays
 
@@ -149,17 +142,13 @@ def _check_claims(blob: Blob, start: Start, counted: int, end: int) -> None:
     claim = f"its header claims {start.packets} MPEG frames, but it holds {counted}"
     if extra_packets < -_XING_SLACK or (is_off and extra_packets < 0):
         raise truncated(claim)
-    if is_off and not _is_joined(blob, start, extra_packets):
+    # Another file may have been joined on, where the header says that this one ends.
+    if not is_off or _after_tags(blob, start.audio_end) > start.audio_end:
+        return
+    if extra_packets <= _XING_SLACK or not coding_of(blob.read(start.audio_end, HEAD_BYTES)):
         raise Unreadable(
             f"{claim}, so its audio may be shifted. Copy it again, or convert it with ffmpeg."
         )
-
-
-def _is_joined(blob: Blob, start: Start, extra_packets: int) -> bool:
-    """Returns whether another file seems to start where the Xing header says that this one ends."""
-    if _after_tags(blob, start.audio_end) > start.audio_end:
-        return True
-    return extra_packets > _XING_SLACK and bool(coding_of(blob.read(start.audio_end, HEAD_BYTES)))
 
 
 def _after_tags(blob: Blob, position: int) -> int:
@@ -202,9 +191,10 @@ def _build_index(blob: Blob) -> Arrays:
         is_last = gaps_before == gaps
         if gaps_before:
             _, first_byte, _ = run[0]
-            lost_packets, is_sure = _packets_in_gap(first_byte - end, packet_bytes)
-            next_packet += lost_packets
-            is_placed = is_placed and is_sure
+            lost_packets = (first_byte - end) / packet_bytes if packet_bytes else 0
+            spare_bytes = abs(lost_packets - round(lost_packets)) * packet_bytes
+            next_packet += round(lost_packets)
+            is_placed = is_placed and lost_packets > 0.5 and spare_bytes < 2
             if is_last and can_place_last:
                 next_packet = start.packets - _packets_in(run)
                 is_placed = True
@@ -262,15 +252,6 @@ def _constant_size(blob: Blob, coding: Coding, runs: list[_Run]) -> float:
     size = coding.mean_size(blob.read(first_byte, HEAD_BYTES))
     is_constant = all(abs(end - first - count * size) < 2 for count, first, end in rows)
     return size if is_constant else 0
-
-
-def _packets_in_gap(gap_bytes: int, packet_bytes: float) -> tuple[int, bool]:
-    """Returns how many packets a gap took, and whether its size leaves no doubt of that."""
-    if not packet_bytes:
-        return 0, False
-    packets = gap_bytes / packet_bytes
-    spare_bytes = abs(packets - round(packets)) * packet_bytes
-    return round(packets), packets > 0.5 and spare_bytes < 2
 
 
 # The packets of a span

@@ -24,13 +24,8 @@ _RATE_BITS = 0x0C
 _RESERVED_RATE = 0x0C
 _FIRST_MONO_BYTE = 0xC0
 _MPEG_1 = 3
-_MPEG_2 = 2
-_MPEG_2_5 = 0
-_RATES = {
-    _MPEG_1: (44100, 48000, 32000),
-    _MPEG_2: (22050, 24000, 16000),
-    _MPEG_2_5: (11025, 12000, 8000),
-}
+# The keys are the codes of MPEG-1, 2 and 2.5.
+_RATES = {_MPEG_1: (44100, 48000, 32000), 2: (22050, 24000, 16000), 0: (11025, 12000, 8000)}
 _LOW_KBPS = (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160)
 # The keys are whether it is MPEG-1, and the layer. The codes of the bit rates count from 1.
 _KBPS = {
@@ -205,7 +200,16 @@ def read_start(blob: Blob) -> Start:
     xing = data[HEAD_BYTES + coding.side_bytes : size].ljust(_LONGEST_XING, b"\0")
     if coding.layer != 3 or not xing.startswith(_XING_NAMES):
         return Start(coding)
-    packets, claimed_bytes, encoder_tag = _parse_xing(xing)
+    flags = xing[_XING_FIELDS_START - 1]
+    position = _XING_FIELDS_START
+    fields = {}
+    for name, flag, width in _XING_FIELDS:
+        if flags & flag:
+            fields[name] = int.from_bytes(xing[position : position + width], "big")
+            position += width
+    packets = fields.get("packets", 0)
+    claimed_bytes = fields.get("bytes", 0)
+    encoder_tag = xing[position:]
     if not packets:
         return Start(coding, audio_start=size)
     delay = padding = 0
@@ -222,15 +226,3 @@ def read_start(blob: Blob) -> Start:
         audio_end=claimed_bytes if is_believed else 0,
         is_certain=is_believed and blob.size - claimed_bytes in (0, ID3V1_BYTES),
     )
-
-
-def _parse_xing(xing: bytes) -> tuple[int, int, bytes]:
-    """Returns the claimed counts of packets and of bytes, 0 if left out, and the encoder's tag."""
-    flags = xing[_XING_FIELDS_START - 1]
-    position = _XING_FIELDS_START
-    fields = {}
-    for name, flag, width in _XING_FIELDS:
-        if flags & flag:
-            fields[name] = int.from_bytes(xing[position : position + width], "big")
-            position += width
-    return fields.get("packets", 0), fields.get("bytes", 0), xing[position:]

@@ -18,7 +18,6 @@ SIGNATURE = b"OggS"
 _HEAD = struct.Struct("<4sBBqIIIB")
 _CRC_START = 22
 _CRC_END = 26
-_BLANK_CRC = bytes(4)
 # The flags say that a page continues a packet, or that it is its stream's first or last.
 _CONTINUES = 1
 FIRST = 2
@@ -97,7 +96,7 @@ def _page_at(data: bytes, offset: int, data_start: int, checks: bool) -> Page | 
     if checks or flags & (FIRST | LAST):
         crc_start = offset + _CRC_START
         crc_end = offset + _CRC_END
-        blanked = data[offset:crc_start] + _BLANK_CRC + data[crc_end:end]
+        blanked = data[offset:crc_start] + bytes(4) + data[crc_end:end]
         if _crc(blanked) != data[crc_start:crc_end]:
             return None
     body = memoryview(data)[body_start:end]
@@ -225,7 +224,6 @@ _OPUS_DURATIONS = [480, 960, 1920, 2880] * 3 + [480, 960] * 2 + [120, 240, 480, 
 # The last two bits of the first byte give their count. 0 leaves it to six bits of the second byte.
 _OPUS_COUNTS = [1, 2, 2, 0]
 _OPUS_COUNT_MASK = 0x3F
-_LONGEST_OPUS_PACKET = 5760
 
 
 class Codec(ABC):
@@ -323,7 +321,7 @@ def _bit_field(bits: int, position: int, width: int) -> int:
 class Opus(Codec):
     """Each packet states its duration. Granules count at 48 kHz, whatever the rate."""
 
-    longest_packet = _LONGEST_OPUS_PACKET
+    longest_packet = 5760
 
     def __init__(self, headers: tuple[bytes, ...]) -> None:
         first = headers[0]

@@ -35,16 +35,9 @@ import numpy as np
 from seqchunk.core.layout import SEEK, SEQUENTIAL
 from seqchunk.errors import Unreadable
 from seqchunk.sources.audio import ogg
-from seqchunk.sources.audio.decoder import (
-    Blocks,
-    Decoder,
-    audio_layout,
-    damaged,
-    seek_index,
-    truncated,
-)
+from seqchunk.sources.audio.decoder import Blocks, Decoder, audio_layout, damaged, seek_index
 from seqchunk.sources.audio.sndfile import Sndfile, decode_bytes
-from seqchunk.sources.formats.base import Header
+from seqchunk.sources.formats.base import Header, truncated
 from seqchunk.storage.blob import Blob
 from seqchunk.storage.cache import Arrays
 
@@ -292,11 +285,6 @@ def _granule_agrees(timed: _TimedPage, granule_before: int) -> bool:
     return is_last or timed.page.granule == granule_before + timed.duration
 
 
-def _is_steady(pages: list[_TimedPage]) -> bool:
-    """Returns whether all granules agree. They do not if an encoder copied timestamps."""
-    return all(_granule_agrees(timed, before.page.granule) for before, timed in pairwise(pages))
-
-
 def _length_from_the_ends(blob: Blob, stream: _Stream) -> int | None:
     """Returns the length in granules, if the first and the last pages leave no doubt about it."""
     from_the_start = ogg.pages(blob, stream.audio_start, blob.size, _BYTES_AT_AN_END)
@@ -309,7 +297,10 @@ def _length_from_the_ends(blob: Blob, stream: _Stream) -> int | None:
     if not (head and tail and tail[-1].page.flags & ogg.LAST):
         return None
     first_granule = _first_granule(blob, stream, head[0])
-    if first_granule < 0 or not (_is_steady(head) and _is_steady(tail)):
+    # Granules do not agree with the packets if an encoder copied timestamps.
+    neighbours = [*pairwise(head), *pairwise(tail)]
+    is_steady = all(_granule_agrees(timed, before.page.granule) for before, timed in neighbours)
+    if first_granule < 0 or not is_steady:
         return None
     return tail[-1].page.granule - first_granule
 

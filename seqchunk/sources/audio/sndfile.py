@@ -14,16 +14,9 @@ from seqchunk.core.layout import RAW, RAW_CODINGS, SEEK, SEQUENTIAL, Layout
 from seqchunk.errors import Unreadable
 from seqchunk.sources.audio import flac
 from seqchunk.sources.audio.claims import audio_end, check_sphere
-from seqchunk.sources.audio.decoder import (
-    Blocks,
-    Decoder,
-    TooFewFrames,
-    audio_layout,
-    check_count,
-    truncated,
-)
-from seqchunk.sources.formats.base import Header
-from seqchunk.storage.blob import Blob
+from seqchunk.sources.audio.decoder import Blocks, Decoder, TooFewFrames, audio_layout, check_count
+from seqchunk.sources.formats.base import Header, truncated
+from seqchunk.storage.blob import Blob, LocalFile
 
 _FRAMES_IN_A_BLOCK = 2**16
 # These containers hold frames one after another, in this byte order unless they state another.
@@ -64,19 +57,20 @@ def _open(file: int | io.IOBase) -> _SoundFile:
 
 
 @contextmanager
-def _open_blob(blob: Blob, in_place: tuple[int, int] | None = None) -> Iterator[_SoundFile]:
-    """Opens a blob by a descriptor where there is one, since each callback waits for the GIL.
+def _open_blob(blob: Blob, ends_by_itself: bool = False) -> Iterator[_SoundFile]:
+    """Opens a blob by a descriptor where it can, since each callback waits for the GIL.
 
-    `in_place` is the descriptor of a larger file, and the byte of it at which the blob starts.
+    A blob inside a larger file has one only if it `ends_by_itself`, since nothing marks its end.
     """
-    descriptor, start = in_place or (blob.descriptor(), 0)
+    in_file = blob.in_local_file() if ends_by_itself or isinstance(blob, LocalFile) else None
     duplicate = None
-    if descriptor is not None:
+    if in_file:
+        descriptor, start = in_file
         os.lseek(descriptor, start, os.SEEK_SET)
         with suppress(OSError):
             # libsndfile closes the descriptor when it fails, even if asked not to.
             duplicate = os.dup(descriptor)
-    if descriptor is None or duplicate is None:
+    if duplicate is None:
         with blob.file_for_callbacks() as callbacks, _open(callbacks) as file:
             file.byte_position = callbacks.tell
             yield file
@@ -145,23 +139,19 @@ class Sndfile(Decoder):
             return Header(frames, replace(layout, access=SEQUENTIAL))
         header = Header(file.frames, layout)
         flac.check_end(blob, header.frames)
-        if header.frames:
-            self._check_last_frame(blob, header)
-        return header
-
-    def _check_last_frame(self, blob: Blob, header: Header) -> None:
         try:
-            self.read_span(blob, header, header.frames - 1, header.layout.empty(1))
+            if header.frames:
+                self.read_span(blob, header, header.frames - 1, layout.empty(1))
         except (soundfile.LibsndfileError, _NotRecognised, TooFewFrames):
             raise truncated(
                 f"its header claims {header.frames} frames, but the last cannot be decoded"
             ) from None
+        return header
 
     def read_span(self, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
-        in_place = None
         # FLAC that is read from its start ends by its own count, so it can be read inside a tar.
-        if len(out) == header.frames and flac.is_flac(blob):
-            in_place = blob.in_local_file()
+        is_whole_flac = len(out) == header.frames and flac.is_flac(blob)
+        in_place = is_whole_flac and blob.in_local_file() is not None
         if not in_place and len(out) <= _MOST_FRAMES_FROM_MEMORY:
             excerpt = flac.span_as_a_file(blob, header.frames, start, len(out))
             if excerpt:

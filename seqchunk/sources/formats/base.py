@@ -40,9 +40,9 @@ class Format(ABC):
     def probe(self, entry: str, blob: Blob) -> Header:
         """Returns the header of a file, or raises `Unreadable`."""
 
-    @abstractmethod
     def decode(self, entry: str, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
         """Fills `out` with the frames from `start` on, where the layout's access is not raw."""
+        raise NotImplementedError
 
 
 class Raw(Format):
@@ -69,9 +69,6 @@ class Raw(Format):
             )
         return Header(frames, self._layout)
 
-    def decode(self, entry: str, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
-        blob.read_into(out, start * self._layout.stored_bytes)
-
 
 def read_columns(blob: Blob, position: int, rows: int, start: int, out: np.ndarray) -> None:
     """Fills `out[column]` with the rows from `start` on, of a matrix that is stored by column."""
@@ -91,7 +88,16 @@ def read_columns(blob: Blob, position: int, rows: int, start: int, out: np.ndarr
 def check_size(end: int, size: int) -> None:
     """Refuses a file of `size` bytes whose header claims data up to byte `end`."""
     if end > size:
-        raise Unreadable(
-            f"it is truncated: its header claims data up to byte {end}, but the file has {size} "
-            "bytes. Copy or write it again."
-        )
+        raise truncated(f"its header claims data up to byte {end}, but the file has {size} bytes")
+
+
+def truncated(detail: str) -> Unreadable:
+    return Unreadable(f"it is truncated: {detail}. Copy or write it again.")
+
+
+def split_shape(shape: tuple[int, ...], time_axis: int) -> tuple[int, tuple[int, ...]]:
+    """Returns the number of the time axis, counted from 0, and the shape of one frame."""
+    if not -len(shape) <= time_axis < len(shape):
+        raise Unreadable(f"time_axis is {time_axis}, but its shape is {shape}")
+    axis = time_axis % len(shape)
+    return axis, shape[:axis] + shape[axis + 1 :]

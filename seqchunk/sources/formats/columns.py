@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import numpy as np
 
@@ -47,14 +47,6 @@ def is_number(cell: Any) -> bool:
     return True
 
 
-class _RowIndex(NamedTuple):
-    """What lets a span of a text file be read without the rows before it."""
-
-    header: CsvHeader
-    marks: np.ndarray
-    """The byte and the line at which every 64th row starts, and at which the last one ends."""
-
-
 class Columns(Format):
     """Columns of numbers as float32, in which a gap is NaN.
 
@@ -69,7 +61,7 @@ class Columns(Format):
             self._names = list(field)
             self._layout = Layout("<f4", (len(field),), access=SEEK)
         self._row_groups = parquet.RowGroups()
-        self._indexes: Memo[_RowIndex] = Memo(_KEPT_INDEXES, waits=True)
+        self._indexes: Memo[tuple[CsvHeader, np.ndarray]] = Memo(_KEPT_INDEXES, waits=True)
 
     @property
     def cache_key(self) -> str:
@@ -194,11 +186,12 @@ def _open_text(blob: Blob) -> IO[bytes]:
     return unzipped(io.BufferedReader(blob.file(), 2**16), blob.name)
 
 
-def _row_index(blob: Blob) -> _RowIndex:
+def _row_index(blob: Blob) -> tuple[CsvHeader, np.ndarray]:
+    """Returns the header, and the byte and line where each 64th row starts and the last ends."""
     with _open_text(blob) as file:
         header = CsvHeader(lines_of(file))
     stored = cached(blob, "rows-1", lambda: {"marks": _find_marks(blob)})
-    return _RowIndex(header, stored["marks"])
+    return header, stored["marks"]
 
 
 def _find_marks(blob: Blob) -> np.ndarray:

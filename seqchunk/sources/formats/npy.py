@@ -11,7 +11,7 @@ from numpy.lib import format as npy_format
 from seqchunk._util.forks import PerProcess
 from seqchunk.core.layout import RAW, SEEK, Layout
 from seqchunk.errors import Unreadable
-from seqchunk.sources.formats.base import Format, Header, check_size, read_columns
+from seqchunk.sources.formats.base import Format, Header, check_size, read_columns, split_shape
 from seqchunk.storage.blob import Blob
 
 # This is a little more than numpy accepts. A damaged header can claim 4 GiB.
@@ -32,8 +32,7 @@ class Npy(Format):
 
     def probe(self, entry: str, blob: Blob) -> Header:
         shape, is_fortran, dtype, offset = _read_header(blob)
-        axis = self._axis_of(shape)
-        frame_shape = shape[:axis] + shape[axis + 1 :]
+        axis, frame_shape = split_shape(shape, self._time_axis)
         if is_fortran:
             is_raw = axis == len(shape) - 1 and len(frame_shape) <= 1
         else:
@@ -44,7 +43,7 @@ class Npy(Format):
 
     def decode(self, entry: str, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
         shape, is_fortran, _, _ = _read_header(blob)
-        axis = self._axis_of(shape)
+        axis, _ = split_shape(shape, self._time_axis)
         as_stored = np.moveaxis(out, 0, axis)
         if is_fortran:
             as_stored = as_stored.T
@@ -55,11 +54,6 @@ class Npy(Format):
         runs = np.empty((run_count, len(out) * per_frame), out.dtype)
         read_columns(blob, header.offset, header.frames * per_frame, start * per_frame, runs)
         as_stored[...] = runs.reshape(as_stored.shape)
-
-    def _axis_of(self, shape: tuple[int, ...]) -> int:
-        if not -len(shape) <= self._time_axis < len(shape):
-            raise Unreadable(f"time_axis is {self._time_axis}, but its shape is {shape}")
-        return self._time_axis % len(shape)
 
 
 def _read_header(blob: Blob) -> tuple[tuple[int, ...], bool, np.dtype, int]:

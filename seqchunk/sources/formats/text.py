@@ -88,7 +88,14 @@ class CsvHeader:
 
     def __init__(self, lines: Iterator[str]) -> None:
         """Takes the lines up to and including the header out of `lines`."""
-        self.header_line, header = _first_filled_line(lines)
+        self.header_line = 0
+        for line in lines:
+            self.header_line += 1
+            if line.strip(f'{_BOM} \t\r\n,;"') and not _SEPARATOR_HINT.match(line):
+                break
+        else:
+            raise Unreadable("it is empty: write a header, and then a row for each entry")
+        header = line.lstrip(_BOM)
         self.separator = _separator_of(header)
         _, self.names = next(self._split([header], self.header_line))
 
@@ -126,13 +133,6 @@ class CsvHeader:
             raise Unreadable(
                 f"line {number} is no valid CSV ({error}): check its quotes"
             ) from error
-
-
-def _first_filled_line(lines: Iterator[str]) -> tuple[int, str]:
-    for number, line in enumerate(lines, 1):
-        if line.strip(f'{_BOM} \t\r\n,;"') and not _SEPARATOR_HINT.match(line):
-            return number, line.lstrip(_BOM)
-    raise Unreadable("it is empty: write a header, and then a row for each entry")
 
 
 def _separator_of(header: str) -> str:

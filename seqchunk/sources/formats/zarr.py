@@ -49,33 +49,27 @@ class Zarr:
 
 
 def _walk(folder: str, name: str, parents: tuple[str, ...]) -> Iterator[tuple[str, str]]:
-    if node_type := _type_of_leaf(folder, name):
-        yield name, node_type
+    try:
+        metadata = _array_metadata(folder)
+        is_axis = False
+        if name and metadata:
+            attributes = _read_json(f"{folder}/.zattrs") or {}
+            axes = metadata[0].get("dimension_names") or attributes.get("_ARRAY_DIMENSIONS")
+            # xarray stores the coordinates of an axis as an array that is named after its one axis.
+            is_axis = axes == [name.split("/")[-1]]
+    except Unreadable:  # opening the array will say so
+        yield name, "array"
+        return
+    if metadata:
+        yield name, "axis" if is_axis else "array"
+    elif not os.path.exists(folder):
+        yield name, "dead link"
     elif os.path.isdir(folder):
         target = os.path.realpath(folder)
         if target in parents:
             return
         for child in os.listdir(folder):
             yield from _walk(f"{folder}/{child}", f"{name}/{child}".lstrip("/"), (*parents, target))
-
-
-def _type_of_leaf(folder: str, name: str) -> str | None:
-    """Returns "array", "axis" or "dead link", or None for a group or a plain file."""
-    try:
-        metadata = _array_metadata(folder)
-        # xarray stores the coordinates of an axis as an array that is named after its one axis.
-        if name and metadata and _axis_names(folder, metadata) == [name.split("/")[-1]]:
-            return "axis"
-    except Unreadable:  # opening the array will say so
-        return "array"
-    if metadata:
-        return "array"
-    return None if os.path.exists(folder) else "dead link"
-
-
-def _axis_names(folder: str, metadata: list[_Document]) -> object:
-    attributes = _read_json(f"{folder}/.zattrs") or {}
-    return metadata[0].get("dimension_names") or attributes.get("_ARRAY_DIMENSIONS")
 
 
 def _array_metadata(folder: str) -> list[_Document]:
@@ -113,16 +107,6 @@ def _codecs_in(value: object) -> Iterator[object]:
         yield value
 
 
-def _check_codecs(document: _Document) -> None:
-    listed = [document.get(key) for key in ("compressor", "filters", "codecs")]
-    for codec in _codecs_in(listed):
-        if str(codec).removeprefix("numcodecs.") not in _HARMLESS_CODECS:
-            raise Unreadable(
-                f"it uses the codec {show(codec)}, which is not among those known to run no code "
-                "from the data: store plain numbers with a usual compressor, such as zstd"
-            )
-
-
 def _open_array(folder: str) -> Any:
     zarr = import_extra("zarr", "zarr")
     metadata = _array_metadata(folder)
@@ -131,7 +115,12 @@ def _open_array(folder: str) -> Any:
             raise Unreadable("it is a group, not an array: name an array in it")
         raise Unreadable("there is no such array, or it is a link to one that is gone")
     for document in metadata:
-        _check_codecs(document)
+        for codec in _codecs_in([document.get(key) for key in ("compressor", "filters", "codecs")]):
+            if str(codec).removeprefix("numcodecs.") not in _HARMLESS_CODECS:
+                raise Unreadable(
+                    f"it uses the codec {show(codec)}, which is not among those known to run no "
+                    "code from the data: store plain numbers with a usual compressor, such as zstd"
+                )
     is_zarr_2 = zarr.__version__.startswith("2.")
     if is_zarr_2 and metadata[-1].get("zarr_format") == 3:
         raise Unreadable("it is of zarr's format 3: run `pip install 'zarr>=3'`")
