@@ -31,7 +31,7 @@ _RECIPE = _Limits("a recipe", 2**20, 20, 200_000)
 _CONFIG = _Limits("a config", 2**25, 100, 2**25)
 
 
-class _Loader(yaml.SafeLoader):
+class _RecipeLoader(yaml.SafeLoader):
     """A loader for recipes, which refuses repeated keys and leaves odd numbers as text."""
 
     def compose_mapping_node(self, anchor: Any) -> Any:
@@ -60,9 +60,9 @@ class _Loader(yaml.SafeLoader):
         return node.value
 
 
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_number)
-_Loader.add_constructor("tag:yaml.org,2002:float", _Loader.construct_number)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+_RecipeLoader.add_constructor("tag:yaml.org,2002:int", _RecipeLoader.construct_number)
+_RecipeLoader.add_constructor("tag:yaml.org,2002:float", _RecipeLoader.construct_number)
+_RecipeLoader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 class _ConfigLoader(yaml.SafeLoader):
@@ -90,7 +90,7 @@ def parse_yaml(text: str, where: str) -> Any:
     text = re.sub(r"[ \t]+", _untab, text)
     with _errors_named(where):
         _check_size(yaml.parse(text, yaml.SafeLoader), _RECIPE)
-        return yaml.load(text, _Loader)
+        return yaml.load(text, _RecipeLoader)
 
 
 def read_yaml_keys(path: str, keys: Collection[str]) -> dict[str, Any]:

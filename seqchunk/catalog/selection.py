@@ -21,8 +21,7 @@ from seqchunk.errors import ConfigError, DataError, counted, show, suggest
 from seqchunk.manifests.paths import match_names
 from seqchunk.manifests.tables import read_lines
 from seqchunk.storage.mapped import Numbers, loaded
-from seqchunk.storage.paths import is_file, shown
-from seqchunk.storage.patterns import files_of
+from seqchunk.storage.paths import files_of, is_file, shown
 
 logger = logging.getLogger("seqchunk")
 

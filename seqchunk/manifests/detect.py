@@ -37,8 +37,7 @@ from seqchunk.manifests.registry import TABLE_SUFFIXES
 from seqchunk.manifests.spec import KEYS, TABLE_KEYS, StreamSpec
 from seqchunk.manifests.tables import CsvTable, first_line, plain_name
 from seqchunk.sources.arrays import store_type
-from seqchunk.storage.paths import is_folder, shown
-from seqchunk.storage.patterns import existing_folder, is_pattern, list_files
+from seqchunk.storage.paths import existing_folder, is_folder, is_pattern, list_files, shown
 from seqchunk.storage.remote import is_url
 
 UEM_SUFFIXES = (".uem", ".uem.gz")

@@ -12,8 +12,7 @@ import numpy as np
 from seqchunk.errors import DataError, Problem, ProblemKind, counted
 from seqchunk.manifests.manifest import Manifest, name_for_all
 from seqchunk.manifests.reader import Detection, Kinds, KindTraits, Reader
-from seqchunk.storage.paths import is_folder, shown
-from seqchunk.storage.patterns import ID, is_pattern, matches
+from seqchunk.storage.paths import ID, is_folder, is_pattern, matches, shown
 from seqchunk.storage.remote import is_url
 
 logger = logging.getLogger("seqchunk")

@@ -14,8 +14,7 @@ import numpy as np
 from seqchunk._util import values
 from seqchunk.core.layout import Channel, Layout
 from seqchunk.errors import ConfigError, Unreadable, show, suggest
-from seqchunk.storage.paths import absolute
-from seqchunk.storage.patterns import expand_braces
+from seqchunk.storage.paths import absolute, expand_braces
 
 PATH_KEYS = ("path", "segments", "lengths", "root")
 TABLE_KEYS = ("field", "id_field")

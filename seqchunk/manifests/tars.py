@@ -20,9 +20,8 @@ from seqchunk.sources.formats.text import MAX_LINE
 from seqchunk.sources.scan import for_each_file, raise_unless_bad_data
 from seqchunk.sources.source import READ_ERRORS
 from seqchunk.storage.blob import Blob
-from seqchunk.storage.cache import Arrays, cached_for_all
-from seqchunk.storage.paths import is_file, open_blob, shown
-from seqchunk.storage.patterns import files_of, list_files
+from seqchunk.storage.cache import NamedArrays, cached_for_all
+from seqchunk.storage.paths import files_of, is_file, list_files, open_blob, shown
 from seqchunk.storage.tar import Member, list_members
 
 logger = logging.getLogger("seqchunk")
@@ -208,7 +207,7 @@ def _with_values(manifest: Manifest, tar: Blob, members: list[Member], field: st
     """Returns the manifest with what the members say as its entries. They are cached."""
     _, json_key = _split_field(field)
 
-    def read() -> Arrays:
+    def read() -> NamedArrays:
         values = []
         faults = []
         for row, member in enumerate(members):

@@ -25,7 +25,7 @@ from seqchunk.sources.formats.hdf5 import Hdf5
 from seqchunk.sources.formats.zarr import Zarr
 from seqchunk.sources.source import PLACEHOLDER, READ_ERRORS, Source, numbered
 from seqchunk.storage.blob import identity_of
-from seqchunk.storage.patterns import ID, Pattern
+from seqchunk.storage.paths import ID, Pattern
 
 logger = logging.getLogger("seqchunk")
 
@@ -138,7 +138,7 @@ class ArrayPath(NamedTuple):
         return f"{self.file}:{self.name}" if self.name else self.file
 
 
-class Store(Source):
+class StoredArrays(Source):
     """Arrays in stores. `library` is "hdf5" or "zarr"."""
 
     def __init__(self, library: str, arrays: Sequence[ArrayPath], time_axis: int = 0) -> None:

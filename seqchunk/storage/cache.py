@@ -13,10 +13,10 @@ from seqchunk._util.atomic import replacing
 from seqchunk._util.digests import hash_key
 from seqchunk.storage.blob import Blob
 
-Arrays = dict[str, np.ndarray]
+NamedArrays = dict[str, np.ndarray]
 
 
-def cached(blob: Blob, topic: str, build: Callable[[], Arrays]) -> Arrays:
+def cached(blob: Blob, topic: str, build: Callable[[], NamedArrays]) -> NamedArrays:
     """Returns what `build` gives for these bytes, and keeps it in one file for each blob.
 
     `topic` starts the file's name, and holds a number that rises when `build` changes: "tar-1".
@@ -29,7 +29,7 @@ def cached(blob: Blob, topic: str, build: Callable[[], Arrays]) -> Arrays:
     return arrays
 
 
-def cached_for_all(blob: Blob, topic: str, build: Callable[[], Arrays]) -> Arrays:
+def cached_for_all(blob: Blob, topic: str, build: Callable[[], NamedArrays]) -> NamedArrays:
     """Returns what `cached` does. Of the ranks that ask at once, one builds and the others wait."""
     with one_process_first(topic, blob.name):
         return cached(blob, topic, build)
@@ -59,7 +59,7 @@ def _remove(path: Path) -> None:
         path.unlink()
 
 
-def load(topic: str, name: str) -> Arrays:
+def load(topic: str, name: str) -> NamedArrays:
     """Returns the saved arrays, or none if anything is wrong. The archive has checksums."""
     with suppress(Exception), open(_file(topic, name), "rb") as file, np.load(file) as saved:
         # A damaged directory can hide a member, so the first one counts them.

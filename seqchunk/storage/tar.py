@@ -10,7 +10,7 @@ import numpy as np
 
 from seqchunk.errors import Unreadable
 from seqchunk.storage.blob import Blob, Version
-from seqchunk.storage.cache import Arrays, cached_for_all
+from seqchunk.storage.cache import NamedArrays, cached_for_all
 
 _COMPRESSIONS = {
     b"\x1f\x8b": "gzip",
@@ -64,7 +64,7 @@ def list_members(path: str, tar: Blob) -> list[Member]:
     ]
 
 
-def _walk(tar: Blob) -> Arrays:
+def _walk(tar: Blob) -> NamedArrays:
     headers: list[tarfile.TarInfo] = []
     try:
         with tarfile.open(fileobj=tar.file(), mode="r:") as archive:

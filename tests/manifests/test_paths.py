@@ -13,7 +13,7 @@ import seqchunk
 from seqchunk import ConfigError, Corpus, DataError
 from seqchunk.catalog.joining import join
 from seqchunk.catalog.opening import list_streams
-from seqchunk.storage.patterns import expand_braces
+from seqchunk.storage.paths import expand_braces
 from tests.comparing import assert_chunks, refusal, signal, table
 
 

@@ -10,7 +10,7 @@ import soundfile
 from seqchunk.sources.audio import flac, sndfile
 from seqchunk.sources.audio.sndfile import Sndfile
 from seqchunk.sources.audio.sound import Sound
-from seqchunk.storage.blob import Bytes
+from seqchunk.storage.blob import Bytes, LocalFile
 from tests.comparing import assert_chunks, factory, refusal, signal, table
 from tests.sources.audio import (
     FFMPEG,
@@ -295,8 +295,8 @@ def test_soundfile_has_no_lock_but_the_one_that_we_replace():
 def test_a_read_that_fails_inside_libsndfile_is_not_called_damage(tmp_path):
     path = written(tmp_path, "WAV", "IMA_ADPCM")[0]
     spans = Spans(path.read_bytes())
-    with open(path, "ab") as unreadable, pytest.raises(OSError):
-        spans.blob.descriptor = unreadable.fileno
+    with open(path, "ab") as unreadable, LocalFile(str(path)) as spans.blob, pytest.raises(OSError):
+        spans.blob.in_local_file = lambda: (unreadable.fileno(), 0)
         spans.read(100, 50)
 
 

@@ -6,7 +6,7 @@ import itertools
 import pytest
 
 from seqchunk import ConfigError
-from seqchunk.storage.patterns import Pattern, list_files, matches
+from seqchunk.storage.paths import Pattern, list_files, matches
 
 NAMES = ["a.wav", "b.WAV", ".h.wav", "[]", "s/a.wav", "s/t/[1].wav", "s/.u/a.wav", "s2/a\n.wav"]
 LEVELS = ["*", "**", "s**", "**.wav", "s", ".*", "?", "[!b]*", "[z-a]*", "[]", "*[[]1]*", "s[!x]*"]

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import seqchunk
 from seqchunk.errors import without_secrets
 from seqchunk.sources import scan
-from seqchunk.storage import paths, patterns, remote
+from seqchunk.storage import paths, remote
 from tests.comparing import assert_chunks, factory, refusal, signal, table
 from tests.storage.test_files import assert_wholes, in_children, recordings
 from tests.storage.test_tars import encoded, write_tar
@@ -289,13 +289,13 @@ def test_a_bucket_lists_like_a_folder(tmp_path, bucket):
     url = bucket.upload(tmp_path)
     globs = "", "*", "*.wav", "**", "**/*.wav", "*/a.wav", "s*/**/*", "?.[wW]*", ".*", "t/*"
     for folder, pattern in itertools.product(["", "/s"], globs):
-        found = sorted(patterns.list_files(url + folder, pattern))
-        assert found == sorted(patterns.list_files(f"{tmp_path}{folder}", pattern)), pattern
+        found = sorted(paths.list_files(url + folder, pattern))
+        assert found == sorted(paths.list_files(f"{tmp_path}{folder}", pattern)), pattern
     for name in *names, "", "s", "s/", "s/t", "no", "s/*.wav", "*/a.wav":
         here, there = f"{tmp_path}/{name}", f"{url}/{name}"
         assert paths.is_file(there) == paths.is_file(here)
         assert paths.is_folder(there) == paths.is_folder(here)
-        assert patterns.split_pattern(there)[1] == patterns.split_pattern(here)[1]
+        assert paths.split_pattern(there)[1] == paths.split_pattern(here)[1]
     assert [paths.open_stream(f"{url}/{name}").read().decode() for name in names] == names
 
 
@@ -304,4 +304,4 @@ def test_a_listing_of_several_pages(bucket):
     for name in names:
         bucket.store.put(f"many/{name}", b"")
     for pattern in "", "*":
-        assert sorted(patterns.list_files(f"{bucket.url}/many", pattern)) == names
+        assert sorted(paths.list_files(f"{bucket.url}/many", pattern)) == names

@@ -9,8 +9,8 @@ from seqchunk.catalog.kinds.frames import list_frames
 from seqchunk.errors import ConfigError, DataError
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.spec import StreamSpec
-from seqchunk.sources.arrays import ArrayPath, Store, list_arrays, split_store_path
-from seqchunk.storage.patterns import ID, files_with_ids, is_pattern
+from seqchunk.sources.arrays import ArrayPath, StoredArrays, list_arrays, split_store_path
+from seqchunk.storage.paths import ID, files_with_ids, is_pattern
 from seqchunk.storage.remote import is_url
 
 _KEYS = (*FRAME_KEYS, "segments", "time_axis")
@@ -24,8 +24,8 @@ def _list_store(spec: StreamSpec, _: Manifest) -> ListedStream:
         manifests.append(Manifest(path, list(arrays_by_id), []))
         arrays += arrays_by_id.values()
 
-    def open_store(rows: np.ndarray) -> Store:
-        return Store(str(spec.type), [arrays[row] for row in rows], spec.time_axis or 0)
+    def open_store(rows: np.ndarray) -> StoredArrays:
+        return StoredArrays(str(spec.type), [arrays[row] for row in rows], spec.time_axis or 0)
 
     return list_frames(spec, Manifest.of_several_files(manifests), open_store)
 

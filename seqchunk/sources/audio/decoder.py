@@ -11,7 +11,7 @@ from seqchunk.core.layout import Layout
 from seqchunk.errors import Unreadable
 from seqchunk.sources.formats.base import Header
 from seqchunk.storage.blob import Blob
-from seqchunk.storage.cache import Arrays, cached
+from seqchunk.storage.cache import NamedArrays, cached
 
 Blocks = Generator[np.ndarray, None, None]
 """Decoded frames in their order, many at a time."""
@@ -97,15 +97,15 @@ def after_id3(blob: Blob, position: int = 0) -> int:
             position += _ID3_HEADER_BYTES
 
 
-def _size_of_index(index: Arrays) -> int:
+def _size_of_index(index: NamedArrays) -> int:
     return _OVERHEAD_OF_AN_INDEX + sum(array.nbytes for array in index.values())
 
 
 # No thread waits for another: at worst, two build the same index.
-indexes: Memo[Arrays] = Memo(INDEX_BYTES_IN_MEMORY, _size_of_index)
+indexes: Memo[NamedArrays] = Memo(INDEX_BYTES_IN_MEMORY, _size_of_index)
 
 
-def seek_index(blob: Blob, topic: str, build: Callable[[], Arrays]) -> Arrays:
+def seek_index(blob: Blob, topic: str, build: Callable[[], NamedArrays]) -> NamedArrays:
     """Returns a file's index of packets from memory, from the cache folder, or from `build`.
 
     `topic` names the sort of index, and holds a number that rises when `build` changes.

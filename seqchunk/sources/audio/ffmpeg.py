@@ -23,7 +23,7 @@ from seqchunk.sources.audio.decoder import (
 from seqchunk.sources.audio.ogg import opus_duration
 from seqchunk.sources.formats.base import Header, check_size, truncated
 from seqchunk.storage.blob import Blob
-from seqchunk.storage.cache import Arrays
+from seqchunk.storage.cache import NamedArrays
 
 # The index marks a packet every so often. A tile starts at a mark, after a run-up of one mark.
 # Tiles serve the same end as those of Opus in Note [Ogg run-up], in oggaudio.py.
@@ -271,11 +271,11 @@ def _without_padding(
     return min(frames, stated)
 
 
-def _index(blob: Blob) -> Arrays:
+def _index(blob: Blob) -> NamedArrays:
     return seek_index(blob, f"ffmpeg-1-{_av().__version__}", lambda: _build_index(blob))
 
 
-def _build_index(blob: Blob) -> Arrays:
+def _build_index(blob: Blob) -> NamedArrays:
     """Returns the "marks" and the count of "frames". Refuses a file whose timestamps jump ahead."""
     marks = [_FILE_START]
     frames = 0

@@ -53,7 +53,7 @@ class _Place(NamedTuple):
     byte: int
 
 
-class _Stream(NamedTuple):
+class _StreamInfo(NamedTuple):
     """What the start of a file says, if all packets but the last have one length."""
 
     info: bytes
@@ -139,7 +139,7 @@ def span_as_a_file(blob: Blob, frames: int, start: int, count: int) -> tuple[byt
     return data, start - first_packet * stream.packet_frames
 
 
-def _read_stream(blob: Blob) -> _Stream | None:
+def _read_stream(blob: Blob) -> _StreamInfo | None:
     """Returns None unless the blob is FLAC with packets of one length, numbered from 0."""
     info = blob.read(0, _STREAM_INFO_END)
     if not info.startswith(_SIGNATURE) or info[_FEWEST_FRAMES_FIELD] != info[_MOST_FRAMES_FIELD]:
@@ -151,7 +151,7 @@ def _read_stream(blob: Blob) -> _Stream | None:
     head = blob.read(audio_start, _LONGEST_HEAD)
     if not head.startswith(_FIXED_LENGTH_SYNC) or _packet_number(head) != 0:
         return None
-    return _Stream(info, packet_frames, audio_start, head[:_PREFIX_BYTES])
+    return _StreamInfo(info, packet_frames, audio_start, head[:_PREFIX_BYTES])
 
 
 def _after_metadata(blob: Blob) -> int:

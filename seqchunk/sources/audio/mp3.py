@@ -50,7 +50,7 @@ from seqchunk.sources.audio.mpeg import (
 from seqchunk.sources.audio.sndfile import decode_bytes
 from seqchunk.sources.formats.base import Header, truncated
 from seqchunk.storage.blob import Blob
-from seqchunk.storage.cache import Arrays
+from seqchunk.storage.cache import NamedArrays
 
 SCAN_BYTES = 2**19
 _PACKETS_IN_A_ROW = 32
@@ -164,11 +164,11 @@ def _after_tags(blob: Blob, position: int) -> int:
 # The index
 
 
-def _index(blob: Blob) -> Arrays:
+def _index(blob: Blob) -> NamedArrays:
     return seek_index(blob, "mp3-2", lambda: _build_index(blob))
 
 
-def _build_index(blob: Blob) -> Arrays:
+def _build_index(blob: Blob) -> NamedArrays:
     """Returns the "rows" of packets whose numbers are sure, and some "facts".
 
     The facts are the count of packets, the count of gaps, the delay, and the bytes of a head.

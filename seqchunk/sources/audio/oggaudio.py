@@ -39,7 +39,7 @@ from seqchunk.sources.audio.decoder import Blocks, Decoder, audio_layout, damage
 from seqchunk.sources.audio.sndfile import Sndfile, decode_bytes
 from seqchunk.sources.formats.base import Header, truncated
 from seqchunk.storage.blob import Blob
-from seqchunk.storage.cache import Arrays
+from seqchunk.storage.cache import NamedArrays
 
 # See Note [Ogg run-up].
 _OPUS_TILE = ogg.OPUS_RATE
@@ -155,7 +155,7 @@ def _decode(
 # The pages and their times
 
 
-class _Stream(NamedTuple):
+class _LogicalStream(NamedTuple):
     """The first logical stream of a file."""
 
     codec: ogg.Codec
@@ -175,7 +175,7 @@ class _TimedPage(NamedTuple):
     """Whether the pages since the previous timed page are all there."""
 
 
-def _read_headers(blob: Blob) -> _Stream | None:
+def _read_headers(blob: Blob) -> _LogicalStream | None:
     """Returns the first stream, if it is Vorbis or Opus and its audio starts on a new page."""
     run: list[ogg.Page] = []
     ended = 0
@@ -199,7 +199,7 @@ def _read_headers(blob: Blob) -> _Stream | None:
         packets = ogg.Packets(run)
         if header_count and len(packets) == header_count:
             headers = tuple(packets[number] for number in range(header_count))
-            return _Stream(ogg.codec_of(headers), page.serial, page.end)
+            return _LogicalStream(ogg.codec_of(headers), page.serial, page.end)
     raise truncated("it ends within its headers")
 
 
@@ -236,7 +236,7 @@ def _unbroken_runs(pages: Iterable[ogg.Page]) -> Iterator[Iterator[ogg.Page]]:
         yield (page for _, page in run)
 
 
-def _timed_pages(pages: Iterable[ogg.Page], stream: _Stream) -> Iterator[_TimedPage]:
+def _timed_pages(pages: Iterable[ogg.Page], stream: _LogicalStream) -> Iterator[_TimedPage]:
     """Yields the stream's pages that end audio, with the time that their packets give."""
     follows = True
     for run in _unbroken_runs(_pages_of_stream(pages, stream.serial)):
@@ -264,7 +264,7 @@ def _timed_pages(pages: Iterable[ogg.Page], stream: _Stream) -> Iterator[_TimedP
         follows = False
 
 
-def _first_granule(blob: Blob, stream: _Stream, first: _TimedPage) -> int:
+def _first_granule(blob: Blob, stream: _LogicalStream, first: _TimedPage) -> int:
     """Returns the granule at which the audio starts, which is not 0 in a recorded broadcast."""
     granule = first.page.granule - first.duration
     if granule > 0:
@@ -285,7 +285,7 @@ def _granule_agrees(timed: _TimedPage, granule_before: int) -> bool:
     return is_last or timed.page.granule == granule_before + timed.duration
 
 
-def _length_from_the_ends(blob: Blob, stream: _Stream) -> int | None:
+def _length_from_the_ends(blob: Blob, stream: _LogicalStream) -> int | None:
     """Returns the length in granules, if the first and the last pages leave no doubt about it."""
     from_the_start = ogg.pages(blob, stream.audio_start, blob.size, _BYTES_AT_AN_END)
     head = list(_timed_pages(islice(from_the_start, _PAGES_AT_AN_END), stream))
@@ -376,7 +376,7 @@ class _Index:
         return run
 
 
-def _build_index(blob: Blob, checks: bool) -> Arrays:
+def _build_index(blob: Blob, checks: bool) -> NamedArrays:
     """Returns the arrays of an `_Index`.
 
     Times are counted from the packets, as a full decode does. Granules only bridge damage.
