@@ -214,6 +214,11 @@ class Strings(Sequence[str]):
             return np.arange(len(self))
         return self._stored_positions
 
+    @property
+    def is_mapped(self) -> bool:
+        """Whether any of the texts lie in an index, and not in memory."""
+        return any(isinstance(buffer.lines, Words) for buffer in self._buffers)
+
     @cached_property
     def digest(self) -> str:
         """The digest of the column, which equals that of a list of these texts."""

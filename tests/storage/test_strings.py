@@ -71,3 +71,9 @@ def test_known_rows_follow_their_texts(tmp_path):
     stored = Strings.mapped(str(tmp_path / "ids"), writer.close() | {"marked": {"a": 0, "c": 2}})
     both = Strings.concat([Strings.of(["z"]), stored.prefixed("x/")])
     assert both.take(np.array([0, 2, 3])).known_rows == {"x/c": 2}
+
+
+def test_one_mapped_column_among_others_makes_them_mapped(tmp_path):
+    both = Strings.concat([Strings.of(["a"]), column_of(["b"], "mapped", tmp_path / "b")])
+    assert both.is_mapped and both.take(np.array([1])).is_mapped
+    assert not both.take(np.array([0])).is_mapped
