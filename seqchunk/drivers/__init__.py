@@ -1,1 +1,1 @@
-"""A driver turns a corpus or a plain dataset, and an order, into the engine's work."""
+"""Turns an epoch of a corpus or a plain dataset into the engine's work. Start with base.py."""

@@ -89,9 +89,9 @@ class CorpusDriver(Driver):
             self._cache,
             read_all=self._reads_all(run),
             most_batches=self.settings.most_batches_in_a_job,
-            substitutes=self._substitutes,
         )
-        return deliver(jobs, self.settings.speed, self.settings.transform), scheduled.steps
+        deliveries = deliver(jobs, self.settings.speed, self.settings.transform, self._substitutes)
+        return deliveries, scheduled.steps
 
     def demand(self, run: Run, epoch: int) -> Demand:
         """Returns what this epoch would ask of the cache."""

@@ -26,7 +26,7 @@ from seqchunk.batch.steps import apply_transform
 from seqchunk.core.fill import CoreThreads, Fill
 from seqchunk.engine.outputs import Output, Outputs, PinnedOutputs, can_pin, tensor_maker
 from seqchunk.engine.processes import Processes
-from seqchunk.engine.substitutes import error_in_row, replace_unreadable
+from seqchunk.engine.substitutes import Substitutes, error_in_row, replace_unreadable
 from seqchunk.engine.windows import Job, Window, batches_in_a_job
 from seqchunk.errors import DataError, Problem, ProblemKind, show
 from seqchunk.plan.rows import Batches, Rows
@@ -89,10 +89,16 @@ Deliveries = Generator[Delivery, None, None]
 
 
 def deliver(
-    jobs: Iterable[Job], speed: SpeedSettings, transform: Callable[..., Any] | None = None
+    jobs: Iterable[Job],
+    speed: SpeedSettings,
+    transform: Callable[..., Any] | None = None,
+    substitutes: Substitutes | None = None,
 ) -> Deliveries:
-    """Yields the jobs' batches. Threads read, and processes, if any, run only the transform."""
-    with closing(_Engine(speed, transform)) as engine:
+    """Yields the jobs' batches. Threads read, and processes, if any, run only the transform.
+
+    Without `substitutes`, an unreadable chunk is an error.
+    """
+    with closing(_Engine(speed, transform, substitutes)) as engine:
         if not speed.num_workers:
             for job in jobs:
                 yield from engine.make_now(job)
@@ -123,7 +129,13 @@ class _StartedJob(NamedTuple):
 class _Engine:
     """The workers of one epoch."""
 
-    def __init__(self, speed: SpeedSettings, transform: Callable[..., Any] | None) -> None:
+    def __init__(
+        self,
+        speed: SpeedSettings,
+        transform: Callable[..., Any] | None,
+        substitutes: Substitutes | None,
+    ) -> None:
+        self._substitutes = substitutes
         self._adapts = speed.adapts
         self._has_transform = transform is not None
         self._to_tensor = tensor_maker(speed.pin_memory)
@@ -263,7 +275,7 @@ class _Engine:
             problems: list[Problem] = []
             if failed_rows and any(first <= row < stop for row in failed_rows):
                 suspects = sorted({row - first for row in failed_rows if first <= row < stop})
-                rows, problems = replace_unreadable(assembler, rows, suspects, job.substitutes)
+                rows, problems = replace_unreadable(assembler, rows, suspects, self._substitutes)
                 draft = self._fill_again(assembler, rows)
             for batch_step in assembler.needed_steps:
                 batch_step.apply(draft)

@@ -4,9 +4,8 @@ import logging
 import math
 import threading
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -47,7 +46,7 @@ def replace_unreadable(
         if substitutes is None or error.problem is None:
             raise error
         order[suspect] = len(rows) + len(new_rows)
-        new_rows.append(substitutes.find(row, partial(error_in_row, assembler), error))
+        new_rows.append(substitutes.find(assembler, row, error))
         problems.append(error.problem)
     return Rows.join([rows, *new_rows])[order], problems
 
@@ -78,8 +77,8 @@ class Substitutes:
         self._choices: dict[tuple[bool, int], _Choices] = {}
         self._sorting_lock = PerProcess(threading.Lock)
 
-    def find(self, row: Rows, error_in: Callable[[Rows], DataError | None], why: DataError) -> Rows:
-        """Returns a row for which `error_in` finds nothing, in place of one that failed by `why`.
+    def find(self, assembler: Assembler, row: Rows, why: DataError) -> Rows:
+        """Returns a readable row in place of one that failed by `why`.
 
         It is drawn from the chunk's own bits, so it is the same for any workers, ranks or resume.
         If only what the chunk drew from a random stream is unreadable, it stays and draws again.
@@ -102,7 +101,7 @@ class Substitutes:
                 slack = np.maximum(inventory.lengths[other] - row.width, 0)
                 start = crop_starts(slack, multiple, bits)
                 substitute = replace(substitute, sequence=other, start=start)
-            error = error_in(substitute)
+            error = error_in_row(assembler, substitute)
             if error is None:
                 return substitute
             fault = error

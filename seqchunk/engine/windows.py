@@ -56,7 +56,6 @@ from seqchunk.engine.cache import (
     steps_between_pools,
 )
 from seqchunk.engine.outputs import Output, Outputs
-from seqchunk.engine.substitutes import Substitutes
 from seqchunk.errors import ConfigError
 from seqchunk.plan.rows import Batches
 from seqchunk.sources.source import Source
@@ -80,7 +79,6 @@ class Job(NamedTuple):
     """The loads that start with this job."""
     early: int
     """The job needs every load of the epoch so far, except this many of the latest."""
-    substitutes: Substitutes | None
 
 
 def jobs_for(
@@ -89,17 +87,11 @@ def jobs_for(
     cache: Cache | None = None,
     read_all: bool = True,
     most_batches: int = JOB_BATCHES,
-    substitutes: Substitutes | None = None,
 ) -> Iterator[Job]:
-    """Yields an epoch's jobs. See Note [Prefetch windows].
+    """Yields the jobs, of `most_batches` at most, for an epoch that is planned a little at a time.
 
-    Args:
-        planned: The epoch's batches, some at a time.
-        assembler: Tells what each row reads.
-        cache: Holds the frames that are kept from epoch to epoch. Without it, no frames are shared.
-        read_all: Whether this process will use most frames of the sequences.
-        most_batches: The most batches in one job.
-        substitutes: Finds chunks for unreadable ones. Without it, those are errors.
+    `read_all` tells the cache that this process will use most frames of the sequences. Without a
+    cache, no frames are kept or shared.
     """
     kept: Mapping[str, KeptFrames] = {}
     spare_bytes = 0
@@ -108,7 +100,7 @@ def jobs_for(
             kept, spare_bytes = cache.begin_epoch(Demand.of(assembler, batches, read_all))
         # Two windows are held while one gives way to the next.
         for window in _windows(assembler, batches, kept, spare_bytes // 2, most_batches):
-            yield from _jobs_of(window, most_batches, substitutes)
+            yield from _jobs_of(window, most_batches)
 
 
 def batches_in_a_job(batch_bytes: int, most: int = JOB_BATCHES) -> int:
@@ -116,7 +108,7 @@ def batches_in_a_job(batch_bytes: int, most: int = JOB_BATCHES) -> int:
     return min(max(fitting, 1), most)
 
 
-def _jobs_of(window: "Window", most_batches: int, substitutes: Substitutes | None) -> Iterator[Job]:
+def _jobs_of(window: "Window", most_batches: int) -> Iterator[Job]:
     num_steps = len(window.edges) - 1
     steps_per_job = batches_in_a_job(window.held_bytes // num_steps, most_batches)
     first_rows = [load.first_row for load in window.loads]
@@ -128,7 +120,7 @@ def _jobs_of(window: "Window", most_batches: int, substitutes: Substitutes | Non
         loads_due = bisect_left(first_rows, window.edges[horizon])
         loads = [load.run for load in window.loads[loads_started:loads_due]]
         loads_started = loads_due
-        yield Job(window, range(first, stop), loads, loads_due - loads_needed, substitutes)
+        yield Job(window, range(first, stop), loads, loads_due - loads_needed)
 
 
 def _windows(
