@@ -106,7 +106,7 @@ class Manifest:
 
     def where(self, row: int) -> str:
         """Returns the row's place for a message, as in "wav.scp, line 3"."""
-        if self.lines and self.lines[row]:
+        if self.lines:
             return f"{self.origin(row)}, {self.unit} {self.lines[row]}"
         return self.origin(row)
 
@@ -148,7 +148,7 @@ class Manifest:
         """Returns the place of `row`, without what a message about `other_row` has said."""
         if self.origin(row) != self.origin(other_row):
             return self.where(row)
-        if self.lines and self.lines[row]:
+        if self.lines:
             return f"{self.unit} {self.lines[row]}"
         if self.entries:
             return self.entries[row]

@@ -92,17 +92,19 @@ class ParquetTable(TableFile):
 def cell_entries(tables: Sequence[TableFile], column: str) -> list[str | None]:
     """Returns for each row the entry that `InCells` reads, or None if the cell is empty."""
     entries: list[str | None] = []
-    for table in _parquet_tables(tables):
-        for row, is_filled in enumerate(table.filled(column), 1):
-            entries.append(f"{table.path}:{row}" if is_filled else None)
+    for table in tables:
+        if isinstance(table, ParquetTable):
+            for row, is_filled in enumerate(table.filled(column), 1):
+                entries.append(f"{table.path}:{row}" if is_filled else None)
     return entries
 
 
 def cost_of_cells(tables: Sequence[TableFile], column: str) -> str | None:
     """Returns a warning about files in cells, unless the row groups are small or all fit memory."""
     chunks = []
-    for table in _parquet_tables(tables):
-        chunks += column_chunks(table.footer, column)
+    for table in tables:
+        if isinstance(table, ParquetTable):
+            chunks += column_chunks(table.footer, column)
     rows_in_a_group = sum(chunk.num_values for chunk in chunks) // max(len(chunks), 1)
     size = sum(chunk.total_uncompressed_size for chunk in chunks)
     if rows_in_a_group <= _HARMLESS_ROWS or size <= KEPT_BYTES:
@@ -120,10 +122,6 @@ def cost_of_columns(first: TableFile, names: Sequence[str], file_count: int) -> 
     if size / groups <= _HARMLESS_BYTES or size * file_count <= KEPT_BYTES:
         return None
     return _warning(first.path, size / groups, f"{rows // groups:,} frames")
-
-
-def _parquet_tables(tables: Sequence[TableFile]) -> list[ParquetTable]:
-    return [table for table in tables if isinstance(table, ParquetTable)]
 
 
 def _warning(path: str, group_size: float, contents: str) -> str:
