@@ -1,9 +1,9 @@
 """Tables without a header: Kaldi's lists of ids and entries, and bare lists of paths."""
 
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 
 import numpy as np
 from tqdm import tqdm
@@ -37,9 +37,11 @@ def _read_blocks(paths: Sequence[str], size: int) -> Iterator[Manifest]:
     room = size
     for path in paths:
         lines = read_lines(path)
-        while numbered := list(islice(lines, min(room, _LINES_AT_ONCE))):
-            runs.append(_parse(path, numbered))
-            room -= len(numbered)
+        for first_line in lines:
+            rest = islice(lines, min(room, _LINES_AT_ONCE) - 1)
+            run = _parse(path, chain([first_line], rest))
+            runs.append(run)
+            room -= len(run.ids) + len(run.problems)
             if not room:
                 yield Manifest.concat(runs, runs[0].path)
                 runs = []
@@ -48,7 +50,7 @@ def _read_blocks(paths: Sequence[str], size: int) -> Iterator[Manifest]:
         yield Manifest.concat(runs, runs[0].path)
 
 
-def _parse(path: str, numbered: list[tuple[int, str]]) -> Manifest:
+def _parse(path: str, numbered: Iterable[tuple[int, str]]) -> Manifest:
     ids = []
     entries = []
     line_numbers = array("I")
