@@ -90,7 +90,7 @@ class CorpusAssembler(Assembler):
     def _kept_ids(self) -> np.ndarray | None:
         """All ids as Python's strings, unless they are too many or an index holds them on disk."""
         ids = self.sequences.ids
-        if len(ids) > MOST_IDS_KEPT or ids.may_hold("\0"):  # TEMPORARY: for `ids.is_mapped`
+        if len(ids) > MOST_IDS_KEPT or ids.is_mapped:
             return None
         return np.fromiter(ids, object, len(ids))
 

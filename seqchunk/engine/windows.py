@@ -58,7 +58,7 @@ from seqchunk.engine.cache import (
 from seqchunk.engine.outputs import Output, Outputs
 from seqchunk.errors import ConfigError
 from seqchunk.plan.rows import Batches
-from seqchunk.sources.source import Source
+from seqchunk.sources.source import Source, numbered
 
 # Small batches are made several to a job, since handing work to a thread has its own cost.
 JOB_BYTES = 2**22
@@ -368,13 +368,10 @@ def _set_origins(
 
 def _mixed_batches(source: Source, layout_of_row: np.ndarray, first_rows: np.ndarray) -> np.ndarray:
     """Returns, for each batch, whether its rows differ in dtype or in the shape of a frame."""
-    numbers: dict[object, int] = {}
-    frame_type_of_layout = [
-        numbers.setdefault((layout.dtype, layout.shape), len(numbers)) for layout in source.layouts
-    ]
-    if len(numbers) == 1:
+    distinct, type_of_layout = numbered((layout.dtype, layout.shape) for layout in source.layouts)
+    if len(distinct) == 1:
         return np.zeros(len(first_rows), bool)
-    frame_types = np.array(frame_type_of_layout)[layout_of_row]
+    frame_types = type_of_layout[layout_of_row]
     lowest = np.minimum.reduceat(frame_types, first_rows)
     highest = np.maximum.reduceat(frame_types, first_rows)
     return lowest != highest
