@@ -174,6 +174,23 @@ def test_a_part_of_a_shuffle_is_picked_without_the_rest(count, where, size, unev
     )
 
 
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize("count", [3, 7, 16])
+def test_passes_walk_on_through_whole_cycles(count, shuffle):
+    walked = np.concatenate([order.walk(7, count, number, 5, shuffle) for number in range(7)])
+    cycles = walked.reshape(count, 7).tolist()
+    assert all(sorted(cycle) == list(range(7)) for cycle in cycles)
+    assert len(set(map(tuple, cycles))) == (count if shuffle else 1)
+
+
+def test_short_runs_are_spread_as_a_sort_would(monkeypatch):
+    sizes = np.random.RandomState(0).randint(0, order.SHORT_RUN + 1, 500)
+    bits = Draws(0).first(sizes.sum()) >> np.uint64(61) << np.uint64(61)  # with many ties
+    by_pairs = order.spread_times(sizes, bits)
+    monkeypatch.setattr(order, "SHORT_RUN", 0)
+    assert by_pairs.tolist() == order.spread_times(sizes, bits).tolist()
+
+
 def test_a_remembered_start_gives_the_same_epochs_and_a_false_one_is_refused():
     case = Case(uniform_lengths(30, 9, 99), {"steps_per_epoch": 50, "chunk_length": "4-20"})
     counting, told = case.schedule(), case.schedule()

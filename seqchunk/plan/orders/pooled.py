@@ -51,8 +51,8 @@ lost: each bucket makes a smaller batch of its own, so here three batches of 3.
 The example drops the narrowest chunk, as a pass without `shuffle` does. In training that would
 always hit the shortest sequences. To drop any of the nine with equal chance would be unfair too: a
 chunk of a small bucket is more often among them. So with `shuffle`, each draws a lot between 0 and
-the fraction of its bucket that is left over, and the lowest lots go: up to 1/4 where 3 of 12 chunks
-are left over, and up to 1/100 where 3 of 300 are. Every chunk of the pass then has the same risk.
+the fraction of its bucket that is left over: up to 1/4 where 3 of 12 chunks are, and up to 1/100
+where 3 of 300 are. The lowest lots go, which is as if every chunk of the pass had drawn one.
 """
 
 from collections.abc import Iterator
