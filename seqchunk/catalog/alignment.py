@@ -10,6 +10,7 @@ from seqchunk._util.digests import digest
 from seqchunk.catalog.streams import Sequences, Stream
 from seqchunk.catalog.timebase import Alignment, TimeBase
 from seqchunk.errors import ConfigError, Problem, ProblemKind
+from seqchunk.sources.source import numbered
 from seqchunk.storage.mapped import Numbers, loaded
 
 # Framing and resampling lose or add up to this many frames at the end.
@@ -96,14 +97,11 @@ def _forms(sequences: Sequences, usable: np.ndarray) -> tuple[np.ndarray, list[i
     """
     forms = np.zeros(len(usable), np.int64)
     for stream in sequences.streams.values():
-        numbers: dict[object, int] = {}
-        number_of_layout = [
-            numbers.setdefault((layout.dtype, layout.shape, layout.rate), len(numbers))
-            for layout in stream.source.layouts
-        ]
-        if len(numbers) > 1:
-            stream_forms = np.array(number_of_layout)[_layout_numbers(stream)]
-            _, forms = np.unique(forms * len(numbers) + stream_forms, return_inverse=True)
+        layouts = stream.source.layouts
+        distinct, form_of_layout = numbered((x.dtype, x.shape, x.rate) for x in layouts)
+        if len(distinct) > 1:
+            stream_forms = form_of_layout[_layout_numbers(stream)]
+            _, forms = np.unique(forms * len(distinct) + stream_forms, return_inverse=True)
 
     first_usable = int(np.argmax(usable))
     if not forms.any():

@@ -106,13 +106,13 @@ def numbered_alike(
         labels = [name for name, column in columns.items() if column.classes]
         return columns | {name: renumbered(columns[name], classes[name]) for name in labels}
 
-    numbered = {}
+    alike = {}
     for corpus, sequences in corpora.items():
         regions = sequences.regions
         if regions is not None:
             regions = replace(regions, labels=renumber(regions.labels))
-        numbered[corpus] = replace(sequences, columns=renumber(sequences.columns), regions=regions)
-    return numbered
+        alike[corpus] = replace(sequences, columns=renumber(sequences.columns), regions=regions)
+    return alike
 
 
 def warn_of_lookalikes(stream: str, classes: Sequence[str], path: str) -> None:

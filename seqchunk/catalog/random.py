@@ -30,10 +30,11 @@ def with_pools(sequences: Sequences, streams: Sequence[AnyStream]) -> Sequences:
     """Opens these streams with ids of their own, and gives all random audio the chunks' rate."""
     for stream in streams:
         sequences = sequences.with_pool(stream.spec.name, _open_pool(stream))
-    if not sequences.random:
+    if not sequences.random or sequences.clock is None:
         return sequences
-    rate = _common_rate(sequences)
-    if rate is None:
+    rates = {waveform_rate(layout) for layout in sequences.clock.source.layouts if layout.rate}
+    rate = rates.pop() if len(rates) == 1 else None
+    if rate is None:  # the chunks are not all waveforms of one rate
         return sequences
     pools = {}
     for name, pool in sequences.random.items():
@@ -53,14 +54,6 @@ def _open_pool(listed: AnyStream) -> Sequences:
     raise ConfigError(
         f"data.{name} has role: random, but holds no frames of its own to draw: remove the role"
     )
-
-
-def _common_rate(sequences: Sequences) -> int | None:
-    """Returns the sample rate of the chunks, if all of them are waveforms of one rate."""
-    if sequences.clock is None:
-        return None
-    rates = {waveform_rate(layout) for layout in sequences.clock.source.layouts if layout.rate}
-    return rates.pop() if len(rates) == 1 else None
 
 
 def waveform_rate(layout: Layout) -> int | None:

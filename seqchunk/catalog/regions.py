@@ -118,7 +118,8 @@ class Narrowing:
                 ids = self._ids_without_regions
                 is_suspect = bool(ids)
             else:
-                ids = _first_ids(corpora)
+                corpus = next(name for name, sequences in corpora.items() if sequences.ids)
+                ids = _prefixed(corpus, corpora[corpus].ids[:_IDS_SHOWN])
                 is_suspect = not (is_selection and self._id_of[table])
             if is_suspect and (text := self._about_unmatched(table, ids)):
                 logger.warning("%s", text)
@@ -159,7 +160,12 @@ class Narrowing:
             warn_of_lookalikes(label, classes, annotations.manifest.path)
         numbers = class_numbers(annotations.labels, classes)[rows]
         for region in np.flatnonzero(numbers == NO_CLASS).tolist():
-            text = _without_class(annotations, rows[region], label)
+            row = rows[region]
+            what = f"no {label}"
+            if annotations.labels[row]:
+                what = f"the {label} {annotations.labels[row]!r}, which regions.classes lacks"
+            where = annotations.manifest.where(row)
+            text = f"{where}: the region has {what}: add it, or remove the row"
             problems.append(Problem(ProblemKind.ENTRY, text, sequences.ids[regions.owner[region]]))
         labelled = replace(regions, labels={label: Column(numbers, classes)})
         return labelled.take(np.flatnonzero(numbers != NO_CLASS)).merged()
@@ -208,11 +214,6 @@ def _prefixed(corpus: str | None, ids: Sequence[str]) -> list[str]:
     return [f"{corpus}/{name}" for name in ids]
 
 
-def _first_ids(corpora: Mapping[Any, Sequences]) -> list[str]:
-    corpus = next(name for name, sequences in corpora.items() if sequences.ids)
-    return _prefixed(corpus, corpora[corpus].ids[:_IDS_SHOWN])
-
-
 def _recordings(sequences: Sequences) -> Sequence[str]:
     if sequences.clock is None:
         return ()
@@ -240,14 +241,6 @@ def _widened(
     start = np.maximum(regions.start - before[layout_of], 0)
     stop = np.minimum(regions.stop + after[layout_of], clock.lengths[regions.owner])
     return replace(regions, start=start, stop=stop).merged()
-
-
-def _without_class(annotations: Annotations, row: int, label: str) -> str:
-    """Returns the message about a region whose label is empty, or is none of the classes."""
-    what = f"no {label}"
-    if annotations.labels[row]:
-        what = f"the {label} {annotations.labels[row]!r}, which regions.classes lacks"
-    return f"{annotations.manifest.where(row)}: the region has {what}: add it, or remove the row"
 
 
 def _check_label_is_free(sequences: Sequences, label: str) -> None:

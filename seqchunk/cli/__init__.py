@@ -1,7 +1,7 @@
 """The `seqchunk` command: its parser, and how a result or an error is printed.
 
-To add a command, write a function that takes the parsed arguments and returns an `Outcome`, and
-name it in an `_add_command` call.
+To add a command, write a function of its name that takes the parsed arguments and returns an
+`Outcome`, and name its module in an `_add_command` call.
 """
 
 import argparse
@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         arguments = _make_parser().parse_args(argv)
         # The command's module is imported this late so that --help does not wait for torch.
-        execute = pkgutil.resolve_name(f"seqchunk.cli.{arguments.function}")
+        execute = pkgutil.resolve_name(f"seqchunk.cli.{arguments.module}:{arguments.command}")
         outcome = execute(arguments)
         text = json.dumps(outcome.facts) if arguments.json else outcome.text
         # File names need not be valid in the terminal's encoding.
@@ -67,11 +67,7 @@ def _make_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, title="commands")
 
     demo = _add_command(
-        commands,
-        "demo",
-        "commands:demo",
-        "make a small corpus and run it",
-        "Nothing is downloaded.",
+        commands, "demo", "commands", "make a small corpus and run it", "Nothing is downloaded."
     )
     demo.add_argument(
         "--keep", metavar="DIR", help="keep the corpus and its recipe.yaml in a new or empty folder"
@@ -80,7 +76,7 @@ def _make_parser() -> argparse.ArgumentParser:
     run = _add_command(
         commands,
         "run",
-        "commands:run",
+        "commands",
         "read one epoch, and time it",
         "It prints what was left out, and the throughput.",
     )
@@ -90,7 +86,7 @@ def _make_parser() -> argparse.ArgumentParser:
     inspect = _add_command(
         commands,
         "inspect",
-        "inspect:inspect",
+        "inspect",
         "show what an epoch uses and loses, without reading it",
         "It gives the batches on each rank, lengths, class shares, mixing and memory. "
         "For 8 GPUs, add --set world_size=8.",
@@ -107,7 +103,7 @@ def _make_parser() -> argparse.ArgumentParser:
     check = _add_command(
         commands,
         "check",
-        "check:check",
+        "check",
         "decode everything, and list every problem",
         "It finds missing, truncated or undecodable files, duplicate or missing ids, unequal "
         "lengths, and NaN or infinite values. The exit status is 1 if there is any.",
@@ -117,7 +113,7 @@ def _make_parser() -> argparse.ArgumentParser:
     pack = _add_command(
         commands,
         "pack",
-        "commands:pack",
+        "commands",
         "decode once into a few large files that read fast",
         "OUT/recipe.yaml gives exactly the same batches, and OUT can be moved.",
     )
@@ -132,7 +128,7 @@ def _make_parser() -> argparse.ArgumentParser:
     index = _add_command(
         commands,
         "index",
-        "commands:index",
+        "commands",
         "store where the data lies, so that a large corpus opens at once",
         "It copies no samples, and OUT/recipe.yaml gives exactly the same batches. It goes on "
         "where an earlier run stopped, and under torchrun the ranks share the scan.",
@@ -143,12 +139,12 @@ def _make_parser() -> argparse.ArgumentParser:
 
 
 def _add_command(
-    commands: Any, name: str, function: str, summary: str, details: str
+    commands: Any, name: str, module: str, summary: str, details: str
 ) -> argparse.ArgumentParser:
-    """Adds a command, which `function` carries out. That is written as `module:name`."""
+    """Adds a command, which the function of the same name in `module` carries out."""
     description = f"{summary[0].upper()}{summary[1:]}. {details}"
     command = commands.add_parser(name, help=summary, description=description)
-    command.set_defaults(function=function)
+    command.set_defaults(module=module)
     command.add_argument("--json", action="store_true", help="print one JSON object, for scripts")
     return command
 

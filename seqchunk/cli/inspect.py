@@ -19,7 +19,7 @@ from seqchunk.errors import counted, show_bytes
 from seqchunk.factory import corpus_driver
 from seqchunk.manifests.reader import Detection
 from seqchunk.manifests.spec import StreamSpec
-from seqchunk.prepared.output import check_free, file_name, resolved, staged
+from seqchunk.prepared.output import check_new_folder, file_name, resolved, staged
 
 CLASSES_SHOWN = 6
 
@@ -31,7 +31,7 @@ def inspect(arguments: Namespace) -> Outcome:
     if arguments.plot is not None:
         plot.check_can_draw(resolved(arguments.plot))
     if arguments.dump is not None:
-        check_free(resolved(arguments.dump))
+        check_new_folder(resolved(arguments.dump))
     choice = parse_choice(arguments)
     descriptions: dict[str, str] = {}
 

@@ -16,6 +16,8 @@ from seqchunk.plan.rows import Rows
 from seqchunk.storage.mapped import Numbers
 
 _QUANTILES = {"min": 0, "p10": 0.1, "median": 0.5, "p90": 0.9, "max": 1}
+_DRAWN_BY = ("crops", "balance_by", "steps_per_epoch")
+"""The settings that make an epoch a sample of the chunks, and not all of them."""
 
 
 class Survey:
@@ -89,6 +91,10 @@ class Survey:
         unusable_frames = [*inventory.unaligned.values(), *inventory.short_in.values()]
         unusable = sum(float(self._in_units(frames).sum()) for frames in unusable_frames)
         sequence_lengths = np.quantile(self.lengths, list(_QUANTILES.values()))
+        random_draws = {
+            name: {"sequences": len(is_drawn), "drawn": int(is_drawn.sum())}
+            for name, is_drawn in self._is_drawn.items()
+        }
         return asdict(self.report) | {
             "world_size": self.settings.world_size,
             "batch_size": self.settings.batch_size,
@@ -96,13 +102,13 @@ class Survey:
             "total": float(self.lengths.sum()) + unusable + skipped,
             "skipped": skipped,
             "used": self._used(),
-            "drawn_by": self._drawn_by(),
+            "drawn_by": [key for key in _DRAWN_BY if getattr(self.settings, key)],
             "left_out": self.report.causes(),
             "sequence_lengths": _named_quantiles(sequence_lengths),
             "chunk_lengths": _named_quantiles(self._chunk_length_quantiles()),
             "classes": self._chunks_by_class(),
             "rounds": self._rounds(),
-            "random": self._random_draws(),
+            "random": random_draws,
             "slow": self.driver.slow_reads(self._run),
             **self._facts_of_this_rank(),
         }
@@ -118,11 +124,6 @@ class Survey:
             for rate, coverage in coverages.items():
                 coverage.add(rows[self.rates(rows.sequence) == rate])
         return sum(coverage.frames() / rate for rate, coverage in coverages.items())
-
-    def _drawn_by(self) -> list[str]:
-        """Returns the settings that make an epoch a sample of the chunks, and not all of them."""
-        keys = ("crops", "balance_by", "steps_per_epoch")
-        return [key for key in keys if getattr(self.settings, key)]
 
     def _chunk_length_quantiles(self) -> np.ndarray:
         lengths, counts = np.array(sorted(self.chunk_lengths.items())).T
@@ -159,12 +160,6 @@ class Survey:
             if chunks:
                 rounds[name] = {"size": lengths[name], "times": chunks_given[name] / chunks}
         return rounds
-
-    def _random_draws(self) -> dict[str, dict[str, int]]:
-        return {
-            name: {"sequences": len(is_drawn), "drawn": int(is_drawn.sum())}
-            for name, is_drawn in self._is_drawn.items()
-        }
 
     def _facts_of_this_rank(self) -> dict[str, Any]:
         sequence_count = len(self.inventory.lengths)

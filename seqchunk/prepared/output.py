@@ -247,7 +247,7 @@ def _is_free(folder: Path) -> bool:
     return folder.is_dir() and not any(folder.iterdir())
 
 
-def check_free(folder: Path) -> None:
+def check_new_folder(folder: Path) -> None:
     """Raises unless `staged` can put a new folder at this path."""
     if not _is_free(folder):
         raise ConfigError(f"{folder} exists and is no empty folder: name a new one")
@@ -261,7 +261,7 @@ def check_free(folder: Path) -> None:
 def staged(folder: Path, replaces: bool = False) -> Iterator[Path]:
     """Yields a folder to fill, which becomes `folder` if the block ends without an error."""
     if not replaces:
-        check_free(folder)
+        check_new_folder(folder)
     stage = folder.with_name(f"{folder.name[:50]}.{uuid.uuid4().hex[:8]}.partial")
     new = stage / "new"
     old = stage / "old"

@@ -28,6 +28,7 @@ from seqchunk.sources.activity import Activity
 from seqchunk.sources.files import Files
 from seqchunk.sources.resample import Resampled
 from seqchunk.sources.scan import Span, for_each_file, for_each_span
+from seqchunk.sources.source import numbered
 from seqchunk.storage.mapped import loaded
 from seqchunk.storage.strings import Strings
 
@@ -130,8 +131,8 @@ def add_frames(writer: StreamWriter, sequences: Sequences, name: str) -> None:
     source_layout_of = stream.source.layout_of[loaded(stream.item)]
     used_layouts, used_layout_of = np.unique(source_layout_of, return_inverse=True)
     packed_layouts = [_packed_layout(stream.source.layouts[number]) for number in used_layouts]
-    layouts = list(dict.fromkeys(packed_layouts))
-    layout_of = np.array([layouts.index(layout) for layout in packed_layouts])[used_layout_of]
+    layouts, places = numbered(packed_layouts)
+    layout_of = places.astype(np.int64)[used_layout_of]
 
     sequence_bytes = lengths * np.array([layout.stored_bytes for layout in layouts])[layout_of]
     needed = int(sequence_bytes.sum())
