@@ -6,7 +6,7 @@ A `Column` carries that list beside its numbers, so it can be numbered anew at a
 How classes are numbered:
 
 1. If the recipe lists them under `classes`, that list holds.
-2. Otherwise those of the recipe's earlier sections come first (composing.py reads them), and then
+2. Otherwise those of the recipe's earlier sections come first (see recipe_classes.py), and then
    the table's other labels, sorted (`class_order`). The whole table counts, whatever is selected.
 3. Where corpora are combined, each adds its new classes after those before it (`merged_classes`).
 

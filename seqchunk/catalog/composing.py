@@ -5,25 +5,24 @@ steps.
 """
 
 import logging
-from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import compress
 
 import numpy as np
 
-from seqchunk.catalog.classes import class_order, merged_classes, numbered_alike
+from seqchunk.catalog.classes import numbered_alike
 from seqchunk.catalog.concat import concat
 from seqchunk.catalog.joining import join, joined_by_id, listed_by_segment
-from seqchunk.catalog.keys import DataSpec, Earlier, check_variables, naming_corpus, parse_regions
+from seqchunk.catalog.keys import DataSpec, Earlier, naming_corpus
 from seqchunk.catalog.kinds.base import AnyStream, ListedStream
 from seqchunk.catalog.kinds.registry import stream_kind
-from seqchunk.catalog.opening import NO_HOOKS, Hooks, list_stream, list_streams
+from seqchunk.catalog.opening import NO_HOOKS, Hooks, list_streams
 from seqchunk.catalog.random import has_own_ids, with_pools
-from seqchunk.catalog.regions import Narrowing, read_span_table
+from seqchunk.catalog.recipe_classes import classes_before_regions, with_recipe_classes
+from seqchunk.catalog.regions import Narrowing
 from seqchunk.catalog.selection import Listed, Selectable, chosen_ids
 from seqchunk.catalog.streams import Sequences
 from seqchunk.errors import Problem, ProblemKind
-from seqchunk.manifests.spec import parse_spec
 
 logger = logging.getLogger("seqchunk")
 
@@ -44,15 +43,18 @@ def open_corpora(spec: DataSpec, hooks: Hooks) -> Corpora:
     if spec.corpora:
         specs = {name: corpus for name, corpus in spec.corpora.items() if corpus}
 
-    # Classes are fixed before any sequence is chosen, so that no selection changes a number.
-    listed, classes = _list_corpora(specs, hooks, spec.earlier)
+    # Detect how each stream is read, and read its manifest.
+    listed = {}
+    for name, corpus in specs.items():
+        with naming_corpus(name):
+            listed[name] = _list_corpus(corpus, hooks)
 
-    # The keys beside `corpora` see all corpora at once, and name an id as `corpus/id`.
-    allowed = {}
-    if spec.corpora and spec.part.chooses_ids:
-        selectable = (Selectable.of(listed[name]).within(str(name)) for name in listed)
-        masks = chosen_ids(list(selectable), spec.part, spec.region_label)
-        allowed = dict(zip(listed, masks, strict=True))
+    # Classes are fixed before any sequence is chosen, so that no selection changes a number.
+    listed, classes = with_recipe_classes(listed, spec.earlier)
+    for name in listed:
+        with naming_corpus(name):
+            listed[name] = _ready_to_select(listed[name])
+    allowed = _select_together(spec, listed)
 
     # Select, join by id, open only the chosen rows, and narrow them to `regions` less `skip`.
     corpora = {}
@@ -83,70 +85,21 @@ def combine(spec: DataSpec, corpora: Corpora, hooks: Hooks) -> Sequences:
     return _with_problem_if_empty(with_pools(sequences, shared))
 
 
-def _list_corpora(
-    specs: dict[str | None, DataSpec], hooks: Hooks, earlier: Earlier
-) -> tuple[dict[str | None, Listed], dict[str, list[str]]]:
-    """Returns each corpus with its manifests read, and each stream's classes in all corpora."""
-    listed: dict[str | None, Listed] = {}
-    in_each: dict[tuple[str | None, str], list[str]] = {}
-    in_all: dict[str, list[str]] = {}
-    for name, spec in specs.items():
-        if isinstance(spec.data, Sequences):
-            listed[name] = spec.data
-            continue
-        with naming_corpus(name):
-            streams = list_streams(spec.data, hooks)
-            for stream in streams:
-                stream_name = stream.spec.name
-                classes = list(stream.classes)
-                # The first corpus brings the classes of earlier sections; the others add theirs.
-                if not listed and classes and not stream.spec.classes:
-                    classes = classes_in_recipe(stream_name, classes, earlier)
-                in_each[name, stream_name] = classes
-                in_all[stream_name] = merged_classes([in_all.get(stream_name, ()), classes])
-        listed[name] = streams
-
-    def with_classes(name: str | None, stream: AnyStream) -> AnyStream:
-        classes = in_each[name, stream.spec.name]
-        # Labels can be numbered anew once they are open, but the columns of events cannot.
-        if stream_kind(stream.spec).has_class_axis:
-            classes = in_all[stream.spec.name]
-        if stream.spec.classes or classes == list(stream.classes):
-            return stream
-        return list_stream(replace(stream.spec, classes=tuple(classes)))
-
-    for name, corpus in listed.items():
-        if isinstance(corpus, Sequences):
-            continue
-        with naming_corpus(name):
-            streams = _with_values_for_segments([with_classes(name, stream) for stream in corpus])
-            # A pack or index opens at once, and is then chosen from without listing its ids.
-            listed[name] = join(streams) if _is_one_prepared_corpus(streams) else streams
-    return listed, in_all
+def _list_corpus(spec: DataSpec, hooks: Hooks) -> Listed:
+    if isinstance(spec.data, Sequences):
+        return spec.data
+    return list_streams(spec.data, hooks)
 
 
-def classes_in_recipe(name: str, labels: Iterable[str], earlier: Earlier) -> list[str]:
-    """Returns the classes of a stream that has these labels, and no `classes` key."""
-    classes: list[str] = []
-    for data in earlier.data:
-        if isinstance(data, Mapping) and name in data:
-            check_variables(f"an earlier section's data.{name}", data[name])
-            spec = parse_spec(name, data[name])
-            classes = class_order(list_stream(spec).classes, spec.classes, classes)
-    return class_order(labels, earlier=classes)
-
-
-def _classes_before_regions(spec: DataSpec, earlier: Earlier) -> list[str]:
-    """Returns the classes that earlier sections have for the label of this one's regions."""
-    label = spec.part.regions and spec.part.regions.label
-    classes: list[str] = []
-    for regions in earlier.regions:
-        if label and isinstance(regions, Mapping) and regions.get("label") == label:
-            check_variables("an earlier section's regions", regions)
-            table = parse_regions(regions)
-            labels = () if table.classes else read_span_table(table).labels
-            classes = class_order(labels, table.classes, classes)
-    return classes
+def _ready_to_select(corpus: Listed) -> Listed:
+    """Returns the corpus in the form that a selection looks at."""
+    if isinstance(corpus, Sequences):
+        return corpus
+    streams = _with_values_for_segments(corpus)
+    # A pack or index opens at once, and is then chosen from without listing its ids.
+    if _is_one_prepared_corpus(streams):
+        return join(streams)
+    return streams
 
 
 def _with_values_for_segments(streams: list[AnyStream]) -> list[AnyStream]:
@@ -169,6 +122,17 @@ def _is_one_prepared_corpus(streams: list[AnyStream]) -> bool:
             return False
     id_columns = [stream.manifest.ids for stream in joined_by_id(streams)]
     return all(ids == id_columns[0] for ids in id_columns)
+
+
+def _select_together(
+    spec: DataSpec, listed: dict[str | None, Listed]
+) -> dict[str | None, np.ndarray]:
+    """Returns what `select` and `exclude` beside `corpora` allow. They name ids as `corpus/id`."""
+    if not spec.corpora or not spec.part.chooses_ids:
+        return {}
+    selectable = [Selectable.of(corpus).within(str(name)) for name, corpus in listed.items()]
+    masks = chosen_ids(selectable, spec.part, spec.region_label)
+    return dict(zip(listed, masks, strict=True))
 
 
 def _open_chosen(spec: DataSpec, corpus: Listed, allowed: np.ndarray | None) -> Sequences:
@@ -195,7 +159,7 @@ def _narrow(
     spec: DataSpec, sequences: Sequences, earlier: Earlier, is_selection: bool
 ) -> Sequences:
     """Applies a corpus's own `regions` and `skip`."""
-    narrowing = Narrowing(spec.part, {None: sequences}, _classes_before_regions(spec, earlier))
+    narrowing = Narrowing(spec.part, {None: sequences}, classes_before_regions(spec, earlier))
     sequences = narrowing.apply(sequences)
     narrowing.check_names({None: sequences}, is_selection)
     if not is_selection:
@@ -207,7 +171,7 @@ def _narrow(
 
 def _narrow_together(spec: DataSpec, corpora: Corpora) -> Corpora:
     """Applies the `regions` and `skip` beside `corpora`."""
-    narrowing = Narrowing(spec.part, corpora, _classes_before_regions(spec, spec.earlier))
+    narrowing = Narrowing(spec.part, corpora, classes_before_regions(spec, spec.earlier))
     narrowed = {}
     for name, sequences in corpora.items():
         with naming_corpus(name):

@@ -32,7 +32,7 @@ from seqchunk._util.atomic import replacing
 from seqchunk._util.digests import as_lines, digest
 from seqchunk._util.ranges import ceil_div
 from seqchunk.catalog.alignment import align
-from seqchunk.catalog.composing import classes_in_recipe, open_catalog
+from seqchunk.catalog.composing import open_catalog
 from seqchunk.catalog.joining import join
 from seqchunk.catalog.keys import DataSpec, PartSpec
 from seqchunk.catalog.kinds.registry import stream_kind
@@ -44,6 +44,7 @@ from seqchunk.catalog.opening import (
     parse_streams,
     split_streams,
 )
+from seqchunk.catalog.recipe_classes import classes_in_recipe
 from seqchunk.catalog.streams import Sequences
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind
 from seqchunk.manifests.spec import StreamSpec
