@@ -25,9 +25,7 @@ def with_recipe_classes(
 
     Returns the corpora, and the classes of each stream in all of them together.
     """
-    unopened = {
-        name: corpus for name, corpus in listed.items() if not isinstance(corpus, Sequences)
-    }
+    unopened = {name: streams for name, streams in listed.items() if isinstance(streams, list)}
     first_name = next(iter(listed), None)
     in_corpus: dict[str | None, ClassesByStream] = {}
     in_all: ClassesByStream = {}

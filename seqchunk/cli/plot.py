@@ -40,7 +40,7 @@ _STYLE = {
 }
 
 
-class _Chunk(NamedTuple):
+class _DrawnChunk(NamedTuple):
     start: float
     stop: float
     batch: int
@@ -55,7 +55,7 @@ class _ShownSequence:
     length: float
     regions: list[tuple[float, float]] = field(default_factory=list)
     """The start and length of each region."""
-    chunks: list[_Chunk] = field(default_factory=list)
+    chunks: list[_DrawnChunk] = field(default_factory=list)
     covered: list[tuple[float, float]] = field(default_factory=list)
     """The start and length of each chunk, without its padding."""
 
@@ -162,7 +162,7 @@ def _add_chunks(survey: Survey, places: dict[int, tuple[_ShownSequence, float, f
         for row in np.flatnonzero(np.isin(rows.sequence, list(places))).tolist():
             sequence, region_start, region_length = places[rows.sequence[row]]
             start = region_start + starts[row]
-            sequence.chunks.append(_Chunk(start, start + widths[row], batch_numbers[row]))
+            sequence.chunks.append(_DrawnChunk(start, start + widths[row], batch_numbers[row]))
             sequence.covered.append((start, min(widths[row], region_length - starts[row])))
 
 

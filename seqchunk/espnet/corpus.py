@@ -49,7 +49,7 @@ class EspnetCorpusDriver(EspnetDriver):
         sequences = sequences_of(key_factory.dataset)
         collate_fn = _common_collate_fn(key_factory.collate_fn)
         names = [*sequences.streams, *sequences.columns]
-        self._last_step = _FinishBatch(names, self._collated_again, collate_fn)
+        self._last_step = _CastAndCollate(names, self._collated_again, collate_fn)
 
         streams = dict(sequences.streams)
         for name, stream in streams.items():
@@ -110,7 +110,7 @@ class EspnetCorpusDriver(EspnetDriver):
 
 
 @dataclass(frozen=True)
-class _FinishBatch(Step):
+class _CastAndCollate(Step):
     """Makes a batch from a `Corpus` what ESPnet's dataset and `collate_fn` would have made it."""
 
     names: list[str]
@@ -156,7 +156,7 @@ class _FinishBatch(Step):
         return array
 
 
-def _assembler(sequences: Sequences, last_step: _FinishBatch) -> CorpusAssembler:
+def _assembler(sequences: Sequences, last_step: _CastAndCollate) -> CorpusAssembler:
     return CorpusAssembler(
         sequences=sequences,
         alignment=align(sequences),

@@ -94,13 +94,13 @@ class EspnetDatasetDriver(EspnetDriver):
         first, *others = samples
         for sample in others:
             check_same_streams(sample.id, sample.streams, first.id, first.streams)
-        last_step = _FinishBatch(first.names, self._collated_again)
+        last_step = _StackLists(first.names, self._collated_again)
         steps = [AddLengths(), AddColumns(last_step.join), last_step]
         return SampleAssembler(samples, steps, repeats=False, pads=self._collated_again)
 
 
 @dataclass(frozen=True)
-class _FinishBatch(Step):
+class _StackLists(Step):
     """Stacks what is still a list in a plain dataset's batch, and puts the keys in their order."""
 
     names: list[str]

@@ -70,7 +70,7 @@ class Raw(Format):
         return Header(frames, self._layout)
 
 
-def read_columns(blob: Blob, position: int, rows: int, start: int, out: np.ndarray) -> None:
+def read_by_column(blob: Blob, position: int, rows: int, start: int, out: np.ndarray) -> None:
     """Fills `out[column]` with the rows from `start` on, of a matrix that is stored by column."""
     columns, count = out.shape
     unwanted_bytes = (rows - count) * out.itemsize

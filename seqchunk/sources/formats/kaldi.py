@@ -9,7 +9,7 @@ import numpy as np
 from seqchunk.core.layout import RAW, SEEK, Layout
 from seqchunk.errors import Unreadable
 from seqchunk.sources.audio.sound import Sound
-from seqchunk.sources.formats.base import Format, Header, check_size, read_columns
+from seqchunk.sources.formats.base import Format, Header, check_size, read_by_column
 from seqchunk.storage.blob import Blob
 
 # The groups are the path, the offset, the range of rows and the range of columns.
@@ -207,7 +207,7 @@ def _read_by_quartiles(blob: Blob, matrix: _Matrix, start: int, count: int) -> n
     blob.read_into(stored_quartiles, matrix.offset - stored_quartiles.nbytes)
     quartiles = _scaled(stored_quartiles, matrix)
     codes = np.empty((columns, count), np.uint8)
-    read_columns(blob, matrix.offset, rows, start, codes)
+    read_by_column(blob, matrix.offset, rows, start, codes)
 
     every_code = np.arange(256)
     line = np.searchsorted(_QUARTILE_CODES[1:], every_code)

@@ -11,7 +11,7 @@ from numpy.lib import format as npy_format
 from seqchunk._util.forks import PerProcess
 from seqchunk.core.layout import RAW, SEEK, Layout
 from seqchunk.errors import Unreadable
-from seqchunk.sources.formats.base import Format, Header, check_size, read_columns, split_shape
+from seqchunk.sources.formats.base import Format, Header, check_size, read_by_column, split_shape
 from seqchunk.storage.blob import Blob
 
 # This is a little more than numpy accepts. A damaged header can claim 4 GiB.
@@ -52,7 +52,7 @@ class Npy(Format):
         run_count = math.prod(as_stored.shape[:axis])
         per_frame = math.prod(as_stored.shape[axis + 1 :])
         runs = np.empty((run_count, len(out) * per_frame), out.dtype)
-        read_columns(blob, header.offset, header.frames * per_frame, start * per_frame, runs)
+        read_by_column(blob, header.offset, header.frames * per_frame, start * per_frame, runs)
         as_stored[...] = runs.reshape(as_stored.shape)
 
 
