@@ -152,6 +152,10 @@ class Step(ABC):
 
     Several threads may apply a step at once, so it keeps nothing from batch to batch. It takes its
     random numbers from `draft.rows.bits`, which are the same for any workers, ranks or resume.
+
+    A step in `batch_steps` serves plain datasets and ESPnet's factories too. It runs for every user
+    unless `is_needed` says otherwise, so a new one takes a setting, as `AddStarts` does. The
+    streams of frames in `draft.values` are those that `draft.assembler.origins` names.
     """
 
     is_slow = False

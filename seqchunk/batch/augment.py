@@ -56,7 +56,12 @@ class AugmentStep(ABC):
     @classmethod
     @abstractmethod
     def parse(cls, label: str, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Returns the fields that `action` and `more_keys` set. Errors start with `label`."""
+        """Returns the fields that `action` and `more_keys` set. Errors start with `label`.
+
+        These keys are present and not None, but their values are unchecked: a step that is written
+        `{invert: true, to: speech}` must itself refuse `false`. A subclass with fields of its own
+        is a frozen dataclass too, and adds them to `__str__`.
+        """
 
     def check(self, name: str, signals: Mapping[str, Signal]) -> str | None:
         """Returns what is wrong with running on the stream `name` of this chunk, if anything."""
@@ -66,7 +71,11 @@ class AugmentStep(ABC):
     def apply(
         self, target: Frames, other: Frames | None, happens: np.ndarray, decibels: np.ndarray
     ) -> None:
-        """Changes the rows of `target` for which the step `happens`. Each row has its level."""
+        """Changes the rows of `target` for which the step `happens`, in place.
+
+        `happens` is a mask of the rows, and `decibels` has each row's level. The caller has dealt
+        with `into` and `chance`, and calls this for each of the step's `targets`.
+        """
 
     @property
     def targets(self) -> tuple[str, ...]:

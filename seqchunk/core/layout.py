@@ -26,7 +26,11 @@ class Layout:
     """The coding, shape and rate of an item's stored frames, and the channels that are taken."""
 
     coding: str
-    """A byte order, then a numpy type ("<f4") or, for audio, a libsndfile subtype ("<PCM_16")."""
+    """A byte order, then a numpy type ("<f4") or, for audio, a libsndfile subtype ("<PCM_16").
+
+    Only audio is scaled and resampled, so samples in float32 are "<FLOAT". With "<f4", the key
+    `sample_rate` would only name their rate.
+    """
     stored_shape: tuple[int, ...] = ()
     rate: int | Fraction | None = None
     access: str = RAW

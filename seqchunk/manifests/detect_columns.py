@@ -45,7 +45,7 @@ def with_table_reader(detection: Detection) -> Detection:
         _check_header(detection, first)
     if _rows_are_frames(detection, first, len(files)):
         spec.disallow("files that each hold one sequence", "id_field")
-        if isinstance(first, JsonTable):
+        if not first.may_hold_frames:
             raise ConfigError(f"data.{spec.name}: rows of frames are read from CSV, TSV or Parquet")
         return replace(detection, reader=rows.FRAME_TABLES, kind="columns", id_rule=IdRule.PATHS)
     opened = [first, *for_each_file(open_once, files[1:], "opening tables")]

@@ -26,6 +26,7 @@ class ParquetTable(TableFile):
     """A Parquet file. The example of a column of bytes is b"", and of a list or struct is empty."""
 
     suffixes = SUFFIXES
+    may_hold_frames = True
     unit = "row"
 
     def __init__(self, path: str) -> None:

@@ -79,16 +79,21 @@ class TableFile(ABC):
     """One file whose columns have names. A name with dots descends, and a gap is None.
 
     A new format is a subclass, and a line in registry.py. It sets `suffixes`, sets `names` when it
-    is opened, and defines `example` and `read`.
+    is opened, and defines `example` and `read`. A cell may be text or a number. `read_text` and
+    `naming` open any path and word its errors. `seqchunk index` holds all rows of a table at once,
+    unless it is a `TextTable`.
 
     Attributes:
         suffixes: The endings of the format's files, in lower case.
+        may_hold_frames: Whether a file may be one sequence with a row for each frame. Such files
+            are read by sources/formats/columns.py, which must then know the format too.
         unit: What messages call a row's place.
         advice: The end of a message about a column that is not found.
         names: The columns.
     """
 
     suffixes: ClassVar[tuple[str, ...]]
+    may_hold_frames: ClassVar[bool] = False
     unit = "line"
     advice = ""
     names: list[str]
@@ -213,6 +218,7 @@ class CsvTable(TextTable):
     """A CSV or TSV file with a header."""
 
     suffixes = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
+    may_hold_frames = True
 
     def __init__(self, path: str) -> None:
         super().__init__(path)

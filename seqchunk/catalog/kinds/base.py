@@ -81,9 +81,15 @@ AnyStream = ListedStream | OverlayStream
 class Kind(KindTraits):
     """A kind of stream, which a recipe names by `type`. It has either `make_format` or `list`.
 
+    Its `name`, `keys`, `suffixes` and `holds_values` are described in `KindTraits`. A kind that
+    holds files takes `files.FILE_KEYS`, and one that reads a table's cells takes `TABLE_KEYS`.
+    Packs and indexes store the `Column` or the `Format` of a new kind without further code.
+
     Attributes:
         make_format: For a kind whose entries are files, makes the format that reads them.
         list: For any other kind, lists the stream. The manifest is empty if it reads its own path.
+            With `holds_values`, each entry is a cell as text, and an empty one has a problem
+            already. Other unfit entries are reported with `Manifest.with_wrong_entries`.
         is_per_sequence: Whether it gives one value for each sequence, and no frames.
         holds_labels: Whether that value is a class.
         has_class_axis: Whether its frames have a column for each class.

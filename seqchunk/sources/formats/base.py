@@ -25,6 +25,10 @@ class Format(ABC):
     """A way in which files hold frames.
 
     An entry is what a manifest says of a file: its path, and perhaps a place inside it.
+
+    A new format defines `probe`. If the `Layout` that it gives is raw, the core reads the frames,
+    and otherwise `decode` does. Recipes reach it through a `Kind` with `make_format`, such as `NPY`
+    in catalog/kinds/files.py.
     """
 
     @property
