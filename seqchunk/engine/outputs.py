@@ -4,6 +4,8 @@ import threading
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,8 @@ from seqchunk._util.ranges import ceil_div
 SMALLEST_REUSED_BYTES = 2**15
 MOST_REMEMBERED = 256
 ALIGNMENT = 64
+# So much is kept for the next epoch. The C library may hold on to as much by itself.
+MOST_SPARE_BYTES = 2**26
 
 Output = np.ndarray | list[np.ndarray]
 """One stream of a batch: a list where its rows differ in dtype or in the shape of a frame."""
@@ -44,6 +48,20 @@ class _Memory:
         self.loan: Callable[[], _Loan | None] = lambda: None
 
 
+_spare: deque[_Memory] = deque()
+"""What the last epoch to end has left. Its methods are atomic, so it needs no lock."""
+
+
+def _take_spare(size: int) -> _Memory | None:
+    """Returns spare memory that is free and not much too large, and drops any other it meets."""
+    with suppress(IndexError):
+        while True:
+            memory = _spare.pop()
+            if memory.loan() is None and size <= memory.size < 2 * size:
+                return memory
+    return None
+
+
 class Outputs:
     """Allocates batches, and lends their memory again once the caller has let go of them.
 
@@ -63,13 +81,30 @@ class Outputs:
             return np.empty(shape, dtype)
         with self._lock:
             memories = self._memories[stream]
-            memory = self._take_released(memories, most_bytes) or _Memory(most_bytes)
+            memory = self._take_released(memories, most_bytes) or _take_spare(most_bytes)
+            if memory is None:
+                memory = _Memory(most_bytes)
             loan = _Loan(memory, shape, dtype)
             memory.loan = weakref.ref(loan)
             memories.append(memory)
             if len(memories) > MOST_REMEMBERED:
                 memories.popleft()
         return np.asarray(loan)
+
+    def close(self) -> None:
+        """Leaves some memory to the next epoch, which would otherwise start on fresh pages."""
+        # The garbage collector may close an epoch while a worker, even this thread, allocates.
+        if not self._lock.acquire(blocking=False):
+            return
+        memories = list(chain.from_iterable(self._memories.values()))
+        self._memories.clear()
+        self._lock.release()
+        _spare.clear()
+        room = MOST_SPARE_BYTES
+        for memory in memories:
+            if memory.size <= room:
+                _spare.append(memory)
+                room -= memory.size
 
     @staticmethod
     def _take_released(memories: deque[_Memory], size: int) -> _Memory | None:
@@ -87,6 +122,7 @@ class PinnedOutputs(Outputs):
     """
 
     def __init__(self) -> None:
+        super().__init__()
         self._device = torch.cuda.current_device()
 
     def empty(

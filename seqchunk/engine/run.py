@@ -161,6 +161,7 @@ class _Engine:
     def close(self) -> None:
         with closing(self._core.get()), closing(self._transformer), closing(self._loaders):
             self._workers.close()
+        self._outputs.close()
 
     def make_now(self, job: Job) -> Iterator[Delivery]:
         """Does the job in the caller's thread."""

@@ -97,6 +97,22 @@ def test_a_released_batch_gives_its_memory_to_a_later_one():
     assert len(set(addresses)) <= 4 + 3 < len(addresses) // 10
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+def test_the_next_epoch_takes_released_memory_and_none_that_is_held(workers):
+    corpus = Corpus.from_arrays(ramps([10**5] * 8))
+    factory = ChunkIterFactory(corpus, 8, None, 10**4, shuffle=True, num_workers=workers)
+    held = [batch["x"] for _, batch in factory.build_iter(0)]
+    copies = [tensor.clone() for tensor in held]
+    released = {tensor.data_ptr() for tensor in held[1::2]}
+    del held[1::2], copies[1::2]
+    # The allocator would give these the released memory, if it had gone back to it.
+    others = [np.empty(held[0].nbytes + 64, np.uint8) for _ in range(100)]
+    later = [batch["x"] for _, batch in factory.build_iter(1)]
+    assert released <= {tensor.data_ptr() for tensor in later}
+    assert not any(np.shares_memory(x.numpy(), other) for x in later for other in others)
+    assert all(map(torch.equal, held, copies))
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_pinned_batches_survive_copies_that_are_still_under_way():
     corpus = Corpus.from_arrays(ramps([10**6] * 8))
