@@ -58,7 +58,7 @@ def _no_clock(stream: AnyStream) -> ConfigError:
 
 
 def _open_streams(
-    streams: Sequence[AnyStream], ids: list[str], problems: list[Problem]
+    streams: Sequence[AnyStream], ids: Sequence[str], problems: list[Problem]
 ) -> Sequences:
     """Returns the catalog of these ids, with these problems and those that opening finds."""
     listed = {}
@@ -129,7 +129,7 @@ def _manifest_problems(
 
 def _shared_ids(
     manifests: dict[str, Manifest], wanted: Collection[str] | None
-) -> tuple[list[str], list[Problem]]:
+) -> tuple[Sequence[str], list[Problem]]:
     """Returns the wanted ids that every manifest has, and a problem for each other wanted id."""
     (first_name, first), *others = manifests.items()
     problems: list[Problem] = []

@@ -22,7 +22,11 @@ _MOST_DIGITS_IN_A_LENGTH = 12
 
 def read_list(path: str) -> Manifest:
     """Reads a Kaldi list: an id, then white space, then an entry, on each line."""
-    blocks = list(_read_blocks([path], _LINES_AT_ONCE))
+    lines = read_lines(path)
+    blocks = []
+    for first_line in lines:
+        rest = islice(lines, _LINES_AT_ONCE - 1)
+        blocks.append(_parse(path, chain([first_line], rest)))
     if not blocks:
         raise DataError(f"{path} has no entries: write an id and a value on each line")
     manifest = Manifest.concat(blocks, path)
@@ -65,7 +69,9 @@ def _parse(path: str, numbered: Iterable[tuple[int, str]]) -> Manifest:
         entries.append(words[1])
         line_numbers.append(number)
     paths = Strings.of_paths(entries)
-    return Manifest(path, ids, paths, line_numbers, problems, may_hold_commands=True)
+    # The ids become Python's objects only once the blocks are joined. Made here, they would lie
+    # among objects that outlive them, and their memory could never go back to the system.
+    return Manifest(path, Strings.of(ids), paths, line_numbers, problems, may_hold_commands=True)
 
 
 def _read_kaldi_lists(detection: Detection) -> Manifest:
@@ -138,7 +144,7 @@ KALDI_LIST = Reader(
 BARE_LIST = Reader("a list of paths", _read_bare_lists, RootRule.EITHER)
 
 
-def read_lengths(path: str, ids: list[str]) -> np.ndarray:
+def read_lengths(path: str, ids: Sequence[str]) -> np.ndarray:
     """Returns, for each id, the first number in a `utt2num_frames` or shape file."""
     listed = array("q", [-1]) * len(ids)  # faster than numpy, a value at a time
     row_of: dict[str, int] | None = None
@@ -166,7 +172,7 @@ def read_lengths(path: str, ids: list[str]) -> np.ndarray:
     return _without_gaps(path, ids, np.frombuffer(listed, np.int64))
 
 
-def _without_gaps(path: str, ids: list[str], lengths: np.ndarray) -> np.ndarray:
+def _without_gaps(path: str, ids: Sequence[str], lengths: np.ndarray) -> np.ndarray:
     """Fills in repeated ids: a recording comes once for each channel that segments name."""
     if (lengths >= 0).all():
         return lengths

@@ -40,7 +40,7 @@ class Manifest:
     """
 
     path: str
-    ids: list[str]
+    ids: Sequence[str]
     entries: Sequence[str]
     lines: Sequence[int] = ()
     problems: Sequence[Problem] = ()

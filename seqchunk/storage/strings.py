@@ -38,11 +38,11 @@ _MOST_BYTES_GATHERED = 2**20
 def _encoded(texts: Sequence[str]) -> tuple[bytes, np.ndarray]:
     """Returns the texts end to end, each followed by a line feed, and the bytes that each takes."""
     lines = "\n".join([*texts, ""]).encode("utf-8", "surrogatepass")
-    if lines.isascii():
-        sized: Sequence[str | bytes] = texts
-    else:
-        sized = [as_lines([text]) for text in texts]
-    return lines, np.fromiter(map(len, sized), np.int64, len(texts)) + 1
+    line_feeds = np.flatnonzero(np.frombuffer(lines, np.uint8) == ord("\n"))
+    if len(line_feeds) == len(texts):
+        return lines, np.diff(line_feeds, prepend=-1)
+    # Some text has a line feed of its own.
+    return lines, np.array([len(as_lines([text])) + 1 for text in texts], np.int64)
 
 
 @dataclass(frozen=True)
