@@ -78,7 +78,7 @@ def _open_streams(
         elif sequences.clock is None:
             raise _no_clock(stream)
         else:
-            opened = stream.open(ids, sequences.clock)
+            opened = stream.open(list(ids), sequences.clock)
         sequences = sequences.with_stream(name, moved.get(name, opened.content))
         for column_name, column in opened.extra_columns.items():
             sequences = sequences.with_stream(column_name, column)

@@ -47,7 +47,7 @@ class Placement:
     problems: list[Problem]
 
 
-def place(annotations: Annotations, ids: Sequence[str], clock: Stream) -> Placement:
+def place(annotations: Annotations, ids: list[str], clock: Stream) -> Placement:
     """Cuts the intervals to the sequences. They may be listed for those or for their recordings."""
     recordings: list[str] = []
     if clock.recordings and not annotations.of_sequences:
@@ -83,7 +83,7 @@ def place(annotations: Annotations, ids: Sequence[str], clock: Stream) -> Placem
 
 
 def _timelines(
-    ids: Sequence[str],
+    ids: list[str],
     clock: Stream,
     listed_ids: Container[str],
     recordings: Sequence[str] = (),
@@ -106,7 +106,7 @@ def _timelines(
 
 
 def _listed_twice(
-    ids: Sequence[str],
+    ids: list[str],
     timelines: list[Timeline],
     listed_ids: Container[str],
     recordings: Sequence[str],
@@ -204,7 +204,7 @@ class _Axis:
         return message
 
 
-def _unmatched(annotations: Annotations, names: list[str], ids: Sequence[str]) -> Problem:
+def _unmatched(annotations: Annotations, names: list[str], ids: list[str]) -> Problem:
     text = (
         f"{annotations.manifest.path} lists {counted(len(names), 'recording')} that no sequence "
         f"matches: {show(names)}, where the sequences are {show(ids)}. Correct the names, name "

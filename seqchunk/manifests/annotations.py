@@ -371,7 +371,7 @@ def _names_with_a_number(turns: list[_RttmLine]) -> list[_RttmLine]:
 # The key `segments`
 
 
-def read_segments(path: str, recordings: Sequence[str]) -> Segments:
+def read_segments(path: str, recordings: list[str]) -> Segments:
     """Reads Kaldi's `segments` file, or a table with a header, such as Lhotse's supervisions."""
     if has_header(path):
         return _read_segment_table(path, recordings)
@@ -390,7 +390,7 @@ def read_segments(path: str, recordings: Sequence[str]) -> Segments:
     return segments
 
 
-def _read_segment_table(path: str, recordings: Sequence[str]) -> Segments:
+def _read_segment_table(path: str, recordings: list[str]) -> Segments:
     table = open_table(path)
     recording_column = table.usual(*RECORDING_COLUMNS)
     time_names = time_columns(table)

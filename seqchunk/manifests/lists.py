@@ -15,7 +15,7 @@ from seqchunk.manifests.reader import Blocks, BlockSize, Detection, Reader, Root
 from seqchunk.manifests.tables import read_lines
 from seqchunk.storage.strings import Strings
 
-# A list is read in blocks of this many lines, so that its entries are never all Python objects.
+# A list is read in blocks of this many lines, so that its texts are never all Python objects.
 _LINES_AT_ONCE = 2**14
 _MOST_DIGITS_IN_A_LENGTH = 12
 
@@ -69,8 +69,6 @@ def _parse(path: str, numbered: Iterable[tuple[int, str]]) -> Manifest:
         entries.append(words[1])
         line_numbers.append(number)
     paths = Strings.of_paths(entries)
-    # The ids become Python's objects only once the blocks are joined. Made here, they would lie
-    # among objects that outlive them, and their memory could never go back to the system.
     return Manifest(path, Strings.of(ids), paths, line_numbers, problems, may_hold_commands=True)
 
 
@@ -148,6 +146,7 @@ def read_lengths(path: str, ids: Sequence[str]) -> np.ndarray:
     """Returns, for each id, the first number in a `utt2num_frames` or shape file."""
     listed = array("q", [-1]) * len(ids)  # faster than numpy, a value at a time
     row_of: dict[str, int] | None = None
+    expected_ids = iter(ids)
     for row, (number, line) in enumerate(read_lines(path)):
         words = line.split(None, 1)
         name = words[0]
@@ -160,7 +159,7 @@ def read_lengths(path: str, ids: Sequence[str]) -> np.ndarray:
                 f"{show(line)}"
             )
         # Tables are usually in the same order, which spares a dictionary of all ids.
-        if row >= len(ids) or ids[row] != name:
+        if next(expected_ids, None) != name:
             if row_of is None:
                 row_of = {row_id: place for place, row_id in enumerate(ids)}
             if name not in row_of:

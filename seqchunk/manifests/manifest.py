@@ -62,10 +62,13 @@ class Manifest:
         lines = array("I")
         for block in blocks:
             lines.extend(block.lines)
+        ids = _end_to_end([block.ids for block in blocks])
+        if isinstance(ids, Strings):
+            ids = ids.in_one_buffer()  # every batch picks rows from them
         return replace(
             blocks[0],
             path=path,
-            ids=list(chain.from_iterable(block.ids for block in blocks)),
+            ids=ids,
             entries=_end_to_end([block.entries for block in blocks]),
             lines=lines,
             problems=[problem for block in blocks for problem in block.problems],
@@ -85,15 +88,10 @@ class Manifest:
         if np.array_equal(rows, np.arange(len(self.ids))):
             return self
         row_numbers = rows.tolist()
-        entries: Sequence[str]
-        if isinstance(self.entries, Strings):
-            entries = self.entries.take(rows)
-        else:
-            entries = _at(self.entries, row_numbers)
         return replace(
             self,
-            ids=_at(self.ids, row_numbers),
-            entries=entries,
+            ids=_texts_at(self.ids, rows),
+            entries=_texts_at(self.entries, rows),
             lines=_at(self.lines, row_numbers),
             origins=_at(self.origins, row_numbers),
         )
@@ -212,6 +210,12 @@ def _at(column: Sequence[Any], rows: list[int]) -> list[Any]:
     if not column:
         return []
     return [column[row] for row in rows]
+
+
+def _texts_at(column: Sequence[str], rows: np.ndarray) -> Sequence[str]:
+    if isinstance(column, Strings):
+        return column.take(rows)
+    return _at(column, rows.tolist())
 
 
 def _end_to_end(columns: list[Sequence[str]]) -> Sequence[str]:

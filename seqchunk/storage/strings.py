@@ -10,7 +10,7 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, chain
+from itertools import accumulate, chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -88,6 +88,18 @@ class _Buffer:
         return self.prefix + line[:-1].decode("utf-8", "surrogatepass")
 
 
+def _buffer_of(texts: Sequence[str]) -> _Buffer:
+    lines = bytearray()
+    offsets = np.zeros(len(texts) + 1, np.int64)
+    remaining = iter(texts)
+    for first in range(0, len(texts), _TEXTS_AT_ONCE):
+        more_lines, sizes = _encoded(list(islice(remaining, _TEXTS_AT_ONCE)))
+        offsets[first + 1 : first + 1 + len(sizes)] = len(lines) + np.cumsum(sizes)
+        lines += more_lines
+    narrowest = np.min_scalar_type(len(lines))
+    return _Buffer(lines, offsets.astype(narrowest))
+
+
 def _decoded(lines: memoryview, starts: np.ndarray, stops: np.ndarray) -> list[str]:
     joined = _end_to_end(lines, starts, stops)
     if joined is not None:
@@ -133,14 +145,7 @@ class Strings(Sequence[str]):
         """Returns these texts as `Strings`, which they may be already."""
         if isinstance(texts, Strings):
             return texts
-        lines = bytearray()
-        offsets = np.zeros(len(texts) + 1, np.int64)
-        for first in range(0, len(texts), _TEXTS_AT_ONCE):
-            more_lines, sizes = _encoded(texts[first : first + _TEXTS_AT_ONCE])
-            offsets[first + 1 : first + 1 + len(sizes)] = len(lines) + np.cumsum(sizes)
-            lines += more_lines
-        narrowest = np.min_scalar_type(len(lines))
-        return Strings([_Buffer(lines, offsets.astype(narrowest))])
+        return Strings([_buffer_of(texts)])
 
     @staticmethod
     def of_paths(paths: Sequence[str]) -> "Strings":
@@ -169,6 +174,12 @@ class Strings(Sequence[str]):
             known_rows |= {text: first_row + row for text, row in column.known_rows.items()}
             first_row += len(column)
         return Strings(buffers, known_rows)
+
+    def in_one_buffer(self) -> "Strings":
+        """Returns these texts in the form from which rows are picked fastest. It may copy them."""
+        if len(self._buffers) < 2:
+            return self
+        return Strings([_buffer_of(self)], self.known_rows)
 
     def prefixed(self, prefix: str) -> "Strings":
         """Returns each text after `prefix`."""

@@ -5,7 +5,7 @@ each speaker of the sequence. Both take their ids and lengths from the clock str
 """
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -83,7 +83,7 @@ def _of_one_class(spec: StreamSpec, events: Annotations) -> Annotations:
 
 
 def _open_events(
-    spec: StreamSpec, events: Annotations, classes: list[str], ids: Sequence[str], clock: Stream
+    spec: StreamSpec, events: Annotations, classes: list[str], ids: list[str], clock: Stream
 ) -> OpenedStream:
     manifest = events.manifest
     numbers = class_numbers(events.labels, classes)
@@ -140,7 +140,7 @@ def rttm_kind(stream_kind: Callable[[StreamSpec], Kind]) -> Kind:
 
 
 def _open_turns(
-    stream_kind: Callable[[StreamSpec], Kind], spec: StreamSpec, ids: Sequence[str], clock: Stream
+    stream_kind: Callable[[StreamSpec], Kind], spec: StreamSpec, ids: list[str], clock: Stream
 ) -> OpenedStream:
     turns = read_turns(spec)
     # A pack's recipe keeps `sample_rate`, though its audio has that rate already.
@@ -155,7 +155,7 @@ def _open_turns(
 
 
 def _misfits(
-    spec: StreamSpec, ids: Sequence[str], clock: Stream, turns: Annotations, placement: Placement
+    spec: StreamSpec, ids: list[str], clock: Stream, turns: Annotations, placement: Placement
 ) -> list[Problem]:
     """Finds sequences with turns of other audio or none at all, which would be read as silence."""
     id_of = match_names(turns.stated_lengths, {timeline.id for timeline in placement.timelines})

@@ -70,7 +70,7 @@ class OverlayStream:
     """
 
     spec: StreamSpec
-    open: Callable[[Sequence[str], Stream], OpenedStream]
+    open: Callable[[list[str], Stream], OpenedStream]
     classes: Sequence[str] = ()
 
 

@@ -34,7 +34,7 @@ def list_frames(spec: StreamSpec, manifest: Manifest, open_source: OpenSource) -
     if spec.segments:
         if segments is not None:
             spec.disallow("a manifest that has offsets of its own", "segments")
-        segments = read_segments(spec.segments, manifest.ids)
+        segments = read_segments(spec.segments, list(manifest.ids))
 
     def open_rows(rows: np.ndarray) -> OpenedStream:
         problems: list[Problem] = []
@@ -55,7 +55,8 @@ def _open_segments(
     spec: StreamSpec, recordings: Manifest, open_source: OpenSource, segments: Segments
 ) -> tuple[Stream, list[Problem]]:
     """Opens the recordings of these segments. Each is one item for each choice of its channels."""
-    row_of = {name: row for row, name in enumerate(recordings.ids)}
+    recording_ids = list(recordings.ids)
+    row_of = {name: row for row, name in enumerate(recording_ids)}
     recording_rows = [row_of.get(name, _MISSING) for name in segments.intervals.owner]
     channels = segments.channels or [None] * len(recording_rows)
     choices = list(zip(recording_rows, channels, strict=True))
@@ -79,7 +80,7 @@ def _open_segments(
         if item == _MISSING:
             what = f"is part of {segments.intervals.owner[row]!r}, not in {recordings.path}"
             problems.append(segments.manifest.fault(row, what, ProblemKind.ENTRY))
-    names = Strings.of([segments.name_of(recordings.ids[row]) for row, _ in distinct])
+    names = Strings.of([segments.name_of(recording_ids[row]) for row, _ in distinct])
     return Stream(spec, source, np.maximum(items, 0), origins, lengths, names), problems
 
 
