@@ -22,14 +22,18 @@ _MOST_DIGITS_IN_A_LENGTH = 12
 
 def read_list(path: str) -> Manifest:
     """Reads a Kaldi list: an id, then white space, then an entry, on each line."""
-    lines = read_lines(path)
     blocks = []
-    for first_line in lines:
-        rest = islice(lines, _LINES_AT_ONCE - 1)
-        blocks.append(_parse(path, chain([first_line], rest)))
+
+    def ids_of_blocks() -> Iterator[Sequence[str]]:
+        for block in _read_blocks([path], _LINES_AT_ONCE):
+            # Ids that waited in their blocks would leave holes in memory, which never go back.
+            blocks.append(replace(block, ids=[]))
+            yield block.ids
+
+    ids = Strings.of_blocks(ids_of_blocks())
     if not blocks:
         raise DataError(f"{path} has no entries: write an id and a value on each line")
-    manifest = Manifest.concat(blocks, path)
+    manifest = replace(Manifest.concat(blocks, path), ids=ids)
     if not manifest.ids:
         raise DataError.of(manifest.problems[0])
     return manifest.with_duplicates_noted()
@@ -69,7 +73,7 @@ def _parse(path: str, numbered: Iterable[tuple[int, str]]) -> Manifest:
         entries.append(words[1])
         line_numbers.append(number)
     paths = Strings.of_paths(entries)
-    return Manifest(path, Strings.of(ids), paths, line_numbers, problems, may_hold_commands=True)
+    return Manifest(path, ids, paths, line_numbers, problems, may_hold_commands=True)
 
 
 def _read_kaldi_lists(detection: Detection) -> Manifest:

@@ -62,13 +62,10 @@ class Manifest:
         lines = array("I")
         for block in blocks:
             lines.extend(block.lines)
-        ids = _end_to_end([block.ids for block in blocks])
-        if isinstance(ids, Strings):
-            ids = ids.in_one_buffer()  # every batch picks rows from them
         return replace(
             blocks[0],
             path=path,
-            ids=ids,
+            ids=_end_to_end([block.ids for block in blocks]),
             entries=_end_to_end([block.entries for block in blocks]),
             lines=lines,
             problems=[problem for block in blocks for problem in block.problems],

@@ -8,9 +8,10 @@ end copy no text, so both cost little even for a hundred million mapped ids.
 import bisect
 import hashlib
 import os
+from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, chain, islice
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
@@ -88,18 +89,6 @@ class _Buffer:
         return self.prefix + line[:-1].decode("utf-8", "surrogatepass")
 
 
-def _buffer_of(texts: Sequence[str]) -> _Buffer:
-    lines = bytearray()
-    offsets = np.zeros(len(texts) + 1, np.int64)
-    remaining = iter(texts)
-    for first in range(0, len(texts), _TEXTS_AT_ONCE):
-        more_lines, sizes = _encoded(list(islice(remaining, _TEXTS_AT_ONCE)))
-        offsets[first + 1 : first + 1 + len(sizes)] = len(lines) + np.cumsum(sizes)
-        lines += more_lines
-    narrowest = np.min_scalar_type(len(lines))
-    return _Buffer(lines, offsets.astype(narrowest))
-
-
 def _decoded(lines: memoryview, starts: np.ndarray, stops: np.ndarray) -> list[str]:
     joined = _end_to_end(lines, starts, stops)
     if joined is not None:
@@ -145,7 +134,20 @@ class Strings(Sequence[str]):
         """Returns these texts as `Strings`, which they may be already."""
         if isinstance(texts, Strings):
             return texts
-        return Strings([_buffer_of(texts)])
+        firsts = range(0, len(texts), _TEXTS_AT_ONCE)
+        return Strings.of_blocks(texts[first : first + _TEXTS_AT_ONCE] for first in firsts)
+
+    @staticmethod
+    def of_blocks(blocks: Iterable[Sequence[str]]) -> "Strings":
+        """Returns the texts of all blocks in one buffer. It holds only one block at a time."""
+        lines = bytearray()
+        offsets = array("q", [0])
+        for texts in blocks:
+            more_lines, sizes = _encoded(texts)
+            offsets.frombytes((len(lines) + np.cumsum(sizes, dtype=np.int64)).tobytes())
+            lines += more_lines
+        narrowest = np.min_scalar_type(len(lines))
+        return Strings([_Buffer(lines, np.asarray(offsets).astype(narrowest))])
 
     @staticmethod
     def of_paths(paths: Sequence[str]) -> "Strings":
@@ -174,12 +176,6 @@ class Strings(Sequence[str]):
             known_rows |= {text: first_row + row for text, row in column.known_rows.items()}
             first_row += len(column)
         return Strings(buffers, known_rows)
-
-    def in_one_buffer(self) -> "Strings":
-        """Returns these texts in the form from which rows are picked fastest. It may copy them."""
-        if len(self._buffers) < 2:
-            return self
-        return Strings([_buffer_of(self)], self.known_rows)
 
     def prefixed(self, prefix: str) -> "Strings":
         """Returns each text after `prefix`."""

@@ -46,7 +46,7 @@ def test_strings_are_those_of_a_list(columns, prefix):
         made = [column_of(*column, Path(folder, str(n))) for n, column in enumerate(columns)]
         strings = pickle.loads(pickle.dumps(Strings.concat(made).prefixed(prefix)))
         assert_same(strings, texts, random)
-        assert_same(strings.in_one_buffer(), texts, random)
+        assert_same(Strings.of_blocks([texts[:3], [], texts[3:]]), texts, random)
         for arrange in (np.sort, np.sort, random.permutation):
             rows = arrange(random.integers(0, max(len(texts), 1), len(texts)))
             strings = strings.take(rows)
