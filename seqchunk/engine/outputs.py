@@ -53,12 +53,13 @@ _spare: deque[_Memory] = deque()
 
 
 def _take_spare(size: int) -> _Memory | None:
-    """Returns spare memory that is free and not much too large, and drops any other it meets."""
-    with suppress(IndexError):
-        while True:
+    """Returns spare memory that is free and not much too large."""
+    with suppress(IndexError):  # another thread has taken the last
+        for _ in range(len(_spare)):
             memory = _spare.pop()
             if memory.loan() is None and size <= memory.size < 2 * size:
                 return memory
+            _spare.appendleft(memory)
     return None
 
 

@@ -99,15 +99,18 @@ def test_a_released_batch_gives_its_memory_to_a_later_one():
 
 @pytest.mark.parametrize("workers", [0, 2])
 def test_the_next_epoch_takes_released_memory_and_none_that_is_held(workers):
-    corpus = Corpus.from_arrays(ramps([10**5] * 8))
+    narrow = np.arange(10**5, dtype=np.float32)
+    wide = np.stack([narrow] * 3, axis=1)
+    corpus = Corpus.from_arrays({f"s{n}": {"x": narrow + n, "y": wide - n} for n in range(8)})
     factory = ChunkIterFactory(corpus, 8, None, 10**4, shuffle=True, num_workers=workers)
-    held = [batch["x"] for _, batch in factory.build_iter(0)]
+    batches = [batch for _, batch in factory.build_iter(0)]
+    released = {tensor.data_ptr() for batch in batches[1::2] for tensor in batch.values()}
+    held = [tensor for batch in batches[::2] for tensor in batch.values()]
     copies = [tensor.clone() for tensor in held]
-    released = {tensor.data_ptr() for tensor in held[1::2]}
-    del held[1::2], copies[1::2]
+    del batches
     # The allocator would give these the released memory, if it had gone back to it.
-    others = [np.empty(held[0].nbytes + 64, np.uint8) for _ in range(100)]
-    later = [batch["x"] for _, batch in factory.build_iter(1)]
+    others = [np.empty(tensor.nbytes + 64, np.uint8) for tensor in held * 4]
+    later = [tensor for _, batch in factory.build_iter(1) for tensor in batch.values()]
     assert released <= {tensor.data_ptr() for tensor in later}
     assert not any(np.shares_memory(x.numpy(), other) for x in later for other in others)
     assert all(map(torch.equal, held, copies))
