@@ -59,6 +59,19 @@ def test_other_threads_make_values_at_the_same_time(waits, keys):
         assert len(list(pool.map(lambda key: memo.get(key, meeting.wait), keys))) == 2
 
 
+def exit_code_of_fork(in_child, in_thread, stalled, forked):
+    """Forks once `in_thread` has set `stalled`, and then sets `forked` to let it go on."""
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(in_thread)
+        stalled.wait(30)
+        child = multiprocessing.get_context("fork").Process(target=in_child)
+        child.start()
+        forked.set()
+    child.join(30)
+    child.kill()
+    return child.exitcode
+
+
 def test_a_forked_child_has_the_values_and_waits_for_no_thread_of_its_parent():
     memo, started, forked = Memo(2, waits=True), threading.Event(), threading.Event()
     memo.get("kept", lambda: 1)
@@ -66,15 +79,10 @@ def test_a_forked_child_has_the_values_and_waits_for_no_thread_of_its_parent():
     def in_child():
         assert memo.get("kept", int) == 1 and memo.get("slow", lambda: 2) == 2
 
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(memo.get, "slow", lambda: (started.set(), forked.wait(30)))
-        started.wait(30)
-        child = multiprocessing.get_context("fork").Process(target=in_child)
-        child.start()
-        forked.set()
-    child.join(30)
-    child.kill()
-    assert child.exitcode == 0
+    def in_thread():
+        memo.get("slow", lambda: (started.set(), forked.wait(30)))
+
+    assert exit_code_of_fork(in_child, in_thread, started, forked) == 0
 
 
 def test_a_child_that_is_forked_while_a_thread_holds_the_lock_keeps_to_the_capacity():
@@ -93,15 +101,10 @@ def test_a_child_that_is_forked_while_a_thread_holds_the_lock_keeps_to_the_capac
         assert memo.get("a", str) == "aaa" and memo.get("b", lambda: "bbb") == "bbb"
         assert memo.get("a", str) == ""
 
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(memo.get, Stalling(), str)
-        inside.wait(30)
-        child = multiprocessing.get_context("fork").Process(target=in_child)
-        child.start()
-        forked.set()
-    child.join(30)
-    child.kill()
-    assert child.exitcode == 0
+    def in_thread():
+        memo.get(Stalling(), str)
+
+    assert exit_code_of_fork(in_child, in_thread, inside, forked) == 0
 
 
 def test_many_small_audio_indexes_stay_within_their_memory():

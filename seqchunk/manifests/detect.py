@@ -1,4 +1,4 @@
-"""Deciding how a stream is read. All guessing about a stream's path is done here, or from here.
+"""Deciding how a stream is read. The guessing about a stream's path is done here, or from here.
 
 It takes four steps, each of which looks further than the one before:
 
@@ -8,7 +8,8 @@ It takes four steps, each of which looks further than the one before:
    is in detect_columns.py.
 4. If the kind is still open, the first entry tells it, or the suffixes in a folder.
 
-The formats of tables of intervals are told here too.
+The formats of tables of intervals are told here too. One guess is left to the readers, since it
+needs the entries: where relative paths start (`located` in paths.py, and NeMo's own rule).
 """
 
 import os

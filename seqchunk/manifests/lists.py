@@ -22,21 +22,24 @@ _MOST_DIGITS_IN_A_LENGTH = 12
 
 def read_list(path: str) -> Manifest:
     """Reads a Kaldi list: an id, then white space, then an entry, on each line."""
-    blocks = []
+    blocks_without_ids = []
 
     def ids_of_blocks() -> Iterator[Sequence[str]]:
+        """Yields each block's ids as it is read, and keeps the rest of the block.
+
+        Ids that waited in their blocks would leave holes in memory, which the system never regains.
+        """
         for block in _read_blocks([path], _LINES_AT_ONCE):
-            # Ids that waited in their blocks would leave holes in memory, which never go back.
-            blocks.append(replace(block, ids=[]))
+            blocks_without_ids.append(replace(block, ids=[]))
             yield block.ids
 
     ids = Strings.of_blocks(ids_of_blocks())
-    if not blocks:
+    if not blocks_without_ids:
         raise DataError(f"{path} has no entries: write an id and a value on each line")
-    manifest = replace(Manifest.concat(blocks, path), ids=ids)
-    if not manifest.ids:
+    manifest = Manifest.concat(blocks_without_ids, path)
+    if not ids:
         raise DataError.of(manifest.problems[0])
-    return manifest.with_duplicates_noted()
+    return replace(manifest, ids=ids).with_duplicates_noted()
 
 
 def _read_blocks(paths: Sequence[str], size: int) -> Iterator[Manifest]:

@@ -84,13 +84,12 @@ class Manifest:
         """Returns the manifest of these rows. It keeps all problems."""
         if np.array_equal(rows, np.arange(len(self.ids))):
             return self
-        row_numbers = rows.tolist()
         return replace(
             self,
-            ids=_texts_at(self.ids, rows),
-            entries=_texts_at(self.entries, rows),
-            lines=_at(self.lines, row_numbers),
-            origins=_at(self.origins, row_numbers),
+            ids=_at(self.ids, rows),
+            entries=_at(self.entries, rows),
+            lines=_at(self.lines, rows),
+            origins=_at(self.origins, rows),
         )
 
     def origin(self, row: int) -> str:
@@ -177,7 +176,7 @@ class Segments:
         return Segments(manifest, Intervals.written(manifest.entries, times), channels=channels)
 
     def take(self, rows: np.ndarray) -> "Segments":
-        channels = _at(self.channels, rows.tolist())
+        channels = _at(self.channels, rows)
         manifest = self.manifest.take(rows)
         intervals = self.intervals.take(rows)
         return replace(self, manifest=manifest, intervals=intervals, channels=channels)
@@ -203,16 +202,13 @@ def name_for_all(paths: Sequence[str]) -> str:
     return f"{paths[0]} and {len(paths) - 1} more"
 
 
-def _at(column: Sequence[Any], rows: list[int]) -> list[Any]:
-    if not column:
-        return []
-    return [column[row] for row in rows]
-
-
-def _texts_at(column: Sequence[str], rows: np.ndarray) -> Sequence[str]:
+def _at(column: Sequence[Any], rows: np.ndarray) -> Sequence[Any]:
+    """Returns these rows of a column. One that a manifest lacks stays empty."""
     if isinstance(column, Strings):
         return column.take(rows)
-    return _at(column, rows.tolist())
+    if not column:
+        return []
+    return [column[row] for row in rows.tolist()]
 
 
 def _end_to_end(columns: list[Sequence[str]]) -> Sequence[str]:

@@ -144,7 +144,8 @@ class Strings(Sequence[str]):
         offsets = array("q", [0])
         for texts in blocks:
             more_lines, sizes = _encoded(texts)
-            offsets.frombytes((len(lines) + np.cumsum(sizes, dtype=np.int64)).tobytes())
+            stops = len(lines) + np.cumsum(sizes, dtype=np.int64)
+            offsets.frombytes(stops.tobytes())
             lines += more_lines
         narrowest = np.min_scalar_type(len(lines))
         return Strings([_Buffer(lines, np.asarray(offsets).astype(narrowest))])
