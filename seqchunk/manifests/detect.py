@@ -19,7 +19,7 @@ from dataclasses import replace
 from enum import Enum
 
 from seqchunk._util import values
-from seqchunk.errors import ConfigError, DataError, show
+from seqchunk.errors import ConfigError, DataError, Unreadable, show
 from seqchunk.manifests import lists, rows, tars
 from seqchunk.manifests.detect_columns import with_table_reader
 from seqchunk.manifests.intervals import seconds
@@ -36,8 +36,9 @@ from seqchunk.manifests.reader import (
 )
 from seqchunk.manifests.registry import TABLE_SUFFIXES
 from seqchunk.manifests.spec import KEYS, TABLE_KEYS, StreamSpec
-from seqchunk.manifests.tables import CsvTable, first_line, plain_name
+from seqchunk.manifests.tables import CsvTable, first_line, plain_name, read_text
 from seqchunk.sources.arrays import store_type
+from seqchunk.sources.formats.delimited import split_header
 from seqchunk.storage.paths import existing_folder, is_folder, is_pattern, list_files, shown
 from seqchunk.storage.remote import is_url
 
@@ -203,7 +204,7 @@ def has_header(path: str) -> bool:
     """Returns whether the file is a table with a header. One named .csv or .tsv may be a list."""
     if not shown(path).lower().endswith(CsvTable.suffixes):
         return shown(path).lower().endswith(TABLE_SUFFIXES)
-    line = first_line(path)
+    line = _line_of_header(path)
     separators = "\t" if "\t" in line else "[,;|]"
     cells = [cell.strip(' "') for cell in re.split(separators, line)]
     words = line.split() or [""]
@@ -213,6 +214,15 @@ def has_header(path: str) -> bool:
         return True
     ends_in_a_value = re.search(r"\.\w+$|(^|\s)-?\d+$|\d]$", cells[-1])
     return not ends_in_a_value and (len(words) == 1 or len(cells) > 2)
+
+
+def _line_of_header(path: str) -> str:
+    """Returns the line that is the header if the file has one: the first below any title."""
+    try:
+        header, _ = split_header(read_text(path))
+    except Unreadable:
+        return first_line(path)
+    return header.text
 
 
 def _is_single_file(spec: StreamSpec, path: str, kinds: Kinds) -> bool:

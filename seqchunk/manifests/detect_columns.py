@@ -11,7 +11,7 @@ from seqchunk.manifests.reader import Detection, IdRule, Kinds
 from seqchunk.manifests.registry import open_table
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.manifests.tables import CsvTable, JsonTable, TableFile, TextTable
-from seqchunk.sources.formats.columns import is_number
+from seqchunk.sources.formats.delimited import is_number
 from seqchunk.sources.scan import for_each_file
 from seqchunk.storage.paths import shown
 
@@ -88,8 +88,9 @@ def _rows_are_frames(detection: Detection, first: TableFile, file_count: int) ->
     # Of Parquet, other columns must stay unread.
     if file_count == 1 and isinstance(first, TextTable) and _is_empty(first):
         raise DataError(f"{first.path} has no entries: write its rows")
-    example = first.example(first.named(spec.field, f"data.{spec.name}.field"))
-    if example is not None and not is_number(example):
+    field = first.named(spec.field, f"data.{spec.name}.field")
+    example = first.example(field)
+    if example is not None and not first.holds_numbers(field):
         return False
     may_list_sequences = (
         isinstance(first, JsonTable)
@@ -233,7 +234,7 @@ def _only_value_column(detection: Detection) -> str:
             return usual
         candidates = [name for name in candidates if name.lower() not in ("offset", "duration")]
     if spec.type == "number":
-        candidates = [name for name in candidates if is_number(first.example(name))]
+        candidates = [name for name in candidates if first.holds_numbers(name)]
     return _only_one(detection, candidates, "its values")
 
 

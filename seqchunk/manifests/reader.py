@@ -150,7 +150,8 @@ class Detection:
     def read_columns(self) -> tuple[Manifest, dict[str | None, list[Any]]]:
         """Returns the places of the rows of `tables`, and the reader's columns by their names."""
         names = self.reader.columns(self)
-        places, columns = read_columns(self.tables, names)
+        numeric = [self.entry_column] if self.kind == "number" else []
+        places, columns = read_columns(self.tables, names, numeric)
         return places, dict(zip(names, columns, strict=True))
 
     def describe(self) -> str:

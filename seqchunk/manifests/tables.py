@@ -6,7 +6,7 @@ import re
 from abc import ABC, abstractmethod
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 from itertools import chain, compress, islice
@@ -14,8 +14,15 @@ from typing import Any, ClassVar
 
 from seqchunk.errors import DataError, Problem, ProblemKind, Unreadable, kind_of, show, suggest
 from seqchunk.manifests.manifest import Manifest, name_for_all
-from seqchunk.sources.formats.columns import find_column, is_number
-from seqchunk.sources.formats.text import HEADER_ADVICE, CsvHeader, blocks_of, unzipped
+from seqchunk.sources.formats.columns import find_column
+from seqchunk.sources.formats.delimited import is_number, split_header
+from seqchunk.sources.formats.text import (
+    DISTINCT_LINES,
+    REPEATING_LINES,
+    LineLimit,
+    blocks_of,
+    unzipped,
+)
 from seqchunk.storage.paths import open_stream, shown
 
 ROWS_FOR_EXAMPLES = 100
@@ -43,9 +50,9 @@ def naming(path: str) -> Iterator[None]:
         raise DataError.of(Problem(kind_of(error), text)) from error
 
 
-def read_text(path: str) -> Iterator[str]:
+def read_text(path: str, limit: LineLimit = DISTINCT_LINES) -> Iterator[str]:
     """Yields every line as it is written."""
-    return chain.from_iterable(_written_lines(path))
+    return chain.from_iterable(_written_lines(path, limit))
 
 
 def read_lines(path: str) -> Iterator[tuple[int, str]]:
@@ -62,7 +69,7 @@ def first_line(path: str) -> str:
 
 def _numbered_lines(path: str) -> Iterator[Iterable[tuple[int, str]]]:
     next_number = 1
-    for written in _written_lines(path):
+    for written in _written_lines(path, DISTINCT_LINES):
         numbers = range(next_number, next_number + len(written))
         next_number = numbers.stop
         # Joining files leaves byte order marks in the middle too.
@@ -70,9 +77,9 @@ def _numbered_lines(path: str) -> Iterator[Iterable[tuple[int, str]]]:
         yield zip(compress(numbers, lines), filter(None, lines), strict=True)
 
 
-def _written_lines(path: str) -> Iterator[list[str]]:
+def _written_lines(path: str, limit: LineLimit) -> Iterator[list[str]]:
     with naming(path), open_stream(path) as file:
-        yield from blocks_of(unzipped(file, shown(path)))
+        yield from blocks_of(unzipped(file, shown(path)), limit)
 
 
 class TableFile(ABC):
@@ -111,6 +118,14 @@ class TableFile(ABC):
     @abstractmethod
     def read(self, names: Sequence[str]) -> tuple[Sequence[int], Columns]:
         """Returns the place of each row, from 1, and a list of values for each of the names."""
+
+    def holds_numbers(self, name: str) -> bool:
+        """Returns whether the column's example is a number."""
+        return is_number(self.example(name))
+
+    def with_points(self, cells: list[Any], places: Sequence[int]) -> list[Any]:
+        """Returns a column that should hold numbers, with points for any decimal commas."""
+        return cells
 
     def usual(self, *names: str) -> str | None:
         """Returns the first of these columns that it has, in any spelling: "Start time (s)"."""
@@ -161,9 +176,11 @@ def _distinct(names: Iterable[str | None]) -> list[str]:
 
 
 def read_columns(
-    tables: Sequence[TableFile], names: Sequence[str | None]
+    tables: Sequence[TableFile], names: Sequence[str | None], numeric: Collection[str | None] = ()
 ) -> tuple[Manifest, Columns]:
     """Reads tables end to end. A name of None gives a column of None.
+
+    The columns in `numeric` should hold numbers, so that a comma in them may be a decimal mark.
 
     Returns:
         A manifest that tells only where each row lies, and the columns.
@@ -178,6 +195,8 @@ def read_columns(
         if len(tables) > 1:
             origins += [table.path] * len(numbers)
         for name, column in zip(wanted, table_columns, strict=True):
+            if name in numeric:
+                column = table.with_points(column, numbers)
             columns[name] += column
     columns[None] = [None] * len(lines)
     path = name_for_all([table.path for table in tables])
@@ -223,14 +242,14 @@ class CsvTable(TextTable):
     def __init__(self, path: str) -> None:
         super().__init__(path)
         with naming(path):
-            lines = read_text(path)
-            header = CsvHeader(lines)
+            header, lines = split_header(read_text(path))
+            self.header = header
             self.names = header.names
             self._first_rows = [row for _, row in islice(header.rows(lines), ROWS_FOR_EXAMPLES)]
         if any(name and is_number(name) for name in self.names):
             self.advice = " (its first line must be a header: add one)"
         else:
-            self.advice = HEADER_ADVICE
+            self.advice = header.advice
 
     def example(self, name: str) -> Any:
         position = self.names.index(name)
@@ -238,6 +257,14 @@ class CsvTable(TextTable):
             if position < len(row) and row[position]:
                 return row[position]
         return None
+
+    def holds_numbers(self, name: str) -> bool:
+        example = self.example(name)
+        return example is not None and self.header.is_number(example)
+
+    def with_points(self, cells: list[Any], places: Sequence[int]) -> list[Any]:
+        with naming(self.path):
+            return self.header.with_points(cells, places.__getitem__)
 
     def read(self, names: Sequence[str]) -> tuple[Sequence[int], Columns]:
         with naming(self.path):
@@ -254,8 +281,7 @@ class CsvTable(TextTable):
 
     def rows(self) -> Iterator[NumberedRow]:
         with naming(self.path):
-            lines = read_text(self.path)
-            header = CsvHeader(lines)
+            header, lines = split_header(read_text(self.path))
             for number, row in header.rows(lines):
                 if any(row):
                     yield number, row
@@ -330,7 +356,9 @@ class JsonTable(TextTable):
 
     def _read_document(self) -> list[dict[str, Any]]:
         try:
-            document = _decode_json("".join(read_text(self.path)).lstrip(_BYTE_ORDER_MARK))
+            document = _decode_json(
+                "".join(read_text(self.path, REPEATING_LINES)).lstrip(_BYTE_ORDER_MARK)
+            )
         except _JSON_ERRORS as error:
             raise DataError(
                 f"{self.path} is neither one JSON document nor one JSON object on each line "

@@ -139,7 +139,7 @@ def test_numbers_from_a_plain_table(tmp_path):
         ("id,digit\nu,3\n", {"field": "digit"}, "set type to label or number"),
         ("utt,digit\nu,3\n", {"field": "digit", "type": "label"}, "id_field"),
         ("id,wav,duration\nu,a.wav,3\n", {"type": "label"}, "needs a field"),
-        ("id;mos\nu;3,5\n", {"field": "mos", "type": "number"}, "decimal point, got '3,5'"),
+        ("id\tmos\nu\t3,5\n", {"field": "mos", "type": "number"}, "decimal point, got '3,5'"),
         ("filename,onset,offset\na.wav,0,1\na.wav,1,2\n", {}, "type: events"),
     ],
 )
@@ -182,7 +182,7 @@ def test_a_file_of_numbers_for_each_recording(tmp_path, name):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("a;b\n1;2,5\n", "line 2 has '2,5' as 'b'"), ("a,b\n1,2\n3", "line 3 ends"), ("a,c\n", "'b'")],
+    [("a|b\n1|2,5\n", "line 2 has '2,5' as 'b'"), ("a,b\n1,2\n3", "line 3 ends"), ("a,c\n", "'b'")],
 )
 def test_wrong_files_of_numbers(tmp_path, text, cause):
     assert cause in refusal({"x": {"path": write(tmp_path / "a.csv", text), "field": ["a", "b"]}})

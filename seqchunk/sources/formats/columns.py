@@ -1,6 +1,7 @@
 """CSV, TSV and Parquet files that each hold one sequence: a row is a frame."""
 
 import io
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import IO, Any
@@ -13,12 +14,14 @@ from seqchunk.core.layout import SEEK, Layout
 from seqchunk.errors import Unreadable, import_extra, show, suggest
 from seqchunk.sources.formats import parquet
 from seqchunk.sources.formats.base import Format, Header
-from seqchunk.sources.formats.text import HEADER_ADVICE, CsvHeader, Row, lines_of, unzipped
+from seqchunk.sources.formats.delimited import GAPS, CsvHeader, Row, split_header
+from seqchunk.sources.formats.text import REPEATING_LINES, lines_of, unzipped
 from seqchunk.storage.blob import Blob
 from seqchunk.storage.cache import cached
 
-_GAPS = dict.fromkeys(["", "NA", "N/A", "#N/A", "n/a", "null", "NULL", "None"], "nan")
+_GAPS = dict.fromkeys(GAPS, "nan")
 _TIME_NAMES = {"", "t", "time", "timestamp", "date", "datetime", "index", "frame"}
+_TOTALS = {"total", "totals", "grand total", "sum", "mean", "average"}
 _ROWS_TO_A_MARK = 64
 _ROWS_IN_A_BLOCK = 2**12
 _KEPT_INDEXES = 4096
@@ -28,23 +31,14 @@ def find_column(name: str, names: Sequence[str], advice: str = "") -> int:
     """Returns the place of a column, by its exact name or else by its name in any case."""
     places = [place for place, other in enumerate(names) if other == name]
     if not places:
-        places = [place for place, other in enumerate(names) if other.lower() == name.lower()]
+        # A header may be written as a comment.
+        plain_names = [other.lower().removeprefix("#").lstrip() for other in names]
+        places = [place for place, other in enumerate(plain_names) if other == name.lower()]
     if not places:
         raise Unreadable(f"it has no column {name!r}; {suggest(name, names[:50])}{advice}")
     if len(places) > 1:
         raise Unreadable(f"it has {len(places)} columns named {name!r}: rename all but one")
     return places[0]
-
-
-def is_number(cell: Any) -> bool:
-    """Returns whether a cell holds a number or marks a gap."""
-    if isinstance(cell, str) and cell in _GAPS:
-        return True
-    try:
-        float(cell)
-    except (TypeError, ValueError):
-        return False
-    return True
 
 
 class Columns(Format):
@@ -65,7 +59,7 @@ class Columns(Format):
 
     @property
     def cache_key(self) -> str:
-        return f"Columns {self._names} {self._layout.stored_shape}"
+        return f"Columns-2 {self._names} {self._layout.stored_shape}"
 
     def probe(self, entry: str, blob: Blob) -> Header:
         if not _is_parquet(blob):
@@ -96,11 +90,10 @@ class Columns(Format):
     def _count_text_frames(self, blob: Blob) -> int:
         """Parses every row, so that a bad cell is reported when the file is opened."""
         with _open_text(blob) as file:
-            lines = lines_of(file)
-            header = CsvHeader(lines)
+            header, lines = split_header(lines_of(file, REPEATING_LINES))
             if len(header.names) == 1:
                 lines = _refusing_blank_rows(lines, header.header_line + 1)
-            rows = _frame_rows(header, lines)
+            rows = _refusing_totals(_frame_rows(header, lines))
             frames = 0
             while True:
                 numbers = self._numbers(header, list(islice(rows, _ROWS_IN_A_BLOCK)))
@@ -120,9 +113,10 @@ class Columns(Format):
         return self._numbers(header, list(islice(rows, skipped, skipped + stop - start)))
 
     def _numbers(self, header: CsvHeader, rows: list[Row]) -> np.ndarray:
-        columns = [find_column(name, header.names, HEADER_ADVICE) for name in self._names]
+        columns = [find_column(name, header.names, header.advice) for name in self._names]
         try:
             texts = [cells[column] for _, cells in rows for column in columns]
+            texts = header.with_points(texts, lambda place: rows[place // len(columns)][0])
             with_nan = map(_GAPS.get, texts, texts)
             numbers = np.fromiter(map(float, with_nan), float, len(texts))
         except (IndexError, ValueError):
@@ -136,6 +130,20 @@ def _frame_rows(header: CsvHeader, lines: Iterable[str], first_line: int = 0) ->
     if header.names[0].lower() in _TIME_NAMES:
         return (row for row in rows if any(row[1]))
     return rows
+
+
+def _refusing_totals(rows: Iterator[Row]) -> Iterator[Row]:
+    """Yields the rows, and refuses a last one that sums up the others."""
+    last_rows: deque[Row] = deque(maxlen=2)
+    for row in rows:
+        last_rows.append(row)
+        yield row
+    if not last_rows:
+        return
+    first_cells = [cells[0].lower().rstrip(":") for _, cells in last_rows]
+    if first_cells[-1] in _TOTALS and len(set(first_cells)) > 1:
+        line, cells = last_rows[-1]
+        raise Unreadable(f"line {line} starts with {show(cells[0])}, and is no frame: remove it")
 
 
 def _refusing_blank_rows(lines: Iterable[str], first_line: int) -> Iterator[str]:
@@ -161,7 +169,7 @@ def _faults(header: CsvHeader, rows: list[Row], columns: list[int]) -> Iterator[
             name = header.names[column]
             if column >= len(cells):
                 yield f"line {line} ends before the column {name!r}: complete it, or remove it"
-            elif not is_number(cells[column]):
+            elif not header.is_number(cells[column]):
                 yield (
                     f"line {line} has {show(cells[column])} as {name!r}: write a plain number with "
                     "a decimal point, or nothing for a gap"
@@ -189,25 +197,26 @@ def _open_text(blob: Blob) -> IO[bytes]:
 def _row_index(blob: Blob) -> tuple[CsvHeader, np.ndarray]:
     """Returns the header, and the byte and line where each 64th row starts and the last ends."""
     with _open_text(blob) as file:
-        header = CsvHeader(lines_of(file))
-    stored = cached(blob, "rows-1", lambda: {"marks": _find_marks(blob)})
+        header, _ = split_header(lines_of(file, REPEATING_LINES))
+    stored = cached(blob, "rows-2", lambda: {"marks": _find_marks(blob, header)})
     return header, stored["marks"]
 
 
-def _find_marks(blob: Blob) -> np.ndarray:
+def _find_marks(blob: Blob, header: CsvHeader) -> np.ndarray:
     next_byte = 0
     next_line = 1
 
     def counted_lines(file: IO[bytes]) -> Iterator[str]:
         nonlocal next_byte, next_line
-        for line in lines_of(file):
+        for line in lines_of(file, REPEATING_LINES):
             next_byte += len(line.encode())
             next_line += 1
             yield line
 
     with _open_text(blob) as file:
         lines = counted_lines(file)
-        header = CsvHeader(lines)
+        for _ in range(header.header_line):
+            next(lines)
         marks = [(next_byte, next_line)]
         for row_count, _ in enumerate(_frame_rows(header, lines), 1):
             if row_count % _ROWS_TO_A_MARK == 0:
