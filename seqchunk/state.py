@@ -11,7 +11,7 @@ from typing import Any
 from seqchunk._util import values
 from seqchunk.errors import ConfigError, show
 
-VERSION = 2
+VERSION = 3
 MAX_EPOCH = values.LARGEST**2
 _EXPLAINED = {
     "batch_size": "the global batch size (batch_size * world_size)",
@@ -30,6 +30,8 @@ class Position:
     world_size: int
     start: tuple[int, int] | None = None
     """The pass in which the epoch starts, and the step in that pass. Version 1 lacks it."""
+    version: int = VERSION
+    """The format of the state that it was loaded from. An earlier one may be of another order."""
 
     def save(self, settings: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
         """Returns the state, with the settings and the facts of the data that decide the order."""
@@ -43,7 +45,7 @@ class Position:
             "data": dict(data),
         }
         if self.start is not None:
-            state.update(version=2, start=list(self.start))
+            state.update(version=VERSION, start=list(self.start))
         return state
 
     @staticmethod
@@ -70,6 +72,7 @@ class Position:
             values.flag("the state's shuffle", state.get("shuffle")),
             values.whole("the state's world_size", state.get("world_size"), 1, 2**20),
             _start(state.get("start")) if version >= 2 else None,
+            version,
         )
 
 

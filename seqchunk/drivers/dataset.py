@@ -158,7 +158,7 @@ class DatasetDriver(Driver):
         return {"sequences": len(self._keys), "keys": digest(lines)}
 
     def start_of(self, run: Run, epoch: int) -> tuple[int, int]:
-        return epoch, 0  # makes the state one of version 2, whose order needs no warning
+        return epoch, 0  # without a start, the state would be of version 1
 
     def restore(self, run: Run, saved: Position) -> Position:
         if saved.step and saved.world_size != run.world_size:

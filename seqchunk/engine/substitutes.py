@@ -89,9 +89,10 @@ class Substitutes:
         multiple = inventory.candidates[inventory.forms[sequence]].multiple
         # Under balance_by, the chunk's own class is tried first.
         tries_in_class = 0 if inventory.labels is None else TRIES
+        tries = tries_in_class + TRIES
         substitute = row
         fault = why
-        for attempt in range(tries_in_class + TRIES):
+        for attempt in range(tries):
             bits = Draws("replace", attempt).at(row.bits)
             if fault.problem and fault.problem.stream in self._random_streams:
                 substitute = replace(substitute, bits=bits)
@@ -106,7 +107,7 @@ class Substitutes:
                 return substitute
             fault = error
         raise DataError(
-            f"on_error is replace, but {TRIES} substitutes in a row were unreadable too. "
+            f"on_error is replace, but {tries} substitutes in a row were unreadable too. "
             f"`seqchunk check` lists every problem. The first: {why}"
         ) from why
 

@@ -84,8 +84,8 @@ def test_another_share_or_plain_dataset_is_refused(state):
 
 
 def test_a_newer_version_is_refused_before_anything_else():
-    with pytest.raises(ConfigError, match=r"format version 3.*upgrade seqchunk"):
-        make().resume({"version": 3})
+    with pytest.raises(ConfigError, match=r"format version 4.*upgrade seqchunk"):
+        make().resume({"version": 4})
 
 
 def test_a_damaged_state_is_refused_by_name(state):
