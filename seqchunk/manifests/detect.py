@@ -2,7 +2,7 @@
 
 It takes four steps, each of which looks further than the one before:
 
-1. The stream's keys and its path may tell the kind: `dtype` means raw, and `a.h5` means hdf5.
+1. The stream's keys and its path may tell the kind: `level` means label, and `a.h5` hdf5.
 2. The path tells the layout: tar shards, a table with a header, a list without one, or files.
 3. A header and the first rows tell the columns, and whether a row is a sequence or a frame. That
    is in detect_columns.py.
@@ -37,9 +37,16 @@ from seqchunk.manifests.reader import (
 from seqchunk.manifests.registry import TABLE_SUFFIXES
 from seqchunk.manifests.spec import KEYS, TABLE_KEYS, StreamSpec
 from seqchunk.manifests.tables import CsvTable, first_line, plain_name, read_text
-from seqchunk.sources.arrays import store_type
+from seqchunk.sources.arrays import split_store_path, store_type
 from seqchunk.sources.formats.delimited import split_header
-from seqchunk.storage.paths import existing_folder, is_folder, is_pattern, list_files, shown
+from seqchunk.storage.paths import (
+    existing_folder,
+    is_file,
+    is_folder,
+    is_pattern,
+    list_files,
+    shown,
+)
 from seqchunk.storage.remote import is_url
 
 UEM_SUFFIXES = (".uem", ".uem.gz")
@@ -54,6 +61,8 @@ _USUAL_FIRST_COLUMNS = {
 }
 _KALDI_TABLES_OF_NUMBERS = ("utt2dur", "utt2num_frames", "utt2num_samples")
 _PATH_ON_A_LINE = re.compile(r".*\.[A-Za-z]\w{1,4}(\?\S*)?")
+_LONG_RANGE = 1000
+_PATHS_TRIED = 30
 _OWN_PATH = Reader("its own path", lambda detection: Manifest(detection.spec.path, [], []))
 
 
@@ -68,12 +77,13 @@ def detect(specs: Sequence[StreamSpec], kinds: Kinds) -> list[Detection]:
     """Takes steps 1 to 3 for the streams of one corpus, which then share what they read."""
     for spec in specs:
         _check_path(spec)
+        _check_long_range(spec)
     shared = SharedReads()
     detections = [_detect_reader(spec, kinds, shared) for spec in specs]
     for detection in detections:
         for table in detection.tables:
             table.expect(detection.reader.columns(detection))
-    return detections
+    return tars.with_other_streams(detections)
 
 
 def with_kind(detection: Detection) -> Detection:
@@ -105,6 +115,28 @@ def _check_path(spec: StreamSpec) -> None:
             )
 
 
+def _check_long_range(spec: StreamSpec) -> None:
+    """Refuses a long range of which hardly a file exists, before each of them is looked at."""
+    if len(spec.more_paths) < _LONG_RANGE:
+        return
+    paths = spec.paths
+    tried = paths[:: len(paths) // _PATHS_TRIED]
+    missing = [path for path in tried if _is_missing(path)]
+    if len(missing) >= 0.9 * len(tried):
+        raise DataError(
+            f"data.{spec.name}.path names {len(paths):,} files, but of {len(tried)} that were "
+            f"tried, {len(missing)} do not exist, such as {shown(missing[0])}: correct the path or "
+            "its range"
+        )
+
+
+def _is_missing(path: str) -> bool:
+    file, _ = split_store_path(path)
+    if is_pattern(file):
+        return not is_url(file) and not os.path.isdir(os.path.dirname(re.split("[*?[{]", file)[0]))
+    return not is_file(file) and not is_folder(file)
+
+
 def _detect_reader(spec: StreamSpec, kinds: Kinds, shared: SharedReads) -> Detection:
     spec = replace(spec, type=_kind_told_by_path(spec))
     detection = Detection(spec, kinds, shared, _OWN_PATH, spec.type)
@@ -134,8 +166,6 @@ def _kind_told_by_path(spec: StreamSpec) -> str | None:
     """Returns the kind that the stream's keys or the name of its path tell, if they do."""
     if spec.type:
         return spec.type
-    if spec.dtype is not None:
-        return "raw"
     if store := store_type(spec.path):
         return store
     if spec.level is not None or os.path.basename(spec.path).lower() == "utt2spk":
@@ -227,7 +257,7 @@ def _line_of_header(path: str) -> str:
 
 def _is_single_file(spec: StreamSpec, path: str, kinds: Kinds) -> bool:
     """Returns whether the file holds one sequence, and no table. A table may have any name."""
-    if spec.type == "raw":
+    if spec.type == "raw" or (spec.dtype and not spec.type):
         return ".scp" not in os.path.basename(path).lower()
     suffix = suffix_of(path)
     is_known = any(suffix in kind.all_suffixes for kind in kinds.values())
@@ -300,13 +330,17 @@ def _with_kind_of_entries(detection: Detection) -> Detection:
 
 
 def _kind_of_manifest(detection: Detection, manifest: Manifest) -> str:
-    if manifest.cell_column:
-        return "sound"
     spec = detection.spec
+    if manifest.cell_column:
+        return "raw" if spec.dtype else "sound"
     entry = manifest.entries[0]
     # A row that lacks its file tells nothing, so the suffix is taken from the first that has one.
     no_file = rows.entry_for_no_file(detection)
     suffix = suffix_of(next((file for file in manifest.entries if file != no_file), entry))
+    is_in_archive = re.search(r":\d+(\[.*\])?$", entry)
+    # Files whose names tell no format of arrays are bare numbers of the `dtype`.
+    if spec.dtype and suffix != ".npy" and not is_in_archive:
+        return "raw"
     for kind in detection.kinds.values():
         if suffix in kind.suffixes:
             return kind.name
@@ -314,7 +348,7 @@ def _kind_of_manifest(detection: Detection, manifest: Manifest) -> str:
         return "sound"  # a pattern's extension need not be one that we know
     if entry.endswith("|"):
         return "sound"
-    if re.search(r":\d+(\[.*\])?$", entry):
+    if is_in_archive:
         return "kaldi_ark"
     table_name = os.path.basename(spec.path).lower()
     if table_name.startswith("utt2") and table_name not in _KALDI_TABLES_OF_NUMBERS:
@@ -331,6 +365,9 @@ def _kind_of_manifest(detection: Detection, manifest: Manifest) -> str:
 def _kind_of_folder(detection: Detection, files: Manifest) -> str:
     spec = detection.spec
     suffixes = set(map(suffix_of, files.entries))
+    if spec.dtype:
+        has_raw_files = suffixes.intersection(detection.kinds["raw"].all_suffixes)
+        return "npy" if ".npy" in suffixes and not has_raw_files else "raw"
     held = [kind.name for kind in detection.kinds.values() if suffixes.intersection(kind.suffixes)]
     if len(held) > 1:
         raise ConfigError(

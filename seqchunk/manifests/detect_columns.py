@@ -126,7 +126,8 @@ def _with_columns(detection: Detection) -> Detection:
     example = first.example(field)
     if isinstance(example, (list, dict, bytes)):
         _check_nested_cells(detection, field, example, takes_paths)
-    if spec.type is None and isinstance(example, str) and not _PATH.search(shown(example)):
+    is_untold = spec.type is None and spec.dtype is None
+    if is_untold and isinstance(example, str) and not _PATH.search(shown(example)):
         return _with_value_reader(replace(detection, kind="label"), field)
     if detection.told.holds_values:
         return _with_value_reader(detection, field)

@@ -107,6 +107,7 @@ class Detection:
         has_times: Whether `tables` have a start and an end, which the stream does not use.
         manifest: The manifest, if it has been read already.
         block_name: What the rows are called, if they are only one block of the table.
+        tar_streams: The keys of all streams of the corpus that are read from tar shards.
     """
 
     spec: StreamSpec
@@ -123,6 +124,7 @@ class Detection:
     has_times: bool = False
     manifest: Manifest | None = None
     block_name: str | None = None
+    tar_streams: Sequence[StreamSpec] = ()
 
     @property
     def told(self) -> KindTraits:

@@ -18,6 +18,9 @@ _COMPRESSIONS = {
     b"\xfd7zXZ": "xz",
     b"\x28\xb5\x2f\xfd": "zstd",
 }
+# A tar is filled up with zeros to a whole record, which is 10 KiB unless its writer chose more.
+_MOST_PADDING = 2**24
+_MOST_LINKS = 40
 _ADDRESS = re.compile(r"(.*?)::(\d+),(\d+),(\d+),(-?\d+)::(.*)", re.S)
 
 
@@ -55,7 +58,7 @@ class Member(NamedTuple):
 
 def list_members(path: str, tar: Blob) -> list[Member]:
     """Returns the files in a tar, in its own order."""
-    listing = cached_for_all(tar, "tar-1", lambda: _walk(tar))
+    listing = cached_for_all(tar, "tar-2", lambda: _walk(tar))
     names = json.loads(listing["names"].tobytes())
     ranges = listing["spans"].tolist()
     return [
@@ -80,10 +83,10 @@ def _walk(tar: Blob) -> NamedArrays:
                 ) from error
         raise _damaged(str(error), headers) from error
     # tarfile takes a damaged header, or a cut between two members, for the end.
-    tail = tar.read(end, 2 * tarfile.RECORDSIZE)
+    tail = tar.read(end, _MOST_PADDING)
     if not tail.startswith(bytes(tarfile.BLOCKSIZE)):
         raise _damaged(f"byte {end} starts neither a member nor the end", headers)
-    if tail.strip(b"\0"):
+    if tail.strip(b"\0") or end + len(tail) < tar.size:
         raise Unreadable(
             f"more follows its end at byte {end}: it is damaged, or tars were joined with `cat`. "
             "Name each tar by itself, or join them with `tar --concatenate`."
@@ -103,11 +106,12 @@ def _walk(tar: Blob) -> NamedArrays:
 
 def _start_and_size(file: tarfile.TarInfo, by_name: dict[str, tarfile.TarInfo]) -> tuple[int, int]:
     # A link has the bytes of the file that it names, or none if that is not in the tar.
-    if not file.isreg():
+    for _ in range(_MOST_LINKS):
+        if file.isreg():
+            return file.offset_data, file.size
         folder = posixpath.dirname(file.name) if file.issym() else ""
         file = by_name.get(posixpath.normpath(posixpath.join(folder, file.linkname)), file)
-    size = file.size if file.isreg() else 0
-    return file.offset_data, size
+    return file.offset_data, 0
 
 
 def _damaged(why: str, headers: list[tarfile.TarInfo]) -> Unreadable:

@@ -17,10 +17,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import seqchunk
+from seqchunk.catalog import opening
+from seqchunk.cli import main
 from seqchunk.errors import Unreadable
 from seqchunk.storage import tar
 from seqchunk.storage.blob import FRESH_NS, Bytes
 from tests.comparing import assert_chunks, factory, refusal, signal
+from tests.helpers import chunks
 from tests.storage.test_files import assert_wholes, recordings
 
 
@@ -99,7 +102,7 @@ def test_lhotse_shar(tmp_path):
 @pytest.mark.parametrize("manifest", ["tarred_audio_manifest.json", "sharded_manifests/*.json"])
 def test_a_tarred_nemo_set(tmp_path, manifest):
     (a, first), (b, second) = encoded(0, frames=8000), encoded(1, "flac", 4000)
-    write_tar(tmp_path / "audio_0.tar", {"_d_a.wav": a})
+    write_tar(tmp_path / "audio_0.tar", {"_d_a.wav": a, "_d_a.txt": b"words"})
     write_tar(tmp_path / "audio_1.tar", {"_d_b.flac": b})
     rows = [("_d_a.wav", 0, 0.25, 0), ("_d_a-sub1.wav", 0.5, 0.5, 0), ("_d_b.wav", 0, 0.5, 1)]
     keys = "audio_filepath", "offset", "duration", "shard_id"
@@ -166,9 +169,107 @@ def test_a_folder_may_have_any_name(tmp_path, name):
 def test_an_id_that_comes_twice(tmp_path):
     audio = encoded(0)[0]
     (tmp_path / "twice.tar").write_bytes(tar_of([("a.wav", audio)] * 2))
-    assert "id 'a' is a duplicate" in refusal({"x": tmp_path / "twice.tar"})
-    paths = [write_tar(tmp_path / f"{number}.tar", {"a.wav": audio}) for number in range(2)]
+    assert "id 'a' is a duplicate (see a.wav)" in refusal({"x": tmp_path / "twice.tar"})
+    paths = [write_tar(tmp_path / f"{n}.tar", {"a.wav": audio, f"{n}.wav": audio}) for n in "01"]
     assert f"1.tar: id 'a' is a duplicate (see {paths[0]})" in refusal({"x": {"path": paths}})
+    (tmp_path / "link.tar").symlink_to(paths[0])
+    for again in paths[0], tmp_path / "link.tar":
+        assert f"is listed again as {again}" in refusal({"x": {"path": [paths[0], again]}})
+
+
+@pytest.mark.parametrize(
+    ("stems", "suffixes"),
+    [
+        (["t_1", "t_1.5", "t_2", "t_3"], ["wav"]),
+        (["t_1", "t_1.5", "t_2", "t_2.5"], ["wav"]),
+        (["a", "a.take2", "b"], ["wav", "cls"]),
+    ],
+)
+def test_a_name_that_extends_another_needs_a_decision(tmp_path, stems, suffixes):
+    audio = {stem: encoded(number) for number, stem in enumerate(stems)}
+    members = {f"{stem}.{suffix}": audio[stem][0] for stem in stems for suffix in suffixes}
+    path = write_tar(tmp_path / "0.tar", members)
+    assert f"{stems[1]}.wav may be a sequence" in refusal({"x": {"path": path, "field": "wav"}})
+    assert '"*.wav"' in refusal({"x": path}, seqchunk.ConfigError)
+    every = seqchunk.Corpus({"x": {"path": path, "field": "*.wav"}})
+    assert_wholes(every, {stem: audio[stem][1] for stem in stems})
+    plain = seqchunk.Corpus({"x": {"path": path, "field": ".wav"}})
+    assert_wholes(plain, {stem: audio[stem][1] for stem in stems if "." not in stem})
+
+
+def test_plain_fields_need_no_decision(tmp_path):
+    for names, fields in [
+        ("7.wav 7.1.wav 8.wav 8.1.wav", ["wav", "1.wav"]),
+        ("7.wav 7.clean.wav 8.wav 8.clean.wav", ["wav"]),
+        ("7.wav 7.cls 7.noise.wav 8.wav 8.cls", ["wav"]),
+    ]:
+        path = write_tar(tmp_path / "0.tar", dict.fromkeys(names.split(), encoded(0)[0]))
+        corpus = seqchunk.Corpus({field: {"path": path, "field": field} for field in fields})
+        assert corpus.ids == ["7", "8"]
+
+
+def test_keys_that_start_afresh_and_samples_that_lack_a_member(tmp_path, monkeypatch):
+    expected = {}
+    for shard in range(4):
+        members = {}
+        for key in range(3):
+            members[f"{key}.wav"], expected[f"s{shard}/{key}"] = encoded(3 * shard + key)
+            members[f"{key}.cls"] = b"%d" % (3 * shard + key)
+        if shard == 0:
+            del members["0.wav"], expected["s0/0"]
+        if shard == 2:
+            del members["1.cls"], expected["s2/1"]
+        write_tar(tmp_path / f"s{shard}.tar", members)
+    path = f"{tmp_path}/*.tar"
+    data = {"x": path, "n": {"path": path, "field": "cls", "type": "number"}}
+    assert "s0.tar: id 's0/0' has no member for audio" in refusal(data)
+    settings = {"chunk_length": 900, "batch_size": 1, "on_error": "replace"}
+    (tmp_path / "r.yaml").write_text(json.dumps({"data": data, **settings}))
+    monkeypatch.setattr(opening, "SHARDS_IN_A_BLOCK", 1)
+    assert not main(["index", str(tmp_path / "r.yaml"), str(tmp_path / "index")])
+    for recipe in tmp_path / "r.yaml", tmp_path / "index" / "recipe.yaml":
+        rows = dict(chunks(seqchunk.from_recipe(recipe).build_iter(0)))
+        assert list(rows) == list(expected)
+        for name, row in rows.items():
+            assert np.array_equal(row["x"], expected[name][:900])
+            assert row["n"] == len(expected[name]) - 900
+
+
+def test_a_sample_may_go_on_in_the_next_shard(tmp_path):
+    write_tar(tmp_path / "0.tar", {"a.cls": b"1", "a.wav": encoded(0)[0], "b.cls": b"2"})
+    write_tar(tmp_path / "1.tar", {"b.wav": encoded(1)[0]})
+    data = {"x": tmp_path, "n": {"path": tmp_path, "field": "cls", "type": "number"}}
+    assert values(seqchunk.Corpus(data), "n") == [1, 2]
+
+
+@pytest.mark.parametrize("other", ["more/1.tar", "1.tar.gz"])
+def test_a_folder_loses_no_shard(tmp_path, other):
+    (tmp_path / "more").mkdir()
+    for name in "0.tar", "0.tar.gz", "download.tgz":
+        write_tar(tmp_path / name, {"a.wav": encoded(0)[0]})
+    assert seqchunk.Corpus({"x": tmp_path}).ids == ["a"]
+    write_tar(tmp_path / other, {"b.wav": encoded(0)[0]})
+    assert f"also holds {other}" in refusal({"x": tmp_path})
+
+
+def test_a_link_may_name_a_link(tmp_path):
+    audio, samples = encoded(0)
+    (tmp_path / "a.wav").write_bytes(audio)
+    (tmp_path / "b.wav").symlink_to("a.wav")
+    (tmp_path / "c.wav").symlink_to("b.wav")
+    subprocess.run(["tar", "-cf", "0.tar", "a.wav", "b.wav", "c.wav"], cwd=tmp_path, check=True)
+    assert_wholes(seqchunk.Corpus({"x": tmp_path / "0.tar"}), dict.fromkeys("abc", samples))
+
+
+def test_zeros_hide_no_members(tmp_path):
+    padded = tar_of([("a.wav", encoded(0)[0])]) + bytes(2**18)
+    (path := tmp_path / "0.tar").write_bytes(padded)
+    assert seqchunk.Corpus({"x": path}).ids == ["a"]
+    path.write_bytes(padded + tar_of([("b.wav", encoded(0)[0])]))
+    assert "more follows its end" in refusal({"x": path})
+    path.write_bytes(padded)
+    os.truncate(path, 2**25)  # as a download leaves it that reserved its room and broke off
+    assert "more follows its end" in refusal({"x": path})
 
 
 @pytest.mark.parametrize(
