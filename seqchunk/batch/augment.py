@@ -29,6 +29,9 @@ class Frames(NamedTuple):
     """Its shape is `(row, frame, ...)`."""
     unpadded: Unpadded
 
+    def copy(self) -> "Frames":
+        return Frames(self.array.copy(), self.unpadded)
+
 
 @dataclass(frozen=True, kw_only=True)
 class AugmentStep(ABC):
@@ -167,17 +170,37 @@ class Augment(Step):
         row_bytes = max(arrays[step.to[0]][0].nbytes for step in self.steps)
         group_size = max(1, GROUP_BYTES // row_bytes)
 
-        def frames_of(name: str, rows: slice) -> Frames:
-            return Frames(arrays[name][rows], draft.unpadded(name)[rows])
-
         for first in range(0, len(bits), group_size):
-            rows = slice(first, first + group_size)
-            for step, (happens, decibels) in zip(self.steps, drawn, strict=True):
-                if step.into:
-                    arrays[step.into][rows] = arrays[step.to[0]][rows]
-                other = frames_of(step.other, rows) if step.other else None
-                for name in step.targets:
-                    step.apply(frames_of(name, rows), other, happens[rows], decibels[rows])
+            self._apply_to_group(draft, slice(first, first + group_size), drawn)
+
+    def _apply_to_group(
+        self, draft: Draft, rows: slice, drawn: list[tuple[np.ndarray, np.ndarray]]
+    ) -> None:
+        def frames_of(name: str) -> Frames:
+            return Frames(draft.values[name][rows], draft.unpadded(name)[rows])
+
+        # A step silences the rows that it does not add, and a later step may still add them.
+        unsilenced: dict[str, Frames] = {}
+        for step, (happens, decibels) in zip(self.steps, drawn, strict=True):
+            if step.into:
+                draft.values[step.into][rows] = draft.values[step.to[0]][rows]
+            other = frames_of(step.other) if step.other else None
+            if other and step.changes_other and step.other in self._added_again:
+                if step.other in unsilenced:
+                    is_silent = ~other.array.reshape(len(other.array), -1).any(axis=1)
+                    other.array[is_silent] = unsilenced[step.other].array[is_silent]
+                unsilenced[step.other] = other.copy()
+            for name in step.targets:
+                if name in unsilenced:
+                    spare = other.copy() if other else None
+                    step.apply(unsilenced[name], spare, happens[rows], decibels[rows])
+                step.apply(frames_of(name), other, happens[rows], decibels[rows])
+
+    @cached_property
+    def _added_again(self) -> set[str]:
+        """The streams that several steps scale and add."""
+        added = [step.other for step in self.steps if step.changes_other and step.other]
+        return {name for name in added if added.count(name) > 1}
 
 
 def _draw(step: AugmentStep, number: int, bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -5,9 +5,9 @@ The answer is a mask, so a stored corpus needs no Python object for each of its 
 
 import logging
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from seqchunk.catalog.joining import all_rows, joined_by_id
 from seqchunk.catalog.keys import PartSpec, Selection
 from seqchunk.catalog.kinds.base import AnyStream, ListedStream
 from seqchunk.catalog.kinds.registry import stream_kind
+from seqchunk.catalog.near_misses import loose_form, near_miss
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.errors import ConfigError, DataError, counted, show, suggest
 from seqchunk.manifests.paths import match_names
@@ -26,6 +27,7 @@ from seqchunk.storage.paths import files_of, is_file, shown
 logger = logging.getLogger("seqchunk")
 
 _LIST_SUFFIXES = (".lst", ".list", ".scp", ".txt")
+_FORM_OF_A_FILE = "A file of ids has one on each line, with no header and no commas"
 _ABSENT = NO_CLASS
 """The class or the recording of an id that a stream does not list."""
 
@@ -176,48 +178,97 @@ def holds(column: Column, classes: Sequence[str]) -> np.ndarray:
 def check_classes(selection: Selection, label: str, columns: Iterable[Column]) -> None:
     """Reports the first class that a selection names for this label, and no column has."""
     known = {name for column in columns for name in column.classes or ()}
-    for name in (selection.labels or {})[label]:
-        if name not in known:
-            text = (
-                f"{selection.key}.{label} names {show(name)}, which is no class of that stream, "
-                f"whose classes are {show(sorted(known))}"
+    names = (selection.labels or {})[label]
+    unknown = [name for name in names if name not in known]
+    if not unknown:
+        return
+    class_like = {loose_form(name): name for name in sorted(known.difference(names))}
+    for name in unknown:
+        if meant := class_like.get(loose_form(name)):
+            raise ConfigError(
+                f"{selection.key}.{label} names {show(name)}, which is no class of that stream: "
+                f"did you mean {meant!r}? Write it so, in quotes, or remove it."
             )
-            _report(selection, ConfigError(text))
-            return
+    text = (
+        f"{selection.key}.{label} names {show(unknown[0])}, which is no class of that stream, "
+        f"whose classes are {show(sorted(known))}"
+    )
+    _report(selection, ConfigError(text))
 
 
 def _named_ids(corpora: Sequence[Selectable], selection: Selection) -> set[str]:
     """Returns the ids and recordings that a selection's list or files name.
 
-    A line of a file may be an id that holds spaces, or start with the id, as in Kaldi or LJSpeech.
-    So the whole line and its first word are tried: first as they are, and then as `match_names`
+    A line of a file may be an id that holds spaces, or start with one, as in Kaldi or LJSpeech.
+    So its beginnings are tried from the longest: first as they are, and then as `match_names`
     would take them. A line that starts with `#` is a comment, unless it is an id.
     """
     place_of: dict[str, tuple[str, int] | None]
     if selection.files:
         place_of = dict(_lines(selection))
-        word_of = {line: re.split(r"[|\s]", line)[0] for line in place_of}
+        most_words = 1
+        if any(" " in line for line in place_of):
+            most_words += max((name.count(" ") for name in _all_names(corpora)), default=0)
+        readings = {line: _beginnings(line, most_words) for line in place_of}
     else:
         place_of = dict.fromkeys(selection.ids)
-        word_of = {name: name for name in place_of}
-    known = _ids_like({*place_of, *word_of.values()}, corpora)
+        readings = {name: [name] for name in place_of}
+    known = _ids_like(set(chain.from_iterable(readings.values())), corpora)
 
-    name_of = {}
-    for line, word in word_of.items():
-        if line in known:
-            name_of[line] = line
-        elif not (selection.files and line.startswith("#")):
-            name_of[line] = word if word in known else line
-    id_of_name = match_names(name_of.values(), known)
+    # Exact names stay among those that are matched, so that no other takes their id.
+    for line, names in list(readings.items()):
+        if line not in known and selection.files and line.startswith("#"):
+            del readings[line]
+        elif exact := [name for name in names if name in known]:
+            readings[line] = exact[:1]
+    named: set[str] = set()
+    unmatched = readings
+    for turn in range(max(map(len, readings.values()), default=0)):
+        tried = {line: names[turn] for line, names in unmatched.items() if turn < len(names)}
+        id_of = match_names(tried.values(), known)
+        named.update(id_of.values())
+        unmatched = {line: readings[line] for line in unmatched if tried.get(line) not in id_of}
 
-    unmatched = [line for line, name in name_of.items() if name not in id_of_name]
-    words = [word_of[line] for line in unmatched if word_of[line] != line]
-    id_of_word = match_names(words, known)
-
-    unknown = [line for line in unmatched if word_of[line] not in id_of_word]
-    if unknown:
+    if unknown := list(unmatched):
+        if not selection.keeps:
+            _refuse_near_miss(corpora, unknown, place_of, named)
         _report_unknown(corpora[0], selection, unknown, place_of[unknown[0]])
-    return {*id_of_name.values(), *id_of_word.values()}
+    return named
+
+
+def _beginnings(line: str, most_words: int) -> list[str]:
+    """Returns what may be a line's id: all of it, its first cell, or that cell's first words."""
+    cell = re.split(r"[|\t]", line, maxsplit=1)[0].rstrip()
+    word_ends = [word.end() for word in islice(re.finditer(r"\S+", cell), most_words)]
+    return list(dict.fromkeys([line, cell, *(cell[:end] for end in reversed(word_ends))]))
+
+
+def _all_names(corpora: Sequence[Selectable]) -> Iterator[str]:
+    """Yields every id and recording, as a selection writes it."""
+    for corpus in corpora:
+        for name in chain(corpus.ids, corpus.recordings or ()):
+            yield corpus.prefix + name
+
+
+def _refuse_near_miss(
+    corpora: Sequence[Selectable],
+    unknown: list[str],
+    place_of: Mapping[str, tuple[str, int] | None],
+    named: set[str],
+) -> None:
+    """Raises if a name of `exclude` that matches nothing was probably meant for an id."""
+    others = (name for name in _all_names(corpora) if name not in named)
+    pair = near_miss(unknown, others, in_any_folder=not named)
+    if pair is None:
+        return
+    name, meant = pair
+    text = (
+        f"exclude names {show(name)}, which is no id, so {meant!r} would stay in. Write each id "
+        "as the corpus has it, or remove the name if it means something else."
+    )
+    if place := place_of[name]:
+        raise DataError(f"{place[0]}, line {place[1]}: {text} {_FORM_OF_A_FILE}.")
+    raise ConfigError(text)
 
 
 def _ids_like(names: set[str], corpora: Sequence[Selectable]) -> set[str]:
@@ -227,11 +278,7 @@ def _ids_like(names: set[str], corpora: Sequence[Selectable]) -> set[str]:
         return name.rpartition("/")[2].partition(".")[0]
 
     stems = {stem(name) for name in names} | {stem(shown(name)) for name in names}
-    alike: set[str] = set()
-    for corpus in corpora:
-        ids = chain(corpus.ids, corpus.recordings or ())
-        alike.update(corpus.prefix + name for name in ids if stem(name) in stems)
-    return alike
+    return {name for name in _all_names(corpora) if stem(name) in stems}
 
 
 def _lines(selection: Selection) -> Iterator[tuple[str, tuple[str, int]]]:
@@ -259,7 +306,7 @@ def _report_unknown(
         text += f", and {len(unknown) - 1:,} more that are none"
     if place is not None:
         if "," in unknown[0]:
-            text += ". A file of ids has one on each line, with no header and no commas"
+            text += f". {_FORM_OF_A_FILE}"
         path, line = place
         _report(selection, DataError(f"{path}, line {line}: {text}"))
         return

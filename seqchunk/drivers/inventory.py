@@ -14,6 +14,7 @@ from seqchunk.catalog.alignment import channels_first, clock_of
 from seqchunk.catalog.regions import Cut
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.catalog.timebase import Alignment, Rate
+from seqchunk.drivers.rounding import check_rounding
 from seqchunk.errors import ConfigError, DataError, counted, show, suggest
 from seqchunk.plan.indices import slices
 from seqchunk.plan.rows import Rows
@@ -87,6 +88,7 @@ def take_inventory(
     if settings.chunk_shift and not settings.chunk_shift.seconds:
         _check_one_rate(sequences, alignment, rates, settings.chunk_shift)
     candidates = list(map(settings.candidates, rates, alignment.multiples))
+    check_rounding(sequences, alignment, settings, candidates)
     _check_channels_first(sequences, alignment, settings, candidates[0])
     _warn_of_a_lost_unit(settings.chunk_length, rates[0])
 
