@@ -3,25 +3,28 @@
 import difflib
 import errno
 import importlib
+import logging
+import os
 import re
 import reprlib
+import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum
 from types import ModuleType
+from typing import Any
 
-# Running out of something, or losing the way to the storage, says nothing about the file.
-_OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EAGAIN)
-_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE)
-_UNREACHABLE = (errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH)
-_DISCONNECTED = (errno.ENOTCONN, errno.ECONNRESET, errno.ECONNREFUSED, errno.ECONNABORTED)
-_MACHINE_ERRNOS = {
-    *_OUT_OF_RESOURCES,
-    *_DISK_FAULTS,
-    *_UNREACHABLE,
-    *_DISCONNECTED,
-    errno.ETIMEDOUT,
+# Only these say something about a file. Shared file systems fail in too many ways to list them.
+_BAD_DATA_ERRNOS = {
+    None,  # a library's own error, such as gzip's
+    *(errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG),  # the path leads nowhere
+    *(errno.EISDIR, errno.ENXIO, errno.ESPIPE),  # it is no regular file
+    *(errno.EINVAL, errno.EOVERFLOW),  # a damaged header gave an impossible position
 }
+# A terminal obeys these, or cannot encode them: all controls but the tab and the line feed, those
+# that turn the direction of writing, and the stand-ins for bytes that are no UTF-8.
+_UNPRINTABLE = re.compile(r"[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LOGIN = re.compile(r"(https?://|(?:s3|gs|az)://(?=[^/\s@]*:))[^/\s]*@", re.I)
 # A path may hold spaces. A `?` after one, or on Azure, is known as a query by its `name=`.
 _QUERY = re.compile(
@@ -37,6 +40,65 @@ def without_secrets(text: str) -> str:
         return text
     without_logins = _LOGIN.sub(r"\1", text)
     return _QUERY.sub(r"\1", without_logins)
+
+
+def for_display(text: str) -> str:
+    """Returns a text without secrets, and with escapes for what a terminal would obey.
+
+    Every log line, every error's message and all that the command prints passes through here.
+    """
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], without_secrets(text))
+
+
+def one_line(text: str) -> str:
+    """Returns what `for_display` does, for a text whose line feeds are a user's and not ours."""
+    return for_display(text).replace("\n", "\\n")
+
+
+def _clean_chain(error: BaseException | None) -> None:
+    """Takes the secrets out of an error and of those that led to it, which a traceback shows."""
+    pending = [error]
+    seen = set()
+    while pending:
+        error = pending.pop()
+        if error is None or id(error) in seen:
+            continue
+        seen.add(id(error))
+        error.args = tuple(without_secrets(x) if isinstance(x, str) else x for x in error.args)
+        if isinstance(error, OSError):
+            for name in ("strerror", "filename", "filename2"):
+                if isinstance(text := getattr(error, name), str):
+                    setattr(error, name, without_secrets(text))
+        pending += [error.__cause__, error.__context__]
+
+
+def _clean_record(record: logging.LogRecord) -> bool:
+    """Passes the text of a log record through `for_display`, and lets the record go on."""
+    with suppress(TypeError, ValueError):  # logging itself reports a wrong format
+        text = record.getMessage()
+        if (cleaned := for_display(text)) != text:
+            record.msg = cleaned
+            record.args = ()
+    if record.exc_info:
+        _clean_chain(record.exc_info[1])
+    return True
+
+
+def _clean_all_log_records() -> None:
+    """Covers the logger `seqchunk`, and those below it, whose records pass none of its filters."""
+    make_record = logging.getLogRecordFactory()
+
+    def make_clean_record(*args: Any, **options: Any) -> logging.LogRecord:
+        record = make_record(*args, **options)
+        if str(record.name).startswith("seqchunk."):
+            _clean_record(record)
+        return record
+
+    logging.setLogRecordFactory(make_clean_record)
+    logging.getLogger("seqchunk").addFilter(_clean_record)
+
+
+_clean_all_log_records()
 
 
 class ProblemKind(Enum):
@@ -75,7 +137,7 @@ class Problem:
     stream: str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "text", without_secrets(self.text))
+        object.__setattr__(self, "text", for_display(self.text))
 
     def __str__(self) -> str:
         return self.text
@@ -100,17 +162,46 @@ class MachineFault(Exception):
 
 def kind_of(error: BaseException) -> ProblemKind:
     """Returns whether an error in reading lies with the machine or with the item."""
-    is_system_fault = isinstance(error, OSError) and error.errno in _MACHINE_ERRNOS
-    if is_system_fault or isinstance(error, MachineFault):
+    if isinstance(error, MachineFault):
         return ProblemKind.MACHINE
-    return ProblemKind.UNREADABLE
+    if isinstance(error, DataError) and error.problem and not error.problem.is_bad_data:
+        return ProblemKind.MACHINE
+    if not isinstance(error, OSError) or error.errno in _BAD_DATA_ERRNOS:
+        return ProblemKind.UNREADABLE
+    if error.errno == errno.EACCES and _mode_forbids_reading(error.filename):
+        return ProblemKind.UNREADABLE
+    return ProblemKind.MACHINE
+
+
+def _mode_forbids_reading(path: object) -> bool:
+    """Tells a file that is not ours to read from an expired ticket, which NFS refuses alike."""
+    if not isinstance(path, (str, bytes, os.PathLike)):
+        return False
+    place = os.path.realpath(path)
+    needed = os.R_OK
+    while True:
+        with suppress(OSError):
+            info = os.stat(place)
+            break
+        if place == os.path.dirname(place):
+            return False
+        place = os.path.dirname(place)  # a folder above may forbid even looking
+        needed = os.X_OK
+    mode = info.st_mode
+    if info.st_uid == os.geteuid():
+        mode >>= 6
+    elif info.st_gid in (os.getegid(), *os.getgroups()):
+        mode >>= 3
+    return not mode & needed
 
 
 class _WithoutSecrets(Exception):
     """An error whose message may quote a URL, and so loses any password or signature."""
 
     def __init__(self, *args: object) -> None:
-        super().__init__(*(without_secrets(arg) if isinstance(arg, str) else arg for arg in args))
+        super().__init__(*(for_display(arg) if isinstance(arg, str) else arg for arg in args))
+        # The error that is being handled becomes the cause or the context of this one.
+        _clean_chain(sys.exc_info()[1])
 
 
 class ConfigError(_WithoutSecrets, ValueError):

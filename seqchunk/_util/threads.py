@@ -15,7 +15,8 @@ from typing import Any, TypeVar
 from tqdm import tqdm
 
 from seqchunk._util.forks import Origin
-from seqchunk.errors import DataError
+from seqchunk._util.waiting import Wanted
+from seqchunk.errors import DataError, for_display
 
 Job = TypeVar("Job")
 Item = TypeVar("Item")
@@ -91,6 +92,7 @@ class Threads:
         self._unfinished: set[Task] = set()
         self._threads: list[threading.Thread] = []
         self._closed = False
+        self._wanted = Wanted(is_awaited=grace is None)
         atexit.register(self.close)
 
     def check_usable(self) -> None:
@@ -117,6 +119,7 @@ class Threads:
             self._threads.append(thread)
 
     def _serve(self) -> None:
+        self._wanted.applies_to_this_thread()
         while self._run_next_task():
             pass
         self._queue.put(None)
@@ -134,8 +137,9 @@ class Threads:
         return True
 
     def cancel(self) -> None:
-        """Makes the tasks that have not begun end with an error."""
+        """Makes the tasks that have not begun, or that wait for a server, end with an error."""
         self._closed = True
+        self._wanted.withdraw()
 
     def close(self) -> None:
         atexit.unregister(self.close)
@@ -223,7 +227,7 @@ class Walker:
         self._threads = threads
         self._counts_frames = unit == "frame"
         self._bar = tqdm(
-            desc=title,
+            desc=for_display(title),
             total=total,
             unit=unit,
             unit_scale=self._counts_frames,

@@ -1,19 +1,37 @@
-"""Keeps what was costly to find out in the user's cache folder. Losing it costs only time."""
+"""Keeps what was costly to find out in the user's cache folder. Losing it costs only time.
+
+An entry is read whole and replaced whole, so any file here may be removed at any moment.
+"""
 
 import fcntl
+import math
 import os
+import re
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
+from seqchunk._util import values
 from seqchunk._util.atomic import replacing
 from seqchunk._util.digests import hash_key
+from seqchunk._util.waiting import pause
 from seqchunk.storage.blob import Blob
 
 NamedArrays = dict[str, np.ndarray]
+
+SIZE_VARIABLE = "SEQCHUNK_CACHE_SIZE"
+DEFAULT_SIZE = "4GiB"
+# A process looks through the folder when it first saves, and after each such share of the size.
+_SHARE_BETWEEN_TRIMS = 1 / 16
+_BLOCK_BYTES = 4096
+_ENTRY = re.compile(r".+-[0-9a-f]{16}\.npz")
+_LEFT_BY_A_KILL = re.compile(r".+-[0-9a-f]{16}\.lock|\.[0-9a-f]{32}\.partial")
+_DAY = 24 * 3600
+_saved_since_trim: dict[Path, float] = {}
 
 
 def cached(blob: Blob, topic: str, build: Callable[[], NamedArrays]) -> NamedArrays:
@@ -50,8 +68,19 @@ def one_process_first(topic: str, name: str) -> Iterator[None]:
                 fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 stack.callback(_remove, path)
             except (BlockingIOError, PermissionError):
-                fcntl.lockf(file, fcntl.LOCK_SH)
+                _wait_for_lock(file)
         yield
+
+
+def _wait_for_lock(file: IO[bytes]) -> None:
+    """Waits in steps, since a worker that blocked here would keep Ctrl-C waiting."""
+    seconds = 0.002
+    while True:
+        with suppress(BlockingIOError, PermissionError):
+            fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            return
+        pause(seconds)
+        seconds = min(1.3 * seconds, 0.5)
 
 
 def _remove(path: Path) -> None:
@@ -64,6 +93,8 @@ def load(topic: str, name: str) -> NamedArrays:
     with suppress(Exception), open(_file(topic, name), "rb") as file, np.load(file) as saved:
         # A damaged directory can hide a member, so the first one counts them.
         if saved["_count"] == len(saved) - 1:
+            with suppress(OSError):
+                os.utime(file.fileno())  # what was used longest ago is removed first
             return {key: saved[key] for key in saved if key != "_count"}
     return {}
 
@@ -71,10 +102,41 @@ def load(topic: str, name: str) -> NamedArrays:
 def save(topic: str, name: str, arrays: Mapping[str, Any]) -> None:
     """Saves the arrays, or does nothing if the cache folder cannot be written."""
     path = _file(topic, name)
+    limit = values.byte_count(SIZE_VARIABLE, os.environ.get(SIZE_VARIABLE) or DEFAULT_SIZE)
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as draft, open(draft, "wb") as file:
             np.savez(file, _count=len(arrays), **arrays)
+            size = _on_disk(file.tell())
+        if size > limit:  # it must not push out all the others first
+            path.unlink()
+        saved = _saved_since_trim.get(path.parent, math.inf) + size
+        _saved_since_trim[path.parent] = saved
+        if saved > limit * _SHARE_BETWEEN_TRIMS:
+            _saved_since_trim[path.parent] = 0
+            _trim(path.parent, limit * (1 - _SHARE_BETWEEN_TRIMS), keep=path)
+
+
+def _on_disk(size: int) -> int:
+    return math.ceil(size / _BLOCK_BYTES) * _BLOCK_BYTES
+
+
+def _trim(folder: Path, limit: float, keep: Path) -> None:
+    """Removes the entries that were used longest ago, until the rest fit into `limit` bytes."""
+    entries = []
+    for name in os.listdir(folder):
+        path = folder / name
+        with suppress(OSError):  # another process may be trimming too
+            info = path.stat()
+            if _ENTRY.fullmatch(name):
+                entries.append((info.st_mtime_ns, _on_disk(info.st_size), path))
+            elif _LEFT_BY_A_KILL.fullmatch(name) and info.st_mtime < time.time() - _DAY:
+                path.unlink()
+    total = sum(size for _, size, _ in entries)
+    for _, size, path in sorted(entries):
+        if total > limit and path != keep:
+            _remove(path)
+            total -= size
 
 
 def _file(topic: str, name: str) -> Path:

@@ -9,30 +9,26 @@ import sys
 import tempfile
 import threading
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from datetime import timedelta
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import numpy as np
 
 from seqchunk._util.digests import hash_key
 from seqchunk._util.forks import Origin, PerProcess
+from seqchunk._util.waiting import interruptibly
 from seqchunk.errors import ConfigError, MachineFault, Unreadable, import_extra, without_secrets
 from seqchunk.storage.blob import Blob, Version, ends_early
+from seqchunk.storage.retries import Failure, Retries
+
+Result = TypeVar("Result")
 
 OPTIONS = {"allow_http": True, "connect_timeout": "5s", "timeout": "30s"}
-RETRIES = {
-    "max_retries": 10,
-    "retry_timeout": timedelta(minutes=3),
-    "backoff": {
-        "init_backoff": timedelta(milliseconds=100),
-        "max_backoff": timedelta(seconds=15),
-        "base": 2,
-    },
-}
+RETRIES_OF_A_PAGE = 5
+"""obstore retries each page of a listing this often, which spares listing all of them again."""
 FIRST_READ = 2**14
 SHORTEST_READ = 2**15
 # A request of this size arrives within the client's timeout even on a slow line.
@@ -44,6 +40,8 @@ _RANGES_KEPT = 4
 _STORES = {"s3": "S3Store", "gs": "GCSStore", "az": "AzureStore"}
 _MOST_STORES = 1024
 _ORIGIN = Origin()
+_NO_BYTES = memoryview(b""), Version(0, 0)
+_hosts_that_answered: set[str] = set()
 
 
 def is_url(path: str) -> bool:
@@ -57,6 +55,10 @@ def is_web(path: str) -> bool:
 
 class ServerFault(MachineFault, OSError):
     """A failed request. As an OSError, it is reported wherever an unreadable file is."""
+
+
+class Refused(ServerFault):
+    """The server answered 401 or 403, as S3 does for a missing object where we may not list."""
 
 
 class ChangedObject(Unreadable, OSError):
@@ -139,7 +141,7 @@ class RemoteObject(Blob):
 
 
 class Client:
-    """The connections of one process. obstore makes the requests, and also retries them."""
+    """The connections of one process. obstore makes the requests."""
 
     def __init__(self) -> None:
         if _ORIGIN.forked and "obstore" in sys.modules:
@@ -154,21 +156,29 @@ class Client:
 
         There are fewer bytes if the object ends earlier. If it ends before `start`, its size is 0.
         """
-        with self._request(url) as (store, key):
+
+        def get_range(store: Any, key: str) -> tuple[memoryview, Version]:
             try:
                 answer = self._library.get(store, key, options={"range": (start, stop)})
-            except self._library.exceptions.GenericError as error:
-                if _status(error).startswith("416"):
-                    return memoryview(b""), Version(0, 0)
+            except self._library.exceptions.BaseError as error:
+                failure = Failure(str(error))
+                if failure.status == 416:
+                    return _NO_BYTES
+                # An empty file has no range, so that some servers send it whole.
+                if failure.ignores_ranges and not self._library.get(store, key).meta["size"]:
+                    return _NO_BYTES
                 raise
             about = answer.meta
             mark = about["e_tag"] or about["last_modified"].timestamp()
             stamp = hash_key(mark) if mark else 0
             return memoryview(answer.bytes()), Version(about["size"], stamp)
 
+        return self._request(url, get_range)
+
     def names(self, folder: str, recursive: bool) -> list[str]:
         """Lists the objects below a folder. obstore follows the pages of a long listing."""
-        with self._request(folder) as (store, key):
+
+        def list_names(store: Any, key: str) -> list[str]:
             if recursive:
                 pages = self._library.list(store, key, chunk_size=1000)
             else:
@@ -177,45 +187,76 @@ class Client:
             paths = (entry["path"] for page in pages for entry in page)
             return [path[len(prefix) :] for path in paths if path.startswith(prefix)]
 
+        return self._request(folder, list_names, RETRIES_OF_A_PAGE)
+
     def has_objects(self, folder: str) -> bool:
-        with self._request(folder) as (store, key):
+        def list_one(store: Any, key: str) -> bool:
             return bool(next(self._library.list(store, key, chunk_size=1), None))
+
+        return self._request(folder, list_one)
 
     def disconnect(self) -> None:
         self._store.cache_clear()
 
-    @contextmanager
-    def _request(self, url: str) -> Iterator[tuple[Any, str]]:
-        """Yields the store and key of a URL, and turns obstore's errors into ours.
+    def _request(self, url: str, ask: Callable[[Any, str], Result], retries: int = 0) -> Result:
+        """Returns `ask(store, key)` for a URL, and calls it again while its failure may pass.
 
-        Its errors quote the URL and the server's answer, so none is passed on.
+        `retries` are obstore's own, which come quickly and within one attempt.
         """
         base, key = _split(url)
-        store = self._store(base)
-        try:
-            yield store, key
-        except FileNotFoundError:
-            raise FileNotFoundError(errno.ENOENT, "the server has no such object") from None
-        except self._library.exceptions.BaseError as error:
-            # The next attempt reads the environment again, which the user may have corrected.
-            self.disconnect()
-            raise ServerFault(errno.EIO, _explain(error)) from None
-        except BaseException as error:
-            if type(error).__name__ != "PanicException":  # Rust's class cannot be imported.
-                raise
-            self.disconnect()
-            raise ConfigError(
-                f"cannot make a request for {url}: check the store's variables in the environment. "
-                "An endpoint must start with http:// or https://, and a key may hold no line break."
-            ) from None
+        attempt = partial(ask, self._store(base, retries), key)
+        host = "/".join(base.split("/", 3)[:3])
+        waits = None
+        while True:
+            try:
+                result = interruptibly(attempt)
+                _hosts_that_answered.add(host)
+                return result
+            except BaseException as error:
+                failure = self._failure(error, url)
+            # Out here, obstore's error does not become the context of ours.
+            if failure is None or failure.status == 410:
+                raise FileNotFoundError(errno.ENOENT, "the server has no such object")
+            if failure.status:
+                _hosts_that_answered.add(host)
+            waits = waits or Retries(url)
+            if not waits.wait(failure, host in _hosts_that_answered):
+                break
+        # The next request reads the environment again, which the user may have corrected.
+        self.disconnect()
+        text = str(failure)
+        if waits.count:
+            text += f" (tried for {waits.seconds:.0f} s)"
+        fault = Refused if failure.is_refusal else ServerFault
+        raise fault(errno.EIO, text)
 
-    def _connect(self, base: str) -> Any:
+    def _failure(self, error: BaseException, url: str) -> Failure | None:
+        """Returns what obstore's error says, or None for a missing object. Others are raised."""
+        if isinstance(error, FileNotFoundError):
+            return None
+        if isinstance(error, self._library.exceptions.BaseError):
+            return Failure(str(error))
+        if type(error).__name__ != "PanicException":  # Rust's class cannot be imported.
+            raise
+        self.disconnect()
+        raise ConfigError(
+            f"cannot make a request for {url}: check the store's variables in the environment. "
+            "An endpoint must start with http:// or https://, and a key may hold no line break."
+        ) from None
+
+    def _connect(self, base: str, retries: int) -> Any:
         store_type = getattr(self._store_types, _STORES.get(base[:2].lower(), "HTTPStore"))
+        pause = timedelta(milliseconds=100)
+        quick_retries = {
+            "max_retries": retries,
+            "retry_timeout": timedelta(seconds=3),
+            "backoff": {"init_backoff": pause, "max_backoff": 10 * pause, "base": 2},
+        }
         try:
-            return store_type.from_url(base, client_options=OPTIONS, retry_config=RETRIES)
+            return store_type.from_url(base, client_options=OPTIONS, retry_config=quick_retries)
         except (self._library.exceptions.BaseError, ValueError) as error:
             raise ConfigError(
-                f"cannot connect to {without_secrets(base)} ({_cause(error)}): check the URL, and "
+                f"cannot connect to {base} ({Failure(str(error)).cause}): check the URL, and "
                 "the store's variables in the environment"
             ) from None
 
@@ -264,36 +305,3 @@ def _split(url: str) -> tuple[str, str]:
         key = unquote(key)
     key = posixpath.normpath("/" + key)
     return f"{scheme}://{host}", key.strip("/")
-
-
-def _explain(error: Exception) -> str:
-    if re.search("Range request not supported|non-partial response", str(error)):
-        return (
-            "the server ignores requests for a range of bytes, so every chunk would cost the "
-            "whole file. Download the data, or use a server that takes ranges"
-        )
-    status = _status(error)
-    if not status:
-        return f"the request failed ({_cause(error)}). Check the address, the keys and the network"
-    if code := re.search(r"<Code>(\w+)</Code>", str(error)):
-        status += f" ({code[1]})"
-    if status.startswith(("401", "403")):
-        return (
-            f"the server answered {status}. Check that the keys in the environment, or the URL's "
-            "signature, allow this and have not expired"
-        )
-    if retries := re.search(r"after \d+ retries", str(error)):
-        status += f", {retries[0]}"
-    return f"the server answered {status}"
-
-
-def _status(error: Exception) -> str:
-    match = re.search(r"status code: (\d{3}[A-Za-z ]*)", str(error))
-    return match[1].strip() if match else ""
-
-
-def _cause(error: Exception) -> str:
-    if "TimedOut" in str(error):
-        return "it timed out"
-    first_line = str(error).partition("\n")[0]
-    return without_secrets(first_line.rpartition(" - ")[2])

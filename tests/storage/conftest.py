@@ -8,11 +8,10 @@ import time
 import urllib.request
 import uuid
 from contextlib import suppress
-from datetime import timedelta
 
 import pytest
 
-from seqchunk.storage import remote
+from seqchunk.storage import remote, retries
 from tests.storage.server import serving
 
 KEY, SECRET = "the-tests-own-key", "the-tests-own-secret"
@@ -27,8 +26,15 @@ def own_environment(monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", KEY)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
-    pauses = {"init_backoff": timedelta(milliseconds=1), "max_backoff": timedelta(milliseconds=2)}
-    monkeypatch.setitem(remote.RETRIES, "backoff", remote.RETRIES["backoff"] | pauses)
+    monkeypatch.setattr(retries, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(retries, "LONGEST_PAUSE", 0.02)
+    monkeypatch.setattr(remote, "_hosts_that_answered", set())
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """For faults that last."""
+    monkeypatch.setattr(retries, "PATIENCE", 0.02)
 
 
 @pytest.fixture

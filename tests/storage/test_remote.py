@@ -89,7 +89,7 @@ def test_passing_faults_are_retried(tmp_path, server):
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
-        (503, "503 Service Unavailable, after 2 retries"),
+        (503, "503 Service Unavailable .tried for"),
         (429, "429 Too Many Requests"),
         (403, "403 Forbidden. Check that the keys"),
         ("reset", "the request failed"),
@@ -100,10 +100,9 @@ def test_passing_faults_are_retried(tmp_path, server):
 )
 @pytest.mark.parametrize("extension", ["wav", "flac"])
 def test_lasting_faults_raise_and_are_never_replaced(
-    tmp_path, server, monkeypatch, fault, cause, extension
+    tmp_path, server, monkeypatch, impatient, fault, cause, extension
 ):
     data = listed(tmp_path, server.url, recordings(tmp_path, 2, extension), extension)
-    monkeypatch.setitem(remote.RETRIES, "max_retries", 2)
     corpus = seqchunk.Corpus(data)
     server.faults = itertools.repeat(fault)
     if fault == "stall":
@@ -117,7 +116,9 @@ def test_lasting_faults_raise_and_are_never_replaced(
 
 
 @pytest.mark.parametrize("good_requests", range(4))
-def test_a_fault_while_a_tar_is_opened_is_not_taken_for_damage(tmp_path, server, good_requests):
+def test_a_fault_while_a_tar_is_opened_is_not_taken_for_damage(
+    tmp_path, server, impatient, good_requests
+):
     write_tar(tmp_path / "0.tar", {f"{n}.wav": encoded(n, frames=40000)[0] for n in range(2)})
     server.faults = itertools.chain([None] * good_requests, itertools.repeat(503))
     with pytest.raises(seqchunk.DataError, match=r"0\.tar.*503") as caught:
@@ -191,7 +192,7 @@ def test_a_key_with_a_line_break(server, monkeypatch, name):
     assert "Hush" not in str(caught.value)
 
 
-def test_a_signature_is_sent_and_never_kept(tmp_path, server, cache_folder, caplog):
+def test_a_signature_is_sent_and_never_kept(tmp_path, server, impatient, cache_folder, caplog):
     caplog.set_level(logging.DEBUG)
     expected, server.signature = recordings(tmp_path, 2), "sig=Hush%2F&n=1"
     base = server.url.replace("//", "//me:Hush@")

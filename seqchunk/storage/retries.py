@@ -1,0 +1,123 @@
+"""Why a request failed, and whether and when it is made again.
+
+obstore tells why only in an error's text. That text quotes the URL and the server's answer, so it
+is never passed on. obstore's own pauses hardly grow, so that its ten retries end within seconds.
+"""
+
+import logging
+import random
+import re
+import time
+from dataclasses import dataclass
+
+from seqchunk._util.waiting import pause
+from seqchunk.errors import without_secrets
+
+PATIENCE = 180.0
+"""For how many seconds after its first failure a request is made again."""
+PATIENCE_WITH_A_STRANGER = 3.0
+"""The same, if no connection can be made to a host that has never answered: it may be mistyped."""
+FIRST_PAUSE = 0.1
+LONGEST_PAUSE = 15.0
+WARN_AFTER = 10.0
+
+_PASSING_STATUSES = (408, 429, *set(range(500, 600)) - {501, 505})
+logger = logging.getLogger("seqchunk")
+_random = random.SystemRandom()  # the user's seeded generator must not move
+
+
+@dataclass(frozen=True)
+class Failure:
+    """One failed request, by the text of obstore's error."""
+
+    text: str
+
+    @property
+    def status(self) -> int:
+        """Returns the status of the server's answer, or 0 if that is not what went wrong."""
+        match = re.search(r"status code: (\d{3})", self.text)
+        return int(match[1]) if match else 0
+
+    @property
+    def is_refusal(self) -> bool:
+        return self.status in (401, 403)
+
+    @property
+    def ignores_ranges(self) -> bool:
+        return bool(re.search("Range request not supported|non-partial response", self.text))
+
+    @property
+    def made_no_connection(self) -> bool:
+        return not self.status and bool(re.search(r"\bConnect,", self.text))
+
+    @property
+    def may_pass(self) -> bool:
+        """Returns whether the same request may well succeed later."""
+        if self.status:
+            return self.status in _PASSING_STATUSES or "<Code>RequestTimeout<" in self.text
+        is_in_transit = "HttpError" in self.text
+        return is_in_transit and not re.search(r"kind: (Builder|Redirect),", self.text)
+
+    @property
+    def cause(self) -> str:
+        if "dns error" in self.text:
+            return "the host's name is not known"
+        if "ConnectionRefused" in self.text:
+            return "the connection was refused"
+        if "TimedOut" in self.text:
+            return "it timed out"
+        first_line = self.text.partition("\n")[0]
+        return without_secrets(first_line.rpartition(" - ")[2])
+
+    def __str__(self) -> str:
+        if self.ignores_ranges:
+            return (
+                "the server ignores requests for a range of bytes, so every chunk would cost the "
+                "whole file. Download the data, or use a server that takes ranges"
+            )
+        status = re.search(r"status code: (\d{3}[A-Za-z ]*)", self.text)
+        if not status:
+            return f"the request failed ({self.cause}). Check the address, the keys and the network"
+        answer = f"the server answered {status[1].strip()}"
+        if code := re.search(r"<Code>(\w+)</Code>", self.text):
+            answer += f" ({code[1]})"
+        if self.is_refusal:
+            answer += (
+                ". Check that the keys in the environment, or the URL's signature, allow this and "
+                "have not expired. Where they allow no listing, a missing object is refused too"
+            )
+        return answer
+
+
+class Retries:
+    """The pauses between the attempts at one request, from its first failure on."""
+
+    _warned_at = -float("inf")
+    """Many requests wait at once, and share one warning."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._began = time.monotonic()
+        self._pause = FIRST_PAUSE
+        self.count = 0
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._began
+
+    def wait(self, failure: Failure, host_has_answered: bool) -> bool:
+        """Waits until the next attempt is due, or returns False if there is to be none."""
+        patience = PATIENCE
+        if failure.made_no_connection and not host_has_answered:
+            patience = PATIENCE_WITH_A_STRANGER
+        left = patience - self.seconds
+        if not failure.may_pass or left <= 0:
+            return False
+        if self.seconds >= WARN_AFTER and time.monotonic() > Retries._warned_at + PATIENCE:
+            Retries._warned_at = time.monotonic()
+            logger.warning("%s: %s. Retrying for %.0f s more.", self._url, failure, left)
+        # By chance, so that the ranks of a job do not all come back at the same moment.
+        pause(min(self._pause * _random.uniform(0.5, 1), left))
+        self._pause = min(2 * self._pause, LONGEST_PAUSE)
+        self.count += 1
+        return True
