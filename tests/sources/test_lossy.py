@@ -131,17 +131,24 @@ def test_joined_ogg_files_are_refused(tmp_path, frames, serial):
         "opusenc --bitrate 24 --framesize 60 in.wav out",
         f"{FFMPEG} -ar 48000 -ac 2 -t 2.2 -f opus out",
         f"{FFMPEG} -ar 8000 -f opus out",
-        f"{FFMPEG} -t 2.2 -f webm - | ffmpeg -i - -c copy -f opus out",
     ],
 )
 def test_opus_is_exact_unless_it_seeks_fast(tmp_path, command):
     path = made_by(command, tmp_path, MONO[:60001])
-    with soundfile.SoundFile(path) as file:  # soundfile.read seeks, which moves a late start
-        expected = file.read(dtype="float32")
+    expected = decoded(path)["a"]
     exact = Spans(path.read_bytes())
     assert np.array_equal(exact.read(0, 10**6), expected)
     assert np.array_equal(exact.read(20000, 100), expected[20000:20100])
     Spans(path.read_bytes(), "fast").assert_equal(expected, FAST_OPUS)
+
+
+def test_opus_that_was_copied_out_of_webm_starts_where_ffmpeg_starts_it(tmp_path):
+    """Its clock starts a little late, and libsndfile then keeps a part of the delay."""
+    command = f"{FFMPEG} -t 2.2 -ar 48000 -f webm - | ffmpeg -i - -c copy -f opus out"
+    path = made_by(command, tmp_path, MONO[:60001])
+    exact = Spans(path.read_bytes()).read(0, 10**6)
+    np.testing.assert_allclose(exact[:105600], decoded_by_ffmpeg(path)[:105600], atol=1e-3)
+    Spans(path.read_bytes(), "fast").assert_equal(exact, FAST_OPUS)
 
 
 def test_fast_chunks_do_not_depend_on_memory_and_long_files_suggest_them(
@@ -228,9 +235,8 @@ def test_a_xing_header_tells_of_whole_packets_lost_or_gained(encoded, name, coun
     low, *_, high = mpeg.packet_bounds(data, 0, mpeg.coding_of(data), 50 + count)[50:]
     with pytest.raises(Unreadable, match="truncated"):
         Spans(data[:low] + data[high:])
-    if (name, count) != ("cbr.mp3", 9):  # which looks like two files joined
-        with pytest.raises(Unreadable, match="shifted"):
-            Spans(data[:high] + data[low:])
+    with pytest.raises(Unreadable, match="shifted"):
+        Spans(data[:high] + data[low:])
 
 
 @pytest.mark.parametrize(("packets", "size"), [(1, 0), (1, 128), (1, 4106), (-1, 0), (0, 300)])
@@ -253,11 +259,11 @@ def test_exact_opus_is_good_up_to_its_damage(encoded, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["a.ogg", "a.opus"])
-def test_an_ogg_file_without_its_first_or_last_page(encoded, tmp_path, name):
+def test_an_ogg_file_with_a_broken_first_or_last_page(encoded, tmp_path, name):
     data = encoded[name]
     pages = list(ogg.pages(Bytes(data, name), 0, len(data)))
     with pytest.raises(Unreadable, match="truncated"):
-        Spans(data[: pages[-1].start])
+        Spans(data[: pages[-1].start + 1])
     with pytest.raises(Unreadable, match="damaged"):
         Spans(data[: pages[2].end - 9] + bytes(9) + data[pages[2].end :])
 

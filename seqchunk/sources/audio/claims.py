@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from seqchunk.core.layout import Layout
 from seqchunk.errors import Unreadable
-from seqchunk.sources.audio.decoder import after_id3, damaged
+from seqchunk.sources.audio.decoder import after_id3, damaged, joined
 from seqchunk.sources.formats.base import check_size
 from seqchunk.storage.blob import Blob
 
@@ -37,6 +37,8 @@ _ADTS_SYNC = re.compile(rb"\xff[\xf0\xf1\xf8\xf9]")
 _ADTS_SIZE_END = 6
 _ADTS_SIZE_MASK = 2**13 - 1
 _SHORTEST_ADTS_PACKET = 7
+# A file has a handful of boxes at its top, unless it is in fragments.
+_MOST_MP4_BOXES = 12
 # The segment holds all else in a Matroska file.
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 
@@ -153,6 +155,7 @@ def _real_end(blob: Blob, container: _Container, audio: _Chunk, claimed_file_siz
     unwrapped_end = end + (blob.size - end) // 2**32 * 2**32
     for candidate in (end, unwrapped_end):
         if _is_explained(blob, container, candidate):
+            _check_no_file_follows(blob, container, candidate)
             return candidate
     if is_placeholder or (audio.size, claimed_file_size) == _UNCLOSED_SIZES:
         return blob.size
@@ -181,6 +184,17 @@ def _is_explained(blob: Blob, container: _Container, end: int) -> bool:
     return False
 
 
+def _check_no_file_follows(blob: Blob, container: _Container, end: int) -> None:
+    """Refuses files that were joined. The second looks like one more chunk of the first."""
+    if blob.size - end <= _HARMLESS_BYTES:
+        return
+    signature = blob.read(0, 4)
+    for position in {end, end + -end % container.alignment}:
+        for chunk in _chunks(blob, container, position):
+            if chunk.name == signature:
+                raise joined(chunk.start - container.name_bytes - container.size_bytes)
+
+
 def _is_chunk(blob: Blob, container: _Container, position: int) -> bool:
     chunk = next(_chunks(blob, container, position), None)
     return chunk is not None and chunk.start + chunk.size <= blob.size + _CHUNK_HEAD_BYTES
@@ -194,14 +208,32 @@ def _is_padding(blob: Blob, end: int) -> bool:
 
 
 def check_sphere(blob: Blob, offset: int, layout: Layout) -> None:
-    """Refuses a SPHERE file that has fewer raw frames from `offset` on than it claims."""
+    """Refuses a SPHERE file that has fewer raw frames than it claims, or another file after."""
     claim = re.match(rb"NIST_1A.*?sample_count -i (\d+)", blob.read(0, 1024), re.S)
     if not claim:
         return
     count = int(claim[1])
     counts_all_channels = offset + count * layout.stored_dtype.itemsize == blob.size
     if not counts_all_channels:
-        check_size(offset + count * layout.stored_bytes, blob.size)
+        end = offset + count * layout.stored_bytes
+        check_size(end, blob.size)
+        if end < blob.size and blob.read(end, 7) == b"NIST_1A":
+            raise joined(end)
+
+
+def check_mp4(blob: Blob) -> None:
+    """Refuses MP4 files that were joined, of which FFmpeg reads only the first."""
+    position = 0
+    for _ in range(_MOST_MP4_BOXES):
+        head = blob.read(position, 16)
+        if position and head[4:8] == b"ftyp":
+            raise joined(position)
+        size = int.from_bytes(head[:4], "big")
+        if size == 1:  # it has 64 bits, and follows the box's name
+            size = int.from_bytes(head[8:], "big")
+        position += size
+        if not size or position >= blob.size:
+            return
 
 
 def check_adts(blob: Blob) -> None:

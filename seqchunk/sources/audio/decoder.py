@@ -82,6 +82,13 @@ def damaged(byte: int) -> Unreadable:
     return Unreadable(f"its audio is damaged from byte {byte} on. Copy or write it again.")
 
 
+def joined(byte: int) -> Unreadable:
+    return Unreadable(
+        f"another recording starts at byte {byte}, as when files are joined with `cat`: keep the "
+        "files apart, or join their audio with sox or ffmpeg"
+    )
+
+
 def after_id3(blob: Blob, position: int = 0) -> int:
     """Returns where the ID3v2 tags that start at `position` end."""
     while True:

@@ -12,7 +12,7 @@ import numpy as np
 
 from seqchunk.core.layout import SEEK, SEQUENTIAL, Layout
 from seqchunk.errors import ConfigError, MachineFault, Unreadable, import_extra
-from seqchunk.sources.audio.claims import check_adts, check_matroska
+from seqchunk.sources.audio.claims import check_adts, check_matroska, check_mp4
 from seqchunk.sources.audio.decoder import (
     Blocks,
     Decoder,
@@ -224,11 +224,13 @@ def _length(blob: Blob, stream: Any, first_counts: list[int], rate: int) -> int:
     """Returns the length in frames. The last of `first_counts` is that of a whole packet."""
     container = stream.container.format.name
     packet_frames = first_counts[-1]
-    if container.startswith("matroska"):
+    is_mp4 = container.startswith("mov")
+    if is_mp4:
+        check_mp4(blob)
+    elif container.startswith("matroska"):
         check_matroska(blob)
     elif container == "aac":
         check_adts(blob)
-    is_mp4 = container.startswith("mov")
     if is_mp4 and len(stream.index_entries):
         packet_count = len(stream.index_entries)
         last_packet = stream.index_entries[packet_count - 1]

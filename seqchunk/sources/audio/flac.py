@@ -1,13 +1,21 @@
-"""Finds the packets of a span in a FLAC file.
+"""Finds the packets of a span in a FLAC file, and checks that they are in order.
 
-libFLAC seeks by decoding the packets that it tries. We only read their numbers.
+libFLAC seeks by decoding the packets that it tries. We only read their numbers. It also puts
+silence in the place of a lost packet, and takes a repeated one or one of another rate as it comes.
 """
 
+import re
+import sys
+from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
+
+import numpy as np
 
 from seqchunk._util.ranges import ceil_div
 from seqchunk.errors import Unreadable
-from seqchunk.storage.blob import Blob
+from seqchunk.sources.audio.decoder import seek_index
+from seqchunk.storage.blob import Blob, Bytes
 
 # A file is this signature, blocks of metadata of which the first is the stream info, and packets.
 _SIGNATURE = b"fLaC"
@@ -23,27 +31,46 @@ _STREAM_INFO_END = 42
 # A packet's head is two bytes of sync, a byte that codes its length and its rate, a byte that
 # codes its channels and bits, its number, any length and rate that have no code, and a CRC.
 _FIXED_LENGTH_SYNC = b"\xff\xf8"
+_ANY_SYNC = re.compile(rb"\xff[\xf8\xf9]")
 _PREFIX_BYTES = 3
 _NUMBER_START = 4
+_LENGTH_BY_CODE = (0, 192, 576, 1152, 2304, 4608, 0, 0, *(256 << power for power in range(8)))
 _BYTES_OF_LENGTH_BY_CODE = {6: 1, 7: 2}
 _BYTES_OF_RATE_BY_CODE = {12: 1, 13: 2, 14: 2}
 _LONGEST_HEAD = 16
-_CRC_POLYNOMIAL = 0x107
+_UTF8_CHARACTER = rb"([\0-\x7f]|[\xc0-\xdf].|[\xe0-\xef]..|[\xf0-\xf7]...)"
 
 _TAIL_BYTES = 2**16
 _WIDE_SEARCH_BYTES = 2**16
 _MOST_GUESSES = 40
+_SCAN_BYTES = 2**20
 
 
-def _crc_of_byte(crc: int) -> int:
-    for _ in range(8):
-        crc <<= 1
-        if crc & 0x100:
-            crc ^= _CRC_POLYNOMIAL
-    return crc
+def _crc_table(polynomial: int) -> list[int]:
+    bits = polynomial.bit_length() - 1
+    table = []
+    for byte in range(256):
+        crc = byte << (bits - 8)
+        for _ in range(8):
+            crc <<= 1
+            if crc >> bits:
+                crc ^= polynomial
+        table.append(crc)
+    return table
 
 
-_CRC_TABLE = [_crc_of_byte(byte) for byte in range(256)]
+_HEAD_CRC_TABLE = _crc_table(0x107)
+_PACKET_CRC_TABLE = _crc_table(0x18005)
+
+
+class _Head(NamedTuple):
+    """What the head of a packet says."""
+
+    number: int
+    """The count of the packets before it or, where their lengths vary, of their frames."""
+    frames: int
+    coding: tuple[int, int, bytes]
+    """The codes of its rate and its bits, and any rate that has no code."""
 
 
 class _Place(NamedTuple):
@@ -62,6 +89,7 @@ class _StreamInfo(NamedTuple):
     audio_start: int
     prefix: bytes
     """The bytes with which each packet of that length starts."""
+    bits_code: int
 
 
 def is_flac(blob: Blob) -> bool:
@@ -114,8 +142,8 @@ def check_end(blob: Blob, frames: int) -> None:
 def span_as_a_file(blob: Blob, frames: int, start: int, count: int) -> tuple[bytes, int] | None:
     """Returns a small FLAC file that holds a span, and how many frames come before the span in it.
 
-    Returns None if the blob is no FLAC with packets of one length, or if they are not where they
-    belong.
+    Returns None if the blob is no FLAC with packets of one length, or if the span's first or last
+    is not found. Raises if those between are out of order.
     """
     stream = _read_stream(blob)
     if not stream:
@@ -135,8 +163,80 @@ def span_as_a_file(blob: Blob, frames: int, start: int, count: int) -> tuple[byt
     if not high:
         return None
     only_metadata = bytes([_IS_LAST_METADATA]) + stream.info[len(_SIGNATURE) + 1 :]
-    data = _SIGNATURE + only_metadata + blob.read(low.byte, high.byte - low.byte)
-    return data, start - first_packet * stream.packet_frames
+    packets = blob.read(low.byte, high.byte - low.byte)
+    data = _SIGNATURE + only_metadata + packets
+    first_frame = first_packet * stream.packet_frames
+    full_packets = range(first_packet, min(high.packet, frames // stream.packet_frames))
+    if not _has_just_these(packets, stream, full_packets):
+        ordered_frames, is_broken = _follow_packets(Bytes(data, blob.name))
+        if is_broken or first_frame + ordered_frames < start + count:
+            raise _out_of_order(first_frame + ordered_frames)
+    return data, start - first_frame
+
+
+def check_order(blob: Blob, stop: int | None = None) -> None:
+    """Refuses a FLAC file whose packets are out of order before frame `stop`, or else anywhere."""
+    if not is_flac(blob):
+        return
+    index = seek_index(blob, "flac-1", lambda: {"facts": np.array(_follow_packets(blob))})
+    ordered_frames, is_broken = index["facts"].tolist()
+    if is_broken and (stop is None or stop > ordered_frames):
+        raise _out_of_order(ordered_frames)
+
+
+def _out_of_order(frame: int) -> Unreadable:
+    return Unreadable(
+        f"it is damaged from frame {frame} on: FLAC frames are lost or repeated there, or their "
+        "rate changes. Copy or write it again."
+    )
+
+
+def _has_just_these(packets: bytes, stream: _StreamInfo, numbers: range) -> bool:
+    """Passes nearly all good spans without any Python work for each packet."""
+    if numbers.stop > sys.maxunicode:
+        return False
+    written = b"".join(_number_pattern(stream.prefix, stream.bits_code).findall(packets))
+    return written == "".join(map(chr, numbers)).encode(errors="surrogatepass")
+
+
+@lru_cache(64)
+def _number_pattern(prefix: bytes, bits_code: int) -> re.Pattern[bytes]:
+    with_any_channels = re.escape(bytes(range(bits_code, 256, 16)))
+    return re.compile(b"%s[%s]%s" % (re.escape(prefix), with_any_channels, _UTF8_CHARACTER), re.S)
+
+
+def _follow_packets(blob: Blob) -> tuple[int, bool]:
+    """Returns the frames in the packets that follow each other, and whether a stray one is next."""
+    frames = 0
+    last = None
+    byte_before = 0
+    for byte, head in _heads(blob):
+        step = head.number - last.number if last else 0
+        if last is None or (head.coding == last.coding and step in (1, last.frames)):
+            frames += head.frames
+            last = head
+        # Audio may look like a head by chance, but then no packet ends before it.
+        elif _is_whole_packet(blob.read(byte_before, byte - byte_before)):
+            return frames, True
+        byte_before = byte
+    return frames, False
+
+
+def _heads(blob: Blob) -> Iterator[tuple[int, _Head]]:
+    """Yields all that looks like the head of a packet, with its byte."""
+    for position in range(_after_metadata(blob), blob.size, _SCAN_BYTES):
+        data = blob.read(position, _SCAN_BYTES + _LONGEST_HEAD)
+        for sync in _ANY_SYNC.finditer(data, 0, _SCAN_BYTES + 1):
+            start = sync.start()
+            if head := _read_head(data[start : start + _LONGEST_HEAD].ljust(_LONGEST_HEAD)):
+                yield position + start, head
+
+
+def _is_whole_packet(data: bytes) -> bool:
+    crc = 0
+    for byte in data:
+        crc = ((crc & 0xFF) << 8) ^ _PACKET_CRC_TABLE[(crc >> 8) ^ byte]
+    return not crc
 
 
 def _read_stream(blob: Blob) -> _StreamInfo | None:
@@ -151,7 +251,7 @@ def _read_stream(blob: Blob) -> _StreamInfo | None:
     head = blob.read(audio_start, _LONGEST_HEAD)
     if not head.startswith(_FIXED_LENGTH_SYNC) or _packet_number(head) != 0:
         return None
-    return _StreamInfo(info, packet_frames, audio_start, head[:_PREFIX_BYTES])
+    return _StreamInfo(info, packet_frames, audio_start, head[:_PREFIX_BYTES], head[3] & 0x0F)
 
 
 def _after_metadata(blob: Blob) -> int:
@@ -164,8 +264,13 @@ def _after_metadata(blob: Blob) -> int:
     return position
 
 
-def _packet_number(head: bytes) -> int | None:
-    """Returns the number of the packet that starts with these bytes, if their CRC is right."""
+def _packet_number(data: bytes) -> int | None:
+    head = _read_head(data)
+    return head.number if head else None
+
+
+def _read_head(head: bytes) -> _Head | None:
+    """Returns the head that starts with these bytes, if their CRC is right."""
     if len(head) < _LONGEST_HEAD:
         return None
     # The number is written as UTF-8 writes a character, but may be larger: the first byte's
@@ -176,13 +281,17 @@ def _packet_number(head: bytes) -> int | None:
     end = _NUMBER_START + max(leading_ones, 1)
     for byte in head[_NUMBER_START + 1 : end]:
         number = (number << 6) | (byte & 0x3F)
-    end += _BYTES_OF_LENGTH_BY_CODE.get(head[2] >> 4, 0)
-    end += _BYTES_OF_RATE_BY_CODE.get(head[2] & 0x0F, 0)
+    length_code, rate_code = divmod(head[2], 16)
+    rate_start = end + _BYTES_OF_LENGTH_BY_CODE.get(length_code, 0)
+    crc_start = rate_start + _BYTES_OF_RATE_BY_CODE.get(rate_code, 0)
     # The CRC of a head together with its own CRC is 0.
     crc = 0
-    for byte in head[: end + 1]:
-        crc = _CRC_TABLE[crc ^ byte]
-    return None if crc else number
+    for byte in head[: crc_start + 1]:
+        crc = _HEAD_CRC_TABLE[crc ^ byte]
+    if crc:
+        return None
+    frames = _LENGTH_BY_CODE[length_code] or int.from_bytes(head[end:rate_start], "big") + 1
+    return _Head(number, frames, (rate_code, head[3] & 0x0F, head[rate_start:crc_start]))
 
 
 def _find(blob: Blob, prefix: bytes, wanted: int, low: _Place, high: _Place) -> _Place | None:

@@ -145,10 +145,17 @@ def _check_claims(blob: Blob, start: Start, counted: int, end: int) -> None:
     # Another file may have been joined on, where the header says that this one ends.
     if not is_off or _after_tags(blob, start.audio_end) > start.audio_end:
         return
-    if extra_packets <= _XING_SLACK or not coding_of(blob.read(start.audio_end, HEAD_BYTES)):
+    if extra_packets <= _XING_SLACK or not _may_start_a_file(blob, start.audio_end):
         raise Unreadable(
             f"{claim}, so its audio may be shifted. Copy it again, or convert it with ffmpeg."
         )
+
+
+def _may_start_a_file(blob: Blob, position: int) -> bool:
+    """Returns whether a packet starts here that borrows nothing from those before it."""
+    packet = blob.read(position, HEAD_BYTES + _CRC_BYTES + 2)
+    coding = coding_of(packet)
+    return coding is not None and not _borrowed_bytes(packet, coding)
 
 
 def _after_tags(blob: Blob, position: int) -> int:

@@ -3,13 +3,14 @@
 import struct
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from seqchunk.errors import Unreadable
+from seqchunk.sources.audio.decoder import joined
 from seqchunk.storage.blob import Blob
 
 # A page is a head, the lacing, and a body of segments. The head holds the signature, the version,
@@ -25,9 +26,10 @@ LAST = 4
 # A segment of this size leaves its packet unfinished, and a smaller one ends it.
 FULL_SEGMENT = 255
 _MOST_SEGMENTS = 255
-_NO_GRANULE = -1
+NO_GRANULE = -1
 LONGEST_PAGE = _HEAD.size + _MOST_SEGMENTS + _MOST_SEGMENTS * FULL_SEGMENT
 _LARGEST_READ = 2**19
+_ID3V1_BYTES = 128
 _MIRRORED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
@@ -44,6 +46,8 @@ class Page(NamedTuple):
     lacing: bytes
     """The sizes of the body's segments."""
     body: memoryview
+    is_last: bool = False
+    """Whether `pages_of_stream` found that it ends its stream, whatever its flags say."""
 
 
 def pages(
@@ -80,6 +84,41 @@ def pages(
             return
         else:
             searched = offset + 1
+
+
+def pages_of_stream(blob: Blob, some_pages: Iterable[Page], serial: int) -> Iterator[Page]:
+    """Yields those of a file's pages that belong to one stream, and marks its last."""
+    held = None
+    end = 0
+    for page in some_pages:
+        if page.flags & FIRST:
+            raise joined(page.start)
+        end = page.end
+        if page.serial != serial:
+            continue
+        if held:
+            yield held
+        held = page
+    if held:
+        yield held._replace(is_last=ends_stream(blob, held, end))
+
+
+def ends_stream(blob: Blob, page: Page, end_of_pages: int) -> bool:
+    """Returns whether a stream is whole, if no page of it follows this one.
+
+    Many recorders never write the flag. A file that was cut off shows by a part of a page after the
+    last intact one, or by an unfinished packet.
+    """
+    if page.flags & LAST:
+        return True
+    if ends_within_a_packet(page):
+        return False
+    rest = blob.size - end_of_pages
+    return rest == 0 or (rest == _ID3V1_BYTES and blob.read(end_of_pages, 3) == b"TAG")
+
+
+def ends_within_a_packet(page: Page) -> bool:
+    return page.lacing.endswith(bytes([FULL_SEGMENT]))
 
 
 def _page_at(data: bytes, offset: int, data_start: int, checks: bool) -> Page | None:
@@ -188,7 +227,7 @@ def write(groups: Sequence[tuple[bytes, bytes, Sequence[int]]]) -> bytes:
                 flags |= LAST
             ended = packets_ended(lacing)
             packets_written += ended
-            granule = granules[packets_written - 1] if ended else _NO_GRANULE
+            granule = granules[packets_written - 1] if ended else NO_GRANULE
             size = sum(lacing)
             head = _HEAD.pack(SIGNATURE, 0, flags, granule, serial, page_number, 0, len(lacing))
             page = head + lacing + body[bytes_written : bytes_written + size]
@@ -218,6 +257,7 @@ _OPUS_HEADERS = 2
 # The first header gives the channels, the delay and the rate of the original.
 _OPUS_FIRST_HEADER = struct.Struct("<9xBHI3x")
 _OPUS_DELAY_FIELD = slice(10, 12)
+_OPUS_RATE_FIELD = slice(12, 16)
 _OPUS_DECODING_RATES = (8000, 12000, 16000, 24000, OPUS_RATE)
 # A packet holds subpackets of one duration, which its first five bits give: SILK, hybrid and CELT.
 _OPUS_DURATIONS = [480, 960, 1920, 2880] * 3 + [480, 960] * 2 + [120, 240, 480, 960] * 4
@@ -233,6 +273,7 @@ class Codec(ABC):
     rate: int
     granules_per_frame = 1
     delay = 0
+    states_rate = True
     longest_packet: int
     headers: list[bytes]
     """The least that a decoder needs, and with which it skips nothing."""
@@ -328,13 +369,16 @@ class Opus(Codec):
         if len(first) < _OPUS_FIRST_HEADER.size:
             raise _damaged_header()
         self.channels, self.delay, original_rate = _OPUS_FIRST_HEADER.unpack_from(first)
-        # libsndfile decodes at the lowest rate that holds the original's.
+        self.states_rate = original_rate > 0
+        # libsndfile decodes at the lowest rate that holds the original's, even if that is 0.
+        original_rate = original_rate or OPUS_RATE
         high_enough = [rate for rate in _OPUS_DECODING_RATES if rate >= original_rate]
         self.rate = min(high_enough, default=OPUS_RATE)
         self.granules_per_frame = OPUS_RATE // self.rate
-        without_delay = bytearray(first)
-        without_delay[_OPUS_DELAY_FIELD] = bytes(2)
-        self.headers = [bytes(without_delay), b"OpusTags" + _NO_TAGS]
+        rewritten = bytearray(first)
+        rewritten[_OPUS_DELAY_FIELD] = bytes(2)
+        rewritten[_OPUS_RATE_FIELD] = self.rate.to_bytes(4, "little")
+        self.headers = [bytes(rewritten), b"OpusTags" + _NO_TAGS]
 
     def durations(self, packets: Packets) -> np.ndarray:
         first_bytes = packets.byte(0)

@@ -35,10 +35,17 @@ import numpy as np
 from seqchunk.core.layout import SEEK, SEQUENTIAL
 from seqchunk.errors import Unreadable
 from seqchunk.sources.audio import ogg
-from seqchunk.sources.audio.decoder import Blocks, Decoder, audio_layout, damaged, seek_index
+from seqchunk.sources.audio.decoder import (
+    Blocks,
+    Decoder,
+    audio_layout,
+    damaged,
+    joined,
+    seek_index,
+)
 from seqchunk.sources.audio.sndfile import Sndfile, decode_bytes
 from seqchunk.sources.formats.base import Header, truncated
-from seqchunk.storage.blob import Blob
+from seqchunk.storage.blob import Blob, Bytes
 from seqchunk.storage.cache import NamedArrays
 
 # See Note [Ogg run-up].
@@ -86,8 +93,9 @@ class OggAudio(Decoder):
         """Decodes the span as Note [Ogg run-up] describes."""
         index = _Index(blob)
         codec = index.codec
+        _check_rate(header, codec)
         per_frame = codec.granules_per_frame
-        start_time = (start + index.skipped // per_frame) * per_frame
+        start_time = (start + index.delay // per_frame) * per_frame
         stop_time = start_time + len(out) * per_frame
         if isinstance(codec, ogg.Vorbis):
             packets, end_times = index.read_packets(start_time, stop_time)
@@ -106,18 +114,29 @@ class OggAudio(Decoder):
     def read_blocks(self, blob: Blob, header: Header) -> Blocks:
         """Yields libsndfile's decode up to the first damage, which libsndfile would step over."""
         index = _Index(blob, checks=True)
-        is_damaged = index.row_before_damage != _NO_DAMAGE
+        codec = index.codec
+        _check_rate(header, codec)
         good_time, _, good_end = index.rows[index.row_before_damage].tolist()
-        frames_left = header.frames
-        if is_damaged:
-            frames_left = max(good_time - index.skipped, 0) // index.codec.granules_per_frame
-        for block in Sndfile().read_blocks(blob, header):
-            yield block[:frames_left]
-            frames_left -= len(block)
-            if frames_left <= 0:
-                break
-        if is_damaged:
+        if index.is_plain:
+            yield from Sndfile().read_blocks(blob, header)
+        elif good_time:
+            # libsndfile is misled by all that is unusual in the pages, so it gets new ones.
+            data = _as_a_file(codec, *index.read_packets(0, good_time))
+            skip = index.delay // codec.granules_per_frame
+            for block in Sndfile().read_blocks(Bytes(data, blob.name), header):
+                yield block[skip:]
+                skip = max(skip - len(block), 0)
+        if index.row_before_damage != _NO_DAMAGE:
             raise damaged(good_end)
+
+
+def _check_rate(header: Header, codec: ogg.Codec) -> None:
+    """Refuses the header that an index may hold for Opus which states no rate: one of 8 kHz."""
+    if header.layout.rate != codec.rate:
+        raise Unreadable(
+            f"it is decoded at {codec.rate} Hz, but was indexed at {header.layout.rate} Hz, which "
+            "loses its high frequencies: index it again"
+        )
 
 
 def _decode(
@@ -140,16 +159,23 @@ def _decode(
         output_start = int(end_times[first])
     else:
         output_start = int(end_times[first]) - ogg.opus_duration(packets[first])
-    granules = (end_times[first:stop] - output_start).tolist()
+    data = _as_a_file(codec, packets, end_times - output_start, first, stop)
+    decode_bytes(data, (start_time - output_start) // codec.granules_per_frame, out)
+
+
+def _as_a_file(
+    codec: ogg.Codec, packets: ogg.Packets, granules: np.ndarray, first: int = 0, stop: int = 0
+) -> bytes:
+    """Returns an Ogg file of the packets from `first` to `stop`, by default of all."""
+    stop = stop or len(packets)
     # The first header has a page of its own, and so do the other headers.
-    data = ogg.write(
+    return ogg.write(
         [
             (*ogg.segments_of(codec.headers[:1]), [0]),
             (*ogg.segments_of(codec.headers[1:]), [0, 0]),
-            (*packets.segments(first, stop), granules),
+            (*packets.segments(first, stop), granules[first:stop].tolist()),
         ]
     )
-    decode_bytes(data, (start_time - output_start) // codec.granules_per_frame, out)
 
 
 # The pages and their times
@@ -194,7 +220,7 @@ def _read_headers(blob: Blob) -> _LogicalStream | None:
         if ended < header_count:
             continue
         # Old encoders let the audio begin on the headers' last page.
-        if ended > header_count or page.lacing.endswith(bytes([ogg.FULL_SEGMENT])):
+        if ended > header_count or ogg.ends_within_a_packet(page):
             return None
         packets = ogg.Packets(run)
         if header_count and len(packets) == header_count:
@@ -206,27 +232,17 @@ def _read_headers(blob: Blob) -> _LogicalStream | None:
 def _check_all_pages(blob: Blob) -> None:
     """Refuses a damaged Ogg file of a rarer sort, whose decoder would step over the damage."""
     next_number_by_serial: dict[int, int] = {}
-    is_complete = False
-    good_end = 0
+    previous = None
     for page in ogg.pages(blob, 0, blob.size):
+        # The first pages of all streams come before any other.
+        if previous and page.flags & ~previous.flags & ogg.FIRST:
+            raise joined(page.start)
         if page.number != next_number_by_serial.get(page.serial, 0):
-            raise damaged(good_end)
+            raise damaged(previous.end if previous else 0)
         next_number_by_serial[page.serial] = page.number + 1
-        is_complete = bool(page.flags & ogg.LAST)
-        good_end = page.end
-    if not is_complete:
+        previous = page
+    if not previous or not ogg.ends_stream(blob, previous, previous.end):
         raise truncated(_NO_LAST_PAGE)
-
-
-def _pages_of_stream(pages: Iterable[ogg.Page], serial: int) -> Iterator[ogg.Page]:
-    for page in pages:
-        if page.flags & ogg.FIRST:
-            raise Unreadable(
-                f"another recording starts at byte {page.start}, as when Ogg files are joined with "
-                "`cat`: convert it with ffmpeg, or keep the files apart"
-            )
-        if page.serial == serial:
-            yield page
 
 
 def _unbroken_runs(pages: Iterable[ogg.Page]) -> Iterator[Iterator[ogg.Page]]:
@@ -236,10 +252,12 @@ def _unbroken_runs(pages: Iterable[ogg.Page]) -> Iterator[Iterator[ogg.Page]]:
         yield (page for _, page in run)
 
 
-def _timed_pages(pages: Iterable[ogg.Page], stream: _LogicalStream) -> Iterator[_TimedPage]:
+def _timed_pages(
+    blob: Blob, pages: Iterable[ogg.Page], stream: _LogicalStream
+) -> Iterator[_TimedPage]:
     """Yields the stream's pages that end audio, with the time that their packets give."""
     follows = True
-    for run in _unbroken_runs(_pages_of_stream(pages, stream.serial)):
+    for run in _unbroken_runs(ogg.pages_of_stream(blob, pages, stream.serial)):
         # A block starts again with the last whole packet, on which the next duration may depend.
         carried: list[ogg.Page] = []
         while new_pages := list(islice(run, _PAGES_AT_ONCE)):
@@ -252,7 +270,7 @@ def _timed_pages(pages: Iterable[ogg.Page], stream: _LogicalStream) -> Iterator[
                 duration = int(page_durations[place])
                 if duration:
                     begun_on = block[packets.first_page[last_packet[place]]]
-                elif page.flags & ogg.LAST:
+                elif page.is_last:
                     begun_on = page
                 else:
                     continue
@@ -272,7 +290,7 @@ def _first_granule(blob: Blob, stream: _LogicalStream, first: _TimedPage) -> int
         first_intact = next(ogg.pages(blob, stream.audio_start, blob.size, _HEADER_READ_BYTES))
         if first_intact.start > stream.audio_start:
             raise damaged(stream.audio_start)
-    if first.page.flags & ogg.LAST:  # its granule leaves out the padding
+    if first.page.is_last or first.page.flags & ogg.LAST:  # its granule leaves out the padding
         return max(granule, 0)
     return granule
 
@@ -281,20 +299,19 @@ def _granule_agrees(timed: _TimedPage, granule_before: int) -> bool:
     """Returns whether a page's granule advances by what its packets give, but for padding."""
     if not timed.follows:
         return False
-    is_last = bool(timed.page.flags & ogg.LAST)
-    return is_last or timed.page.granule == granule_before + timed.duration
+    return timed.page.is_last or timed.page.granule == granule_before + timed.duration
 
 
 def _length_from_the_ends(blob: Blob, stream: _LogicalStream) -> int | None:
     """Returns the length in granules, if the first and the last pages leave no doubt about it."""
     from_the_start = ogg.pages(blob, stream.audio_start, blob.size, _BYTES_AT_AN_END)
-    head = list(_timed_pages(islice(from_the_start, _PAGES_AT_AN_END), stream))
+    head = list(_timed_pages(blob, islice(from_the_start, _PAGES_AT_AN_END), stream))
     for tail_bytes in (_BYTES_AT_AN_END, _PAGES_AT_AN_END * ogg.LONGEST_PAGE):
         tail_start = max(blob.size - tail_bytes, stream.audio_start)
-        tail = list(_timed_pages(ogg.pages(blob, tail_start, blob.size), stream))
+        tail = list(_timed_pages(blob, ogg.pages(blob, tail_start, blob.size), stream))
         if len(tail) >= _PAGES_AT_AN_END:
             break
-    if not (head and tail and tail[-1].page.flags & ogg.LAST):
+    if not (head and tail and tail[-1].page.is_last) or tail[-1].page.granule == ogg.NO_GRANULE:
         return None
     first_granule = _first_granule(blob, stream, head[0])
     # Granules do not agree with the packets if an encoder copied timestamps.
@@ -314,21 +331,24 @@ class _Index:
     rows: np.ndarray
     """For each page: the time at its end, its `last_packet_start`, and the byte at its end."""
     length: int
-    skipped: int
-    """The time that a decoder gives before frame 0."""
+    delay: int
+    """The time that a decoder gives before frame 0, wherever the granules start."""
+    is_plain: int
+    """Whether the rate is stated, the granules count the packets from 0, and one page is last."""
     row_before_damage: int
     starts_early: int
     """Whether the granule of the first frame is below 0."""
 
     def __init__(self, blob: Blob, checks: bool = False) -> None:
-        topic = "checked-ogg-1" if checks else "ogg-1"
+        topic = "checked-ogg-2" if checks else "ogg-2"
         arrays = seek_index(blob, topic, lambda: _build_index(blob, checks))
         self._blob = blob
         self.rows = arrays["rows"]
         (
             self._serial,
             self.length,
-            self.skipped,
+            self.delay,
+            self.is_plain,
             self.row_before_damage,
             self.starts_early,
             *header_ends,
@@ -365,7 +385,8 @@ class _Index:
     def _read_run(self, first_byte: int, end_byte: int) -> list[ogg.Page]:
         """Returns the stream's pages within these bytes, or raises if some are missing."""
         run: list[ogg.Page] = []
-        for page in _pages_of_stream(ogg.pages(self._blob, first_byte, end_byte), self._serial):
+        pages = ogg.pages(self._blob, first_byte, end_byte)
+        for page in ogg.pages_of_stream(self._blob, pages, self._serial):
             if run and page.number != run[-1].number + 1:
                 break
             run.append(page)
@@ -391,10 +412,13 @@ def _build_index(blob: Blob, checks: bool) -> NamedArrays:
     time = 0
     first_granule = 0
     granule_before = None
+    is_plain = stream.codec.states_rate
     pages = ogg.pages(blob, stream.audio_start, blob.size, checks=checks)
-    for timed in _timed_pages(pages, stream):
+    for timed in _timed_pages(blob, pages, stream):
         page = timed.page
         duration = timed.duration
+        if page.granule == ogg.NO_GRANULE and not duration:  # an empty last page may have none
+            page = page._replace(granule=granule_before or 0)
         if granule_before is None:
             first_granule = _first_granule(blob, stream, timed)
             granule_before = first_granule
@@ -408,7 +432,10 @@ def _build_index(blob: Blob, checks: bool) -> NamedArrays:
                 _, _, good_end = rows[-1]
                 raise damaged(good_end)
         time += duration
-        if page.flags & ogg.LAST:
+        is_flagged_rightly = page.is_last == bool(page.flags & ogg.LAST)
+        if not (is_flagged_rightly and _granule_agrees(timed, granule_before)):
+            is_plain = False
+        if page.is_last:
             overshoot = granule_before + duration - page.granule
             padding = min(max(overshoot, 0), duration)
             length = min(time - padding, page.granule - first_granule)
@@ -417,13 +444,12 @@ def _build_index(blob: Blob, checks: bool) -> NamedArrays:
             rows.append((time, timed.last_packet_start, page.end))
     if length is None:
         raise truncated(_NO_LAST_PAGE)
-    # libsndfile counts Opus's delay from granule 0, even where the audio starts later.
-    skipped = max(stream.codec.delay - first_granule, 0)
+    is_plain = is_plain and first_granule == 0
     starts_early = first_granule < 0
     header_ends = accumulate(map(len, stream.codec.headers))
-    facts = [stream.serial, length, skipped, row_before_damage, starts_early, *header_ends]
+    facts = [stream.serial, length, stream.codec.delay, is_plain, row_before_damage, starts_early]
     return {
         "rows": np.array(rows, np.int64),
-        "facts": np.array(facts),
+        "facts": np.array([*facts, *header_ends]),
         "headers": np.frombuffer(b"".join(stream.codec.headers), np.uint8),
     }

@@ -57,12 +57,9 @@ def _open(file: int | io.IOBase) -> _SoundFile:
 
 
 @contextmanager
-def _open_blob(blob: Blob, ends_by_itself: bool = False) -> Iterator[_SoundFile]:
-    """Opens a blob by a descriptor where it can, since each callback waits for the GIL.
-
-    A blob inside a larger file has one only if it `ends_by_itself`, since nothing marks its end.
-    """
-    in_file = blob.in_local_file() if ends_by_itself or isinstance(blob, LocalFile) else None
+def _open_blob(blob: Blob) -> Iterator[_SoundFile]:
+    """Opens a blob by a descriptor if it is a whole file, since each callback waits for the GIL."""
+    in_file = blob.in_local_file() if isinstance(blob, LocalFile) else None
     duplicate = None
     if in_file:
         descriptor, start = in_file
@@ -135,6 +132,7 @@ class Sndfile(Decoder):
         layout = audio_layout(file.channels, file.samplerate, SEEK, coding)
         can_seek = is_plain and subtype in _EXACTLY_SEEKING_SUBTYPES and not flac.starts_late(blob)
         if not can_seek or file.frames >= _UNKNOWN_LENGTH:
+            flac.check_order(blob)
             frames = sum(map(len, _blocks(file, layout)))
             return Header(frames, replace(layout, access=SEQUENTIAL))
         header = Header(file.frames, layout)
@@ -149,20 +147,26 @@ class Sndfile(Decoder):
         return header
 
     def read_span(self, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
-        # FLAC that is read from its start ends by its own count, so it can be read inside a tar.
-        is_whole_flac = len(out) == header.frames and flac.is_flac(blob)
-        in_place = is_whole_flac and blob.in_local_file() is not None
-        if not in_place and len(out) <= _MOST_FRAMES_FROM_MEMORY:
-            excerpt = flac.span_as_a_file(blob, header.frames, start, len(out))
-            if excerpt:
-                decode_bytes(*excerpt, out)
-                return
-        with _open_blob(blob, in_place) as file:
+        if not flac.is_flac(blob):
+            self._seek_and_read(blob, start, out)
+            return
+        for offset in range(0, len(out), _MOST_FRAMES_FROM_MEMORY):
+            first = start + offset
+            some_out = out[offset : offset + _MOST_FRAMES_FROM_MEMORY]
+            if excerpt := flac.span_as_a_file(blob, header.frames, first, len(some_out)):
+                decode_bytes(*excerpt, some_out)
+            else:
+                flac.check_order(blob, first + len(some_out))
+                self._seek_and_read(blob, first, some_out)
+
+    def _seek_and_read(self, blob: Blob, start: int, out: np.ndarray) -> None:
+        with _open_blob(blob) as file:
             if start:
                 file.seek(start)
             check_count(len(file.read(out=out)), len(out))
 
     def read_blocks(self, blob: Blob, header: Header) -> Blocks:
+        flac.check_order(blob)
         with _open_blob(blob) as file:
             yield from _blocks(file, header.layout)
 

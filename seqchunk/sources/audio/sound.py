@@ -37,7 +37,7 @@ M4A = SmallM4a()
 # Stored indexes name a decoder by its place here, so a new one goes at the end.
 DECODERS = (SNDFILE, MP3, OGG, FFMPEG, M4A)
 # It rises when a probe changes, so that cached headers are read again.
-VERSION = 4
+VERSION = 5
 LONG_SECONDS = 30
 FEWEST_SPOOLED_FRAMES = 2**20
 MOST_SPOOLED_BYTES = 2**34

@@ -1,0 +1,222 @@
+"""Ogg with unusual pages, FLAC with packets out of order, and files that were joined."""
+
+import io
+import json
+import struct
+
+import numpy as np
+import pytest
+import soundfile
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from seqchunk.cli import main
+from seqchunk.core.layout import Layout
+from seqchunk.errors import Unreadable
+from seqchunk.sources.audio import flac, ogg, sndfile
+from seqchunk.storage.blob import Bytes
+from tests.sources.audio import FFMPEG, Spans, lively, made_by
+
+FLAGS, GRANULE = 5, slice(6, 14)
+
+
+def encode(samples, rate, container, subtype=None):
+    file = io.BytesIO()
+    soundfile.write(file, samples, rate, subtype, format=container)
+    return file.getvalue()
+
+
+def decode(data, dtype="float32"):
+    return soundfile.read(io.BytesIO(data), dtype=dtype)[0]
+
+
+# Ogg
+
+
+def pages_of(data):
+    return [bytearray(data[x.start : x.end]) for x in ogg.pages(Bytes(data, "a"), 0, len(data))]
+
+
+def file_of(pages):
+    for page in pages:
+        page[22:26] = bytes(4)
+        page[22:26] = ogg._crc(bytes(page))
+    return b"".join(pages)
+
+
+def start_late(pages, granules=48000):
+    for page in pages[2:]:
+        page[GRANULE] = struct.pack("<q", struct.unpack("<q", page[GRANULE])[0] + granules)
+
+
+def start_within_the_delay(pages):
+    start_late(pages, 90)
+
+
+def drop_the_flag(pages):
+    pages[-1][FLAGS] &= ~ogg.LAST
+
+
+def flag_two_pages(pages):
+    pages[-2][FLAGS] |= ogg.LAST
+
+
+def add_an_empty_page(pages):
+    empty = pages[-1][:26] + b"\0"
+    empty[FLAGS] = ogg.LAST
+    empty[GRANULE] = struct.pack("<q", -1)
+    empty[18:22] = struct.pack("<I", len(pages))
+    pages.append(empty)
+
+
+def record_a_broadcast(pages):
+    start_late(pages, 10**10)
+    drop_the_flag(pages)
+
+
+@pytest.fixture(scope="module", params=["OPUS", "VORBIS"])
+def usual_ogg(request):
+    data = encode(lively(40001), 16000, "OGG", request.param)
+    assert len(pages_of(data)) > 4
+    return data, decode(data)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        start_late,
+        start_within_the_delay,
+        drop_the_flag,
+        flag_two_pages,
+        add_an_empty_page,
+        record_a_broadcast,
+    ],
+)
+def test_the_same_packets_on_other_pages_give_the_same_samples(usual_ogg, change):
+    data, expected = usual_ogg
+    change(pages := pages_of(data))
+    assert np.array_equal(Spans(file_of(pages)).read(0, 10**6), expected)
+    fast = Spans(file_of(pages), "fast").read(30000, 10**6)
+    np.testing.assert_allclose(fast, expected[30000:], atol=0.01)
+
+
+def test_ogg_may_end_with_any_whole_page_but_not_within_one(usual_ogg):
+    data, expected = usual_ogg
+    whole_pages = b"".join(pages_of(data)[:-1])
+    for tag in (b"", b"TAG" + bytes(125)):
+        samples = Spans(whole_pages + tag).read(0, 10**6)
+        assert len(samples) > 15000 and np.array_equal(samples, expected[: len(samples)])
+    unfinished = bytearray(pages_of(data)[-1][:26] + b"\1\xff" + bytes(255))
+    unfinished[FLAGS] = 0
+    for rest in (b"O", bytes(500), data[len(whole_pages) : -1], file_of([unfinished])):
+        with pytest.raises(Unreadable, match="truncated"):
+            Spans(whole_pages + rest)
+
+
+@pytest.mark.parametrize("seek", ["exact", "fast"])
+def test_opus_without_an_original_rate_has_48_khz(seek):
+    data = encode(lively(20000), 48000, "OGG", "OPUS")
+    pages = pages_of(data)
+    pages[0][40:44] = bytes(4)
+    spans = Spans(file_of(pages), seek)
+    assert spans.header.layout.rate == 48000
+    assert np.array_equal(spans.read(0, 10**6), decode(data))
+    # An index may still hold the header that libsndfile gives.
+    at_8_khz = Layout("<FLOAT", (), 8000, spans.header.layout.access)
+    spans.header = spans.header._replace(layout=at_8_khz)
+    with pytest.raises(Unreadable, match="index it again"):
+        spans.read(0, 100)
+
+
+# FLAC
+
+PACKET = 4096
+NOISE = np.random.default_rng(0).integers(-99, 99, 9 * PACKET + 50).astype(np.int16)
+
+
+def packets_of(rate=16000):
+    """Returns the metadata and the packets of `NOISE`."""
+    data = encode(NOISE, rate, "FLAC")
+    prefix = data[data.index(b"\xff\xf8") :][:4]
+    starts = [data.index(prefix + bytes([number])) for number in range(9)]
+    starts += [data.rindex(b"\xff\xf8"), len(data)]
+    return data[: starts[0]], [data[starts[n] : starts[n + 1]] for n in range(10)]
+
+
+def without_a_length(metadata):
+    return metadata[:22] + bytes(4) + metadata[26:]
+
+
+METADATA, PACKETS = packets_of()
+_, AT_ANOTHER_RATE = packets_of(22050)
+DISORDERS = {
+    "lost": lambda n: PACKETS[:n] + PACKETS[n + 1 :],
+    "repeated": lambda n: PACKETS[: n + 1] + PACKETS[n:],
+    "swapped": lambda n: [*PACKETS[:n], PACKETS[n + 1], PACKETS[n], *PACKETS[n + 2 :]],
+    "stray": lambda n: [*PACKETS[:n], PACKETS[0], *PACKETS[n:]],
+    "one at another rate": lambda n: [*PACKETS[:n], AT_ANOTHER_RATE[n], *PACKETS[n + 1 :]],
+    "the rest at another rate": lambda n: PACKETS[:n] + AT_ANOTHER_RATE[n:],
+}
+
+
+@settings(max_examples=60)
+@given(st.sampled_from(list(DISORDERS)), st.integers(1, 8), st.integers(0, 9 * PACKET), st.data())
+def test_flac_out_of_order_gives_no_wrong_sample(disorder, packet, start, data):
+    packets = b"".join(DISORDERS[disorder](packet))
+    with pytest.raises(Unreadable):
+        Spans(METADATA + packets).read(0, 10**6)
+    with pytest.raises(Unreadable):
+        Spans(without_a_length(METADATA) + packets)
+    count = data.draw(st.integers(1, 3 * PACKET))
+    try:
+        samples = Spans(METADATA + packets).read(start, count)
+    except Unreadable:
+        return
+    assert np.array_equal(samples, NOISE[start : start + count])
+
+
+@pytest.mark.parametrize("disorder", ["lost", "swapped", "one at another rate"])
+def test_flac_out_of_order_fails_check_and_spares_the_other_chunks(tmp_path, capsys, disorder):
+    data = METADATA + b"".join(DISORDERS[disorder](4))
+    for start in (0, 7 * PACKET):
+        assert np.array_equal(Spans(data).read(start, 5000), NOISE[start : start + 5000])
+    (tmp_path / "a.flac").write_bytes(data)
+    recipe = {"data": {"x": "a.flac"}, "chunk_length": 1000, "batch_size": 1}
+    (tmp_path / "r.yaml").write_text(json.dumps(recipe))
+    assert main(["check", str(tmp_path / "r.yaml")]) == 1
+    assert "lost or repeated" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("number", [0, 2])
+def test_flac_whose_samples_spell_the_head_of_a_packet(monkeypatch, number):
+    samples = np.random.default_rng(0).integers(-(2**15), 2**15, 3 * PACKET).astype(np.int16)
+    samples[5000:5003] = np.frombuffer(PACKETS[number][:6], ">i2")
+    data = encode(samples, 16000, "FLAC")
+    assert data.count(PACKETS[number][:6]) == 2  # noise is stored as it is
+    monkeypatch.setattr(flac, "_SCAN_BYTES", 1000)
+    flac.check_order(Bytes(data, "a"))
+    assert np.array_equal(Spans(data).read(0, 10**6), samples)
+
+
+def test_a_long_span_of_flac_is_decoded_in_parts(monkeypatch):
+    monkeypatch.setattr(sndfile, "_MOST_FRAMES_FROM_MEMORY", 9000)
+    assert np.array_equal(Spans(METADATA + b"".join(PACKETS)).read(7, 10**6), NOISE[7:])
+
+
+# Files that were joined
+
+
+@pytest.mark.parametrize("frames", [5000, 5001])
+@pytest.mark.parametrize("container", ["WAV", "AIFF", "AU", "W64", "NIST"])
+def test_joined_uncompressed_files_are_refused(container, frames):
+    data = encode(lively(frames), 16000, container, "ULAW")
+    with pytest.raises(Unreadable, match=r"another recording starts|did not finish"):
+        Spans(data + data)
+
+
+@pytest.mark.parametrize("options", ["-f ipod", "-c:a flac -f ogg"])
+def test_joined_files_are_refused_where_ffmpeg_would_read_them(tmp_path, options):
+    data = made_by(f"{FFMPEG} -t 0.3 {options} out", tmp_path).read_bytes()
+    assert Spans(data).frames == 4800
+    with pytest.raises(Unreadable, match=f"another recording starts at byte {len(data)}"):
+        Spans(data + data)
