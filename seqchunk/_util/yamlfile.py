@@ -1,5 +1,9 @@
-"""Reads YAML as people write it, within limits, and with nothing in it that can become code."""
+"""Reads YAML as people write it, within limits, and with nothing in it that can become code.
 
+It also writes the recipes of packs and indexes, so that they are read as they were meant.
+"""
+
+import math
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -10,6 +14,7 @@ import yaml
 from seqchunk.errors import ConfigError, show
 
 _LETTERS_IN_A_VALUE = 100
+_TEXT_TAG = "tag:yaml.org,2002:str"
 # These are the likely slips in a line that is not valid YAML.
 _HINTS = {
     r"^ *\t": "indent with spaces, not tabs",
@@ -31,8 +36,19 @@ _RECIPE = _Limits("a recipe", 2**20, 20, 200_000)
 _CONFIG = _Limits("a config", 2**25, 100, 2**25)
 
 
+class Verbatim(str):
+    """A text that was tagged `!!str`, in which `${NAME}` stands for no variable."""
+
+
 class _RecipeLoader(yaml.SafeLoader):
     """A loader for recipes, which refuses repeated keys and leaves odd numbers as text."""
+
+    def compose_scalar_node(self, anchor: Any) -> Any:
+        is_tagged_as_text = self.peek_event().tag == _TEXT_TAG
+        node = super().compose_scalar_node(anchor)
+        if is_tagged_as_text and "${" in node.value:
+            node.value = Verbatim(node.value)
+        return node
 
     def compose_mapping_node(self, anchor: Any) -> Any:
         # Keys are compared as they were written, before `<<` merges others in.
@@ -73,6 +89,30 @@ class _ConfigLoader(yaml.SafeLoader):
 
 
 _ConfigLoader.add_constructor("tag:yaml.org,2002:python/tuple", _ConfigLoader.construct_tuple)
+
+
+class _RecipeDumper(yaml.SafeDumper):
+    """A dumper whose texts stay texts, whatever they hold."""
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        # Only double quotes can hold every character, and keep it on one line.
+        return self.represent_scalar(_TEXT_TAG, str(text), None if text.isprintable() else '"')
+
+    def emit(self, event: yaml.Event) -> None:
+        if isinstance(event, yaml.ScalarEvent) and "${" in event.value:
+            event.implicit = (False, False)  # so that its tag is written
+        super().emit(event)
+
+
+_RecipeDumper.add_representer(str, _RecipeDumper.represent_text)
+_RecipeDumper.add_multi_representer(str, _RecipeDumper.represent_text)
+
+
+def as_yaml(recipe: Any) -> str:
+    """Returns the text that `parse_yaml` reads as this recipe, with no variable in it."""
+    return yaml.dump(
+        recipe, None, _RecipeDumper, sort_keys=False, allow_unicode=True, width=math.inf
+    )
 
 
 def read_yaml(path: str) -> Any:
@@ -131,7 +171,8 @@ def _errors_named(where: str) -> Iterator[None]:
     try:
         yield
     except yaml.MarkedYAMLError as error:
-        raise ConfigError(where + _why_invalid(error)) from error
+        # PyYAML's message quotes a piece of the line, which may be the end of a signed URL.
+        raise ConfigError(where + _why_invalid(error)) from None
     except (yaml.YAMLError, ValueError, LookupError, OverflowError) as error:
         raise ConfigError(f"{where}: {error}") from error
 

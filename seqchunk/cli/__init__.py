@@ -11,9 +11,9 @@ import pkgutil
 import signal
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
-from seqchunk.errors import ConfigError, DataError
+from seqchunk.errors import ConfigError, DataError, for_display, without_secrets
 
 _EXAMPLE = """\
 Start with `seqchunk demo --keep demo`, then `seqchunk inspect demo/recipe.yaml`.
@@ -41,7 +41,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         # The command's module is imported this late so that --help does not wait for torch.
         execute = pkgutil.resolve_name(f"seqchunk.cli.{arguments.module}:{arguments.command}")
         outcome = execute(arguments)
-        text = json.dumps(outcome.facts) if arguments.json else outcome.text
+        if arguments.json:
+            text = json.dumps(_without_secrets(outcome.facts))
+        else:
+            text = for_display(outcome.text)
         # File names need not be valid in the terminal's encoding.
         encoding = sys.stdout.encoding or "utf-8"
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
@@ -53,12 +56,33 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except (ConfigError, DataError, OSError) as error:
-        print(f"seqchunk: {error}", file=sys.stderr)
+        print(for_display(f"seqchunk: {error}"), file=sys.stderr)
         return 1
 
 
+def _without_secrets(facts: Any) -> Any:
+    if isinstance(facts, str):
+        return without_secrets(facts)
+    if isinstance(facts, (list, tuple)):
+        return [_without_secrets(fact) for fact in facts]
+    if not isinstance(facts, dict):
+        return facts
+    cleaned: dict[Any, Any] = {}
+    for key, fact in facts.items():
+        name = _without_secrets(key)
+        if name in cleaned:  # two classes may be URLs that differ only in their queries
+            name = f"{name} ({len(cleaned) + 1})"
+        cleaned[name] = _without_secrets(fact)
+    return cleaned
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(for_display(message))
+
+
 def _make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="seqchunk",
         description="Shuffled batches of overlapping chunks from sequences of any length.",
         epilog=_EXAMPLE,

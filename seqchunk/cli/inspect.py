@@ -15,7 +15,7 @@ from seqchunk.cli import plot
 from seqchunk.cli.commands import Outcome, open_epochs, parse_choice, show_length
 from seqchunk.cli.survey import Survey
 from seqchunk.epochs import Epochs, next_delivery
-from seqchunk.errors import counted, show_bytes
+from seqchunk.errors import counted, one_line, show_bytes
 from seqchunk.factory import corpus_driver
 from seqchunk.manifests.reader import Detection
 from seqchunk.manifests.spec import StreamSpec
@@ -50,7 +50,7 @@ def inspect(arguments: Namespace) -> Outcome:
     if arguments.plot is not None:
         plot.draw(survey, resolved(arguments.plot))
         lines.append(("picture", arguments.plot))
-    return Outcome("\n".join(f"{title:<12} {text}" for title, text in lines), facts)
+    return Outcome("\n".join(one_line(f"{title:<12} {text}") for title, text in lines), facts)
 
 
 def _by_stream(descriptions: dict[str, str], spec: DataSpec, prefix: str = "") -> dict[str, str]:
@@ -191,7 +191,9 @@ def _dump_first_batch(epochs: Epochs, epoch: int, folder: Path) -> None:
         elif has_frames or name in masks:
             np.save(f"{path}.npy", tensor.numpy())
         else:
-            as_json[name] = tensor.tolist()
+            # A stream may itself be called `ids`.
+            key = path.name if name in ("ids", "drawn_ids") else name
+            as_json[key] = tensor.tolist()
     (folder / "batch.json").write_text(json.dumps(as_json) + "\n")
 
 

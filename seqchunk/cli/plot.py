@@ -11,7 +11,7 @@ from seqchunk._util.atomic import replacing
 from seqchunk._util.ranges import ceil_div
 from seqchunk.cli.commands import show_length
 from seqchunk.cli.survey import Survey
-from seqchunk.errors import ConfigError, counted, import_extra
+from seqchunk.errors import ConfigError, counted, import_extra, one_line
 
 FORMATS = ("png", "svg", "pdf")
 SEQUENCES_SHOWN = 5
@@ -132,7 +132,7 @@ def _sequences_to_show(survey: Survey) -> list[_ShownSequence]:
     places: dict[int, tuple[_ShownSequence, float, float]] = {}
     for owner, first_region in _pick_sequences(survey):
         rate = float(survey.rates(np.array([first_region]))[0])
-        name = survey.sequences.ids[first_region]
+        name = one_line(survey.sequences.ids[first_region])
         if len(name) > LONGEST_NAME:
             name = f"…{name[1 - LONGEST_NAME :]}"
         sequence = _ShownSequence(name, survey.driver.uncut_lengths[owner] / rate)

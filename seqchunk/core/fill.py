@@ -187,10 +187,10 @@ def read_span(locations: Locations, layout: Layout, start: int, out: np.ndarray)
     if not Executable(extents).execute(0, 1, out):
         return
     status = int(extents.status[0])
+    file = int(locations.file[0])
     if status > DONE:
-        raise OSError(status, os.strerror(status))
+        raise OSError(status, os.strerror(status), os.fsdecode(locations.files.path(file)))
     if status == CHANGED:
-        file = int(locations.file[0])
         size = os.stat(locations.files.path(file)).st_size
         raise changed_file(int(locations.files.sizes[file]), size)
     raise Unreadable(f"it ends before the {len(out)} frames from frame {start} on")

@@ -113,9 +113,21 @@ def _read(files: FileTable, file: int, offset: int, out: np.ndarray) -> int:
             info = os.fstat(opened.fileno())
     except OSError as error:
         return error.errno or ENDED
-    if (info.st_size, info.st_mtime_ns) != (files.sizes[file], files.times[file]):
+    if has_changed(info, int(files.sizes[file]), int(files.times[file])):
         return CHANGED
     return DONE if done == len(out) else ENDED
+
+
+def has_changed(info: os.stat_result, size: int, time: int) -> bool:
+    """Returns whether a file is no longer the one that had this size and time of change, in ns.
+
+    A copy may have a coarser time: `tar` keeps whole seconds, and other tools microseconds.
+    """
+    second, fraction = divmod(time, 10**9)
+    second_now, fraction_now = divmod(info.st_mtime_ns, 10**9)
+    if info.st_size != size or second_now != second:
+        return True
+    return fraction != 0 and fraction_now != 0 and abs(fraction - fraction_now) >= 1000
 
 
 def convert(layout: Layout, stored: np.ndarray, out: np.ndarray) -> None:

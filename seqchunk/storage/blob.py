@@ -17,6 +17,7 @@ import numpy as np
 from seqchunk._util.digests import hash_key
 from seqchunk._util.forks import cached_property
 from seqchunk.core.fill import changed_file, open_file
+from seqchunk.core.twin import has_changed
 from seqchunk.errors import Unreadable
 
 # A file this fresh could change again within the same tick of the file system's clock.
@@ -173,7 +174,7 @@ class LocalFile(Blob):
             self._fd = open_file(self.name)
             try:
                 self._info = os.fstat(self._fd)
-                if (self._info.st_size, self._info.st_mtime_ns) != self.version:
+                if has_changed(self._info, *self.version):
                     raise changed_file(self.version.size, self._info.st_size)
             except BaseException:
                 self.close()

@@ -11,6 +11,8 @@ Code that takes `Numbers` picks rows with `column[rows]`, and calls `loaded` if 
 import hashlib
 import math
 import os
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
@@ -22,6 +24,7 @@ from seqchunk._util.ranges import ceil_div, numbers_in
 from seqchunk.errors import DataError
 from seqchunk.storage.paths import open_stream
 from seqchunk.storage.remote import is_url
+from seqchunk.storage.replaced import mark_in_use, places_of
 
 RUN = 16
 ROWS_WRITTEN_AT_ONCE = 2**20
@@ -53,8 +56,8 @@ class Mapped:
             stored = self._words.all.view("<f8" if self.dtype.kind == "f" else "<i8")
             self._values = stored[:count].reshape(self.shape)
 
-    def __reduce__(self) -> tuple[type, tuple[str, dict[str, Any]]]:
-        return Mapped, (self._path, self._about)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _mapped_again, (Mapped, self._path, self._about)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -151,8 +154,8 @@ class Words:
         self.is_sound = False
         """Whether all of it has been checked."""
 
-    def __reduce__(self) -> tuple[type, tuple[str, int, str]]:
-        return Words, self._arguments
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _mapped_again, (Words, *self._arguments)
 
     def checked_bytes(self, starts: np.ndarray, stops: np.ndarray) -> memoryview:
         """Returns all bytes, of which those in these ranges are known to be sound."""
@@ -190,13 +193,25 @@ class Words:
             raise _damaged(f"{self._path}.col", f"the checksum from byte {byte} on is wrong")
 
 
+def _mapped_again(make: Callable[..., Any], path: str, *arguments: Any) -> Any:
+    """Opens a pickled column, whose index may have been overwritten since. Its digest tells."""
+    if not is_url(path):
+        for place in places_of(path):
+            with suppress(DataError):
+                return make(place, *arguments)
+    return make(path, *arguments)
+
+
 def _map(path: str, count: int) -> np.ndarray:
     try:
         if is_url(path):
             with open_stream(path) as file:
                 content = np.frombuffer(file.read(), np.uint8)
         elif os.path.getsize(path):
-            content = np.asarray(np.memmap(path, np.uint8, "r"))
+            with open(path, "rb") as file:
+                if path.endswith(".sum"):
+                    mark_in_use(file)
+                content = np.asarray(np.memmap(file, np.uint8, "r"))
         else:
             content = np.zeros(0, np.uint8)
     except FileNotFoundError as error:

@@ -14,6 +14,7 @@ import itertools
 import math
 import os
 import re
+import stat
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -21,9 +22,17 @@ from pathlib import Path
 from typing import BinaryIO
 
 from seqchunk.core.fill import open_file
-from seqchunk.errors import ConfigError, DataError, Problem, kind_of, show, without_secrets
+from seqchunk.errors import (
+    ConfigError,
+    DataError,
+    Problem,
+    ProblemKind,
+    kind_of,
+    show,
+    without_secrets,
+)
 from seqchunk.storage.blob import Blob, LocalFile, Version
-from seqchunk.storage.remote import RemoteObject, client, is_url, is_web
+from seqchunk.storage.remote import Refused, RemoteObject, client, is_url, is_web
 from seqchunk.storage.tar import Member
 
 ID = "{id}"
@@ -75,9 +84,14 @@ def absolute(path: str, folder: str = "") -> str:
     return os.path.join(folder or os.getcwd(), os.path.expanduser(path))
 
 
-def is_file(path: str) -> bool:
+def is_file(path: str, may_refuse: bool = False) -> bool:
+    """Returns whether there is a file at this path. A failing disk or server is an error.
+
+    With `may_refuse`, a server's refusal means no, as it does where we may not list. That suits a
+    guess, after which another request will tell if the keys are wrong.
+    """
     if not is_url(path):
-        return os.path.isfile(path)
+        return stat.S_ISREG(_mode(path))
     host_and_key = path.partition("://")[2]
     key = host_and_key.partition("/")[2]
     if not key or key.endswith("/"):
@@ -87,17 +101,35 @@ def is_file(path: str) -> bool:
             client().get(path, 0, 1)
         except FileNotFoundError:
             return False
+        except Refused:
+            if may_refuse:
+                return False
+            raise
     return True
 
 
 def is_folder(path: str) -> bool:
     if not is_url(path):
-        return os.path.isdir(path)
+        return stat.S_ISDIR(_mode(path))
     # This is asked first, since keys that may read an object need not be allowed to list.
-    if is_web(path) or is_file(path):
+    if is_web(path) or is_file(path, may_refuse=True):
         return False
     with _reporting_failure("list", path):
         return client().has_objects(path)
+
+
+def _mode(path: str, follow_links: bool = True) -> int:
+    """Returns the mode of a local path, or 0 if it leads nowhere.
+
+    `os.path.exists` and its like would also answer no where the disk fails.
+    """
+    with _reporting_failure("read", path):
+        try:
+            return os.stat(path, follow_symlinks=follow_links).st_mode
+        except (OSError, ValueError) as error:
+            if kind_of(error) is ProblemKind.MACHINE:
+                raise
+            return 0
 
 
 @contextmanager
@@ -255,7 +287,7 @@ def split_pattern(path: str) -> tuple[str, str]:
 def _split_glob(path: str) -> tuple[str, str]:
     if is_url(path):
         match = _URL_WITH_GLOB.fullmatch(shown(path))
-        if match and not is_file(path):
+        if match and not is_file(path, may_refuse=not is_web(path)):
             return match["folder"], match["glob"]
         return path.rstrip("/"), ""
     folder = next(parent for parent in [Path(path), *Path(path).parents] if parent.is_dir())
@@ -390,23 +422,27 @@ _pattern_of_level = lru_cache(64)(Pattern)
 def _entries(folder: str, level: str) -> list[tuple[str, bool]]:
     """Returns each name in a folder that matches one level of a glob, and whether it is a folder.
 
-    As in a shell, a folder that cannot be listed holds no match.
+    As in a shell, a folder that is not ours to list holds no match. A failing disk is an error.
     """
     if not _GLOB_CHARACTER.search(level):
         path = os.path.join(folder, level)
-        return [(level, os.path.isdir(path))] if os.path.lexists(path) else []
+        return [(level, is_folder(path))] if _mode(path, follow_links=False) else []
     pattern = _pattern_of_level(level)
     try:
         with os.scandir(folder or os.curdir) as listing:
             return [
                 (entry.name, _is_folder(entry)) for entry in listing if pattern.matches(entry.name)
             ]
-    except OSError:
+    except OSError as error:
+        if kind_of(error) is ProblemKind.MACHINE:
+            raise
         return []
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
     try:
         return entry.is_dir()
-    except OSError:  # Links may form a circle.
+    except OSError as error:  # Links may form a circle.
+        if kind_of(error) is ProblemKind.MACHINE:
+            raise
         return False

@@ -53,10 +53,16 @@ static int read_groups(int fd, const Layout *layout, int64_t offset, int64_t gro
     return DONE;
 }
 
+/* A copy may have a coarser time: `tar` keeps whole seconds, and other tools microseconds. */
 static bool has_changed(const struct stat *info, const File *file)
 {
-    uint64_t time = (uint64_t)info->st_mtim.tv_sec * 1000000000 + (uint64_t)info->st_mtim.tv_nsec;
-    return info->st_size != file->size || time != (uint64_t)file->time;
+    int64_t second = file->time / 1000000000, fraction = file->time % 1000000000;
+    if (fraction < 0)
+        second -= 1, fraction += 1000000000;
+    if (info->st_size != file->size || info->st_mtim.tv_sec != second)
+        return true;
+    int64_t difference = fraction - info->st_mtim.tv_nsec;
+    return fraction && info->st_mtim.tv_nsec && (difference >= 1000 || difference <= -1000);
 }
 
 static int read_file(const File *file, const Layout *layout, int64_t offset, int64_t groups,
