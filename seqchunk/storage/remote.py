@@ -214,11 +214,11 @@ class Client:
                 return result
             except BaseException as error:
                 failure = self._failure(error, url)
+            if failure is None or failure.status:
+                _hosts_that_answered.add(host)
             # Out here, obstore's error does not become the context of ours.
             if failure is None or failure.status == 410:
                 raise FileNotFoundError(errno.ENOENT, "the server has no such object")
-            if failure.status:
-                _hosts_that_answered.add(host)
             waits = waits or Retries(url)
             if not waits.wait(failure, host in _hosts_that_answered):
                 break

@@ -8,7 +8,8 @@ import threading
 import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote, urlsplit
+from pathlib import Path
+from urllib.parse import parse_qs, unquote, urlsplit
 
 
 class Server(ThreadingHTTPServer):
@@ -19,7 +20,7 @@ class Server(ThreadingHTTPServer):
         self.folder, self.latency = folder, latency
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.faults = iter(())
-        """For each coming request: None, a status, "reset", "cut", "stall" or "whole"."""
+        """For each coming request: None, a status, "reset", "cut", "stall", "hang" or "whole"."""
         self.signature = ""
         """The query that each request must have."""
         self.left_out = ()
@@ -29,6 +30,8 @@ class Server(ThreadingHTTPServer):
         """The paths of the requests, as they were spelled."""
         self.sent = []
         """The size of each answer's body."""
+        self.stopped = threading.Event()
+        self.gave_up_hanging = False
 
     def handle_error(self, request, client_address):
         """Clients hang up on a stalled or unwanted answer."""
@@ -44,10 +47,14 @@ class Handler(BaseHTTPRequestHandler):
         server.asked.add(url.path)
         time.sleep(1 if fault == "stall" else server.latency)
         path = f"{server.folder}{unquote(url.path)}"
-        if fault == "reset":
+        if fault == "hang":
+            server.gave_up_hanging = not server.stopped.wait(20)
+        if fault in ("reset", "hang"):
             return self.reset()
         if isinstance(fault, int):
             return self.answer(fault, f"cannot serve {self.path}".encode())
+        if "list-type" in url.query:
+            return self.answer(200, listing(Path(path), parse_qs(url.query)), None, fault)
         if url.query != server.signature:
             return self.answer(403, f"wrong signature: {url.query}".encode())
         if not os.path.isfile(path):
@@ -88,6 +95,16 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+def listing(bucket, query):
+    """What S3 answers, on one page."""
+    prefix = query.get("prefix", [""])[0]
+    files = (bucket / prefix).glob("*" if "delimiter" in query else "**/*")
+    keys = sorted(str(file.relative_to(bucket)) for file in files if file.is_file())
+    about = "<Size>1</Size><LastModified>2024-01-01T00:00:00Z</LastModified>"
+    contents = "".join(f"<Contents><Key>{key}</Key>{about}</Contents>" for key in keys)
+    return f"<ListBucketResult>{contents}</ListBucketResult>".encode()
+
+
 @contextmanager
 def serving(folder, latency=0):
     with Server(folder, latency) as server:
@@ -96,5 +113,6 @@ def serving(folder, latency=0):
         try:
             yield server
         finally:
+            server.stopped.set()
             server.shutdown()
             thread.join()

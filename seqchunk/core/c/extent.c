@@ -77,10 +77,11 @@ static int read_file(const File *file, const Layout *layout, int64_t offset, int
         return status;
     status = read_groups(opened.fd, layout, offset, groups, out);
     /* After the read, so that a change during it is seen too. A file that was removed or replaced
-     * while it was kept open has no link left. */
+     * while it was kept open has no link left. A failed read keeps its errno, which may blame the
+     * machine. */
     if (fstat(opened.fd, &info))
         status = errno;
-    else if (has_changed(&info, file) || (opened.reused && info.st_nlink == 0))
+    else if (status <= DONE && (has_changed(&info, file) || (opened.reused && !info.st_nlink)))
         status = CHANGED;
     file_close(&opened, status != DONE);
     if (status != DONE && opened.reused)
