@@ -5,23 +5,43 @@ of these is a `Timeline`. All timelines are put end to end on one axis, with the
 frames, so that one search finds the overlaps of the whole corpus.
 """
 
+import logging
 from collections import defaultdict
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from decimal import Decimal
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
 from seqchunk.catalog.streams import Column, Stream
-from seqchunk.catalog.timebase import Rate
+from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError, Problem, ProblemKind, counted, show
 from seqchunk.manifests.annotations import Annotations
-from seqchunk.manifests.intervals import Intervals, nearest_frame, overlapping
+from seqchunk.manifests.intervals import Intervals, Unit, nearest_frame, overlapping
 from seqchunk.manifests.paths import match_names
+from seqchunk.manifests.spec import StreamSpec
+from seqchunk.sources.resample import Resampled
+from seqchunk.sources.source import Source
 from seqchunk.storage.mapped import loaded
 
-# Annotations often run a little past the audio. More than this means other audio or another unit.
-_LATEST_START_SECONDS = 1
+logger = logging.getLogger("seqchunk")
+
+# Note [Spans past the end]
+# Annotations often run past their audio: a meeting of AMI has turns from 7 s after its end. No
+# chunk can reach those, so they are ignored. But a table in milliseconds that is read as seconds
+# has its spans past the end too, and would give no labels. So each span is judged: it *fits* if it
+# ends within its timeline, and is *far* if it starts at many times that length. The unit is wrong
+# if nothing in the table fits, or if more spans are far than fit: in the table, or in one timeline,
+# where a single one is forgiven. Of 10 s of audio, turns at 2 s and 17 s pass, and turns at 2000
+# and 7000 do not.
+_SLACK_SECONDS = 1
+_FAR_FACTOR = 10
+_UNIT_ADVICE = (
+    "correct the times, or mark their columns with their unit, as in start_ms or start_samples (an "
+    "RTTM file that counts samples needs END lines)"
+)
 
 
 class Timeline(NamedTuple):
@@ -29,7 +49,8 @@ class Timeline(NamedTuple):
 
     id: str
     frames: int
-    rate: Rate
+    item: int
+    """The item of the clock's source in which it lies."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +61,26 @@ class Placement:
     """What each sequence holds of each interval, by sequence and then in the table's order."""
     rows: np.ndarray
     """For each of `intervals`, its row in the table."""
+    middles: np.ndarray
+    """For each of `intervals`, the middle frame of all of it, which may lie in another sequence."""
     listed: np.ndarray
     """For each sequence, whether the table names it or its recording."""
     timelines: list[Timeline]
     """The timeline of each sequence."""
+    unmatched: list[str]
+    """The table's names that match no sequence."""
     problems: list[Problem]
+
+    def frames_at_middles(self, hop: np.ndarray | int, lengths: np.ndarray) -> np.ndarray:
+        """Returns for each interval the start of the coarser frame that holds its middle, or -1.
+
+        Such a frame stands for an interval that is too short to have any of its own. `lengths` has
+        those of the sequences, whose last frame also serves the remainder after it.
+        """
+        frame_count = lengths[self.intervals.owner] // hop
+        frame = np.minimum(self.middles // hop, frame_count - 1)
+        is_held = (self.middles >= 0) & (self.middles < self.intervals.stop) & (frame >= 0)
+        return np.where(is_held & (self.middles < (frame_count + 1) * hop), frame * hop, -1)
 
 
 def place(annotations: Annotations, ids: list[str], clock: Stream) -> Placement:
@@ -66,20 +102,22 @@ def place(annotations: Annotations, ids: list[str], clock: Stream) -> Placement:
     origins = np.append(origins, second_origins)
     lengths = clock.lengths[sequences]
 
-    axis = _Axis(annotations, id_of)
-    problems = list(annotations.manifest.problems)
-    for position in np.flatnonzero(lengths).tolist():
-        offset, fault = axis.add(all_timelines[position])
-        origins[position] += offset
-        if fault:
+    axis = _Axis(annotations, id_of, clock)
+    with_frames = np.flatnonzero(lengths).tolist()
+    for position in with_frames:
+        origins[position] += axis.add(all_timelines[position])
+    faults, ignored = axis.judge()
+    problems = [*annotations.manifest.problems, *ignored]
+    for position in with_frames if faults else ():
+        if fault := faults.get(all_timelines[position].id):
             problems.append(Problem(ProblemKind.ENTRY, fault, ids[sequences[position]]))
     unmatched = [name for name in annotations.owners if name not in id_of]
     if unmatched:
         problems.append(_unmatched(annotations, unmatched, ids))
 
-    intervals, rows = axis.cut(sequences, origins, lengths)
+    intervals, rows, middles = axis.cut(sequences, origins, lengths)
     listed = np.array([timeline.id in listed_ids for timeline in timelines], bool)
-    return Placement(intervals, rows, listed, timelines, problems)
+    return Placement(intervals, rows, middles, listed, timelines, unmatched, problems)
 
 
 def _timelines(
@@ -95,13 +133,12 @@ def _timelines(
     origins = trimmed.copy()
     timelines = []
     for sequence, (name, item) in enumerate(zip(ids, loaded(clock.item).tolist(), strict=True)):
-        rate = clock.source.layout(item).rate
         recording = recordings[item] if recordings else None
         if recording is not None and (recording in listed_ids or name not in listed_ids):
-            timelines.append(Timeline(recording, int(clock.source.lengths[item]), rate))
+            timelines.append(Timeline(recording, int(clock.source.lengths[item]), item))
             origins[sequence] = clock.origin[sequence]
         else:
-            timelines.append(Timeline(name, int(clock.lengths[sequence] + trimmed[sequence]), rate))
+            timelines.append(Timeline(name, int(clock.lengths[sequence] + trimmed[sequence]), item))
     return timelines, origins
 
 
@@ -122,11 +159,62 @@ def _listed_twice(
     ]
 
 
+def frames_in_unit(
+    unit: Unit, path: str, spec: StreamSpec, source: Source, item: int
+) -> int | Fraction:
+    """Returns how many frames of a stream's item make one unit of the table at `path`."""
+    layout = source.layout(item)
+    if unit == "seconds":
+        if layout.rate is None:
+            raise ConfigError(
+                f"{path} gives seconds, but stream {spec.name!r} ({source.where(item)}) has no "
+                "sample rate: set sample_rate on it"
+            )
+        return layout.rate
+    if unit == "frames" or not layout.is_audio:
+        return 1
+    if isinstance(source, Resampled):
+        return Fraction(layout.rate or 1) / (_stored_layout(source, item).rate or 1)
+    if spec.sample_rate:
+        raise ConfigError(
+            f"{path} counts samples, but those of stream {spec.name!r} may have been resampled to "
+            "its sample_rate: give seconds, or remove that key"
+        )
+    return 1
+
+
+def _stored_layout(source: Source, item: int) -> Layout:
+    if isinstance(source, Resampled):
+        return source.inner.layout(item)
+    return source.layout(item)
+
+
+def _in_frames(start: Decimal, stop: Decimal, scale: int | Fraction) -> tuple[int, int]:
+    """Rounds an interval to frames. One that would vanish takes a single frame."""
+    first = nearest_frame(start, scale)
+    end = nearest_frame(stop, scale)
+    if first < end:
+        return first, end
+    if start < stop:
+        first = Fraction(start + stop) * scale // 2
+    return first, first + 1
+
+
+@dataclass
+class _Fit:
+    """How the intervals of one timeline fit it. See Note [Spans past the end]."""
+
+    fitting: int = 0
+    far: int = 0
+    late_rows: list[int] = field(default_factory=list)
+
+
 class _Axis:
     """Timelines end to end, with the table's intervals on them in frames."""
 
-    def __init__(self, annotations: Annotations, id_of: dict[str, str]) -> None:
+    def __init__(self, annotations: Annotations, id_of: dict[str, str], clock: Stream) -> None:
         self._annotations = annotations
+        self._clock = clock
         self._starts = annotations.intervals.start.tolist()
         self._stops = annotations.intervals.stop.tolist()
         self._rows_of: dict[str | None, list[int]] = defaultdict(list)
@@ -138,70 +226,110 @@ class _Axis:
                 self._fault_of.setdefault(timeline_id, fault)
 
         self._length = 0
-        self._added: dict[Timeline, tuple[int, str | None]] = {}
-        self._placed: list[tuple[int, int, int]] = []
-        """The start, the stop and the table's row of each interval on the axis."""
+        self._offset_of: dict[Timeline, int] = {}
+        self._fitting = 0
+        self._fit_of_late: dict[Timeline, _Fit] = {}
+        self._placed: list[tuple[int, int, int, int]] = []
+        """The start, the stop, the middle and the table's row of each interval on the axis."""
 
-    def add(self, timeline: Timeline) -> tuple[int, str | None]:
-        """Appends a timeline if it is new. Returns its start, and the first fault of its rows."""
-        if timeline not in self._added:
-            late_start = self._place_intervals(timeline)
-            self._added[timeline] = (self._length, self._fault_of.get(timeline.id) or late_start)
+    def add(self, timeline: Timeline) -> int:
+        """Appends a timeline if it is new, and returns its start."""
+        if timeline not in self._offset_of:
+            self._place_intervals(timeline)
+            self._offset_of[timeline] = self._length
             self._length += timeline.frames
-        return self._added[timeline]
+        return self._offset_of[timeline]
+
+    def judge(self) -> tuple[dict[str, str], list[Problem]]:
+        """Returns the first fault of each timeline, and a problem about the ignored intervals."""
+        faults = dict(self._fault_of)
+        far = sum(fit.far for fit in self._fit_of_late.values())
+        table_is_wrong = not self._fitting or far > self._fitting
+        ignored = {}
+        for timeline, fit in self._fit_of_late.items():
+            if table_is_wrong or fit.far > max(fit.fitting, 1):
+                text = f"{self._starts_late(fit.late_rows[0], timeline)}: {_UNIT_ADVICE}"
+                faults.setdefault(timeline.id, text)
+            else:
+                ignored.update(dict.fromkeys(fit.late_rows, timeline))
+        if not ignored:
+            return faults, []
+        example = self._starts_late(*next(iter(ignored.items())))
+        text = f"{example}. No chunk can reach {counted(len(ignored), 'such span')}."
+        logger.warning("%s", text)
+        return faults, [Problem(ProblemKind.UNUSED, text)]
 
     def cut(
         self, sequences: np.ndarray, origins: np.ndarray, lengths: np.ndarray
-    ) -> tuple[Intervals[Column], np.ndarray]:
-        """Returns what lies in these sequences, and the table's row of each interval."""
-        starts, stops, rows = np.array(self._placed, np.int64).reshape(-1, 3).T
+    ) -> tuple[Intervals[Column], np.ndarray, np.ndarray]:
+        """Returns what lies in these sequences, and the table's row and the middle of each."""
+        starts, stops, middles, rows = np.array(self._placed, np.int64).reshape(-1, 4).T
         position, interval = overlapping(origins, origins + lengths, starts, stops)
         order = np.lexsort((rows[interval], sequences[position]))
         position = position[order]
         interval = interval[order]
         start = np.maximum(starts[interval] - origins[position], 0)
         stop = np.minimum(stops[interval] - origins[position], lengths[position])
-        return Intervals(sequences[position], start, stop), rows[interval]
+        intervals: Intervals[Column] = Intervals(sequences[position], start, stop)
+        return intervals, rows[interval], middles[interval] - origins[position]
 
-    def _place_intervals(self, timeline: Timeline) -> str | None:
-        """Rounds a timeline's intervals to frames. Returns a message if one starts too late."""
-        rows = self._rows_of[timeline.id]
-        counts_frames = self._annotations.unit == "frames"
-        rate = None if counts_frames else timeline.rate
-        if rate is None:
-            self._check_whole_frames(rows)
-        latest_start = timeline.frames + (rate or 0) * _LATEST_START_SECONDS
-        message = None
-        for row in rows:
-            start = nearest_frame(self._starts[row], rate or 1)
-            stop = nearest_frame(self._stops[row], rate or 1)
-            if start > latest_start and not counts_frames and message is None:
-                message = self._starts_late(row, timeline)
+    def _place_intervals(self, timeline: Timeline) -> None:
+        rows = self._rows_of.get(timeline.id)
+        if not rows:
+            return
+        scale = self._scale(timeline, rows)
+        rate = self._clock.source.layout(timeline.item).rate
+        latest = timeline.frames + (rate or 0) * _SLACK_SECONDS
+        offset = self._length
+        fit = _Fit()
+        for row in self._of_its_channels(rows, timeline):
+            start, stop = _in_frames(self._starts[row], self._stops[row], scale)
+            if start > latest:
+                fit.late_rows.append(row)
+                fit.far += start > _FAR_FACTOR * timeline.frames
+            elif stop <= latest + 1 and self._stops[row] > 0:
+                fit.fitting += 1
+            if start == timeline.frames and self._starts[row] == self._stops[row]:
+                start -= 1  # an instant at the very end
+                stop -= 1
+            middle = (start + stop - 1) // 2
             start = max(start, 0)
             stop = min(stop, timeline.frames)
             if start < stop:
-                self._placed.append((self._length + start, self._length + stop, row))
-        return message
+                middle = min(max(middle, -1), timeline.frames)
+                self._placed.append((offset + start, offset + stop, offset + middle, row))
+        self._fitting += fit.fitting
+        # ESPnet's END lines have shown the unit to be right.
+        if fit.late_rows and self._annotations.unit != "frames":
+            self._fit_of_late[timeline] = fit
 
-    def _check_whole_frames(self, rows: list[int]) -> None:
-        has_fractions = any(self._starts[row] % 1 or self._stops[row] % 1 for row in rows)
-        if has_fractions or self._annotations.unit == "seconds":
-            raise ConfigError(
-                f"{self._annotations.manifest.path} gives seconds, but the first stream has no "
-                "sample rate: set sample_rate on it"
-            )
+    def _scale(self, timeline: Timeline, rows: list[int]) -> int | Fraction:
+        clock = self._clock
+        unit = self._annotations.unit
+        if unit is None:
+            has_rate = clock.source.layout(timeline.item).rate
+            is_time = has_rate or any(self._starts[row] % 1 or self._stops[row] % 1 for row in rows)
+            unit = "seconds" if is_time else "frames"
+        path = self._annotations.manifest.path
+        return frames_in_unit(unit, path, clock.spec, clock.source, timeline.item)
+
+    def _of_its_channels(self, rows: list[int], timeline: Timeline) -> list[int]:
+        """Leaves out the intervals of channels that the timeline's stream does not read."""
+        channels = self._annotations.channels
+        if not channels:
+            return rows
+        layout = _stored_layout(self._clock.source, timeline.item)
+        if not layout.is_audio or not layout.stored_shape or layout.channel in (None, "mean"):
+            return rows
+        taken = set(layout.channel) if isinstance(layout.channel, tuple) else {layout.channel}
+        return [row for row in rows if not taken.isdisjoint(channels[row] or taken)]
 
     def _starts_late(self, row: int, timeline: Timeline) -> str:
-        end = f"frame {timeline.frames}"
-        if timeline.rate:
-            end = f"{float(timeline.frames / timeline.rate):.3f} s"
-        message = (
+        scale = self._scale(timeline, self._rows_of[timeline.id])
+        return (
             f"{self._annotations.manifest.where(row)}: a span of {timeline.id!r} starts at "
-            f"{self._starts[row]}, but its data ends at {end}: correct the times"
+            f"{self._starts[row]}, but its data ends at {float(timeline.frames / scale):.10g}"
         )
-        if self._annotations.unit:
-            message += " (an RTTM file that counts samples needs END lines)"
-        return message
 
 
 def _unmatched(annotations: Annotations, names: list[str], ids: list[str]) -> Problem:

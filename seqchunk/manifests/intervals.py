@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from fractions import Fraction
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, Literal, Protocol, TypeVar
 
 import numpy as np
 
@@ -18,18 +18,40 @@ from seqchunk._util.ranges import numbers_in
 from seqchunk.storage.mapped import Numbers, loaded
 
 _NUMBER = re.compile(f"[-+]?{values.NUMBER}")
-_TIME_LIMIT = 10**9
+# Python and pandas write the days of a `timedelta` before its time.
+_CLOCK_TIME = re.compile(
+    r"(?:(\d{1,4}) days?,? )?(?:(\d{1,5}):(?=[0-5]\d:))?(\d{1,5}):([0-5]\d(?:[.,]\d{1,20})?)",
+    re.ASCII,
+)
+TIME_LIMIT = 10**9
 
 Times = tuple[Decimal, Decimal]
 """The start and the stop of one interval, as they were written."""
+Unit = Literal["seconds", "samples", "frames"]
+"""Samples are those of the stored file, and frames those of the stream, after any resampling."""
 
 
-def seconds(text: object) -> Decimal | None:
-    """Returns the exact time that a cell holds, or None if it holds no time."""
-    if not _NUMBER.fullmatch(str(text)):
+def number_in(cell: object) -> Decimal | None:
+    """Returns the exact number that a cell holds, or None if it holds none."""
+    text = str(cell)
+    return Decimal(text) if _NUMBER.fullmatch(text) else None
+
+
+def seconds(cell: object) -> Decimal | None:
+    """Returns the exact time that a cell holds as a number, or None if it holds none."""
+    time = number_in(cell)
+    if time is None or abs(time) >= TIME_LIMIT:
         return None
-    time = Decimal(str(text))
-    return time if abs(time) < _TIME_LIMIT else None
+    return time
+
+
+def clock_time(cell: object) -> Decimal | None:
+    """Returns the seconds of a time such as 01:02:03.5 or 2:03, or None if the cell holds none."""
+    match = _CLOCK_TIME.fullmatch(str(cell))
+    if not match:
+        return None
+    days, hours, minutes = (int(part or 0) for part in match.groups()[:3])
+    return ((days * 24 + hours) * 60 + minutes) * 60 + Decimal(match[4].replace(",", "."))
 
 
 def nearest_frame(time: Decimal, rate: int | Fraction) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from seqchunk.errors import Problem, ProblemKind
-from seqchunk.manifests.intervals import Intervals, Times
+from seqchunk.manifests.intervals import Intervals, Times, Unit
 from seqchunk.storage.strings import Strings
 
 TO_THE_END = Decimal(-1)
@@ -151,7 +151,7 @@ class Manifest:
 
 @dataclass(frozen=True)
 class Segments:
-    """A manifest whose sequences are each an interval of a recording, in seconds."""
+    """A manifest whose sequences are each an interval of a recording."""
 
     manifest: Manifest
     """A row for each segment."""
@@ -165,6 +165,9 @@ class Segments:
     """What other tables call a recording, where that is not its name here."""
     open_ended: frozenset[str] = frozenset()
     """The ids whose end may lie anywhere past the recording's."""
+    unit: Unit = "seconds"
+    spares_mono: bool = False
+    """Whether a file of one channel serves any: Lhotse's number is that within all files."""
 
     @staticmethod
     def of(

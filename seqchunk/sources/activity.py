@@ -68,9 +68,7 @@ class Activity(Source):
 
     def decode(self, item: int, start: int, out: np.ndarray) -> None:
         turns = self._turns[self._first_turn[item] : self._first_turn[item + 1]]
-        # An edge moves to the first frame whose centre lies at or after it.
-        frames = ceil_div(turns[:, _TIMES] - self._hop // 2, self._hop)
-        frames = np.clip(frames - start, 0, len(out))
+        frames = np.clip(frames_of_turns(turns, self._hop) - start, 0, len(out))
         active = np.zeros(out.shape, bool)  # another thread may be reading `out` already
         for row in np.flatnonzero(frames[:, _START] < frames[:, _STOP]):
             active[frames[row, _START] : frames[row, _STOP], turns[row, _COLUMN]] = True
@@ -78,6 +76,11 @@ class Activity(Source):
 
     def where(self, item: int) -> str:
         return self._path
+
+
+def frames_of_turns(turns: np.ndarray, hop: int) -> np.ndarray:
+    """Moves each start and stop to the first frame whose centre lies at or after it."""
+    return ceil_div(turns[:, _TIMES] - hop // 2, hop)
 
 
 def _speaker_numbers(speakers: np.ndarray, sequence: np.ndarray) -> np.ndarray:

@@ -20,14 +20,16 @@ from seqchunk.catalog.classes import (
 )
 from seqchunk.catalog.joining import nearest_id
 from seqchunk.catalog.kinds.base import Kind, OpenedStream, OverlayStream
+from seqchunk.catalog.misspelt import check_near_misses
 from seqchunk.catalog.placement import Placement, place
 from seqchunk.catalog.streams import Column, Stream
 from seqchunk.errors import DataError, Problem, ProblemKind, counted, show
-from seqchunk.manifests.annotations import Annotations, read_annotations, read_turns
+from seqchunk.manifests.annotations import Annotations, read_annotations
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.paths import match_names
+from seqchunk.manifests.rttm import read_turns
 from seqchunk.manifests.spec import TABLE_KEYS, StreamSpec
-from seqchunk.sources.activity import Activity
+from seqchunk.sources.activity import Activity, frames_of_turns
 from seqchunk.storage.mapped import loaded
 
 logger = logging.getLogger("seqchunk")
@@ -47,15 +49,24 @@ def _activity(
 ) -> Activity:
     """Returns the source of the frames. `numbers` has the class or speaker of each table row."""
     intervals = placement.intervals
+    lengths = loaded(clock.lengths)
+    hop = spec.hop or 1
     turns = np.column_stack([intervals.start, intervals.stop, numbers[placement.rows]])
-    return Activity(path, turns, intervals.owner, loaded(clock.lengths), spec.hop or 1, classes)
+
+    # A frame counts by its centre, so a turn between two centres is moved to one.
+    first, stop = frames_of_turns(turns, hop).T
+    has_no_frame = first >= np.minimum(stop, lengths[intervals.owner] // hop)
+    frame_starts = placement.frames_at_middles(hop, lengths)
+    moved = np.flatnonzero(has_no_frame & (frame_starts >= 0))
+    turns[moved, :2] = frame_starts[moved, None] + [0, hop]
+    return Activity(path, turns, intervals.owner, lengths, hop, classes)
 
 
 # Events
 
 
 def _list_events(spec: StreamSpec, _: Manifest) -> OverlayStream:
-    events = read_annotations(spec.paths, spec.one_field(), spec.id_field)
+    events = read_annotations(spec.paths, spec.one_field(), spec.id_field, not spec.classes)
     if not events.owners and not events.manifest.problems:
         raise DataError(f"{events.manifest.path} has no entries: write a row for each event")
     if not events.has_labels:
@@ -69,13 +80,11 @@ def _of_one_class(spec: StreamSpec, events: Annotations) -> Annotations:
     path = events.manifest.path
     if spec.classes and len(spec.classes) > 1 and events.labels:
         raise DataError(f"{path} has no column of labels: name it with field")
-    if events.other_columns and not spec.classes:
-        logger.warning(
-            "stream %r: no column of %s has a usual name for labels, so all events are of one "
-            "class. Set field to one of %s, or confirm this with `classes: [event]`.",
-            spec.name,
-            path,
-            show(events.other_columns),
+    if events.possible_labels:
+        raise DataError(
+            f"stream {spec.name!r}: no column of {path} has a usual name for labels. Set field to "
+            f"one of {show(events.possible_labels)}, or if all events are of one class, write "
+            "`classes: [event]`."
         )
     label = spec.classes[0] if spec.classes else _DEFAULT_CLASS
     manifest = replace(events.manifest, entries=[label] * len(events.labels))
@@ -102,6 +111,9 @@ def _open_events(
         )
     unlisted = np.flatnonzero(~placement.listed)
     if len(unlisted):
+        unlisted_ids = {placement.timelines[sequence].id for sequence in unlisted.tolist()}
+        unlisted_ids.update(ids[sequence] for sequence in unlisted.tolist())
+        check_near_misses(manifest.path, placement.unmatched, sorted(unlisted_ids))
         logger.warning(
             "stream %r: %s does not list %s of %s, such as %r. They have no events.",
             spec.name,

@@ -7,12 +7,13 @@ from decimal import Decimal
 import numpy as np
 
 from seqchunk.catalog.kinds.base import ListedStream, OpenedStream
+from seqchunk.catalog.placement import frames_in_unit
 from seqchunk.catalog.streams import Stream
 from seqchunk.core.layout import Channel
 from seqchunk.errors import ConfigError, Problem, ProblemKind
-from seqchunk.manifests.annotations import read_segments
 from seqchunk.manifests.intervals import nearest_frame
 from seqchunk.manifests.manifest import TO_THE_END, Channels, Manifest, Segments
+from seqchunk.manifests.segments import read_segments
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.sources.resample import Resampled
 from seqchunk.sources.source import Source
@@ -68,14 +69,17 @@ def _open_segments(
     source = open_source(np.array([row for row, _ in distinct]))
     # The columns of features are no channels, whatever their audio had.
     if segments.channels and any(layout.is_audio for layout in source.layouts):
-        source = source.with_channel_of_each([_channel(spec, taken) for _, taken in distinct])
+        of_items = [taken for _, taken in distinct]
+        if segments.spares_mono:
+            of_items = [_unless_all(source, *pair) for pair in enumerate(of_items)]
+        source = source.with_channel_of_each([_channel(spec, taken) for taken in of_items])
         source = adapt(replace(spec, channel=None), source)
     else:
         source = adapt(spec, source)
 
     item_of = {choice: item for item, choice in enumerate(distinct)}
     items = [item_of.get(choice, _MISSING) for choice in choices]
-    origins, lengths, problems = _locate(segments, source, items)
+    origins, lengths, problems = _locate(spec, segments, source, items)
     for row, item in enumerate(items):
         if item == _MISSING:
             what = f"is part of {segments.intervals.owner[row]!r}, not in {recordings.path}"
@@ -85,7 +89,7 @@ def _open_segments(
 
 
 def _locate(
-    segments: Segments, source: Source, items: list[int]
+    spec: StreamSpec, segments: Segments, source: Source, items: list[int]
 ) -> tuple[np.ndarray, np.ndarray, list[Problem]]:
     """Returns the first frame and the length of each segment, and those that do not fit."""
     origins = np.zeros(len(items), np.int64)
@@ -95,34 +99,40 @@ def _locate(
         if item == _MISSING or item in source.broken:
             continue
         rate = source.layout(item).rate
-        if rate is None:
-            raise ConfigError(
-                f"{segments.manifest.path} gives seconds, but {source.where(item)} has no sample "
-                "rate: set sample_rate on the stream"
-            )
+        scale = frames_in_unit(segments.unit, segments.manifest.path, spec, source, item)
         length = int(source.lengths[item])
         start = segments.intervals.start[row]
         end = segments.intervals.stop[row]
-        first = nearest_frame(start, rate)
-        stop = length if end == TO_THE_END else nearest_frame(end, rate)
+        first = nearest_frame(start, scale)
+        stop = length if end == TO_THE_END else nearest_frame(end, scale)
         overshoots = (
             stop - length > _OVERSHOOT_FRAMES
-            and stop - length >= nearest_frame(_OVERSHOOT_SECONDS, rate)
+            and stop - length >= nearest_frame(_OVERSHOOT_SECONDS, rate or 0)
             and segments.manifest.ids[row] not in segments.open_ended
         )
         if first >= length or overshoots:
-            until = "" if end == TO_THE_END else f" to {end:.10} s"
+            unit = "s" if segments.unit == "seconds" else segments.unit
+            until = "" if end == TO_THE_END else f" to {end:.10} {unit}"
             what = (
-                f"runs from {start:.10} s{until}, past the end of {source.where(item)} at "
-                f"{float(length / rate):.3f} s: correct the times"
+                f"runs from {start:.10} {unit}{until}, past the end of {source.where(item)} at "
+                f"{float(length / scale):.3f} {unit}: correct the times, or mark their columns "
+                "with their unit, as in start_ms or start_samples"
             )
             problems.append(segments.manifest.fault(row, what, ProblemKind.ENTRY))
             continue
-        if stop >= length - nearest_frame(segments.undershoot, rate):
+        if stop >= length - nearest_frame(segments.undershoot, rate or 0):
             stop = length
         origins[row] = first
         lengths[row] = stop - first
     return origins, lengths, problems
+
+
+def _unless_all(source: Source, item: int, channels: Channels) -> Channels:
+    """Returns the channels, or None if the item has no others or only one."""
+    shape = source.layout(item).stored_shape
+    if not shape or channels == tuple(range(shape[-1])):
+        return None
+    return channels
 
 
 def _channel(spec: StreamSpec, of_segment: Channels) -> Channel:

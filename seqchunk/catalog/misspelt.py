@@ -1,0 +1,40 @@
+"""Finds the names in a table of spans that were meant for a sequence, and miss it."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from operator import eq
+
+from seqchunk.errors import DataError
+
+_EXTENSION = re.compile(r"(\.[A-Za-z]\w{1,4}){1,2}$")
+_LEADING_ZEROS = re.compile(r"(?<!\d)0+(?=\d)")
+_WORD_OR_NUMBER = re.compile(r"[^\W\d_]+|\d+|[^\w\s.-]")
+
+
+def check_near_misses(path: str, names: Sequence[str], ids: Iterable[str]) -> None:
+    """Raises if one of these `names`, which match no sequence, is another spelling of an id."""
+    if not names:
+        return
+    names_by_file = defaultdict(list)
+    for name in names:
+        for spelling in {name, _EXTENSION.sub("", name)}:
+            *folders, file = _loose_parts(spelling)
+            names_by_file[file].append((folders, name))
+    for sequence_id in ids:
+        *id_folders, file = _loose_parts(sequence_id)
+        for folders, name in names_by_file.get(file, ()):
+            if all(map(eq, reversed(folders), reversed(id_folders))):
+                raise DataError(
+                    f"{path} names {name!r}, which matches no sequence but "
+                    f"looks like {sequence_id!r}: write the ids as the sequences have them, name "
+                    "another column with id_field, or remove those rows"
+                )
+
+
+def _loose_parts(name: str) -> list[str]:
+    """Returns the folders and the file of a name, whatever its case, marks and leading zeros."""
+    plain = unicodedata.normalize("NFKC", name).casefold().removesuffix(".0")
+    parts = re.split(r"[/\\]", plain)
+    return [" ".join(_WORD_OR_NUMBER.findall(_LEADING_ZEROS.sub("", part))) for part in parts]

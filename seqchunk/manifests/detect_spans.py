@@ -1,0 +1,178 @@
+"""Tells which columns of a table of spans hold the times, and in which unit."""
+
+import re
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from seqchunk.errors import DataError, show
+from seqchunk.manifests.intervals import TIME_LIMIT, Times, Unit, clock_time, number_in
+from seqchunk.manifests.tables import TableFile
+
+# The usual columns. Where a table has several, the first counts: a supervision's `id` is not its
+# recording's.
+RECORDING_COLUMNS = (
+    *("recording_id", "recording", "filename", "file_name", "file", "audio_filepath"),
+    *("audio_filename", "file_id", "uri", "path", "id", "segment_id"),
+)
+LABEL_COLUMNS = ("event_label", "label", "class", "event", "category", "speaker", "trial_type")
+_START_COLUMNS = ("onset", "start", "start_time", "onset_time", "begin", "begin_time")
+_END_COLUMNS = ("offset", "end", "end_time", "offset_time", "stop", "stop_time")
+
+_SECONDS_IN = {
+    r"s|secs?|seconds?|[hms]+(?::[hms]+)+(?:\.\w+)?": Decimal(1),
+    r"ms|msecs?|millis|milliseconds?": Decimal("1e-3"),
+    r"[uµμ]s|usecs?|microseconds?": Decimal("1e-6"),
+    r"mins?|minutes?": Decimal(60),
+}
+_SAMPLES = "samples?"
+_MARK = "|".join([*_SECONDS_IN, _SAMPLES])
+_MARKED_NAME = re.compile(rf"(.+?)(?:_*[(\[](?:in_)?({_MARK})[)\]]|_+(?:in_)?({_MARK}))")
+_QUANTITY = re.compile(r"\(k?hz\)|\(s\)|duration|confidence|^samples?$")
+_FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
+_MOST_SAMPLES = 2**40
+
+
+class TimeColumn(NamedTuple):
+    """A column of times, and the unit with which its name is marked."""
+
+    name: str
+    unit: Unit | None = None
+    scale: Decimal = Decimal(1)
+    """What turns its numbers into `unit`."""
+
+    def time_in(self, cell: object) -> Decimal | None:
+        """Returns the exact time in one of its cells, or None if that holds no time."""
+        time = number_in(cell)
+        if self.unit == "samples":
+            is_count = time is not None and abs(time) < _MOST_SAMPLES and not time % 1
+            return time if is_count else None
+        if time is None:
+            time = clock_time(cell)
+        elif self.scale != 1:
+            time *= self.scale
+        if time is None or abs(time) >= TIME_LIMIT:
+            return None
+        return time
+
+
+@dataclass(frozen=True)
+class TimeColumns:
+    """The two columns that give a table's spans."""
+
+    start: TimeColumn
+    second: TimeColumn
+    """The end, or else the duration."""
+    has_durations: bool
+
+    @property
+    def names(self) -> list[str]:
+        return [self.start.name, self.second.name]
+
+    @property
+    def units_agree(self) -> bool:
+        """Whether both can be brought to one unit. Beside seconds, a plain name means those too."""
+        marks = {(column.unit, column.scale) for column in (self.start, self.second)}
+        if all(scale == 1 and unit != "samples" for unit, scale in marks):
+            return True
+        return self.start.unit == self.second.unit
+
+    def unit_of(self, path: str, starts: list[Any], seconds: list[Any]) -> Unit | None:
+        """Returns the unit that the names give, or else the cells by being times on a clock."""
+        if not self.units_agree:
+            raise DataError(
+                f"{path} has the columns {show(self.names)}, which may not have the same unit: "
+                "give both in one, and mark both names with it, as in start_ms and end_ms"
+            )
+        if unit := self.start.unit or self.second.unit:
+            return unit
+        if any(":" in str(cell) for cell in (*starts, *seconds)):
+            return "seconds"
+        return None
+
+    def times_in(self, start: object, second: object, may_be_early: bool = False) -> Times | None:
+        """Returns the span in two cells, or None. A start below 0 needs `may_be_early`."""
+        first = self.start.time_in(start)
+        stop = self.second.time_in(second)
+        if first is None or stop is None or (first < 0 and not may_be_early):
+            return None
+        if self.has_durations:
+            stop += first
+        if stop < first:
+            return None
+        return first, stop
+
+    def fault_of(self, start: object, second: object) -> str:
+        """Returns the message about cells that `times_in` refused."""
+        cells = ["nothing" if cell is None else show(str(cell)) for cell in (start, second)]
+        wanted = "a duration of at least 0" if self.has_durations else "an end not before it"
+        form = "whole numbers" if self.start.unit == "samples" else "in 12.5 or 00:00:12.5"
+        return (
+            f"expected a start of at least 0 and {wanted}, as {form}, got {cells[0]} and {cells[1]}"
+        )
+
+
+START_AND_END = TimeColumns(TimeColumn("start"), TimeColumn("end"), has_durations=False)
+START_AND_DURATION = TimeColumns(TimeColumn("start"), TimeColumn("duration"), has_durations=True)
+
+
+def time_columns(table: TableFile) -> TimeColumns | None:
+    """Returns the table's columns of times, if it has any. Of several units, seconds come first."""
+    columns = [_with_unit(name) for name in table.names]
+    in_seconds = [pair for pair in columns if pair[1].unit != "samples" and pair[1].scale == 1]
+    in_time = [pair for pair in columns if pair[1].unit == "seconds"]
+    in_samples = [pair for pair in columns if pair[1].unit == "samples"]
+    for candidates in (in_seconds, in_time, in_samples, columns):
+        if chosen := _start_and_second(dict(reversed(candidates))):
+            return chosen
+    return None
+
+
+def _with_unit(name: str) -> tuple[str, TimeColumn]:
+    """Returns a column's name in lower case and without its unit, and the column."""
+    plain = re.sub("[ -]", "_", name.lower().lstrip("# "))
+    match = _MARKED_NAME.fullmatch(plain)
+    if not match:
+        return plain, TimeColumn(name)
+    for spellings, scale in _SECONDS_IN.items():
+        if re.fullmatch(spellings, match[2] or match[3]):
+            return match[1], TimeColumn(name, "seconds", scale)
+    return match[1], TimeColumn(name, "samples")
+
+
+def _start_and_second(columns: dict[str, TimeColumn]) -> TimeColumns | None:
+    """NeMo's `offset` is a start, and DCASE's an end."""
+    start = next((columns[name] for name in _START_COLUMNS if name in columns), None)
+    end = next((columns[name] for name in _END_COLUMNS if name in columns), None)
+    if start and end:
+        return TimeColumns(start, end, has_durations=False)
+    start = start or columns.get("offset")
+    if start and "duration" in columns:
+        return TimeColumns(start, columns["duration"], has_durations=True)
+    return None
+
+
+def is_of_lhotse(table: TableFile) -> bool:
+    """Tells whether the rows are Lhotse's supervisions or cuts, whose channels count from 0."""
+    names = set(table.names)
+    has_recording = not names.isdisjoint(["recording_id", "recording.id"])
+    return has_recording and names >= {"start", "duration", "channel"}
+
+
+def channels_in(cell: object) -> tuple[int, ...] | None:
+    """Returns the channels that a cell names, as in 1, B or [0, 1], or None if it names none."""
+    text = str(cell).strip("[]()")
+    if text in ("A", "B"):
+        return ("AB".index(text),)
+    if not re.fullmatch(r"\d{1,5}(\.0)?([,; ] *\d{1,5})*", text, re.ASCII):
+        return None
+    return tuple(map(int, re.findall(r"\d+", text.removesuffix(".0"))))
+
+
+def may_be_classes(name: str, values: set[str]) -> bool:
+    """Tells whether a column with these distinct values could tell classes of events apart."""
+    if len(values) < 2 or name.lower() in (*RECORDING_COLUMNS, "channel", "selection", "index"):
+        return False
+    if _QUANTITY.search(name.lower()):
+        return False
+    return not any(_FRACTION.fullmatch(value) for value in values)

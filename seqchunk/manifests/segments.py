@@ -1,0 +1,155 @@
+"""Reads the table that the key `segments` names."""
+
+from array import array
+from dataclasses import replace
+from typing import Any
+
+from seqchunk.errors import DataError, show
+from seqchunk.manifests.detect import has_header
+from seqchunk.manifests.detect_spans import (
+    RECORDING_COLUMNS,
+    channels_in,
+    is_of_lhotse,
+    time_columns,
+)
+from seqchunk.manifests.intervals import Times, seconds
+from seqchunk.manifests.manifest import TO_THE_END, WHOLE, Channels, Manifest, Segments
+from seqchunk.manifests.paths import match_names
+from seqchunk.manifests.registry import open_table
+from seqchunk.manifests.tables import TableFile, is_list_of_objects, read_columns, read_lines
+from seqchunk.storage.paths import shown
+
+_MOST_CHANNEL_DIGITS = 5
+
+
+def read_segments(path: str, recordings: list[str]) -> Segments:
+    """Reads Kaldi's `segments` file, or a table with a header, such as Lhotse's supervisions."""
+    if has_header(path):
+        return _read_segment_table(path, recordings)
+    segments = _read_kaldi_segments(path)
+    manifest = segments.manifest
+    known = set(recordings)
+    starts_with_recordings = shown(path).lower().endswith(".uem") or not known.isdisjoint(
+        manifest.ids
+    )
+    has_channels = all(name.isdecimal() or name in ("A", "B", "NA") for name in manifest.entries)
+    if starts_with_recordings and has_channels and known.isdisjoint(manifest.entries):
+        raise DataError(
+            f"{path} is a UEM file (recording, channel, start, end), but segments takes Kaldi's "
+            f"lines of id, recording, start and end. Write `regions: {path}` beside `data`."
+        )
+    return segments
+
+
+def _read_segment_table(path: str, recordings: list[str]) -> Segments:
+    table = open_table(path)
+    recording_column = table.usual("recording.id", *RECORDING_COLUMNS)
+    time_names = time_columns(table)
+    if time_names is None or recording_column is None:
+        raise DataError(
+            f"{path} has the columns {show(table.names)}, but a table of segments needs a header "
+            "such as id, recording, start, end"
+        )
+    sources = "recording.sources" if "recording.sources" in table.names else None
+    wanted = [table.usual("id"), recording_column, table.usual("channel"), sources]
+    places, columns = read_columns([table], [*wanted, *time_names.names], numeric=time_names.names)
+    written_ids, written_recordings, channel_cells, source_lists, *time_cells = columns
+    if not written_recordings:
+        raise DataError(f"{path} has no entries: write a row for each segment")
+    unit = time_names.unit_of(path, *time_cells) or "seconds"
+    names = list(map(str, written_recordings))
+    recording_of = match_names(names, recordings)
+    known = set(recordings)
+
+    ids = []
+    owners = []
+    all_times = []
+    faults = {}
+    rows = zip(written_ids, names, *time_cells, strict=True)
+    for row, (written_id, name, *cells) in enumerate(rows):
+        times = time_names.times_in(*cells)
+        if times is None:
+            faults[row] = f"is no segment: {time_names.fault_of(*cells)}"
+            times = WHOLE
+        segment_id = None if written_id is None else str(written_id)
+        # One table may list both the files, under the segments' ids, and the times.
+        unmatched = segment_id if segment_id in known else name
+        owner = recording_of.get(name, unmatched)
+        ids.append(segment_id or f"{owner}@{times[0].normalize():f}")
+        owners.append(owner)
+        all_times.append(times)
+    manifest = replace(places, ids=ids, entries=owners)
+    manifest = manifest.with_wrong_entries(faults).with_duplicates_noted()
+    segments = Segments.of(manifest, all_times, _channels(table, channel_cells, source_lists))
+    return replace(segments, unit=unit, spares_mono=True)
+
+
+def _channels(table: TableFile, cells: list[Any], source_lists: list[Any]) -> list[Channels]:
+    """Returns the channels of each segment. Outside Lhotse, one value for all is only a filler."""
+    if not is_of_lhotse(table) and len(set(map(str, cells))) < 2:
+        return []
+    channels: list[Channels] = []
+    for cell, sources in zip(cells, source_lists, strict=True):
+        numbers = channels_in(cell)
+        if numbers and is_list_of_objects(sources):
+            numbers = _places_in_file(numbers, sources)
+        if numbers and len(numbers) == 1:
+            channels.append(numbers[0])
+        else:
+            channels.append(numbers)
+    return channels
+
+
+def _places_in_file(numbers: tuple[int, ...], sources: list[dict[str, Any]]) -> tuple[int, ...]:
+    """A cut numbers the channels of all files of its recording together."""
+    for source in sources:
+        held = channels_in(source.get("channels")) or ()
+        if set(numbers) <= set(held):
+            return tuple(map(held.index, numbers))
+    return numbers
+
+
+def _read_kaldi_segments(path: str) -> Segments:
+    """Reads lines of `id recording start end`, and perhaps a channel."""
+    ids: list[str] = []
+    recordings = []
+    lines = array("I")
+    all_times = []
+    channels = []
+    faults = {}
+    for number, line in read_lines(path):
+        segment_id, *fields = line.split()
+        times = _kaldi_times(fields)
+        channel = None
+        if len(fields) == 4 and fields[3].isdecimal() and len(fields[3]) <= _MOST_CHANNEL_DIGITS:
+            channel = int(fields[3])
+        need = None
+        if times is None:
+            need = "a recording, a start and a later end in seconds"
+        elif len(fields) == 4 and channel is None:
+            need = "a channel from 0 on after its end, or nothing"
+        if need:
+            faults[len(ids)] = f"needs {need}, got {show(' '.join(fields))}"
+        ids.append(segment_id)
+        recordings.append(fields[0] if fields else "")
+        lines.append(number)
+        all_times.append(times or WHOLE)
+        channels.append(channel)
+    if not ids:
+        raise DataError(f"{path} has no entries: write `id recording start end` on each line")
+    manifest = Manifest(path, ids, recordings, lines)
+    manifest = manifest.with_wrong_entries(faults).with_duplicates_noted()
+    return Segments.of(manifest, all_times, channels)
+
+
+def _kaldi_times(fields: list[str]) -> Times | None:
+    """Returns the times in the fields after a segment's id, or None if they are wrong."""
+    if len(fields) not in (3, 4):
+        return None
+    start = seconds(fields[1])
+    end = seconds(fields[2])
+    if start is None or end is None or start < 0:
+        return None
+    if end <= start and end != TO_THE_END:
+        return None
+    return start, end
