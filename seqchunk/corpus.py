@@ -5,10 +5,11 @@ from fractions import Fraction
 from typing import Any
 
 from seqchunk.catalog.arrays import join_arrays
+from seqchunk.catalog.classes import classes_by_stream
 from seqchunk.catalog.composing import open_catalog
 from seqchunk.catalog.concat import concat
 from seqchunk.catalog.keys import DataSpec, corpus_names, parse_part
-from seqchunk.catalog.streams import Column, Sequences, Stream
+from seqchunk.catalog.streams import Sequences
 from seqchunk.errors import ConfigError, DataError, show, suggest
 
 
@@ -113,11 +114,7 @@ class Corpus:
         Args:
             stream: The name of a label or events stream.
         """
-        streams: dict[str, Column | Stream] = {
-            **self._sequences.streams,
-            **self._sequences.all_columns,
-        }
-        classes_of = {name: other.classes for name, other in streams.items() if other.classes}
+        classes_of = classes_by_stream(self._sequences)
         if stream not in classes_of:
             hint = suggest(stream, classes_of) if classes_of else "the corpus has none"
             raise ConfigError(f"{show(stream)} is no label stream; {hint}")
@@ -158,8 +155,8 @@ class Corpus:
         fields: dict[str, Any] = {}
         for name, stream in sequences.streams.items():
             fields[name] = sequences.read(name, position, 0, int(stream.lengths[position]))
-        for name, column in sequences.columns.items():
-            fields[name] = column.values[position]
+        for name in sequences.columns:
+            fields[name] = sequences.value(name, position)
         return sequences.ids[position], fields
 
     def __repr__(self) -> str:

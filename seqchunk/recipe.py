@@ -36,6 +36,8 @@ _PARAMETERS = inspect.signature(ChunkIterFactory).parameters
 DEFAULTS = {name: parameter.default for name, parameter in _PARAMETERS.items() if name != "dataset"}
 FROM_PYTHON = ("collate_fn", "transform")
 """The settings that are code, which no file can hold."""
+EPOCH_KEYS = ("steps_per_epoch", "num_samples_per_epoch")
+"""The settings that make an epoch other than one whole pass."""
 _LONGEST_DOWNLOAD = 2**20
 Folder = str | os.PathLike[str] | None
 
@@ -146,7 +148,7 @@ class Recipe:
                 raise ConfigError(
                     f"{self.path} has no split {show(split)} (name none for its top level); {hint}"
                 )
-            written = _overridden(written, self.splits[split])
+            written = _overridden(self._inherited(split, overrides), self.splits[split])
         _check_keys(overrides, "the overrides", [*DATA_KEYS, *DEFAULTS])
         written = _overridden(written, overrides)
         for key, value in written.items():
@@ -158,27 +160,32 @@ class Recipe:
         given_settings = {key: value for key, value in written.items() if key not in DATA_KEYS}
         settings = Settings.parse(DEFAULTS | given_settings, of_corpus=True)
         data = parse_data(_with_catalogs(written))
-        return Choice(replace(data, earlier=self._earlier(written)), settings, written)
+        data = replace(
+            data,
+            before_data=self._before("corpora" if data.corpora else "data", split, overrides),
+            before_regions=self._before("regions", split, overrides),
+        )
+        return Choice(data, settings, written)
 
-    def _earlier(self, written: dict[str, Any]) -> Earlier:
-        """Returns what the sections before the one that gives this data hold, and their corpora."""
-        data_key = "data" if written.get("corpora") is None else "corpora"
-        sections = self._sections_before(data_key, written[data_key])
-        names: list[str] = []
-        for corpora in [section.get("corpora") for section in sections]:
-            if isinstance(corpora, Mapping):
-                names += map(str, corpora)
-                sections += [corpus for corpus in corpora.values() if isinstance(corpus, Mapping)]
-        data = [section.get("data") for section in sections]
-        sections += self._sections_before("regions", written.get("regions"))
-        return Earlier(data, [section.get("regions") for section in sections], names)
+    def _inherited(self, split: str, overrides: dict[str, Any]) -> dict[str, Any]:
+        """Returns the keys that a split takes from the top level.
 
-    def _sections_before(self, key: str, value: object) -> list[Mapping[str, Any]]:
-        """Returns the sections before the one that gives this very value. An override has none."""
-        for place, section in enumerate(self._sections):
-            if value is not None and section.get(key) is value:
-                return list(self._sections[:place])
-        return []
+        An unshuffled one is for evaluation, so each of its epochs must cover all of it. One without
+        any keys is only another name for the top level.
+        """
+        section = self.splits[split]
+        if not section or (self.base | section | overrides).get("shuffle"):
+            return self.base
+        return {key: value for key, value in self.base.items() if key not in EPOCH_KEYS}
+
+    def _before(self, key: str, split: str | None, overrides: dict[str, Any]) -> Earlier:
+        """Returns the sections before the one from which this split has this key."""
+        sections = [_with_catalogs(section) for section in self._sections]
+        if key in overrides:
+            return Earlier(sections, is_override=True)
+        if split is None or key not in self.splits[split]:
+            return Earlier()
+        return Earlier(sections[: 1 + list(self.splits).index(split)])
 
 
 def lacking_key(written: Mapping[str, Any]) -> str | None:

@@ -2,22 +2,24 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from seqchunk.catalog.classes import class_numbers, class_order
+from seqchunk.catalog.classes import number_labels, rows_of_no_class, unknown_class
 from seqchunk.catalog.kinds.base import FRAME_KEYS
 from seqchunk.catalog.kinds.frames import adapt
 from seqchunk.catalog.kinds.registry import KINDS, stream_kind
+from seqchunk.catalog.spelling import check_labels
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.core.layout import Layout
-from seqchunk.errors import ConfigError, DataError, Unreadable, show
+from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, Unreadable, show
 from seqchunk.manifests.spec import KEYS, StreamSpec, parse_spec
 from seqchunk.sources.arrays import Arrays, as_array
 from seqchunk.storage.strings import Strings
 
-_ALLOWED_KEYS = ("path", "type", "time_axis", *FRAME_KEYS)
+_ALLOWED_KEYS = ("path", "type", "time_axis", "classes", *FRAME_KEYS)
 
 Sample = Mapping[str, object]
 """What one sequence holds, by the names of its streams."""
@@ -37,7 +39,10 @@ def join_arrays(
     for name in names:
         spec = parse_spec(name, stream_keys.get(name, {}))
         arrays = _checked_arrays(spec, ids, samples)
-        sequences = sequences.with_stream(name, _stream_or_column(spec, arrays))
+        if _are_labels(spec, arrays):
+            sequences = _with_labels(sequences, spec, arrays)
+        else:
+            sequences = sequences.with_stream(name, _stream_or_column(spec, arrays))
     return sequences
 
 
@@ -51,7 +56,9 @@ def check_same_streams(sample_id: str, sample: Sample, first_id: str, first: Sam
 
 
 def _asks_for_labels(spec: StreamSpec) -> bool:
-    """Returns whether `type` makes numbers classes. That is the only type that arrays take."""
+    """Returns whether the keys make numbers classes. That is the only type that arrays take."""
+    if spec.type is None:
+        return spec.classes is not None
     return spec.type in KINDS and stream_kind(spec).holds_labels
 
 
@@ -72,19 +79,49 @@ def _checked_arrays(spec: StreamSpec, ids: list[str], samples: Sequence[Sample])
     return arrays
 
 
+def _are_labels(spec: StreamSpec, arrays: list[Any]) -> bool:
+    if _asks_for_labels(spec):
+        return True
+    if any(array.shape for array in arrays):
+        return False
+    return any(array.dtype.kind in "US" for array in arrays)
+
+
+def _check_single_values(spec: StreamSpec, arrays: list[Any]) -> None:
+    if any(array.shape or array.dtype.kind == "O" for array in arrays):
+        raise DataError(f"stream {spec.name!r} must hold one number or one text for each id")
+
+
+def _with_labels(sequences: Sequences, spec: StreamSpec, arrays: list[Any]) -> Sequences:
+    """Adds a label stream, and a problem for each sequence that has no class in it."""
+    _check_single_values(spec, arrays)
+    labels = [_label(array) for array in arrays]
+    column, written = number_labels(labels, spec.classes)
+    classes = column.classes or []
+    if not spec.classes:
+        check_labels(f"streams.{spec.name}", "the data", classes, ())
+    problems = list(sequences.problems)
+    for row in rows_of_no_class(written, classes).tolist():
+        sample_id = sequences.ids[row]
+        text = f"id {sample_id!r}, stream {spec.name!r} {unknown_class(labels[row], classes)}"
+        problems.append(Problem(ProblemKind.ENTRY, text, sample_id, spec.name))
+    return replace(sequences.with_stream(spec.name, column), problems=problems)
+
+
+def _label(array: Any) -> str:
+    """Returns one value as text. NaN, which pandas has for a blank cell, is empty."""
+    if array.dtype.kind in "US":
+        return os.fsdecode(array.item())
+    if array.dtype.kind == "f" and np.isnan(array):
+        return ""
+    return str(array)
+
+
 def _stream_or_column(spec: StreamSpec, arrays: list[Any]) -> Stream | Column:
-    has_frames = any(array.shape for array in arrays)
-    if has_frames and not _asks_for_labels(spec):
+    if any(array.shape for array in arrays):
         source = Arrays(arrays, time_axis=spec.time_axis or 0)
         return Stream.of(spec, adapt(spec, source))
-    if has_frames or any(array.dtype.kind == "O" for array in arrays):
-        raise DataError(f"stream {spec.name!r} must hold one number or one text for each id")
-    is_text = [array.dtype.kind in "US" for array in arrays]
-    if _asks_for_labels(spec) or any(is_text):
-        pairs = zip(arrays, is_text, strict=True)
-        labels = [os.fsdecode(array.item()) if text else str(array) for array, text in pairs]
-        classes = class_order(labels, keep_blank=True)
-        return Column(class_numbers(labels, classes), classes)
+    _check_single_values(spec, arrays)
     numbers = np.stack(arrays)
     try:
         Layout.of_array(numbers.dtype, ())

@@ -3,71 +3,70 @@
 A label is a name in a table, and a class is a name with a number: its place in a list of classes.
 A `Column` carries that list beside its numbers, so it can be numbered anew at any later step.
 
-How classes are numbered:
-
-1. If the recipe lists them under `classes`, that list holds.
-2. Otherwise those of the recipe's earlier sections come first (see recipe_classes.py), and then
-   the table's other labels, sorted (`class_order`). The whole table counts, whatever is selected.
-3. Where corpora are combined, each adds its new classes after those before it (`merged_classes`).
+Each table is opened with its own classes: those that it lists, or else its labels, sorted
+(`class_order`). The whole table counts, whatever is selected. Where there are several tables, each
+adds its new classes after those before it (`merged_classes`), and `numbered_alike` gives them all
+those numbers. recipe_classes.py says in which order the tables of a recipe come.
 
 For example, if the top level has `dog` and `cat`, and a split has `ant` and `dog`, then the top
 level has the classes `[cat, dog]` and the split has `[cat, dog, ant]`.
 """
 
-import logging
-import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, count, repeat
+from typing import TypeVar
 
 import numpy as np
 
-from seqchunk.catalog.streams import Column, Sequences
+from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.errors import show
 from seqchunk.manifests.spec import StreamSpec
+from seqchunk.sources.activity import Activity
+from seqchunk.sources.source import Concatenated, Source
 from seqchunk.storage.mapped import loaded
-from seqchunk.storage.paths import shown
-
-logger = logging.getLogger("seqchunk")
 
 NO_CLASS = -1
 _LONGEST_NUMBER = 19
 
+Name = TypeVar("Name")
+
 
 def class_order(
-    labels: Iterable[str],
-    listed: Sequence[str] | None = None,
-    earlier: Sequence[str] = (),
-    *,
-    keep_blank: bool = False,
+    labels: Iterable[str], listed: Sequence[str] | None = None, earlier: Sequence[str] = ()
 ) -> list[str]:
     """Returns the classes of some labels. A class's place in the list is its number.
 
     Args:
-        labels: The names in a table, in any order and with repeats. They are sorted as numbers if
-            all new ones are whole numbers, and else as text.
-        listed: The recipe's `classes`. If there are any, they are the answer.
+        labels: The names in a table, in any order and with repeats. A blank one is no class. They
+            are sorted as numbers if all new ones are whole numbers, and else as text.
+        listed: The table's `classes`. If there are any, they stand in place of the labels.
         earlier: Classes that have their numbers already.
-        keep_blank: Whether an empty label is a class. In a table it is a problem of its row.
 
     >>> class_order(["10", "9", "", "dog"], earlier=["dog"])
     ['dog', '9', '10']
     """
     if listed:
-        return list(listed)
-    names = set(labels) - set(earlier)
-    if not keep_blank:
-        names.discard("")
-    new = sorted(names)
+        return merged_classes([earlier, listed])
+    new = sorted(filter(str.strip, set(labels).difference(earlier)))
     if all(map(_is_whole_number, new)):
         new.sort(key=int)
     return [*earlier, *new]
 
 
+def stream_classes(spec: StreamSpec, labels: Iterable[str]) -> list[str]:
+    """Returns the classes of a stream whose table has these labels."""
+    return class_order(labels, spec.classes)
+
+
 def _is_whole_number(name: str) -> bool:
     return name.removeprefix("-").isdecimal() and len(name) <= _LONGEST_NUMBER
+
+
+def merged_classes(class_lists: Iterable[Sequence[str]]) -> list[str]:
+    """Returns the classes of several tables. Those of the first keep their numbers."""
+    return list(dict.fromkeys(chain.from_iterable(class_lists)))
 
 
 def class_numbers(labels: Sequence[str], classes: Sequence[str]) -> np.ndarray:
@@ -77,85 +76,120 @@ def class_numbers(labels: Sequence[str], classes: Sequence[str]) -> np.ndarray:
     return np.fromiter(numbers, np.int64, len(labels))
 
 
-def merged_classes(class_lists: Iterable[Sequence[str]]) -> list[str]:
-    """Returns the classes of several corpora. Those of the first keep their numbers."""
-    return list(dict.fromkeys(chain.from_iterable(class_lists)))
+def number_labels(labels: Sequence[str], listed: Sequence[str] | None) -> tuple[Column, Column]:
+    """Returns the labels numbered by their classes, and then the labels as they are written.
 
-
-def renumbered(column: Column, classes: list[str]) -> Column:
-    """Returns the same labels, numbered by `classes`, which must include the column's own."""
-    if column.classes == classes:  # a mapped column then stays unread
-        return column
-    new_numbers = class_numbers(column.classes or (), classes)
-    return Column(new_numbers[loaded(column.values)], classes)
-
-
-def numbered_alike(
-    corpora: Mapping[str | None, Sequences], in_manifests: Mapping[str, list[str]]
-) -> dict[str | None, Sequences]:
-    """Returns the corpora, with each class under the same number in all of them.
-
-    `in_manifests` has the classes of each stream before any selection, which come first.
+    A row of no class is 0 in the first, so its sequence needs a problem. In the second, a label
+    that is not `listed` is one more class, and a blank is `NO_CLASS`.
     """
-    classes = dict(in_manifests)
-    for sequences in corpora.values():
-        for name, column in sequences.all_columns.items():
-            classes[name] = merged_classes([classes.get(name, ()), column.classes or ()])
-
-    def renumber(columns: dict[str, Column]) -> dict[str, Column]:
-        labels = [name for name, column in columns.items() if column.classes]
-        return columns | {name: renumbered(columns[name], classes[name]) for name in labels}
-
-    alike = {}
-    for corpus, sequences in corpora.items():
-        regions = sequences.regions
-        if regions is not None:
-            regions = replace(regions, labels=renumber(regions.labels))
-        alike[corpus] = replace(sequences, columns=renumber(sequences.columns), regions=regions)
-    return alike
-
-
-def warn_of_lookalikes(stream: str, classes: Sequence[str], path: str) -> None:
-    """Warns once if two classes differ only in case, spaces, Unicode form or a trailing `.0`."""
-    first_spelling: dict[str, str] = {}
-    for name in classes:
-        plain = "".join(unicodedata.normalize("NFKC", name).casefold().split())
-        plain = re.sub(r"^(-?\d+)\.0$", r"\1", plain)  # pandas writes 1.0 in a column with gaps
-        other = first_spelling.setdefault(plain, name)
-        if other != name:
-            logger.warning(
-                "stream %r: %r and %r in %s are two classes. Spell them alike, or list both "
-                "under `classes`.",
-                stream,
-                other,
-                name,
-                shown(path),
-            )
-            return
-
-
-def stream_classes(spec: StreamSpec, labels: Iterable[str]) -> list[str]:
-    """Returns the classes of a stream whose table has these labels, and warns of lookalikes."""
-    classes = class_order(labels, spec.classes)
-    if not spec.classes:
-        warn_of_lookalikes(spec.name, classes, spec.path)
-    return classes
-
-
-def number_labels(spec: StreamSpec, labels: Sequence[str]) -> tuple[np.ndarray, list[str]]:
-    """Returns the number of each label or `NO_CLASS`, and the stream's classes.
-
-    It goes through the labels only once, since each trip through `Strings` decodes them all.
-    """
+    # The labels are gone through only once, since each trip through `Strings` decodes them all.
     place_of: dict[str, int] = defaultdict(count().__next__)  # in the order of first appearance
     places = np.fromiter(map(place_of.__getitem__, labels), np.int64, len(labels))
     distinct = list(place_of)
-    classes = stream_classes(spec, distinct)
-    return class_numbers(distinct, classes)[places], classes
+    names = class_order(distinct, earlier=listed or ())
+    written = Column(class_numbers(distinct, names)[places], names)
+    classes = list(listed or names)
+    rows = rows_of_no_class(written, classes)
+    if not len(rows):
+        return written, written
+    numbers = loaded(written.values).copy()
+    numbers[rows] = 0
+    return Column(numbers, classes), written
+
+
+def rows_of_no_class(written: Column, classes: Sequence[str]) -> np.ndarray:
+    """Returns the rows whose label is blank or not listed, given what `number_labels` returned."""
+    numbers = loaded(written.values)
+    return np.flatnonzero((numbers == NO_CLASS) | (numbers >= len(classes)))
 
 
 def unknown_class(label: str, classes: Sequence[str]) -> str:
     """Returns the end of a message about a row whose label is none of the classes."""
-    if not label:
+    if not label.strip():
         return "has no label: add one"
     return f"has the label {show(label)}, which is not among the classes {show(classes)}: add it"
+
+
+def filled(column: Column, rows: Sequence[int], number: int) -> Column:
+    """Returns the column with this number in these rows."""
+    if not rows:
+        return column
+    values = loaded(column.values).copy()
+    values[list(rows)] = number
+    return replace(column, values=values)
+
+
+def labels_to_select(sequences: Sequences) -> dict[str, Column]:
+    """Returns each label of the sequences, with `NO_CLASS` for those that have none."""
+    labels = {}
+    for name, column in sequences.columns.items():
+        if column.classes is not None:
+            labels[name] = filled(column, sequences.wrong_entries(name), NO_CLASS)
+    return labels
+
+
+def classes_by_stream(sequences: Sequences) -> dict[str, list[str]]:
+    """Returns the classes of each label stream and each stream of events."""
+    streams: dict[str, Column | Stream] = {**sequences.streams, **sequences.all_columns}
+    return {name: stream.classes for name, stream in streams.items() if stream.classes is not None}
+
+
+def numbered_alike(
+    corpora: Mapping[Name, Sequences], earlier: Mapping[str, list[str]]
+) -> dict[Name, Sequences]:
+    """Returns the corpora, with each class under the same number in all of them.
+
+    `earlier` has for some streams the classes that have their numbers already.
+    """
+    classes = dict(earlier)
+    for sequences in corpora.values():
+        for name, names in classes_by_stream(sequences).items():
+            classes[name] = merged_classes([classes.get(name, ()), names])
+    alike = {}
+    for place, (corpus, sequences) in enumerate(corpora.items()):
+        alike[corpus] = _with_classes(sequences, classes, is_first=place == 0)
+    return alike
+
+
+def _with_classes(
+    sequences: Sequences, classes: Mapping[str, list[str]], is_first: bool = False
+) -> Sequences:
+    columns = _renumbered_labels(sequences.columns, classes)
+    for name, column in sequences.columns.items():
+        # A state holds a digest of the numbers, and in it the first table's rows of no class are 0.
+        if is_first and columns[name].values is not column.values:
+            columns[name] = filled(columns[name], sequences.wrong_entries(name), 0)
+    streams = dict(sequences.streams)
+    for name, stream in sequences.streams.items():
+        if stream.classes and stream.classes != classes[name]:
+            source = _renumbered_events(stream.source, classes[name])
+            streams[name] = replace(stream, source=source, classes=classes[name])
+    regions = sequences.regions
+    if regions is not None:
+        regions = replace(regions, labels=_renumbered_labels(regions.labels, classes))
+    # The pools of combined corpora have the label `corpus` too.
+    pools = {name: _with_classes(pool, classes) for name, pool in sequences.random.items()}
+    return replace(sequences, columns=columns, streams=streams, regions=regions, random=pools)
+
+
+def _renumbered_labels(
+    columns: dict[str, Column], classes: Mapping[str, list[str]]
+) -> dict[str, Column]:
+    labels = [name for name, column in columns.items() if column.classes is not None]
+    return columns | {name: renumbered(columns[name], classes[name]) for name in labels}
+
+
+def renumbered(column: Column, classes: list[str]) -> Column:
+    """Returns the same labels, numbered by `classes`, which must include the column's own."""
+    old_classes = column.classes or []
+    if old_classes == classes[: len(old_classes)]:  # a mapped column then stays unread
+        return replace(column, classes=classes)
+    new_numbers = class_numbers(old_classes, classes)
+    return replace(column, values=new_numbers[loaded(column.values)], classes=classes)
+
+
+def _renumbered_events(source: Source, classes: list[str]) -> Source:
+    if isinstance(source, Concatenated):
+        return Concatenated([_renumbered_events(inner, classes) for inner in source.sources])
+    assert isinstance(source, Activity), "only events have frames and classes"
+    return source.with_classes(classes, class_numbers(source.classes or (), classes))

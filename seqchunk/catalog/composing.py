@@ -10,16 +10,16 @@ from itertools import compress
 
 import numpy as np
 
-from seqchunk.catalog.classes import numbered_alike
+from seqchunk.catalog.classes import merged_classes, numbered_alike
 from seqchunk.catalog.concat import concat
 from seqchunk.catalog.joining import join, joined_by_id, listed_by_segment
-from seqchunk.catalog.keys import DataSpec, Earlier, naming_corpus
+from seqchunk.catalog.keys import DataSpec, Selection, naming_corpus
 from seqchunk.catalog.kinds.base import AnyStream, ListedStream
 from seqchunk.catalog.kinds.registry import stream_kind
 from seqchunk.catalog.opening import NO_HOOKS, Hooks, list_streams
 from seqchunk.catalog.random import has_own_ids, with_pools
-from seqchunk.catalog.recipe_classes import classes_before_regions, with_recipe_classes
-from seqchunk.catalog.regions import Narrowing
+from seqchunk.catalog.recipe_classes import RecipeClasses, recipe_classes
+from seqchunk.catalog.regions import Narrowing, RegionLabels
 from seqchunk.catalog.selection import Listed, Selectable, chosen_ids
 from seqchunk.catalog.streams import Sequences
 from seqchunk.errors import Problem, ProblemKind
@@ -50,25 +50,27 @@ def open_corpora(spec: DataSpec, hooks: Hooks) -> Corpora:
             listed[name] = _list_corpus(corpus, hooks)
 
     # Classes are fixed before any sequence is chosen, so that no selection changes a number.
-    listed, classes = with_recipe_classes(listed, spec.earlier)
+    numbering = recipe_classes(spec, listed)
     for name in listed:
         with naming_corpus(name):
             listed[name] = _ready_to_select(listed[name])
-    allowed = _select_together(spec, listed)
+    allowed = _select_together(spec, listed, numbering)
 
     # Select, join by id, open only the chosen rows, and narrow them to `regions` less `skip`.
     corpora = {}
     for name, corpus in specs.items():
         with naming_corpus(name):
             # Popping frees a corpus's manifests as soon as it is open.
-            sequences = _open_chosen(corpus, listed.pop(name), allowed.get(name))
+            sequences = _open_chosen(corpus, listed.pop(name), allowed.get(name), numbering)
             is_selection = corpus.part.chooses_ids or name in allowed
-            corpora[name] = _narrow(corpus, sequences, spec.earlier, is_selection)
+            outer = spec.part.selections if spec.corpora else []
+            corpora[name] = _narrow(corpus, sequences, numbering.of_regions, outer, is_selection)
     if not spec.corpora:
-        return corpora
+        return numbered_alike(corpora, numbering.classes)
 
-    corpora = numbered_alike(_narrow_together(spec, corpora), classes)
-    names = [*spec.earlier.corpora, *spec.corpora]
+    corpora = _narrow_together(spec, corpora, numbering.of_regions)
+    corpora = numbered_alike(corpora, numbering.classes)
+    names = [*spec.before_data.corpora_before(spec.corpora), *spec.corpora]
     return {name: corpora.get(name, Sequences.empty()) for name in names}
 
 
@@ -124,22 +126,34 @@ def _is_one_prepared_corpus(streams: list[AnyStream]) -> bool:
     return all(ids == id_columns[0] for ids in id_columns)
 
 
+def _selectable(corpus: Listed, numbering: RecipeClasses) -> Selectable:
+    """Returns what a selection may ask about. It may name a class of an earlier section too."""
+    selectable = Selectable.of(corpus)
+    labels = {}
+    for name, column in selectable.labels.items():
+        classes = merged_classes([column.classes or (), numbering.earlier.get(name, ())])
+        labels[name] = replace(column, classes=classes)
+    return replace(selectable, labels=labels)
+
+
 def _select_together(
-    spec: DataSpec, listed: dict[str | None, Listed]
+    spec: DataSpec, listed: dict[str | None, Listed], numbering: RecipeClasses
 ) -> dict[str | None, np.ndarray]:
     """Returns what `select` and `exclude` beside `corpora` allow. They name ids as `corpus/id`."""
     if not spec.corpora or not spec.part.chooses_ids:
         return {}
-    selectable = [Selectable.of(corpus).within(str(name)) for name, corpus in listed.items()]
+    selectable = [_selectable(listed[name], numbering).within(str(name)) for name in listed]
     masks = chosen_ids(selectable, spec.part, spec.region_label)
     return dict(zip(listed, masks, strict=True))
 
 
-def _open_chosen(spec: DataSpec, corpus: Listed, allowed: np.ndarray | None) -> Sequences:
+def _open_chosen(
+    spec: DataSpec, corpus: Listed, allowed: np.ndarray | None, numbering: RecipeClasses
+) -> Sequences:
     """Opens the sequences that a corpus's own keys choose, of those that are `allowed`."""
     if allowed is None and not spec.part.chooses_ids:
         return corpus if isinstance(corpus, Sequences) else join(corpus)
-    selectable = Selectable.of(corpus)
+    selectable = _selectable(corpus, numbering)
     [is_chosen] = chosen_ids([selectable], spec.part, spec.region_label)
     if allowed is not None:
         is_chosen &= allowed
@@ -156,10 +170,14 @@ def _open_chosen(spec: DataSpec, corpus: Listed, allowed: np.ndarray | None) -> 
 
 
 def _narrow(
-    spec: DataSpec, sequences: Sequences, earlier: Earlier, is_selection: bool
+    spec: DataSpec,
+    sequences: Sequences,
+    labels: RegionLabels,
+    outer: list[Selection],
+    is_selection: bool,
 ) -> Sequences:
-    """Applies a corpus's own `regions` and `skip`."""
-    narrowing = Narrowing(spec.part, {None: sequences}, classes_before_regions(spec, earlier))
+    """Applies a corpus's own `regions` and `skip`. The `outer` selections will follow."""
+    narrowing = Narrowing(spec.part, {None: sequences}, labels, outer)
     sequences = narrowing.apply(sequences)
     narrowing.check_names({None: sequences}, is_selection)
     if not is_selection:
@@ -169,9 +187,9 @@ def _narrow(
     return replace(sequences, problems=kept)
 
 
-def _narrow_together(spec: DataSpec, corpora: Corpora) -> Corpora:
+def _narrow_together(spec: DataSpec, corpora: Corpora, labels: RegionLabels) -> Corpora:
     """Applies the `regions` and `skip` beside `corpora`."""
-    narrowing = Narrowing(spec.part, corpora, classes_before_regions(spec, spec.earlier))
+    narrowing = Narrowing(spec.part, corpora, labels)
     narrowed = {}
     for name, sequences in corpora.items():
         with naming_corpus(name):

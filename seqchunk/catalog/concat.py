@@ -7,7 +7,7 @@ import numpy as np
 
 from seqchunk._util import values
 from seqchunk.catalog.alignment import align, clock_of
-from seqchunk.catalog.classes import merged_classes, renumbered
+from seqchunk.catalog.classes import numbered_alike
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.errors import ConfigError, Problem, show
 from seqchunk.manifests.intervals import Intervals
@@ -29,6 +29,7 @@ def concat(corpora: Mapping[str, Sequences]) -> Sequences:
     if not filled:
         return replace(Sequences.empty(), problems=_problems(corpora))
     _check_combinable(filled)
+    filled = numbered_alike(filled, {})
     filled = _with_regions_alike(filled)
     filled = _with_tolerances_applied(filled)
     corpora = {**corpora, **filled}
@@ -75,14 +76,13 @@ def _facts_to_share(sequences: Sequences) -> dict[str, object]:
         "their first stream": clock.spec.name if clock else None,
     }
     for name, column in sequences.all_columns.items():
-        facts[f"what stream {name!r} holds"] = "labels" if column.classes else "numbers"
+        facts[f"what stream {name!r} holds"] = "numbers" if column.classes is None else "labels"
     random = {name: pool.streams[name] for name, pool in sequences.random.items()}
     for name, stream in random.items():
         facts[f"the sample_rate of stream {name!r}"] = stream.spec.sample_rate
     for name, stream in (sequences.streams | random).items():
-        facts[f"what stream {name!r} holds"] = "frames"
+        facts[f"what stream {name!r} holds"] = "events" if stream.classes else "frames"
         facts[f"the role of stream {name!r}"] = stream.role
-        facts[f"the classes of stream {name!r}"] = stream.classes
         for key in _SHARED_KEYS:
             facts[f"the {key} of stream {name!r}"] = getattr(stream.spec, key)
         facts[f"the pad_value of stream {name!r}"] = str(stream.spec.pad_value or 0)
@@ -202,11 +202,8 @@ def _columns(of_each_corpus: Sequence[dict[str, Column]]) -> dict[str, Column]:
     combined = {}
     for name, first in of_each_corpus[0].items():
         columns = [by_name[name] for by_name in of_each_corpus]
-        classes = None
-        if first.classes:
-            classes = merged_classes(column.classes or () for column in columns)
-            columns = [renumbered(column, classes) for column in columns]
-        combined[name] = Column(_end_to_end(column.values for column in columns), classes)
+        numbers = _end_to_end(column.values for column in columns)
+        combined[name] = Column(numbers, first.classes)
     return combined
 
 

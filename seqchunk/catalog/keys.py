@@ -8,7 +8,7 @@ sequences, and `regions` and `skip` for the spans within them. Any value of a re
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -88,11 +88,22 @@ class PartSpec:
 
 @dataclass(frozen=True)
 class Earlier:
-    """What the earlier sections of a recipe hold, as written. Their classes are numbered first."""
+    """The sections of a recipe before the one that gives a key. Their classes come first."""
 
-    data: Sequence[Any] = ()
-    regions: Sequence[Any] = ()
-    corpora: Sequence[str] = ()
+    sections: Sequence[Mapping[str, Any]] = ()
+    """Their keys as written, with `Sequences` in place of a `Corpus`."""
+    is_override: bool = False
+    """Whether no section gives the key, but the caller. All sections then come before it."""
+
+    def corpora_before(self, names: Collection[str]) -> list[str]:
+        """Returns the names of the corpora that have their numbers before these."""
+        earlier: list[str] = []
+        for section in self.sections:
+            if isinstance(section.get("corpora"), Mapping):
+                earlier += map(str, section["corpora"])
+        if self.is_override and set(earlier).isdisjoint(names):
+            return []
+        return earlier
 
 
 @dataclass(frozen=True)
@@ -107,7 +118,9 @@ class DataSpec:
     part: PartSpec
     corpora: Mapping[str, "DataSpec | None"] = field(default_factory=dict)
     """The corpora by name. One that is None only keeps its number in the stream `corpus`."""
-    earlier: Earlier = Earlier()
+    before_data: Earlier = Earlier()
+    """What comes before `data` or `corpora`."""
+    before_regions: Earlier = Earlier()
 
     @property
     def region_label(self) -> str | None:

@@ -1,88 +1,200 @@
-"""Gathers the classes that a stream has in the other sections and corpora of its recipe.
+"""Gathers the tables that give a stream its classes, in the order in which they are numbered.
 
-The rules that number them are in classes.py. This module reads the tables that those rules need.
+That is section by section, up to the one that gives the stream. Within a section, the tables under
+`data` come first, corpus by corpus. Then come each corpus's packs, indexes and regions. A `Corpus`
+counts as a pack does.
 """
 
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
-from seqchunk.catalog.classes import class_order, merged_classes
-from seqchunk.catalog.keys import DataSpec, Earlier, check_variables, naming_corpus, parse_regions
-from seqchunk.catalog.kinds.base import AnyStream
-from seqchunk.catalog.kinds.registry import stream_kind
+from seqchunk.catalog.classes import class_order, classes_by_stream, merged_classes
+from seqchunk.catalog.keys import (
+    DataSpec,
+    Earlier,
+    SpanTable,
+    check_variables,
+    naming_corpus,
+    parse_regions,
+)
+from seqchunk.catalog.kinds.registry import KINDS, holds_regions, stored_classes, stream_kind
 from seqchunk.catalog.opening import list_stream
-from seqchunk.catalog.regions import read_span_table
+from seqchunk.catalog.regions import RegionLabels, SpanReader, read_span_table
 from seqchunk.catalog.selection import Listed
-from seqchunk.manifests.spec import parse_spec
+from seqchunk.catalog.spelling import check_labels
+from seqchunk.catalog.streams import Sequences
+from seqchunk.errors import ConfigError, DataError
+from seqchunk.manifests.spec import StreamSpec, parse_spec
 
-ClassesByStream = dict[str, list[str]]
+logger = logging.getLogger("seqchunk")
 
 
-def with_recipe_classes(
-    listed: dict[str | None, Listed], earlier: Earlier
-) -> tuple[dict[str | None, Listed], ClassesByStream]:
-    """Gives each stream the classes that it has within the whole recipe.
+@dataclass(frozen=True)
+class ClassTable:
+    """The classes that one table has by itself."""
 
-    Returns the corpora, and the classes of each stream in all of them together.
-    """
-    unopened = {name: streams for name, streams in listed.items() if isinstance(streams, list)}
-    first_name = next(iter(listed), None)
-    in_corpus: dict[str | None, ClassesByStream] = {}
-    in_all: ClassesByStream = {}
-    for name, streams in unopened.items():
-        # The first corpus brings the classes of earlier sections, and the others add theirs.
+    stream: str
+    classes: Sequence[str]
+    is_sorted: bool = False
+    """Whether they are its labels, sorted. Otherwise they were listed or stored in this order."""
+    is_under_data: bool = False
+    key: str = ""
+    path: str = ""
+
+    @staticmethod
+    def of_stream(spec: StreamSpec, classes: Sequence[str]) -> "ClassTable":
+        is_sorted = not spec.classes
+        return ClassTable(spec.name, classes, is_sorted, True, f"data.{spec.name}", spec.path)
+
+    def check(self, earlier: Sequence[str] = ()) -> None:
+        """Raises if its labels are ambiguous."""
+        if self.is_sorted:
+            check_labels(self.key, self.path, self.classes, earlier)
+
+
+@dataclass(frozen=True)
+class RecipeClasses:
+    """The classes of each stream of the data that is being opened."""
+
+    earlier: dict[str, list[str]]
+    """Those that earlier sections have numbered."""
+    classes: dict[str, list[str]]
+    """Those, and then its own."""
+    of_regions: RegionLabels
+
+
+def recipe_classes(spec: DataSpec, listed: Mapping[str | None, Listed]) -> RecipeClasses:
+    """Returns the classes of the listed corpora within their recipe, whatever is selected later."""
+    read = cache(read_span_table)
+    tables: dict[str, list[ClassTable]] = defaultdict(list)
+    written: dict[str, set[str]] = defaultdict(set)
+
+    def add_regions(section: DataSpec | None) -> None:
+        regions = section.part.regions if section else None
+        if regions and regions.label:
+            tables[regions.label].append(_of_regions(regions, read))
+            if regions.classes and not holds_regions(regions.paths):
+                written[regions.label].update(read(regions).labels)
+
+    for name, corpus in listed.items():
+        for table in _of_corpus(corpus):
+            tables[table.stream].append(table)
         with naming_corpus(name):
-            in_corpus[name] = _classes_of(streams, earlier if name == first_name else None)
-        for stream_name, classes in in_corpus[name].items():
-            in_all[stream_name] = merged_classes([in_all.get(stream_name, ()), classes])
+            add_regions(spec.corpora.get(str(name)))
+    add_regions(spec)
 
-    renumbered = dict(listed)
-    for name, streams in unopened.items():
-        with naming_corpus(name):
-            renumbered[name] = [_relisted(stream, in_corpus[name], in_all) for stream in streams]
-    return renumbered, in_all
-
-
-def _classes_of(streams: list[AnyStream], earlier: Earlier | None) -> ClassesByStream:
-    by_stream = {}
-    for stream in streams:
-        classes = list(stream.classes)
-        if earlier is not None and classes and not stream.spec.classes:
-            classes = classes_in_recipe(stream.spec.name, classes, earlier)
-        by_stream[stream.spec.name] = classes
-    return by_stream
+    earlier = {}
+    classes = {}
+    for stream, stream_tables in tables.items():
+        is_of_regions = spec.part.regions is not None and spec.part.regions.label == stream
+        before = spec.before_regions if is_of_regions else spec.before_data
+        earlier[stream], classes[stream] = number_classes(stream_tables, before)
+        written[stream].update(earlier[stream])
+    return RecipeClasses(earlier, classes, RegionLabels(read, earlier, written))
 
 
-def _relisted(stream: AnyStream, in_corpus: ClassesByStream, in_all: ClassesByStream) -> AnyStream:
-    """Lists a stream again if it has other classes within the recipe than by itself."""
-    classes = in_corpus[stream.spec.name]
-    # Labels can be numbered anew once they are open, but the columns of events cannot.
-    if stream_kind(stream.spec).has_class_axis:
-        classes = in_all[stream.spec.name]
-    if stream.spec.classes or classes == list(stream.classes):
-        return stream
-    return list_stream(replace(stream.spec, classes=tuple(classes)))
+def number_classes(tables: Sequence[ClassTable], before: Earlier) -> tuple[list[str], list[str]]:
+    """Returns one stream's classes in earlier sections, and those with the ones of its `tables`."""
+    stream = tables[0].stream
+    has_own_order = not any(table.is_sorted for table in tables)
+    earlier: list[str] = []
+    if not (before.is_override and has_own_order):
+        earlier = _in_sections(stream, before, is_needed=not (before.is_override or has_own_order))
+    for table in tables:
+        table.check(earlier)
+    if before.is_override and set(earlier).isdisjoint(_added([], tables)):
+        earlier = []  # it is other data, for which the recipe only lends its settings
+    return earlier, _added(earlier, tables)
 
 
-def classes_in_recipe(name: str, labels: Iterable[str], earlier: Earlier) -> list[str]:
-    """Returns the classes of a stream that has these labels, and no `classes` key."""
+def _added(earlier: list[str], tables: Iterable[ClassTable]) -> list[str]:
+    """Returns the earlier classes, and then the new ones of a section's tables."""
+    in_order = sorted(tables, key=lambda table: not table.is_under_data)
+    if in_order and in_order[0].is_sorted:
+        earlier = class_order(in_order[0].classes, earlier=earlier)
+    return merged_classes([earlier, *(table.classes for table in in_order)])
+
+
+def _of_corpus(corpus: Listed) -> Iterator[ClassTable]:
+    if isinstance(corpus, Sequences):
+        for name, classes in classes_by_stream(corpus).items():
+            yield ClassTable(name, classes)
+        return
+    for stream in corpus:
+        kind = stream_kind(stream.spec)
+        if kind.is_prepared and stream.classes:
+            yield ClassTable(stream.spec.name, stream.classes)
+        elif kind.holds_labels or kind.has_class_axis:
+            yield ClassTable.of_stream(stream.spec, stream.classes)
+
+
+def _of_regions(regions: SpanTable, read: SpanReader) -> ClassTable:
+    label = str(regions.label)
+    if regions.classes:
+        return ClassTable(label, regions.classes)
+    if holds_regions(regions.paths):
+        return ClassTable(label, stored_classes("regions", regions.paths[0]))
+    annotations = read(regions)
+    classes = class_order(annotations.labels)
+    return ClassTable(label, classes, is_sorted=True, key="regions", path=annotations.manifest.path)
+
+
+# Earlier sections. They are as written, and only what gives this stream classes is parsed and read.
+
+
+def _in_sections(stream: str, before: Earlier, is_needed: bool) -> list[str]:
+    """Returns the stream's classes. Unless they are needed, it stops at a table that is missing."""
     classes: list[str] = []
-    for data in earlier.data:
-        if isinstance(data, Mapping) and name in data:
-            check_variables(f"an earlier section's data.{name}", data[name])
-            spec = parse_spec(name, data[name])
-            classes = class_order(list_stream(spec).classes, spec.classes, classes)
-    return class_order(labels, earlier=classes)
-
-
-def classes_before_regions(spec: DataSpec, earlier: Earlier) -> list[str]:
-    """Returns the classes that earlier sections have for the label of this one's regions."""
-    label = spec.part.regions and spec.part.regions.label
-    classes: list[str] = []
-    for regions in earlier.regions:
-        if label and isinstance(regions, Mapping) and regions.get("label") == label:
-            check_variables("an earlier section's regions", regions)
-            table = parse_regions(regions)
-            labels = () if table.classes else read_span_table(table).labels
-            classes = class_order(labels, table.classes, classes)
+    for section in before.sections:
+        try:
+            classes = _added(classes, _in_section(stream, section))
+        except (ConfigError, DataError) as error:
+            if isinstance(error, DataError) and error.problem and not error.problem.is_bad_data:
+                raise
+            if is_needed:
+                error.args = (
+                    f"{error}\nAn earlier section of the recipe names that, and its classes of "
+                    f"{stream!r} are numbered first. To do without it, list its `classes` there.",
+                )
+                raise
+            if before.is_override:
+                logger.warning(
+                    "stream %r is numbered without the recipe's table: %s", stream, error
+                )
+            break
     return classes
+
+
+def _in_section(stream: str, section: Mapping[str, Any]) -> Iterator[ClassTable]:
+    corpora = section.get("corpora")
+    if isinstance(corpora, Mapping):
+        for corpus in corpora.values():
+            if isinstance(corpus, Mapping):
+                yield from _in_section(stream, corpus)
+    data = section.get("data")
+    if isinstance(data, Sequences):
+        yield from (table for table in _of_corpus(data) if table.stream == stream)
+    elif isinstance(data, Mapping) and stream in data:
+        yield from _in_stream(stream, data[stream])
+    regions = section.get("regions")
+    if isinstance(regions, Mapping) and regions.get("label") == stream:
+        if regions.get("classes"):  # the table is not read, so its variables need not be set
+            regions = {**regions, "path": "unread"}
+        check_variables("regions", regions)
+        yield _of_regions(parse_regions(regions), read_span_table)
+
+
+def _in_stream(stream: str, keys: Any) -> Iterable[ClassTable]:
+    if isinstance(keys, Mapping) and keys.get("classes"):
+        keys = {"classes": keys["classes"]}
+    check_variables(f"data.{stream}", keys)
+    spec = parse_spec(stream, keys)
+    if spec.classes:
+        return [ClassTable.of_stream(spec, spec.classes)]
+    if spec.type in KINDS and stream_kind(spec).is_prepared:
+        return [ClassTable(stream, stored_classes(stream, spec.path))]
+    return _of_corpus([list_stream(spec)])

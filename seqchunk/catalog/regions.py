@@ -5,7 +5,7 @@ planned, `cut_into_regions` makes each a sequence of its own, so the plan need n
 """
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,8 +14,14 @@ import numpy as np
 from seqchunk._util.ranges import ceil_div
 from seqchunk._util.values import Duration
 from seqchunk.catalog.alignment import align, clock_of
-from seqchunk.catalog.classes import NO_CLASS, class_numbers, class_order, warn_of_lookalikes
-from seqchunk.catalog.keys import PartSpec, SpanTable
+from seqchunk.catalog.classes import (
+    NO_CLASS,
+    class_order,
+    number_labels,
+    renumbered,
+    rows_of_no_class,
+)
+from seqchunk.catalog.keys import PartSpec, Selection, SpanTable
 from seqchunk.catalog.kinds.registry import holds_regions, stored_regions
 from seqchunk.catalog.placement import place
 from seqchunk.catalog.selection import check_classes, holds
@@ -39,6 +45,21 @@ def read_span_table(table: SpanTable) -> Annotations:
     return read_annotations(table.paths, table.label, table.id_field)
 
 
+SpanReader = Callable[[SpanTable], Annotations]
+
+
+@dataclass(frozen=True)
+class RegionLabels:
+    """What the recipe knows of the labels of regions, before any of them is placed."""
+
+    read: SpanReader
+    """Reads a table of regions. Those with labels have been read, to number their classes."""
+    earlier: Mapping[str, list[str]]
+    """For each label, the classes that earlier sections have numbered."""
+    other_names: Mapping[str, Collection[str]]
+    """For each label, what a selection may name beside the classes of its table."""
+
+
 class Narrowing:
     """Applies one section's `regions` and `skip`, and its selections by the labels of regions.
 
@@ -48,14 +69,20 @@ class Narrowing:
         part: The section's keys.
         corpora: All that it will be applied to, by name. The tables call a sequence `corpus/id`,
             or just `id` if the corpus's name is None.
-        earlier_classes: The classes of regions that have their numbers already.
+        labels: What is known of the labels of regions.
+        outer: The selections beside `corpora`, if this section is one of those.
     """
 
     def __init__(
-        self, part: PartSpec, corpora: Mapping[Any, Sequences], earlier_classes: Sequence[str]
+        self,
+        part: PartSpec,
+        corpora: Mapping[Any, Sequences],
+        labels: RegionLabels,
+        outer: Sequence[Selection] = (),
     ) -> None:
         self._part = part
-        self._earlier_classes = earlier_classes
+        self._labels = labels
+        self._outer = outer
         self._annotations: dict[SpanTable, Annotations] = {}
         self._id_of: dict[SpanTable, dict[str, str]] = {}
         """For each table, the sequence or recording that each of its names means."""
@@ -72,7 +99,8 @@ class Narrowing:
             if sequences.ids:
                 ids += _prefixed(corpus, [*sequences.ids, *_recordings(sequences)])
         for table in tables:
-            self._annotations[table] = read_span_table(table)
+            read = labels.read if table.label else read_span_table
+            self._annotations[table] = read(table)
             self._id_of[table] = match_names(self._annotations[table].owners, ids)
 
     def apply(self, sequences: Sequences, corpus: str | None = None) -> Sequences:
@@ -95,7 +123,8 @@ class Narrowing:
             regions = listed
         elif regions is None:
             regions = Intervals.whole(lengths)
-        regions = self._of_selected_classes(regions)
+        is_kept = _is_selected(regions.labels, part.selections, len(regions))
+        regions = regions.take(np.flatnonzero(is_kept))
 
         for table in part.skipped:
             skipped, _ = self._place(table, sequences, corpus, problems)
@@ -127,7 +156,8 @@ class Narrowing:
             for label in selection.labels or ():
                 if any(label in sequences.columns_of_regions for sequences in corpora.values()):
                     columns = [sequences.all_columns.get(label) for sequences in corpora.values()]
-                    check_classes(selection, label, filter(None, columns))
+                    others = Column(np.zeros(0), list(self._labels.other_names.get(label, ())))
+                    check_classes(selection, label, filter(None, [*columns, others]))
 
     def _about_unmatched(self, table: SpanTable, ids: Sequence[str]) -> str | None:
         """Returns a message if the table has names that match nothing. `ids` are examples."""
@@ -146,29 +176,59 @@ class Narrowing:
         self, table: SpanTable, sequences: Sequences, corpus: str | None, problems: list[Problem]
     ) -> Intervals[Column]:
         """Returns the regions that the key `regions` names, and adds to `problems`."""
-        if table not in self._annotations:
-            return stored_regions(table.paths[0], table.label, sequences.ids)
-        regions, rows = self._place(table, sequences, corpus, problems)
         label = table.label
+        if table not in self._annotations:
+            regions = stored_regions(table.paths[0], label, sequences.ids)
+            if label is None or not table.classes:
+                return regions
+            stored = regions.labels[label]
+            written = renumbered(stored, class_order((), stored.classes, table.classes))
+            folder = table.paths[0]
+            return self._labelled(table, regions, written, lambda _: folder, sequences, problems)
+        regions, rows = self._place(table, sequences, corpus, problems)
         if label is None:
             return regions.merged()
 
         _check_label_is_free(sequences, label)
         annotations = self._annotations[table]
-        classes = class_order(annotations.labels, table.classes, self._earlier_classes)
-        if not table.classes:
-            warn_of_lookalikes(label, classes, annotations.manifest.path)
-        numbers = class_numbers(annotations.labels, classes)[rows]
-        for region in np.flatnonzero(numbers == NO_CLASS).tolist():
-            row = rows[region]
+        _, written = number_labels(annotations.labels, table.classes)
+
+        def where(region: int) -> str:
+            return annotations.manifest.where(rows[region])
+
+        labelled = self._labelled(table, regions, written.take(rows), where, sequences, problems)
+        return labelled.merged()
+
+    def _labelled(
+        self,
+        table: SpanTable,
+        regions: Intervals[Column],
+        written: Column,
+        where: Callable[[int], str],
+        sequences: Sequences,
+        problems: list[Problem],
+    ) -> Intervals[Column]:
+        """Returns the regions that have a class. Any other is a problem, if it is selected.
+
+        `written` has the label of each, and its classes start with those that the table lists.
+        """
+        label = str(table.label)
+        names = written.classes or []
+        classes = list(table.classes or names)
+        selections = [*self._part.selections, *self._outer]
+        is_selected = _is_selected({label: written}, selections, len(regions))
+        unclassed = rows_of_no_class(written, classes)
+        for region in unclassed[is_selected[unclassed]].tolist():
+            number = written.values[region]
             what = f"no {label}"
-            if annotations.labels[row]:
-                what = f"the {label} {annotations.labels[row]!r}, which regions.classes lacks"
-            where = annotations.manifest.where(row)
-            text = f"{where}: the region has {what}: add it, or remove the row"
+            if number != NO_CLASS:
+                what = f"the {label} {names[number]!r}, which regions.classes lacks"
+            text = f"{where(region)}: the region has {what}: add it, or remove the row"
             problems.append(Problem(ProblemKind.ENTRY, text, sequences.ids[regions.owner[region]]))
-        labelled = replace(regions, labels={label: Column(numbers, classes)})
-        return labelled.take(np.flatnonzero(numbers != NO_CLASS)).merged()
+        kept = np.delete(np.arange(len(regions)), unclassed)
+        column = Column(written.values[kept], classes)
+        in_recipe = class_order(classes, table.classes, self._labels.earlier.get(label, ()))
+        return replace(regions.take(kept), labels={label: renumbered(column, in_recipe)})
 
     def _place(
         self, table: SpanTable, sequences: Sequences, corpus: str | None, problems: list[Problem]
@@ -199,13 +259,17 @@ class Narrowing:
         intervals = placement.intervals
         return replace(intervals, owner=named[intervals.owner]), placement.rows
 
-    def _of_selected_classes(self, regions: Intervals[Column]) -> Intervals[Column]:
-        is_kept = np.ones(len(regions), bool)
-        for selection in self._part.selections:
-            for label, column in regions.labels.items():
-                if selection.labels and label in selection.labels:
-                    is_kept &= holds(column, selection.labels[label]) == selection.keeps
-        return regions.take(np.flatnonzero(is_kept))
+
+def _is_selected(
+    labels: Mapping[str, Column], selections: Sequence[Selection], count: int
+) -> np.ndarray:
+    """Returns for each of `count` regions whether the selections keep its labels."""
+    is_kept = np.ones(count, bool)
+    for selection in selections:
+        for label, column in labels.items():
+            if selection.labels and label in selection.labels:
+                is_kept &= holds(column, selection.labels[label]) == selection.keeps
+    return is_kept
 
 
 def _prefixed(corpus: str | None, ids: Sequence[str]) -> list[str]:

@@ -6,23 +6,24 @@ The answer is a mask, so a stored corpus needs no Python object for each of its 
 import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
 import numpy as np
 
-from seqchunk.catalog.classes import NO_CLASS
+from seqchunk.catalog.classes import NO_CLASS, labels_to_select
 from seqchunk.catalog.joining import all_rows, joined_by_id
 from seqchunk.catalog.keys import PartSpec, Selection
-from seqchunk.catalog.kinds.base import AnyStream, ListedStream
+from seqchunk.catalog.kinds.base import AnyStream, ListedStream, OpenedStream
 from seqchunk.catalog.kinds.registry import stream_kind
 from seqchunk.catalog.near_misses import loose_form, near_miss
 from seqchunk.catalog.streams import Column, Sequences, Stream
-from seqchunk.errors import ConfigError, DataError, counted, show, suggest
+from seqchunk.errors import ConfigError, DataError, Problem, counted, show, suggest
 from seqchunk.manifests.paths import match_names
 from seqchunk.manifests.tables import read_lines
 from seqchunk.storage.mapped import Numbers, loaded
 from seqchunk.storage.paths import files_of, is_file, shown
+from seqchunk.storage.strings import Strings
 
 logger = logging.getLogger("seqchunk")
 
@@ -42,19 +43,22 @@ class Selectable:
     ids: Sequence[str]
     """The ids of the first stream, and then those that only other streams have."""
     labels: dict[str, Column]
+    """Each id's label as it is written, or `NO_CLASS`."""
     recordings: Sequence[str] | None = None
     """The ids of the recordings, where the sequences are segments."""
     recording_of: Numbers | None = None
     """The place in `recordings` for each id."""
     prefix: str = ""
     """The text that a selection writes before each id."""
+    failed: dict[str, Problem] = field(default_factory=dict)
+    """Why a label stream has no label for any id."""
 
     @staticmethod
     def of(corpus: Listed) -> "Selectable":
         """Returns what is known of a corpus without opening any of its files."""
         if not isinstance(corpus, Sequences):
             return _in_manifests(joined_by_id(corpus))
-        labels = {name: column for name, column in corpus.columns.items() if column.classes}
+        labels = labels_to_select(corpus)
         clock = corpus.clock
         if clock is None or clock.recordings is None:
             return Selectable(corpus.ids, labels)
@@ -97,6 +101,7 @@ def _in_manifests(streams: list[ListedStream]) -> Selectable:
         return spread
 
     labels = {}
+    failed = {}
     recordings: Sequence[str] | None = None
     recording_of = None
     for stream in streams:
@@ -105,9 +110,13 @@ def _in_manifests(streams: list[ListedStream]) -> Selectable:
         kind = stream_kind(stream.spec)
         content = None
         if kind.holds_labels or kind.is_prepared:  # opening these reads no other file
-            content = stream.open(all_rows(stream.manifest.ids)).content
-        if isinstance(content, Column) and content.classes:
-            labels[stream.spec.name] = Column(for_each_id(stream, content.values), content.classes)
+            opened = stream.open(all_rows(stream.manifest.ids))
+            content = opened.content
+            if written := opened.written or _stored_labels(stream, opened):
+                name = stream.spec.name
+                labels[name] = replace(written, values=for_each_id(stream, written.values))
+                if stream.manifest.problems and (loaded(written.values) == NO_CLASS).all():
+                    failed[name] = stream.manifest.problems[0].of_stream(name)
         if recordings is not None:
             continue
         if isinstance(content, Stream) and content.recordings:
@@ -116,7 +125,15 @@ def _in_manifests(streams: list[ListedStream]) -> Selectable:
         elif stream.recordings:
             recordings = stream.recordings
             recording_of = for_each_id(stream, all_rows(stream.manifest.ids))
-    return Selectable(ids, labels, recordings, recording_of)
+    return Selectable(ids, labels, recordings, recording_of, failed=failed)
+
+
+def _stored_labels(stream: ListedStream, opened: OpenedStream) -> Column | None:
+    """Returns the labels in a stream of a pack or an index, if it holds any."""
+    name = stream.spec.name
+    problems = [problem.of_stream(name) for problem in opened.problems]
+    alone = Sequences(Strings.of(stream.manifest.ids), problems=problems)
+    return labels_to_select(alone.with_stream(name, opened.content)).get(name)
 
 
 def chosen_ids(
@@ -157,6 +174,9 @@ def _conditions(
                 raise ConfigError(
                     f"{selection.key} names {show(label)}, which is no label stream; {hint}"
                 )
+            failures = [corpus.failed[label] for corpus in corpora if label in corpus.failed]
+            if len(failures) == len(columns):
+                raise DataError.of(failures[0])
             check_classes(selection, label, columns)
         meets = []
         for corpus in corpora:

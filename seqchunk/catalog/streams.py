@@ -77,7 +77,10 @@ class Stream:
 
 @dataclass(frozen=True)
 class Column:
-    """A stream with one value for each sequence: a number, or the number of a label's class."""
+    """A stream with one value for each sequence: a number, or the number of a label's class.
+
+    Where a sequence has no class, its value means nothing, and the catalog has a problem for it.
+    """
 
     values: Numbers
     classes: list[str] | None = None
@@ -231,6 +234,21 @@ class Sequences:
                 problem = Problem(ProblemKind.UNREADABLE, text, sequence_id, name)
                 faults.setdefault((sequence, name), problem)
         return faults
+
+    def wrong_entries(self, name: str) -> list[int]:
+        """Returns the sequences whose entry in this stream is wrong, as a blank label is."""
+        ids = [
+            problem.id
+            for problem in self.problems
+            if problem.kind is ProblemKind.ENTRY and problem.stream == name
+        ]
+        return [row for row in map(self.position, ids) if row is not None]
+
+    def value(self, name: str, sequence: int) -> Any:
+        """Returns a sequence's label or number."""
+        if problem := self._faults.get((sequence, name)):
+            raise DataError.of(problem)
+        return self.columns[name].values[sequence]
 
     def read(self, name: str, sequence: int, start: int, count: int) -> np.ndarray:
         """Returns one span of a stream, straight from its source."""

@@ -81,17 +81,10 @@ def head_path(folder: str) -> str:
 
 def load_stream(path: str) -> StoredStream:
     """Opens the stream whose head is at `path`. It raises `OSError`, or one of `DAMAGE_ERRORS`."""
-    # It is read whole, so that a damaged offset is no error of the file system.
-    with open_stream(path) as file:
-        content = file.read()
     folder = os.path.dirname(path)
     if path.endswith(VERSION_1_HEAD_FILE):
-        return _load_version_1(folder, content)
-    head = json.loads(content)
-    _check_version(folder, head["version"], VERSION)
-    checksum = head.pop("checksum")
-    if checksum != digest([json.dumps(head)]):
-        raise ValueError("its checksum is wrong")
+        return _load_version_1(folder, _content(path))
+    head = load_head(path)
     columns: dict[str, Any] = {}
     for name, description in head["columns"].items():
         column_path = os.path.join(folder, name)
@@ -100,6 +93,24 @@ def load_stream(path: str) -> StoredStream:
         else:
             columns[name] = Mapped(column_path, description)
     return StoredStream(head, columns)
+
+
+def load_head(path: str) -> dict[str, Any]:
+    """Reads only the head at `path`, which spares fetching the columns. It raises the same."""
+    if path.endswith(VERSION_1_HEAD_FILE):
+        return load_stream(path).head
+    head = json.loads(_content(path))
+    _check_version(os.path.dirname(path), head["version"], VERSION)
+    checksum = head.pop("checksum")
+    if checksum != digest([json.dumps(head)]):
+        raise ValueError("its checksum is wrong")
+    return head
+
+
+def _content(path: str) -> bytes:
+    # It is read whole, so that a damaged offset is no error of the file system.
+    with open_stream(path) as file:
+        return file.read()
 
 
 def _load_version_1(folder: str, content: bytes) -> StoredStream:

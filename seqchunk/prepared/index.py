@@ -32,6 +32,7 @@ from seqchunk._util.atomic import replacing
 from seqchunk._util.digests import as_lines, digest
 from seqchunk._util.ranges import ceil_div
 from seqchunk.catalog.alignment import align
+from seqchunk.catalog.classes import class_order
 from seqchunk.catalog.composing import open_catalog
 from seqchunk.catalog.joining import join
 from seqchunk.catalog.keys import DataSpec, PartSpec
@@ -44,7 +45,7 @@ from seqchunk.catalog.opening import (
     parse_streams,
     split_streams,
 )
-from seqchunk.catalog.recipe_classes import classes_in_recipe
+from seqchunk.catalog.recipe_classes import ClassTable, number_classes
 from seqchunk.catalog.streams import Sequences
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind
 from seqchunk.manifests.spec import StreamSpec
@@ -176,6 +177,9 @@ class _BlockIndexer:
         # Whether too many entries are wrong is decided for the whole corpus.
         problems = [problem for problem in block.problems if problem.kind is not ProblemKind.ENTRY]
         replace(block, problems=problems).checked()
+        for spec in self.blocks.specs:
+            if spec.name in block.columns:
+                ClassTable.of_stream(spec, block.columns[spec.name].classes or ()).check()
         if all(settings.on_error != "raise" for settings in self.group.settings.values()):
             return
         for problem, *_ in align(block).broken.values():
@@ -220,12 +224,13 @@ class _BlockIndexer:
     def _merge_stream(self, spec: StreamSpec, folder: Path) -> None:
         classes = None
         column = self._stored_block(0).columns.get(spec.name)
-        if column is not None and column.classes is not None and not spec.classes:
+        if column is not None and column.classes is not None:
             # Each block has found its own classes.
             labels: set[str] = set()
             for block in self._stored_blocks():
                 labels.update(block.columns[spec.name].classes or ())
-            classes = classes_in_recipe(spec.name, labels, self.group.data.earlier)
+            table = ClassTable.of_stream(spec, class_order(labels, spec.classes))
+            _, classes = number_classes([table], self.group.data.before_data)
         title = f"merging {spec.name}"
         blocks = tqdm(self._stored_blocks(), title, self.blocks.count, leave=False, disable=None)
         store_stream(blocks, spec.name, folder, add_locations, classes)

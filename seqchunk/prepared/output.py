@@ -30,7 +30,7 @@ from seqchunk.errors import ConfigError, DataError
 from seqchunk.factory import epochs_of, factory_of
 from seqchunk.prepared.format import PACKED, REGIONS_FOLDER
 from seqchunk.prepared.writing import FrameStorer, store_regions, store_stream
-from seqchunk.recipe import Recipe, lacking_key
+from seqchunk.recipe import EPOCH_KEYS, Recipe, lacking_key
 from seqchunk.settings import Settings
 
 RECIPE_FILE = "recipe.yaml"
@@ -164,6 +164,7 @@ def _new_recipe(scope: RecipeScope, sections: dict[str | None, Section]) -> Sect
         return sections[scope.split] | settings | {"splits": {scope.split: {}}}
 
     top_section = sections.get(None, {})
+    top_settings = _without(recipe.base | scope.overrides, *DATA_KEYS)
     splits = {}
     for name, written in recipe.splits.items():
         section = {}
@@ -171,7 +172,10 @@ def _new_recipe(scope: RecipeScope, sections: dict[str | None, Section]) -> Sect
             # The Nones keep the split from inheriting data keys of the top level.
             section = dict.fromkeys(top_section) | sections[name]
         splits[name] = section | _without(written, *DATA_KEYS, *scope.overrides)
-    new_recipe = top_section | _without(recipe.base | scope.overrides, *DATA_KEYS)
+        # An unshuffled split does not inherit these, but it does take them from the overrides.
+        chosen = recipe.choose(name, scope.overrides).written
+        splits[name] |= {key: chosen.get(key) for key in EPOCH_KEYS if key in scope.overrides}
+    new_recipe = top_section | top_settings
     if splits:
         new_recipe["splits"] = splits
     return new_recipe

@@ -30,6 +30,7 @@ from seqchunk.prepared.format import (
     StoredStream,
     head_path,
     layouts_from_json,
+    load_head,
     load_stream,
     places_in_shards,
     shard_checksums,
@@ -92,15 +93,28 @@ def _list_stored(
     def open_rows(rows: np.ndarray) -> OpenedStream:
         return whole if len(rows) == len(ids) else whole.take(rows)
 
-    return ListedStream(spec, Manifest(spec.path, ids, []), open_rows)
+    return ListedStream(spec, Manifest(spec.path, ids, []), open_rows, content.classes or ())
 
 
 @contextmanager
 def _open_stored(stream_name: str, folder: str) -> Iterator[StoredStream]:
     """Yields a stream's folder. Any damage that shows within the block becomes a `DataError`."""
     path = head_path(folder)
-    try:
+    with _reporting_damage(stream_name, path):
         yield load_stream(path)
+
+
+def stored_classes(stream_name: str, folder: str) -> list[str]:
+    """Returns the classes of stored labels, events or regions, and none for any other stream."""
+    path = head_path(folder)
+    with _reporting_damage(stream_name, path):
+        return load_head(path).get("classes") or []
+
+
+@contextmanager
+def _reporting_damage(stream_name: str, path: str) -> Iterator[None]:
+    try:
+        yield
     except DataError:
         raise
     except OSError as error:

@@ -1,5 +1,7 @@
 """Speaker turns and events, made into activity for one chunk at a time."""
 
+import copy
+
 import numpy as np
 
 from seqchunk._util.ranges import ceil_div, numbers_in
@@ -60,6 +62,15 @@ class Activity(Source):
         self.layout_of = np.zeros(count, np.int32)
         self.lengths = samples // hop
         self.broken = {}
+
+    def with_classes(self, classes: list[str], new_columns: np.ndarray) -> "Activity":
+        """Returns the same events among these classes, given where each column goes."""
+        moved = copy.copy(self)
+        moved.classes = classes
+        moved.layouts = [Layout("<f4", (len(classes),))]
+        moved._turns = self._turns.copy()
+        moved._turns[:, _COLUMN] = new_columns[self._turns[:, _COLUMN]]
+        return moved
 
     def turns_of(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the turns of these items end to end, and how many each has."""

@@ -168,7 +168,7 @@ class Concatenated(Source):
     """The items of several sources, end to end: item k of source n is `first_item[n] + k`."""
 
     def __init__(self, sources: Sequence[Source]) -> None:
-        self._sources = list(sources)
+        self.sources = list(sources)
         item_counts = [len(source.lengths) for source in sources]
         self.first_item = np.cumsum([0, *item_counts])
         self.lengths = np.concatenate([loaded(source.lengths) for source in sources])
@@ -191,7 +191,7 @@ class Concatenated(Source):
         file_count = 0
         for number in np.unique(source_of).tolist():
             rows = np.flatnonzero(source_of == number)
-            inner = self._sources[number].locations(items[rows] - self.first_item[number])
+            inner = self.sources[number].locations(items[rows] - self.first_item[number])
             offset[rows] = inner.offset
             memory[rows] = np.where(inner.memory == NONE, NONE, inner.memory + len(memories))
             memories += inner.memories
@@ -222,7 +222,7 @@ class Concatenated(Source):
     def _source_of(self, item: int) -> tuple[Source, int]:
         """Returns the source that holds an item, and the item's number in it."""
         number = int(self.first_item.searchsorted(item, "right")) - 1
-        return self._sources[number], int(item - self.first_item[number])
+        return self.sources[number], int(item - self.first_item[number])
 
 
 def _take_files(table: FileTable, files: np.ndarray) -> FileTable:

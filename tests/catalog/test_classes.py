@@ -15,11 +15,10 @@ from seqchunk.catalog.streams import Column
 
 def test_new_classes_are_sorted_after_the_earlier_ones():
     assert class_order(["b", "", "a", "b"]) == ["a", "b"]
-    assert class_order(["b", "", "a"], keep_blank=True) == ["", "a", "b"]
     assert class_order(["10", "-1", "9"]) == ["-1", "9", "10"]
     assert class_order(["10", "x", "9"]) == ["10", "9", "x"]
     assert class_order(["ant", "dog"], earlier=["dog", "cat"]) == ["dog", "cat", "ant"]
-    assert class_order(["ant"], listed=["z", "y"], earlier=["dog"]) == ["z", "y"]
+    assert class_order(["ant"], listed=["z", "y"], earlier=["dog"]) == ["dog", "z", "y"]
 
 
 def test_a_label_keeps_its_name_when_it_is_numbered_anew():

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from seqchunk.catalog.classes import NO_CLASS, number_labels, unknown_class
+from seqchunk.catalog.classes import number_labels, rows_of_no_class, unknown_class
 from seqchunk.catalog.kinds.base import FRAME_KEYS, Kind, ListedStream, OpenedStream
 from seqchunk.catalog.kinds.frames import list_frames
 from seqchunk.catalog.streams import Column
-from seqchunk.errors import ProblemKind, show
+from seqchunk.errors import ConfigError, ProblemKind, show
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.spec import TABLE_KEYS, StreamSpec
 from seqchunk.sources.arrays import Arrays
@@ -22,18 +22,24 @@ _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 def _list_labels(spec: StreamSpec, manifest: Manifest) -> ListedStream:
     if spec.role != "whole":
         spec.disallow("a label", "role")
-    if manifest.ids_are_paths:
-        manifest = _labelled_by_folder(manifest, manifest.ids, spec.level or 0)
-    elif spec.level is not None:
-        manifest = _labelled_by_folder(manifest, manifest.entries, spec.level)
+    if spec.level is not None:
+        paths = manifest.ids if manifest.ids_are_paths else manifest.entries
+        manifest = _labelled_by_folder(manifest, paths, spec.level)
+    elif manifest.ids_are_paths:
+        raise ConfigError(
+            f"data.{spec.name} is a label, but {manifest.path} names files, and no table of "
+            "labels. To take the label from a folder in each path, set level: 0 is the top one. "
+            "To take it from a column of tables, set field. What other files hold is no label."
+        )
     # The classes are those of the whole table, so that every selection numbers them alike.
-    numbers, classes = number_labels(spec, manifest.entries)
+    column, written = number_labels(manifest.entries, spec.classes)
+    classes = column.classes or []
     faults = {}
-    for row in np.flatnonzero(numbers == NO_CLASS).tolist():
+    for row in rows_of_no_class(written, classes).tolist():
         label = manifest.entries[row]
         if label:  # an empty one has a problem already
             faults[row] = unknown_class(label, classes)
-    opened = OpenedStream(Column(np.maximum(numbers, 0), classes))
+    opened = OpenedStream(column, written=written)
     return ListedStream(spec, manifest.with_wrong_entries(faults), opened.take, classes)
 
 

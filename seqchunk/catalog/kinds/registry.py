@@ -12,9 +12,10 @@ from seqchunk.manifests.spec import StreamSpec
 from seqchunk.prepared import reading
 from seqchunk.sources.formats.base import Format
 
-# The catalog reaches the regions that a pack or index has stored through these two names.
+# The catalog reaches the regions and classes of a pack or index through these names.
 holds_regions = reading.holds_regions
 stored_regions = reading.stored_regions
+stored_classes = reading.stored_classes
 
 
 def stream_kind(spec: StreamSpec) -> Kind:
