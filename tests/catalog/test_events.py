@@ -112,9 +112,9 @@ def test_tables_that_do_not_fit(tmp_path, capsys):
     assert "'z.wav'" in checked(tmp_path, data(tmp_path, DCASE + "z.wav\t0\t1\tdog\n"), capsys)
 
 
-def test_labels_that_look_alike_are_named(tmp_path, caplog):
-    seqchunk.Corpus(data(tmp_path, DCASE + "b.wav\t0\t1\tcat\u00a0purr\n"))
-    assert "'Cat purr' and 'cat\\xa0purr'" in caplog.text
+def test_labels_that_look_alike_are_refused(tmp_path):
+    message = refusal(data(tmp_path, DCASE + "b.wav\t0\t1\tcat\u00a0purr\n"))
+    assert "'cat\\xa0purr', and also has 'Cat purr'" in message
 
 
 def test_file_names_match_only_where_they_are_clear():

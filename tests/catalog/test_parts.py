@@ -163,10 +163,10 @@ def test_a_column_of_the_regions_is_a_label_stream():
         Corpus.from_arrays(ramps([100]), regions=regions, select={"stage": ["REM"]})
 
 
-def test_labels_of_regions_that_look_alike_are_named(caplog):
+def test_labels_of_regions_that_look_alike_are_refused():
     table = text("t.csv", "id,start,end,stage\nu0,0,10,REM\nu0,10,20,rem\n")
-    Corpus.from_arrays(ramps([20]), regions={"path": table, "label": "stage"})
-    assert "'REM' and 'rem' in" in caplog.text
+    with pytest.raises(DataError, match=r"'rem', and also has 'REM'.*regions\.classes"):
+        Corpus.from_arrays(ramps([20]), regions={"path": table, "label": "stage"})
 
 
 def test_lhotse_supervisions_are_regions(tmp_path):

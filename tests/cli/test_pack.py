@@ -84,7 +84,7 @@ def test_roles_hops_labels_and_turns_survive_in_every_split(cli, here, small_par
 
     def data(split):
         return {
-            "who": {"path": f"{split}/x", "type": "label"},
+            "who": {"path": f"{split}/x", "type": "label", "level": 0},
             "x": f"{split}/x",
             "near": {"path": f"{split}/near", "sample_rate": 8000},
             "../y": {"path": f"{split}/y", "hop": 100, "pad_value": -100},
