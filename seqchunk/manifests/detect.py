@@ -4,9 +4,10 @@ It takes four steps, each of which looks further than the one before:
 
 1. The stream's keys and its path may tell the kind: `level` means label, and `a.h5` hdf5.
 2. The path tells the layout: tar shards, a table with a header, a list without one, or files.
+   detect_globs.py first puts the tables in place of a glob or folder of them.
 3. A header and the first rows tell the columns, and whether a row is a sequence or a frame. That
    is in detect_columns.py.
-4. If the kind is still open, the first entry tells it, or the suffixes in a folder.
+4. If the kind is still open, most of the first entries tell it, or the suffixes in a folder.
 
 The formats of tables of intervals are told here too. One guess is left to the readers, since it
 needs the entries: where relative paths start (`located` in paths.py, and NeMo's own rule).
@@ -14,17 +15,20 @@ needs the entries: where relative paths start (`located` in paths.py, and NeMo's
 
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum
+from itertools import islice
 
 from seqchunk._util import values
 from seqchunk.errors import ConfigError, DataError, Unreadable, show
 from seqchunk.manifests import lists, rows, tars
 from seqchunk.manifests.detect_columns import with_table_reader
+from seqchunk.manifests.detect_globs import is_binary, with_tables_listed
 from seqchunk.manifests.intervals import seconds
 from seqchunk.manifests.manifest import Manifest
-from seqchunk.manifests.paths import FOLDER, is_listing, list_paths, suffix_of
+from seqchunk.manifests.paths import FOLDER, is_listing, is_relative, list_paths, suffix_of
 from seqchunk.manifests.reader import (
     Detection,
     IdRule,
@@ -34,9 +38,16 @@ from seqchunk.manifests.reader import (
     SharedReads,
     usual_file_suffixes,
 )
-from seqchunk.manifests.registry import TABLE_SUFFIXES
+from seqchunk.manifests.registry import TABLE_SUFFIXES, starts_as_json
 from seqchunk.manifests.spec import KEYS, TABLE_KEYS, StreamSpec
-from seqchunk.manifests.tables import CsvTable, first_line, plain_name, read_text
+from seqchunk.manifests.tables import (
+    ROWS_FOR_EXAMPLES,
+    CsvTable,
+    first_line,
+    plain_name,
+    read_lines,
+    read_text,
+)
 from seqchunk.sources.arrays import split_store_path, store_type
 from seqchunk.sources.formats.delimited import split_header
 from seqchunk.storage.paths import (
@@ -145,6 +156,8 @@ def _detect_reader(spec: StreamSpec, kinds: Kinds, shared: SharedReads) -> Detec
         _check_keys(spec, kind)
         if kind.reads_own_path:
             return detection
+    spec = with_tables_listed(detection)
+    detection = replace(detection, spec=spec)
     layout = _layout_of_all_paths(detection)
     if layout is _Layout.HEADED:
         return with_table_reader(detection)
@@ -204,6 +217,8 @@ def _layout(detection: Detection, path: str) -> _Layout:
         return _Layout.HEADED
     if is_listing(path) or _is_single_file(spec, path, kinds):
         return _Layout.FILES
+    if starts_as_json(path):
+        return _Layout.HEADED
     return _Layout.LIST
 
 
@@ -225,7 +240,7 @@ def _is_headed(spec: StreamSpec, path: str) -> bool:
     names_columns = bool(spec.field or spec.id_field)
     if not name.endswith(TABLE_SUFFIXES):
         return names_columns and (name.endswith(".txt") or is_folder(path))
-    if is_pattern(path):  # without a field, labels come from the files' folders
+    if is_pattern(path):  # `level` takes labels from the files' folders
         return names_columns or spec.type != "label"
     return names_columns or has_header(path)
 
@@ -234,6 +249,8 @@ def has_header(path: str) -> bool:
     """Returns whether the file is a table with a header. One named .csv or .tsv may be a list."""
     if not shown(path).lower().endswith(CsvTable.suffixes):
         return shown(path).lower().endswith(TABLE_SUFFIXES)
+    if _starts_with_its_root(path):
+        return False
     line = _line_of_header(path)
     separators = "\t" if "\t" in line else "[,;|]"
     cells = [cell.strip(' "') for cell in re.split(separators, line)]
@@ -263,7 +280,7 @@ def _is_single_file(spec: StreamSpec, path: str, kinds: Kinds) -> bool:
     is_known = any(suffix in kind.all_suffixes for kind in kinds.values())
     if not os.path.isfile(path):
         return is_known and is_url(path)
-    if suffix == ".gz" or not _is_binary(path):
+    if suffix == ".gz" or not is_binary(path):
         return False
     if is_known or (spec.type and kinds[spec.type].suffixes):
         return True
@@ -274,30 +291,31 @@ def _is_single_file(spec: StreamSpec, path: str, kinds: Kinds) -> bool:
     )
 
 
-def _is_binary(path: str) -> bool:
-    """Text in another encoding does not count as binary, so that its reader can name that cause."""
-    try:
-        with open(path, "rb") as file:
-            head = file.read(4096)
-    except OSError:
-        return False
-    is_utf16 = head.startswith((b"\xff\xfe", b"\xfe\xff"))
-    return not is_utf16 and bool(re.search(rb"[\x01-\x08\x0e-\x19]|\0{4}", head))
-
-
 # Step 3, for a table without a header.
 
 
 def _with_list_reader(detection: Detection) -> Detection:
     spec = detection.spec
-    if not _is_bare_list(spec):
+    if _starts_with_its_root(spec.path):
+        reader = lists.ROOTED_LIST
+    elif _is_bare_list(spec):
+        reader = lists.BARE_LIST
+    else:
         return replace(detection, reader=lists.KALDI_LIST, id_rule=IdRule.FIRST_WORD)
     if detection.told.holds_values and spec.level is None:
         raise DataError(
             f"{spec.path} lists only paths, but stream {spec.name!r} needs an id and a value on "
             "each line. To take a label from a folder's name, set level."
         )
-    return replace(detection, reader=lists.BARE_LIST, id_rule=IdRule.FILE_NAMES)
+    return replace(detection, reader=reader, id_rule=IdRule.FILE_NAMES)
+
+
+def _starts_with_its_root(path: str) -> bool:
+    """Returns whether it is fairseq's manifest: a folder, and then a file and its length a line."""
+    lines = [line for _, line in islice(read_lines(path), 2)]
+    if len(lines) < 2 or "\t" in lines[0] or not lists.FILE_AND_LENGTH.fullmatch(lines[1]):
+        return False
+    return not is_relative(lines[0]) or len(lines[0].split()) == 1
 
 
 def _is_bare_list(spec: StreamSpec) -> bool:
@@ -333,10 +351,23 @@ def _kind_of_manifest(detection: Detection, manifest: Manifest) -> str:
     spec = detection.spec
     if manifest.cell_column:
         return "raw" if spec.dtype else "sound"
-    entry = manifest.entries[0]
-    # A row that lacks its file tells nothing, so the suffix is taken from the first that has one.
     no_file = rows.entry_for_no_file(detection)
-    suffix = suffix_of(next((file for file in manifest.entries if file != no_file), entry))
+    files = (entry for entry in manifest.entries if entry != no_file)
+    entries = list(islice(files, ROWS_FOR_EXAMPLES))
+    votes = Counter(_kind_of_entry(detection, manifest, entry) for entry in entries)
+    del votes[None]
+    if votes:
+        return str(votes.most_common(1)[0][0])
+    raise ConfigError(
+        f"cannot tell the type of data.{spec.name} from {show(manifest.entries[0])} in "
+        f"{spec.path}: write an id and then a path on each line, or set its type to one of "
+        f"{', '.join(detection.kinds)}"
+    )
+
+
+def _kind_of_entry(detection: Detection, manifest: Manifest, entry: str) -> str | None:
+    spec = detection.spec
+    suffix = suffix_of(entry)
     is_in_archive = re.search(r":\d+(\[.*\])?$", entry)
     # Files whose names tell no format of arrays are bare numbers of the `dtype`.
     if spec.dtype and suffix != ".npy" and not is_in_archive:
@@ -344,7 +375,7 @@ def _kind_of_manifest(detection: Detection, manifest: Manifest) -> str:
     for kind in detection.kinds.values():
         if suffix in kind.suffixes:
             return kind.name
-    if manifest.ids_are_paths and is_listing(spec.path):
+    if manifest.ids_are_paths and detection.shared.once(is_listing, spec.path):
         return "sound"  # a pattern's extension need not be one that we know
     if entry.endswith("|"):
         return "sound"
@@ -354,12 +385,9 @@ def _kind_of_manifest(detection: Detection, manifest: Manifest) -> str:
     if table_name.startswith("utt2") and table_name not in _KALDI_TABLES_OF_NUMBERS:
         return "label"
     for kind in detection.kinds.values():
-        if suffix_of(entry) in kind.fallback_suffixes:
+        if suffix in kind.fallback_suffixes:
             return kind.name
-    raise ConfigError(
-        f"cannot tell the type of data.{spec.name} from {show(entry)} in {spec.path}: write an id "
-        f"and then a path on each line, or set its type to one of {', '.join(detection.kinds)}"
-    )
+    return None
 
 
 def _kind_of_folder(detection: Detection, files: Manifest) -> str:
@@ -402,8 +430,13 @@ def is_uem(path: str) -> bool:
 
 def is_rttm(path: str) -> bool:
     """Returns whether a file of speaker turns is RTTM, or else a table with a header."""
-    if not shown(path).lower().endswith(TABLE_SUFFIXES):
-        return True
-    if not (os.path.isfile(path) and path.lower().endswith(CsvTable.suffixes)):
-        return False
+    if is_listing(path):
+        files, _ = list_paths([path])
+        tables = [file for file in files.entries if file.lower().endswith(TABLE_SUFFIXES)]
+        if not tables or any(suffix_of(file) == ".rttm" for file in files.entries):
+            return True
+        path = tables[0]
+    name = shown(path).lower()
+    if not name.endswith(CsvTable.suffixes):
+        return not name.endswith(TABLE_SUFFIXES)
     return first_line(path).startswith(("SPEAKER ", "SPEAKER\t", "SPKR-", ";;"))

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.manifests import lhotse_nemo, rows
@@ -25,6 +26,7 @@ RECORDING_COLUMNS = (
     *("audio_filename", "file_id", "uri", "path", "id", "segment_id"),
 )
 LABEL_COLUMNS = ("event_label", "label", "class", "event", "category", "speaker", "trial_type")
+_NAMING_COLUMNS = ("key", "name", "uid", "utt", "utt_id", "utterance", *RECORDING_COLUMNS)
 _START_COLUMNS = (
     *("onset", "start", "start_time", "start_time_seconds", "onset_time", "begin"),
     "begin_time",
@@ -123,15 +125,19 @@ def _with_columns(detection: Detection) -> Detection:
         field = _only_value_column(detection)
     detection = replace(detection, field=field, entry_column=field)
 
-    example = first.example(field)
+    example = first.typical(field, _is_path)
     if isinstance(example, (list, dict, bytes)):
         _check_nested_cells(detection, field, example, takes_paths)
     is_untold = spec.type is None and spec.dtype is None
-    if is_untold and isinstance(example, str) and not _PATH.search(shown(example)):
+    if is_untold and isinstance(example, str) and not _is_path(example):
         return _with_value_reader(replace(detection, kind="label"), field)
     if detection.told.holds_values:
         return _with_value_reader(detection, field)
     return _with_file_reader(detection, field)
+
+
+def _is_path(cell: object) -> bool:
+    return isinstance(cell, str) and bool(_PATH.search(shown(cell)))
 
 
 def _with_lhotse_reader(detection: Detection) -> Detection:
@@ -160,9 +166,9 @@ def _with_file_reader(detection: Detection, field: str) -> Detection:
         kind = detection.kind or "sound"
         return _with_nemo_ids(replace(detection, reader=lhotse_nemo.NEMO_FILES, kind=kind))
     bytes_column, path_column = _bytes_and_path_columns(first, field)
-    has_times = not spec.segments and not bytes_column and time_columns(first) is not None
+    times = None if spec.segments or bytes_column else time_columns(first)
     has_onsets = first.usual("onset", "onset_time", "event_label")
-    if has_times and has_onsets and spec.hop and not spec.type:
+    if times and has_onsets and spec.hop and not spec.type:
         path = name_for_all([table.path for table in detection.tables])
         raise rows.table_of_spans_error(spec, path)
     detection = replace(
@@ -170,7 +176,7 @@ def _with_file_reader(detection: Detection, field: str) -> Detection:
         reader=rows.FILE_ROWS,
         entry_column=path_column,
         bytes_column=bytes_column,
-        has_times=has_times,
+        unused_start=times[0] if times else None,
     )
     return _with_ids(detection, field)
 
@@ -197,10 +203,22 @@ def _with_ids(detection: Detection, file_column: str | None) -> Detection:
     if file_column is None:
         file_column = next(iter(_file_columns(first, detection.kinds)), None)
     if file_column is None:
+        if _has_only_rows_of_tokens(detection):
+            return replace(detection, id_rule=IdRule.ROWS)
         return detection
     bytes_column, path_column = _bytes_and_path_columns(first, file_column)
     rule = IdRule.FILE_NAMES_OR_ROWS if bytes_column else IdRule.FILE_NAMES
     return replace(detection, id_rule=rule, id_column=path_column)
+
+
+def _has_only_rows_of_tokens(detection: Detection) -> bool:
+    """Returns whether the rows hold their sequences themselves, and no column may name them."""
+    first = detection.tables[0]
+    if first.usual(*_NAMING_COLUMNS):
+        return False
+    if detection.told.takes_lists:
+        return True
+    return any(isinstance(first.example(name), list) for name in first.names)
 
 
 def _id_column(spec: StreamSpec, first: TableFile, key: str) -> str | None:
@@ -318,7 +336,8 @@ def _file_columns(table: TableFile, kinds: Kinds) -> list[str]:
     """Returns the columns of files. Hugging Face's struct of `bytes` and `path` outdoes paths."""
     if structs := [name for name in table.names if f"{name}.bytes" in table.names]:
         return structs
-    return [name for name in table.names if _names_a_file(table.example(name), kinds)]
+    is_file = partial(_names_a_file, kinds=kinds)
+    return [name for name in table.names if is_file(table.typical(name, is_file))]
 
 
 def _bytes_and_path_columns(table: TableFile, field: str) -> tuple[str | None, str | None]:

@@ -1,8 +1,11 @@
 """Tables without a header: Kaldi's lists of ids and entries, and bare lists of paths."""
 
+import os
+import re
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice, zip_longest
 
 import numpy as np
@@ -10,14 +13,17 @@ from tqdm import tqdm
 
 from seqchunk.errors import DataError, Problem, ProblemKind, show
 from seqchunk.manifests.manifest import Manifest
-from seqchunk.manifests.paths import ids_of_files, located
+from seqchunk.manifests.paths import ids_of_files, is_relative, located
 from seqchunk.manifests.reader import Blocks, BlockSize, Detection, Reader, RootRule, block_name
-from seqchunk.manifests.tables import read_lines
+from seqchunk.manifests.tables import ROWS_FOR_EXAMPLES, read_lines
+from seqchunk.storage.paths import shown
+from seqchunk.storage.remote import is_url
 from seqchunk.storage.strings import Strings
 
 # A list is read in blocks of this many lines, so that its texts are never all Python objects.
 _LINES_AT_ONCE = 2**14
 _MOST_DIGITS_IN_A_LENGTH = 12
+FILE_AND_LENGTH = re.compile(r"([^\t]+\.\w+)\t\d+")
 
 
 def read_list(path: str) -> Manifest:
@@ -81,7 +87,17 @@ def _parse(path: str, numbered: Iterable[tuple[int, str]]) -> Manifest:
 
 def _read_kaldi_lists(detection: Detection) -> Manifest:
     manifests = [detection.shared.once(read_list, path) for path in detection.spec.paths]
-    return Manifest.of_several_files(manifests)
+    return _located_on_servers(detection, Manifest.of_several_files(manifests))
+
+
+def _located_on_servers(detection: Detection, manifest: Manifest) -> Manifest:
+    """Starts each relative path from its own list's folder, if lists lie in several on a server."""
+    spec = detection.spec
+    if spec.root or detection.told.holds_values or not all(map(is_url, spec.paths)):
+        return manifest
+    if len({os.path.dirname(shown(path)) for path in spec.paths}) == 1:
+        return manifest
+    return replace(manifest, entries=located(manifest, None))
 
 
 def _split_kaldi_lists(streams: Sequence[Detection], size: BlockSize) -> Blocks | None:
@@ -96,7 +112,7 @@ def _split_kaldi_lists(streams: Sequence[Detection], size: BlockSize) -> Blocks 
             yield list(map(_narrowed, streams, blocks))
 
     files = [path for stream in streams for path in stream.spec.paths]
-    return Blocks(count, files, walk, top=next(walk(rows=1)))
+    return Blocks(count, files, walk, top=next(walk(min(size.rows, ROWS_FOR_EXAMPLES))))
 
 
 def _count_matching_blocks(streams: Sequence[Detection], rows: int) -> int:
@@ -115,7 +131,8 @@ def _count_matching_blocks(streams: Sequence[Detection], rows: int) -> int:
 
 def _narrowed(stream: Detection, block: Manifest) -> Detection:
     name = block_name(block.path, block.lines[0])
-    return replace(stream, manifest=block.with_duplicates_noted(), block_name=name)
+    manifest = _located_on_servers(stream, block.with_duplicates_noted())
+    return replace(stream, manifest=manifest, block_name=name)
 
 
 def unquoted(line: str) -> str:
@@ -125,28 +142,56 @@ def unquoted(line: str) -> str:
     return line
 
 
-def _read_bare_lists(detection: Detection) -> Manifest:
+def _bare_rows(path: str, root: str | None) -> Iterator[tuple[int, str, str]]:
+    for number, line in read_lines(path):
+        yield number, "", unquoted(line)
+
+
+def _rooted_rows(path: str, root: str | None) -> Iterator[tuple[int, str, str]]:
+    """Reads fairseq's manifest, whose first line is the folder of its files unless `root` is."""
+    lines = read_lines(path)
+    _, folder = next(lines, (0, ""))
+    for number, line in lines:
+        row = FILE_AND_LENGTH.fullmatch(line)
+        if not row:
+            raise DataError(
+                f"{path}, line {number}: expected a file, a tab and its length below the folder "
+                f"in the first line, got {show(line)}"
+            )
+        file = row[1]
+        has_folder = not root and is_relative(file)
+        yield number, os.path.join(folder, "") if has_folder else "", file
+
+
+def _read_paths(
+    rows_of: Callable[[str, str | None], Iterator[tuple[int, str, str]]], detection: Detection
+) -> Manifest:
+    """Reads lists of files. `rows_of` yields each one's line, folder, and path as it is written."""
     spec = detection.spec
     files = []
+    with_folders = []
     line_numbers = array("I")
     origins = []
     for path in spec.paths:
-        for number, line in read_lines(path):
-            files.append(unquoted(line))
+        for number, folder, file in rows_of(path, spec.root):
+            files.append(file)
+            with_folders.append(folder + file)
             line_numbers.append(number)
             origins.append(path)
     ids = ids_of_files(files)
     manifest = Manifest(spec.path, ids, files, line_numbers, (), origins, may_hold_commands=True)
     # A label's `level` counts the folders of a path as it is written.
     if not detection.told.holds_values:
-        manifest = replace(manifest, entries=located(manifest, spec.root))
+        entries = located(replace(manifest, entries=with_folders), spec.root)
+        manifest = replace(manifest, entries=entries)
     return manifest.with_duplicates_noted()
 
 
 KALDI_LIST = Reader(
     "a Kaldi list", _read_kaldi_lists, RootRule.WORKING_DIRECTORY, split=_split_kaldi_lists
 )
-BARE_LIST = Reader("a list of paths", _read_bare_lists, RootRule.EITHER)
+BARE_LIST = Reader("a list of paths", partial(_read_paths, _bare_rows), RootRule.EITHER)
+ROOTED_LIST = Reader("a fairseq manifest", partial(_read_paths, _rooted_rows), RootRule.FIRST_LINE)
 
 
 def read_lengths(path: str, ids: Sequence[str]) -> np.ndarray:

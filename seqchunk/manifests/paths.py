@@ -9,7 +9,7 @@ from itertools import chain, groupby, islice
 
 import numpy as np
 
-from seqchunk.errors import DataError, Problem, ProblemKind, counted
+from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, counted
 from seqchunk.manifests.manifest import Manifest, name_for_all
 from seqchunk.manifests.reader import Detection, Kinds, KindTraits, Reader
 from seqchunk.storage.paths import ID, is_folder, is_pattern, matches, shown
@@ -18,6 +18,8 @@ from seqchunk.storage.remote import is_url
 logger = logging.getLogger("seqchunk")
 
 _PATHS_TRIED = 20
+# As SpeechBrain writes it: {data_root}/a.wav or $data_root/a.wav.
+_PLACEHOLDER = re.compile(r"(\$?\{\w+\}|\$\w+)/+")
 _EXTENSION = re.compile(r"\.([A-Za-z][A-Za-z0-9]{1,6}|3gp)$")
 # Notes, transcripts and the like, which nobody expects to be read from a folder.
 _COMPANIONS = {
@@ -214,6 +216,8 @@ def located(manifest: Manifest, root: str | None, top: Sequence[str] = ()) -> li
     entries: list[str] = []
     for table_path, rows in groupby(range(len(manifest.entries)), manifest.origin):
         files = [manifest.entries[row] for row in rows]
+        if any(file.startswith(("{", "$")) for file in files):
+            files = _without_placeholder(files, root, table_path)
         folder = ""
         if not root and not _start_from_working_directory(chain(top, files), table_path):
             folder = os.path.join(os.path.dirname(shown(table_path)), "")
@@ -223,14 +227,44 @@ def located(manifest: Manifest, root: str | None, top: Sequence[str] = ()) -> li
     return entries
 
 
+def _without_placeholder(files: list[str], root: str | None, table_path: str) -> list[str]:
+    """Removes what stands for `root` at the start of paths, unless a folder has that name."""
+    starts = {match[1] for match in map(_PLACEHOLDER.match, files) if match}
+    folders = [root] if root else ["", os.path.dirname(table_path)]
+    placeholders = set()
+    for start in starts:
+        if not any(os.path.isdir(os.path.join(folder, start)) for folder in folders):
+            placeholders.add(start)
+    if not placeholders:
+        return files
+    if len(placeholders) > 1 or not root:
+        raise ConfigError(
+            f"the paths in {shown(table_path)} start with {' or '.join(sorted(placeholders))}: a "
+            "table may have one such placeholder, and the stream's `root` must name its folder"
+        )
+    prefix = f"{placeholders.pop()}/"
+    return [file[len(prefix) :].lstrip("/") if file.startswith(prefix) else file for file in files]
+
+
 def _start_from_working_directory(files: Iterable[str], table_path: str) -> bool:
+    """Raises if a path names one file from there, and another from the table's folder."""
     if is_url(table_path):
         return False
     relative_files = (file for file in files if file and is_relative(file))
-    return any(map(_exists, islice(relative_files, _PATHS_TRIED)))
+    tried = map(_without_offset, islice(relative_files, _PATHS_TRIED))
+    present = list(filter(os.path.exists, tried))
+    for file in present:
+        beside_table = os.path.join(os.path.dirname(table_path), file)
+        if os.path.exists(beside_table) and not os.path.samefile(file, beside_table):
+            raise ConfigError(
+                f"{table_path} names {file}, which may be {os.path.abspath(file)} or "
+                f"{os.path.abspath(beside_table)}: set the stream's `root` to the folder that its "
+                "paths start from"
+            )
+    return bool(present)
 
 
-def _exists(entry: str) -> bool:
-    # An entry of a Kaldi archive has an offset after its path.
-    archive = entry.rpartition(".ark:")[0] + ".ark"
-    return os.path.exists(entry) or os.path.isfile(archive)
+def _without_offset(entry: str) -> str:
+    """An entry of a Kaldi archive has an offset after its path."""
+    archive, mark, _ = entry.rpartition(".ark:")
+    return f"{archive}.ark" if mark else entry

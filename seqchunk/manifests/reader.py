@@ -60,6 +60,7 @@ class IdRule(Enum):
     COLUMN_OF_FILES = "the column {column!r}, without extensions"
     FILE_NAMES = "the files' names"
     FILE_NAMES_OR_ROWS = "the files' names, or the rows' numbers unless each has its own"
+    ROWS = "the rows' numbers"
     FILES_AND_OFFSETS = "the files' paths and offsets"
     PATHS = "the files' paths"
     SAMPLES = "the members' names"
@@ -71,6 +72,7 @@ class RootRule(Enum):
     ROOT = "`root`"
     WORKING_DIRECTORY = "the working directory"
     TABLE_FOLDER = "the table's folder"
+    FIRST_LINE = "the folder in the first line"
     EITHER = "the working directory, or else the table's folder"
 
 
@@ -104,7 +106,7 @@ class Detection:
         entry_column: The column that holds its paths or values: `field`, or one inside it.
         bytes_column: The column that holds its files' bytes, if one does.
         id_column: The column that `id_rule` applies to.
-        has_times: Whether `tables` have a start and an end, which the stream does not use.
+        unused_start: The column of starts, if `tables` have times that the stream does not use.
         manifest: The manifest, if it has been read already.
         block_name: What the rows are called, if they are only one block of the table.
         tar_streams: The keys of all streams of the corpus that are read from tar shards.
@@ -121,7 +123,7 @@ class Detection:
     entry_column: str | None = None
     bytes_column: str | None = None
     id_column: str | None = None
-    has_times: bool = False
+    unused_start: str | None = None
     manifest: Manifest | None = None
     block_name: str | None = None
     tar_streams: Sequence[StreamSpec] = ()

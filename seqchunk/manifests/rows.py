@@ -53,8 +53,19 @@ def list_tables(detection: Detection) -> Manifest:
             "file, and no tar: remove that key, or check the path"
         )
     # A table of sequences often lies beside a JSON file that describes it.
-    without_json = [row for row in rows if not names[row].endswith(JsonTable.suffixes)]
-    return files.take(np.array(without_json or rows)).with_duplicates_noted()
+    json_rows = {row for row in rows if names[row].endswith(JsonTable.suffixes)}
+    if len(json_rows) < len(rows):
+        described = {row for row in json_rows if not _has_field(detection, files.entries[row])}
+        rows = [row for row in rows if row not in described]
+    return files.take(np.array(rows)).with_duplicates_noted()
+
+
+def _has_field(detection: Detection, path: str) -> bool:
+    """Returns whether a JSON file beside other tables has lines with the stream's one column."""
+    field = detection.spec.field
+    if not isinstance(field, str) or not path.lower().removesuffix(".gz").endswith("jsonl"):
+        return False
+    return field in detection.shared.once(open_table, path, False).names
 
 
 def _read_frame_tables(detection: Detection) -> Manifest:
@@ -79,7 +90,7 @@ def entry_for_no_file(detection: Detection) -> str:
 
 
 def _columns(detection: Detection) -> list[str | None]:
-    return [detection.entry_column, detection.id_column]
+    return [detection.entry_column, detection.id_column, detection.unused_start]
 
 
 def _read_files(detection: Detection) -> Manifest:
@@ -107,7 +118,11 @@ def _read_files(detection: Detection) -> Manifest:
         entries[row] = entry_for_no_file(detection)
         faults[row] = f"needs a file as {detection.field}, got {show(written[row])}"
     manifest = replace(manifest, entries=entries).with_wrong_entries(faults)
-    manifest = _with_duplicates_noted(detection, manifest)
+    if detection.unused_start:
+        _check_unused_times(detection, manifest, columns[detection.unused_start])
+    advice = ", or set id_field"
+    duplicates = [replace(problem, text=problem.text + advice) for problem in manifest.duplicates()]
+    manifest = manifest.with_problems(duplicates)
 
     if detection.bytes_column and any(in_cells):
         cost = parquet.cost_of_cells(detection.tables, detection.bytes_column)
@@ -120,20 +135,25 @@ def _read_files(detection: Detection) -> Manifest:
     return replace(manifest, may_hold_commands=not (0 in faults and has_usual_file))
 
 
-def _with_duplicates_noted(detection: Detection, manifest: Manifest) -> Manifest:
-    """Notes repeated ids in a table of files. If it has times too, they show that it has spans."""
-    duplicates = manifest.duplicates()
-    if detection.has_times:
-        if duplicates:
-            raise table_of_spans_error(detection.spec, manifest.path)
-        logger.warning(
-            "stream %r reads whole files, though %s has times too. To cut them out, name it as "
-            "`segments` as well; they must be seconds.",
-            detection.spec.name,
-            manifest.path,
-        )
-    advised = [replace(problem, text=f"{problem.text}, or set id_field") for problem in duplicates]
-    return manifest.with_problems(advised)
+def _check_unused_times(detection: Detection, manifest: Manifest, starts: list[Any]) -> None:
+    """Raises if the rows are parts of their files. Else the times may be those of the clips."""
+    spec = detection.spec
+    if manifest.duplicates():
+        raise table_of_spans_error(spec, manifest.path)
+    start_of: dict[str, Any] = {}
+    for row, (file, start) in enumerate(zip(manifest.entries, starts, strict=True)):
+        if start_of.setdefault(file, start) != start and file != entry_for_no_file(detection):
+            raise ConfigError(
+                f"{manifest.where(row)} names a file again with another start, but stream "
+                f"{spec.name!r} would read all of it each time. To cut the parts out, name the "
+                f"table as data.{spec.name}.segments too; its times must be seconds."
+            )
+    logger.warning(
+        "stream %r reads whole files, though %s has times too. To cut them out, name it as "
+        "`segments` as well; they must be seconds.",
+        spec.name,
+        manifest.path,
+    )
 
 
 def _read_values(detection: Detection) -> Manifest:
@@ -173,9 +193,11 @@ def _ids(detection: Detection, places: Manifest, cells: list[Any]) -> list[str]:
         raise ConfigError(
             f"{first.path} has neither a column named id nor one of files: set "
             f"data.{detection.spec.name}.id_field to one of {show(first.names)}. If each row is a "
-            "frame, only columns of numbers can be read: write decimals with a point, and give "
-            "classes as numbers or as a table of spans."
+            "frame, only columns of numbers can be read: give classes as numbers or as a table of "
+            "spans, and remove any row of units."
         )
+    if rule is IdRule.ROWS:
+        return _ids_of_rows(detection, places)
     if rule is IdRule.FILE_NAMES_OR_ROWS and (not all(cells) or len(set(cells)) < len(cells)):
         return _ids_of_rows(detection, places)
     texts = list(map(_as_text, cells))
@@ -196,7 +218,10 @@ def _ids_of_rows(detection: Detection, places: Manifest) -> list[str]:
     """Returns ids such as "train-0/17", of each row's table and its number there."""
     paths = [table.path for table in detection.tables]
     stem_of = dict(zip(paths, below_shared_folder(paths), strict=True))
-    return [f"{stem_of[places.origin(row)]}/{number}" for row, number in enumerate(places.lines)]
+    ids = []
+    for path, rows in groupby(range(len(places.lines)), places.origin):
+        ids += [f"{stem_of[path]}/{number}" for number, _ in enumerate(rows, 1)]
+    return ids
 
 
 def split_rows(streams: Sequence[Detection], size: BlockSize) -> Blocks | None:

@@ -3,10 +3,11 @@
 import copy
 import json
 import re
+import statistics
 from abc import ABC, abstractmethod
 from array import array
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 from itertools import chain, compress, islice
@@ -29,11 +30,26 @@ ROWS_FOR_EXAMPLES = 100
 _DEEPEST_KEY = 4
 _BYTE_ORDER_MARK = "\ufeff"
 _JSON_ERRORS = (ValueError, ArithmeticError, RecursionError)
-_decode_json = json.JSONDecoder(parse_float=Decimal).decode
 
 Columns = list[list[Any]]
 NumberedRow = tuple[int, Any]
 """The number of a row's line, and the row."""
+
+
+def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Makes a JSON object. Python's own would keep only the last value of a key."""
+    values = dict(pairs)
+    if len(values) < len(pairs):
+        for key, value in pairs:
+            if values[key] is not value and values[key] != value:
+                raise Unreadable(f"the key {show(key)} has two values in one object: remove one")
+    return values
+
+
+_decode_json = json.JSONDecoder(parse_float=Decimal).decode
+_decode_checked_json = json.JSONDecoder(
+    parse_float=Decimal, object_pairs_hook=_without_repeated_keys
+).decode
 
 
 @contextmanager
@@ -119,9 +135,22 @@ class TableFile(ABC):
     def read(self, names: Sequence[str]) -> tuple[Sequence[int], Columns]:
         """Returns the place of each row, from 1, and a list of values for each of the names."""
 
+    def examples(self, name: str) -> list[Any]:
+        """Returns some of the column's first values, without gaps."""
+        example = self.example(name)
+        return [] if example is None else [example]
+
+    def typical(self, name: str, test: Callable[[Any], bool]) -> Any:
+        """Returns the first example of which `test` says what it says of most, or else None."""
+        examples = self.examples(name)
+        verdicts = list(map(test, examples))
+        if not verdicts:
+            return None
+        return examples[verdicts.index(statistics.mode(verdicts))]
+
     def holds_numbers(self, name: str) -> bool:
-        """Returns whether the column's example is a number."""
-        return is_number(self.example(name))
+        """Returns whether most of the column's examples are numbers."""
+        return is_number(self.typical(name, is_number))
 
     def with_points(self, cells: list[Any], places: Sequence[int]) -> list[Any]:
         """Returns a column that should hold numbers, with points for any decimal commas."""
@@ -214,6 +243,12 @@ class TextTable(TableFile):
     def rows(self) -> Iterator[NumberedRow]:
         """Yields all rows of the file."""
 
+    def example(self, name: str) -> Any:
+        return next(iter(self.examples(name)), None)
+
+    @abstractmethod
+    def examples(self, name: str) -> list[Any]: ...
+
     def excerpt(self, rows: list[NumberedRow]) -> "TextTable":
         """Returns a table that has the file's names and examples, but only these of its rows."""
         excerpt = copy.copy(self)
@@ -251,15 +286,12 @@ class CsvTable(TextTable):
         else:
             self.advice = header.advice
 
-    def example(self, name: str) -> Any:
+    def examples(self, name: str) -> list[Any]:
         position = self.names.index(name)
-        for row in self._first_rows:
-            if position < len(row) and row[position]:
-                return row[position]
-        return None
+        return [row[position] for row in self._first_rows if position < len(row) and row[position]]
 
     def holds_numbers(self, name: str) -> bool:
-        example = self.example(name)
+        example = self.typical(name, self.header.is_number)
         return example is not None and self.header.is_number(example)
 
     def with_points(self, cells: list[Any], places: Sequence[int]) -> list[Any]:
@@ -302,12 +334,9 @@ class JsonTable(TextTable):
         keys = (key for row in self._first_rows for key in _dotted_keys(row, "", _DEEPEST_KEY))
         self.names = _distinct(keys)
 
-    def example(self, name: str) -> Any:
-        for row in self._first_rows:
-            value = _descend(row, name)
-            if value not in (None, ""):
-                return value
-        return None
+    def examples(self, name: str) -> list[Any]:
+        values = (_descend(row, name) for row in self._first_rows)
+        return [value for value in values if value not in (None, "")]
 
     def named(self, name: str, key: str) -> str:
         # `names` has only the first item of each list, and only the upper levels.
@@ -333,8 +362,12 @@ class JsonTable(TextTable):
             yield from enumerate(self._document, 1)
             return
         for number, line in read_lines(self.path):
+            # The check takes half as long again, and one program writes all lines alike.
+            decode = _decode_checked_json if number <= ROWS_FOR_EXAMPLES else _decode_json
             try:
-                row = _decode_json(line)
+                row = decode(line)
+            except Unreadable as error:
+                raise DataError(f"{self.path}, line {number}: {error}") from None
             except _JSON_ERRORS:
                 row = None
             if not isinstance(row, dict):
@@ -356,9 +389,11 @@ class JsonTable(TextTable):
 
     def _read_document(self) -> list[dict[str, Any]]:
         try:
-            document = _decode_json(
-                "".join(read_text(self.path, REPEATING_LINES)).lstrip(_BYTE_ORDER_MARK)
-            )
+            with naming(self.path):
+                text = "".join(read_text(self.path, REPEATING_LINES))
+                document = _decode_checked_json(text.lstrip(_BYTE_ORDER_MARK))
+        except DataError:
+            raise
         except _JSON_ERRORS as error:
             raise DataError(
                 f"{self.path} is neither one JSON document nor one JSON object on each line "

@@ -6,12 +6,12 @@ import seqchunk
 from tests.manifests.common import assert_wholes, ids_left, jsonl, recordings, write
 
 ATTEMPTS = {
-    "set data.x.field to the columns": "rows",
+    "data.x needs a field": "rows",
     "give classes as numbers": {"path": "rows", "field": "activity"},
     "line 3 is blank": {"path": "pulse", "field": "rate"},
     "or set id_field": "tables/sentences.csv",
     "Set type: events": {"path": "events.tsv", "hop": 80},
-    "field for a column": {"path": "tables/*.csv", "type": "label"},
+    "field for a column": {"path": "tables/*.csv", "level": 0},
     "write {id} in place of": "demos.h5:data/*/actions",
     "not their positions": {"path": "bare.csv", "field": [0, 1]},
     "must be a header: add one": {"path": "audacity.txt", "type": "events"},

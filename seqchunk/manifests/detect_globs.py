@@ -1,0 +1,87 @@
+"""Part of step 2 of detect.py: a glob or folder of tables stands for the list of them."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from seqchunk.manifests import tars
+from seqchunk.manifests.paths import is_listing, list_paths, suffix_of
+from seqchunk.manifests.reader import Detection
+from seqchunk.manifests.registry import TABLE_SUFFIXES, starts_as_json
+from seqchunk.manifests.spec import StreamSpec
+from seqchunk.storage.paths import ID, shown
+from seqchunk.storage.remote import is_url
+
+_LIST_SUFFIXES = (".scp", ".txt", ".lst", ".list")
+_NOTES = ("readme", "license", "licence")
+
+
+def with_tables_listed(detection: Detection) -> StreamSpec:
+    """Returns the stream's keys, with the tables in place of any glob or folder of them.
+
+    `{id}` and `level` say that each file is a sequence, so those paths stay as they are.
+    """
+    spec = detection.spec
+    if spec.level is not None or any(ID in path for path in spec.paths):
+        return spec
+    if _is_of_a_kind(detection, spec.path) or tars.is_tar(spec.path):
+        return spec
+    # With a column, tables with a header are listed by their reader, which may need their ids.
+    names_columns = bool(spec.field or spec.id_field)
+    if names_columns and suffix_of(spec.path) not in _LIST_SUFFIXES:
+        return spec
+    if not any(map(is_listing, spec.paths)):
+        return spec
+    listed, is_mixed = detection.shared.once(list_paths, spec.paths)
+    files = listed.entries
+    if not files or _is_of_a_kind(detection, files[0]):
+        return spec
+    if is_mixed:
+        files = [file for file in files if not _name_of(file).startswith(_NOTES)]
+        if not _are_of_one_sort(files):
+            return spec
+    if not _is_table(detection, files[0]) or (names_columns and not starts_as_json(files[0])):
+        return spec
+    return replace(spec, path=files[0], more_paths=tuple(files[1:]))
+
+
+def _name_of(path: str) -> str:
+    return os.path.basename(shown(path)).lower().removesuffix(".gz")
+
+
+def _is_of_a_kind(detection: Detection, path: str) -> bool:
+    suffix = suffix_of(path)
+    return any(suffix in kind.all_suffixes for kind in detection.kinds.values())
+
+
+def _are_of_one_sort(files: Sequence[str]) -> bool:
+    """Returns whether all have one extension, or else one name. Numbers do not count."""
+    sorts = (re.sub(r"\d+", "", suffix_of(name) or name) for name in map(_name_of, files))
+    first = next(sorts, None)
+    return first is not None and all(sort == first for sort in sorts)
+
+
+def _is_table(detection: Detection, path: str) -> bool:
+    spec = detection.spec
+    name = _name_of(path)
+    if spec.type == "raw" or (spec.dtype and not spec.type):
+        return ".scp" in name
+    if tars.is_tar(path) or name.endswith(".rttm"):
+        return False
+    if name.endswith((*TABLE_SUFFIXES, *_LIST_SUFFIXES)):
+        return True
+    if is_url(path) or suffix_of(path) == ".gz":
+        return detection.told.holds_values
+    return os.path.isfile(path) and not is_binary(path)
+
+
+def is_binary(path: str) -> bool:
+    """Text in another encoding does not count as binary, so that its reader can name that cause."""
+    try:
+        with open(path, "rb") as file:
+            head = file.read(4096)
+    except OSError:
+        return False
+    is_utf16 = head.startswith((b"\xff\xfe", b"\xfe\xff"))
+    return not is_utf16 and bool(re.search(rb"[\x01-\x08\x0e-\x19]|\0{4}", head))
