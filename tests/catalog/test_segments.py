@@ -62,6 +62,8 @@ def test_segments_from_a_table_with_a_header(tmp_path, caplog):
     path = write(tmp_path / "t.csv", "id,wav,start,duration\nu,r.wav,0.05,0.025\nv,r.wav,0,0.1\n")
     assert_wholes({"x": {"path": path, "segments": path}}, {"u": x[400:600], "v": x})
     assert not caplog.text
+    assert "data.x.segments" in refusal({"x": path}, seqchunk.ConfigError)
+    write(path, "id,wav,start,duration\nu,r.wav,30,0.1\nv,r.wav,30,0.1\n")
     assert_wholes({"x": path}, {"u": x, "v": x})
     assert "`segments`" in caplog.text
     write(path, "filename,onset,offset\nr.wav,0.05,0.075\n")
