@@ -12,7 +12,7 @@ import numpy as np
 from seqchunk._util import values
 from seqchunk.catalog.alignment import clock_of
 from seqchunk.catalog.random import at_rate, follows_the_chunk, has_own_ids, waveform_rate
-from seqchunk.catalog.streams import Column, Sequences, Stream
+from seqchunk.catalog.streams import Column, Sequences, Stream, parts_end_to_end
 from seqchunk.catalog.timebase import Alignment, Rate, TimeBase
 from seqchunk.errors import ConfigError, DataError, Problem, counted, show, suggest
 from seqchunk.plan.draws import Draws, below
@@ -115,6 +115,27 @@ class RandomStream:
         return sorted({f"{layout.dtype.name} {layout.shape} {layout.rate}" for layout in layouts})
 
 
+def draw_parts(
+    stream: Stream, sequences: np.ndarray, frames: np.ndarray | int, bits: np.ndarray | None
+) -> tuple[np.ndarray | int, np.ndarray]:
+    """Returns the start and the length of the part of each sequence that a span is taken from.
+
+    It is drawn by length among those that hold these `frames`. If none does, or without `bits`,
+    it is the longest.
+    """
+    parts = stream.parts
+    if parts is None:
+        return 0, stream.lengths[sequences]
+    stop = parts.stop[sequences]
+    chosen = stop - 1
+    if bits is not None:
+        before = parts.frames_before
+        low = before[parts.first_to_hold(sequences, frames)]
+        place = low + below(Draws("part", stream.spec.name).at(bits), before[stop] - low)
+        chosen = before.searchsorted(place, "right") - 1
+    return parts.start[chosen], parts.length[chosen]
+
+
 def random_stream(
     name: str, sequences: Sequences, alignment: Alignment, members: Numbers, on_error: str
 ) -> RandomStream:
@@ -131,7 +152,8 @@ def random_stream(
         alike += same
     items = np.flatnonzero(usable)
     if not len(items):
-        raise DataError(f"data.{name} has nothing to draw: all of {stream.spec.path} is empty")
+        why = "empty, held out or skipped" if stream.parts else "empty"
+        raise DataError(f"data.{name} has nothing to draw: all of {stream.spec.path} is {why}")
 
     clock_layouts = [clock_of(sequences).layout(example) for example in alignment.examples]
     wanted_rates: list[int | None] = [None] * len(clock_layouts)
@@ -140,6 +162,8 @@ def random_stream(
     distinct_rates = list(dict.fromkeys(wanted_rates))
     versions = [at_rate(stream, rate) if rate else stream for rate in distinct_rates]
     for version in versions:
+        if version.parts:  # a part of a frame or two may vanish at a lower rate
+            items = items[version.longest_parts()[items] > 0]
         _check_one_form(pool, version, items)
     version_of_form = np.array([distinct_rates.index(rate) for rate in wanted_rates])
 
@@ -171,12 +195,13 @@ def _end_to_end(versions: list[Stream]) -> Stream:
         np.concatenate(items),
         np.concatenate(origins),
         np.concatenate(lengths),
+        parts=parts_end_to_end(versions),
     )
 
 
 def _readable(name: str, pool: Sequences, on_error: str) -> np.ndarray:
     """Returns for each item whether it has frames and can be opened."""
-    usable = loaded(pool.streams[name].lengths) > 0
+    usable = pool.streams[name].longest_parts() > 0
     broken = pool.broken()
     if not broken:
         return usable

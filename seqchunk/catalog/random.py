@@ -32,7 +32,7 @@ def with_pools(sequences: Sequences, streams: Sequence[AnyStream]) -> Sequences:
         sequences = sequences.with_pool(stream.spec.name, _open_pool(stream))
     if not sequences.random or sequences.clock is None:
         return sequences
-    rates = {waveform_rate(layout) for layout in sequences.clock.source.layouts if layout.rate}
+    rates = _rates_of_chunks(sequences)
     rate = rates.pop() if len(rates) == 1 else None
     if rate is None:  # the chunks are not all waveforms of one rate
         return sequences
@@ -40,6 +40,17 @@ def with_pools(sequences: Sequences, streams: Sequence[AnyStream]) -> Sequences:
     for name, pool in sequences.random.items():
         pools[name] = replace(pool, streams={name: at_rate(pool.streams[name], rate)})
     return replace(sequences, random=pools)
+
+
+def _rates_of_chunks(sequences: Sequences) -> set[int | None]:
+    layouts = sequences.clock.source.layouts if sequences.clock else []
+    return {waveform_rate(layout) for layout in layouts if layout.rate}
+
+
+def is_resampled_later(stream: Stream, sequences: Sequences) -> bool:
+    """Returns whether a stream will be taken at several rates, since the chunks have several."""
+    has_several = len(_rates_of_chunks(sequences)) > 1
+    return has_several and stream.role == "random" and follows_the_chunk(stream)
 
 
 def _open_pool(listed: AnyStream) -> Sequences:
@@ -85,4 +96,7 @@ def at_rate(stream: Stream, rate: int) -> Stream:
     old_origin = loaded(stream.origin)
     origin = nearest_new_frame(old_origin)
     stop = nearest_new_frame(old_origin + loaded(stream.lengths))
-    return replace(stream, source=Resampled(source, rate), origin=origin, lengths=stop - origin)
+    resampled = replace(
+        stream, source=Resampled(source, rate), origin=origin, lengths=stop - origin
+    )
+    return resampled.with_parts_of(stream)

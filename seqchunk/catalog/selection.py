@@ -60,9 +60,10 @@ class Selectable:
             return _in_manifests(joined_by_id(corpus))
         labels = labels_to_select(corpus)
         clock = corpus.clock
-        if clock is None or clock.recordings is None:
+        recordings = clock and (clock.recordings or clock.source.recordings)
+        if clock is None or not recordings:
             return Selectable(corpus.ids, labels)
-        return Selectable(corpus.ids, labels, clock.recordings, clock.item)
+        return Selectable(corpus.ids, labels, recordings, clock.item)
 
     def within(self, corpus: str) -> "Selectable":
         """Returns it as the keys beside `corpora` see it: as `corpus/id`, with that label."""
@@ -119,8 +120,8 @@ def _in_manifests(streams: list[ListedStream]) -> Selectable:
                     failed[name] = stream.manifest.problems[0].of_stream(name)
         if recordings is not None:
             continue
-        if isinstance(content, Stream) and content.recordings:
-            recordings = content.recordings
+        if isinstance(content, Stream) and (content.recordings or content.source.recordings):
+            recordings = content.recordings or content.source.recordings
             recording_of = for_each_id(stream, content.item)
         elif stream.recordings:
             recordings = stream.recordings
@@ -239,8 +240,15 @@ def _named_ids(corpora: Sequence[Selectable], selection: Selection) -> set[str]:
     for line, names in list(readings.items()):
         if line not in known and selection.files and line.startswith("#"):
             del readings[line]
-        elif exact := [name for name in names if name in known]:
-            readings[line] = exact[:1]
+            continue
+        for place, name in enumerate(names):
+            if name in known:
+                readings[line] = [name]
+                break
+            stem, _, extension = name.rpartition(".")
+            if stem in known and extension.isalnum():
+                readings[line] = names[place:]
+                break
     named: set[str] = set()
     unmatched = readings
     for turn in range(max(map(len, readings.values()), default=0)):

@@ -14,9 +14,11 @@ from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.core.layout import RAW, SEEK
 from seqchunk.errors import DataError, Problem, ProblemKind
 from seqchunk.manifests.intervals import Intervals
+from seqchunk.sources.resample import Resampled
 from seqchunk.sources.scan import raise_unless_bad_data
 from seqchunk.sources.source import READ_ERRORS
 from seqchunk.storage import cache
+from seqchunk.storage.mapped import loaded
 
 BYTES_IN_A_READ = 2**21
 # A format that cannot seek may have to decode from the start for each read.
@@ -60,9 +62,24 @@ def find_skipped(
     return skipped, problems
 
 
+def find_nan(sequences: Sequences, name: str) -> tuple[Intervals[Column], list[Problem]]:
+    """Scans one stream by itself. Returns the spans in its own frames, and the failed reads."""
+    stream = sequences.streams[name]
+    rows = np.setdiff1d(np.flatnonzero(loaded(stream.lengths)), list(sequences.broken()))
+    rows = rows[_can_hold_nan(stream, rows)]
+    scan = _StreamScan(sequences, name, skips_nan=True, silences=())
+    spans = scan.spans_of(rows) if len(rows) else []
+    owner = np.repeat(rows, list(map(len, spans)))
+    start, stop = np.concatenate([_NO_SPANS, *spans]).T
+    return Intervals(owner, start, stop), [scan.problems[row] for row in sorted(scan.problems)]
+
+
 def _can_hold_nan(stream: Stream, rows: np.ndarray) -> np.ndarray:
-    is_floating = np.array([layout.stored_dtype.kind in "fc" for layout in stream.source.layouts])
-    return is_floating[stream.source.layout_of[stream.item[rows]]]
+    source = stream.source
+    if isinstance(source, Resampled):
+        source = source.inner
+    is_floating = np.array([layout.stored_dtype.kind in "fc" for layout in source.layouts])
+    return is_floating[source.layout_of[stream.item[rows]]]
 
 
 class _StreamScan:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from seqchunk._util.forks import cached_property
+from seqchunk.catalog.parts import Parts
 from seqchunk.catalog.timebase import Alignment
 from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind
@@ -46,6 +47,8 @@ class Stream:
     """The alignment that a pack or index has stored with its clock stream."""
     slow_to_shuffle: str | None = None
     """A warning, where reading in shuffled order decodes far more than the chunks."""
+    parts: Parts | None = None
+    """Where a `random` or `crop` stream may take its spans, unless that is anywhere."""
 
     @staticmethod
     def of(spec: StreamSpec, source: Source) -> "Stream":
@@ -65,7 +68,29 @@ class Stream:
             lengths=self.lengths[rows],
             trimmed=None if self.trimmed is None else self.trimmed[rows],
             known_alignment=None,
+            parts=self.parts and self.parts.take(rows),
         )
+
+    def drawable(self) -> Intervals:
+        """Returns the stretches of its sequences that a span may be drawn from."""
+        if self.parts:
+            return self.parts.intervals()
+        return Intervals.whole(loaded(self.lengths))
+
+    def longest_parts(self) -> np.ndarray:
+        """Returns the most frames that can be drawn from each sequence in one piece."""
+        if self.parts:
+            return self.parts.longest()
+        return loaded(self.lengths)
+
+    def with_parts(self, intervals: Intervals) -> "Stream":
+        return replace(self, parts=Parts.of(intervals, loaded(self.lengths)))
+
+    def with_parts_of(self, other: "Stream") -> "Stream":
+        """Returns the stream with the parts that it has as `other`, at another rate."""
+        if other.parts is None:
+            return self
+        return replace(self, parts=other.parts.scaled(loaded(other.lengths), loaded(self.lengths)))
 
     def layout(self, sequence: int) -> Layout:
         return self.source.layout(self.item[sequence])
@@ -105,6 +130,8 @@ class Sequences:
     """The pool of each stream with the role `random`. Such a stream is not in `streams`."""
     regions: Intervals[Column] | None = None
     """Where chunks may lie, if `regions` or `skip` say so."""
+    listed_regions: Intervals[Column] | None = None
+    """While it is opened: what tables leave of it, before NaN and silence are skipped."""
     cut_from: Intervals[Column] | None = None
     """Where each sequence lies in the corpus, once regions.py has made each region a sequence."""
 
@@ -258,3 +285,17 @@ class Sequences:
         item = int(stream.item[sequence])
         first_frame = int(stream.origin[sequence]) + start
         return read_frames(stream.source, item, first_frame, count, self.ids[sequence], name)
+
+
+def parts_end_to_end(streams: Sequence[Stream]) -> Parts | None:
+    """Returns the parts of the stream that has the sequences of all these, one after another."""
+    if not any(stream.parts for stream in streams):
+        return None
+    blocks = []
+    first_row = 0
+    for stream in streams:
+        intervals = stream.drawable()
+        blocks.append(replace(intervals, owner=intervals.owner + first_row))
+        first_row += len(stream.lengths)
+    lengths = np.concatenate([loaded(stream.lengths) for stream in streams])
+    return Parts.of(Intervals.concat(blocks), lengths)

@@ -24,7 +24,7 @@ from seqchunk.sources.headers import (
     read_headers,
 )
 from seqchunk.sources.scan import raise_unless_bad_data
-from seqchunk.sources.source import PLACEHOLDER, READ_ERRORS, Source
+from seqchunk.sources.source import PLACEHOLDER, READ_ERRORS, Origin, Source
 from seqchunk.storage.blob import Version
 from seqchunk.storage.paths import open_blob, shown
 from seqchunk.storage.remote import is_url
@@ -116,6 +116,9 @@ class Files(Source):
     def entries_at(self, items: np.ndarray) -> list[str]:
         """Returns the entries of these items, with absolute paths."""
         return list(map(self._absolute, self._entry_column.at(items)))
+
+    def origins(self, items: np.ndarray) -> list[Origin]:
+        return list(map(Origin, self.entries_at(items)))
 
     def _entry(self, item: int) -> str:
         return self._absolute(self._entries[item])

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import soundfile
@@ -17,6 +17,7 @@ from seqchunk.core.fill import read_span
 from seqchunk.core.layout import Channel, Layout
 from seqchunk.errors import DataError, MachineFault, Problem, ProblemKind, Unreadable, kind_of
 from seqchunk.storage.mapped import loaded
+from seqchunk.storage.strings import Strings
 
 Value = TypeVar("Value")
 
@@ -25,6 +26,17 @@ READ_ERRORS = (Unreadable, MachineFault, OSError, RuntimeError, ValueError, EOFE
 PLACEHOLDER = Layout("<f4")
 """The layout that stands in for that of a broken item."""
 _MEDIA_FROM_SLOWEST = ("network", "file", "memory")
+
+
+class Origin(NamedTuple):
+    """What an item's frames are taken from, so that two streams of one recording can be told."""
+
+    file: str = ""
+    """The same text for every item of one file, or empty if that is not known."""
+    recording: str = ""
+    """The id of the recording, where a pack holds only a segment of it."""
+    seconds: float = 0.0
+    """Where that segment starts."""
 
 
 class Source(ABC):
@@ -44,6 +56,8 @@ class Source(ABC):
     """Where raw frames come from: "memory", "file" or "network"."""
     advice = ""
     """The end of every message about a span that cannot be read."""
+    recordings: Strings | None = None
+    """The recording of each item, where a pack holds segments."""
 
     def locations(self, items: np.ndarray) -> Locations:
         """Returns where these items lie, as far as that is known without reading."""
@@ -67,6 +81,10 @@ class Source(ABC):
     def identity(self, item: int) -> int:
         """Returns the key of what is cached about the item, or 0 if it could change unseen."""
         return 0
+
+    def origins(self, items: np.ndarray) -> list[Origin]:
+        """Returns what these items are taken from, and opens no file."""
+        return [Origin()] * len(items)
 
     def layout(self, item: int) -> Layout:
         return self.layouts[self.layout_of[item]]
@@ -218,6 +236,15 @@ class Concatenated(Source):
     def identity(self, item: int) -> int:
         source, inner_item = self._source_of(item)
         return source.identity(inner_item)
+
+    def origins(self, items: np.ndarray) -> list[Origin]:
+        source_of = self.first_item.searchsorted(items, "right") - 1
+        origin_of: dict[int, Origin] = {}
+        for number in np.unique(source_of).tolist():
+            of_source = items[source_of == number]
+            inner = self.sources[number].origins(of_source - self.first_item[number])
+            origin_of.update(zip(of_source.tolist(), inner, strict=True))
+        return [origin_of[item] for item in items.tolist()]
 
     def _source_of(self, item: int) -> tuple[Source, int]:
         """Returns the source that holds an item, and the item's number in it."""

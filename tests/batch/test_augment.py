@@ -229,3 +229,20 @@ def test_noise_that_is_not_added_brings_no_nan():
     steps = [{"add": "noise", "to": "clean", "snr": 0, "chance": 0}]
     for before, after in before_and_after(arrays, steps):
         assert np.array_equal(before["clean"], after["clean"]) and not after["noise"].any()
+
+
+def test_each_step_that_adds_one_stream_has_its_own_chance():
+    arrays = {"u": {"x": np.ones(8), "n": np.arange(1.0, 9)}}
+    steps = [
+        {"add": "n", "to": "x", "into": "one", "snr": 0, "chance": 0.5},
+        {"gain": 0, "to": "n", "into": "in_one"},
+        {"add": "n", "to": "x", "into": "two", "snr": 20, "chance": 0.5},
+    ]
+    settings = {"chunk_length": 8, "crops": 1000, "shuffle": True, "augment": steps}
+    _, batch = next(ChunkIterFactory(Corpus.from_arrays(arrays), 1000, **settings).build_iter(1))
+    first, second = ((batch[name] - batch["x"]).numpy() for name in ("one", "two"))
+    np.testing.assert_allclose(first, batch["in_one"], atol=1e-9)
+    np.testing.assert_allclose(second, batch["n"], atol=1e-9)
+    np.testing.assert_allclose(np.square(second[second.any(1)]).mean(1), 0.01, rtol=1e-5)
+    shares = np.bincount(2 * first.any(1) + second.any(1)) / 1000
+    np.testing.assert_allclose(shares, 0.25, atol=0.05)

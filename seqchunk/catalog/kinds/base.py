@@ -53,6 +53,7 @@ class ListedStream:
         open: Opens rows of the manifest: at least one, and in rising order.
         classes: The classes that it numbers, so that all splits can number them alike.
         recordings: The id of each row's recording, if the sequences are segments.
+        files: Gives the `Origin.file` of these rows, and opens none of them.
     """
 
     spec: StreamSpec
@@ -60,6 +61,7 @@ class ListedStream:
     open: Callable[[np.ndarray], OpenedStream]
     classes: Sequence[str] = ()
     recordings: Sequence[str] | None = None
+    files: Callable[[np.ndarray], list[str]] | None = None
 
 
 @dataclass(frozen=True)
