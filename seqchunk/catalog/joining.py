@@ -165,7 +165,9 @@ def _missing(
     wanted: Collection[str] | None,
 ) -> list[Problem]:
     """Returns a problem for each wanted id of `stream` that `other` lacks."""
+    skipped = frozenset().union(*(manifest.skipped for manifest in manifests.values()))
     rows = [row for row, name in unmatched[stream].items() if wanted is None or name in wanted]
+    rows = [row for row in rows if unmatched[stream][row] not in skipped]
     if not rows:
         return []
     hints = sorted(unmatched[other].values())

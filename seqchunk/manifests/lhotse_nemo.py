@@ -2,8 +2,11 @@
 
 import os
 from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
+from functools import cache, partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -19,13 +22,36 @@ from seqchunk.manifests.tars import nemo_members
 from seqchunk.storage.paths import shown
 from seqchunk.storage.remote import is_url
 
+
+def _recordings_of(segments: Segments, keys: Sequence[Hashable], names: Sequence[str]) -> Manifest:
+    """Returns a manifest of the recordings that these segments cut.
+
+    Segments with the same key share a recording, whose file is their entry. Other tables call it
+    by their name.
+    """
+    owners: dict[Hashable, str] = {}
+    name_of = {}
+    for key, name in zip(keys, names, strict=True):
+        if key not in owners:
+            owners[key] = str(len(owners))
+            name_of[owners[key]] = name
+    intervals = replace(segments.intervals, owner=np.array([owners[key] for key in keys], object))
+    recordings, _ = replace(segments, intervals=intervals, names=name_of).files()
+    return recordings
+
+
+def _beside(table_path: str, file: str) -> str:
+    return os.path.join(os.path.dirname(shown(table_path)), file)
+
+
 # Lhotse.
 
-_RECORDING_KEYS: list[str | None] = ["id", "sources", "channel_ids", "transforms"]
+_RECORDING_KEYS: list[str | None] = ["id", "sources", "channel_ids", "transforms", "sampling_rate"]
 _CUT_KEYS: list[str | None] = [
     *("id", "type", "start", "duration", "channel"),
     *("recording.id", "recording.sources", "recording.transforms", "recording.sampling_rate"),
 ]
+_HIGHEST_RATE = 2**31
 _CUT_TYPES = (None, "MonoCut", "MultiCut", "Cut")
 
 
@@ -33,15 +59,16 @@ def _read_recordings(detection: Detection) -> Manifest:
     places, columns = detection.read_columns()
     files = []
     channels = []
-    for row, recording in enumerate(zip(*columns.values(), strict=True)):
+    for row, (*recording, _) in enumerate(zip(*columns.values(), strict=True)):
         try:
             file, channels_in_file = _file_of(*recording)
         except Unreadable as error:
             raise DataError(f"{places.where(row)}: recording {recording[0]!r} {error}") from error
-        files.append(file)
+        files.append(_located_as_by_lhotse(file, places.origin(row), detection.spec.root))
         channels.append(channels_in_file)
+    rates = list(map(_stated_rate, columns["sampling_rate"]))
     ids = list(map(str, columns["id"]))
-    recordings = replace(places, ids=ids, entries=files).with_duplicates_noted()
+    recordings = replace(places, ids=ids, entries=files, rates=rates).with_duplicates_noted()
     if set(channels) == {None}:
         return recordings
     segments = Segments.of(replace(recordings, entries=ids), [WHOLE] * len(ids), channels)
@@ -53,7 +80,6 @@ def _read_cuts(detection: Detection) -> Manifest:
     files = []
     times = []
     channels = []
-    recording_of_file = {}
     faults = {}
     for row, cut in enumerate(zip(*columns.values(), strict=True)):
         name, cut_type, start, duration, wanted_channels, recording, sources, transforms, rate = cut
@@ -72,15 +98,30 @@ def _read_cuts(detection: Detection) -> Manifest:
         cut_times = _times_of_cut(start, duration, rate)
         if cut_times is None:
             faults[row] = f"needs a start and a duration in seconds, got {start} and {duration}"
-        files.append(file)
+        files.append(_located_as_by_lhotse(file, places.origin(row), detection.spec.root))
         times.append(cut_times or WHOLE)
         channels.append(channels_in_file)
-        recording_of_file[file] = str(recording)
-    cuts = replace(places, ids=list(map(str, columns["id"])), entries=files)
+    rates = list(map(_stated_rate, columns["recording.sampling_rate"]))
+    cuts = replace(places, ids=list(map(str, columns["id"])), entries=files, rates=rates)
     cuts = cuts.with_wrong_entries(faults).with_duplicates_noted()
-    segments = replace(Segments.of(cuts, times, channels), names=recording_of_file)
-    recordings, _ = segments.files()
-    return recordings
+    names = list(map(str, columns["recording.id"]))
+    keys = list(zip(files, names, rates, strict=True))
+    return _recordings_of(Segments.of(cuts, times, channels), keys, names)
+
+
+def _located_as_by_lhotse(file: str, table_path: str, root: str | None) -> str:
+    """Leaves a relative path to the working directory, unless its manifest lies on a server."""
+    if not root and is_relative(file) and is_url(table_path):
+        return _beside(table_path, file)
+    return file
+
+
+def _stated_rate(written: object) -> int:
+    """Returns a recording's `sampling_rate`, or 0 if it states none."""
+    rate = written if isinstance(written, int) else seconds(written)
+    if rate is None or not 1 <= rate < _HIGHEST_RATE:
+        return 0
+    return round(rate)
 
 
 def _times_of_cut(start: object, duration: object, rate: object) -> Times | None:
@@ -165,8 +206,10 @@ LHOTSE_CUTS = Reader(
 
 # NeMo.
 
+Columns = dict[str | None, list[Any]]
 NEMO_PATH_KEYS = ("audio_filepath", "audio_filename")
 _NEMO_KEYS = (*NEMO_PATH_KEYS, "offset", "duration")
+_SKIP_KEYS = ("_skipme", "custom._skipme")
 # Durations are often written to a tenth of a second.
 _ROUNDING = Decimal("0.06")
 # NeMo reads up to the end of the file, so these stand for a duration that nobody measured.
@@ -174,49 +217,79 @@ _PLACEHOLDERS = {10**power for power in range(3, 9)}
 
 
 def _nemo_columns(detection: Detection) -> list[str | None]:
-    return [*_NEMO_KEYS, "shard_id", detection.id_column, detection.entry_column]
+    return [*_NEMO_KEYS, *_SKIP_KEYS, "shard_id", detection.id_column, detection.entry_column]
 
 
 def _read_nemo_files(detection: Detection) -> Manifest:
-    places, columns = detection.read_columns()
-    segments = _nemo_segments(places, columns, detection.id_column)
-    if detection.field not in NEMO_PATH_KEYS:
-        segments = _in_other_files(segments, columns[detection.entry_column], detection.field)
-    recordings, first_rows = segments.files()
+    manifest, stems, columns = _nemo_rows(detection)
     root = detection.spec.root
-    shard_ids = columns["shard_id"]
-    members = None
-    is_tarred = detection.field in NEMO_PATH_KEYS and "shard_id" in detection.tables[0].names
-    if is_tarred and all(isinstance(number, int) for number in shard_ids):
-        shard_of_file = [int(shard_ids[row]) for row in first_rows]
-        members = nemo_members(detection.tables[0].path, root, recordings.ids, shard_of_file)
-    return replace(recordings, entries=members or _located_as_by_nemo(recordings, root))
+    if detection.field in NEMO_PATH_KEYS:
+        files = _located_as_by_nemo(manifest, root, columns["shard_id"])
+    else:
+        other_files = _with_other_files(manifest, columns[detection.entry_column], detection.field)
+        files = _located_as_by_nemo(other_files, root)
+    names = _recording_names(manifest, stems)
+    segments = _nemo_segments(replace(manifest, entries=files), columns)
+    return _recordings_of(segments, list(zip(files, names, strict=True)), names)
 
 
 def _read_nemo_values(detection: Detection) -> Manifest:
+    manifest, _, columns = _nemo_rows(detection)
+    return with_values(detection, manifest, columns[detection.entry_column])
+
+
+def _nemo_rows(detection: Detection) -> tuple[Manifest, list[str], Columns]:
+    """Returns the rows that are not skipped, their files' stems, and their columns.
+
+    The entries are the files as they are written. Skipped rows still count for the ids, so that
+    marking one renames no other.
+    """
     places, columns = detection.read_columns()
-    ids = _nemo_segments(places, columns, detection.id_column).manifest.ids
-    return with_values(detection, replace(places, ids=ids), columns[detection.entry_column])
-
-
-def _nemo_segments(
-    places: Manifest, columns: dict[str | None, list[Any]], id_column: str | None
-) -> Segments:
-    """Returns the rows as segments of their files, which stay as they are written."""
+    id_column = detection.id_column
     files = []
+    offsets = []
+    written_ids = []
+    kept = {}  # each row's place in the three lists
+    cells = zip(*(columns[key] for key in (*NEMO_PATH_KEYS, *_SKIP_KEYS, id_column)), strict=True)
+    for row, (filepath, filename, *marks, row_id) in enumerate(cells):
+        file = filepath or filename
+        has_file = isinstance(file, str) and file
+        if not any(marks):
+            if not has_file:
+                raise DataError(
+                    f"{places.where(row)}: expected one path as audio_filepath, got {show(file)}"
+                )
+            if id_column and row_id is None:
+                raise DataError(f"{places.where(row)} has no {id_column}: add it")
+            kept[row] = len(files)
+        if has_file:
+            files.append(file)
+            offsets.append(columns["offset"][row])
+            written_ids.append(str(row_id))
+    if not kept:
+        raise DataError(f"{places.path} has no entry without `_skipme`: name another manifest")
+
+    stems = below_shared_folder(files)
+    ids = written_ids if id_column else _made_ids(stems, offsets)
+    if len(kept) == len(places.lines):
+        return replace(places, ids=ids, entries=files), stems, columns
+    kept_ids = [ids[place] for place in kept.values()]
+    manifest = replace(
+        places.take(np.array(list(kept))),
+        ids=kept_ids,
+        entries=[files[place] for place in kept.values()],
+        skipped=frozenset(ids).difference(kept_ids),
+    )
+    columns = {name: [column[row] for row in kept] for name, column in columns.items()}
+    return manifest, [stems[place] for place in kept.values()], columns
+
+
+def _nemo_segments(manifest: Manifest, columns: Columns) -> Segments:
     times: list[Times] = []
     faults = {}
-    open_ended_rows = []
-    cells = zip(*(columns[key] for key in (*_NEMO_KEYS, id_column)), strict=True)
-    for row, (filepath, filename, offset, duration, row_id) in enumerate(cells):
-        file = filepath or filename
-        if not isinstance(file, str) or not file:
-            raise DataError(
-                f"{places.where(row)}: expected one path as audio_filepath, got {show(file)}"
-            )
-        if id_column and row_id is None:
-            raise DataError(f"{places.where(row)} has no {id_column}: add it")
-        files.append(file)
+    open_ended = set()
+    cells = zip(columns["offset"], columns["duration"], strict=True)
+    for row, (offset, duration) in enumerate(cells):
         start = seconds(offset or 0)
         length = seconds(duration or 0)
         if start is None or length is None or start < 0:
@@ -225,54 +298,100 @@ def _nemo_segments(
             continue
         times.append((start, start + length if length > 0 else TO_THE_END))
         if length in _PLACEHOLDERS:
-            open_ended_rows.append(row)
-
-    stems = below_shared_folder(files)
-    ids = list(map(str, columns[id_column])) if id_column else _made_ids(stems, times)
-    manifest = replace(places, ids=ids, entries=files).with_wrong_entries(faults)
+            open_ended.add(manifest.ids[row])
     has_offsets = any(start for start, _ in times)
     return replace(
-        Segments.of(manifest.with_duplicates_noted(), times),
+        Segments.of(manifest.with_wrong_entries(faults).with_duplicates_noted(), times),
         undershoot=Decimal(0) if has_offsets else _ROUNDING,
-        names=dict(zip(files, stems, strict=True)),
-        open_ended=frozenset(ids[row] for row in open_ended_rows),
+        open_ended=frozenset(open_ended),
     )
 
 
-def _made_ids(stems: list[str], times: list[Times]) -> list[str]:
+def _made_ids(stems: list[str], offsets: list[Any]) -> list[str]:
     """Makes ids of file and offset. NeMo goes by lines, so two rows may have both alike."""
     ids = []
     seen: Counter[str] = Counter()
-    for stem, (start, _) in zip(stems, times, strict=True):
-        name = f"{stem}@{start.normalize():f}" if start else stem
+    for stem, offset in zip(stems, offsets, strict=True):
+        start = seconds(offset) if offset else None
+        name = f"{stem}@{start.normalize():f}" if start and start > 0 else stem
         seen[name] += 1
         ids.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
     return ids
 
 
-def _in_other_files(segments: Segments, files: list[Any], field: str | None) -> Segments:
-    """Returns the same cuts of the files that another field names."""
-    names = {}
+def _with_other_files(manifest: Manifest, files: list[Any], field: str | None) -> Manifest:
+    """Returns the rows with the files that another field names."""
     for row, file in enumerate(files):
         if not isinstance(file, str) or not file:
-            what = f"needs a path as {field}, got {show(file)}"
-            raise DataError.of(segments.manifest.fault(row, what))
-        names[file] = segments.name_of(segments.intervals.owner[row])
-    intervals = replace(segments.intervals, owner=np.array(files, object))
-    manifest = replace(segments.manifest, entries=files)
-    return replace(segments, manifest=manifest, intervals=intervals, names=names)
+            raise DataError.of(manifest.fault(row, f"needs a path as {field}, got {show(file)}"))
+    return replace(manifest, entries=files)
 
 
-def _located_as_by_nemo(recordings: Manifest, root: str | None) -> list[str]:
-    """Applies NeMo's rule to each path: the working directory, or else the manifest's folder."""
-    entries = []
-    for row, file in enumerate(recordings.ids):
-        table_path = recordings.origin(row)
-        if root or not is_relative(file) or (not is_url(table_path) and os.path.exists(file)):
-            entries.append(os.path.expanduser(file))
-        else:
-            entries.append(os.path.join(os.path.dirname(shown(table_path)), file))
+def _located_as_by_nemo(
+    manifest: Manifest, root: str | None, shard_ids: Sequence[Any] = ()
+) -> list[str]:
+    """Returns where each row's file lies: in a tar of its set, or else as NeMo's rule says."""
+    ambiguous = _listed_in_several_folders(manifest)
+    entries: list[str] = []
+    for table_path, rows in _runs_in_one_folder(manifest):
+        files = manifest.entries[rows]
+        shards = shard_ids[rows]
+        members = None
+        if shards and all(isinstance(number, int) for number in shards):
+            members = nemo_members(table_path, root, files, shards)
+        if members is None:
+            place_of = {x: _located(x, table_path, root, x in ambiguous) for x in set(files)}
+            members = [place_of[file] for file in files]
+        entries += members
     return entries
+
+
+def _located(file: str, table_path: str, root: str | None, is_ambiguous: bool) -> str:
+    """Applies NeMo's rule to a path: the working directory, or else the manifest's folder."""
+    if root or not is_relative(file):
+        return os.path.expanduser(file)
+    beside = _beside(table_path, file)
+    # The working directory may be the folder of another manifest, which lists the same path.
+    if is_url(table_path) or (is_ambiguous and os.path.exists(beside)):
+        return beside
+    return file if os.path.exists(file) else beside
+
+
+def _runs_in_one_folder(manifest: Manifest) -> Iterator[tuple[str, slice]]:
+    """Yields each run of rows whose manifests share a folder, with the first of those."""
+    first = 0
+    origins = manifest.origins or [manifest.path] * len(manifest.ids)
+    for _, run in groupby(origins, cache(partial(_beside, file=""))):
+        stop = first + sum(1 for _ in run)
+        yield origins[first], slice(first, stop)
+        first = stop
+
+
+def _listed_in_several_folders(manifest: Manifest) -> set[str]:
+    """Returns the relative paths that may mean one file in each folder."""
+    if not manifest.origins:
+        return set()
+    folder_of: dict[str, str] = {}
+    ambiguous = set()
+    for table_path, rows in _runs_in_one_folder(manifest):
+        folder = _beside(table_path, "")
+        for file in manifest.entries[rows]:
+            if folder_of.setdefault(file, folder) != folder and is_relative(file):
+                ambiguous.add(file)
+    return ambiguous
+
+
+def _recording_names(manifest: Manifest, stems: list[str]) -> list[str]:
+    """Returns the stems, with their manifest's folder where two folders each have such a file."""
+    ambiguous = _listed_in_several_folders(manifest)
+    beside = {}
+    for row, file in enumerate(manifest.entries if ambiguous else ()):
+        if file in ambiguous:
+            path = _beside(manifest.origin(row), file)
+            if is_url(path) or os.path.exists(path):
+                beside[row] = path
+    longer = dict(zip(beside, below_shared_folder(list(beside.values())), strict=True))
+    return [longer.get(row, stem) for row, stem in enumerate(stems)]
 
 
 NEMO_FILES = Reader("a NeMo manifest", _read_nemo_files, RootRule.EITHER, _nemo_columns)

@@ -37,6 +37,9 @@ class Manifest:
         cell_column: The Parquet column that holds the files' bytes, if one does.
         slow_to_shuffle: A warning, if reading in shuffled order decodes far more than it needs.
         segments: The stream's sequences, if the rows are recordings and the table cuts them.
+        rates: The sample rate that the table states for each row's audio, or 0. It may be empty.
+        skipped: The ids that the table marks as unwanted. It has no rows for them, and other
+            tables may.
     """
 
     path: str
@@ -51,6 +54,8 @@ class Manifest:
     cell_column: str | None = None
     slow_to_shuffle: str | None = None
     segments: "Segments | None" = None
+    rates: Sequence[int] = ()
+    skipped: frozenset[str] = frozenset()
 
     @staticmethod
     def concat(blocks: Sequence["Manifest"], path: str) -> "Manifest":
@@ -90,7 +95,11 @@ class Manifest:
             entries=_at(self.entries, rows),
             lines=_at(self.lines, rows),
             origins=_at(self.origins, rows),
+            rates=self.rates_at(rows),
         )
+
+    def rates_at(self, rows: np.ndarray) -> Sequence[int]:
+        return _at(self.rates, rows)
 
     def origin(self, row: int) -> str:
         """Returns the path of the file that lists this row."""

@@ -1,7 +1,8 @@
 """Gives the audio of a source at another sample rate."""
 
+import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +12,7 @@ from seqchunk._util.digests import hash_key
 from seqchunk._util.ranges import ceil_div
 from seqchunk.core.extents import NONE, Locations
 from seqchunk.core.layout import RAW, SEEK, Layout
-from seqchunk.errors import import_extra
+from seqchunk.errors import Unreadable, import_extra
 from seqchunk.sources.source import Source
 from seqchunk.storage.mapped import loaded
 
@@ -20,6 +21,10 @@ TILE = 8192
 MARGIN = 512
 TILES_IN_A_READ = 128
 TILES_IN_A_CALL = 16
+_LARGEST_RATIO = 1024
+# So low a rate is one of video or features, or was written in kHz, unless the other is low too.
+_HIGHEST_FRAME_RATE = 120
+_LARGEST_RATIO_TO_A_FRAME_RATE = 128
 
 
 class _Tiling:
@@ -59,46 +64,55 @@ class _Tiling:
 class Resampled(Source):
     """Resamples in fixed tiles, so that a frame has the same bits whichever span asks for it.
 
-    Passing the resampled `lengths`, where they are known already, spares a pass over all items.
+    `rate` is the new rate, or a list with one for each of the inner layouts. Passing the resampled
+    `lengths`, where they are known already, spares a pass over all items.
     """
 
-    def __init__(self, inner: Source, rate: int, lengths: np.ndarray | None = None) -> None:
+    def __init__(
+        self, inner: Source, rate: int | list[int], lengths: np.ndarray | None = None
+    ) -> None:
         self.inner = inner
-        self._rate = rate
+        self.rates = rate if isinstance(rate, list) else [rate] * len(inner.layouts)
+        """The new rate for each layout."""
+        pairs = list(zip(inner.layouts, self.rates, strict=True))
+        self._rates_in = [int(layout.rate or new_rate) for layout, new_rate in pairs]
         self.broken = inner.broken
         self.medium = inner.medium
         self.advice = inner.advice
         self.layout_of = inner.layout_of
-        self.layouts = [self._resampled_layout(layout) for layout in inner.layouts]
-        if lengths is None:
-            rate_by_layout = np.array([layout.rate or rate for layout in inner.layouts])
-            rates_in = rate_by_layout[loaded(inner.layout_of)]
-            # Each length is scaled to the nearest frame, with halves rounded up.
-            lengths = (2 * loaded(inner.lengths) * rate + rates_in) // (2 * rates_in)
-        self.lengths = lengths
+        self.layouts = [_resampled_layout(layout, new_rate) for layout, new_rate in pairs]
+        self.lengths = self._scale_lengths() if lengths is None else lengths
 
-    def _needs_resampling(self, layout: Layout) -> bool:
-        return layout.rate not in (None, self._rate)
-
-    def _resampled_layout(self, layout: Layout) -> Layout:
-        if not self._needs_resampling(layout):
-            return replace(layout, rate=self._rate)
-        import_extra("soxr", "resample")
-        access = SEEK if layout.access == RAW else layout.access
-        return Layout("<FLOAT", layout.shape, self._rate, access)
+    def _scale_lengths(self) -> np.ndarray:
+        """Returns the new lengths, and marks the items whose ratio is absurd as broken."""
+        layout_of = loaded(self.layout_of)
+        rates_in = np.array(self._rates_in)[layout_of]
+        rates_out = np.array(self.rates)[layout_of]
+        # Each length is scaled to the nearest frame, with halves rounded up.
+        lengths = (2 * loaded(self.inner.lengths) * rates_out + rates_in) // (2 * rates_in)
+        for number, rates in enumerate(zip(self._rates_in, self.rates, strict=True)):
+            if why := _why_absurd(*rates):
+                items = np.flatnonzero(layout_of == number)
+                self.broken = dict.fromkeys(items.tolist(), why) | self.broken
+                lengths[items] = 0
+        return lengths
 
     def locations(self, items: np.ndarray) -> Locations:
         inner = self.inner.locations(items)
-        by_layout = np.array([self._needs_resampling(layout) for layout in self.inner.layouts])
+        by_layout = np.not_equal(self._rates_in, self.rates)
         is_resampled = by_layout[self.layout_of[items]]
         return replace(inner, offset=np.where(is_resampled, NONE, inner.offset))
 
     def decode(self, item: int, start: int, out: np.ndarray) -> None:
-        rate_in = int(self.inner.layout(item).rate or self._rate)
-        if rate_in == self._rate:
+        layout_number = self.layout_of[item]
+        rate_in = self._rates_in[layout_number]
+        rate_out = self.rates[layout_number]
+        if rate_in == rate_out:
             self.inner.decode(item, start, out)
             return
-        tiling = _Tiling(rate_in, self._rate)
+        if why := _why_absurd(rate_in, rate_out):
+            raise Unreadable(why)
+        tiling = _Tiling(rate_in, rate_out)
         end_tile = ceil_div(start + len(out), tiling.tile_out)
         for first_tile in range(start // tiling.tile_out, end_tile, TILES_IN_A_READ):
             stop_tile = min(first_tile + TILES_IN_A_READ, end_tile)
@@ -133,3 +147,45 @@ class Resampled(Source):
 
     def check_unchanged(self, item: int) -> None:
         self.inner.check_unchanged(item)
+
+
+def at_stated_rates(source: Source, stated_rates: Sequence[int]) -> Source:
+    """Returns a source whose audio has, item by item, these rates. At 0 an item keeps its own."""
+    own_rates = [int(layout.rate or 0) if layout.is_audio else 0 for layout in source.layouts]
+    layout_of = loaded(source.layout_of)
+    rates_in = np.array(own_rates)[layout_of]
+    stated = np.array(stated_rates)
+    differs = (stated > 0) & (rates_in > 0) & (stated != rates_in)
+    differs[list(source.broken)] = False
+    if not differs.any():
+        return source
+    # Items of one layout may be stated to have different rates, so that layout is listed for each.
+    pairs = np.column_stack([layout_of, np.where(differs, stated, rates_in)])
+    distinct, pair_of = np.unique(pairs, axis=0, return_inverse=True)
+    inner = copy.copy(source)
+    inner.layouts = [source.layouts[number] for number in distinct[:, 0]]
+    inner.layout_of = pair_of.reshape(-1).astype(np.int32)
+    return Resampled(inner, np.maximum(distinct[:, 1], 1).tolist())
+
+
+def _resampled_layout(layout: Layout, rate: int) -> Layout:
+    if layout.rate in (None, rate):
+        return replace(layout, rate=rate)
+    import_extra("soxr", "resample")
+    access = SEEK if layout.access == RAW else layout.access
+    return Layout("<FLOAT", layout.shape, rate, access)
+
+
+def _why_absurd(rate_in: int, rate_out: int) -> str | None:
+    """Returns why nobody can mean to resample so, or None if somebody may."""
+    low, high = sorted((rate_in, rate_out))
+    limit = _LARGEST_RATIO_TO_A_FRAME_RATE if low <= _HIGHEST_FRAME_RATE else _LARGEST_RATIO
+    if high <= low * limit:
+        return None
+    fact = f"its audio has {rate_in} Hz, which is too far from {rate_out} Hz to be resampled"
+    if rate_in < rate_out:
+        return f"{fact}: correct the file's header, or the stream's sample_rate"
+    return (
+        f"{fact}: give sample_rate in samples a second, as in 16000. Of a video only the sound is "
+        "read, so store its frames as arrays."
+    )
