@@ -25,6 +25,7 @@ from seqchunk.prepared.index import WorkFolder, help_rank_0, write_index
 from seqchunk.prepared.output import RECIPE_FILE, RecipeScope, quiet_epochs, resolved, staged
 from seqchunk.prepared.pack import write_pack
 from seqchunk.recipe import FROM_PYTHON, Choice, Recipe
+from seqchunk.storage.replaced import folder_of_copies
 
 DEMO_RATE = 16000
 DEMO_PITCHES = {"soprano": 220, "bass": 110, "alto": 175, "tenor": 140}
@@ -129,6 +130,8 @@ def _written(verb: str, sequence_count: int, out: str) -> Outcome:
     size = sum(path.stat().st_size for path in resolved(out).rglob("*") if path.is_file())
     sequences = counted(sequence_count, "sequence")
     text = f"{verb} {sequences} into {show_bytes(size)}; their recipe is {recipe}"
+    if (copies := folder_of_copies(resolved(out))).exists():
+        text += f"\nwhat running jobs may still read is kept in {copies}: delete it once they end"
     return Outcome(text, {"recipe": recipe, "sequences": sequence_count, "bytes": size})
 
 

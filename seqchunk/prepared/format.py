@@ -73,9 +73,9 @@ class StoredStream:
 
 def head_path(folder: str) -> str:
     """Returns the path of the file that describes a stream's folder."""
-    version_1_path = os.path.join(folder, VERSION_1_HEAD_FILE)
-    if is_file(version_1_path):
-        return version_1_path
+    for name in (HEAD_FILE, VERSION_1_HEAD_FILE):
+        if is_file(path := os.path.join(folder, name), may_refuse=True):
+            return path
     return os.path.join(folder, HEAD_FILE)
 
 

@@ -6,7 +6,8 @@ holds one block at a time. Other data is opened whole, and only its headers are 
 
 Finished blocks wait in the folder `OUT.indexing`. A block appears whole or not at all, and rank 0
 makes any that is missing. So ranks share the work without talking or waiting, and a run that was
-killed goes on where it stopped. There are two sorts of block:
+killed goes on where it stopped, once rank 0 has dropped what is outdated by a change to a local
+file. There are two sorts of block:
 
     KEY-N/                an index of block N of the manifests
     headers-DIGEST.json   the headers of some files, where the manifests can only be read whole
@@ -18,6 +19,7 @@ import os
 import random
 import re
 import shutil
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -47,6 +49,7 @@ from seqchunk.catalog.opening import (
 )
 from seqchunk.catalog.recipe_classes import ClassTable, number_classes
 from seqchunk.catalog.streams import Sequences
+from seqchunk.core.twin import has_changed
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.prepared.format import INDEXED, StreamWriter
@@ -62,6 +65,7 @@ from seqchunk.prepared.output import (
     write_output,
 )
 from seqchunk.prepared.writing import add_frames, add_locations, store_stream
+from seqchunk.sources.files import Files
 from seqchunk.sources.formats.base import Format, Header
 from seqchunk.sources.headers import (
     DECODER,
@@ -74,8 +78,14 @@ from seqchunk.sources.headers import (
     layouts_from_fields,
     read_headers,
 )
+from seqchunk.sources.resample import Resampled
+from seqchunk.sources.scan import for_each_file
 from seqchunk.storage.blob import Version
+from seqchunk.storage.remote import is_url
+from seqchunk.storage.tar import Member
 
+_WORK_VERSION = 2
+"""It rises when the same data would give other blocks."""
 HASHES_AT_ONCE = 2**24
 _HASHES_FILE = "hashes.npy"
 HEADERS_IN_A_BLOCK = 10_000
@@ -91,6 +101,7 @@ def write_index(scope: RecipeScope, out: Path, overwrite: bool, work: "WorkFolde
 
     def store_group(group: SplitGroup, folder: Path) -> tuple[Section, int]:
         if indexer := _BlockIndexer.of(group, work):
+            indexer.drop_outdated_blocks()
             indexer.index_blocks(work.share_of(indexer.blocks.count))
             indexer.index_blocks(range(indexer.blocks.count))
             return indexer.merge(folder)
@@ -159,6 +170,26 @@ class _BlockIndexer:
             return None
         return _BlockIndexer(group, blocks, work)
 
+    def drop_outdated_blocks(self) -> None:
+        """Removes the blocks of earlier runs in which a file has changed since."""
+        for number in range(self.blocks.count):
+            folder = self._folder(number)
+            if folder.name in self.work.left_by_earlier_runs and self._is_outdated(number):
+                shutil.rmtree(folder)
+
+    def _is_outdated(self, number: int) -> bool:
+        made_at = self._folder(number).stat().st_mtime_ns
+        for stream in self._stored_block(number).streams.values():
+            source = stream.source
+            files = source.inner if isinstance(source, Resampled) else source
+            if not isinstance(files, Files):
+                continue
+            items = np.arange(len(files.lengths))
+            rows = files.headers.rows[items]
+            if _any_changed(files.format, files.entries_at(items), rows, made_at):
+                return True
+        return False
+
     def index_blocks(self, numbers: range) -> None:
         """Indexes those of these blocks that are still missing."""
         missing = {number for number in numbers if not self._folder(number).exists()}
@@ -215,7 +246,8 @@ class _BlockIndexer:
         except (ConfigError, DataError) as error:
             # The blocks may have taken hours, and the fault may lie in a setting.
             advice = (
-                f"What was read is kept in {self.work.path}: delete that if you change those files."
+                f"What was read is kept in {self.work.path}: delete that if you change files on "
+                "a server."
             )
             error.args = (f"{error}\n{advice}",)
             raise
@@ -273,7 +305,7 @@ class _BlockIndexer:
         return join(streams)
 
     def _folder(self, number: int) -> Path:
-        return self.work.path / f"{self.blocks.key}-{number}"
+        return self.work.path / f"{digest([_WORK_VERSION, self.blocks.key])}-{number}"
 
 
 class NoLongerNeeded(Exception):
@@ -292,6 +324,10 @@ class WorkFolder:
             self.rank = values.whole("RANK", os.environ["RANK"], 0, self.world_size - 1)
         self.blocks_made = 0
         """How many blocks this rank has finished in this run."""
+        self.left_by_earlier_runs: set[str] = set()
+        """The names of the blocks that were there at the start. Only rank 0 checks them."""
+        if self.rank == 0 and self.path.is_dir():
+            self.left_by_earlier_runs = set(os.listdir(self.path))
         self._recipe_path = out / RECIPE_FILE
         self._replaced_index = self._index_identity() if overwrite else None
 
@@ -359,8 +395,12 @@ class WorkFolder:
         return Headers.concat([blocks[number] for number in range(block_count)])
 
     def _header_block(self, file_format: Format, entries: list[str], name: str) -> Headers:
-        path = self.path / f"headers-{digest([file_format.cache_key, *entries])}.json"
+        key = digest([_WORK_VERSION, file_format.cache_key, *entries])
+        path = self.path / f"headers-{key}.json"
         headers = _load_headers(path, file_format, entries, name)
+        is_old = path.name in self.left_by_earlier_runs
+        if headers and is_old and _any_changed(file_format, entries, headers.rows, time.time_ns()):
+            headers = None
         if headers is not None:
             return headers
         self.check_needed()
@@ -371,6 +411,25 @@ class WorkFolder:
         self.blocks_made += 1
         self.check_needed()
         return headers
+
+
+def _any_changed(file_format: Format, entries: list[str], rows: np.ndarray, read_at: int) -> bool:
+    """Returns whether a local file has changed since these rows of `Headers` were read."""
+    paths = [Member.file_of(file_format.file_of(entry)) for entry in entries]
+    versions = dict(zip(paths, rows[:, [SIZE, STAMP]].tolist(), strict=True))
+
+    def is_changed(path: str) -> bool:
+        size, stamp = versions[path]
+        try:
+            info = os.stat(path)
+        except (OSError, ValueError):
+            return size > 0
+        if size == 0:  # it could not be read, and may have been mended
+            return info.st_ctime_ns >= read_at
+        return has_changed(info, size, stamp)
+
+    local_paths = [path for path in versions if not is_url(path)]
+    return any(for_each_file(is_changed, local_paths, "looking for changes"))
 
 
 def _save_headers(path: Path, headers: Headers) -> None:

@@ -18,8 +18,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from seqchunk._util.yamlfile import as_yaml
 from seqchunk.catalog.composing import combine, open_corpora
 from seqchunk.catalog.keys import DATA_KEYS, DataSpec, check_variables
 from seqchunk.catalog.opening import Hooks
@@ -32,6 +31,7 @@ from seqchunk.prepared.format import PACKED, REGIONS_FOLDER
 from seqchunk.prepared.writing import FrameStorer, store_regions, store_stream
 from seqchunk.recipe import EPOCH_KEYS, Recipe, lacking_key
 from seqchunk.settings import Settings
+from seqchunk.storage import replaced
 
 RECIPE_FILE = "recipe.yaml"
 KEPT_KEYS = (
@@ -129,11 +129,11 @@ def write_output(scope: RecipeScope, out: Path, overwrite: bool, store_group: Gr
                 sequence_count += count
             new_recipe = _new_recipe(scope, sections)
             check_variables(scope.recipe.path, new_recipe)
-            text = yaml.safe_dump(new_recipe, sort_keys=False, allow_unicode=True)
-            (folder / RECIPE_FILE).write_text(text, "utf-8")
+            (folder / RECIPE_FILE).write_text(as_yaml(new_recipe), "utf-8")
     except OSError as error:
         why = error if error.filename else error.strerror
         raise DataError(f"cannot write {out}: {why}. It was left as it was.") from error
+    replaced.remove_unused_copies(out)
     return sequence_count
 
 
@@ -263,19 +263,23 @@ def check_new_folder(folder: Path) -> None:
 
 @contextmanager
 def staged(folder: Path, replaces: bool = False) -> Iterator[Path]:
-    """Yields a folder to fill, which becomes `folder` if the block ends without an error."""
+    """Yields a folder to fill, which becomes `folder` if the block ends without an error.
+
+    If it `replaces` a pack or index, that is moved to where running jobs still find it.
+    """
     if not replaces:
         check_new_folder(folder)
     stage = folder.with_name(f"{folder.name[:50]}.{uuid.uuid4().hex[:8]}.partial")
     new = stage / "new"
-    old = stage / "old"
+    old = None
     new.mkdir(parents=True)
     try:
         yield new
         if replaces:
+            old = replaced.new_place(folder)
             folder.rename(old)
         new.rename(folder)
     finally:
-        if old.exists() and not folder.exists():
+        if old and old.exists() and not folder.exists():
             old.rename(folder)
         shutil.rmtree(stage)

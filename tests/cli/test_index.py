@@ -7,6 +7,7 @@ import os
 import pickle
 import sys
 import tarfile
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -291,9 +292,34 @@ def test_ranks_share_the_scan_and_a_stopped_one_goes_on(cli, tables, small_block
         assert cli("index", recipe, "out", "--json").facts == {"pieces": 2}
         assert cli("index", recipe, "out", "--json").facts == {"pieces": 0}
     # What is done is not read again.
-    os.rename("3.wav", "away")
+    with spoiled_unseen("3.wav"):
+        assert cli("index", recipe, "out").status == 0
+    assert_indexed(recipe)
+
+
+@contextmanager
+def spoiled_unseen(path):
+    """The file has its size and its time, and no header."""
+    times = (os.stat(path).st_mtime_ns,) * 2
+    os.rename(path, "away")
+    Path(path).write_bytes(bytes(os.path.getsize("away")))
+    os.utime(path, ns=times)
+    yield
+    os.replace("away", path)
+
+
+@pytest.mark.parametrize("data", ["wav.scp", "x"])
+def test_a_file_that_changed_between_two_runs_is_read_again(
+    cli, here, small_blocks, monkeypatch, data
+):
+    monkeypatch.setattr(index, "HEADERS_IN_A_BLOCK", 3)
+    for number in range(6):
+        here.audio(f"x/{number}.wav", 100 if number == 4 else 900)
+    here.text("wav.scp", "".join(f"{number} x/{number}.wav\n" for number in range(6)))
+    recipe = here.recipe({"x": data})
+    assert as_rank_1(cli, monkeypatch, recipe) > 0
+    here.audio("x/4.wav", 2000)
     assert cli("index", recipe, "out").status == 0
-    os.rename("away", "3.wav")
     assert_indexed(recipe)
 
 
@@ -358,10 +384,8 @@ def test_ranks_share_the_headers_of_any_layout(cli, here, in_any_layout, monkeyp
     next(Path("out.indexing").glob("*.json")).write_text("[[")
     assert as_rank_1(cli, monkeypatch, recipe) == 1
     # What is done is not read again.
-    os.rename("x/3.wav", "away")
-    here.text("x/3.wav", "no audio")
-    assert cli("index", recipe, "out").status == 0
-    os.replace("away", "x/3.wav")
+    with spoiled_unseen("x/3.wav"):
+        assert cli("index", recipe, "out").status == 0
     for split in (None, *splits):
         assert_indexed(recipe, split=split)
     assert as_rank_1(cli, monkeypatch, recipe) == 0 and not list(here.path.glob("out.*"))
