@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from seqchunk._util import values
-from seqchunk._util.ranks import group_size, resolve_ranks
+from seqchunk._util.ranks import launched_ranks, resolve_ranks
 from seqchunk.drivers.base import Driver, Run
 from seqchunk.engine.run import Deliveries, Delivery
 from seqchunk.engine.substitutes import Replacements
@@ -25,7 +25,7 @@ class Epochs:
     shuffle: bool
     rank: int | None
     world_size: int | None
-    """If it and `rank` are None, they come from the process group, whenever that is made."""
+    """If it and `rank` are None, they are looked up in the job whenever they are needed."""
     steps_per_epoch: int | None = None
     own_share: bool = False
     """Whether the data is this process's share already, as with `batches`."""
@@ -52,7 +52,7 @@ class Epochs:
         return BatchIterator(deliveries, epoch, step, steps, partial(self.save, run, epoch))
 
     def _warn_if_there_are_ranks(self) -> None:
-        ranks = self.world_size or group_size()
+        ranks = self.world_size or launched_ranks()[1]
         if ranks > 1:
             self.driver.warn_once(
                 f"batches is not shared out among the {ranks} ranks: each reads all of its own, so "

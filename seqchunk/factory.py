@@ -67,7 +67,8 @@ class ChunkIterFactory(AbsIterFactory):
         weights: With `balance_by`, the share of each class. The default is 1.
         chunks_per_class: With `balance_by`, how often each class in a batch comes.
         steps_per_epoch: Gives every epoch this many batches. Each goes on where the last stopped.
-        rank: This process's rank. The default is looked up in `torch.distributed` for each epoch.
+        rank: This process's rank. The default is looked up for each epoch, in `torch.distributed`
+            or else in the environment.
         world_size: The number of ranks. The default is looked up in the same way.
         emit_starts: Whether to add `batch["chunk_starts"]`, in frames of the first stream.
         augment: Steps that add noise, reverberation and gain. See docs/mixing.md.

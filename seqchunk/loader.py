@@ -17,8 +17,8 @@ from seqchunk.state import Cursor, Progress
 class Loader:
     """An iterable of `(ids, batch)`, each pass over which is an epoch. `factory.loader()` makes it.
 
-    Unless `set_epoch` says otherwise, a finished epoch is followed by the next, and a broken-off
-    one starts again. It is no `DataLoader`, since trainers would shard one a second time.
+    Each pass is followed by the next epoch, even if it is left early, unless `set_epoch` or a
+    loaded state says otherwise. It is no `DataLoader`, since trainers would shard one again.
 
     Args:
         epochs: The factory's epochs, with the loader's `shuffle` and ranks.
@@ -78,20 +78,15 @@ class Loader:
         return True
 
     def __iter__(self) -> Iterator[Batch]:
-        epochs, steps = self._epochs.of_one_length()
+        epochs, _ = self._epochs.of_one_length()
         cursor = self._cursor
-        progress = cursor.begin(next_epoch=cursor.upcoming.epoch)
+        progress = cursor.begin(next_epoch=cursor.upcoming.epoch + 1)
         first_step = progress.step
-        following = cursor.upcoming
         with epochs.open(progress.epoch, step=first_step) as batches:
             for batch in batches:
                 cursor.current = progress
                 progress.step = batches.step
-                # A trainer that knows the length never comes back after the last yield.
-                if progress.step == steps:
-                    following.epoch = progress.epoch + 1
                 yield batch
-        following.epoch = progress.epoch + 1
         if first_step and progress.step == first_step and not progress.chosen:
             yield from self  # The loaded epoch had no batch left.
 
@@ -131,9 +126,13 @@ class Loader:
                 "the Trainer resumes by the length of an epoch, and a plain dataset has none: set "
                 "steps_per_epoch, or use a Corpus"
             )
-        return _TrainerLoader(
-            _BatchesByStep(epochs),
-            batch_sampler=_Steps(steps),
+        # To resume, the Trainer copies the loader. Only a copy of this class has a `set_epoch`.
+        from accelerate.data_loader import DataLoaderShard
+
+        keys = _Steps(steps)
+        return DataLoaderShard(
+            _BatchesByStep(epochs, keys),
+            batch_sampler=keys,
             collate_fn=itemgetter(0),
             generator=torch.Generator(),  # Otherwise each epoch would draw from the global one.
         )
@@ -158,42 +157,39 @@ class _LightningSampler(Loader):
         self._trainer_epoch = epoch
 
 
-class _TrainerLoader(DataLoader):
-    """A loader whose position lies in its batch sampler.
-
-    To resume, Accelerate builds a `DataLoader` of the same dataset and skips in that sampler.
-    """
-
-    batch_sampler: "_Steps"
-
-    def set_epoch(self, epoch: int) -> None:
-        self.batch_sampler.set_epoch(epoch)
-
-
 class _Steps:
     """A batch sampler, whose one key for each batch is its epoch and step."""
 
     def __init__(self, steps: int) -> None:
         self._steps = steps
-        self._epoch = 0
+        self.epoch = 0
 
     def set_epoch(self, epoch: int) -> None:
-        self._epoch = epoch
+        self.epoch = epoch
 
     def __len__(self) -> int:
         return self._steps
 
     def __iter__(self) -> Iterator[list[tuple[int, int]]]:
-        epoch = self._epoch
+        epoch = self.epoch
         return ([(epoch, step)] for step in range(self._steps))
 
 
 class _BatchesByStep(Dataset[dict[str, Any]]):
     """Batches by epoch and step. Consecutive ones come from one iterator, which reads ahead."""
 
-    def __init__(self, epochs: Epochs) -> None:
+    def __init__(self, epochs: Epochs, keys: _Steps) -> None:
         self._epochs = epochs
+        self._keys = keys
         self._batches: BatchIterator | None = None
+
+    def set_epoch(self, epoch: int) -> None:
+        """Takes the epoch from a resuming Trainer's copy of the loader, which cannot reach `keys`.
+
+        Transformers 5.0 to 5.16 tell only that copy the epoch. Transformers 4 tells only the
+        original, and a copy by an older Accelerate then names epoch 0. So the later one counts.
+        """
+        self._keys.epoch = max(self._keys.epoch, epoch)
 
     def __getitem__(self, key: tuple[int, int]) -> dict[str, Any]:
         if self._batches is None or (self._batches.epoch, self._batches.step) != key:

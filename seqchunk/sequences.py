@@ -13,6 +13,7 @@ from seqchunk.batch.steps import numbers, stack
 from seqchunk.catalog.arrays import check_same_streams
 from seqchunk.drivers.samples import Loading, SampleWorkers, call_collate, id_and_fields
 from seqchunk.engine.outputs import can_pin, tensor_maker
+from seqchunk.engine.processes import SpareWorkers
 from seqchunk.engine.run import MAX_WORKERS
 from seqchunk.errors import DataError
 from seqchunk.factory import AbsIterFactory
@@ -67,6 +68,7 @@ class SequenceIterFactory(AbsIterFactory):
         self._shuffle = values.flag("shuffle", shuffle)
         self._workers = values.whole("num_workers", num_workers, 0, MAX_WORKERS)
         self._pin_memory = values.flag("pin_memory", pin_memory)
+        self._spare_workers = SpareWorkers()
 
     def build_iter(self, epoch: int, shuffle: bool | None = None) -> Iterator[Any]:
         """Returns an epoch's batches, given the arguments of `AbsIterFactory.build_iter`.
@@ -85,7 +87,7 @@ class SequenceIterFactory(AbsIterFactory):
         pin = None
         if can_pin(self._pin_memory):
             pin = _for_all_tensors(tensor_maker(pin_memory=True))
-        workers = SampleWorkers(self._loading, self._workers, self._workers)
+        workers = SampleWorkers(self._loading, self._workers, self._workers, self._spare_workers)
         with closing(workers), closing(workers.load(jobs, pin)) as batches:
             for _ in jobs:
                 with workers.sparing_the_caller():

@@ -91,7 +91,10 @@ class DatasetDriver(Driver):
             return
         settings = self.settings
         speed = settings.speed
-        with closing(SampleWorkers(self._loading, speed.num_workers, speed.processes)) as workers:
+        workers = SampleWorkers(
+            self._loading, speed.num_workers, speed.processes, speed.spare_workers
+        )
+        with closing(workers):
             flushes = self._flushes(run, epoch, workers)
             if speed.num_workers:
                 flushes = one_ahead(flushes, workers.abort)

@@ -13,7 +13,7 @@ import torch
 from seqchunk._util.threads import in_order
 from seqchunk.batch.assembly import Assembler, Spans, Step
 from seqchunk.batch.steps import numbers
-from seqchunk.engine.processes import Processes
+from seqchunk.engine.processes import Processes, SpareWorkers
 from seqchunk.engine.windows import JOB_BATCHES, Job, jobs_for
 from seqchunk.errors import ConfigError, DataError, Unreadable, show
 from seqchunk.plan.rows import Batches, Rows
@@ -57,10 +57,10 @@ class Loading:
 class SampleWorkers:
     """Threads that load ahead, in `processes` if there are any. With none, the caller loads."""
 
-    def __init__(self, loading: Loading, threads: int, processes: int) -> None:
+    def __init__(self, loading: Loading, threads: int, processes: int, spare: SpareWorkers) -> None:
         self._threads = threads
         self._aborted = Event()
-        self._processes = Processes(loading, processes)
+        self._processes = Processes(loading, processes, spare)
 
     def load(
         self, jobs: Iterable[LoadingJob], then: Callable[[Any], Any] | None = None
@@ -95,7 +95,7 @@ class SampleWorkers:
 
     def abort(self) -> None:
         self._aborted.set()
-        self._processes.kill()
+        self._processes.stop()
 
     def close(self) -> None:
         self._processes.close()

@@ -131,7 +131,7 @@ class PinnedOutputs(Outputs):
     ) -> np.ndarray:
         torch_dtype = torch.from_numpy(np.empty(0, dtype)).dtype
         with torch.cuda.device(self._device):
-            return torch.empty(shape, dtype=torch_dtype, pin_memory=True).numpy()
+            return torch.empty(shape, dtype=torch_dtype, device="cpu", pin_memory=True).numpy()
 
 
 def can_pin(pin_memory: bool) -> bool:
@@ -151,6 +151,6 @@ def tensor_maker(pin_memory: bool) -> Callable[[Any], torch.Tensor]:
         if isinstance(owner, torch.Tensor) and owner.shape == array.shape:
             array = owner
         with torch.cuda.device(device):
-            return torch.as_tensor(array).pin_memory()
+            return torch.as_tensor(array, device="cpu").pin_memory()
 
     return pinned

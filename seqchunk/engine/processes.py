@@ -12,22 +12,29 @@ import queue
 import signal
 import socket
 import struct
+import sys
 import threading
 import time
 import traceback
+import weakref
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import pairwise
 from multiprocessing.process import BaseProcess
+from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from seqchunk._util.forks import Origin
+from seqchunk._util.forks import Origin, PerProcess
+from seqchunk._util.threads import drain
 from seqchunk.errors import ConfigError, DataError
 
 SOCKET_BUFFER = 2**22
+# A worker that could be kept has so long to finish its call when an epoch ends.
+GRACE_SECONDS = 1.0
 _UNPICKLABLE = (pickle.PicklingError, AttributeError, TypeError)
 
 
@@ -35,26 +42,101 @@ class _Worker(NamedTuple):
     process: BaseProcess
     connection: socket.socket
 
+    def kill(self) -> None:
+        """Ends the process, and with it a call that is under way."""
+        self.process.kill()
+        with suppress(OSError):
+            self.connection.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self.kill()
+        self.connection.close()
+        self.process.join()
+        with suppress(ValueError):
+            self.process.close()
+
+    def assign(self, function: Callable[[Any], Any] | None) -> bool:
+        """Gives an idle worker another function, and returns whether that could be done."""
+        try:
+            # As at a process's start, this pickler shares tensors and does not copy them.
+            _send(self.connection, _Assignment(bytes(ForkingPickler.dumps(function))))
+        except (*_UNPICKLABLE, RuntimeError, OSError):
+            return False  # It has died, or the function holds a lock, which only a start can pass.
+        return True
+
+
+class _Assignment(NamedTuple):
+    pickled_function: bytes
+
+
+class SpareWorkers:
+    """The workers that a factory keeps from one epoch to the next, until it is dropped.
+
+    Unless it is forked, a new worker takes seconds to import torch. A kept one gets the dataset or
+    the transform anew in each epoch, so it sees what the caller has changed, as a new one would.
+    """
+
+    def __init__(self) -> None:
+        self._workers: PerProcess[deque[_Worker]] = PerProcess(deque)
+        weakref.finalize(self, _close_all, self._workers)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SpareWorkers, ()
+
+    def keep(self, worker: _Worker) -> None:
+        # Without its function, it holds no copy of the dataset while it waits.
+        if worker.assign(None):
+            self._workers.get().append(worker)
+        else:
+            worker.close()
+
+    def take(self, function: Callable[[Any], Any]) -> _Worker | None:
+        """Returns a worker that now runs this function, if there is one."""
+        try:
+            worker = self._workers.get().pop()
+        except IndexError:
+            return None
+        is_assigned = False
+        try:
+            is_assigned = worker.assign(function)
+        finally:
+            if not is_assigned:
+                worker.close()
+        return worker if is_assigned else None
+
+
+def _close_all(workers: PerProcess[deque[_Worker]]) -> None:
+    for worker in drain(workers.get()):
+        worker.close()
+
 
 class Processes:
     """Stands for a function. Each call, from any thread, borrows one of `count` processes.
 
-    With no processes, the function runs in the caller's thread.
+    With no processes, the function runs in the caller's thread. Processes that are not forked come
+    from `spare` if it has any, and go back there at the end.
     """
 
-    def __init__(self, function: Callable[[Any], Any], count: int) -> None:
+    def __init__(self, function: Callable[[Any], Any], count: int, spare: SpareWorkers) -> None:
         self._function = function
+        self._count = count
+        self._spare = spare
+        self._keeps_workers = count > 0 and multiprocessing.get_start_method() != "fork"
         self._origin = Origin()
         self._workers: list[_Worker] = []
-        self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+        # None in the queue tells that the workers have stopped.
+        self._idle: queue.SimpleQueue[_Worker | None] = queue.SimpleQueue()
+        self._stopping = threading.Lock()
         try:
             for _ in range(count):
-                self._start()
+                worker = spare.take(function) or self._start()
+                self._workers.append(worker)
+                self._idle.put(worker)
         except BaseException:
             self.close()
             raise
 
-    def _start(self) -> None:
+    def _start(self) -> _Worker:
         if multiprocessing.current_process().daemon:
             raise ConfigError(
                 "a daemonic process, such as a DataLoader's worker, cannot start workers of its "
@@ -73,14 +155,15 @@ class Processes:
                     f"the dataset, collate_fn or transform cannot be sent to a spawned process "
                     f"({error}): define it at the top of a module, or set num_workers: 0"
                 ) from error
-        worker = _Worker(process, parent_end)
-        self._workers.append(worker)
-        self._idle.put(worker)
+        return _Worker(process, parent_end)
 
     def __call__(self, argument: Any) -> Any:
-        if not self._workers:
+        if not self._count:
             return self._function(argument)
         worker = self._idle.get()
+        if worker is None or self._stopping.locked():
+            self._idle.put(worker)
+            raise DataError("the workers have stopped")
         process, connection = worker
         try:
             _send(connection, argument)
@@ -100,23 +183,32 @@ class Processes:
             raise errors[0]
         return result
 
-    def kill(self) -> None:
-        """Ends the calls that are under way with an error."""
-        if self._origin.forked:
-            self._workers.clear()  # A forked copy must leave its parent's workers alone.
-        for process, connection in self._workers:
-            process.kill()
-            with suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
+    def stop(self) -> None:
+        """Makes further calls fail, and those under way too, unless their worker can be kept."""
+        # A forked copy must leave its parent's workers alone.
+        if self._origin.forked or not self._stopping.acquire(blocking=False):
+            return
+        try:
+            if self._keeps_workers and not sys.is_finalizing():
+                self._keep_those_that_finish()
+        finally:
+            self._idle.put(None)
+            for worker in self._workers:
+                worker.kill()
+
+    def _keep_those_that_finish(self) -> None:
+        deadline = time.monotonic() + GRACE_SECONDS
+        with suppress(queue.Empty):
+            while self._workers:
+                worker = self._idle.get(timeout=max(deadline - time.monotonic(), 0))
+                if worker is not None and worker in self._workers:
+                    self._workers.remove(worker)
+                    self._spare.keep(worker)
 
     def close(self) -> None:
-        self.kill()
-        while self._workers:
-            process, connection = self._workers.pop()
-            connection.close()
-            process.join()
-            with suppress(ValueError):
-                process.close()
+        self.stop()
+        while self._workers and not self._origin.forked:
+            self._workers.pop().close()
 
 
 def _serve(
@@ -128,10 +220,13 @@ def _serve(
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     torch.set_num_threads(1)
-    threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     with suppress(EOFError, OSError):
         while True:
             argument = _receive(connection)
+            if isinstance(argument, _Assignment):
+                function = pickle.loads(argument.pickled_function)
+                continue
             try:
                 _send_result(connection, function(argument))
             except Exception as error:
@@ -152,10 +247,16 @@ def _send_result(connection: socket.socket, result: Any) -> None:
         ) from error
 
 
-def _end_with_parent(parent: int) -> None:
-    # A worker that is busy, or whose socket another child has inherited, sees no end of input.
-    while os.getppid() == parent:
-        time.sleep(1)
+def _end_with_parent() -> None:
+    """Ends a worker that sees no end of input, since it is busy or its socket was inherited.
+
+    multiprocessing tells of the parent's end by a pipe, which another child may keep open. The
+    system tells of it too, but under forkserver the parent that it knows is that server.
+    """
+    parent = multiprocessing.parent_process()
+    parent_id = os.getppid()
+    while parent is not None and parent.is_alive() and os.getppid() == parent_id:
+        parent.join(1)
     os._exit(1)
 
 

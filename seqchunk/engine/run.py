@@ -6,12 +6,11 @@ are for loads (decoding and fetching), and for jobs that wait for those or have 
 Jobs and loads are explained in Note [Prefetch windows] in windows.py.
 """
 
-import os
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -19,22 +18,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqchunk._util import values
+from seqchunk._util.cores import cores_of_this_rank
 from seqchunk._util.forks import PerProcess
 from seqchunk._util.threads import Task, Threads, ahead, drain
 from seqchunk.batch.assembly import Assembler, Draft
 from seqchunk.batch.steps import apply_transform
 from seqchunk.core.fill import CoreThreads, Fill
 from seqchunk.engine.outputs import Output, Outputs, PinnedOutputs, can_pin, tensor_maker
-from seqchunk.engine.processes import Processes
+from seqchunk.engine.processes import Processes, SpareWorkers
 from seqchunk.engine.substitutes import Substitutes, error_in_row, replace_unreadable
+from seqchunk.engine.waits import PATIENCE_SECONDS, Waits
 from seqchunk.engine.windows import Job, Window, batches_in_a_job
 from seqchunk.errors import DataError, Problem, ProblemKind, show
 from seqchunk.plan.rows import Batches, Rows
 
-# Each time the caller has waited this long for reads while the process kept less than about one
-# core busy, the time went to the storage, and the reads in flight are doubled.
-PATIENCE_SECONDS = 0.02
-BUSY_CORES = 0.9
+# The reads in flight are doubled, up to so many, whenever the storage keeps the caller waiting.
 MOST_READERS = 64
 MAX_WORKERS = 1024
 
@@ -49,6 +47,7 @@ class SpeedSettings:
     pin_memory: bool
     adapts: bool = False
     """Whether more than `num_workers` reads may be in flight while storage keeps them waiting."""
+    spare_workers: SpareWorkers = field(default_factory=SpareWorkers, compare=False, repr=False)
 
     @classmethod
     def parse(cls, given: dict[str, Any], default_executor: str) -> "SpeedSettings":
@@ -70,9 +69,8 @@ class SpeedSettings:
 
 
 def _automatic_workers() -> int:
-    allowed_cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
     # Beyond four, threads mostly wait for each other's turn at the GIL.
-    return min(len(allowed_cores) or os.cpu_count() or 1, 4)
+    return min(cores_of_this_rank(), 4)
 
 
 class Delivery(NamedTuple):
@@ -144,7 +142,8 @@ class _Engine:
         self._outputs = PinnedOutputs() if fills_pinned else Outputs()
         # Processes are forked before any thread starts.
         num_processes = speed.processes if transform else 0
-        self._transformer = Processes(partial(apply_transform, transform), num_processes)  # type: ignore[arg-type]
+        transforming = partial(apply_transform, transform)  # type: ignore[arg-type]
+        self._transformer = Processes(transforming, num_processes, speed.spare_workers)
         # Nothing cuts short a request to a server that does not answer, so it is left behind.
         self._loaders = Threads(speed.num_workers, grace=2)
         abort = partial(_abort, self._loaders, self._transformer)
@@ -155,8 +154,7 @@ class _Engine:
         """Without workers, the loads that no job has needed yet."""
         self._started_loads: deque[Task] = deque()
         """With workers, the loads from the oldest that may not have ended."""
-        self._seconds_waited = 0.0
-        self._seconds_busy = 0.0
+        self._waits = Waits()
 
     def close(self) -> None:
         with closing(self._core.get()), closing(self._transformer), closing(self._loaders):
@@ -222,21 +220,16 @@ class _Engine:
             wall_time = time.perf_counter()
             cpu_time = time.process_time()
             has_ended = started.work.wait(PATIENCE_SECONDS)
-            if self._adapts and (started.is_reading() or not self._has_transform):
-                self._seconds_waited += time.perf_counter() - wall_time
-                self._seconds_busy += time.process_time() - cpu_time
-                self._add_readers_if_idle()
+            may_grow = self._adapts and self._loaders.count < MOST_READERS
+            if may_grow and (started.is_reading() or not self._has_transform):
+                self._waits.add(time.perf_counter() - wall_time, time.process_time() - cpu_time)
+                if self._waits.were_for_storage():
+                    self._double_readers()
 
-    def _add_readers_if_idle(self) -> None:
-        if self._seconds_waited < PATIENCE_SECONDS:
-            return
-        was_idle = self._seconds_busy < BUSY_CORES * self._seconds_waited
-        if was_idle and self._loaders.count < MOST_READERS:
-            self._loaders.count = min(2 * self._loaders.count, MOST_READERS)
-            self._loaders.start_threads()
-            self._core.get().grow(self._loaders.count)
-        self._seconds_waited = 0.0
-        self._seconds_busy = 0.0
+    def _double_readers(self) -> None:
+        self._loaders.count = min(2 * self._loaders.count, MOST_READERS)
+        self._loaders.start_threads()
+        self._core.get().grow(self._loaders.count)
 
     def _fill(self, window: Window, steps: range) -> tuple[deque[dict[str, Output]], list[int]]:
         """Returns the filled arrays of each batch, and the rows that could not be filled."""
@@ -304,4 +297,4 @@ class _Engine:
 def _abort(loaders: Threads, transformer: Processes) -> None:
     # As a method, this would keep each epoch's memory in a cycle until the next full collection.
     loaders.cancel()
-    transformer.kill()
+    transformer.stop()

@@ -143,7 +143,8 @@ def test_with_pin_memory_the_core_fills_the_tensors_that_torch_pinned(monkeypatc
     monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: -1)
-    epoch = list(ChunkIterFactory(corpus, 8, None, 10, pin_memory=True).build_iter(0))
+    with torch.device("meta"):  # which, as the default device, must get no batch
+        epoch = list(ChunkIterFactory(corpus, 8, None, 10, pin_memory=True).build_iter(0))
     assert frozen(epoch) == want
     for (_, batch), tensor in zip(epoch, pinned, strict=True):
         assert batch["x"].untyped_storage() is tensor.untyped_storage()

@@ -98,15 +98,20 @@ def test_a_pass_that_stops_after_len_batches_is_finished():
     first = iter(loader)
     assert listed(islice(first, len(loader))) == expected[0]
     assert listed(islice(loader, 2)) == expected[1][:2]
-    assert not list(first)  # the late end of an old pass does not finish the new one
-    assert listed(loader) == expected[1]
+    assert not list(first)  # the late end of an old pass does not move the position
+    assert listed(loader) == expected[2]
 
 
-def test_a_broken_off_pass_starts_again(new):
-    loader, expected = new(), epochs(new(), 2)
-    list(loader)
-    assert listed(islice(loader, 2)) == expected[1][:2]
-    assert listed(loader) == expected[1]
+def test_a_pass_that_is_left_early_is_followed_by_the_next_epoch(new):
+    loader, expected = new(), epochs(new(), 4)
+    for epoch in range(3):
+        assert listed(islice(loader, 2)) == expected[epoch][:2]
+    state = loader.state_dict()
+    loader.set_epoch(2)
+    assert listed(islice(loader, 3)) == expected[2][:3]
+    loader.load_state_dict(state)
+    assert listed(islice(loader, 1)) == expected[2][2:3]
+    assert listed(loader) == expected[3]
 
 
 def test_set_epoch_during_a_pass_chooses_the_next_and_keeps_the_state_true(new):
@@ -182,7 +187,7 @@ def test_it_pickles_with_its_position(new):
     loader, expected = new(), epochs(new(), 2)
     batches = iter(loader)
     next(batches)
-    assert listed(pickle.loads(pickle.dumps(loader))) == expected[0]
+    assert listed(pickle.loads(pickle.dumps(loader))) == expected[1]
     loader.load_state_dict(loader.state_dict())
     assert epochs(pickle.loads(pickle.dumps(loader)), 2) == [expected[0][1:], expected[1]]
 

@@ -9,6 +9,7 @@ import torch
 
 from seqchunk import ConfigError, Corpus
 from seqchunk.engine import run
+from seqchunk.samplers import SequenceInChunkSampler
 from seqchunk.sources.audio.sound import Sound
 from tests.training.data import (
     LENGTHS,
@@ -123,13 +124,39 @@ def test_batches_are_the_own_share_and_never_sharded_again(dataset):
         ({"rank": 2, "world_size": 2}, "rank must be below world_size"),
         ({"rank": -1, "world_size": 2}, "rank must be a whole number"),
         ({"world_size": 0}, "world_size must be a whole number"),
-        ({"world_size": 2}, "not initialised: pass rank too"),
-        ({"rank": 1}, "not initialised: pass world_size too"),
+        ({"world_size": 2}, "gives 1 rank: pass rank too"),
+        ({"rank": 1}, "gives 1 rank: pass world_size too"),
     ],
 )
 def test_impossible_ranks_are_refused(settings, message):
     with pytest.raises(ConfigError, match=message):
         make(**settings).build_iter(1)
+
+
+def test_without_a_process_group_the_environment_gives_the_ranks(monkeypatch, caplog):
+    whole = listed(make().build_iter(1))
+    factory = make(batch_size=8)
+    sampler = SequenceInChunkSampler(range(60))
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    assert (sampler.rank, sampler.world_size) == (0, 1)
+    shares = []
+    for rank in range(3):
+        monkeypatch.setenv("RANK", str(rank))
+        shares.append(factory.build_iter(1))
+        assert (sampler.rank, sampler.world_size) == (rank, 3)
+    assert joined(shares) == whole == listed(make(world_size=1).build_iter(1))
+    assert joined(factory.build_iter(1) for factory in on_ranks(2)) == whole
+    make(batches=[[1], [7]]).build_iter(1)
+    assert "not shared out among the 3 ranks" in caplog.text
+
+
+@pytest.mark.parametrize(("rank", "world_size"), [("2", "2"), ("first", "2"), ("0", "0")])
+def test_impossible_ranks_in_the_environment_are_refused(monkeypatch, rank, world_size):
+    monkeypatch.setenv("RANK", rank)
+    monkeypatch.setenv("WORLD_SIZE", world_size)
+    with pytest.raises(ConfigError, match=f"RANK='{rank}' and WORLD_SIZE='{world_size}'"):
+        make().build_iter(1)
+    assert listed(make(world_size=1).build_iter(1))
 
 
 @pytest.mark.parametrize("world_size", [2, 3, 8])

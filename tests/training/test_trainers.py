@@ -104,6 +104,23 @@ def test_the_transformers_trainer_resumes_without_reading_what_it_skips(tmp_path
         assert len(read) == sum(map(len, seen[step:]))
 
 
+@pytest.mark.parametrize("told", ["the original", "the copy", "the original, and the copy 0"])
+def test_a_resume_gets_its_epoch_whichever_loader_the_trainer_tells(told):
+    accelerate = pytest.importorskip("accelerate")
+    loader = make().loader()
+    expected = [[batch["x"].tolist() for _, batch in loader] for _ in range(4)]
+    original = make().loader().for_transformers()
+    if told != "the copy":
+        original.set_epoch(2)
+    copy = accelerate.skip_first_batches(original, 3)
+    if told != "the original":
+        copy.set_epoch(2 if told == "the copy" else 0)
+    assert [batch["x"].tolist() for batch in copy] == expected[2][3:]
+    for epoch in (3, 1):
+        original.set_epoch(epoch)
+        assert [batch["x"].tolist() for batch in original] == expected[epoch]
+
+
 def test_the_transformers_trainer_needs_a_length():
     with pytest.raises(ConfigError, match="set steps_per_epoch"):
         make(Augmented()).loader().for_transformers()

@@ -1,0 +1,89 @@
+"""Tells how many cores a rank may use, and whether its threads are waiting for one."""
+
+import math
+import os
+import threading
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+
+from seqchunk._util.ranks import ranks_on_this_machine
+
+CGROUPS = Path("/sys/fs/cgroup")
+MEMBERSHIPS = Path("/proc/self/cgroup")
+THREADS = Path("/proc/self/task")
+
+
+def cores_of_this_rank() -> int:
+    """Returns this rank's share of the cores that its job may use, rounded up."""
+    allowed = _allowed_cores(os.getpid())
+    # A launcher may bind each rank to some of its own cores, which must not be divided twice.
+    shared = max(allowed, _allowed_cores(os.getppid()))
+    usable = min(shared, cpu_quota())
+    return min(allowed, math.ceil(usable / ranks_on_this_machine()))
+
+
+def _allowed_cores(pid: int) -> int:
+    try:
+        return len(os.sched_getaffinity(pid))
+    except (AttributeError, OSError):  # macOS has no affinity
+        return os.cpu_count() or 1
+
+
+def cpu_quota(cgroups: Path = CGROUPS, memberships: Path = MEMBERSHIPS) -> float:
+    """Returns the cores' worth of time that this process's cgroups allow, or infinity."""
+    quota = math.inf
+    for membership in _text_of(memberships).splitlines():
+        _, controllers, path = membership.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        # Each group above limits it too. A container sees its own group as the topmost.
+        group = PurePosixPath(path).relative_to("/")
+        for ancestor in [group, *group.parents]:
+            quota = min(quota, _quota_of(cgroups / controllers / ancestor))
+    return quota
+
+
+def _quota_of(group: Path) -> float:
+    """Reads a group of version 2 or 1, which write "max" and -1 where they have no limit."""
+    files = ["cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"]
+    match " ".join(_text_of(group / name) for name in files).split():
+        case [quota, period] if quota.isdecimal():
+            return int(quota) / int(period)
+    return math.inf
+
+
+def seconds_without_a_core() -> dict[str, float]:
+    """Returns how long each other thread has been ready to run and not running. Only Linux tells.
+
+    A wait counts once it has ended, so `has_ready_threads` must tell of those that go on.
+    """
+    seconds = {}
+    for thread in _other_threads():
+        match _text_of(THREADS / thread / "schedstat").split():
+            case [_, nanoseconds, *_]:
+                seconds[thread] = int(nanoseconds) / 1e9
+    return seconds
+
+
+def has_ready_threads() -> bool:
+    """Returns whether another thread is running now, or waiting for a core."""
+    for thread in _other_threads():
+        _, _, after_name = _text_of(THREADS / thread / "stat").rpartition(") ")
+        if after_name.startswith("R"):
+            return True
+    return False
+
+
+def _other_threads() -> list[str]:
+    this_thread = str(threading.get_native_id())
+    with suppress(OSError):
+        return [thread for thread in os.listdir(THREADS) if thread != this_thread]
+    return []
+
+
+def _text_of(path: Path) -> str:
+    """Returns what one of the kernel's files holds, or nothing if there is no such file."""
+    try:
+        return os.fsdecode(path.read_bytes())
+    except OSError:
+        return ""
