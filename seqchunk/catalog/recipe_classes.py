@@ -99,11 +99,12 @@ def recipe_classes(spec: DataSpec, listed: Mapping[str | None, Listed]) -> Recip
 
 def number_classes(tables: Sequence[ClassTable], before: Earlier) -> tuple[list[str], list[str]]:
     """Returns one stream's classes in earlier sections, and those with the ones of its `tables`."""
-    stream = tables[0].stream
-    has_own_order = not any(table.is_sorted for table in tables)
+    own_order = None
+    if not any(table.is_sorted for table in tables):
+        own_order = _added([], tables)
     earlier: list[str] = []
-    if not (before.is_override and has_own_order):
-        earlier = _in_sections(stream, before, is_needed=not (before.is_override or has_own_order))
+    if own_order is None or not before.is_override:
+        earlier = _in_sections(tables[0].stream, before, own_order)
     for table in tables:
         table.check(earlier)
     if before.is_override and set(earlier).isdisjoint(_added([], tables)):
@@ -146,16 +147,22 @@ def _of_regions(regions: SpanTable, read: SpanReader) -> ClassTable:
 # Earlier sections. They are as written, and only what gives this stream classes is parsed and read.
 
 
-def _in_sections(stream: str, before: Earlier, is_needed: bool) -> list[str]:
-    """Returns the stream's classes. Unless they are needed, it stops at a table that is missing."""
+def _in_sections(stream: str, before: Earlier, own_order: list[str] | None) -> list[str]:
+    """Returns the classes that a stream has in earlier sections.
+
+    A stream that has an order of its own, as in a pack, or that the caller gives, does not depend
+    on those sections. For it, their classes end at the first table that cannot be read.
+    """
     classes: list[str] = []
     for section in before.sections:
+        if classes == own_order:  # a pack's split that inherited its data has no later classes
+            break
         try:
             classes = _added(classes, _in_section(stream, section))
         except (ConfigError, DataError) as error:
             if isinstance(error, DataError) and error.problem and not error.problem.is_bad_data:
                 raise
-            if is_needed:
+            if own_order is None and not before.is_override:
                 error.args = (
                     f"{error}\nAn earlier section of the recipe names that, and its classes of "
                     f"{stream!r} are numbered first. To do without it, list its `classes` there.",

@@ -1,6 +1,7 @@
 """The readers of tables with a header, whose rows are sequences or else frames."""
 
 import logging
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,6 +15,7 @@ from tqdm import tqdm
 from seqchunk._util.ranges import ceil_div
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.manifests import parquet
+from seqchunk.manifests.class_labels import named_cells
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.paths import (
     below_shared_folder,
@@ -159,7 +161,11 @@ def _check_unused_times(detection: Detection, manifest: Manifest, starts: list[A
 def _read_values(detection: Detection) -> Manifest:
     places, columns = detection.read_columns()
     manifest = replace(places, ids=_ids(detection, places, columns[detection.id_column]))
-    return with_values(detection, manifest, columns[detection.entry_column])
+    cells = columns[detection.entry_column]
+    if detection.field and "classes" in detection.told.keys:
+        cells, names = named_cells(detection.tables, detection.field, cells, detection.spec.classes)
+        manifest = replace(manifest, class_names=names)
+    return with_values(detection, manifest, cells)
 
 
 def with_values(detection: Detection, manifest: Manifest, values: list[Any]) -> Manifest:
@@ -179,6 +185,8 @@ def _as_text(value: Any, takes_lists: bool = False) -> str:
     if takes_lists and isinstance(value, list):
         return " ".join(map(str, value))
     if value is None or isinstance(value, (list, dict, bytes)):
+        return ""
+    if isinstance(value, float) and math.isnan(value):  # as pandas writes a blank cell
         return ""
     return str(value)
 

@@ -1,0 +1,53 @@
+"""Hugging Face's `ClassLabel`: a Parquet column of numbers, whose names are in the footer."""
+
+import json
+from collections.abc import Sequence
+from itertools import islice
+from typing import Any
+
+from seqchunk.manifests.parquet import ParquetTable
+from seqchunk.manifests.tables import TableFile
+
+_UNLABELLED = -1
+
+
+def named_cells(
+    tables: Sequence[TableFile], column: str, cells: list[Any], listed: Sequence[str] | None
+) -> tuple[list[Any], list[str]]:
+    """Returns the cells of all tables with names in place of numbers, and those names in order.
+
+    The cells stay as they are unless the column is a `ClassLabel`, or if the `listed` classes are
+    none of its names, and so must be its numbers.
+    """
+    parquet_tables = [table for table in tables if isinstance(table, ParquetTable)]
+    names_in = [_class_names(table, column) for table in parquet_tables]
+    all_names = list(dict.fromkeys(name for names in names_in for name in names))
+    if not all_names or len(parquet_tables) < len(tables):
+        return cells, []
+    if listed and set(listed).isdisjoint(all_names):
+        return cells, []
+    remaining = iter(cells)
+    named = []
+    for table, names in zip(parquet_tables, names_in, strict=True):
+        name_of: dict[int, str | None] = dict(enumerate(names))
+        name_of[_UNLABELLED] = None
+        for cell in islice(remaining, table.footer.num_rows):
+            named.append(name_of.get(cell, cell) if isinstance(cell, int) else cell)
+    return named, all_names
+
+
+def _class_names(table: ParquetTable, column: str) -> list[str]:
+    """Returns the names of a column's numbers, or none if the footer does not give them."""
+    try:
+        feature = json.loads(table.footer.metadata[b"huggingface"])["info"]["features"]
+        for key in [column] if column in feature else column.split("."):
+            feature = feature[key]
+        if feature["_type"] != "ClassLabel":
+            return []
+        names = [str(name) for name in feature["names"]]
+    except (LookupError, TypeError, ValueError):
+        return []
+    if len(set(names)) < len(names) or not all(map(str.strip, names)):
+        # Early releases let two classes share a name, as ImageNet's two cranes do.
+        return [str(number) for number in range(len(names))]
+    return names
