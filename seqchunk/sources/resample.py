@@ -13,7 +13,7 @@ from seqchunk._util.ranges import ceil_div
 from seqchunk.core.extents import NONE, Locations
 from seqchunk.core.layout import RAW, SEEK, Layout
 from seqchunk.errors import Unreadable, import_extra
-from seqchunk.sources.source import Source
+from seqchunk.sources.source import Origin, Source
 from seqchunk.storage.mapped import loaded
 
 # These count frames of the lower rate. soxr's filter has died away well within the margin.
@@ -79,6 +79,7 @@ class Resampled(Source):
         self.broken = inner.broken
         self.medium = inner.medium
         self.advice = inner.advice
+        self.recordings = inner.recordings
         self.layout_of = inner.layout_of
         self.layouts = [_resampled_layout(layout, new_rate) for layout, new_rate in pairs]
         self.lengths = self._scale_lengths() if lengths is None else lengths
@@ -140,6 +141,9 @@ class Resampled(Source):
 
     def where(self, item: int) -> str:
         return self.inner.where(item)
+
+    def origins(self, items: np.ndarray) -> list[Origin]:
+        return self.inner.origins(items)
 
     def identity(self, item: int) -> int:
         identity = self.inner.identity(item)
