@@ -194,8 +194,16 @@ def _aligned(assembler: CorpusAssembler, name: str, batches: Batches) -> Spans:
         return _in_the_source(stream, rows.sequence, start, count, width, repeats)
 
     before, after = assembler.margins[name][assembler.forms_of(rows)].T
-    first = np.maximum(start - before, 0)
-    stop = np.minimum(start + width + after, from_clock(clock_length, rows.sequence))
+    earliest = np.zeros_like(start)
+    latest = clock_length
+    regions = assembler.sequences.cut_from
+    if regions is not None and regions.context is not None:
+        # No context follows a chunk's own padding, and none stands around a repeated region.
+        context = regions.context[rows.sequence] - regions.start[rows.sequence, None]
+        earliest = np.where(repeats, 0, from_clock(context[:, 0], rows.sequence))
+        latest = np.where(count < width, clock_length, context[:, 1])
+    first = np.maximum(start - before, earliest)
+    stop = np.minimum(start + width + after, from_clock(latest, rows.sequence))
     full_width = before + width + after
     spans = _in_the_source(stream, rows.sequence, first, stop - first, full_width, repeats)
     return replace(spans, before=first - (start - before))

@@ -64,7 +64,14 @@ def open_corpora(spec: DataSpec, hooks: Hooks) -> Corpora:
             sequences = _open_chosen(corpus, listed.pop(name), allowed.get(name), numbering)
             is_selection = corpus.part.chooses_ids or name in allowed
             outer = spec.part.selections if spec.corpora else []
-            corpora[name] = _narrow(corpus, sequences, numbering.of_regions, outer, is_selection)
+            corpora[name] = _narrow(
+                corpus,
+                sequences,
+                numbering.of_regions,
+                outer,
+                is_selection,
+                _may_inherit_skip(spec),
+            )
     if not spec.corpora:
         return numbered_alike(corpora, numbering.classes)
 
@@ -175,11 +182,12 @@ def _narrow(
     labels: RegionLabels,
     outer: list[Selection],
     is_selection: bool,
+    is_inherited: bool,
 ) -> Sequences:
     """Applies a corpus's own `regions` and `skip`. The `outer` selections will follow."""
     narrowing = Narrowing(spec.part, {None: sequences}, labels, outer)
     sequences = narrowing.apply(sequences)
-    narrowing.check_names({None: sequences}, is_selection)
+    narrowing.check_names({None: sequences}, is_selection, is_inherited)
     if not is_selection:
         return sequences
     # A selection is bound to leave rows that match no sequence.
@@ -195,13 +203,21 @@ def _narrow_together(spec: DataSpec, corpora: Corpora, labels: RegionLabels) -> 
         with naming_corpus(name):
             narrowed[name] = narrowing.apply(sequences, name)
     sections = [spec, *filter(None, spec.corpora.values())]
-    narrowing.check_names(narrowed, any(section.part.chooses_ids for section in sections))
+    is_selection = any(section.part.chooses_ids for section in sections)
+    narrowing.check_names(narrowed, is_selection, _may_inherit_skip(spec))
     for name, sequences in narrowed.items():
         if _has_no_spans(sequences):
             logger.warning(
                 "corpus %r gives no chunks: nothing is left after regions and skip", name
             )
     return narrowed
+
+
+def _may_inherit_skip(spec: DataSpec) -> bool:
+    """Returns whether an earlier section has a `skip`, whose tables need not name this data."""
+    return any(
+        section.get("skip") or section.get("corpora") for section in spec.before_data.sections
+    )
 
 
 def _has_no_spans(sequences: Sequences) -> bool:

@@ -214,11 +214,19 @@ def _regions(catalogs: list[Sequences]) -> Intervals[Column] | None:
         return None
     first_rows = np.cumsum([0, *(len(sequences.ids) for sequences in catalogs)])
     owners = [loaded(regions.owner) + first_rows[n] for n, regions in enumerate(of_each)]
+    context = None
+    if any(regions.context is not None for regions in of_each):
+        context = np.concatenate([regions.edges_or(regions.context) for regions in of_each])
+    cores = None
+    if any(regions.cores is not None for regions in of_each):
+        cores = np.concatenate([regions.edges_or(regions.cores) for regions in of_each])
     return Intervals(
         np.concatenate(owners),
         _end_to_end(regions.start for regions in of_each),
         _end_to_end(regions.stop for regions in of_each),
         _columns([regions.labels for regions in of_each]),
+        context,
+        cores,
     )
 
 

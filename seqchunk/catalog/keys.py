@@ -52,6 +52,8 @@ class SpanTable:
     id_field: str | None = None
     classes: tuple[str, ...] | None = None
     margin: tuple[values.Duration, values.Duration] | None = None
+    context: bool | None = None
+    """Whether a stream's margin may read past a region's edge. None: if there is a label."""
 
 
 @dataclass(frozen=True)
@@ -224,7 +226,7 @@ def parse_part(given: Mapping[str, Any]) -> PartSpec:
 
 
 def parse_regions(given: object) -> SpanTable:
-    return _parse_span_table("regions", given, "label", "id_field", "classes", "margin")
+    return _parse_span_table("regions", given, "label", "id_field", "classes", "margin", "context")
 
 
 def skip_rules(given: Any) -> list[Any]:
@@ -282,9 +284,11 @@ def _parse_span_table(key: str, given: object, *other_keys: str) -> SpanTable:
     written = dict(given) if isinstance(given, Mapping) else {"path": given}
     _check_keys(key, written, "path", *other_keys)
     paths = tuple(parse_value(key, "path", written.pop("path", None)))
-    parsed = {}
+    parsed: dict[str, Any] = {}
     for name, value in written.items():
-        if value is not None:
+        if name == "context" and value is not None:
+            parsed[name] = values.flag(f"{key}.context", value)
+        elif value is not None:
             # `label` is no stream key, but it names a column just as `id_field` does.
             stream_key = "id_field" if name == "label" else name
             parsed[name] = parse_value(f"{key}.{name}", stream_key, value)

@@ -6,11 +6,24 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from operator import eq
 
-from seqchunk.errors import DataError
+from seqchunk.errors import DataError, Problem, ProblemKind, counted, show
 
+IDS_SHOWN = 3
 _EXTENSION = re.compile(r"(\.[A-Za-z]\w{1,4}){1,2}$")
 _LEADING_ZEROS = re.compile(r"(?<!\d)0+(?=\d)")
 _WORD_OR_NUMBER = re.compile(r"[^\W\d_]+|\d+|[^\w\s.-]")
+
+
+def unmatched_problems(path: str, names: Sequence[str], ids: Sequence[str]) -> list[Problem]:
+    """Returns a problem if there are `names` that match no sequence. `ids` are some of those."""
+    if not names:
+        return []
+    text = (
+        f"{path} lists {counted(len(names), 'recording')} that no sequence matches: {show(names)}, "
+        f"where there are sequences such as {show(list(ids[:IDS_SHOWN]))}. Correct the names, or "
+        "name their column with id_field, unless they belong to another split."
+    )
+    return [Problem(ProblemKind.UNUSED, text)]
 
 
 def check_near_misses(path: str, names: Sequence[str], ids: Iterable[str]) -> None:

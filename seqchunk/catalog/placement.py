@@ -17,7 +17,7 @@ import numpy as np
 
 from seqchunk.catalog.streams import Column, Stream
 from seqchunk.core.layout import Layout
-from seqchunk.errors import ConfigError, Problem, ProblemKind, counted, show
+from seqchunk.errors import ConfigError, Problem, ProblemKind, counted
 from seqchunk.manifests.annotations import Annotations
 from seqchunk.manifests.intervals import Intervals, Unit, nearest_frame, overlapping
 from seqchunk.manifests.paths import match_names
@@ -112,8 +112,6 @@ def place(annotations: Annotations, ids: list[str], clock: Stream) -> Placement:
         if fault := faults.get(all_timelines[position].id):
             problems.append(Problem(ProblemKind.ENTRY, fault, ids[sequences[position]]))
     unmatched = [name for name in annotations.owners if name not in id_of]
-    if unmatched:
-        problems.append(_unmatched(annotations, unmatched, ids))
 
     intervals, rows, middles = axis.cut(sequences, origins, lengths)
     listed = np.array([timeline.id in listed_ids for timeline in timelines], bool)
@@ -330,12 +328,3 @@ class _Axis:
             f"{self._annotations.manifest.where(row)}: a span of {timeline.id!r} starts at "
             f"{self._starts[row]}, but its data ends at {float(timeline.frames / scale):.10g}"
         )
-
-
-def _unmatched(annotations: Annotations, names: list[str], ids: list[str]) -> Problem:
-    text = (
-        f"{annotations.manifest.path} lists {counted(len(names), 'recording')} that no sequence "
-        f"matches: {show(names)}, where the sequences are {show(ids)}. Correct the names, name "
-        "their column with id_field, or remove those rows, unless they belong to another split."
-    )
-    return Problem(ProblemKind.UNUSED, text)

@@ -5,6 +5,7 @@ planned, `cut_into_regions` makes each a sequence of its own, so the plan need n
 """
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,12 +24,13 @@ from seqchunk.catalog.classes import (
 )
 from seqchunk.catalog.keys import PartSpec, Selection, SpanTable
 from seqchunk.catalog.kinds.registry import holds_regions, stored_regions
-from seqchunk.catalog.placement import place
+from seqchunk.catalog.misspelt import IDS_SHOWN, check_near_misses, unmatched_problems
+from seqchunk.catalog.placement import Placement, place
 from seqchunk.catalog.selection import check_classes, holds
 from seqchunk.catalog.skipping import find_skipped
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.catalog.timebase import Alignment
-from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, counted, show
+from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, show
 from seqchunk.manifests.annotations import Annotations, read_annotations
 from seqchunk.manifests.intervals import Intervals
 from seqchunk.manifests.paths import match_names
@@ -36,8 +38,6 @@ from seqchunk.storage.mapped import Numbers, loaded
 from seqchunk.storage.strings import Strings
 
 logger = logging.getLogger("seqchunk")
-
-_IDS_SHOWN = 3
 
 
 def read_span_table(table: SpanTable) -> Annotations:
@@ -86,22 +86,23 @@ class Narrowing:
         self._annotations: dict[SpanTable, Annotations] = {}
         self._id_of: dict[SpanTable, dict[str, str]] = {}
         """For each table, the sequence or recording that each of its names means."""
-        self._ids_without_regions: list[str] = []
-        """A few from each corpus, for a message."""
+        self._ids: list[str] = []
+        """Those of all sequences and recordings."""
+        self._unnamed: dict[SpanTable, list[str]] = defaultdict(list)
+        """For each table, the ids of the sequences and recordings that it does not name."""
 
         tables = list(part.skipped)
         if part.regions and not holds_regions(part.regions.paths):
             tables.insert(0, part.regions)
         if not tables or not any(sequences.ids for sequences in corpora.values()):
             return
-        ids: list[str] = []
         for corpus, sequences in corpora.items():
             if sequences.ids:
-                ids += _prefixed(corpus, [*sequences.ids, *_recordings(sequences)])
+                self._ids += _prefixed(corpus, [*sequences.ids, *_recordings(sequences)])
         for table in tables:
             read = labels.read if table.label else read_span_table
             self._annotations[table] = read(table)
-            self._id_of[table] = match_names(self._annotations[table].owners, ids)
+            self._id_of[table] = match_names(self._annotations[table].owners, self._ids)
 
     def apply(self, sequences: Sequences, corpus: str | None = None) -> Sequences:
         """Returns the sequences of one corpus, with their regions narrowed."""
@@ -118,6 +119,7 @@ class Narrowing:
             listed = self._listed_regions(part.regions, sequences, corpus, problems)
             if part.regions.margin:
                 listed = _widened(listed, part.regions.margin, clock)
+            listed = self._with_context(listed, part.regions, lengths)
             if regions is not None:
                 listed = regions.intersection(listed, lengths)
             regions = listed
@@ -127,7 +129,7 @@ class Narrowing:
         regions = regions.take(np.flatnonzero(is_kept))
 
         for table in part.skipped:
-            skipped, _ = self._place(table, sequences, corpus, problems)
+            skipped = self._place(table, sequences, corpus, problems).intervals
             regions = regions.without(skipped, lengths)
         if part.skips_nan or part.silences:
             rows = np.unique(regions.owner)
@@ -137,21 +139,32 @@ class Narrowing:
                 regions = regions.without(skipped, lengths)
         return replace(sequences, regions=regions, problems=problems)
 
-    def check_names(self, corpora: Mapping[Any, Sequences], is_selection: bool) -> None:
+    def check_names(
+        self, corpora: Mapping[Any, Sequences], is_selection: bool, is_inherited: bool
+    ) -> None:
         """Reports names that match nothing, and so may be misspelt. It comes after every `apply`.
 
         If `is_selection`, the corpora are only a part of the data, so a table may well name more.
+        If `is_inherited`, `skip` may have been written for the data of another split.
         """
-        for table in self._annotations:
-            if table is self._part.regions:
-                ids = self._ids_without_regions
-                is_suspect = bool(ids)
-            else:
-                corpus = next(name for name, sequences in corpora.items() if sequences.ids)
-                ids = _prefixed(corpus, corpora[corpus].ids[:_IDS_SHOWN])
+        for table, annotations in self._annotations.items():
+            path = annotations.manifest.path
+            names = self._unmatched(table)
+            ids = self._unnamed[table]
+            is_skip = table is not self._part.regions
+            check_near_misses(path, names, self._ids if is_skip and not is_selection else ids)
+            is_suspect = bool(ids)
+            if is_skip:
                 is_suspect = not (is_selection and self._id_of[table])
-            if is_suspect and (text := self._about_unmatched(table, ids)):
-                logger.warning("%s", text)
+            if not names or not is_suspect:
+                continue
+            if is_skip and not (self._id_of[table] or is_selection or is_inherited):
+                raise DataError(
+                    f"skip would leave nothing out: {path} names {show(names)}, but the sequences "
+                    f"are {show(ids[:IDS_SHOWN])}. Correct the names, name their column with "
+                    "id_field, or remove the table from skip."
+                )
+            logger.warning("%s", *unmatched_problems(path, names, ids or self._ids))
         for selection in self._part.selections:
             for label in selection.labels or ():
                 if any(label in sequences.columns_of_regions for sequences in corpora.values()):
@@ -159,18 +172,9 @@ class Narrowing:
                     others = Column(np.zeros(0), list(self._labels.other_names.get(label, ())))
                     check_classes(selection, label, filter(None, [*columns, others]))
 
-    def _about_unmatched(self, table: SpanTable, ids: Sequence[str]) -> str | None:
-        """Returns a message if the table has names that match nothing. `ids` are examples."""
-        annotations = self._annotations[table]
-        names = [name for name in annotations.owners if name not in self._id_of[table]]
-        if not names:
-            return None
-        return (
-            f"{annotations.manifest.path} lists {counted(len(names), 'recording')} that no "
-            f"sequence matches: {show(names)}, where there are sequences such as "
-            f"{show(list(ids[:_IDS_SHOWN]))}. Correct the names, or name their column with "
-            "id_field, unless they belong to another split."
-        )
+    def _unmatched(self, table: SpanTable) -> list[str]:
+        """Returns the table's names that match no sequence."""
+        return [name for name in self._annotations[table].owners if name not in self._id_of[table]]
 
     def _listed_regions(
         self, table: SpanTable, sequences: Sequences, corpus: str | None, problems: list[Problem]
@@ -185,7 +189,9 @@ class Narrowing:
             written = renumbered(stored, class_order((), stored.classes, table.classes))
             folder = table.paths[0]
             return self._labelled(table, regions, written, lambda _: folder, sequences, problems)
-        regions, rows = self._place(table, sequences, corpus, problems)
+        placement = self._place(table, sequences, corpus, problems)
+        regions = _with_a_whole_frame(placement, align(sequences))
+        rows = placement.rows
         if label is None:
             return regions.merged()
 
@@ -198,6 +204,24 @@ class Narrowing:
 
         labelled = self._labelled(table, regions, written.take(rows), where, sequences, problems)
         return labelled.merged()
+
+    def _with_context(
+        self, regions: Intervals[Column], table: SpanTable, lengths: np.ndarray
+    ) -> Intervals[Column]:
+        """Says how far a stream's margin may read. Skipped spans narrow that later."""
+        if table.context is False:
+            return replace(regions, context=None)
+        if table not in self._annotations:  # a pack or index has stored it
+            if table.context and regions.context is None:
+                raise ConfigError(
+                    f"regions.context is true, but {table.paths[0]} was stored without it, and so "
+                    "cannot tell what was skipped: set it in the first recipe, and store that again"
+                )
+            return regions
+        if not table.context and not table.label:
+            return regions
+        stops = lengths[regions.owner]
+        return replace(regions, context=np.column_stack([np.zeros_like(stops), stops]))
 
     def _labelled(
         self,
@@ -232,8 +256,8 @@ class Narrowing:
 
     def _place(
         self, table: SpanTable, sequences: Sequences, corpus: str | None, problems: list[Problem]
-    ) -> tuple[Intervals[Column], np.ndarray]:
-        """Returns a table's intervals in the sequences and the row of each. Adds to `problems`."""
+    ) -> Placement:
+        """Returns a table's intervals in the sequences, and adds to `problems`."""
         annotations = self._annotations[table]
         clock = clock_of(sequences)
         ids = _prefixed(corpus, sequences.ids)
@@ -241,9 +265,13 @@ class Narrowing:
         if not annotations.of_sequences:
             recordings = _prefixed(corpus, _recordings(sequences))
         is_named = _named(set(self._id_of[table].values()), ids, recordings, clock)
-        if table is self._part.regions:
-            unnamed = np.flatnonzero(~is_named)[:_IDS_SHOWN]
-            self._ids_without_regions += [ids[sequence] for sequence in unnamed]
+        if self._unmatched(table):
+            unnamed = np.flatnonzero(~is_named)
+            self._unnamed[table] += [ids[sequence] for sequence in unnamed.tolist()]
+            if recordings:
+                self._unnamed[table] += [
+                    recordings[item] for item in np.unique(clock.item[unnamed])
+                ]
 
         # Placing costs time for each sequence, and a table may name few of a million.
         named = np.flatnonzero(is_named)
@@ -252,12 +280,11 @@ class Narrowing:
 
         prefix = "" if corpus is None else f"{corpus}/"
         for problem in dict.fromkeys(placement.problems):
-            if problem.kind is not ProblemKind.UNUSED:
-                problems.append(replace(problem, id=problem.id and problem.id.removeprefix(prefix)))
-        if corpus is None and (text := self._about_unmatched(table, ids)):
-            problems.append(Problem(ProblemKind.UNUSED, text))
-        intervals = placement.intervals
-        return replace(intervals, owner=named[intervals.owner]), placement.rows
+            problems.append(replace(problem, id=problem.id and problem.id.removeprefix(prefix)))
+        if corpus is None:
+            problems += unmatched_problems(annotations.manifest.path, self._unmatched(table), ids)
+        intervals = replace(placement.intervals, owner=named[placement.intervals.owner])
+        return replace(placement, intervals=intervals)
 
 
 def _is_selected(
@@ -304,7 +331,25 @@ def _widened(
     after = np.array([margin[1].frames(rate) for rate in rates], np.int64)
     start = np.maximum(regions.start - before[layout_of], 0)
     stop = np.minimum(regions.stop + after[layout_of], clock.lengths[regions.owner])
-    return replace(regions, start=start, stop=stop).merged()
+    if regions.context is not None:  # stored regions know where spans were skipped
+        start = np.maximum(start, regions.context[:, 0])
+        stop = np.minimum(stop, regions.context[:, 1])
+    cores = regions.edges_or(None)
+    return replace(regions, start=start, stop=stop, cores=cores).in_order()
+
+
+def _with_a_whole_frame(placement: Placement, alignment: Alignment) -> Intervals[Column]:
+    """Returns the regions. One too short for a frame of every stream takes that at its middle."""
+    regions = placement.intervals
+    if max(alignment.multiples) == 1:
+        return regions
+    multiple = np.array(alignment.multiples)[alignment.forms[regions.owner]]
+    frame_starts = placement.frames_at_middles(multiple, loaded(alignment.lengths))
+    has_no_frame = ceil_div(regions.start, multiple) >= regions.stop // multiple
+    is_moved = has_no_frame & (frame_starts >= 0)
+    start = np.where(is_moved, frame_starts, regions.start)
+    stop = np.where(is_moved, frame_starts + multiple, regions.stop)
+    return replace(regions, start=start, stop=stop)
 
 
 def _check_label_is_free(sequences: Sequences, label: str) -> None:
@@ -346,7 +391,7 @@ def cut_into_regions(sequences: Sequences, alignment: Alignment, members: Number
             "nothing is left of the chosen sequences after regions and skip: list longer regions, "
             "or skip less"
         )
-    covered = replace(regions, labels={}).merged()
+    covered = replace(regions, labels={}, context=None).merged()
     skipped = loaded(alignment.lengths).copy()
     np.subtract.at(skipped, covered.owner, covered.stop - covered.start)
     return Cut(cut, align(cut), member_regions, skipped)
@@ -360,7 +405,15 @@ def as_sequences(sequences: Sequences, alignment: Alignment) -> Sequences:
     multiple = np.array(alignment.multiples)[alignment.forms[regions.owner]]
     start = ceil_div(regions.start, multiple) * multiple
     stop = np.minimum(regions.stop // multiple * multiple, alignment.lengths[regions.owner])
-    regions = replace(regions, start=start, stop=stop).not_empty()
+    context = None
+    has_margins = any(stream.spec.margin for stream in sequences.streams.values())
+    if regions.context is not None and has_margins:
+        first, last = regions.context.T
+        last = np.minimum(last // multiple * multiple, alignment.lengths[regions.owner])
+        context = np.column_stack([ceil_div(first, multiple) * multiple, last])
+        if np.array_equal(context, np.column_stack([start, stop])):
+            context = None
+    regions = replace(regions, start=start, stop=stop, context=context, cores=None).not_empty()
 
     cut = replace(sequences, regions=None, problems=()).take(regions.owner)
     streams = dict(cut.streams)

@@ -11,6 +11,7 @@ from seqchunk.catalog.keys import DataSpec
 from seqchunk.catalog.kinds.registry import stream_kind
 from seqchunk.catalog.regions import as_sequences
 from seqchunk.catalog.streams import Sequences
+from seqchunk.catalog.timebase import TimeBase
 from seqchunk.cli.commands import Outcome, parse_scope
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, counted
 from seqchunk.manifests.spec import parse_spec
@@ -103,7 +104,8 @@ def _decode_all(sequences: Sequences, name: str) -> list[Problem]:
     unreadable: set[int] = set()
     cut = None
     if sequences.regions is not None and stream.role == "aligned":
-        cut = as_sequences(sequences, align(sequences))
+        alignment = align(sequences)
+        cut = as_sequences(sequences, alignment)
 
     def check_span(span: Span) -> Problem | None:
         if span.sequence in unreadable:
@@ -121,7 +123,8 @@ def _decode_all(sequences: Sequences, name: str) -> list[Problem]:
         bad_frames = span.start + np.flatnonzero(~is_finite)
         if cut is not None:
             in_item = bad_frames + stream.origin[span.sequence]
-            bad_frames = bad_frames[_lie_in_regions(cut, name, span.sequence, in_item)]
+            time_base = alignment.time_bases[name]
+            bad_frames = bad_frames[_lie_in_regions(cut, name, time_base, span.sequence, in_item)]
         if not len(bad_frames):
             return None
         what = f"it holds NaN or infinite values, the first in frame {bad_frames[0]}."
@@ -135,11 +138,23 @@ def _decode_all(sequences: Sequences, name: str) -> list[Problem]:
     return list(first_problems.values())
 
 
-def _lie_in_regions(cut: Sequences, name: str, sequence: int, frames: np.ndarray) -> np.ndarray:
+def _lie_in_regions(
+    cut: Sequences, name: str, time_base: TimeBase, sequence: int, frames: np.ndarray
+) -> np.ndarray:
     """Tells which frames of a sequence's item a chunk could hold. `cut` is from `as_sequences`."""
     assert cut.cut_from is not None
-    regions = cut.streams[name].take(cut.cut_from.rows_of(np.array([sequence])))
-    starts = loaded(regions.origin)
+    rows = cut.cut_from.rows_of(np.array([sequence]))
+    regions = cut.cut_from.take(rows)
+    stream = cut.streams[name].take(rows)
+    starts = loaded(stream.origin)
+    stops = starts + loaded(stream.lengths)
+    if regions.context is not None and stream.spec.margin and len(rows):
+        rate = time_base.rates[time_base.forms[sequence]]
+        before, after = (side.frames(rate) for side in stream.spec.margin)
+        room_before = time_base.from_clock(regions.start - regions.context[:, 0], regions.owner)
+        room_after = time_base.from_clock(regions.context[:, 1] - regions.stop, regions.owner)
+        starts = starts - np.minimum(before, room_before)
+        stops = stops + np.minimum(after, room_after)
     regions_begun = np.sort(starts).searchsorted(frames, "right")
-    regions_ended = np.sort(starts + loaded(regions.lengths)).searchsorted(frames, "right")
+    regions_ended = np.sort(stops).searchsorted(frames, "right")
     return regions_begun > regions_ended

@@ -133,9 +133,8 @@ class Collector:
         numbers_of = {cell: channels_in(cell) for cell in set(self._channels)}
         if len(numbers_of) < 2:
             return []
-        pairs = {
-            pair for pair in zip(self._ids, self._channels, strict=True) if numbers_of[pair[1]]
-        }
+        rows = zip(self._ids, self._channels, strict=True)
+        pairs = {(owner, cell) for owner, cell in rows if numbers_of[cell]}
         if not self.of_sequences and len(pairs) == len({owner for owner, _ in pairs}):
             return []
         written = [cell for cell in numbers_of if cell.isdecimal() and numbers_of[cell]]

@@ -86,6 +86,10 @@ class Intervals(Generic[Label]):
     stop: np.ndarray
     labels: dict[str, Label] = field(default_factory=dict)
     """The class of each interval, under the name of the label, if they have one."""
+    context: np.ndarray | None = None
+    """For each region, the start and stop of what a stream's margin may read. None: only itself."""
+    cores: np.ndarray | None = None
+    """For each region that a margin has widened, the start and stop that it had before."""
 
     @staticmethod
     def written(owners: Sequence[str], times: Sequence[Times]) -> "Intervals[Label]":
@@ -108,7 +112,17 @@ class Intervals(Generic[Label]):
 
     def take(self, rows: np.ndarray) -> "Intervals[Label]":
         labels = {name: column.take(rows) for name, column in self.labels.items()}
-        return Intervals(self.owner[rows], self.start[rows], self.stop[rows], labels)
+        context = None if self.context is None else self.context[rows]
+        cores = None if self.cores is None else self.cores[rows]
+        return Intervals(
+            self.owner[rows], self.start[rows], self.stop[rows], labels, context, cores
+        )
+
+    def edges_or(self, edges: np.ndarray | None) -> np.ndarray:
+        """Returns `edges`, which is `context` or `cores`, or else the intervals' own edges."""
+        if edges is None:
+            return np.column_stack([self.start, self.stop])
+        return edges
 
     def rows_of(self, owners: np.ndarray) -> np.ndarray:
         """Returns the rows of the first of these owners, then those of the second, and so on.
@@ -156,7 +170,10 @@ class Intervals(Generic[Label]):
         return replace(ordered.take(first_rows), stop=stop).in_order()
 
     def intersection(self, other: "Intervals[Label]", lengths: np.ndarray) -> "Intervals[Label]":
-        """Returns what lies in both, with the labels of both. `lengths` has those of the owners."""
+        """Returns what lies in both, with the labels of both. `lengths` has those of the owners.
+
+        A piece that holds only the margin of a widened region is left out.
+        """
         offsets = _offsets(lengths)
         rows, other_rows = overlapping(
             self.start + offsets[self.owner],
@@ -168,7 +185,17 @@ class Intervals(Generic[Label]):
         right = other.take(other_rows)
         start = np.maximum(left.start, right.start)
         stop = np.minimum(left.stop, right.stop)
-        return Intervals(left.owner, start, stop, left.labels | right.labels).in_order()
+        pieces = Intervals(left.owner, start, stop, left.labels | right.labels)
+        if left.context is not None or right.context is not None:
+            both = np.stack([left.edges_or(left.context), right.edges_or(right.context)])
+            context = np.column_stack([both[..., 0].max(axis=0), both[..., 1].min(axis=0)])
+            pieces = replace(pieces, context=context)
+        holds_core = np.ones(len(pieces), bool)
+        for cores in (left.cores, right.cores):
+            if cores is not None:
+                holds_core &= (start < cores[:, 1]) & (stop > cores[:, 0])
+                pieces = replace(pieces, cores=cores)
+        return pieces.take(np.flatnonzero(holds_core)).in_order()
 
     def without(self, removed: "Intervals[Label]", lengths: np.ndarray) -> "Intervals[Label]":
         """Returns what lies in none of `removed`. `lengths` has those of the owners."""

@@ -320,6 +320,8 @@ def stored_regions(folder: str, label: str | None, ids: Sequence[str]) -> Interv
         regions = Intervals(
             loaded(columns["sequence"]), loaded(columns["start"]), loaded(columns["stop"]), labels
         )
+        if "context" in columns:
+            regions = replace(regions, context=loaded(columns["context"]).reshape(-1, 2))
     if columns["ids"] == ids:
         return regions
     position_of = {name: position for position, name in enumerate(ids)}

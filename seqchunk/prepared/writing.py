@@ -91,6 +91,8 @@ def store_regions(ids: Sequence[str], regions: Intervals[Column], folder: Path) 
     writer.numbers("sequence").add(regions.owner)
     writer.numbers("start").add(regions.start)
     writer.numbers("stop").add(regions.stop)
+    if regions.context is not None:
+        writer.numbers("context").add(regions.context.reshape(-1))
     writer.head["kind"] = "regions"
     writer.close({})
 

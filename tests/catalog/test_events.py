@@ -48,11 +48,13 @@ def test_events_by_their_usual_columns(tmp_path, caplog, name):
     assert ("does not list 1 of 3 sequences, such as 'c'" in caplog.text) == (name == "nemo.jsonl")
 
 
-@pytest.mark.parametrize("keys", [{}, {"classes": ["event"]}, {"field": "species"}])
-def test_classes_in_a_column_of_another_name_are_not_merged_silently(tmp_path, caplog, keys):
-    corpus = seqchunk.Corpus(data(tmp_path, DCASE.replace("event_label", "species"), **keys))
-    assert corpus.classes("x") == (["Cat purr", "dog"] if "field" in keys else ["event"])
-    assert ("Set field to one of ['species']" in caplog.text) == (not keys)
+def test_classes_in_a_column_of_another_name_are_not_merged(tmp_path):
+    text = DCASE.replace("event_label", "species")
+    assert "Set field to one of ['species']" in refusal(data(tmp_path, text))
+    assert seqchunk.Corpus(data(tmp_path, text, classes=["event"])).classes("x") == ["event"]
+    assert_wholes(data(tmp_path, text, field="species"), expected())
+    harmless = "id,start,end,score,site\na,0,1,0.5,x\nb,0,1,0.75,x\n"
+    assert seqchunk.Corpus(data(tmp_path, harmless)).classes("x") == ["event"]
 
 
 def test_a_class_keeps_its_column(tmp_path):
@@ -95,7 +97,8 @@ def test_a_segment_listed_beside_its_recording_gets_the_events_of_both(tmp_path)
 
 
 @pytest.mark.parametrize(
-    "row", ["0.05\t0.01\tdog", "0,01\t1\tdog", "9\t10\tdog", "0\t1\t", "\t\tdog"]
+    "row",
+    ["0.05\t0.01\tdog", "0,01\t1\tdog", "9\t10\tdog\nb.wav\t20\t30\tdog", "0\t1\t", "\t\tdog"],
 )
 def test_a_wrong_event_costs_only_its_sequence(tmp_path, row):
     streams = data(tmp_path, f"{DCASE}b.wav\t{row}\n")

@@ -303,11 +303,11 @@ def test_what_is_left_out_may_belong_to_another_corpus_but_gets_a_warning(caplog
 @pytest.mark.parametrize(
     ("key", "names", "select", "warns"),
     [
-        ("regions", ["u0", "u1", "U2"], None, True),
-        ("regions", ["u0", "u1", "U2"], ["u1", "u2"], True),
+        ("regions", ["u0", "u1", "other"], None, True),
+        ("regions", ["u0", "u1", "other"], ["u1", "u2"], True),
         ("regions", ["u0", "u1", "u2", "elsewhere"], None, False),
         ("regions", ["u0"], None, False),
-        ("skip", ["u0", "U2"], None, True),
+        ("skip", ["u0", "other"], None, True),
         ("skip", ["u0", "u2"], ["u0"], False),
     ],
 )

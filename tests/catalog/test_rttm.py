@@ -135,7 +135,7 @@ def three_recordings(folder, line):
 @pytest.mark.parametrize(
     "turn",
     [
-        "9 1 <NA> <NA> al",
+        "9 1 <NA> <NA> al\nSPEAKER b 1 20 1 <NA> <NA> al",
         "0 -1 <NA> <NA> al",
         "0 1 <NA> <NA> Al Green <NA>",
         "0 1 <NA> <NA> Speaker 1 <NA>",

@@ -23,8 +23,8 @@ def test_a_margin_widens_each_region_at_its_own_rate(tmp_path, label):
         soundfile.write(tmp_path / f"audio/{name}.wav", np.linspace(0, 0.9, 20 * rate), rate)
     spans = [
         ("a", 1, 2, "x"),
-        ("a", 4, 5, "x"),
-        ("a", 7, 8, "y"),
+        ("a", 5, 6, "x"),
+        ("a", 9, 10, "y"),
         ("b", 0, 1, "y"),
         ("b", 18, 19.5, "x"),
     ]

@@ -20,7 +20,7 @@ from seqchunk.catalog.classes import (
 )
 from seqchunk.catalog.joining import nearest_id
 from seqchunk.catalog.kinds.base import Kind, OpenedStream, OverlayStream
-from seqchunk.catalog.misspelt import check_near_misses
+from seqchunk.catalog.misspelt import check_near_misses, unmatched_problems
 from seqchunk.catalog.placement import Placement, place
 from seqchunk.catalog.streams import Column, Stream
 from seqchunk.errors import DataError, Problem, ProblemKind, counted, show
@@ -124,7 +124,8 @@ def _open_events(
         )
     source = _activity(manifest.path, spec, clock, placement, np.maximum(numbers, 0), classes)
     stream = replace(Stream.of(spec, source), classes=classes)
-    return OpenedStream(stream, placement.problems)
+    unmatched = unmatched_problems(manifest.path, placement.unmatched, ids)
+    return OpenedStream(stream, placement.problems + unmatched)
 
 
 EVENTS = Kind(
@@ -161,7 +162,8 @@ def _open_turns(
     placement = place(turns, ids, clock)
     speakers = class_numbers(turns.labels, class_order(turns.labels))
     source = _activity(spec.path, spec, clock, placement, speakers)
-    problems = [*placement.problems, *_misfits(spec, ids, clock, turns, placement)]
+    unmatched = unmatched_problems(turns.manifest.path, placement.unmatched, ids)
+    problems = [*placement.problems, *unmatched, *_misfits(spec, ids, clock, turns, placement)]
     speaker_counts = {f"{spec.name}_speakers": Column(source.speakers)}
     return OpenedStream(Stream.of(spec, source), problems, speaker_counts)
 
