@@ -113,6 +113,7 @@ class Case:
             silent = any(len(each) == QUIET and not each.any() for each in windows)
             listed = any(start <= frame < stop for start, stop, _ in skipped)
             usable.append(not (listed or np.isnan(x[frame]) or (silent and self.skips_silence)))
+        self.recordings[name].gaps = [-1, *np.flatnonzero(np.logical_not(usable)), len(x)]
         merged = []
         for stage, start, stop in sorted((s if self.staged else "", a, b) for a, b, s in regions):
             if merged and merged[-1][0] == stage and start < merged[-1][2]:
@@ -196,8 +197,13 @@ class Case:
 
         before, after = self.margin or (0, 0)
         frames = np.arange(start - before, start + width + after)
+        if self.staged:  # the margin reads on up to the nearest skipped frames
+            first = max(gap + 1 for gap in recording.gaps if gap < first)
+            first += -first % self.hop
+            if start + width <= stop:
+                stop = min(gap for gap in recording.gaps if gap >= stop) // self.hop * self.hop
         x, mask = recording.x[np.clip(frames, first, stop - 1)], (first <= frames) & (frames < stop)
-        if repeats and stop - start < width:
+        if repeats and piece[2] - start < width:
             x = np.pad(plain, (before, after), "edge")
             mask = (start <= frames) & (frames < start + width)
         assert np.array_equal(row["x"], x if self.edge else x * mask)
