@@ -22,7 +22,6 @@ import numpy as np
 
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.errors import show
-from seqchunk.manifests.spec import StreamSpec
 from seqchunk.sources.activity import Activity
 from seqchunk.sources.source import Concatenated, Source
 from seqchunk.storage.mapped import loaded
@@ -53,11 +52,6 @@ def class_order(
     if all(map(_is_whole_number, new)):
         new.sort(key=int)
     return [*earlier, *new]
-
-
-def stream_classes(spec: StreamSpec, labels: Iterable[str]) -> list[str]:
-    """Returns the classes of a stream whose table has these labels."""
-    return class_order(labels, spec.classes)
 
 
 def _is_whole_number(name: str) -> bool:

@@ -203,7 +203,10 @@ def _columns(of_each_corpus: Sequence[dict[str, Column]]) -> dict[str, Column]:
     for name, first in of_each_corpus[0].items():
         columns = [by_name[name] for by_name in of_each_corpus]
         numbers = _end_to_end(column.values for column in columns)
-        combined[name] = Column(numbers, first.classes)
+        aliases = first.aliases
+        if any(column.aliases != aliases for column in columns):
+            aliases = {}
+        combined[name] = Column(numbers, first.classes, aliases=aliases)
     return combined
 
 

@@ -191,14 +191,14 @@ def _conditions(
 
 def holds(column: Column, classes: Sequence[str]) -> np.ndarray:
     """Returns for each row whether its class is one of these."""
-    chosen = set(classes)
+    chosen = {column.aliases.get(name, name) for name in classes}
     is_chosen = np.array([name in chosen for name in column.classes or ()], bool)
     return _looked_up(is_chosen, column.values)
 
 
 def check_classes(selection: Selection, label: str, columns: Iterable[Column]) -> None:
     """Reports the first class that a selection names for this label, and no column has."""
-    known = {name for column in columns for name in column.classes or ()}
+    known = {name for column in columns for name in [*(column.classes or ()), *column.aliases]}
     names = (selection.labels or {})[label]
     unknown = [name for name in names if name not in known]
     if not unknown:

@@ -112,6 +112,8 @@ class Column:
     """The name of each class, where the values are labels."""
     of_corpora: bool = False
     """Whether it is the label that combining corpora adds."""
+    aliases: dict[str, str] = field(default_factory=dict)
+    """The class that each other name means in a recipe, such as a `ClassLabel`'s number."""
 
     def take(self, rows: np.ndarray) -> "Column":
         return replace(self, values=self.values[rows])

@@ -114,6 +114,8 @@ def _add_column(
         values[list(faulty_sequences)] = 0
         writer.head["kind"] = "labels"
         writer.head["classes"] = classes
+        if column.aliases:
+            writer.head["aliases"] = column.aliases
     writer.numbers("numbers").add(values)
 
 

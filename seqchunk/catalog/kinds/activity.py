@@ -15,7 +15,6 @@ from seqchunk.catalog.classes import (
     NO_CLASS,
     class_numbers,
     class_order,
-    stream_classes,
     unknown_class,
 )
 from seqchunk.catalog.joining import nearest_id
@@ -71,7 +70,7 @@ def _list_events(spec: StreamSpec, _: Manifest) -> OverlayStream:
         raise DataError(f"{events.manifest.path} has no entries: write a row for each event")
     if not events.has_labels:
         events = _of_one_class(spec, events)
-    classes = stream_classes(spec, events.labels) or [_DEFAULT_CLASS]
+    classes = class_order(events.labels, spec.classes) or [_DEFAULT_CLASS]
     return OverlayStream(spec, partial(_open_events, spec, events, classes), classes)
 
 
