@@ -62,6 +62,7 @@ class _RecipeLoader(yaml.SafeLoader):
                     f"the key {show(key.value)} is given twice, on lines {lines[key.value]} and "
                     f"{key.start_mark.line + 1}: remove one"
                 )
+            key.value = str(key.value)  # a key takes no variables, so it need not be `Verbatim`
             lines[key.value] = key.start_mark.line + 1
         return node
 

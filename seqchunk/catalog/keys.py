@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from seqchunk._util import values
+from seqchunk._util.yamlfile import Verbatim
 from seqchunk.catalog.streams import Sequences
 from seqchunk.errors import ConfigError, DataError, show, suggest
 from seqchunk.manifests.spec import parse_value
@@ -345,6 +346,8 @@ def substituted(value: Any, folder: str) -> Any:
 
 def _substituted_text(text: str, folder: str) -> str | _Unset:
     matches = list(_VARIABLE.finditer(text))
+    if isinstance(text, Verbatim):
+        return str(text)
     if not matches:
         return text
     end = matches[-1].end()

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,6 +16,7 @@ from seqchunk.catalog.kinds.frames import adapt
 from seqchunk.catalog.streams import Column, Stream
 from seqchunk.catalog.timebase import Alignment
 from seqchunk.core.extents import FileTable, Locations
+from seqchunk.core.twin import has_changed
 from seqchunk.errors import DataError, Problem, ProblemKind
 from seqchunk.manifests.intervals import Intervals
 from seqchunk.manifests.manifest import Manifest
@@ -47,6 +48,7 @@ from seqchunk.storage.blob import Version
 from seqchunk.storage.mapped import Mapped, loaded
 from seqchunk.storage.paths import is_file, open_blob, shown
 from seqchunk.storage.remote import is_url
+from seqchunk.storage.replaced import places_of
 from seqchunk.storage.strings import Strings
 
 FormatRestorer = Callable[[dict[str, Any]], Format]
@@ -224,6 +226,7 @@ class Shards(Source):
         self.lengths = columns["lengths"]
         self.broken = {}
         self.medium = "network" if is_url(folder) else "file"
+        self._ids = columns["ids"]  # while they are mapped, `--overwrite` keeps the pack
         self._shard_of = columns["shard"]
         self._checksums = columns.get("checksums")
         if "offset" in columns:
@@ -259,6 +262,30 @@ class Shards(Source):
         if self.medium == "network":
             return Locations.nowhere(len(items))
         return Locations.in_files(self._files, self._shard_of[items], self._offsets[items])
+
+    def frames(self, item: int, start: int, count: int) -> np.ndarray:
+        # The engine comes here too, with any span that the core could not read.
+        files = self._files
+        try:
+            return super().frames(item, start, count)
+        except READ_ERRORS:
+            if self.medium == "file":
+                self._follow_overwritten_pack(int(self._shard_of[item]))
+            if self._files is files:
+                raise
+        return super().frames(item, start, count)
+
+    def _follow_overwritten_pack(self, shard: int) -> None:
+        """Reads from where `--overwrite` has moved the pack, if this shard is found there."""
+        sizes = self._files.sizes
+        times = self._files.times
+        for place in places_of(self._paths[shard])[1:]:
+            with suppress(OSError):
+                if not has_changed(os.stat(place), int(sizes[shard]), int(times[shard])):
+                    folder = os.path.dirname(place)
+                    self._paths = [os.path.join(folder, shard_name(n)) for n in range(len(sizes))]
+                    self._files = FileTable.of(self._paths, sizes, times)
+                    return
 
     def decode(self, item: int, start: int, out: np.ndarray) -> None:
         shard = self._shard_of[item]
