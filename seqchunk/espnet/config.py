@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from seqchunk._util import values
+from seqchunk._util.ranks import check_ranks, launched_ranks, resolve_ranks
 from seqchunk._util.yamlfile import read_yaml_keys
 from seqchunk.catalog.streams import Column, Sequences
 from seqchunk.corpus import Corpus, corpus_of, sequences_of
@@ -65,8 +66,8 @@ def from_config(
     path: str | os.PathLike[str],
     data: Any = None,
     mode: str = "train",
-    rank: int = 0,
-    world_size: int = 1,
+    rank: int | None = None,
+    world_size: int | None = None,
 ) -> ChunkIterFactory:
     """Returns this rank's factory for an ESPnet training YAML or a saved `config.yaml`.
 
@@ -83,13 +84,14 @@ def from_config(
         data: Takes the place of the config's tables. It is a `Corpus`, what a `Corpus` takes,
             ESPnet's `(path, name, type)` triples, or a dataset.
         mode: "train", which shuffles, or "valid".
-        rank: The number of this process, from 0.
-        world_size: The number of ranks, which share the config's batch size and cache.
+        rank: The number of this process, from 0. The default is that of `torch.distributed`, or
+            else of the environment.
+        world_size: The number of ranks, which share the config's batch size and cache. The default
+            is found in the same way.
     """
     path = os.path.expanduser(path)
     train = values.choice("mode", mode, ["train", "valid"]) == "train"
-    world_size = values.whole("world_size", world_size)
-    rank = values.whole("rank", rank, 0, world_size - 1)
+    rank, world_size = _ranks(rank, world_size)
     config = _read(path)
     by_category = _is_by_category(path, config, train)
     size_key = "batch_size"
@@ -146,6 +148,14 @@ def from_config(
             world_size,
         )
     return factory
+
+
+def _ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    """Fills in what was not given. Outside a job of several ranks, this process is rank 0."""
+    rank, world_size = check_ranks(rank, world_size)
+    if rank is None and world_size is not None and launched_ranks()[1] == 1:
+        rank = 0
+    return resolve_ranks(rank, world_size)
 
 
 def _warn_of_a_preprocessor(path: str, config: dict[str, Any]) -> None:

@@ -57,6 +57,16 @@ def test_ranks_share_the_keys_the_batch_and_the_cache(dataset, rank, size):
     assert [x.dtype for x in got[0][1].values()] == [torch.float32, torch.float32, torch.int64]
 
 
+def test_the_ranks_are_those_of_the_job_unless_they_are_given(monkeypatch):
+    whole = plain(from_config(write()).build_iter(2))
+    share = plain(from_config(write(), rank=1, world_size=2).build_iter(2))
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for given in {}, {"world_size": 2}, {"rank": 1}:
+        assert plain(from_config(write(), **given).build_iter(2)) == share
+    assert plain(from_config(write(), world_size=1).build_iter(2)) == whole != share
+
+
 def test_validation_is_whole_and_in_order_from_any_form_of_data(dataset):
     expected = plain(
         ChunkIterFactory(dataset, 2, alone(dataset), "6,8", 0.5, 9, seed=3).build_iter(1)
