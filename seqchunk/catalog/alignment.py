@@ -7,6 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from seqchunk._util.digests import digest
+from seqchunk.catalog.axes import last_axis, time_is_last
 from seqchunk.catalog.streams import Sequences, Stream
 from seqchunk.catalog.timebase import Alignment, TimeBase
 from seqchunk.errors import ConfigError, Problem, ProblemKind
@@ -16,7 +17,6 @@ from seqchunk.storage.mapped import Numbers, loaded
 # Framing and resampling lose or add up to this many frames at the end.
 _FRAMING_TOLERANCE = 5
 _LARGEST_SLACK = 2**62
-_SEQUENCES_TO_JUDGE_AXES = 100
 
 
 def align(sequences: Sequences) -> Alignment:
@@ -189,9 +189,9 @@ def _mismatch(sequences: Sequences, stream: Stream, sequence: int, ratio: Fracti
         tolerance = _FRAMING_TOLERANCE
         converted = f", which makes {int(expected_frames)}"
     for suspect, frames in ((stream, expected_frames), (clock, expected_clock_frames)):
-        width = _last_axis(suspect, sequence)
+        width = last_axis(suspect, sequence)
         if width > 1 and abs(width - frames) <= tolerance:
-            remedy = _time_is_last(suspect, sequence)
+            remedy = time_is_last(suspect, sequence)
 
     name = sequences.ids[sequence]
     text = (
@@ -205,42 +205,6 @@ def _length_text(stream: Stream, sequence: int) -> str:
     text = f"{stream.lengths[sequence]} frames"
     rate = stream.layout(sequence).rate
     return f"{text} at {rate} Hz" if rate else text
-
-
-# Arrays whose time is on the last axis
-
-
-def channels_first(sequences: Sequences, shortest_chunk: int) -> str | None:
-    """Returns advice if the clock's arrays seem to have time on their last axis."""
-    clock = sequences.clock
-    if clock is None:
-        return None
-    judged = np.flatnonzero(clock.lengths[:_SEQUENCES_TO_JUDGE_AXES])
-    if not len(judged):
-        return None
-    lengths = clock.lengths[judged]
-    widths = [_last_axis(clock, sequence) for sequence in judged.tolist()]
-    only_widths_vary = lengths.min() == lengths.max() and len(set(widths)) > 2
-    only_widths_fit = lengths.max() < shortest_chunk <= max(widths)
-    if only_widths_vary or (only_widths_fit and loaded(clock.lengths).max() < shortest_chunk):
-        return _time_is_last(clock, int(judged[np.argmax(widths)]))
-    return None
-
-
-def _last_axis(stream: Stream, sequence: int) -> int:
-    """Returns the size of the array's last axis if that could be time, and else 0."""
-    layout = stream.layout(sequence)
-    if not layout.stored_shape or layout.is_audio or stream.spec.time_axis is not None:
-        return 0
-    return layout.stored_shape[-1]
-
-
-def _time_is_last(stream: Stream, sequence: int) -> str:
-    shape = (int(stream.lengths[sequence]), *stream.layout(sequence).stored_shape)
-    return (
-        f"Stream {stream.spec.name!r} holds an array of shape {shape}, whose first axis is taken "
-        "for time. If time is the last axis, set time_axis: -1 on the stream (and if not, 0)."
-    )
 
 
 # The alignment that a pack or index stores

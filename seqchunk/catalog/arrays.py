@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from seqchunk.catalog.axes import axis_problems
 from seqchunk.catalog.classes import number_labels, rows_of_no_class, unknown_class
 from seqchunk.catalog.kinds.base import FRAME_KEYS
 from seqchunk.catalog.kinds.frames import adapt
@@ -17,9 +18,10 @@ from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, Unreadable, show
 from seqchunk.manifests.spec import KEYS, StreamSpec, parse_spec
 from seqchunk.sources.arrays import Arrays, as_array
+from seqchunk.sources.formats.numbers import converted, native
 from seqchunk.storage.strings import Strings
 
-_ALLOWED_KEYS = ("path", "type", "time_axis", "classes", *FRAME_KEYS)
+_ALLOWED_KEYS = ("path", "type", "time_axis", "dtype", "classes", *FRAME_KEYS)
 
 Sample = Mapping[str, object]
 """What one sequence holds, by the names of its streams."""
@@ -40,9 +42,14 @@ def join_arrays(
         spec = parse_spec(name, stream_keys.get(name, {}))
         arrays = _checked_arrays(spec, ids, samples)
         if _are_labels(spec, arrays):
+            spec.disallow("a label", "dtype")
             sequences = _with_labels(sequences, spec, arrays)
+        elif any(array.shape for array in arrays):
+            stream = Stream.of(spec, adapt(spec, Arrays(arrays, time_axis=spec.time_axis or 0)))
+            problems = [*sequences.problems, *axis_problems(stream)]
+            sequences = replace(sequences.with_stream(name, stream), problems=problems)
         else:
-            sequences = sequences.with_stream(name, _stream_or_column(spec, arrays))
+            sequences = sequences.with_stream(name, _numbers(spec, arrays))
     return sequences
 
 
@@ -117,14 +124,13 @@ def _label(array: Any) -> str:
     return str(array)
 
 
-def _stream_or_column(spec: StreamSpec, arrays: list[Any]) -> Stream | Column:
-    if any(array.shape for array in arrays):
-        source = Arrays(arrays, time_axis=spec.time_axis or 0)
-        return Stream.of(spec, adapt(spec, source))
+def _numbers(spec: StreamSpec, arrays: list[Any]) -> Column:
     _check_single_values(spec, arrays)
     numbers = np.stack(arrays)
     try:
         Layout.of_array(numbers.dtype, ())
+        if spec.dtype:
+            numbers = converted(numbers, native(spec.dtype))
     except Unreadable as error:
         raise DataError(f"stream {spec.name!r}: {error}") from error
     return Column(numbers)

@@ -10,7 +10,8 @@ import numpy as np
 
 from seqchunk._util.values import Duration
 from seqchunk.batch.random import check_may_leave_out, label_column
-from seqchunk.catalog.alignment import channels_first, clock_of
+from seqchunk.catalog.alignment import clock_of
+from seqchunk.catalog.axes import channels_first
 from seqchunk.catalog.regions import Cut
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.catalog.timebase import Alignment, Rate
@@ -18,7 +19,7 @@ from seqchunk.drivers.rounding import check_rounding
 from seqchunk.errors import ConfigError, DataError, counted, show, suggest
 from seqchunk.plan.indices import slices
 from seqchunk.plan.rows import Rows
-from seqchunk.plan.settings import Candidates, Lengths, OrderSettings, parse_lengths
+from seqchunk.plan.settings import Lengths, OrderSettings, parse_lengths
 from seqchunk.plan.visits import Inventory
 from seqchunk.storage.mapped import Numbers, loaded
 
@@ -89,7 +90,9 @@ def take_inventory(
         _check_one_rate(sequences, alignment, rates, settings.chunk_shift)
     candidates = list(map(settings.candidates, rates, alignment.multiples))
     check_rounding(sequences, alignment, settings, candidates)
-    _check_channels_first(sequences, alignment, settings, candidates[0])
+    pads = settings.short != "drop"
+    if advice := channels_first(clock_of(sequences), candidates[0].shortest, pads):
+        raise DataError(f"every sequence is shorter than chunk_length. {advice}")
     _warn_of_a_lost_unit(settings.chunk_length, rates[0])
 
     # A sequence that is too short in a crop stream gives no chunks.
@@ -196,18 +199,6 @@ def _check_one_rate(
                 f"has {rates[0]} Hz and id {other_id!r} has {rate} Hz. Give seconds, such as "
                 '"4s", or set sample_rate on the stream.'
             )
-
-
-def _check_channels_first(
-    sequences: Sequences, alignment: Alignment, settings: OrderSettings, candidates: Candidates
-) -> None:
-    """Tells the user if the arrays seem to have time on their second axis."""
-    advice = channels_first(sequences, candidates.shortest)
-    if not advice:
-        return
-    if settings.short == "drop" and loaded(alignment.stored).max() < candidates.shortest:
-        raise DataError(f"every sequence is shorter than chunk_length. {advice}")
-    logger.warning("%s", advice)
 
 
 def _warn_of_a_lost_unit(chunk_length: Lengths, rate: Rate) -> None:

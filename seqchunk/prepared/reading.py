@@ -38,6 +38,7 @@ from seqchunk.prepared.format import (
     shard_name,
 )
 from seqchunk.sources.activity import Activity
+from seqchunk.sources.converted import Converted
 from seqchunk.sources.files import IndexedFiles
 from seqchunk.sources.formats.base import Format
 from seqchunk.sources.headers import Headers
@@ -177,6 +178,8 @@ def _indexed_files(stored: StoredStream, restore_format: FormatRestorer) -> Sour
         layouts_from_json(stored.head["layouts"]),
         columns["layout"],
     )
+    if "dtype" in stored.head:
+        return Converted(files, np.dtype(stored.head["dtype"]))
     if "rate" in stored.head:
         return Resampled(files, stored.head["rate"], columns["resampled"])
     return files

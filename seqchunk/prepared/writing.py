@@ -25,6 +25,7 @@ from seqchunk.errors import ConfigError, show_bytes, without_secrets
 from seqchunk.manifests.intervals import Intervals
 from seqchunk.prepared.format import StreamWriter, places_in_shards, shard_checksums, shard_name
 from seqchunk.sources.activity import Activity
+from seqchunk.sources.converted import Converted
 from seqchunk.sources.files import Files
 from seqchunk.sources.resample import Resampled
 from seqchunk.sources.scan import Span, for_each_file, for_each_span
@@ -191,7 +192,7 @@ def add_locations(writer: StreamWriter, sequences: Sequences, name: str) -> None
     """Stores the paths and headers of a stream's files, and where each sequence lies in them."""
     stream = sequences.streams[name]
     source = stream.source
-    files = source.inner if isinstance(source, Resampled) else source
+    files = source.inner if isinstance(source, (Resampled, Converted)) else source
     # The stored blocks that are merged into an index have `format_keys`.
     if not isinstance(files, Files) or not (
         stream.format_keys or stream_kind(stream.spec).holds_files
@@ -229,6 +230,8 @@ def add_locations(writer: StreamWriter, sequences: Sequences, name: str) -> None
     writer.numbers("headers").add(header_rows)
     writer.numbers("frames").add(files.lengths[items])
     writer.numbers("layout").add(np.array(layout_numbers)[files.layout_of[items]])
+    if isinstance(source, Converted):
+        writer.head["dtype"] = source.dtype.name
     if isinstance(source, Resampled):
         writer.head["rate"] = source.layouts[0].rate
     # A block without any readable audio is not resampled, though the others are.

@@ -8,9 +8,9 @@ import logging
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import compress
+from itertools import chain, compress
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -24,12 +24,13 @@ from seqchunk.sources.formats.base import split_shape
 from seqchunk.sources.formats.hdf5 import Hdf5
 from seqchunk.sources.formats.zarr import Zarr
 from seqchunk.sources.source import PLACEHOLDER, READ_ERRORS, Source, numbered
-from seqchunk.storage.blob import identity_of
+from seqchunk.storage.blob import FRESH_NS, identity_of
 from seqchunk.storage.paths import ID, Pattern
 
 logger = logging.getLogger("seqchunk")
 
 _STORE_PATH = re.compile(r"(?P<file>.*\.(?P<suffix>h5|hdf5|hdf|zarr))(?::(?P<inner>.*))?/?", re.I)
+_CHANGED = "it has changed or is gone. Open the corpus again once the data is final."
 _layout_of_array = lru_cache(256)(Layout.of_array)
 
 
@@ -54,14 +55,18 @@ def describe(array: Any, time_axis: int = 0) -> tuple[int, Layout]:
     return array.shape[axis], _layout_of_array(array.dtype, frame_shape, access)
 
 
-def _copy_span(array: Any, start: int, out: np.ndarray, time_axis: int) -> None:
-    span = slice(start, start + len(out))
+def _span(array: Any, start: int, count: int, time_axis: int) -> tuple[slice, ...]:
+    """Returns the index of some frames, which ends with the time axis."""
     axis = time_axis % len(array.shape)
-    if axis:
-        index = (slice(None),) * axis + (span,)
-        frames = np.moveaxis(np.asarray(array[index]), axis, 0)
+    return (*[slice(None)] * axis, slice(start, start + count))
+
+
+def _copy_span(array: Any, start: int, out: np.ndarray, time_axis: int) -> None:
+    span = _span(array, start, len(out), time_axis)
+    if len(span) > 1:
+        frames = np.moveaxis(np.asarray(array[span]), len(span) - 1, 0)
     else:
-        frames = np.asarray(array[span])
+        frames = np.asarray(array[span[0]])
     if frames.shape != out.shape:
         raise Unreadable(f"it has changed: it gave the shape {frames.shape}, not {out.shape}")
     out[...] = frames
@@ -123,6 +128,9 @@ class StoreReader(Protocol):
     def paths(self, file: str, name: str) -> list[str]:
         """Returns the paths whose times of change tell whether the array has changed."""
 
+    def chunk_paths(self, file: str, name: str, span: tuple[slice, ...]) -> Iterator[str]:
+        """Yields the further paths that tell so for a span. Some of them may not exist."""
+
 
 _READERS: dict[str, Callable[[], StoreReader]] = {"hdf5": Hdf5, "zarr": Zarr}
 
@@ -139,7 +147,11 @@ class ArrayPath(NamedTuple):
 
 
 class StoredArrays(Source):
-    """Arrays in stores. `library` is "hdf5" or "zarr"."""
+    """Arrays in stores. `library` is "hdf5" or "zarr".
+
+    A zarr store may have millions of files, too many to look at when it is opened. So those of a
+    span are looked at when it is read, and must be older than the opening.
+    """
 
     def __init__(self, library: str, arrays: Sequence[ArrayPath], time_axis: int = 0) -> None:
         # Handles survive neither a fork nor a pickle.
@@ -151,6 +163,7 @@ class StoredArrays(Source):
         self.lengths = np.zeros(len(arrays), np.int64)
         layouts = [PLACEHOLDER] * len(arrays)
         reader = self._reader.get()
+        self._opened_at = time.time_ns()
         for item, place in enumerate(arrays):
             try:
                 self._paths[item] = reader.paths(*place)
@@ -162,38 +175,57 @@ class StoredArrays(Source):
                 self.broken[item] = str(error)
         self.layouts, self.layout_of = numbered(layouts)
         self._stamps = [_stamp(paths) for paths in self._paths]
+        if library == "zarr":
+            # The clock that dates files lags by up to a tick, and would hide a change made now.
+            time.sleep(max(self._opened_at + FRESH_NS - time.time_ns(), 0) / 1e9)
 
     def check_unchanged(self, item: int) -> None:
+        self._check_store(item)
+        self._check_chunks(item, ())
+
+    def _check_store(self, item: int) -> None:
         if _stamp(self._paths[item]) != self._stamps[item]:
-            raise Unreadable(
-                "it has changed or is gone. Open the corpus again once the data is final."
-            )
+            raise Unreadable(_CHANGED)
+
+    def _check_chunks(self, item: int, span: tuple[slice, ...]) -> None:
+        for _, status in _statuses(self._reader.get().chunk_paths(*self._arrays[item], span)):
+            # Either time alone also moves without a write: by chmod, or by a copy that sets it.
+            if min(status.st_mtime_ns, status.st_ctime_ns) > self._opened_at:
+                raise Unreadable(_CHANGED)
 
     def identity(self, item: int) -> int:
-        paths = filter(os.path.exists, self._paths[item])
-        identities = [identity_of(path, os.stat(path), time.time_ns()) for path in paths]
-        if not all(identities):
-            return 0
-        return hash_key(str(self._arrays[item]), self._time_axis, identities)
+        place = self._arrays[item]
+        identity = hash_key(str(place), self._time_axis)
+        paths = chain(self._paths[item], self._reader.get().chunk_paths(*place, ()))
+        for path, status in _statuses(paths):
+            of_path = identity_of(path, status, time.time_ns())
+            if not of_path:
+                return 0
+            identity = hash_key(identity, of_path)
+        return identity
 
     def decode(self, item: int, start: int, out: np.ndarray) -> None:
-        self.check_unchanged(item)
+        self._check_store(item)
         array = self._reader.get().array(*self._arrays[item])
+        self._check_chunks(item, _span(array, start, len(out), self._time_axis))
         _copy_span(array, start, out, self._time_axis)
 
     def where(self, item: int) -> str:
         return str(self._arrays[item])
 
 
-def _stamp(paths: list[str]) -> int:
-    """Returns a hash of the times at which these paths last changed."""
-    times = []
+def _statuses(paths: Iterable[str]) -> Iterator[tuple[str, os.stat_result]]:
+    """Yields those of the paths that exist, each with its status."""
     for path in paths:
         try:
-            times.append(os.stat(path).st_mtime_ns)
+            yield path, os.stat(path)
         except (FileNotFoundError, NotADirectoryError):
-            times.append(0)
-    return hash(tuple(times))
+            continue
+
+
+def _stamp(paths: list[str]) -> int:
+    """Returns a hash of the times at which these paths last changed."""
+    return hash(tuple(status.st_mtime_ns for _, status in _statuses(paths)))
 
 
 def store_type(path: str) -> str | None:

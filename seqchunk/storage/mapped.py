@@ -264,7 +264,7 @@ class WordWriter:
 
 
 class ColumnWriter:
-    """Writes the integers or float32 values that `Mapped` reads, a block at a time.
+    """Writes the integers or floats that `Mapped` reads, a block at a time.
 
     While they rise evenly or not at all, nothing is written.
     """
@@ -289,7 +289,7 @@ class ColumnWriter:
         is_float = values.dtype.kind == "f"
         data = values.astype("<f8" if is_float else "<i8").tobytes()
         if is_float:
-            self._dtype = "float32"
+            self._dtype = values.dtype.name
             separator = b"\n" if len(self) else b""
             self._hash.update(separator + as_lines(values.tolist()))
         else:

@@ -178,10 +178,7 @@ class Pattern:
             if levels[-1] == "**":
                 levels.append("*")
             regex = "".join(map(self._translate_level, levels)).removesuffix("/")
-        try:
-            self._fullmatch = re.compile(regex, re.S).fullmatch
-        except re.error as error:
-            raise ConfigError(f"{show(text)} is no valid pattern: {error.msg}") from error
+        self._fullmatch = re.compile(regex, re.S).fullmatch
 
     def matches(self, name: str) -> bool:
         return self._fullmatch(name) is not None
@@ -213,12 +210,8 @@ class Pattern:
             return regex
         if not wildcard.startswith("["):
             return {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}[wildcard]
-        if not self._has_id:
-            # A range that runs backwards is empty in a glob, and an error beside `{id}`.
-            without_anchor = fnmatch.translate(wildcard)[:-2]
-            return f"(?!/){without_anchor}"
-        members = re.escape(wildcard[1:-1].removeprefix("!")).replace(r"\-", "-")
-        return f"[^/{members}]" if wildcard.startswith("[!") else f"[{members}]"
+        without_anchor = fnmatch.translate(wildcard)[:-2]
+        return f"(?!/){without_anchor}"
 
 
 def _in_any_case(pattern: str) -> str:
@@ -395,23 +388,32 @@ def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]
             yield prefix + entry.name
 
 
-def _search(root: str, prefix: str, levels: list[str], with_folders: bool) -> Iterator[str]:
+def _search(
+    root: str, prefix: str, levels: list[str], with_folders: bool, ancestors: tuple[str, ...] = ()
+) -> Iterator[str]:
     """Yields the names that match a glob's levels, and lists only folders that may hold one.
 
-    A last `**` stands for every name at any depth, and for the folder that it starts from.
+    A last `**` stands for every name at any depth, and for the folder that it starts from. As in
+    `_walk`, a `**` follows no link back into a folder above.
     """
+    folder = os.path.join(root, prefix)
+    if "**" in levels:
+        real_folder = os.path.realpath(folder)
+        if levels[0] == "**" and real_folder in ancestors:
+            return
+        ancestors = (*ancestors, real_folder)
     if levels == ["**"]:
         if with_folders and prefix:
             yield prefix
         levels = ["**", "*"]
     level, *deeper = levels
     if level == "**":
-        yield from _search(root, prefix, deeper, with_folders)
+        yield from _search(root, prefix, deeper, with_folders, ancestors[:-1])
         level = "*"
         deeper = levels
-    for name, is_folder in _entries(os.path.join(root, prefix), level):
+    for name, is_folder in _entries(folder, level):
         if deeper and is_folder:
-            yield from _search(root, f"{prefix}{name}/", deeper, with_folders)
+            yield from _search(root, f"{prefix}{name}/", deeper, with_folders, ancestors)
         elif not deeper and (with_folders or not is_folder):
             yield prefix + name
 

@@ -143,7 +143,7 @@ def test_raw_files(here, dtype):
         ({"path": "t.bin", "type": "raw", "dtype": "O"}, "numpy type of numbers"),
         ({"path": "t.bin", "type": "raw", "dtype": "uint17"}, "numpy type of numbers"),
         ({"path": "a.npy", "type": "raw", "dtype": "u1"}, "has a header"),
-        ({"path": "a.npy", "type": "npy", "dtype": "u1"}, "does not apply to type npy"),
+        ({"path": "a.npy", "type": "sound", "dtype": "u1"}, "does not apply to type sound"),
         ("{name}.npy", "only {id}"),
         ("${DATA}/a", "only in a recipe"),
         ("ftp://127.0.0.1/a", "s3://"),

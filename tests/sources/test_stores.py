@@ -5,6 +5,7 @@ import json
 import os
 import pickle
 import shutil
+import time
 
 import h5py
 import numpy as np
@@ -12,6 +13,7 @@ import pytest
 import zarr
 
 import seqchunk
+from seqchunk.storage.blob import FRESH_NS
 from tests.comparing import assert_chunks, factory, refusal
 
 X = np.random.default_rng(0).normal(size=(301, 13)).astype(np.float32)
@@ -55,6 +57,46 @@ def test_a_store_that_changes_while_training(tmp_path, memory, change):
             shutil.rmtree(chunks) if chunks.is_dir() else chunks.unlink()
     with pytest.raises(seqchunk.DataError, match=r"id 'a', stream 'x'.*changed"):
         list(made.build_iter(2))
+
+
+ZARR_LAYOUTS = [{}, {"dimension_separator": "/"}]
+if not zarr.__version__.startswith("2."):
+    ZARR_LAYOUTS = [
+        {},
+        {"zarr_format": 2, "chunk_key_encoding": {"name": "v2", "separator": "/"}},
+        {"chunk_key_encoding": {"name": "default", "separator": "."}},
+        {"shards": (2, 200)},
+    ]
+
+
+@pytest.mark.parametrize("options", ZARR_LAYOUTS)
+@pytest.mark.parametrize("change", ["in place", "lost", "permissions"])
+def test_a_change_to_the_last_chunk_of_a_zarr_array(tmp_path, options, change):
+    create = getattr(zarr, "create_array", zarr.create)
+    folder = tmp_path / "s.zarr" / "a"
+    create(store=str(folder), shape=(4, 301), chunks=(2, 100), dtype="f4", **options)[:] = X.T[:4]
+    corpus = seqchunk.Corpus({"x": {"path": folder.parent, "time_axis": 1}})
+    held = factory(corpus, 301)
+    list(held.build_iter(1))
+    last = max(path for path in folder.rglob("*[0-9]") if path.is_file())
+    if change == "permissions":
+        last.chmod(0o400)
+        assert np.array_equal(corpus["a"][1]["x"], X[:, :4])
+        return
+    last.unlink() if change == "lost" else last.write_bytes(last.read_bytes())
+    with pytest.raises(seqchunk.DataError, match="changed"):
+        corpus["a"]
+    with pytest.raises(seqchunk.DataError, match="changed"):
+        list(held.build_iter(2))
+
+
+def test_what_was_found_in_a_zarr_array_is_not_remembered_past_a_change(tmp_path):
+    path = store(tmp_path / "a.zarr", {"a": X})
+    for chunk_count in 5, 4:
+        time.sleep(2 * FRESH_NS / 1e9)
+        corpus = seqchunk.Corpus({"x": path}, skip="nan")
+        assert len(list(factory(corpus, batch_size=1, tail="drop").build_iter(1))) == chunk_count
+        zarr.open(str(path / "a"))[250] = np.nan
 
 
 @pytest.mark.parametrize("name", ["a.h5", "a.zarr"])

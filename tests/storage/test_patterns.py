@@ -5,7 +5,6 @@ import itertools
 
 import pytest
 
-from seqchunk import ConfigError
 from seqchunk.storage.paths import Pattern, list_files, matches
 
 NAMES = ["a.wav", "b.WAV", ".h.wav", "[]", "s/a.wav", "s/t/[1].wav", "s/.u/a.wav", "s2/a\n.wav"]
@@ -35,11 +34,15 @@ def test_folders_match_as_in_the_standard_library(folder, text):
     assert {path for _, path in matches(f"{folder}/{text}", folders=True)} == expected
 
 
-def test_a_glob_follows_links_and_ends_in_a_circle_of_them(folder):
-    (folder / "s2/up").symlink_to(folder / "s2")
+def test_a_glob_follows_links_but_not_in_a_circle(folder):
+    for link, target in {"s2/up": ".", "s2/here": "s2", "s2/to": "s/t", "s/t/to": "s2"}.items():
+        (folder / link).symlink_to(folder / target)
     (folder / "s2/self.wav").symlink_to(folder / "s2/self.wav")
-    expected = set(glob.glob("**/*.wav", root_dir=folder, recursive=True))
-    assert set(list_files(str(folder), "**/*.wav")) == expected
+    expected = ["a.wav", "s/a.wav", "s/t/[1].wav", "s2/a\n.wav", "s2/self.wav"]
+    expected += ["s2/to/[1].wav", "s/t/to/a\n.wav", "s/t/to/self.wav"]
+    assert sorted(list_files(str(folder), "**/*.wav")) == sorted(expected)
+    below = sorted(name for name in expected if "/" in name)
+    assert sorted(list_files(str(folder), "*/**/*.wav")) == below
 
 
 @pytest.mark.parametrize(
@@ -68,6 +71,8 @@ def test_an_extension_matches_in_any_case_and_folders_on_request(folder):
     assert matches(f"{folder}/s{{id}}", folders=True) == [("2", f"{folder}/s2")]
 
 
-def test_a_range_that_runs_backwards_beside_an_id_is_an_error():
-    with pytest.raises(ConfigError, match="is no valid pattern"):
-        Pattern("[z-a]{id}")
+@pytest.mark.parametrize("members", ["[z-a]", "[!z-a]", "[z-ab]", "[a-]", "[^a]", "[+-9]", "[]a]"])
+def test_brackets_mean_the_same_beside_an_id(members):
+    for letter in "ab-^]5/":
+        is_match = Pattern(f"x{members}y").matches(f"x{letter}y")
+        assert Pattern(f"x{members}{{id}}").matches(f"x{letter}y") == is_match

@@ -66,14 +66,14 @@ LHOTSE = Kind(name="lhotse", keys=SOUND.keys, make_format=_sound_format, path_is
 NEMO = Kind(name="nemo", keys=SOUND.keys, make_format=_sound_format, path_is_json=True)
 NPY = Kind(
     name="npy",
-    keys=(*FILE_KEYS, "time_axis"),
+    keys=(*FILE_KEYS, "time_axis", "dtype"),
     make_format=lambda spec: Npy(spec.time_axis or 0),
     suffixes=(".npy",),
 )
 KALDI_ARK = Kind(
     name="kaldi_ark",
-    keys=(*FILE_KEYS, "seek"),
-    make_format=lambda spec: KaldiArk(spec.seek),
+    keys=(*FILE_KEYS, "seek", "time_axis", "dtype"),
+    make_format=lambda spec: KaldiArk(spec.seek, spec.time_axis or 0),
 )
 RAW = Kind(
     name="raw",
@@ -83,8 +83,8 @@ RAW = Kind(
 )
 COLUMNS = Kind(
     name="columns",
-    keys=FILE_KEYS,
-    make_format=lambda spec: Columns(spec.field or ()),
+    keys=(*FILE_KEYS, "dtype"),
+    make_format=lambda spec: Columns(spec.field or (), spec.dtype, bool(spec.segments)),
 )
 
 

@@ -1,4 +1,4 @@
-"""What all kinds of streams of frames share: the keys `channel`, `sample_rate` and `segments`."""
+"""What all kinds of streams of frames share: `channel`, `sample_rate`, `dtype` and `segments`."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import numpy as np
 
+from seqchunk.catalog.axes import axis_problems
 from seqchunk.catalog.kinds.base import ListedStream, OpenedStream
 from seqchunk.catalog.placement import frames_in_unit
 from seqchunk.catalog.streams import Stream
@@ -15,6 +16,8 @@ from seqchunk.manifests.intervals import nearest_frame
 from seqchunk.manifests.manifest import TO_THE_END, Channels, Manifest, Segments
 from seqchunk.manifests.segments import read_segments
 from seqchunk.manifests.spec import StreamSpec
+from seqchunk.sources.converted import Converted
+from seqchunk.sources.formats.numbers import native
 from seqchunk.sources.resample import Resampled
 from seqchunk.sources.source import Source
 from seqchunk.storage.strings import Strings
@@ -43,6 +46,7 @@ def list_frames(spec: StreamSpec, manifest: Manifest, open_source: OpenSource) -
             stream = Stream.of(spec, adapt(spec, open_source(rows)))
         else:
             stream, problems = _open_segments(spec, manifest, open_source, segments.take(rows))
+        problems += axis_problems(stream)
         return OpenedStream(replace(stream, slow_to_shuffle=manifest.slow_to_shuffle), problems)
 
     if segments is None:
@@ -156,6 +160,16 @@ def _channel(spec: StreamSpec, of_segment: Channels) -> Channel:
 
 
 def adapt(spec: StreamSpec, source: Source) -> Source:
+    """Applies `channel`, `sample_rate` and `dtype`. That of a raw file says what it holds."""
+    source = _with_channel_and_rate(spec, source)
+    if spec.dtype is None or spec.type == "raw":
+        return source
+    if any(layout.is_audio for layout in source.layouts):
+        spec.disallow("audio, which is always float32", "dtype")
+    return Converted(source, native(spec.dtype))
+
+
+def _with_channel_and_rate(spec: StreamSpec, source: Source) -> Source:
     """Applies `channel` and `sample_rate`, which resamples audio and declares an array's rate."""
     if spec.channel is not None:
         source = source.with_channel(spec.channel)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from seqchunk._util import values
 from seqchunk.catalog.classes import number_labels, rows_of_no_class, unknown_class
 from seqchunk.catalog.kinds.base import FRAME_KEYS, Kind, ListedStream, OpenedStream
 from seqchunk.catalog.kinds.frames import list_frames
@@ -15,8 +16,7 @@ from seqchunk.errors import ConfigError, ProblemKind, show
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.spec import TABLE_KEYS, StreamSpec
 from seqchunk.sources.arrays import Arrays
-
-_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+from seqchunk.sources.formats.numbers import cannot_hold, from_texts, native
 
 
 def _list_labels(spec: StreamSpec, manifest: Manifest) -> ListedStream:
@@ -61,23 +61,28 @@ def _labelled_by_folder(manifest: Manifest, paths: Sequence[str], level: int) ->
 def _list_numbers(spec: StreamSpec, manifest: Manifest) -> ListedStream:
     if spec.role != "whole":
         spec.disallow("a number", "role")
-    numbers = np.array([_number(entry) for entry in manifest.entries], np.float32)
+    dtype = native(spec.dtype)
+    values.choice(f"data.{spec.name}.dtype", dtype.name, ["float32", "float64", "int64"])
+    exact = np.array([_number(entry) for entry in manifest.entries])
+    numbers, lost = from_texts(manifest.entries, exact, dtype)
     faults = {}
-    for row in np.flatnonzero(np.isnan(numbers)).tolist():
+    for row in np.union1d(np.flatnonzero(np.isnan(exact)), lost).tolist():
         entry = manifest.entries[row]
-        if entry:  # an empty one has a problem already
+        if not np.isnan(exact[row]):
+            faults[row] = f"has {cannot_hold(show(entry), dtype)}"
+        elif entry:  # an empty one has a problem already
             faults[row] = f"needs a finite number with a decimal point, got {show(entry)}"
     opened = OpenedStream(Column(numbers))
     return ListedStream(spec, manifest.with_wrong_entries(faults), opened.take)
 
 
 def _number(text: str) -> float:
-    """Returns NaN unless the text is a number that float32 can hold."""
+    """Returns NaN unless the text is a finite number."""
     try:
         number = float(text)
     except ValueError:
         return math.nan
-    return number if abs(number) <= _LARGEST_FLOAT else math.nan
+    return number if math.isfinite(number) else math.nan
 
 
 class FrameLabels(Arrays):
@@ -122,14 +127,14 @@ LABEL = Kind(
 )
 NUMBER = Kind(
     name="number",
-    keys=("role", *TABLE_KEYS),
+    keys=("role", "dtype", *TABLE_KEYS),
     list=_list_numbers,
     holds_values=True,
     is_per_sequence=True,
 )
 TEXT_INT = Kind(
     name="text_int",
-    keys=(*FRAME_KEYS, *TABLE_KEYS, "segments"),
+    keys=(*FRAME_KEYS, *TABLE_KEYS, "segments", "dtype"),
     list=_list_frame_labels,
     holds_values=True,
     takes_lists=True,

@@ -13,7 +13,7 @@ from seqchunk.sources.arrays import ArrayPath, StoredArrays, list_arrays, split_
 from seqchunk.storage.paths import ID, files_with_ids, is_pattern
 from seqchunk.storage.remote import is_url
 
-_KEYS = (*FRAME_KEYS, "segments", "time_axis")
+_KEYS = (*FRAME_KEYS, "segments", "time_axis", "dtype")
 
 
 def _list_store(spec: StreamSpec, _: Manifest) -> ListedStream:

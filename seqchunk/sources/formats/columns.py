@@ -1,6 +1,8 @@
 """CSV, TSV and Parquet files that each hold one sequence: a row is a frame."""
 
 import io
+import re
+from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -12,7 +14,7 @@ from seqchunk._util.memo import Memo
 from seqchunk._util.ranges import ceil_div
 from seqchunk.core.layout import SEEK, Layout
 from seqchunk.errors import Unreadable, import_extra, show, suggest
-from seqchunk.sources.formats import parquet
+from seqchunk.sources.formats import numbers, parquet
 from seqchunk.sources.formats.base import Format, Header
 from seqchunk.sources.formats.delimited import GAPS, CsvHeader, Row, split_header
 from seqchunk.sources.formats.text import REPEATING_LINES, lines_of, unzipped
@@ -22,6 +24,14 @@ from seqchunk.storage.cache import cached
 _GAPS = dict.fromkeys(GAPS, "nan")
 _TIME_NAMES = {"", "t", "time", "timestamp", "date", "datetime", "index", "frame"}
 _TOTALS = {"total", "totals", "grand total", "sum", "mean", "average"}
+# The usual names of the column that tells the series of a long table apart.
+_ID_NAMES = re.compile(
+    r"id|(unique|item|series|time_?series|ts|seq|sequence|recording|episode|subject|patient|user"
+    r"|participant|station|sensor|device|track|trial|session)[_ ]?id|episode_index"
+    r"|series|episode|subject|patient|participant|user|ticker",
+    re.I,
+)
+_LARGEST_WHOLE = numbers.largest_whole(np.dtype("f4"))
 _ROWS_TO_A_MARK = 64
 _ROWS_IN_A_BLOCK = 2**12
 _KEPT_INDEXES = 4096
@@ -42,31 +52,49 @@ def find_column(name: str, names: Sequence[str], advice: str = "") -> int:
 
 
 class Columns(Format):
-    """Columns of numbers as float32, in which a gap is NaN.
+    """Columns of numbers, in which a gap is NaN.
 
-    One name as `field` gives the shape (time,), and a list of names gives (time, column).
+    Args:
+        field: One name gives the shape (time,), and a list of names gives (time, column).
+        dtype: The type of the numbers. Without it they are float32, which must then suit them.
+        is_cut: Whether segments say where the sequences are, so that a file may hold several.
     """
 
-    def __init__(self, field: str | Sequence[str]) -> None:
-        if isinstance(field, str):
-            self._names = [field]
-            self._layout = Layout("<f4", (), access=SEEK)
-        else:
-            self._names = list(field)
-            self._layout = Layout("<f4", (len(field),), access=SEEK)
+    def __init__(
+        self, field: str | Sequence[str], dtype: str | None = None, is_cut: bool = False
+    ) -> None:
+        self._names = [field] if isinstance(field, str) else list(field)
+        shape = () if isinstance(field, str) else (len(field),)
+        self._layout = Layout(numbers.native(dtype).str, shape, access=SEEK)
+        self._is_told = dtype is not None
+        self._is_cut = is_cut
         self._row_groups = parquet.RowGroups()
         self._indexes: Memo[tuple[CsvHeader, np.ndarray]] = Memo(_KEPT_INDEXES, waits=True)
 
     @property
     def cache_key(self) -> str:
-        return f"Columns-2 {self._names} {self._layout.stored_shape}"
+        return f"Columns-3 {self._names} {self._layout} {self._is_told} {self._is_cut}"
 
     def probe(self, entry: str, blob: Blob) -> Header:
         if not _is_parquet(blob):
             return Header(self._count_text_frames(blob), self._layout)
         with parquet.open_parquet(blob) as file:
             _check_numeric(file.schema_arrow, self._names)
+            for name in self._id_columns(file.schema_arrow.names):
+                _check_one_series_in_parquet(file, name)
+            # The footer shows which groups have large numbers. Others are checked as they are read.
+            for name in self._names:
+                for group, (least, most) in enumerate(parquet.ranges(file.metadata, name)):
+                    if max(-(least or 0), most or 0) > _LARGEST_WHOLE:
+                        self._of_parquet(name, parquet.read_column(file, name, group))
             return Header(file.metadata.num_rows, self._layout)
+
+    def _id_columns(self, names: list[str]) -> list[str]:
+        """Returns the columns that may show a long table. One that the stream reads is data."""
+        if self._is_cut:
+            return []
+        taken = {name.lower() for name in self._names}
+        return [name for name in names if _ID_NAMES.fullmatch(name) and name.lower() not in taken]
 
     def decode(self, entry: str, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
         if _is_parquet(blob):
@@ -78,14 +106,40 @@ class Columns(Format):
         out[...] = frames.reshape(out.shape)
 
     def _read_parquet(self, blob: Blob, start: int, stop: int) -> np.ndarray:
-        blocks = [np.zeros((0, len(self._names)), np.float32)]
+        blocks = [np.zeros((0, len(self._names)), self._layout.dtype)]
         while start < stop:
             first_row, columns = self._row_groups.around(blob, self._names, start)
             rows = slice(start - first_row, stop - first_row)
-            floats = [column[rows].cast("float32", safe=False).to_numpy() for column in columns]
-            blocks.append(np.stack(floats, axis=1))
+            spans = [column[rows] for column in columns]
+            blocks.append(np.stack(list(map(self._of_parquet, self._names, spans)), axis=1))
             start += len(blocks[-1])
         return np.concatenate(blocks)
+
+    def _of_parquet(self, name: str, column: Any) -> np.ndarray:
+        dtype = self._layout.dtype
+        # numpy would take whole numbers beside a gap for floats.
+        stored = column.drop_null().to_numpy()
+        try:
+            values = numbers.converted(stored, dtype)
+            self._check_steps(stored, values)
+            if not column.null_count:
+                return values
+            with_gaps = numbers.converted(np.full(len(column), np.nan), dtype)
+        except Unreadable as error:
+            raise Unreadable(f"in the column {name!r}, {error}") from None
+        with_gaps[column.is_valid().to_numpy()] = values
+        return with_gaps
+
+    def _check_steps(self, exact: np.ndarray, values: np.ndarray) -> None:
+        """Raises if float32 was not asked for, and merges large neighbours such as time stamps."""
+        if self._is_told or not (is_large := np.abs(values[1:]) > _LARGEST_WHOLE).any():
+            return
+        is_merged = is_large & (values[1:] == values[:-1]) & (exact[1:] != exact[:-1])
+        if is_merged.any():
+            raise Unreadable(
+                f"it has {exact[:-1][is_merged][0]} and then {exact[1:][is_merged][0]}, which are "
+                "the same in float32: set the stream's dtype to float64, or to float32 to round"
+            )
 
     def _count_text_frames(self, blob: Blob) -> int:
         """Parses every row, so that a bad cell is reported when the file is opened."""
@@ -94,12 +148,17 @@ class Columns(Format):
             if len(header.names) == 1:
                 lines = _refusing_blank_rows(lines, header.header_line + 1)
             rows = _refusing_totals(_frame_rows(header, lines))
-            frames = 0
-            while True:
-                numbers = self._numbers(header, list(islice(rows, _ROWS_IN_A_BLOCK)))
-                if not len(numbers):
-                    return frames
-                frames += len(numbers)
+            id_places = {name: header.names.index(name) for name in self._id_columns(header.names)}
+            id_hashes = {name: array("q") for name in id_places}
+            frames = len(self._numbers(header, []))  # a file without rows needs the columns too
+            while block := list(islice(rows, _ROWS_IN_A_BLOCK)):
+                frames += len(self._numbers(header, block))
+                for name, place in id_places.items():
+                    ids = (cells[place] for _, cells in block if place < len(cells))
+                    id_hashes[name].extend(map(hash, filter(None, ids)))
+        for name, hashes in id_hashes.items():
+            _check_one_series(name, len(np.unique(hashes)), len(hashes))
+        return frames
 
     def _read_text(self, blob: Blob, start: int, stop: int) -> np.ndarray:
         header, marks = self._indexes.get((blob.name, blob.version), lambda: _row_index(blob))
@@ -118,10 +177,38 @@ class Columns(Format):
             texts = [cells[column] for _, cells in rows for column in columns]
             texts = header.with_points(texts, lambda place: rows[place // len(columns)][0])
             with_nan = map(_GAPS.get, texts, texts)
-            numbers = np.fromiter(map(float, with_nan), float, len(texts))
+            exact = np.fromiter(map(float, with_nan), float, len(texts))
         except (IndexError, ValueError):
             raise Unreadable(next(_faults(header, rows, columns))) from None
-        return numbers.reshape(-1, len(columns)).astype(np.float32)
+        values, lost = numbers.from_texts(texts, exact, self._layout.dtype)
+        if len(lost):
+            row, column = divmod(int(lost[0]), len(columns))
+            what = numbers.cannot_hold(show(texts[lost[0]]), self._layout.dtype)
+            raise Unreadable(f"line {rows[row][0]} has, as {self._names[column]!r}, {what}")
+        frames = values.reshape(-1, len(columns))
+        self._check_steps(exact.reshape(frames.shape), frames)
+        return frames
+
+
+def _check_one_series(column: str, id_count: int, row_count: int) -> None:
+    """Raises if a column has several ids. One that only numbers the rows hardly repeats any."""
+    if 1 < id_count <= row_count / 2:
+        raise Unreadable(
+            f"its column {column!r} has {id_count} values in {row_count} rows, so it seems to hold "
+            "several series, and chunks would run from one into the next. Save each in a file of "
+            "its own, or mark them with `segments`. If it is one series, add that column to "
+            "`field`, or rename it."
+        )
+
+
+def _check_one_series_in_parquet(file: Any, name: str) -> None:
+    types = import_extra("pyarrow.types", "parquet")
+    if types.is_nested(file.schema_arrow.field(find_column(name, file.schema_arrow.names)).type):
+        return
+    ends = {end for ends in parquet.ranges(file.metadata, name) for end in ends}
+    if len(ends) != 1 or None in ends:
+        ids = parquet.read_column(file, name).drop_null()
+        _check_one_series(name, len(ids.unique()), len(ids))
 
 
 def _frame_rows(header: CsvHeader, lines: Iterable[str], first_line: int = 0) -> Iterator[Row]:

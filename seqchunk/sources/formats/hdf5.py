@@ -38,6 +38,9 @@ class Hdf5:
         files = [file, *self._files_of(self.array(file, name), depth=0)]
         return list(dict.fromkeys(files))
 
+    def chunk_paths(self, file: str, name: str, span: tuple[slice, ...]) -> Iterator[str]:
+        return iter(())
+
     def _open(self, file: str) -> Any:
         return self._open_files.get(file, lambda: self._h5py.File(file, "r"))
 

@@ -9,7 +9,7 @@ import numpy as np
 from seqchunk.core.layout import RAW, SEEK, Layout
 from seqchunk.errors import Unreadable
 from seqchunk.sources.audio.sound import Sound
-from seqchunk.sources.formats.base import Format, Header, check_size, read_by_column
+from seqchunk.sources.formats.base import Format, Header, check_size, read_by_column, split_shape
 from seqchunk.storage.blob import Blob
 
 # The groups are the path, the offset, the range of rows and the range of columns.
@@ -57,18 +57,21 @@ class _Matrix(NamedTuple):
 class KaldiArk(Format):
     """Matrices, vectors and audio files inside an archive."""
 
-    def __init__(self, seek: str | None = None) -> None:
+    def __init__(self, seek: str | None = None, time_axis: int = 0) -> None:
         self._sound = Sound(seek)
+        self._time_axis = time_axis
 
     @property
     def cache_key(self) -> str:
-        return f"KaldiArk {self._sound.cache_key}"
+        return f"KaldiArk {self._time_axis} {self._sound.cache_key}"
 
     def file_of(self, entry: str) -> str:
         return _split_entry(entry)[0]
 
     def probe(self, entry: str, blob: Blob) -> Header:
         if audio := _audio_bytes(entry, blob):
+            if self._time_axis:
+                raise Unreadable("it is audio, which takes no time_axis: remove that key")
             header = self._sound.probe(entry, _audio_blob(blob, audio))
             return header._replace(offset=audio.start + header.offset)
         matrix, rows, columns = _locate(entry, blob)
@@ -83,10 +86,11 @@ class KaldiArk(Format):
             dtype = "<i4"
         else:
             dtype = _PLAIN_TYPES.get(matrix.token, "<f4")
-        is_raw = matrix.token in _PLAIN_TYPES and len(columns) == matrix.width
-        frame_shape = (len(columns),) if len(matrix.shape) == 2 else ()
+        shape = (len(rows), len(columns))[: len(matrix.shape)]
+        axis, frame_shape = split_shape(shape, self._time_axis)
+        is_raw = matrix.token in _PLAIN_TYPES and len(columns) == matrix.width and not axis
         layout = Layout.of_array(np.dtype(dtype), frame_shape, RAW if is_raw else SEEK)
-        return Header(len(rows), layout, matrix.offset + rows.start * matrix.row_bytes)
+        return Header(shape[axis], layout, matrix.offset + rows.start * matrix.row_bytes)
 
     def decode(self, entry: str, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
         if header.layout.is_audio and (audio := _audio_bytes(entry, blob)):
@@ -94,6 +98,10 @@ class KaldiArk(Format):
             self._sound.decode(entry, _audio_blob(blob, audio), header, start, out)
             return
         matrix, rows, columns = _locate(entry, blob)
+        if self._time_axis % len(matrix.shape):
+            first = columns.start + start
+            out[...] = _read_rows(blob, matrix, rows.start, len(rows)).T[first : first + len(out)]
+            return
         frames = _read_rows(blob, matrix, rows.start + start, len(out))
         if frames.ndim == 2:
             frames = frames[:, columns.start : columns.stop]

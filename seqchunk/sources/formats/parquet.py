@@ -1,6 +1,7 @@
 """Parquet files, and files that lie in the cells of one, as Hugging Face stores audio."""
 
 import re
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from seqchunk._util.digests import hash_key
+from seqchunk._util.forks import PerProcess
 from seqchunk._util.memo import Memo
 from seqchunk.core.layout import RAW, SEEK
 from seqchunk.errors import Unreadable, import_extra
@@ -56,15 +58,33 @@ def column_chunks(footer: Any, name: str) -> list[Any]:
     return [footer.row_group(group).column(column) for group in range(footer.num_row_groups)]
 
 
+def ranges(footer: Any, name: str) -> list[tuple[Any, Any]]:
+    """Returns a column's least and greatest value in each row group, or None if it is not told."""
+    ends = []
+    for chunk in column_chunks(footer, name):
+        statistics = chunk.statistics
+        is_told = statistics is not None and statistics.has_min_max
+        ends.append((statistics.min, statistics.max) if is_told else (None, None))
+    return ends
+
+
 class RowGroups:
     """Decodes columns one row group at a time, and keeps the latest. Threads may share it."""
 
     def __init__(self) -> None:
-        self._footers: Memo[tuple[Any, np.ndarray]] = Memo(_KEPT_FOOTERS)
+        # A footer grows with the row groups, so it must be parsed once, and not by each thread.
+        self._footers: Memo[tuple[Any, np.ndarray]] = Memo(_KEPT_FOOTERS, waits=True)
         self._groups: Memo[list[Any]] = Memo(KEPT_BYTES, _size_of_group, waits=True)
+        self._held = PerProcess(threading.local)
 
-    def around(self, blob: Blob, names: Sequence[str], row: int) -> tuple[int, list[Any]]:
-        """Returns the first row of the group that holds `row`, and that group's columns."""
+    def around(
+        self, blob: Blob, names: Sequence[str], row: int, holds: bool = False
+    ) -> tuple[int, list[Any]]:
+        """Returns the first row of the group that holds `row`, and that group's columns.
+
+        With `holds`, the thread keeps the group until it asks for another, or ends. Threads that
+        go through large groups row by row would otherwise push out each other's at every row.
+        """
         file_key = (blob.name, blob.version)
         footer, first_rows = self._footers.get(file_key, lambda: _read_footer(blob))
         group = int(np.searchsorted(first_rows, row, "right")) - 1
@@ -75,7 +95,12 @@ class RowGroups:
             with open_parquet(blob, footer) as file:
                 return [read_column(file, name, group) for name in names]
 
-        columns = self._groups.get((file_key, tuple(names), group), read_group)
+        key = (file_key, tuple(names), group)
+        held_key, columns = getattr(self._held.get(), "group", (None, []))
+        if held_key != key:
+            columns = self._groups.get(key, read_group)
+        if holds:
+            self._held.get().group = (key, columns)
         return int(first_rows[group]), columns
 
 
@@ -113,7 +138,7 @@ class InCells(Format):
         return self._inner.file_of(entry)
 
     def probe(self, entry: str, blob: Blob) -> Header:
-        cell = self._cell(entry, blob)
+        cell = self._cell(entry, blob, holds=True)
         if cell is None:
             return self._inner.probe(entry, blob)
         header = self._inner.probe(entry, cell)
@@ -129,13 +154,13 @@ class InCells(Format):
         else:
             self._inner.decode(entry, cell or blob, header, start, out)
 
-    def _cell(self, entry: str, blob: Blob) -> Blob | None:
+    def _cell(self, entry: str, blob: Blob, holds: bool = False) -> Blob | None:
         """Returns the bytes of the cell that an entry names, or None for a plain path."""
         match = _CELL_ENTRY.fullmatch(entry)
         if match is None:
             return None
         row = int(match["row"])
-        first_row, [column] = self._row_groups.around(blob, [self.column], row - 1)
+        first_row, [column] = self._row_groups.around(blob, [self.column], row - 1, holds)
         data = column[row - 1 - first_row].as_buffer()
         if not data:
             raise Unreadable(f"its {self.column} is empty")

@@ -4,12 +4,14 @@ We walk the folders and read the metadata before zarr does. zarr trusts consolid
 however stale, and zarr 2 can unpickle a fill value while it opens an array.
 """
 
+import itertools
 import json
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from seqchunk._util.memo import Memo
+from seqchunk._util.ranges import ceil_div
 from seqchunk.errors import Unreadable, import_extra, show
 
 _OPEN_ARRAYS = 1024
@@ -23,12 +25,22 @@ _HARMLESS_CODECS = {
 _Document = dict[str, Any]
 
 
+class _Opened(NamedTuple):
+    """An array, and how the files of its chunks are named."""
+
+    array: Any
+    chunk_shape: list[int]
+    """What one file holds. Where the array has shards, that is a shard."""
+    prefix: list[str]
+    separator: str
+
+
 class Zarr:
     """The `StoreReader` of zarr stores."""
 
     def __init__(self) -> None:
         import_extra("zarr", "zarr")
-        self._open_arrays: Memo[Any] = Memo(_OPEN_ARRAYS)
+        self._open_arrays: Memo[_Opened] = Memo(_OPEN_ARRAYS)
 
     def walk(self, file: str, group: str) -> Iterator[tuple[str, str]]:
         top = os.path.join(file, group)
@@ -37,15 +49,29 @@ class Zarr:
         return _walk(top, "", ())
 
     def array(self, file: str, name: str) -> Any:
-        return self._open_arrays.get((file, name), lambda: _open_array(os.path.join(file, name)))
+        return self._opened(file, name).array
 
     def paths(self, file: str, name: str) -> list[str]:
-        """Returns the folders that may hold an array's first chunk.
+        """Returns an array's folder. zarr renames each file into place, which dates its folder."""
+        return [os.path.join(file, name)]
 
-        zarr renames each chunk into place, which dates its folder.
-        """
-        folder = os.path.join(file, name)
-        return [folder, f"{folder}/c", f"{folder}/c/0", f"{folder}/0"]
+    def chunk_paths(self, file: str, name: str, span: tuple[slice, ...]) -> Iterator[str]:
+        """Yields the file of each chunk in a span, and its folders, whose times tell of a loss."""
+        array, chunk_shape, prefix, separator = self._opened(file, name)
+        numbers = []
+        for part, size, step in itertools.zip_longest(span, array.shape, chunk_shape):
+            start, stop, _ = (part or slice(None)).indices(size)
+            numbers.append(map(str, range(start // step, ceil_div(stop, step))))
+        previous: list[str] = []
+        for chunk in itertools.product(*numbers):
+            levels = separator.join([*prefix, *chunk]).split("/")
+            for depth in range(1, len(levels) + 1):
+                if levels[:depth] != previous[:depth]:
+                    yield os.path.join(file, name, *levels[:depth])
+            previous = levels
+
+    def _opened(self, file: str, name: str) -> _Opened:
+        return self._open_arrays.get((file, name), lambda: _open_array(os.path.join(file, name)))
 
 
 def _walk(folder: str, name: str, parents: tuple[str, ...]) -> Iterator[tuple[str, str]]:
@@ -107,7 +133,19 @@ def _codecs_in(value: object) -> Iterator[object]:
         yield value
 
 
-def _open_array(folder: str) -> Any:
+def _chunk_naming(document: _Document) -> tuple[list[int], list[str], str]:
+    """Returns the last three fields of `_Opened`."""
+    if "chunk_grid" not in document:  # format 2
+        return document["chunks"], [], document.get("dimension_separator") or "."
+    chunk_shape = document["chunk_grid"]["configuration"]["chunk_shape"]
+    encoding = document["chunk_key_encoding"]
+    separator = encoding.get("configuration", {}).get("separator")
+    if encoding["name"] == "v2":
+        return chunk_shape, [], separator or "."
+    return chunk_shape, ["c"], separator or "/"
+
+
+def _open_array(folder: str) -> _Opened:
     zarr = import_extra("zarr", "zarr")
     metadata = _array_metadata(folder)
     if not metadata:
@@ -126,7 +164,8 @@ def _open_array(folder: str) -> Any:
         raise Unreadable("it is of zarr's format 3: run `pip install 'zarr>=3'`")
     local_store = zarr.storage.DirectoryStore if is_zarr_2 else zarr.storage.LocalStore
     try:
-        return zarr.open_array(local_store(folder), mode="r")
+        array = zarr.open_array(local_store(folder), mode="r")
+        return _Opened(array, *_chunk_naming(metadata[-1 if is_zarr_2 else 0]))
     except OSError:
         raise
     except Exception as error:  # its errors about metadata share no other base
