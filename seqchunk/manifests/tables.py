@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
-from itertools import chain, compress, islice
+from itertools import chain, compress, dropwhile, islice
 from typing import Any, ClassVar
 
 from seqchunk.errors import DataError, Problem, ProblemKind, Unreadable, kind_of, show, suggest
@@ -29,6 +29,7 @@ from seqchunk.storage.paths import open_stream, shown
 ROWS_FOR_EXAMPLES = 100
 _DEEPEST_KEY = 4
 _BYTE_ORDER_MARK = "\ufeff"
+_COMMENT = re.compile(r"#+(\s|$)")
 _JSON_ERRORS = (ValueError, ArithmeticError, RecursionError)
 
 Columns = list[list[Any]]
@@ -66,14 +67,18 @@ def naming(path: str) -> Iterator[None]:
         raise DataError.of(Problem(kind_of(error), text)) from error
 
 
-def read_text(path: str, limit: LineLimit = DISTINCT_LINES) -> Iterator[str]:
+def read_text(path: str, limit: LineLimit | None = None) -> Iterator[str]:
     """Yields every line as it is written."""
-    return chain.from_iterable(_written_lines(path, limit))
+    return chain.from_iterable(_written_lines(path, limit or DISTINCT_LINES))
 
 
 def read_lines(path: str) -> Iterator[tuple[int, str]]:
-    """Yields the lines that hold something, stripped, each after its number."""
-    return chain.from_iterable(_numbered_lines(path))
+    """Yields the lines that hold something, stripped, each after its number.
+
+    Comments at the top are passed over. `#` needs a space after it there, since an id may start so.
+    """
+    lines = chain.from_iterable(_numbered_lines(path))
+    return dropwhile(lambda numbered: _COMMENT.match(numbered[1]), lines)
 
 
 def first_line(path: str) -> str:

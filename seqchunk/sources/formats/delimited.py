@@ -189,7 +189,7 @@ def split_header(lines: Iterator[str]) -> tuple[CsvHeader, Iterator[str]]:
             top = [line, *_next_lines(lines)]
             break
     place = _place_of_header(top, separator)
-    if comment and place is None and _is_header_in_a_comment(comment[1], top, separator):
+    if comment and _is_header_in_a_comment(comment[1], top, separator, place is not None):
         number, line = comment
         # What was passed over between it and the first row is blank.
         below = ["\n"] * (first_number - number - 1) + top
@@ -224,9 +224,14 @@ def _place_of_header(top: list[str], told_separator: str | None) -> int | None:
             continue
         separator = told_separator or _separator_of(line)
         [names] = _loosely_split([line], separator) or [[]]
-        if place and (separator == " " or not _are_titles(top[:place], names, separator)):
-            continue
-        if _names_the_rows(names, top[place + 1 :], separator):
+        above = top[:place]
+        below = top[place + 1 :]
+        if above:
+            # Some programs put a blank line after every row.
+            is_set_apart = _is_blank(above[-1]) and not any(map(_is_blank, below[:1]))
+            if separator == " " or not _are_titles(above, names, separator, is_set_apart):
+                continue
+        if _names_the_rows(names, below, separator):
             return place
     return None
 
@@ -239,7 +244,7 @@ def _names_the_rows(names: list[str], lines: list[str], separator: str) -> bool:
     fitting = [row for row in rows if _width(row) <= width and len(row) >= min(width, 2)]
     if 2 * len(fitting) <= len(rows) and rows:
         return False
-    if not _USUAL_NAMES.isdisjoint(map(str.lower, names)):
+    if _has_usual_name(names):
         return True
     for column in range(width):
         cells = [row[column] for row in rows if column < len(row) and row != names]
@@ -249,7 +254,7 @@ def _names_the_rows(names: list[str], lines: list[str], separator: str) -> bool:
     return False
 
 
-def _are_titles(lines: list[str], names: list[str], separator: str) -> bool:
+def _are_titles(lines: list[str], names: list[str], separator: str, is_set_apart: bool) -> bool:
     """Returns whether none of these lines can belong to the table that has these names."""
     rows = _loosely_split([line for line in lines if not _is_comment(line)], separator)
     cells = {cell for row in rows for cell in row if cell}
@@ -257,14 +262,17 @@ def _are_titles(lines: list[str], names: list[str], separator: str) -> bool:
         return False
     if all(_width(row) < _width(names) for row in rows):
         return True
-    if len(rows) == 1 and _USUAL_NAMES.isdisjoint(map(str.lower, cells)):
+    if len(rows) == 1 and not _has_usual_name(rows[0]):
         # A comma in a title's prose separates nothing.
-        is_prose = ", " in lines[0] and not _USUAL_NAMES.isdisjoint(map(str.lower, names))
-        return is_prose or _is_blank(lines[-1])
+        is_prose = ", " in lines[0] and _has_usual_name(names)
+        return is_prose or is_set_apart
     return False
 
 
-def _is_header_in_a_comment(comment: str, top: list[str], told_separator: str | None) -> bool:
+def _is_header_in_a_comment(
+    comment: str, top: list[str], told_separator: str | None, has_rival: bool
+) -> bool:
+    """`has_rival` says that one of the lines below the comment could be the header."""
     separator = told_separator or _separator_of(comment.lstrip(f"{_BOM}# "))
     if not top:
         return True
@@ -272,9 +280,17 @@ def _is_header_in_a_comment(comment: str, top: list[str], told_separator: str | 
     [row] = _loosely_split(top[:1], separator) or [[]]
     if separator == " " and len(names) > len(row) and names[0] == "#":
         del names[0]
+    if has_rival and (separator == " " or not _has_usual_name(names) or _has_usual_name(row)):
+        return False
+    if has_rival and (len(names) != len(row) or any(map(_VALUE.fullmatch, names))):
+        return False
     if _width(names) <= 1:
         return _width(row) == 1 and bool(_VALUE.fullmatch(row[0]))
     return len(row) > 1 and _width(row) <= _width(names)
+
+
+def _has_usual_name(cells: list[str]) -> bool:
+    return any(cell.lower().lstrip("# ") in _USUAL_NAMES for cell in cells)
 
 
 def _width(cells: list[str]) -> int:
