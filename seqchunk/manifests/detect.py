@@ -156,9 +156,11 @@ def _detect_reader(spec: StreamSpec, kinds: Kinds, shared: SharedReads) -> Detec
         _check_keys(spec, kind)
         if kind.reads_own_path:
             return detection
+    # The first table of a glob stands for all, which spares a look at each.
+    is_one_path = not spec.more_paths
     spec = with_tables_listed(detection)
     detection = replace(detection, spec=spec)
-    layout = _layout_of_all_paths(detection)
+    layout = _layout(detection, spec.path) if is_one_path else _layout_of_all_paths(detection)
     if layout is _Layout.HEADED:
         return with_table_reader(detection)
     if layout is _Layout.TARS:
@@ -259,6 +261,11 @@ def has_header(path: str) -> bool:
         return True
     if "\t" not in line and re.search("[,;|]", words[0]):
         return True
+    if len(cells) == len(words) == 2 and cells[1].isidentifier():
+        # A word above a column of files names it.
+        below = [text for _, text in islice(read_lines(path), 1, 4)]
+        if below and all(map(_PATH_ON_A_LINE.fullmatch, below)):
+            return True
     ends_in_a_value = re.search(r"\.\w+$|(^|\s)-?\d+$|\d]$", cells[-1])
     return not ends_in_a_value and (len(words) == 1 or len(cells) > 2)
 

@@ -238,7 +238,7 @@ def split_rows(streams: Sequence[Detection], size: BlockSize) -> Blocks | None:
     Ids that are made of paths depend on all other rows.
     """
     for stream in streams:
-        if stream.spec.paths != streams[0].spec.paths:
+        if stream.tables != streams[0].tables:
             return None
         if stream.id_rule not in (IdRule.COLUMN, IdRule.COLUMN_OF_FILES):
             return None

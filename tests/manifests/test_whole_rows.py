@@ -150,6 +150,7 @@ def test_a_json_key_with_two_values(tmp_path, audio):
         ("{}.txt", "audio/{0}.wav\n"),
         ("{}.csv", "id,wav\n{0},audio/{0}.wav\n"),
         ("{}.tsv", "{0}\taudio/{0}.wav\n"),
+        ("{}.tsv", "clip\tsound\n{0}\taudio/{0}.wav\n"),
         ("{}.list", '{{"wav": "audio/{0}.wav"}}\n'),
     ],
 )
