@@ -7,7 +7,7 @@ decides, so only tables without it are checked.
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from seqchunk.errors import DataError, show
 
@@ -15,17 +15,19 @@ _WHOLE_NUMBER = re.compile(r"(-?)0*(\d+)(\.0*)?")
 _LIST = re.compile(r"""\[\s*['"\d].*\]""")
 _LIST_ITEM = re.compile(r"""'[^']*'|"[^"]*"|\d+""")
 _WORDS_IN_A_SENTENCE = 3
+_LABELS_SPLIT = 10_000
 
 
-def check_labels(key: str, path: str, labels: Collection[str], earlier: Sequence[str]) -> None:
+def check_labels(key: str, path: str, labels: Sequence[str], earlier: Sequence[str]) -> None:
     """Raises if a table's distinct labels are ambiguous, by themselves or beside `earlier` classes.
 
     `key` is the stream or table as a message names it, such as "data.speaker".
     """
-    new_labels = sorted(set(labels).difference(earlier))
+    known = set(earlier)
+    new_labels = [label for label in labels if label not in known]
     if not new_labels:
         return
-    if tags := _several_tags(new_labels, {*labels, *earlier}):
+    if tags := _several_tags(new_labels, known.union(labels)):
         raise DataError(
             f"{key}: {path} has the label {show(tags)}, which looks like several tags, but a label "
             f"is one class. Keep one in each cell, or if it is one, list all under {key}.classes."
@@ -71,10 +73,12 @@ def _several_tags(new_labels: Sequence[str], all_labels: set[str]) -> str | None
     Among many transcripts, a few such as "yes, no" are bound to look so.
     """
     for label in new_labels:
-        if _LIST.fullmatch(label) and len(_LIST_ITEM.findall(label)) > 1:
+        if label[0] == "[" and _LIST.fullmatch(label) and len(_LIST_ITEM.findall(label)) > 1:
             return label
     for separator in ";|,":
-        parts_of = {label: _parts(label, separator) for label in new_labels if separator in label}
+        separated = [label for label in new_labels if separator in label]
+        sample = separated[:: len(separated) // _LABELS_SPLIT + 1]
+        parts_of = {label: _parts(label, separator) for label in sample}
         cells_with = Counter(part for parts in parts_of.values() for part in parts)
         tagged = []
         for label, parts in parts_of.items():
