@@ -18,13 +18,6 @@ from seqchunk.state import Position
 
 logger = logging.getLogger("seqchunk")
 
-_ORDER_WAS_CORRECTED = (
-    "this state is of version 1, and the order has been corrected since: with a range of lengths, "
-    "the last batches of a shuffled pass left out the shortest sequences, and balance_by shrank "
-    "the lengths. It resumes at its epoch and step, but some chunks of this epoch may be missed or "
-    "come twice."
-)
-
 
 @dataclass(frozen=True)
 class Run:
@@ -84,12 +77,13 @@ class Driver(ABC):
             self._warnings.add(message)
             logger.warning("%s", message)
 
-    def warn_of_version_1(self, saved: Position, settings: OrderSettings) -> None:
-        """Warns if the release that saved this state may have given other batches."""
-        drops_last_at_random = settings.shuffle and settings.drop_last
-        may_differ = settings.chunk_length.varies and (settings.balance_by or drops_last_at_random)
-        if saved.start is None and may_differ:
-            self.warn_once(_ORDER_WAS_CORRECTED)
+    def corrections(self, run: Run, saved: Position) -> list[str]:
+        """Returns what has been corrected in this run's order since the state was saved."""
+        return []
+
+    def restore_corrected(self, run: Run, saved: Position) -> Position:
+        """Returns the saved epoch and step in today's order, or the epoch's end, if sooner."""
+        return self.restore(run, saved)
 
     @cached_property
     def _warnings(self) -> set[str]:

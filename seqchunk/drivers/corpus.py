@@ -24,6 +24,8 @@ from seqchunk.engine.cache import Cache, Demand, what_to_keep
 from seqchunk.engine.run import Deliveries, deliver
 from seqchunk.engine.substitutes import Substitutes
 from seqchunk.engine.windows import jobs_for
+from seqchunk.plan.corrections import corpus_corrections
+from seqchunk.plan.indices import check_walk
 from seqchunk.plan.schedule import Schedule
 from seqchunk.plan.settings import OrderSettings
 from seqchunk.settings import Settings
@@ -41,6 +43,7 @@ class CorpusDriver(Driver):
         recordings = choose_members(sequences, uncut, settings.keys, settings.on_error)
         # From here on, each region is a sequence.
         cut = cut_into_regions(sequences, uncut, recordings)
+        check_walk("num_samples_per_epoch", settings.order.num_samples_per_epoch, len(cut.members))
         crops = crop_widths(cut.sequences, cut.alignment)
         inventory = take_inventory(cut.sequences, cut.alignment, settings.order, cut.members, crops)
         self.inventory = with_losses_of_recordings(inventory, cut, uncut, recordings)
@@ -147,8 +150,20 @@ class CorpusDriver(Driver):
         schedule = self.schedule(run)
         if saved.start is not None:
             schedule.remember(saved.epoch, saved.start)
-        self.warn_of_version_1(saved, schedule.settings)
         return saved
+
+    def corrections(self, run: Run, saved: Position) -> list[str]:
+        passes = [saved.epoch]
+        if run.steps_per_epoch:  # the first pass has a say in where each epoch starts
+            passes = [0, saved.start[0] if saved.start else 0]
+        return corpus_corrections(self.schedule(run), saved.version, passes)
+
+    def restore_corrected(self, run: Run, saved: Position) -> Position:
+        schedule = self.schedule(run)
+        if saved.start is not None:
+            schedule.remember_roughly(saved.epoch, saved.start)
+        steps = run.steps_per_epoch or schedule.steps_in(saved.epoch)
+        return replace(saved, step=min(saved.step, steps))
 
     def _on_other_ranks(self, run: Run, saved: Position) -> Position:
         """Moves a position to another number of ranks, where the last batches depend on that."""

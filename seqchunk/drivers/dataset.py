@@ -34,9 +34,10 @@ from seqchunk.drivers.samples import (
 )
 from seqchunk.engine.run import Deliveries, deliver
 from seqchunk.errors import ConfigError, DataError, show
+from seqchunk.plan.corrections import dataset_corrections
 from seqchunk.plan.draws import Draws
 from seqchunk.plan.grid import MAX_CHUNKS, Grid
-from seqchunk.plan.indices import offsets, run_sizes, shuffled, stable_order, unroll
+from seqchunk.plan.indices import check_walk, offsets, run_sizes, shuffled, stable_order, unroll
 from seqchunk.plan.orders.pooled import OPEN_POOLS, bucket_numbers, last_batches, mix
 from seqchunk.plan.report import Losses
 from seqchunk.plan.rows import Batches, Rows
@@ -67,6 +68,7 @@ class DatasetDriver(Driver):
         self._keys: Sequence[Any] = all_keys(dataset) if settings.keys is None else settings.keys
         if not len(self._keys):
             raise DataError("the dataset is empty")
+        check_walk("num_samples_per_epoch", settings.order.num_samples_per_epoch, len(self._keys))
         in_threads = settings.speed.executor == "thread" and settings.speed.num_workers
         collate = partial(to_sample, settings.collate_fn)
         self._loading = Loading(dataset, collate, seeds=not in_threads)
@@ -167,8 +169,10 @@ class DatasetDriver(Driver):
         if saved.step and saved.world_size != run.world_size:
             why = "with a plain dataset, each rank makes its batches from its own keys"
             raise other_ranks_error(run, saved, why)
-        self.warn_of_version_1(saved, run.applied_to(self.settings.order))
         return saved
+
+    def corrections(self, run: Run, saved: Position) -> list[str]:
+        return dataset_corrections(run.applied_to(self.settings.order), saved.version)
 
 
 def _check_needs_no_corpus(settings: Settings) -> None:
@@ -272,7 +276,8 @@ class _BucketCaches:
         # The limit grows in powers of two, so that the choice of widths soon settles.
         self._length_limit = max(self._length_limit, 2 ** int(lengths.max()).bit_length())
         palette_draws = self._draws_of_all_ranks.fork("palette")
-        palette = candidates.sample(FEWEST_LENGTHS, self._length_limit, palette_draws)
+        shuffle = self.settings.shuffle
+        palette = candidates.sample(FEWEST_LENGTHS, self._length_limit, palette_draws, shuffle)
         bits = self._draws.fork("cut").at(arrival)
         width = draw_widths(lengths, palette, candidates.shortest, bits)
         multiple = np.ones_like(lengths)

@@ -9,11 +9,11 @@ import hashlib
 import numpy as np
 
 
-def scramble(values: np.ndarray, salt: int) -> np.ndarray:
+def scramble(values: np.ndarray, salt: int | np.ndarray) -> np.ndarray:
     """Returns 64 random bits for each integer: the SplitMix64 generator, seeded with `salt`."""
     bits = values.astype(np.uint64)
     bits *= np.uint64(0x9E3779B97F4A7C15)
-    bits += np.uint64(salt)
+    bits += np.asarray(salt, np.uint64)
     shifted = np.empty_like(bits)
     bits ^= np.right_shift(bits, np.uint64(30), out=shifted)
     bits *= np.uint64(0xBF58476D1CE4E5B9)

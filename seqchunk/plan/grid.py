@@ -106,12 +106,18 @@ class Grid:
             return last // 2 * multiple
         return last * number // (crops - 1) * multiple
 
-    def moved(self, visit: np.ndarray, start: np.ndarray, bits: np.ndarray) -> np.ndarray:
-        """Returns the starts, later by less than a shift. One that would pass the end wraps."""
+    def moved(self, visit: np.ndarray, number: np.ndarray, bits: np.ndarray) -> np.ndarray:
+        """Returns new starts for chunk `number` of these visits, with every start equally likely.
+
+        A visit's chunks divide its possible starts evenly, and `bits` place them in their shares.
+        """
         multiple = self.multiple_at(visit)
-        later = start // multiple + below(bits, self.shift[visit] // multiple)
+        count = self.count[visit]
         possible_starts = self._room(visit) // multiple + 1
-        return later % possible_starts * multiple
+        # This is (number * possible_starts + offset) // count, whose product may not fit 64 bits.
+        even, odd = np.divmod(possible_starts, count)
+        offset = below(bits, possible_starts)
+        return (number * even + (number * odd + offset) // count) * multiple
 
     def _visits_with_chunks(self) -> Iterator[np.ndarray]:
         for some in slices(len(self.count)):

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from seqchunk._util.ranges import ceil_div
-from seqchunk.plan.draws import Draws
+from seqchunk.errors import ConfigError
+from seqchunk.plan.draws import Draws, below, scramble
 
 # Random bits are used in two halves: the upper one sorts, and the lower one places.
 HALF_WORD = np.uint64(32)
@@ -18,6 +19,13 @@ HALF_WORD = np.uint64(32)
 SLICE = 2**14
 # Up to this length, comparing all pairs in a run is faster than a sort.
 SHORT_RUN = 6
+# A place stays where it is in half of the rounds, so about one in 65,000 never moves.
+SWAP_ROUNDS = 16
+# A walk lists what it takes, so one that goes round takes at most so many things and cycles.
+MAX_WALKED = 2**26
+MAX_CYCLES = 2**20
+# A shuffle draws a key for each thing, however few of them a pass takes.
+MAX_SHUFFLED = 2**32
 
 
 def slices(count: int) -> list[slice]:
@@ -149,6 +157,20 @@ def _keys_between(count: int, draws: Draws, low: int, high: int) -> tuple[int, n
     return count_below, np.concatenate(between)
 
 
+def shuffled_places(place: np.ndarray, size: np.ndarray, bits: np.ndarray) -> np.ndarray:
+    """Returns where each place goes in the shuffle of `size` things that its `bits` choose.
+
+    No shuffle is listed. Each round pairs the places by their sum, and a coin swaps each pair.
+    """
+    for round_number in range(SWAP_ROUNDS):
+        bits = scramble(bits, round_number)
+        partner = below(bits, size) - place
+        partner += size * (partner < 0)
+        coin = scramble(bits + np.maximum(place, partner).view(np.uint64), 0) >> np.uint64(63)
+        place = np.where(coin, partner, place)
+    return place
+
+
 def spread_times(sizes: np.ndarray, bits: np.ndarray) -> np.ndarray:
     """Returns a random time, in the upper half of a word, for each item of runs of these sizes.
 
@@ -199,16 +221,38 @@ def cycles(size: int, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
         yield cycle, max(start - origin, 0), min(stop - origin, size)
 
 
+def check_walk(key: str, count: int | None, size: int) -> None:
+    """Refuses a setting that takes far more than the `size` things that there are in each pass."""
+    limit = max(size, min(MAX_WALKED, MAX_CYCLES * size))
+    if count and size and count > limit:
+        raise ConfigError(
+            f"{key} is {count}, which would go {count // size} times through all {size} in each "
+            f"epoch, and the limit here is {limit}: lower it, or remove it to go through them once"
+        )
+
+
 def walk(size: int, count: int, pass_number: int, seed: int, shuffle: bool) -> np.ndarray:
     """Returns the `count` of `size` things that a pass takes.
 
     Each pass goes on where the one before it stopped, in endless cycles through all of them.
     """
     start = pass_number * count
-    taken = []
-    for cycle, first, stop in cycles(size, start, start + count):
-        if shuffle:
-            taken.append(shuffled_part(size, Draws(seed, cycle, "sequences"), first, stop))
-        else:
-            taken.append(np.arange(first, stop))
-    return np.concatenate(taken)
+    if not shuffle:
+        return (start % size + np.arange(count)) % size
+    if size > MAX_SHUFFLED:
+        raise ConfigError(
+            f"the dataset has {size} keys, and at most {MAX_SHUFFLED} can be shuffled: choose "
+            "some with batches, or set shuffle: false"
+        )
+    if count <= size:
+        taken = [
+            shuffled_part(size, Draws(seed, cycle, "sequences"), first, stop)
+            for cycle, first, stop in cycles(size, start, start + count)
+        ]
+        return np.concatenate(taken)
+    # There may be very many small cycles, so they are shuffled together.
+    numbers = range(start // size, ceil_div(start + count, size))
+    salts = np.fromiter((Draws(seed, cycle, "sequences").salt for cycle in numbers), np.uint64)
+    keys = scramble(np.broadcast_to(np.arange(size), (len(salts), size)), salts[:, None])
+    keys >>= HALF_WORD
+    return np.argsort(keys, kind="stable").ravel()[start % size :][:count]

@@ -220,10 +220,7 @@ def _sequence_losses(order: Order, visited: np.ndarray, in_use: np.ndarray) -> L
     """Counts what the visited sequences lose whatever their chunks are."""
     inventory = order.inventory
     unused = visited[~in_use]
-    least_length = np.ones(len(inventory.candidates), np.int64)
-    if order.settings.short == "drop":
-        least_length = np.array([candidates.shortest for candidates in inventory.candidates])
-    short = unused[inventory.lengths[unused] < least_length[inventory.forms[unused]]]
+    short = unused[inventory.is_too_short(unused, order.settings)]
 
     short_by_stream = {}
     frames_short_in_crops = 0

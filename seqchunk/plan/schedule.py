@@ -3,18 +3,20 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from seqchunk._util.forks import cached_property
 from seqchunk.errors import ConfigError, DataError
+from seqchunk.plan.grid import MAX_CHUNKS
 from seqchunk.plan.orders import Order
-from seqchunk.plan.orders.balanced import BalancedOrder
 from seqchunk.plan.orders.pooled import PooledOrder
 from seqchunk.plan.orders.weighted import WeightedOrder
 from seqchunk.plan.report import Losses, Report, count_losses, measure
 from seqchunk.plan.rows import Batches, first_steps, redeal, share_of_rank, steps_to_redeal
 from seqchunk.plan.settings import OrderSettings
+from seqchunk.plan.strata import Strata
 from seqchunk.plan.visits import Inventory, Visits
 
 # The first that applies is taken.
-ORDERS: list[type[Order]] = [WeightedOrder, BalancedOrder, PooledOrder]
+ORDERS: list[type[Order]] = [WeightedOrder, PooledOrder]
 MAX_COUNTED_PASSES = 200_000
 
 
@@ -103,8 +105,19 @@ class Schedule:
             return True
         return self._order_type.is_steady(self.inventory, self.settings)
 
+    @cached_property
+    def _strata(self) -> Strata:
+        return Strata(self.inventory, self.settings)
+
+    def visits(self, number: int) -> Visits:
+        """Returns the sequences that a pass visits."""
+        visited = None
+        if Strata.apply(self.inventory, self.settings):
+            visited = self._strata.visited(number)
+        return Visits(self.inventory, self.settings, number, visited)
+
     def plan(self, number: int) -> Pass:
-        order = self._order_type(Visits(self.inventory, self.settings, number))
+        order = self._order_type(self.visits(number))
         planned = Pass(order, number, self.rank)
         self._steps_of_pass[number] = len(planned)
         return planned
@@ -144,6 +157,16 @@ class Schedule:
         if not self.steady:
             self._start_of_epoch.setdefault(epoch, start)
 
+    def remember_roughly(self, epoch: int, start: tuple[int, int]) -> None:
+        """Takes a start from a state of an earlier order, but only where counting is refused.
+
+        The passes of that order had other lengths, so its epochs started elsewhere.
+        """
+        number, step = start
+        steps_before = epoch * (self.settings.steps_per_epoch or 0)
+        if steps_before // self.steps_in(0) > MAX_COUNTED_PASSES:
+            self.remember(epoch, (number, min(step, self.steps_in(number) - 1)))
+
     def start_of(self, epoch: int) -> tuple[int, int]:
         """Returns the pass in which the epoch starts, and the step within that pass."""
         if self.settings.steps_per_epoch is None:
@@ -174,11 +197,23 @@ class Schedule:
 
     def report(self, epoch: int) -> Report:
         """Measures what the epoch uses and loses over all ranks."""
+        if steps := self.settings.steps_per_epoch:
+            self._check_can_list(steps)
         passes = (
             (planned.order, first_steps(planned.batches(first), steps))
             for planned, first, steps in self.all_ranks().epoch(epoch).passes()
         )
         return measure(epoch, self.inventory, passes)
+
+    def _check_can_list(self, steps: int) -> None:
+        chunks = steps * self.settings.global_batch_size
+        passes = steps // self.steps_in(0)
+        if chunks > MAX_CHUNKS or passes > MAX_COUNTED_PASSES:
+            raise ConfigError(
+                f"with steps_per_epoch {steps}, an epoch holds {chunks} chunks from about {passes} "
+                f"passes, and a report goes through at most {MAX_CHUNKS} chunks and "
+                f"{MAX_COUNTED_PASSES} passes: lower steps_per_epoch, or remove it"
+            )
 
 
 @dataclass(frozen=True)

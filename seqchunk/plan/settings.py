@@ -15,7 +15,11 @@ from seqchunk.plan.draws import Draws, below
 from seqchunk.plan.indices import offsets, run_at
 
 MAX_BATCH = 2**24
+MAX_CROPS = 2**24
 MAX_TERMS = 10_000
+LEAST_WEIGHT = 1e-30
+# Up to this many lengths are a short range, in which a user can tell each from its neighbour.
+SHORT_RANGE = 1000
 USUAL_SHIFT_RATIO = Fraction(1, 2)
 _TERM = re.compile(rf"{values.AMOUNT}\s*(?:-\s*{values.AMOUNT})?")
 # "16,000" was meant as one number: no length in a list starts with a 0.
@@ -49,13 +53,24 @@ class Candidates:
         from_low = frames // self.multiple - self._lows + 1
         return int(np.clip(from_low, 0, np.diff(self._edges)).sum())
 
-    def sample(self, size: int, longest: int, draws: Draws) -> np.ndarray:
-        """Returns at most `size` ascending lengths up to `longest`, spread over all of those."""
+    def sample(self, size: int, longest: int, draws: Draws, shuffle: bool) -> np.ndarray:
+        """Returns at most `size` ascending lengths up to `longest`, spread over all of those.
+
+        The lengths are divided into `size` stretches, and one is drawn from each.
+        """
         count = max(1, self.count_up_to(longest))
         if count <= size:
             return self.at(np.arange(count))
+        if shuffle and self.divides_unevenly(size, longest):
+            # Stretches of 1 and 2 lengths would favour the former. One offset for all favours none.
+            return self.at((np.arange(size) * count + below(draws.first(1), count)) // size)
         edges = np.arange(size + 1) * count // size
         return self.at(edges[:-1] + below(draws.first(size), np.diff(edges)))
+
+    def divides_unevenly(self, size: int, longest: int) -> bool:
+        """Tells whether this is a short range that `size` stretches of whole lengths do not fit."""
+        count = self.count_up_to(longest)
+        return self.count <= SHORT_RANGE and count > size and count % size != 0
 
 
 @dataclass(frozen=True)
@@ -237,7 +252,7 @@ class OrderSettings:
         if not (isinstance(cache_chunks, str) and cache_chunks == "all"):
             cache_chunks = values.optional_whole('num_cache_chunks (or "all")', cache_chunks)
         counts: dict[str, Any] = {}
-        for key in ("num_samples_per_epoch", "crops", "chunks_per_class", "steps_per_epoch"):
+        for key in ("num_samples_per_epoch", "chunks_per_class", "steps_per_epoch"):
             counts[key] = values.optional_whole(key, given[key], most=2**31)
         shift = given.get("chunk_shift")
         settings = cls(
@@ -250,6 +265,7 @@ class OrderSettings:
             short=values.choice("short", given["short"], ["drop", "pad", "repeat"]),
             tail=values.choice("tail", given["tail"], ["drop", "pad", "overlap"]),
             drop_last=values.flag("drop_last", given["drop_last"]),
+            crops=values.optional_whole("crops", given["crops"], most=MAX_CROPS),
             group_by=_parse_stream_name("group_by", given["group_by"]),
             balance_by=_parse_stream_name("balance_by", given["balance_by"]),
             chunk_shift=None if shift is None else values.duration("chunk_shift", shift),
@@ -356,6 +372,11 @@ def _parse_weights(value: object) -> tuple[tuple[str, Fraction], ...] | None:
             raise ConfigError(
                 f"weights must be numbers from 0 to {values.LARGEST}, but {show(name)} has "
                 f"{show(given)}"
+            )
+        if 0 < weight < LEAST_WEIGHT:
+            raise ConfigError(
+                f"weights gives {show(name)} less than {LEAST_WEIGHT}: raise it, or leave the "
+                "class out with 0"
             )
         if str(name) in weights:
             raise ConfigError(f"weights names the class {show(str(name))} twice")

@@ -34,7 +34,7 @@ class Inventory:
     members: Numbers
     """These are the sequences to visit, in order."""
     weights: np.ndarray | None = None
-    """Each number in `labels` has a weight. Without weights, classes take equal turns."""
+    """Each number in `labels` has a weight. Without weights, each group is balanced alone."""
 
     # Only losses need the rest. With `lengths`, these frames add up to the lengths as stored.
     unaligned: Mapping[str, Numbers] = field(default_factory=dict)
@@ -51,9 +51,18 @@ class Inventory:
         """Tells whether every form has a single candidate length."""
         return all(candidates.count == 1 for candidates in self.candidates)
 
+    def is_too_short(self, sequences: np.ndarray, settings: OrderSettings) -> np.ndarray:
+        """Tells for each of these sequences whether it is too short to give a chunk."""
+        if settings.short != "drop":
+            return self.lengths[sequences] < 1
+        shortest = np.array([candidates.shortest for candidates in self.candidates])
+        return self.lengths[sequences] < shortest[self.forms[sequences]]
+
 
 class Visits:
     """The sequences that one pass visits, from which an order is made.
+
+    `visited` has their places among the members. By default, `visit_order` chooses them.
 
     Attributes:
         sequence: The sequence of each visit. With `num_samples_per_epoch`, one may come twice.
@@ -62,14 +71,21 @@ class Visits:
         widths: The widths that the pass's chunks share.
     """
 
-    def __init__(self, inventory: Inventory, settings: OrderSettings, pass_number: int) -> None:
+    def __init__(
+        self,
+        inventory: Inventory,
+        settings: OrderSettings,
+        pass_number: int,
+        visited: np.ndarray | None = None,
+    ) -> None:
         self.inventory = inventory
         self.settings = settings
         self.draws = Draws(settings.seed, pass_number if settings.shuffle else 0)
         if settings.num_samples_per_epoch is None:
             self.sequence = loaded(inventory.members)
         else:
-            visited = visit_order(len(inventory.members), settings, pass_number)
+            if visited is None:
+                visited = visit_order(len(inventory.members), settings, pass_number)
             self.sequence = inventory.members[visited]
         # Visits that rise through all sequences need no copy of their lengths.
         is_all = len(self.sequence) == len(inventory.lengths)
@@ -82,13 +98,17 @@ class Visits:
             self._form = inventory.forms[self.sequence]
 
         draws = self.draws.fork("palette")
-        shared = []
-        for form, candidates in enumerate(inventory.candidates):
-            lengths = self.length
-            if len(inventory.candidates) > 1:
-                lengths = lengths[self._form == form]
-            shared.append(shared_widths(candidates, lengths, settings, draws))
+        shared = [
+            shared_widths(candidates, self.lengths_of_form(form), settings, draws)
+            for form, candidates in enumerate(inventory.candidates)
+        ]
         self.widths = Widths(inventory.forms, inventory.candidates, shared)
+
+    def lengths_of_form(self, form: int) -> np.ndarray:
+        """Returns the frames of each visit of this form."""
+        if len(self.inventory.candidates) == 1:
+            return self.length
+        return self.length[self._form == form]
 
     def groups(self) -> np.ndarray:
         """Returns the group of each visit."""

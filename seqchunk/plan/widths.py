@@ -39,7 +39,15 @@ _WIDTH_SALT = 1
 def shared_widths(
     candidates: Candidates, lengths: np.ndarray, settings: OrderSettings, draws: Draws
 ) -> np.ndarray:
-    """Returns the few widths, ascending, that sequences of these lengths draw from in one pass.
+    """Returns the few widths, ascending, that sequences of these lengths draw from in one pass."""
+    count = count_shared_widths(candidates, lengths, settings)
+    return candidates.sample(count, int(lengths.max(initial=0)), draws, settings.shuffle)
+
+
+def count_shared_widths(
+    candidates: Candidates, lengths: np.ndarray, settings: OrderSettings
+) -> int:
+    """Returns how many widths sequences of these lengths may share.
 
     With a width for every sequence, no bucket would fill and no batch would mix. So there is about
     one width for every four batches.
@@ -55,8 +63,7 @@ def shared_widths(
         chunks = int((np.maximum(lengths - middle, 0) // shift + 1).sum())
     # Long recordings give many chunks, but a bucket needs many sequences to mix.
     batches = min(chunks, 4 * len(lengths)) // batch_size
-    count = min(max(batches // 4, FEWEST_LENGTHS), MOST_LENGTHS)
-    return candidates.sample(count, longest, draws)
+    return min(max(batches // 4, FEWEST_LENGTHS), MOST_LENGTHS)
 
 
 def draw_widths(

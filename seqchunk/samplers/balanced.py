@@ -15,12 +15,15 @@ from seqchunk._util.ranges import ceil_div
 from seqchunk.errors import ConfigError, show
 from seqchunk.plan.draws import Draws
 from seqchunk.plan.indices import HALF_WORD, order_within, shuffled, spread_times, stable_order
-from seqchunk.plan.orders.balanced import Turns, steps_to_use_up
+from seqchunk.plan.settings import MAX_BATCH
 from seqchunk.readers.store import count_items
 from seqchunk.samplers.base import EpochSampler, fingerprint
 from seqchunk.samplers.saved import SavedOrders, save_orders
+from seqchunk.samplers.turns import steps_to_use_up, take_turns
 
 _MOST_OVERSAMPLED = 10**9
+_MOST_SAVED_EPOCHS = 10**5
+_MOST_SAVED_ITEMS = 10**11
 _PLAIN_LABELS = (int, str, bool, bytes, type(None))
 _NAN_KEY = object()
 logger = logging.getLogger("seqchunk")
@@ -89,6 +92,7 @@ class BalancedRandomBatchSampler(EpochSampler[list[int]]):
         prefix = "balanced_" if balance else ""
         file = Path(path).expanduser().absolute() / f"{prefix}order_{num_epochs}.h5"
         if not os.path.lexists(file):
+            _check_can_save(num_epochs, self._items_per_epoch)
             save_orders(file, (num_epochs, self._items_per_epoch), self._draw_order, self._facts)
         oversampled_classes = self._classes if oversample else None
         self._saved = SavedOrders(file, num_epochs, self._count, self._facts, oversampled_classes)
@@ -105,6 +109,8 @@ class BalancedRandomBatchSampler(EpochSampler[list[int]]):
             )
         if not self._oversample:
             return
+        # Every batch is filled up, however few the items are.
+        values.whole("with oversample=True, batch_size", self._batch_size, most=MAX_BATCH)
         self._facts["batch_size"] = self._batch_size
         self._items_per_epoch = steps_to_use_up(sizes, self._batch_size) * self._batch_size
         if self._items_per_epoch > _MOST_OVERSAMPLED:
@@ -130,10 +136,8 @@ class BalancedRandomBatchSampler(EpochSampler[list[int]]):
             return shuffled(self._count, draws)
         if not self._oversample:
             return _spread_classes(self._classes, self._batch_size, draws)
-        # Every item comes at least once, as in the plan's Note [Balanced order].
         items_by_class = order_within(self._classes, draws.fork("items").first(self._count))
-        turns = Turns.draw(np.bincount(self._classes), self._batch_size, 1, draws)
-        return items_by_class[turns.members()]
+        return items_by_class[take_turns(np.bincount(self._classes), self._batch_size, draws)]
 
     def _saved_orders_with(self, epoch: int) -> SavedOrders | None:
         if self._saved and epoch < len(self._saved.lengths):
@@ -176,6 +180,15 @@ class BalancedRandomBatchSampler(EpochSampler[list[int]]):
             order = np.resize(order, edges[-1])
         batches = range(start * world_size + rank, len(edges) - 1, world_size)
         return (order[edges[batch] : edges[batch + 1]].tolist() for batch in batches)
+
+
+def _check_can_save(epochs: int, items: int) -> None:
+    if epochs > _MOST_SAVED_EPOCHS or epochs * items > _MOST_SAVED_ITEMS:
+        raise ConfigError(
+            f"num_epochs asks to save {epochs} orders of {items} items, and the limits are "
+            f"{_MOST_SAVED_EPOCHS} orders and {_MOST_SAVED_ITEMS} items in all: lower num_epochs, "
+            "since later epochs are drawn from the seed"
+        )
 
 
 def _spread_classes(classes: np.ndarray, batch_size: int, draws: Draws) -> np.ndarray:

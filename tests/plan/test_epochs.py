@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from seqchunk.errors import ConfigError, DataError
 from seqchunk.plan import indices as order
 from seqchunk.plan.draws import Draws
-from seqchunk.plan.orders import balanced as balance
 from seqchunk.plan.orders import pooled as pools
 from tests.plan.cases import Case, cases, flat, listed, uniform_lengths
 from tests.plan.reference import plan_of
@@ -40,7 +39,6 @@ def test_length_is_exact_and_any_step_resumes(case, number, world, in_small_part
         if in_small_parts:
             patch.setattr(order, "SLICE", 7)
             patch.setattr(pools, "ROWS_AT_A_TIME", 20)
-            patch.setattr(balance, "ROWS_AT_A_TIME", 20)
         epoch = case.schedule(world - 1, world).epoch(number)
         for step in range(epoch.steps + 1):
             assert listed(epoch.batches(step)) == whole[step:]

@@ -1,4 +1,4 @@
-"""The order under `weights`, and for corpora laid end to end: each class has its share.
+"""The order under `balance_by`: each class has its share, which is equal without `weights`.
 
 Note [Weighted order]
 ---------------------
@@ -9,11 +9,12 @@ pass lists only runs and pools, however unequal the classes are, and any pool ca
   often as its weight asks, and lasts until every queue has been used up.
 - The slots of all batches are numbered, and each queue owns one range of the numbers, as long as
   its weight asks. The numbers tell nothing of when a slot comes.
-- Of a group's n pools, each takes every n-th number, and so an n-th of each queue's range. That is
-  its quota of the queue, which it fills with the queue's next chunks.
+- The numbers are read in rounds, of one for each of the group's batches. Of its n pools, each takes
+  every n-th number of every round, and so an n-th of each queue's range. That is its quota of the
+  queue, which it fills with the queue's next chunks.
 - A pool deals its slots to its batches in turn, like cards.
 
-So every pool, and every batch, holds each share give or take a slot.
+So every batch holds each share, give or take a slot. `shares.py` says how large the shares are.
 
 Example: batches of 4, slots of one row, `num_cache_chunks: 8`, speech (s) of 6 chunks with weight
 3, and music (m) of 4 chunks with weight 1. To use up the music takes 4 slots, so speech gets 12,
@@ -25,8 +26,8 @@ which is two cycles. The 16 slots make two pools of two batches. With seed 0:
     0       1, 3, ... 15    2 music, 6 speech    s0 s2 s4 m1,  s1 m0 s3 s5
     1       0, 2, ... 14    2 music, 6 speech    s0 m2 s2 s3,  s1 s4 m3 s5
 
-After its first cycle, a sequence's grid is moved a little, so that its chunks differ. With a range
-of lengths, see Note [Widths] in `widths.py`.
+After its first cycle, a sequence's chunks get new starts, so that they differ. With a range of
+lengths, see Note [Widths] in `widths.py`.
 """
 
 import math
@@ -60,6 +61,7 @@ from seqchunk.plan.orders.pooled import (
     mix,
     pools_to_list,
 )
+from seqchunk.plan.orders.shares import equal_slots, round_slots, slots_by_weight
 from seqchunk.plan.rows import Batches
 from seqchunk.plan.settings import OrderSettings
 from seqchunk.plan.visits import Inventory, Visits
@@ -109,7 +111,7 @@ class WeightedOrder(Order):
 
     @staticmethod
     def applies(inventory: Inventory, settings: OrderSettings) -> bool:
-        return inventory.labels is not None and inventory.weights is not None
+        return inventory.labels is not None
 
     def __init__(self, visits: Visits) -> None:
         super().__init__(visits)
@@ -118,10 +120,9 @@ class WeightedOrder(Order):
         self._slots_per_batch = self._batch_size // self._slot_size
 
         weights = visits.inventory.weights
-        assert weights is not None
         label = visits.labels()
         count = self.grid.count
-        if not weights.all():
+        if weights is not None and not weights.all():
             count = count * (weights > 0)[label]
         if not count.any():
             return
@@ -152,63 +153,81 @@ class WeightedOrder(Order):
             sequence=self.grid.sequence[visit_of_bucket[buckets]],
         )
 
-    def _share_out_slots(self, weights: np.ndarray) -> None:
+    def _share_out_slots(self, weights: np.ndarray | None) -> None:
         """Sizes each group's pools, and gives each queue its range of slots."""
         group = self._queues.group
+        label = self._queues.label
         least = ceil_div(self._queues.chunks, self._slot_size)
-        exact = _exact_slots(least, group, self._queues.label, weights)
-        self._pools_of_group, self._batches_per_pool = self._size_pools(np.bincount(group, exact))
-        steps_of_group = self._pools_of_group * self._batches_per_pool
-        slots_of_group = steps_of_group * self._slots_per_batch
-        slots = _round_slots(exact, least, group, slots_of_group)
-        self._check_distinct_classes(slots, steps_of_group[group])
+        if weights is None:
+            exact = equal_slots(least, group, label, bool(self.settings.group_by))
+        else:
+            exact = slots_by_weight(least, group, label, weights)
+        steps = self._count_steps(np.bincount(group, exact))
+        self._pools_of_group = ceil_div(steps, self._most_batches_in_a_pool())
+        if weights is not None:  # a pass by weights ends with whole pools
+            steps = ceil_div(steps, self._pools_of_group) * self._pools_of_group
+        self._steps_of_group = steps
+        slots_of_group = steps * self._slots_per_batch
+        slots = round_slots(exact, least, group, slots_of_group)
+        self._check_distinct_classes(slots, steps[group])
         self._queue_slot_edges = offsets(slots)
         self._group_slot_edges = offsets(slots_of_group)
 
+    def _count_steps(self, slots: np.ndarray) -> np.ndarray:
+        """Returns the batches of groups with this many slots."""
+        # A rounding error above a whole number is no reason for another batch.
+        steps = np.ceil(slots / self._slots_per_batch * (1 - 1e-12))
+        chunks = math.fsum(steps) * self._batch_size
+        if not chunks <= MAX_CHUNKS:
+            raise ConfigError(
+                f"in its shares and in global batches of {self._batch_size}, using up every class "
+                f"of {self.settings.balance_by!r} takes {chunks:.4g} chunks, and a pass may hold "
+                f"{MAX_CHUNKS}: give the largest class more weight, use crops, or set "
+                "num_samples_per_epoch"
+            )
+        return steps.astype(np.int64)
+
     def _check_distinct_classes(self, slots: np.ndarray, steps: np.ndarray) -> None:
         """Refuses a queue with more slots than its group has steps, under `chunks_per_class`."""
-        classes = self._slots_per_batch
-        if self.settings.chunks_per_class and (slots > steps).any():
-            raise ConfigError(
-                f"a global batch of {self._batch_size} with chunks_per_class {self._slot_size} "
-                f"holds {classes} different classes, so none can have more than 1/{classes} of "
-                f"the weights, but a class of {self.settings.balance_by!r} has "
-                f"{(slots / steps).max() / classes:.0%} among those that can share its batches: "
-                "lower batch_size, raise chunks_per_class, or change the weights"
-            )
-
-    def _size_pools(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns, for groups with this many slots, the number of pools and the batches in each."""
         settings = self.settings
-        chunks = math.fsum(slots) * self._slot_size
-        if chunks > MAX_CHUNKS:
+        if not settings.chunks_per_class or (slots <= steps).all():
+            return
+        classes = self._slots_per_batch
+        batch = f"a global batch of {self._batch_size} with chunks_per_class {self._slot_size}"
+        fewest = np.bincount(self._queues.group).min()
+        if fewest < classes:
             raise ConfigError(
-                f"with these weights, using up every class of {settings.balance_by!r} takes "
-                f"{chunks:.0f} chunks, and a pass may hold {MAX_CHUNKS}: give the largest class "
-                "more weight, use crops, or set num_samples_per_epoch"
+                f"{batch} needs {classes} classes, but {settings.balance_by!r} has chunks of only "
+                f"{fewest} that can share it: lower batch_size or raise chunks_per_class"
             )
+        raise ConfigError(
+            f"{batch} holds {classes} different classes, so none can have more than 1/{classes} of "
+            f"the weights, but a class of {settings.balance_by!r} has "
+            f"{(slots / steps).max() / classes:.0%} among those that can share its batches: "
+            "lower batch_size, raise chunks_per_class, or change the weights"
+        )
+
+    def _most_batches_in_a_pool(self) -> int:
+        settings = self.settings
         if settings.num_cache_chunks == "all":  # runs of one chunk shuffle everything already
             settings = replace(settings, num_cache_chunks=None)
-        most_batches = settings.pool_batches
-        if self._widths.vary:
-            # A short sequence finds its narrow batch among those that its class has in the pool.
-            classes = int(np.bincount(self._queues.group).max())
-            enough = CHOICE_OF_BATCHES * ceil_div(classes, self._slots_per_batch)
-            most_batches = max(most_batches, min(enough, LARGEST_POOL // self._batch_size))
-        # A rounding error above a whole number is no reason for another batch.
-        steps = np.ceil(slots / self._slots_per_batch * (1 - 1e-12)).astype(np.int64)
-        pools = ceil_div(steps, most_batches)
-        return pools, ceil_div(steps, pools)
+        if not self._widths.vary:
+            return settings.pool_batches
+        # A short sequence finds its narrow batch among those that its class has in the pool.
+        classes = int(np.bincount(self._queues.group).max())
+        enough = CHOICE_OF_BATCHES * ceil_div(classes, self._slots_per_batch)
+        return max(settings.pool_batches, min(enough, LARGEST_POOL // self._batch_size))
 
     def _order_pools(self) -> None:
         """Spreads each group's pools evenly over the pass, and draws which slots each takes."""
         group, number = unroll(self._pools_of_group)
-        # Of its group's slots, a pool takes number `phase`, and every n-th after it.
+        # Of each round of its group's slots, a pool takes number `phase`, and every n-th after it.
         phase = number[order_within(group, self._draws.fork("tickets").first(len(group)))]
-        order = np.argsort((number + 0.5) / self._pools_of_group[group], kind="stable")
+        pools = self._pools_of_group[group]
+        order = np.argsort((number + 0.5) / pools, kind="stable")
         self._pool_group = group[order]
         self._pool_phase = phase[order]
-        self._pool_steps = offsets(self._batches_per_pool[self._pool_group])
+        self._pool_steps = offsets(ceil_div(self._steps_of_group[group] - phase, pools)[order])
         self._open_pools = OPEN_POOLS if len(self._pools_of_group) > 1 else 1
 
     def _make_runs(self, count: np.ndarray, bucket: np.ndarray) -> ChunkRuns:
@@ -218,6 +237,12 @@ class WeightedOrder(Order):
         longest[self._queues.bucket] = np.clip(quota, 1, longest_run(self.settings))
         draws = self._draws.fork("bundles") if self.settings.shuffle else None
         return ChunkRuns(count, bucket, longest[bucket], draws)
+
+    @property
+    def goes_round(self) -> bool:
+        """Tells whether some chunk comes more than once."""
+        rows = self.full_steps * self._batch_size
+        return rows > 0 and rows > self._queues.chunks.sum()
 
     def full_batches(self, step: int) -> Iterator[Batches]:
         if step >= self.full_steps:
@@ -242,11 +267,16 @@ class WeightedOrder(Order):
         origin = origins[group]
         in_earlier_groups = np.searchsorted(used_phases, origin)
         per_period = np.searchsorted(used_phases, origin + period) - in_earlier_groups
+        round_size = self._steps_of_group[group]
 
-        def taken_below(slot: np.ndarray) -> np.ndarray:
-            periods, rest = np.divmod(slot - self._group_slot_edges[group], period)
+        def taken_in_a_round(slots: np.ndarray) -> np.ndarray:
+            periods, rest = np.divmod(slots, period)
             in_rest = np.searchsorted(used_phases, origin + rest) - in_earlier_groups
             return periods * per_period + in_rest
+
+        def taken_below(slot: np.ndarray) -> np.ndarray:
+            rounds, rest = np.divmod(slot - self._group_slot_edges[group], round_size)
+            return rounds * taken_in_a_round(round_size) + taken_in_a_round(rest)
 
         return taken_below(self._queue_slot_edges[1:]) - taken_below(self._queue_slot_edges[:-1])
 
@@ -254,9 +284,14 @@ class WeightedOrder(Order):
         """Lists the quotas pool by pool, and in a pool at random, so that all classes meet."""
         group = self._pool_group[first:stop]
         first_slot = self._group_slot_edges[group] + self._pool_phase[first:stop]
-        pool_of_slot, slot = unroll(self._batches_per_pool[group] * self._slots_per_batch)
+        batches = np.diff(self._pool_steps[first : stop + 1])
+        pool_of_round, round_number = unroll(np.full(len(group), self._slots_per_batch))
+        round_size = self._steps_of_group[group][pool_of_round]
+        first_in_round = first_slot[pool_of_round] + round_number * round_size
+        round_of_slot, slot = unroll(batches[pool_of_round])
+        pool_of_slot = pool_of_round[round_of_slot]
         slot *= self._pools_of_group[group][pool_of_slot]
-        slot += first_slot[pool_of_slot]
+        slot += first_in_round[round_of_slot]
         queue_of_slot = run_at(self._queue_slot_edges, slot)
 
         edges = run_edges(pool_of_slot * len(taken) + queue_of_slot)
@@ -284,7 +319,7 @@ class WeightedOrder(Order):
     def _deal_slots(self, first: int, stop: int, quotas: _Quotas) -> np.ndarray:
         """Returns each slot's step, counted from the first pool's. Steps rise within a quota."""
         group = self._pool_group[first:stop]
-        batches = self._batches_per_pool[group]
+        batches = np.diff(self._pool_steps[first : stop + 1])
         pool = run_of_items(batches)
         step_in_pass = self._pool_steps[first] + np.arange(len(pool))
 
@@ -344,7 +379,7 @@ class WeightedOrder(Order):
         rows = self.grid.rows(visit, number_in_visit, bits.take(chunk), pool)
         if self.settings.shuffle and not self.settings.crops:
             cycle = ranges.cycle[run_slices.range_number]
-            self._move_repeats(rows.start, slice_of_row, run_slices.visit, cycle)
+            self._move_repeats(rows.start, number_in_visit, slice_of_row, run_slices.visit, cycle)
         if self._widths.vary:
             rows = self._widths.grow(self.grid, rows, visit, wanted)
         return Batches.of_size(rows, self._batch_size)
@@ -387,43 +422,18 @@ class WeightedOrder(Order):
         return from_origin // np.repeat(quotas.slots, quotas.slots)
 
     def _move_repeats(
-        self, start: np.ndarray, slice_of_row: np.ndarray, visit: np.ndarray, cycle: np.ndarray
+        self,
+        start: np.ndarray,
+        number: np.ndarray,
+        slice_of_row: np.ndarray,
+        visit: np.ndarray,
+        cycle: np.ndarray,
     ) -> None:
         """Moves the starts of later cycles in place. `visit` and `cycle` are of each slice."""
         bits = scramble(self._draws.fork("laps").at(visit) + cycle.view(np.uint64), 0)
         repeats = np.flatnonzero(cycle.take(slice_of_row))
         their_slices = slice_of_row[repeats]
-        start[repeats] = self.grid.moved(visit[their_slices], start[repeats], bits[their_slices])
-
-
-def _exact_slots(
-    least: np.ndarray, group: np.ndarray, label: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    """Returns each queue's slots, unrounded: by the weights, and no fewer than its `least`."""
-    weight = weights[label]
-    groups = group[-1] + 1
-    classes = np.count_nonzero(np.bincount(label))
-    if len(least) == groups * classes:
-        # Every group has every class, so each group holds the shares by itself.
-        slots_per_weight = np.maximum.reduceat(least / weight, run_edges(group)[:-1])
-        return weight * slots_per_weight[group]
-    # A class's slots are divided among its queues by their sizes.
-    least_of_class = np.bincount(label, least)[label]
-    slots_of_class = weight * (least_of_class / weight).max()
-    return slots_of_class * (least / least_of_class)
-
-
-def _round_slots(
-    exact: np.ndarray, least: np.ndarray, group: np.ndarray, totals: np.ndarray
-) -> np.ndarray:
-    """Divides each group's total in proportion to `exact`. The largest remainders round up."""
-    scaled = exact * (totals / np.bincount(group, exact))[group]
-    slots = np.maximum(scaled.astype(np.int64), least)
-    missing = totals - np.add.reduceat(slots, run_edges(group)[:-1])
-    largest_remainder_first = np.lexsort((slots - scaled, group))
-    _, place_in_group = unroll(np.bincount(group))
-    slots[largest_remainder_first] += place_in_group < missing[group]
-    return slots
+        start[repeats] = self.grid.moved(visit[their_slices], number[repeats], bits[their_slices])
 
 
 def _sums_before(counts: np.ndarray, keys: np.ndarray) -> np.ndarray:

@@ -1,0 +1,76 @@
+"""Which orders have been corrected since states of an earlier version were saved.
+
+Each function returns the corrections that concern a state, in words for its warning. With none,
+the state's order is today's.
+"""
+
+from collections.abc import Iterable
+
+from seqchunk.plan.orders.weighted import WeightedOrder
+from seqchunk.plan.schedule import Schedule
+from seqchunk.plan.settings import OrderSettings
+from seqchunk.plan.strata import Strata
+from seqchunk.plan.visits import Visits
+from seqchunk.plan.widths import FEWEST_LENGTHS, count_shared_widths
+
+_LEFTOVERS = "the last batches of a pass left out the shortest sequences"
+_BALANCE = "balance_by leaned to short lengths"
+_SHARES = "num_samples_per_epoch missed small classes"
+_STARTS = "a class that went round favoured early starts"
+_LENGTHS = "some lengths of the range came more often than others"
+
+
+def corpus_corrections(schedule: Schedule, version: int, passes: Iterable[int]) -> list[str]:
+    """Returns what was wrong with any of these passes in states of this version."""
+    if version >= 3:
+        return []
+    inventory = schedule.inventory
+    settings = schedule.settings
+    if inventory.labels is not None and inventory.weights is None:
+        return [_BALANCE]
+    if Strata.apply(inventory, settings):
+        return [_SHARES]
+    corrections = _of_version_1(settings, version)
+    may_move = inventory.labels is not None and not settings.crops
+    if settings.shuffle and (may_move or not inventory.has_one_width):
+        for visits in map(schedule.visits, set(passes)):
+            if may_move and _moves_chunks(WeightedOrder(visits)):
+                corrections.append(_STARTS)
+            if _favoured_lengths(visits):
+                corrections.append(_LENGTHS)
+    return sorted(set(corrections))
+
+
+def dataset_corrections(settings: OrderSettings, version: int) -> list[str]:
+    """Returns what was wrong with a plain dataset's order, for any lengths that it may have."""
+    if version >= 3:
+        return []
+    corrections = _of_version_1(settings, version)
+    candidates = settings.candidates(rate=None)
+    limits = [2**power for power in range(42)]
+    is_uneven = any(candidates.divides_unevenly(FEWEST_LENGTHS, limit) for limit in limits)
+    if settings.shuffle and is_uneven:
+        corrections.append(_LENGTHS)
+    return corrections
+
+
+def _of_version_1(settings: OrderSettings, version: int) -> list[str]:
+    drops_at_random = settings.shuffle and settings.drop_last
+    if version == 1 and settings.chunk_length.varies and drops_at_random:
+        return [_LEFTOVERS]
+    return []
+
+
+def _moves_chunks(order: WeightedOrder) -> bool:
+    grid = order.grid
+    has_room = grid.length - grid.width >= grid.multiple
+    return order.goes_round and bool(has_room.any())
+
+
+def _favoured_lengths(visits: Visits) -> bool:
+    for form, candidates in enumerate(visits.inventory.candidates):
+        lengths = visits.lengths_of_form(form)
+        widths = count_shared_widths(candidates, lengths, visits.settings)
+        if candidates.divides_unevenly(widths, int(lengths.max(initial=0))):
+            return True
+    return False
