@@ -30,6 +30,8 @@ class Epochs:
     own_share: bool = False
     """Whether the data is this process's share already, as with `batches`."""
     logs_losses: bool = True
+    chose_steps: bool = False
+    """Whether `steps_per_epoch` is the length of the first pass, and no setting of the user's."""
 
     def run(self, shuffle: bool | None = None) -> Run:
         """Returns the ranks and the settings that an epoch would have if it started here."""
@@ -75,15 +77,36 @@ class Epochs:
     def restore(self, state: Mapping[str, Any]) -> Position:
         """Returns the state's position on the present ranks."""
         driver = self.driver
-        position = Position.load(state, driver.saved_settings(self.run()), driver.fingerprint)
-        return driver.restore(self.run(position.shuffle), position)
+        settings = driver.saved_settings(self.run())
+        saved_steps = _saved_steps_per_epoch(state)
+        # The first pass of an earlier order may have had another length.
+        as_saved = {"steps_per_epoch": saved_steps} if self.chose_steps and saved_steps else {}
+        position = Position.load(state, settings | as_saved, driver.fingerprint)
+        run = self.run(position.shuffle)
+        corrections = driver.corrections(run, position)
+        if not corrections:
+            if as_saved:
+                Position.load(state, settings, driver.fingerprint)  # raises if the steps differ
+            return driver.restore(run, position)
+        position = driver.restore_corrected(run, position)
+        driver.warn_once(
+            f"this state is of version {position.version}, and its order has been corrected since: "
+            f"{', and '.join(corrections)}. It resumes at its epoch and step, but some chunks of "
+            "this epoch may be missed or come twice."
+        )
+        return position
 
     def of_one_length(self) -> tuple["Epochs", int | None]:
         """Returns epochs that are all equally long, and that length if it is known."""
         steps, is_steady = self.driver.steady_steps(self.run())
         if is_steady:
             return self, steps
-        return replace(self, steps_per_epoch=steps), steps
+        return replace(self, steps_per_epoch=steps, chose_steps=True), steps
+
+
+def _saved_steps_per_epoch(state: object) -> object:
+    settings = state.get("settings") if isinstance(state, Mapping) else None
+    return settings.get("steps_per_epoch") if isinstance(settings, Mapping) else None
 
 
 def check_epoch(epoch: object) -> int:

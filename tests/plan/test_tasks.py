@@ -99,4 +99,4 @@ def test_balance_that_cannot_be_had_is_refused():
     with pytest.raises(ConfigError, match=r"needs 4 classes, but 'class' has chunks of only 2"):
         Case([40, 40, 3], {"batch_size": 8, "chunks_per_class": 2}, labels=[0, 1, 2]).epoch()
     with pytest.raises(ConfigError, match="use crops"):
-        Case([10**7] + [8] * 99, {}, labels=list(range(100))).epoch()
+        Case([10**9] + [8] * 99, {}, labels=list(range(100))).schedule().epoch(0)
