@@ -90,7 +90,7 @@ class Epochs:
             return driver.restore(run, position)
         position = driver.restore_corrected(run, position)
         driver.warn_once(
-            f"this state is of version {position.version}, and its order has been corrected since: "
+            f"this state is of version {position.version}, and the order has been corrected since: "
             f"{', and '.join(corrections)}. It resumes at its epoch and step, but some chunks of "
             "this epoch may be missed or come twice."
         )

@@ -49,7 +49,9 @@ class Case:
             self.groups = [0] * len(self.lengths)
         if self.members is None:
             self.members = list(range(len(self.lengths)))
-        self.settings = parse(balance_by=None if self.labels is None else "class", **self.given)
+        streams = {"balance_by": None if self.labels is None else "class"}
+        streams["group_by"] = "group" if len(set(self.groups)) > 1 else None
+        self.settings = parse(**streams | self.given)
 
     def schedule(self, rank=0, world=1):
         groups = np.array(self.groups, np.int64)

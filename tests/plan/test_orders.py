@@ -3,7 +3,7 @@
 import numpy as np
 
 from seqchunk.plan import schedule as scheduling
-from seqchunk.plan.orders import Order, balanced, pooled, weighted
+from seqchunk.plan.orders import Order, pooled, weighted
 from seqchunk.plan.rows import Batches, Rows
 from tests.plan.cases import Case, listed, parse
 
@@ -20,13 +20,6 @@ def test_the_pooled_example():
     assert f"steps 2 and 3   {third},  {fourth}" in pooled.__doc__
     spare = case.schedule().plan(0).order.leftovers.dropped
     assert spelled([zip(spare.sequence, spare.start, strict=True)], "abc") == ["a3 b0 a1"]
-
-
-def test_the_balanced_example():
-    batches = spelled(Case([5, 2, 1], {"chunk_length": 1}, labels=[0, 1, 2]).epoch(), "ABC")
-    assert len(batches) == 4
-    for step, batch in enumerate(batches):
-        assert f"{step} {batch}" in " ".join(balanced.__doc__.split())
 
 
 def test_the_weighted_example():

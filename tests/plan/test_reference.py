@@ -64,7 +64,8 @@ def test_losses_and_report_count_what_a_plain_loop_counts(case, number):
     for sequence, length, width, starts in visits:
         if starts and not chosen.crops:
             missed += length - len(covered(case, [(sequence, start, width) for start in starts]))
-    grows = case.labels is not None and not case.schedule().inventory.has_one_width
+    moves = chosen.shuffle and not chosen.crops
+    grows = case.labels is not None and (moves or not case.schedule().inventory.has_one_width)
     assert losses.tail_frames == (0 if grows else missed)
 
     batches = listed(plan.batches(0))

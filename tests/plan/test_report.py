@@ -177,8 +177,8 @@ def test_a_version_1_state_resumes_with_one_warning_where_its_order_was_correcte
         ({"chunk_length": [8, 20]}, True),
         ({"balance_by": "label", "shuffle": False}, True),
         ({"shuffle": False}, False),
-        ({"drop_last": False}, False),
-        ({"chunk_length": "8,8", "balance_by": "label"}, False),
+        ({"drop_last": False, "chunk_length": "8-19"}, False),
+        ({"chunk_length": "8,8", "balance_by": "label"}, True),
     ],
 )
 def test_the_settings_tell_whether_a_version_1_state_warns(caplog, given, warns):

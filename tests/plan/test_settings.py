@@ -114,7 +114,7 @@ def test_lengths_snap_to_whole_frames_of_every_stream():
 def test_a_huge_range_stays_a_range():
     candidates = parse(chunk_length="1-2000000000").chunk_length.candidates(None)
     assert candidates.count == 2_000_000_000
-    widths = candidates.sample(20, 10**9, Draws(0))
+    widths = candidates.sample(20, 10**9, Draws(0), shuffle=True)
     assert ((widths - 1) // (10**9 // 20)).tolist() == list(range(20))
 
 

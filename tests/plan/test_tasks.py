@@ -54,12 +54,12 @@ def test_classes_come_equally_often_in_every_batch_and_over_the_pass(case, numbe
         assert len(batch) == case.settings.batch_size
         assert not per_class or set(counts.values()) == {per_class}
         seen[group] += counts
-        for tally in (counts, seen[group]):
-            each = [tally[label] for label in chunks[group]]
-            assert max(each) - min(each) <= (per_class or 1)
+        in_batch = [counts[label] for label in chunks[group]]
+        assert max(in_batch) - min(in_batch) <= (per_class or 1)
     for group, sizes in chunks.items():
         largest = max(sizes.values())
-        assert min(seen[group][label] for label in sizes) >= largest
+        in_pass = [seen[group][label] for label in sizes]
+        assert largest <= min(in_pass) >= max(in_pass) - (per_class or 1)
         rounded_up = -(-largest // (per_class or 1)) * (per_class or 1)
         assert seen[group].total() < len(sizes) * rounded_up + case.settings.batch_size
 
@@ -71,12 +71,17 @@ def test_a_class_is_used_up_before_any_of_it_repeats(case):
     for sequence, _, _, starts in visits_of(case, plan):
         key = case.groups[sequence], case.labels[sequence]
         wanted[key] += [(sequence, start) for start in starts]
-    for sequence, start, *_ in flat(listed(plan.batches(0))):
-        seen[case.groups[sequence], case.labels[sequence]].append((sequence, start))
-    for key, chunks in wanted.items():
-        assert sorted(seen[key][: len(chunks)]) == sorted(chunks)
-        for first in range(0, len(seen[key]), len(chunks) or 1):
-            assert Counter(seen[key][first : first + len(chunks)]) <= Counter(chunks)
+    for batch in listed(plan.batches(0)):
+        for key in {(case.groups[row[0]], case.labels[row[0]]) for row in batch}:
+            seen[key] += [row[:2] for row in batch if case.labels[row[0]] == key[1]]
+            cycles = len(seen[key]) // len(wanted[key])
+            assert not cycles or Counter(wanted[key]) <= Counter(seen[key])
+            # With shuffle, later cycles have other starts, so only their sequences can be told.
+            columns = 1 if case.settings.shuffle and cycles else 2
+            so_far = Counter(row[:columns] for row in seen[key])
+            for chunk, count in Counter(row[:columns] for row in wanted[key]).items():
+                assert cycles * count <= so_far[chunk] <= (cycles + 1) * count
+    assert seen.keys() == {key for key, chunks in wanted.items() if chunks}
 
 
 def test_the_chunks_of_a_class_stay_on_one_rank():

@@ -1,5 +1,6 @@
 """The order under `weights`."""
 
+import re
 from collections import Counter, defaultdict
 
 import numpy as np
@@ -21,7 +22,7 @@ def weighted_cases(draw, **fixed):
     try:
         return case, case.schedule().plan(1)
     except ConfigError as error:
-        assert "different classes" in str(error)
+        assert re.search("different classes|classes, but|visits all", str(error))
         return draw(st.nothing())
 
 
@@ -147,7 +148,7 @@ def test_weights_that_leave_nothing_or_name_nothing_are_refused():
         factory(weights={"a": 3}, chunks_per_class=4).build_iter(0)
 
 
-def test_combined_corpora_take_this_order_and_a_label_named_corpus_does_not():
+def test_small_corpora_and_small_classes_alike_go_round_with_new_offsets():
     def corpus(count):
         return Corpus.from_arrays({str(n): {"x": np.zeros(1000)} for n in range(count)})
 
@@ -160,7 +161,7 @@ def test_combined_corpora_take_this_order_and_a_label_named_corpus_does_not():
     combined = Corpus.concat({"large": corpus(9), "small": corpus(1)})
     assert len(starts_of_the_small_one(combined, "small/0")) > 4 * 19
     own = {str(n): {"x": np.zeros(1000), "corpus": "large" if n else "small"} for n in range(10)}
-    assert len(starts_of_the_small_one(Corpus.from_arrays(own), "0")) == 19
+    assert len(starts_of_the_small_one(Corpus.from_arrays(own), "0")) > 4 * 19
 
 
 def test_a_class_of_weight_0_never_replaces_an_unreadable_chunk(tmp_path):

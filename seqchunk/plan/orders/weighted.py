@@ -107,8 +107,6 @@ class _Ranges(NamedTuple):
 class WeightedOrder(Order):
     """The order of Note [Weighted order]. Its batches are always full."""
 
-    keeps_to_grid = False
-
     @staticmethod
     def applies(inventory: Inventory, settings: OrderSettings) -> bool:
         return inventory.labels is not None
@@ -116,6 +114,8 @@ class WeightedOrder(Order):
     def __init__(self, visits: Visits) -> None:
         super().__init__(visits)
         self.grid = visits.cut(draw_widths=False)
+        self._moves_repeats = visits.settings.shuffle and not visits.settings.crops
+        self.keeps_to_grid = not self._moves_repeats and not visits.widths.vary
         self._slot_size = visits.settings.slot_size
         self._slots_per_batch = self._batch_size // self._slot_size
 
@@ -377,7 +377,7 @@ class WeightedOrder(Order):
         pool_of_slice = first + quotas.pool[ranges.quota[run_slices.range_number]]
         pool = pool_of_slice.take(slice_of_row)
         rows = self.grid.rows(visit, number_in_visit, bits.take(chunk), pool)
-        if self.settings.shuffle and not self.settings.crops:
+        if self._moves_repeats:
             cycle = ranges.cycle[run_slices.range_number]
             self._move_repeats(rows.start, number_in_visit, slice_of_row, run_slices.visit, cycle)
         if self._widths.vary:
