@@ -7,7 +7,7 @@ import numpy as np
 
 from seqchunk._util.forks import cached_property
 from seqchunk.batch.assembly import Assembler, Draft, Signal, Spans, Step, Unpadded
-from seqchunk.batch.random import RandomStream
+from seqchunk.batch.random import RandomStream, draw_parts
 from seqchunk.catalog.streams import Sequences, Stream
 from seqchunk.catalog.timebase import Alignment
 from seqchunk.core.layout import Layout
@@ -219,13 +219,14 @@ def _crop(assembler: CorpusAssembler, name: str, batches: Batches) -> Spans:
     rows = batches.rows
     stream = assembler.streams[name]
     width = np.broadcast_to(assembler.crop_widths[name][assembler.forms_of(rows)], len(rows))
-    length = stream.lengths[rows.sequence]
+    bits = rows.bits if assembler.shuffle else None
+    first, length = draw_parts(stream, rows.sequence, width, bits)
     count = np.minimum(width, length)
     if assembler.shuffle:
         start = crop_starts(length - count, 1, Draws(name).at(rows.bits))
     else:
         start = (length - count) // 2
-    return _in_the_source(stream, rows.sequence, start, count, width, assembler.repeats)
+    return _in_the_source(stream, rows.sequence, first + start, count, width, assembler.repeats)
 
 
 def _random(assembler: CorpusAssembler, name: str, batches: Batches) -> Spans:
@@ -240,18 +241,18 @@ def _random(assembler: CorpusAssembler, name: str, batches: Batches) -> Spans:
         width = np.maximum(random.time_base.from_clock(rows.width, rows.sequence), 1)
     else:
         width = np.broadcast_to(random.widths[forms], len(rows))
-    length = random.stream.lengths[sequence]
+    first, length = draw_parts(random.stream, sequence, width, rows.bits)
     count = np.minimum(width, length)
     start = crop_starts(length - count, 1, Draws("random span", name).at(rows.bits))
-    return _in_the_source(random.stream, sequence, start, count, width, repeats=True)
+    return _in_the_source(random.stream, sequence, first + start, count, width, repeats=True)
 
 
 def _all_frames(stream: Stream, sequence: np.ndarray, batches: Batches) -> Spans:
-    """Returns whole sequences, padded to the longest of their batch."""
-    count = stream.lengths[sequence]
+    """Returns whole sequences, or whole parts of them, padded to the longest of their batch."""
+    first, count = draw_parts(stream, sequence, 1, batches.rows.bits)
     longest = np.maximum.reduceat(count, batches.edges[:-1])
     width = np.repeat(longest, batches.sizes)
-    return _in_the_source(stream, sequence, 0, count, width, repeats=False)
+    return _in_the_source(stream, sequence, first, count, width, repeats=False)
 
 
 def _in_the_source(

@@ -12,6 +12,7 @@ import numpy as np
 
 from seqchunk.catalog.classes import merged_classes, numbered_alike
 from seqchunk.catalog.concat import concat
+from seqchunk.catalog.held_out import draws_spans, with_shared_pools_narrowed, without_held_out
 from seqchunk.catalog.joining import join, joined_by_id, listed_by_segment
 from seqchunk.catalog.keys import DataSpec, Selection, naming_corpus
 from seqchunk.catalog.kinds.base import AnyStream, ListedStream
@@ -22,6 +23,7 @@ from seqchunk.catalog.recipe_classes import RecipeClasses, recipe_classes
 from seqchunk.catalog.regions import Narrowing, RegionLabels
 from seqchunk.catalog.selection import Listed, Selectable, chosen_ids
 from seqchunk.catalog.streams import Sequences
+from seqchunk.catalog.tracks import Choice, Kept
 from seqchunk.errors import Problem, ProblemKind
 
 logger = logging.getLogger("seqchunk")
@@ -34,11 +36,12 @@ def open_catalog(spec: DataSpec, hooks: Hooks = NO_HOOKS) -> Sequences:
 
     The catalog holds its problems, which `Sequences.checked` raises.
     """
-    return combine(spec, open_corpora(spec, hooks), hooks)
+    _, whole = open_corpora(spec, hooks)
+    return whole
 
 
-def open_corpora(spec: DataSpec, hooks: Hooks) -> Corpora:
-    """Returns the catalog of each corpus by itself, in the order of their numbers."""
+def open_corpora(spec: DataSpec, hooks: Hooks) -> tuple[Corpora, Sequences]:
+    """Returns the catalog of each corpus, in the order of their numbers, and that of them all."""
     specs: dict[str | None, DataSpec] = {None: spec}
     if spec.corpora:
         specs = {name: corpus for name, corpus in spec.corpora.items() if corpus}
@@ -57,11 +60,15 @@ def open_corpora(spec: DataSpec, hooks: Hooks) -> Corpora:
     allowed = _select_together(spec, listed, numbering)
 
     # Select, join by id, open only the chosen rows, and narrow them to `regions` less `skip`.
+    draws = bool(spec.corpora and spec.data) or any(map(draws_spans, listed.values()))
     corpora = {}
+    choices = {}
     for name, corpus in specs.items():
         with naming_corpus(name):
             # Popping frees a corpus's manifests as soon as it is open.
-            sequences = _open_chosen(corpus, listed.pop(name), allowed.get(name), numbering)
+            sequences, choice = _open_chosen(corpus, listed.pop(name), allowed.get(name), numbering)
+            choices[name] = choice if draws else None
+            del choice
             is_selection = corpus.part.chooses_ids or name in allowed
             outer = spec.part.selections if spec.corpora else []
             corpora[name] = _narrow(
@@ -72,26 +79,35 @@ def open_corpora(spec: DataSpec, hooks: Hooks) -> Corpora:
                 is_selection,
                 _may_inherit_skip(spec),
             )
-    if not spec.corpora:
-        return numbered_alike(corpora, numbering.classes)
-
-    corpora = _narrow_together(spec, corpora, numbering.of_regions)
+    if spec.corpora:
+        corpora = _narrow_together(spec, corpora, numbering.of_regions)
     corpora = numbered_alike(corpora, numbering.classes)
-    names = [*spec.before_data.corpora_before(spec.corpora), *spec.corpora]
-    return {name: corpora.get(name, Sequences.empty()) for name in names}
 
-
-def combine(spec: DataSpec, corpora: Corpora, hooks: Hooks) -> Sequences:
-    """Lays the corpora end to end, and opens the random streams that they share."""
+    # What these keys hold out must not come back through a random or crop stream.
+    kept = [Kept(corpora[name], choices[name]) for name in specs]
+    for (name, corpus), of_corpus in zip(specs.items(), kept, strict=True):
+        with naming_corpus(name):
+            skips_nan = spec.part.skips_nan or corpus.part.skips_nan
+            corpora[name] = without_held_out(of_corpus, kept, skips_nan)
     if not spec.corpora:
-        return _with_problem_if_empty(corpora[None])
+        return corpora, _with_problem_if_empty(corpora[None])
+    names = [*spec.before_data.corpora_before(spec.corpora), *spec.corpora]
+    corpora = {name: corpora.get(name, Sequences.empty()) for name in names}
+    return corpora, _with_problem_if_empty(_combine(spec, corpora, kept, hooks))
+
+
+def _combine(spec: DataSpec, corpora: Corpora, kept: list[Kept], hooks: Hooks) -> Sequences:
+    """Lays the corpora end to end, and opens the random streams that they share."""
     shared = list_streams(spec.data, hooks) if spec.data else []
     for stream in shared:
         stream.spec.disallow(
             "a stream beside corpora (give it in each corpus)", "same", "different"
         )
     sequences = concat({str(name): corpus for name, corpus in corpora.items()})
-    return _with_problem_if_empty(with_pools(sequences, shared))
+    names = [stream.spec.name for stream in shared]
+    sections = [spec, *filter(None, spec.corpora.values())]
+    skips_nan = any(section.part.skips_nan for section in sections)
+    return with_shared_pools_narrowed(with_pools(sequences, shared), names, kept, skips_nan)
 
 
 def _list_corpus(spec: DataSpec, hooks: Hooks) -> Listed:
@@ -156,16 +172,17 @@ def _select_together(
 
 def _open_chosen(
     spec: DataSpec, corpus: Listed, allowed: np.ndarray | None, numbering: RecipeClasses
-) -> Sequences:
+) -> tuple[Sequences, Choice | None]:
     """Opens the sequences that a corpus's own keys choose, of those that are `allowed`."""
     if allowed is None and not spec.part.chooses_ids:
-        return corpus if isinstance(corpus, Sequences) else join(corpus)
+        return (corpus if isinstance(corpus, Sequences) else join(corpus)), None
     selectable = _selectable(corpus, numbering)
     [is_chosen] = chosen_ids([selectable], spec.part, spec.region_label)
     if allowed is not None:
         is_chosen &= allowed
+    choice = Choice(corpus, selectable, is_chosen)
     if not isinstance(corpus, Sequences):
-        return join(corpus, set(compress(selectable.ids, is_chosen)))
+        return join(corpus, set(compress(selectable.ids, is_chosen))), choice
 
     # The pools that are joined by id shrink with the corpus.
     rows = np.flatnonzero(is_chosen)
@@ -173,7 +190,7 @@ def _open_chosen(
     for name, pool in corpus.random.items():
         if not has_own_ids(pool.streams[name].spec):
             pools[name] = pool.take(rows)
-    return replace(corpus.take(rows), random=pools)
+    return replace(corpus.take(rows), random=pools), choice
 
 
 def _narrow(

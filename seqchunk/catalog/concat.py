@@ -8,7 +8,7 @@ import numpy as np
 from seqchunk._util import values
 from seqchunk.catalog.alignment import align, clock_of
 from seqchunk.catalog.classes import numbered_alike
-from seqchunk.catalog.streams import Column, Sequences, Stream
+from seqchunk.catalog.streams import Column, Sequences, Stream, parts_end_to_end
 from seqchunk.errors import ConfigError, Problem, show
 from seqchunk.manifests.intervals import Intervals
 from seqchunk.sources.source import Concatenated
@@ -170,6 +170,7 @@ def _stream(name: str, corpora: Mapping[str, Sequences]) -> Stream:
         recordings=recordings,
         trimmed=trimmed,
         known_alignment=None,
+        parts=parts_end_to_end(streams),
         slow_to_shuffle=warnings[0] if warnings else None,
     )
 

@@ -131,6 +131,8 @@ class Narrowing:
         for table in part.skipped:
             skipped = self._place(table, sequences, corpus, problems).intervals
             regions = regions.without(skipped, lengths)
+        if self._annotations or not is_kept.all():
+            sequences = replace(sequences, listed_regions=regions)
         if part.skips_nan or part.silences:
             rows = np.unique(regions.owner)
             by_stream, unreadable = find_skipped(sequences, rows, part.skips_nan, part.silences)

@@ -125,10 +125,14 @@ def _decode_all(sequences: Sequences, name: str) -> list[Problem]:
             in_item = bad_frames + stream.origin[span.sequence]
             time_base = alignment.time_bases[name]
             bad_frames = bad_frames[_lie_in_regions(cut, name, time_base, span.sequence, in_item)]
+        if stream.parts:
+            parts = stream.parts.take(np.array([span.sequence])).intervals()
+            begun = parts.start.searchsorted(bad_frames, "right")
+            bad_frames = bad_frames[begun > parts.stop.searchsorted(bad_frames, "right")]
         if not len(bad_frames):
             return None
         what = f"it holds NaN or infinite values, the first in frame {bad_frames[0]}."
-        cure = ", or set skip: nan" if stream.role == "aligned" else ""
+        cure = ", or set skip: nan" if stream.role != "whole" else ""
         return _wrong_values(sequences, name, span.sequence, f"{what} Correct or remove it{cure}.")
 
     first_problems: dict[tuple[str | None, ProblemKind], Problem] = {}

@@ -30,6 +30,7 @@ from seqchunk.plan.schedule import Schedule
 from seqchunk.plan.settings import OrderSettings
 from seqchunk.settings import Settings
 from seqchunk.state import Position
+from seqchunk.storage.mapped import loaded
 
 
 class CorpusDriver(Driver):
@@ -202,6 +203,10 @@ def describe_corpus(assembler: CorpusAssembler) -> dict[str, Any]:
         length = spec.length if random.widths is None else random.widths.tolist()
         contents = [digest(random.ids), digest(random.stream.lengths)]
         digests[f"stream {name}"] = digest([*rules, length, *random.forms(), *contents])
+    for name, stream in assembler.streams.items():
+        if stream.parts and stream.parts.cut_any(loaded(stream.lengths)):
+            columns = (stream.parts.first, stream.parts.start, stream.parts.length)
+            digests[f"parts of {name}"] = digest([digest(column) for column in columns])
     for name, column in sequences.columns.items():
         digests[f"stream {name}"] = digest(column.values)
     if sequences.cut_from is not None:

@@ -100,7 +100,7 @@ def take_inventory(
     short_in = {}
     for name, widths in crops.items():
         least = widths[loaded(alignment.forms)] if settings.short == "drop" else 1
-        is_short = loaded(sequences.streams[name].lengths) < least
+        is_short = sequences.streams[name].longest_parts() < least
         short_in[name] = np.where(is_short, loaded(lengths), 0)
         lengths = loaded(lengths) - short_in[name]
 

@@ -107,6 +107,15 @@ class Intervals(Generic[Label]):
         count = len(lengths)
         return Intervals(np.arange(count), np.zeros(count, np.int64), lengths)
 
+    @staticmethod
+    def concat(blocks: Sequence["Intervals[Label]"]) -> "Intervals[Label]":
+        """Returns the intervals of all blocks, without their labels."""
+        return Intervals(
+            np.concatenate([block.owner for block in blocks]),
+            np.concatenate([block.start for block in blocks]),
+            np.concatenate([block.stop for block in blocks]),
+        )
+
     def __len__(self) -> int:
         return len(self.owner)
 

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from seqchunk._util.yamlfile import as_yaml
-from seqchunk.catalog.composing import combine, open_corpora
+from seqchunk.catalog.composing import open_corpora
 from seqchunk.catalog.keys import DATA_KEYS, DataSpec, check_variables
 from seqchunk.catalog.opening import Hooks
 from seqchunk.catalog.streams import Sequences
@@ -192,8 +192,8 @@ def store_whole(
 
     Only the chosen sequences are stored, each whole. Their regions are stored beside them.
     """
-    corpora = open_corpora(group.data, hooks)
-    whole = combine(group.data, corpora, hooks).checked()
+    corpora, whole = open_corpora(group.data, hooks)
+    whole.checked()
     group.check_settings(whole, strict=kind_name == PACKED)
 
     def store(sequences: Sequences, data: Mapping[str, Any], subfolder: str) -> Section:

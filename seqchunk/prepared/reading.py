@@ -13,6 +13,7 @@ from seqchunk._util.digests import hash_key
 from seqchunk._util.ranges import ceil_div
 from seqchunk.catalog.kinds.base import FRAME_KEYS, Kind, ListedStream, OpenedStream
 from seqchunk.catalog.kinds.frames import adapt
+from seqchunk.catalog.parts import Parts
 from seqchunk.catalog.streams import Column, Stream
 from seqchunk.catalog.timebase import Alignment
 from seqchunk.core.extents import FileTable, Locations
@@ -44,7 +45,7 @@ from seqchunk.sources.formats.base import Format
 from seqchunk.sources.headers import Headers
 from seqchunk.sources.resample import Resampled
 from seqchunk.sources.scan import for_each_file, raise_unless_bad_data
-from seqchunk.sources.source import READ_ERRORS, Source
+from seqchunk.sources.source import READ_ERRORS, Origin, Source
 from seqchunk.storage.blob import Version
 from seqchunk.storage.mapped import Mapped, loaded
 from seqchunk.storage.paths import is_file, open_blob, shown
@@ -96,7 +97,13 @@ def _list_stored(
     def open_rows(rows: np.ndarray) -> OpenedStream:
         return whole if len(rows) == len(ids) else whole.take(rows)
 
-    return ListedStream(spec, Manifest(spec.path, ids, []), open_rows, content.classes or ())
+    def files(rows: np.ndarray) -> list[str]:
+        if isinstance(content, Column):
+            return []
+        return [origin.file for origin in content.source.origins(content.item[rows])]
+
+    manifest = Manifest(spec.path, ids, [])
+    return ListedStream(spec, manifest, open_rows, content.classes or (), files=files)
 
 
 @contextmanager
@@ -157,7 +164,16 @@ def _stream(spec: StreamSpec, stored: StoredStream, restore_format: FormatRestor
         slow_to_shuffle=stored.head.get("slow"),
         format_keys=stored.head.get("format"),
         known_alignment=_alignment(stored),
+        parts=_parts(stored),
     )
+
+
+def _parts(stored: StoredStream) -> Parts | None:
+    columns = stored.columns
+    if "part_owner" not in columns:
+        return None
+    owner, start, stop = (loaded(columns[f"part_{name}"]) for name in ("owner", "start", "stop"))
+    return Parts.of(Intervals(owner, start, stop), loaded(columns["lengths"]))
 
 
 def _activity(spec: StreamSpec, stored: StoredStream) -> Activity:
@@ -194,7 +210,7 @@ def _with_rate_and_channel(spec: StreamSpec, stream: Stream, is_index: bool) -> 
         return stream
     if is_index:
         unapplied.disallow("an index, unless its recipe had the same", "sample_rate", "channel")
-    return Stream.of(spec, adapt(unapplied, stream.source))
+    return Stream.of(spec, adapt(unapplied, stream.source)).with_parts_of(stream)
 
 
 def _alignment(stored: StoredStream) -> Alignment | None:
@@ -232,6 +248,11 @@ class Shards(Source):
         self._ids = columns["ids"]  # while they are mapped, `--overwrite` keeps the pack
         self._shard_of = columns["shard"]
         self._checksums = columns.get("checksums")
+        self._from_file = columns.get("from_file")
+        self._from_frame = columns.get("from_frame")
+        self._packed_rates = np.array([float(layout.rate or 1) for layout in self.layouts])
+        self._packed_layout_of = self.layout_of
+        self.recordings = columns.get("from_recording")
         if "offset" in columns:
             self._offsets = columns["offset"]
             sizes = np.array(stored.head["sizes"])
@@ -300,6 +321,15 @@ class Shards(Source):
     def identity(self, item: int) -> int:
         with open_blob(self._paths[self._shard_of[item]]) as blob:
             return blob.identity and hash_key(blob.identity, int(self._offsets[item]))
+
+    def origins(self, items: np.ndarray) -> list[Origin]:
+        if self._from_file is None:
+            return super().origins(items)
+        files = [str(key or "") for key in self._from_file[items].tolist()]
+        if self.recordings is None or self._from_frame is None:
+            return list(map(Origin, files))
+        seconds = self._from_frame[items] / self._packed_rates[self._packed_layout_of[items]]
+        return list(map(Origin, files, self.recordings.at(items), seconds.tolist()))
 
     def damage(self) -> Iterator[tuple[int, str]]:
         """Yields, for each stretch whose checksum is wrong, its first item and a message."""

@@ -14,12 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from seqchunk._util.digests import hash_key
 from seqchunk.catalog.alignment import align, alignment_key, form_of
 from seqchunk.catalog.classes import class_numbers
 from seqchunk.catalog.kinds.files import format_keys
 from seqchunk.catalog.kinds.registry import stream_kind
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.catalog.timebase import Alignment
+from seqchunk.catalog.tracks import origins_of, real_path
 from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError, show_bytes, without_secrets
 from seqchunk.manifests.intervals import Intervals
@@ -76,6 +78,11 @@ def store_stream(
             store_frames(writer, block, name)
         if stream.trimmed is not None:
             writer.numbers("trimmed").add(stream.trimmed)
+        if stream.parts:  # a corpus with such a stream comes as one block
+            parts = stream.parts.intervals()
+            writer.numbers("part_owner").add(parts.owner)
+            writer.numbers("part_start").add(parts.start)
+            writer.numbers("part_stop").add(parts.stop)
         if stream is block.clock:
             alignment.add(block, first_row)
     alignment.close()
@@ -174,8 +181,19 @@ def add_frames(writer: StreamWriter, sequences: Sequences, name: str) -> None:
     writer.numbers("layout").add(layout_of)
     writer.numbers("shard").add(shard_of)
     writer.numbers("offset").add(offsets)
+    _add_origins(writer, stream)
     for checksums in for_each_file(shard_checksums, paths, f"checksums of {name}"):
         writer.numbers("checksums").add(np.array(checksums, np.int64))
+
+
+def _add_origins(writer: StreamWriter, stream: Stream) -> None:
+    """Stores what the frames were taken from, so that a later `exclude` finds all of it."""
+    files, recordings, starts = origins_of(stream)
+    keys = [hash_key(real_path(file)) if file else 0 for file in files]
+    writer.numbers("from_file").add(np.array(keys, np.int64))
+    if any(recordings):
+        writer.texts("from_recording").add(recordings)
+        writer.numbers("from_frame").add(starts)
 
 
 def _packed_layout(layout: Layout) -> Layout:

@@ -23,7 +23,7 @@ from seqchunk.errors import DataError, Problem, ProblemKind, Unreadable, kind_of
 from seqchunk.sources.formats.base import split_shape
 from seqchunk.sources.formats.hdf5 import Hdf5
 from seqchunk.sources.formats.zarr import Zarr
-from seqchunk.sources.source import PLACEHOLDER, READ_ERRORS, Source, numbered
+from seqchunk.sources.source import PLACEHOLDER, READ_ERRORS, Origin, Source, numbered
 from seqchunk.storage.blob import FRESH_NS, identity_of
 from seqchunk.storage.paths import ID, Pattern
 
@@ -212,6 +212,9 @@ class StoredArrays(Source):
 
     def where(self, item: int) -> str:
         return str(self._arrays[item])
+
+    def origins(self, items: np.ndarray) -> list[Origin]:
+        return [Origin(str(self._arrays[item])) for item in items.tolist()]
 
 
 def _statuses(paths: Iterable[str]) -> Iterator[tuple[str, os.stat_result]]:

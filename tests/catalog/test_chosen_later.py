@@ -58,8 +58,7 @@ def test_the_batches_and_states_are_the_same(folder, name, part, count):
     assert_alike(original, from_recipe(folder / f"{name}-index/recipe.yaml", **part))
     whole = from_recipe(folder / f"{name}.yaml").dataset
     assert_alike(original, from_recipe(SETTINGS | part, data=whole))
-    if all("-" in x for each in part.values() if isinstance(each, list) for x in each):
-        assert_alike(original, from_recipe(folder / f"{name}-pack/recipe.yaml", **part))
+    assert_alike(original, from_recipe(folder / f"{name}-pack/recipe.yaml", **part))
 
 
 def test_an_index_and_a_table_of_labels_beside_it(folder, monkeypatch):

@@ -271,6 +271,8 @@ def test_a_chunk_draws_from_its_own_corpus_and_from_what_they_share(tmp_path, ca
     assert found == {(1, 2, 6), (2, 1, 6), (4, 5, 6), (5, 4, 6)}
     np.save(tmp_path / "n/bad", np.full(9, np.nan))
     (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe, sort_keys=False))
+    assert not command(capsys, "check", str(tmp_path / "recipe.yaml"))[1]["problems"]
+    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(recipe | {"skip": None}, sort_keys=False))
     (problem,) = command(capsys, "check", str(tmp_path / "recipe.yaml"))[1]["problems"]
     assert "'bad', stream 'noise'" in problem
 

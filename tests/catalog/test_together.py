@@ -108,6 +108,9 @@ class Case:
     def _cut(self, name, regions, skipped):
         """Adds the (id, start, stop, stage) of each stretch that chunks may lie in."""
         x, usable = self.recordings[name].x, []
+        listed_frames = {n for start, stop, _ in regions for n in range(start, min(stop, len(x)))}
+        listed_frames -= {n for start, stop, _ in skipped for n in range(start, stop)}
+        self.recordings[name].listed_frames = listed_frames
         for frame in range(len(x)):
             windows = [x[n : n + QUIET] for n in range(max(frame - QUIET + 1, 0), frame + 1)]
             silent = any(len(each) == QUIET and not each.any() for each in windows)
@@ -218,8 +221,11 @@ class Case:
         other = list(self.recordings.values())[int(row["other"][0]) // 1000 - 1]
         assert other.chosen and other.corpus == recording.corpus
         assert other.speaker != recording.speaker
-        span = other.y[int(row["other"][0]) % 1000 :][: len(row["other"])]
-        assert np.array_equal(row["other"], np.resize(span, len(row["other"])))
+        first, stop = int(row["other"][0]) % 1000, int(row["other"].max()) % 1000 + 1
+        assert np.array_equal(row["other"], np.resize(other.y[first:stop], len(row["other"])))
+        assert other.listed_frames >= set(range(first * self.hop, stop * self.hop))
+        if len(other.listed_frames) == len(other.x) and not self.staged:
+            assert stop == min(first + len(row["other"]), len(other.y))
         assert np.allclose(row["noisy"], row["plain"] + row["noise"])
         if speech := np.square(row["plain"][:real]).sum():
             assert 10 * np.log10(speech / np.square(row["noise"]).sum()) == pytest.approx(7)
