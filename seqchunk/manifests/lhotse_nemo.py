@@ -1,12 +1,13 @@
 """The readers of Lhotse's and NeMo's manifests, whose rows may be segments of recordings."""
 
 import os
+from array import array
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import cache, partial
-from itertools import groupby
+from itertools import groupby, repeat
 from typing import Any
 
 import numpy as np
@@ -23,19 +24,22 @@ from seqchunk.storage.paths import shown
 from seqchunk.storage.remote import is_url
 
 
-def _recordings_of(segments: Segments, keys: Sequence[Hashable], names: Sequence[str]) -> Manifest:
-    """Returns a manifest of the recordings that these segments cut.
+def _recordings_of(segments: Segments, names: Sequence[str]) -> Manifest:
+    """Returns a manifest of the recordings that these segments cut, given each one's name.
 
-    Segments with the same key share a recording, whose file is their entry. Other tables call it
-    by their name.
+    Segments share a recording if they agree in its located file, its name and its stated rate.
     """
-    owners: dict[Hashable, str] = {}
-    name_of = {}
-    for key, name in zip(keys, names, strict=True):
-        if key not in owners:
-            owners[key] = str(len(owners))
-            name_of[owners[key]] = name
-    intervals = replace(segments.intervals, owner=np.array([owners[key] for key in keys], object))
+    manifest = segments.manifest
+    owners = np.array(manifest.entries, object)
+    name_of: dict[str, str] = {}
+    rate_of: dict[str, int] = {}
+    rates = manifest.rates or repeat(0)
+    for row, (file, name, rate) in enumerate(zip(manifest.entries, names, rates, strict=False)):
+        has_other_rate = rate and rate_of.setdefault(file, rate) != rate
+        if name_of.setdefault(file, name) != name or has_other_rate:
+            owners[row] = f"{file}\0{name}\0{rate}"
+            name_of[owners[row]] = name
+    intervals = replace(segments.intervals, owner=owners)
     recordings, _ = replace(segments, intervals=intervals, names=name_of).files()
     return recordings
 
@@ -105,8 +109,7 @@ def _read_cuts(detection: Detection) -> Manifest:
     cuts = replace(places, ids=list(map(str, columns["id"])), entries=files, rates=rates)
     cuts = cuts.with_wrong_entries(faults).with_duplicates_noted()
     names = list(map(str, columns["recording.id"]))
-    keys = list(zip(files, names, rates, strict=True))
-    return _recordings_of(Segments.of(cuts, times, channels), keys, names)
+    return _recordings_of(Segments.of(cuts, times, channels), names)
 
 
 def _located_as_by_lhotse(file: str, table_path: str, root: str | None) -> str:
@@ -230,7 +233,7 @@ def _read_nemo_files(detection: Detection) -> Manifest:
         files = _located_as_by_nemo(other_files, root)
     names = _recording_names(manifest, stems)
     segments = _nemo_segments(replace(manifest, entries=files), columns)
-    return _recordings_of(segments, list(zip(files, names, strict=True)), names)
+    return _recordings_of(segments, names)
 
 
 def _read_nemo_values(detection: Detection) -> Manifest:
@@ -249,7 +252,8 @@ def _nemo_rows(detection: Detection) -> tuple[Manifest, list[str], Columns]:
     files = []
     offsets = []
     written_ids = []
-    kept = {}  # each row's place in the three lists
+    kept_rows = array("I")
+    kept_places = array("I")  # in the three lists
     cells = zip(*(columns[key] for key in (*NEMO_PATH_KEYS, *_SKIP_KEYS, id_column)), strict=True)
     for row, (filepath, filename, *marks, row_id) in enumerate(cells):
         file = filepath or filename
@@ -261,27 +265,28 @@ def _nemo_rows(detection: Detection) -> tuple[Manifest, list[str], Columns]:
                 )
             if id_column and row_id is None:
                 raise DataError(f"{places.where(row)} has no {id_column}: add it")
-            kept[row] = len(files)
+            kept_rows.append(row)
+            kept_places.append(len(files))
         if has_file:
             files.append(file)
             offsets.append(columns["offset"][row])
-            written_ids.append(str(row_id))
-    if not kept:
+            written_ids.append(row_id)
+    if not kept_rows:
         raise DataError(f"{places.path} has no entry without `_skipme`: name another manifest")
 
     stems = below_shared_folder(files)
-    ids = written_ids if id_column else _made_ids(stems, offsets)
-    if len(kept) == len(places.lines):
+    ids = list(map(str, written_ids)) if id_column else _made_ids(stems, offsets)
+    if len(kept_rows) == len(places.lines):
         return replace(places, ids=ids, entries=files), stems, columns
-    kept_ids = [ids[place] for place in kept.values()]
+    kept_ids = [ids[place] for place in kept_places]
     manifest = replace(
-        places.take(np.array(list(kept))),
+        places.take(np.array(kept_rows)),
         ids=kept_ids,
-        entries=[files[place] for place in kept.values()],
+        entries=[files[place] for place in kept_places],
         skipped=frozenset(ids).difference(kept_ids),
     )
-    columns = {name: [column[row] for row in kept] for name, column in columns.items()}
-    return manifest, [stems[place] for place in kept.values()], columns
+    columns = {name: [column[row] for row in kept_rows] for name, column in columns.items()}
+    return manifest, [stems[place] for place in kept_places], columns
 
 
 def _nemo_segments(manifest: Manifest, columns: Columns) -> Segments:
@@ -384,8 +389,10 @@ def _listed_in_several_folders(manifest: Manifest) -> set[str]:
 def _recording_names(manifest: Manifest, stems: list[str]) -> list[str]:
     """Returns the stems, with their manifest's folder where two folders each have such a file."""
     ambiguous = _listed_in_several_folders(manifest)
+    if not ambiguous:
+        return stems
     beside = {}
-    for row, file in enumerate(manifest.entries if ambiguous else ()):
+    for row, file in enumerate(manifest.entries):
         if file in ambiguous:
             path = _beside(manifest.origin(row), file)
             if is_url(path) or os.path.exists(path):
