@@ -252,7 +252,7 @@ def _numbered(column: Column) -> tuple[np.ndarray, Numbers]:
 
 def _weights(column: Column, present: np.ndarray, settings: OrderSettings) -> np.ndarray:
     """Returns the weight of each of the column's values that are `present`."""
-    given = dict(settings.weights or ())
+    given = {column.aliases.get(name, name): weight for name, weight in settings.weights or ()}
     if column.classes:
         names = [column.classes[number] for number in present.tolist()]
     else:

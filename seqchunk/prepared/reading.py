@@ -76,7 +76,8 @@ def _list_stored(
     content: Stream | Column
     with _open_stored(spec.name, spec.path) as stored:
         if stored.kind in ("labels", "numbers"):
-            content = Column(stored.columns["numbers"], stored.head.get("classes"))
+            aliases = stored.head.get("aliases", {})
+            content = Column(stored.columns["numbers"], stored.head.get("classes"), aliases=aliases)
         else:
             content = _stream(spec, stored, restore_format)
         faults = stored.head.get("faults", [])

@@ -31,6 +31,8 @@ def _list_labels(spec: StreamSpec, manifest: Manifest) -> ListedStream:
             "labels. To take the label from a folder in each path, set level: 0 is the top one. "
             "To take it from a column of tables, set field. What other files hold is no label."
         )
+    if manifest.class_names and not spec.classes:
+        spec = replace(spec, classes=tuple(manifest.class_names))
     # The classes are those of the whole table, so that every selection numbers them alike.
     column, written = number_labels(manifest.entries, spec.classes)
     classes = column.classes or []
@@ -39,8 +41,16 @@ def _list_labels(spec: StreamSpec, manifest: Manifest) -> ListedStream:
         label = manifest.entries[row]
         if label:  # an empty one has a problem already
             faults[row] = unknown_class(label, classes)
-    opened = OpenedStream(column, written=written)
+    aliases = _numbers_as_names(manifest.class_names)
+    column = replace(column, aliases=aliases)
+    opened = OpenedStream(column, written=replace(written, aliases=aliases))
     return ListedStream(spec, manifest.with_wrong_entries(faults), opened.take, classes)
+
+
+def _numbers_as_names(names: Sequence[str]) -> dict[str, str]:
+    """Returns the name of each number that a table's cells hold, unless the two could be mixed."""
+    name_of = {str(number): name for number, name in enumerate(names)}
+    return name_of if name_of.keys().isdisjoint(names) else {}
 
 
 def _labelled_by_folder(manifest: Manifest, paths: Sequence[str], level: int) -> Manifest:
