@@ -6,6 +6,7 @@ from functools import partial
 
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.manifests import lhotse_nemo, rows
+from seqchunk.manifests.detect_spans import RECORDING_COLUMNS, time_columns
 from seqchunk.manifests.manifest import name_for_all
 from seqchunk.manifests.paths import suffix_of
 from seqchunk.manifests.reader import Detection, IdRule, Kinds
@@ -19,19 +20,7 @@ from seqchunk.storage.paths import shown
 _PATH = re.compile(r"\.[A-Za-z]\w{1,4}(:\d+(\[.*\])?)?$")
 _PLACE_IN_AN_ARCHIVE = re.compile(r"\.ark:\d+(\[.*\])?$")
 
-# The usual columns of a table of intervals. Where it has several, the first counts: a
-# supervision's `id` is not its recording's.
-RECORDING_COLUMNS = (
-    *("recording_id", "recording", "filename", "file_name", "file", "audio_filepath"),
-    *("audio_filename", "file_id", "uri", "path", "id", "segment_id"),
-)
-LABEL_COLUMNS = ("event_label", "label", "class", "event", "category", "speaker", "trial_type")
 _NAMING_COLUMNS = ("key", "name", "uid", "utt", "utt_id", "utterance", *RECORDING_COLUMNS)
-_START_COLUMNS = (
-    *("onset", "start", "start_time", "start_time_seconds", "onset_time", "begin"),
-    "begin_time",
-)
-_END_COLUMNS = ("offset", "end", "end_time", "end_time_seconds", "offset_time", "stop", "stop_time")
 
 
 def with_table_reader(detection: Detection) -> Detection:
@@ -166,7 +155,7 @@ def _with_file_reader(detection: Detection, field: str) -> Detection:
         kind = detection.kind or "sound"
         return _with_nemo_ids(replace(detection, reader=lhotse_nemo.NEMO_FILES, kind=kind))
     bytes_column, path_column = _bytes_and_path_columns(first, field)
-    times = None if spec.segments or bytes_column else time_columns(first)
+    times = None if spec.segments is not None or bytes_column else time_columns(first)
     has_onsets = first.usual("onset", "onset_time", "event_label")
     if times and has_onsets and spec.hop and not spec.type:
         path = name_for_all([table.path for table in detection.tables])
@@ -176,7 +165,7 @@ def _with_file_reader(detection: Detection, field: str) -> Detection:
         reader=rows.FILE_ROWS,
         entry_column=path_column,
         bytes_column=bytes_column,
-        unused_start=times[0] if times else None,
+        unused_times=times,
     )
     return _with_ids(detection, field)
 
@@ -287,22 +276,6 @@ def _check_nested_cells(
         f"value in each row. Set field to another{examples}, or for lists of integers, set type: "
         "text_int. Lists of floats are not read: give them to Corpus.from_arrays."
     )
-
-
-def time_columns(table: TableFile) -> tuple[str, str | None, str | None] | None:
-    """Returns the columns of start, end and duration. One of the last two is None.
-
-    NeMo's `offset` is a start, and DCASE's an end.
-    """
-    start = table.usual(*_START_COLUMNS)
-    end = table.usual(*_END_COLUMNS)
-    duration = table.usual("duration")
-    if start and end:
-        return start, end, None
-    start = start or table.usual("offset")
-    if start and duration:
-        return start, None, duration
-    return None
 
 
 def _is_empty(table: TableFile) -> bool:

@@ -37,6 +37,7 @@ class Manifest:
         cell_column: The Parquet column that holds the files' bytes, if one does.
         slow_to_shuffle: A warning, if reading in shuffled order decodes far more than it needs.
         segments: The stream's sequences, if the rows are recordings and the table cuts them.
+        unused_times: The span that each row states, if the table has times that cut nothing.
         class_names: The classes in the order of their numbers, if the table itself lists them.
         rates: The sample rate that the table states for each row's audio, or 0. It may be empty.
         skipped: The ids that the table marks as unwanted. It has no rows for them, and other
@@ -55,6 +56,7 @@ class Manifest:
     cell_column: str | None = None
     slow_to_shuffle: str | None = None
     segments: "Segments | None" = None
+    unused_times: "Segments | None" = None
     class_names: Sequence[str] = ()
     rates: Sequence[int] = ()
     skipped: frozenset[str] = frozenset()

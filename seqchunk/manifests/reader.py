@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any, NamedTuple, TypeVar
 
+from seqchunk.manifests.detect_spans import TimeColumns
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.manifests.tables import TableFile, read_columns
@@ -106,7 +107,7 @@ class Detection:
         entry_column: The column that holds its paths or values: `field`, or one inside it.
         bytes_column: The column that holds its files' bytes, if one does.
         id_column: The column that `id_rule` applies to.
-        unused_start: The column of starts, if `tables` have times that the stream does not use.
+        unused_times: The columns of times, if `tables` have some that the stream does not use.
         manifest: The manifest, if it has been read already.
         block_name: What the rows are called, if they are only one block of the table.
         tar_streams: The keys of all streams of the corpus that are read from tar shards.
@@ -123,7 +124,7 @@ class Detection:
     entry_column: str | None = None
     bytes_column: str | None = None
     id_column: str | None = None
-    unused_start: str | None = None
+    unused_times: TimeColumns | None = None
     manifest: Manifest | None = None
     block_name: str | None = None
     tar_streams: Sequence[StreamSpec] = ()
@@ -155,6 +156,8 @@ class Detection:
         """Returns the places of the rows of `tables`, and the reader's columns by their names."""
         names = self.reader.columns(self)
         numeric = [self.entry_column] if self.kind == "number" else []
+        if self.unused_times:
+            numeric += self.unused_times.names
         places, columns = read_columns(self.tables, names, numeric)
         return places, dict(zip(names, columns, strict=True))
 

@@ -1,6 +1,5 @@
 """The readers of tables with a header, whose rows are sequences or else frames."""
 
-import logging
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -16,7 +15,8 @@ from seqchunk._util.ranges import ceil_div
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.manifests import parquet
 from seqchunk.manifests.class_labels import named_cells
-from seqchunk.manifests.manifest import Manifest
+from seqchunk.manifests.detect_spans import TimeColumns
+from seqchunk.manifests.manifest import WHOLE, Manifest, Segments
 from seqchunk.manifests.paths import (
     below_shared_folder,
     ids_of_files,
@@ -37,8 +37,6 @@ from seqchunk.manifests.reader import (
 from seqchunk.manifests.registry import TABLE_SUFFIXES, open_table
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.manifests.tables import ROWS_FOR_EXAMPLES, JsonTable, NumberedRow, TextTable
-
-logger = logging.getLogger("seqchunk")
 
 
 def list_tables(detection: Detection) -> Manifest:
@@ -92,7 +90,8 @@ def entry_for_no_file(detection: Detection) -> str:
 
 
 def _columns(detection: Detection) -> list[str | None]:
-    return [detection.entry_column, detection.id_column, detection.unused_start]
+    times = detection.unused_times.names if detection.unused_times else []
+    return [detection.entry_column, detection.id_column, *times]
 
 
 def _read_files(detection: Detection) -> Manifest:
@@ -120,8 +119,10 @@ def _read_files(detection: Detection) -> Manifest:
         entries[row] = entry_for_no_file(detection)
         faults[row] = f"needs a file as {detection.field}, got {show(written[row])}"
     manifest = replace(manifest, entries=entries).with_wrong_entries(faults)
-    if detection.unused_start:
-        _check_unused_times(detection, manifest, columns[detection.unused_start])
+    if times := detection.unused_times:
+        cells = [columns[name] for name in times.names]
+        _check_one_row_for_each_file(detection, manifest, cells[0])
+        manifest = replace(manifest, unused_times=_as_segments(manifest, times, *cells))
     advice = ", or set id_field"
     duplicates = [replace(problem, text=problem.text + advice) for problem in manifest.duplicates()]
     manifest = manifest.with_problems(duplicates)
@@ -137,7 +138,9 @@ def _read_files(detection: Detection) -> Manifest:
     return replace(manifest, may_hold_commands=not (0 in faults and has_usual_file))
 
 
-def _check_unused_times(detection: Detection, manifest: Manifest, starts: list[Any]) -> None:
+def _check_one_row_for_each_file(
+    detection: Detection, manifest: Manifest, starts: list[Any]
+) -> None:
     """Raises if the rows are parts of their files. Else the times may be those of the clips."""
     spec = detection.spec
     if manifest.duplicates():
@@ -148,14 +151,15 @@ def _check_unused_times(detection: Detection, manifest: Manifest, starts: list[A
             raise ConfigError(
                 f"{manifest.where(row)} names a file again with another start, but stream "
                 f"{spec.name!r} would read all of it each time. To cut the parts out, name the "
-                f"table as data.{spec.name}.segments too; its times must be seconds."
+                f"table as data.{spec.name}.segments too."
             )
-    logger.warning(
-        "stream %r reads whole files, though %s has times too. To cut them out, name it as "
-        "`segments` as well; they must be seconds.",
-        spec.name,
-        manifest.path,
-    )
+
+
+def _as_segments(
+    manifest: Manifest, times: TimeColumns, starts: list[Any], seconds: list[Any]
+) -> Segments:
+    spans = [times.times_in(*cells) or WHOLE for cells in zip(starts, seconds, strict=True)]
+    return replace(Segments.of(manifest, spans), unit=times.start.unit or "seconds")
 
 
 def _read_values(detection: Detection) -> Manifest:

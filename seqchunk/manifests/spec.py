@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from fractions import Fraction
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class StreamSpec:
     role: str | None = None
     hop: int | None = None
     length: Any = None
-    segments: str | None = None
+    segments: str | Literal[False] | None = None
     lengths: str | None = None
     sample_rate: int | Fraction | None = None
     channel: Channel = None
@@ -119,6 +119,8 @@ def parse_value(label: str, key: str, value: Any) -> Any:
     match key:
         case "path":
             return _paths(label, value)
+        case "segments" if value is False:
+            return False
         case "segments" | "lengths" | "root":
             return _path(label, value)
         case "field" if values.is_list(value):

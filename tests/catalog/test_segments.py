@@ -65,9 +65,31 @@ def test_segments_from_a_table_with_a_header(tmp_path, caplog):
     assert "data.x.segments" in refusal({"x": path}, seqchunk.ConfigError)
     write(path, "id,wav,start,duration\nu,r.wav,30,0.1\nv,r.wav,30,0.1\n")
     assert_wholes({"x": path}, {"u": x, "v": x})
-    assert "`segments`" in caplog.text
+    assert not caplog.text
     write(path, "filename,onset,offset\nr.wav,0.05,0.075\n")
     assert_wholes({"x": {"path": tmp_path, "segments": path}}, {"r@0.05": x[400:600]})
+
+
+@pytest.mark.parametrize(
+    ("header", "times", "is_part"),
+    [
+        ("start,end", "0.25,0.5", True),
+        ("start_ms,end_ms", "0,500", True),
+        ("start,stop", "1000,5000", True),
+        ("start,stop", "0,8000", False),
+        ("start,end", "0,0.98", False),
+        ("start,end", "2000,3000", False),
+        ("start,end", "30,40", False),
+    ],
+)
+def test_times_that_could_be_cut_out_are_not_ignored(tmp_path, header, times, is_part):
+    x = recordings(tmp_path, "r.wav", frames=8000)
+    path = write(tmp_path / "t.csv", f"id,wav,{header}\nr,r.wav,{times}\n")
+    assert_wholes({"x": {"path": path, "segments": False}}, x)
+    if is_part:
+        assert "`segments: false`" in refusal({"x": path}, seqchunk.ConfigError)
+    else:
+        assert_wholes({"x": path}, x)
 
 
 @pytest.mark.parametrize("rates", [(120, 120, 4), (120, 40, 30), (4, 120, 120), (30, 40, 120)])

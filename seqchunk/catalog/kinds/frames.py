@@ -10,6 +10,7 @@ from seqchunk.catalog.axes import axis_problems
 from seqchunk.catalog.kinds.base import ListedStream, OpenedStream
 from seqchunk.catalog.placement import frames_in_unit
 from seqchunk.catalog.streams import Stream
+from seqchunk.catalog.unused_times import check_unused_times
 from seqchunk.core.layout import Channel
 from seqchunk.errors import ConfigError, Problem, ProblemKind
 from seqchunk.manifests.intervals import nearest_frame
@@ -35,15 +36,17 @@ _OVERSHOOT_FRAMES = 5
 def list_frames(spec: StreamSpec, manifest: Manifest, open_source: OpenSource) -> ListedStream:
     """Lists a sequence for each row of the manifest, or else for each segment of those rows."""
     segments = manifest.segments
+    if segments is not None:
+        spec.disallow("a manifest that has offsets of its own", "segments")
     if spec.segments:
-        if segments is not None:
-            spec.disallow("a manifest that has offsets of its own", "segments")
         segments = read_segments(spec.segments, list(manifest.ids))
 
     def open_rows(rows: np.ndarray) -> OpenedStream:
         problems: list[Problem] = []
         if segments is None:
             stream = Stream.of(spec, adapt(spec, open_source(rows)))
+            if manifest.unused_times:
+                check_unused_times(stream, manifest.unused_times, rows)
         else:
             stream, problems = _open_segments(spec, manifest, open_source, segments.take(rows))
         problems += axis_problems(stream)
