@@ -17,6 +17,7 @@ import numpy as np
 from seqchunk.batch.assembly import Spans
 from seqchunk.core.extents import DONE, NONE, Extents, new_columns
 from seqchunk.core.fill import Executable
+from seqchunk.errors import ProblemKind, kind_of
 from seqchunk.plan.indices import offsets, run_edges, stable_order, unroll
 from seqchunk.sources.source import READ_ERRORS, Source
 
@@ -141,9 +142,11 @@ class Buffer:
             try:
                 self.source.decode(item, int(self.blocks.start[first]), out)
                 self.loaded[first:stop] = True
-            except READ_ERRORS:
+            except READ_ERRORS as error:
                 self.has_failed = True
                 self.loaded[first:stop] = False
+                if kind_of(error) is ProblemKind.MACHINE:
+                    return  # each of the others might wait for a timeout of its own
 
     def _check(self, items: np.ndarray) -> None:
         locations = self.source.locations(items)

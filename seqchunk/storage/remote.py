@@ -22,7 +22,7 @@ from seqchunk._util.forks import Origin, PerProcess
 from seqchunk._util.waiting import interruptibly
 from seqchunk.errors import ConfigError, MachineFault, Unreadable, import_extra, without_secrets
 from seqchunk.storage.blob import Blob, Version, ends_early
-from seqchunk.storage.retries import Failure, Retries
+from seqchunk.storage.retries import Failure, Retries, host_at
 
 Result = TypeVar("Result")
 
@@ -41,7 +41,6 @@ _STORES = {"s3": "S3Store", "gs": "GCSStore", "az": "AzureStore"}
 _MOST_STORES = 1024
 _ORIGIN = Origin()
 _NO_BYTES = memoryview(b""), Version(0, 0)
-_hosts_that_answered: set[str] = set()
 
 
 def is_url(path: str) -> bool:
@@ -205,27 +204,26 @@ class Client:
         """
         base, key = _split(url)
         attempt = partial(ask, self._store(base, retries), key)
-        host = "/".join(base.split("/", 3)[:3])
+        host = host_at("/".join(base.split("/", 3)[:3]))
         waits = None
         while True:
             try:
                 result = interruptibly(attempt)
-                _hosts_that_answered.add(host)
+                host.note_success()
                 return result
             except BaseException as error:
                 failure = self._failure(error, url)
-            if failure is None or failure.status:
-                _hosts_that_answered.add(host)
             # Out here, obstore's error does not become the context of ours.
             if failure is None or failure.status == 410:
+                host.note_success()
                 raise FileNotFoundError(errno.ENOENT, "the server has no such object")
-            waits = waits or Retries(url)
-            if not waits.wait(failure, host in _hosts_that_answered):
+            waits = waits or Retries(url, host)
+            if not waits.wait(failure):
                 break
         # The next request reads the environment again, which the user may have corrected.
         self.disconnect()
         text = str(failure)
-        if waits.count:
+        if waits.seconds:
             text += f" (tried for {waits.seconds:.0f} s)"
         fault = Refused if failure.is_refusal else ServerFault
         raise fault(errno.EIO, text)

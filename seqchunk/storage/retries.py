@@ -5,21 +5,25 @@ is never passed on. obstore's own pauses hardly grow, so that its ten retries en
 """
 
 import logging
+import math
 import random
 import re
 import time
 from dataclasses import dataclass
+from functools import cache
 
 from seqchunk._util.waiting import pause
 from seqchunk.errors import without_secrets
 
 PATIENCE = 180.0
-"""For how many seconds after its first failure a request is made again."""
+"""For how many seconds a request is made again, from its own or its host's first failure."""
 PATIENCE_WITH_A_STRANGER = 3.0
 """The same, if no connection can be made to a host that has never answered: it may be mistyped."""
 FIRST_PAUSE = 0.1
 LONGEST_PAUSE = 15.0
 WARN_AFTER = 10.0
+FORGET_AFTER = 60.0
+"""Failures that lie further apart than a timeout and a pause belong to different outages."""
 
 _PASSING_STATUSES = (408, 429, *set(range(500, 600)) - {501, 505})
 logger = logging.getLogger("seqchunk")
@@ -89,35 +93,64 @@ class Failure:
         return answer
 
 
+@dataclass
+class Host:
+    """What this process knows of a server.
+
+    Requests share its outage, since those that stand in line would else wait one after another.
+    """
+
+    has_answered: bool = False
+    failing_since: float = math.inf
+    failed_at: float = -math.inf
+    warned_at: float = -math.inf
+
+    def note_success(self) -> None:
+        self.has_answered = True
+        self.failing_since = math.inf
+
+    def note_failure(self, now: float) -> None:
+        if self.failing_since > now or now > self.failed_at + FORGET_AFTER:
+            self.failing_since = now
+        self.failed_at = now
+
+
+@cache
+def host_at(scheme_and_name: str) -> Host:
+    return Host()
+
+
 class Retries:
     """The pauses between the attempts at one request, from its first failure on."""
 
-    _warned_at = -float("inf")
-    """Many requests wait at once, and share one warning."""
-
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, host: Host) -> None:
         self._url = url
+        self._host = host
         self._began = time.monotonic()
         self._pause = FIRST_PAUSE
-        self.count = 0
+        self.seconds = 0.0
+        """For how long the request or its host has been failing."""
 
-    @property
-    def seconds(self) -> float:
-        return time.monotonic() - self._began
-
-    def wait(self, failure: Failure, host_has_answered: bool) -> bool:
+    def wait(self, failure: Failure) -> bool:
         """Waits until the next attempt is due, or returns False if there is to be none."""
+        host = self._host
+        if failure.status:
+            host.has_answered = True
+        if not failure.may_pass:
+            return False
+        now = time.monotonic()
+        host.note_failure(now)
+        self.seconds = now - min(self._began, host.failing_since)
         patience = PATIENCE
-        if failure.made_no_connection and not host_has_answered:
+        if failure.made_no_connection and not host.has_answered:
             patience = PATIENCE_WITH_A_STRANGER
         left = patience - self.seconds
-        if not failure.may_pass or left <= 0:
+        if left <= 0:
             return False
-        if self.seconds >= WARN_AFTER and time.monotonic() > Retries._warned_at + PATIENCE:
-            Retries._warned_at = time.monotonic()
+        if self.seconds >= WARN_AFTER and now > host.warned_at + PATIENCE:
+            host.warned_at = now
             logger.warning("%s: %s. Retrying for %.0f s more.", self._url, failure, left)
         # By chance, so that the ranks of a job do not all come back at the same moment.
         pause(min(self._pause * _random.uniform(0.5, 1), left))
         self._pause = min(2 * self._pause, LONGEST_PAUSE)
-        self.count += 1
         return True

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import pytest
 
-from seqchunk.storage import remote, retries
+from seqchunk.storage import retries
 from tests.storage.server import serving
 
 KEY, SECRET = "the-tests-own-key", "the-tests-own-secret"
@@ -28,7 +28,7 @@ def own_environment(monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
     monkeypatch.setattr(retries, "FIRST_PAUSE", 0.001)
     monkeypatch.setattr(retries, "LONGEST_PAUSE", 0.02)
-    monkeypatch.setattr(remote, "_hosts_that_answered", set())
+    retries.host_at.cache_clear()
 
 
 @pytest.fixture

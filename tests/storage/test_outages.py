@@ -28,7 +28,6 @@ def pauses(monkeypatch):
     monkeypatch.setattr(retries, "LONGEST_PAUSE", SHIPPED_PAUSES[1])
     monkeypatch.setattr(retries, "pause", taken.append)
     monkeypatch.setattr(retries, "time", SimpleNamespace(monotonic=lambda: sum(taken)))
-    monkeypatch.setattr(retries.Retries, "_warned_at", -1000)
     return taken
 
 
@@ -54,6 +53,17 @@ def test_a_request_is_retried_for_three_minutes(tmp_path, server, pauses, caplog
         paths.is_file(f"{server.url}/a")
     assert pauses[:8] == sorted(pauses[:8])
     assert pauses[0] <= 0.1 and 7 < max(pauses) <= 15
+
+
+def test_the_requests_of_an_epoch_share_the_three_minutes(tmp_path, server, pauses):
+    made = factory(listed(tmp_path, server.url, recordings(tmp_path, 6)), num_workers=0)
+    server.faults = itertools.repeat(503)
+    with pytest.raises(seqchunk.DataError, match="503"):
+        list(made.build_iter(1))
+    assert sum(pauses) == pytest.approx(180)
+    pauses.append(3600)  # a later outage is a new one
+    server.faults = iter([503] * 3)
+    assert list(made.build_iter(1))
 
 
 def test_a_listing_is_retried(server, s3, pauses, monkeypatch):
