@@ -8,7 +8,7 @@ from seqchunk._util.digests import hash_key
 from seqchunk.core.extents import NONE, Locations
 from seqchunk.core.layout import RAW, SEEK, Layout
 from seqchunk.sources.formats.numbers import converted
-from seqchunk.sources.source import Source
+from seqchunk.sources.source import Origin, Source
 
 
 class Converted(Source):
@@ -21,6 +21,7 @@ class Converted(Source):
         self.broken = inner.broken
         self.medium = inner.medium
         self.advice = inner.advice
+        self.recordings = inner.recordings
         self.layout_of = inner.layout_of
         self.layouts = [self._converted_layout(layout) for layout in inner.layouts]
 
@@ -44,6 +45,9 @@ class Converted(Source):
 
     def where(self, item: int) -> str:
         return self.inner.where(item)
+
+    def origins(self, items: np.ndarray) -> list[Origin]:
+        return self.inner.origins(items)
 
     def identity(self, item: int) -> int:
         identity = self.inner.identity(item)

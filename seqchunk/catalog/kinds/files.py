@@ -113,7 +113,11 @@ def list_file_stream(
         )
         return Files(file_format, files, root, lengths, header_reader)
 
-    return list_frames(spec, manifest, open_files)
+    def file_of(row: int) -> str:
+        entry = manifest.entries[row]
+        return entry if is_url(entry) else os.path.join(root, entry)
+
+    return list_frames(spec, manifest, open_files, file_of)
 
 
 def in_cells(file_format: Format, column: str | None) -> Format:

@@ -33,8 +33,16 @@ _OVERSHOOT_SECONDS = Decimal("0.5")
 _OVERSHOOT_FRAMES = 5
 
 
-def list_frames(spec: StreamSpec, manifest: Manifest, open_source: OpenSource) -> ListedStream:
-    """Lists a sequence for each row of the manifest, or else for each segment of those rows."""
+def list_frames(
+    spec: StreamSpec,
+    manifest: Manifest,
+    open_source: OpenSource,
+    file_of: Callable[[int], str] | None = None,
+) -> ListedStream:
+    """Lists a sequence for each row of the manifest, or else for each segment of those rows.
+
+    `file_of` gives the `Origin.file` that the source will have for a row.
+    """
     segments = manifest.segments
     if segments is not None:
         spec.disallow("a manifest that has offsets of its own", "segments")
@@ -52,11 +60,19 @@ def list_frames(spec: StreamSpec, manifest: Manifest, open_source: OpenSource) -
         problems += axis_problems(stream)
         return OpenedStream(replace(stream, slow_to_shuffle=manifest.slow_to_shuffle), problems)
 
+    def files(rows: np.ndarray) -> list[str]:
+        if file_of is None:
+            return []
+        if segments is None:
+            return list(map(file_of, rows.tolist()))
+        owners = set(segments.intervals.owner[rows])
+        return [file_of(row) for row, name in enumerate(manifest.ids) if name in owners]
+
     if segments is None:
-        return ListedStream(spec, manifest, open_rows)
+        return ListedStream(spec, manifest, open_rows, files=files)
     recordings = Strings.of([segments.name_of(owner) for owner in segments.intervals.owner])
     listed = segments.manifest.with_problems(manifest.problems)
-    return ListedStream(spec, listed, open_rows, recordings=recordings)
+    return ListedStream(spec, listed, open_rows, recordings=recordings, files=files)
 
 
 def _open_segments(

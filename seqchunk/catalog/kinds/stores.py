@@ -27,7 +27,8 @@ def _list_store(spec: StreamSpec, _: Manifest) -> ListedStream:
     def open_store(rows: np.ndarray) -> StoredArrays:
         return StoredArrays(str(spec.type), [arrays[row] for row in rows], spec.time_axis or 0)
 
-    return list_frames(spec, Manifest.of_several_files(manifests), open_store)
+    manifest = Manifest.of_several_files(manifests)
+    return list_frames(spec, manifest, open_store, lambda row: str(arrays[row]))
 
 
 def _arrays_at(spec: StreamSpec, path: str) -> dict[str, ArrayPath]:
