@@ -262,6 +262,8 @@ def _add_uem(collector: Collector, path: str, label: str | None) -> None:
     if label:
         raise DataError(f"{path} is a UEM file, which has no column {label!r}: remove that key")
     unit: Unit | None = None
+    faults = []
+    has_spans = False
     for number, line in read_lines(path):
         if line.startswith(COMMENT_MARKS):
             continue
@@ -272,9 +274,16 @@ def _add_uem(collector: Collector, path: str, label: str | None) -> None:
         if not times:
             what = f"expected `recording channel start end`, with the end last, got {show(line)}"
             collector.add_fault(path, number, recording, what)
+            if len(fields) != 3 or '"' in line:
+                faults.append((number, what))
             continue
+        has_spans = True
         collector.add(path, number, recording, times, None, fields[0])
         # Nobody writes frames as 60.000.
         if not (fields[1] + fields[2]).isdecimal():
             unit = "seconds"
+    if faults and not has_spans:
+        # In a file of another form, not even the recordings are read rightly.
+        number, what = faults[0]
+        collector.add_fault(path, number, None, what)
     collector.add_unit(path, unit)

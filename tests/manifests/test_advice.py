@@ -73,7 +73,8 @@ def test_a_gap_in_the_first_row_spoils_only_that_row(tmp_path):
     assert ids_left({"x": path, "who": {"path": path, "field": "who"}}) == list("bcde")
 
 
-def test_one_number_spelled_in_two_ways_gets_a_warning(tmp_path, caplog):
+def test_one_number_spelled_in_two_ways_is_an_error(tmp_path):
     recordings(tmp_path / "audio", "a.wav", "b.wav")
-    seqchunk.Corpus({"x": tmp_path / "audio", "y": write(tmp_path / "utt2spk", "a 1\nb 1.0\n")})
-    assert "'1' and '1.0'" in caplog.text
+    labels = write(tmp_path / "utt2spk", "a 1\nb 1.0\n")
+    with pytest.raises(seqchunk.DataError, match=r"'1\.0', and also has '1'"):
+        seqchunk.Corpus({"x": tmp_path / "audio", "y": labels})

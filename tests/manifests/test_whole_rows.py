@@ -136,6 +136,12 @@ def test_any_part_of_a_file_of_numbers_below_a_title(tmp_path):
     assert "line 303 starts with 'Total'" in error_of({"x": {"path": path, "field": "ax"}})
 
 
+@pytest.mark.parametrize(("rows", "frames"), [("1,2\n,\n,\n", 1), ("1,2\n,\n3,4\n,\n", 4)])
+def test_empty_rows_at_the_end_are_gaps_only_among_others(tmp_path, rows, frames):
+    path = write(tmp_path / "a.csv", f"ax,ay\n{rows}")
+    assert len(values({"x": {"path": path, "field": "ay"}})["a"]) == frames
+
+
 def test_a_json_key_with_two_values(tmp_path, audio):
     write(tmp_path / "t.json", '{"u": {"wav": "audio/a.wav"}, "u": {"wav": "audio/b.wav"}}')
     assert "t.json: the key 'u' has two values" in error_of({"x": "t.json"})

@@ -5,7 +5,7 @@ import re
 from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, repeat
 from typing import IO, Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from seqchunk.errors import Unreadable, import_extra, show, suggest
 from seqchunk.sources.formats import numbers, parquet
 from seqchunk.sources.formats.base import Format, Header
 from seqchunk.sources.formats.delimited import GAPS, CsvHeader, Row, split_header
-from seqchunk.sources.formats.text import REPEATING_LINES, lines_of, unzipped
+from seqchunk.sources.formats.text import REPEATING_LINES, blocks_of, lines_of, unzipped
 from seqchunk.storage.blob import Blob
 from seqchunk.storage.cache import cached
 
@@ -73,7 +73,7 @@ class Columns(Format):
 
     @property
     def cache_key(self) -> str:
-        return f"Columns-3 {self._names} {self._layout} {self._is_told} {self._is_cut}"
+        return f"Columns-4 {self._names} {self._layout} {self._is_told} {self._is_cut}"
 
     def probe(self, entry: str, blob: Blob) -> Header:
         if not _is_parquet(blob):
@@ -143,11 +143,15 @@ class Columns(Format):
 
     def _count_text_frames(self, blob: Blob) -> int:
         """Parses every row, so that a bad cell is reported when the file is opened."""
+        if blob.name.lower().endswith(".gz"):
+            # Lines without end are refused in a thirtieth of the time if none is parsed.
+            with _open_text(blob) as file:
+                deque(blocks_of(file, REPEATING_LINES), maxlen=0)
         with _open_text(blob) as file:
             header, lines = split_header(lines_of(file, REPEATING_LINES))
             if len(header.names) == 1:
                 lines = _refusing_blank_rows(lines, header.header_line + 1)
-            rows = _refusing_totals(_frame_rows(header, lines))
+            rows = _without_footer(_frame_rows(header, lines))
             id_places = {name: header.names.index(name) for name in self._id_columns(header.names)}
             id_hashes = {name: array("q") for name in id_places}
             frames = len(self._numbers(header, []))  # a file without rows needs the columns too
@@ -219,16 +223,31 @@ def _frame_rows(header: CsvHeader, lines: Iterable[str], first_line: int = 0) ->
     return rows
 
 
-def _refusing_totals(rows: Iterator[Row]) -> Iterator[Row]:
-    """Yields the rows, and refuses a last one that sums up the others."""
+def _without_footer(rows: Iterator[Row]) -> Iterator[Row]:
+    """Yields the rows without what a spreadsheet adds below them, or refuses its row of totals.
+
+    Rows of bare separators at the end are gaps only in a file that has such gaps further up.
+    """
     last_rows: deque[Row] = deque(maxlen=2)
+    empty_row: Row = (0, [])
+    empty_count = 0
+    has_gaps = False
     for row in rows:
+        cells = row[1]
+        if not any(cells) and len(cells) > 1:
+            empty_row = row
+            empty_count += 1
+            continue
+        if empty_count:
+            yield from repeat(empty_row, empty_count)
+            empty_count = 0
+            has_gaps = True
         last_rows.append(row)
         yield row
-    if not last_rows:
-        return
+    if has_gaps or not last_rows:
+        yield from repeat(empty_row, empty_count)
     first_cells = [cells[0].lower().rstrip(":") for _, cells in last_rows]
-    if first_cells[-1] in _TOTALS and len(set(first_cells)) > 1:
+    if len(set(first_cells)) > 1 and first_cells[-1] in _TOTALS:
         line, cells = last_rows[-1]
         raise Unreadable(f"line {line} starts with {show(cells[0])}, and is no frame: remove it")
 
