@@ -211,4 +211,6 @@ def describe_corpus(assembler: CorpusAssembler) -> dict[str, Any]:
         digests[f"stream {name}"] = digest(column.values)
     if sequences.cut_from is not None:
         digests["regions and skipped spans"] = digest(sequences.cut_from.start)
+        if sequences.cut_from.context is not None:
+            digests["context of regions"] = digest(sequences.cut_from.context.reshape(-1))
     return digests
