@@ -171,7 +171,8 @@ def frames_in_unit(
         return layout.rate
     if unit == "frames" or not layout.is_audio:
         return 1
-    if isinstance(source, Resampled):
+    # Without `sample_rate`, the samples are those of the rate that a manifest states.
+    if isinstance(source, Resampled) and spec.sample_rate:
         return Fraction(layout.rate or 1) / (_stored_layout(source, item).rate or 1)
     if spec.sample_rate:
         raise ConfigError(

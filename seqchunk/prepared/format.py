@@ -32,6 +32,8 @@ HEAD_FILE = "index.json"
 VERSION_1_HEAD_FILE = "index.npz"
 REGIONS_FOLDER = "regions"
 """The folder of a corpus's regions, beside those of its streams."""
+NEW_RATE = "new_rate"
+"""The key of a layout whose items are resampled to the rate that their manifest states."""
 CHECKSUM_BYTES = 2**20
 """Each stretch of a shard that is this long has a checksum."""
 
@@ -156,8 +158,11 @@ class StreamWriter:
             self._columns[name] = TextWriter(self.folder / name)
         return self._columns[name]
 
-    def layout_number(self, key: str, layout: Layout) -> int:
-        """Returns a layout's place in the list `head[key]`, to which it is added if it is new."""
+    def layout_number(self, key: str, layout: Layout, new_rate: int | None = None) -> int:
+        """Returns a layout's place in the list `head[key]`, to which it is added if it is new.
+
+        `new_rate` is the rate to which the items of this layout are resampled.
+        """
         listed = self.head.setdefault(key, [])
         channel = list(layout.channel) if isinstance(layout.channel, tuple) else layout.channel
         written = {
@@ -167,6 +172,8 @@ class StreamWriter:
             "access": layout.access,
             "channel": channel,
         }
+        if new_rate not in (None, layout.rate):
+            written[NEW_RATE] = new_rate
         if written not in listed:
             listed.append(written)
         return listed.index(written)
@@ -188,7 +195,12 @@ def layouts_from_json(listed: list[dict[str, Any]]) -> list[Layout]:
 
 
 def _layout_from_json(
-    coding: str, shape: list[int], rate: str | None, access: str = RAW, channel: Any = None
+    coding: str,
+    shape: list[int],
+    rate: str | None,
+    access: str = RAW,
+    channel: Any = None,
+    new_rate: int | None = None,
 ) -> Layout:
     if isinstance(channel, list):
         channel = tuple(channel)

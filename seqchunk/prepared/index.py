@@ -23,6 +23,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -263,9 +264,14 @@ class _BlockIndexer:
                 labels.update(block.columns[spec.name].classes or ())
             table = ClassTable.of_stream(spec, class_order(labels, spec.classes))
             _, classes = number_classes([table], self.group.data.before_data)
+        is_any_resampled = column is None and any(
+            isinstance(block.streams[spec.name].source, Resampled)
+            for block in self._stored_blocks()
+        )
         title = f"merging {spec.name}"
         blocks = tqdm(self._stored_blocks(), title, self.blocks.count, leave=False, disable=None)
-        store_stream(blocks, spec.name, folder, add_locations, classes)
+        store_frames = partial(add_locations, is_any_resampled=is_any_resampled)
+        store_stream(blocks, spec.name, folder, store_frames, classes)
 
     def _check_unique_ids(self) -> None:
         """Compares the hashes of all blocks' ids, in as many rounds as the memory asks for."""

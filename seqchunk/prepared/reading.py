@@ -27,6 +27,7 @@ from seqchunk.prepared.format import (
     DAMAGE_ERRORS,
     HEAD_FILE,
     INDEXED,
+    NEW_RATE,
     PACKED,
     REGIONS_FOLDER,
     StoredStream,
@@ -199,6 +200,11 @@ def _indexed_files(stored: StoredStream, restore_format: FormatRestorer) -> Sour
         return Converted(files, np.dtype(stored.head["dtype"]))
     if "rate" in stored.head:
         return Resampled(files, stored.head["rate"], columns["resampled"])
+    new_rates = [written.get(NEW_RATE) for written in stored.head["layouts"]]
+    if any(new_rates):
+        pairs = zip(new_rates, files.layouts, strict=True)
+        rates = [new_rate or int(layout.rate or 1) for new_rate, layout in pairs]
+        return Resampled(files, rates, columns["resampled"])
     return files
 
 

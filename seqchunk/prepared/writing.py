@@ -206,8 +206,13 @@ def _packed_layout(layout: Layout) -> Layout:
     return Layout("<FLOAT", layout.shape, layout.rate)
 
 
-def add_locations(writer: StreamWriter, sequences: Sequences, name: str) -> None:
-    """Stores the paths and headers of a stream's files, and where each sequence lies in them."""
+def add_locations(
+    writer: StreamWriter, sequences: Sequences, name: str, is_any_resampled: bool = False
+) -> None:
+    """Stores the paths and headers of a stream's files, and where each sequence lies in them.
+
+    `is_any_resampled` says that some block of the stream is, though this one may not be.
+    """
     stream = sequences.streams[name]
     source = stream.source
     files = source.inner if isinstance(source, (Resampled, Converted)) else source
@@ -237,7 +242,13 @@ def add_locations(writer: StreamWriter, sequences: Sequences, name: str) -> None
     header_rows = headers.renumbered(lambda layout: writer.layout_number("header_layouts", layout))
     writer.head |= {"kind": "files", "format": keys, "slow": stream.slow_to_shuffle}
     writer.head.setdefault("header_layouts", [])
-    layout_numbers = [writer.layout_number("layouts", layout) for layout in files.layouts]
+    new_rates: Sequence[int | None] = [None] * len(files.layouts)
+    if isinstance(source, Resampled) and stream.spec.sample_rate:
+        writer.head["rate"] = source.layouts[0].rate
+    elif isinstance(source, Resampled):
+        new_rates = source.rates
+    pairs = zip(files.layouts, new_rates, strict=True)
+    layout_numbers = [writer.layout_number("layouts", *pair) for pair in pairs]
 
     # These have a row for each sequence.
     writer.numbers("item").add(item_of + len(writer.texts("entries")))
@@ -250,10 +261,7 @@ def add_locations(writer: StreamWriter, sequences: Sequences, name: str) -> None
     writer.numbers("layout").add(np.array(layout_numbers)[files.layout_of[items]])
     if isinstance(source, Converted):
         writer.head["dtype"] = source.dtype.name
-    if isinstance(source, Resampled):
-        writer.head["rate"] = source.layouts[0].rate
-    # A block without any readable audio is not resampled, though the others are.
-    if stream.spec.sample_rate or isinstance(source, Resampled):
+    if is_any_resampled or stream.spec.sample_rate or isinstance(source, Resampled):
         writer.numbers("resampled").add(source.lengths[items])
     if stream.recordings is not None:
         writer.texts("recordings").add(Strings.of(stream.recordings).at(items))

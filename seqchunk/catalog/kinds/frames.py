@@ -1,6 +1,6 @@
 """What all kinds of streams of frames share: `channel`, `sample_rate`, `dtype` and `segments`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from decimal import Decimal
 
@@ -19,7 +19,7 @@ from seqchunk.manifests.segments import read_segments
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.sources.converted import Converted
 from seqchunk.sources.formats.numbers import native
-from seqchunk.sources.resample import Resampled
+from seqchunk.sources.resample import Resampled, at_stated_rates
 from seqchunk.sources.source import Source
 from seqchunk.storage.strings import Strings
 
@@ -52,7 +52,7 @@ def list_frames(
     def open_rows(rows: np.ndarray) -> OpenedStream:
         problems: list[Problem] = []
         if segments is None:
-            stream = Stream.of(spec, adapt(spec, open_source(rows)))
+            stream = Stream.of(spec, adapt(spec, open_source(rows), manifest.rates_at(rows)))
             if manifest.unused_times:
                 check_unused_times(stream, manifest.unused_times, rows)
         else:
@@ -89,16 +89,18 @@ def _open_segments(
     # A source needs an item even if no segment names a recording that exists.
     distinct = distinct or [(0, None)]
 
-    source = open_source(np.array([row for row, _ in distinct]))
+    opened_rows = np.array([row for row, _ in distinct])
+    stated_rates = recordings.rates_at(opened_rows)
+    source = open_source(opened_rows)
     # The columns of features are no channels, whatever their audio had.
     if segments.channels and any(layout.is_audio for layout in source.layouts):
         of_items = [taken for _, taken in distinct]
         if segments.spares_mono:
             of_items = [_unless_all(source, *pair) for pair in enumerate(of_items)]
         source = source.with_channel_of_each([_channel(spec, taken) for taken in of_items])
-        source = adapt(replace(spec, channel=None), source)
+        source = adapt(replace(spec, channel=None), source, stated_rates)
     else:
-        source = adapt(spec, source)
+        source = adapt(spec, source, stated_rates)
 
     item_of = {choice: item for item, choice in enumerate(distinct)}
     items = [item_of.get(choice, _MISSING) for choice in choices]
@@ -178,9 +180,9 @@ def _channel(spec: StreamSpec, of_segment: Channels) -> Channel:
     )
 
 
-def adapt(spec: StreamSpec, source: Source) -> Source:
+def adapt(spec: StreamSpec, source: Source, stated_rates: Sequence[int] = ()) -> Source:
     """Applies `channel`, `sample_rate` and `dtype`. That of a raw file says what it holds."""
-    source = _with_channel_and_rate(spec, source)
+    source = _with_channel_and_rate(spec, source, stated_rates)
     if spec.dtype is None or spec.type == "raw":
         return source
     if any(layout.is_audio for layout in source.layouts):
@@ -188,12 +190,15 @@ def adapt(spec: StreamSpec, source: Source) -> Source:
     return Converted(source, native(spec.dtype))
 
 
-def _with_channel_and_rate(spec: StreamSpec, source: Source) -> Source:
-    """Applies `channel` and `sample_rate`, which resamples audio and declares an array's rate."""
+def _with_channel_and_rate(spec: StreamSpec, source: Source, stated_rates: Sequence[int]) -> Source:
+    """Applies `channel` and `sample_rate`, which resamples audio and declares an array's rate.
+
+    Without `sample_rate`, each item gets the rate that its manifest states for it, if any.
+    """
     if spec.channel is not None:
         source = source.with_channel(spec.channel)
     if spec.sample_rate is None:
-        return source
+        return at_stated_rates(source, stated_rates) if stated_rates else source
     if not any(layout.is_audio for layout in source.layouts):
         return source.with_rate(spec.sample_rate)
     if not isinstance(spec.sample_rate, int):
