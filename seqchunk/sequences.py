@@ -18,7 +18,7 @@ from seqchunk.engine.run import MAX_WORKERS
 from seqchunk.errors import DataError
 from seqchunk.factory import AbsIterFactory
 from seqchunk.plan.draws import Draws
-from seqchunk.plan.indices import walk
+from seqchunk.plan.indices import check_walk, walk
 from seqchunk.settings import check_batches, check_dataset, check_function
 
 
@@ -64,6 +64,7 @@ class SequenceIterFactory(AbsIterFactory):
         self._loading = Loading(check_dataset(dataset), collate, seeds=True)
         self._batches = check_batches(batches)
         self._steps = values.optional_whole("num_iters_per_epoch", num_iters_per_epoch, most=2**31)
+        check_walk("num_iters_per_epoch", self._steps, len(self._batches))
         self._seed = values.whole("seed", seed, 0, 2**64)
         self._shuffle = values.flag("shuffle", shuffle)
         self._workers = values.whole("num_workers", num_workers, 0, MAX_WORKERS)

@@ -1,7 +1,7 @@
 """ESPnet's two chunk factories."""
 
 import re
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sized
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from seqchunk.espnet.corpus import EspnetCorpusDriver
 from seqchunk.espnet.dataset import EspnetDatasetDriver
 from seqchunk.espnet.order import ChunkSettings
 from seqchunk.espnet.sequences import NO_RESUME, Factory, SequenceIterFactory
+from seqchunk.plan.indices import check_walk
 from seqchunk.plan.settings import MAX_BATCH, parse_lengths
 
 MEMORY = 2**30
@@ -95,6 +96,8 @@ class ChunkIterFactory(Factory):
         self.dataset = dataset
         self.collate_fn = collate_fn or CommonCollateFn()
         limit = values.optional_whole("num_samples_per_epoch", num_samples_per_epoch, most=2**31)
+        if limit and isinstance(batches, Sized):
+            check_walk("num_samples_per_epoch", limit, len(batches))
         self.per_sample_iter_factory = SequenceIterFactory(
             dataset,
             batches,

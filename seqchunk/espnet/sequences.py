@@ -19,6 +19,7 @@ from seqchunk.corpus import Corpus, sequences_of
 from seqchunk.engine.run import MAX_WORKERS
 from seqchunk.errors import ConfigError
 from seqchunk.factory import AbsIterFactory
+from seqchunk.plan.indices import check_walk
 from seqchunk.settings import check_batches, check_dataset, check_function
 from seqchunk.state import Position, check_step
 
@@ -98,6 +99,8 @@ class SequenceIterFactory(Factory):
         self.num_workers = values.whole("num_workers", num_workers, 0, MAX_WORKERS)
         self.pin_memory = values.flag("pin_memory", pin_memory)
         self._batches: Any = batches if hasattr(batches, "generate") else check_batches(batches)
+        if self.num_iters_per_epoch:
+            check_walk("num_iters_per_epoch", self.num_iters_per_epoch, len(self._batches))
 
     def build_iter(self, epoch: int, shuffle: bool | None = None) -> DataLoader:
         """Returns an epoch. Worker w seeds `random` and `np.random` with `epoch + seed + w`.

@@ -17,7 +17,6 @@ from seqchunk.plan.indices import offsets, run_at
 MAX_BATCH = 2**24
 MAX_CROPS = 2**24
 MAX_TERMS = 10_000
-LEAST_WEIGHT = 1e-30
 # Up to this many lengths are a short range, in which a user can tell each from its neighbour.
 SHORT_RANGE = 1000
 USUAL_SHIFT_RATIO = Fraction(1, 2)
@@ -372,11 +371,6 @@ def _parse_weights(value: object) -> tuple[tuple[str, Fraction], ...] | None:
             raise ConfigError(
                 f"weights must be numbers from 0 to {values.LARGEST}, but {show(name)} has "
                 f"{show(given)}"
-            )
-        if 0 < weight < LEAST_WEIGHT:
-            raise ConfigError(
-                f"weights gives {show(name)} less than {LEAST_WEIGHT}: raise it, or leave the "
-                "class out with 0"
             )
         if str(name) in weights:
             raise ConfigError(f"weights names the class {show(str(name))} twice")

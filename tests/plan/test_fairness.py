@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from seqchunk import ChunkIterFactory
-from tests.plan.cases import Case, uniform_lengths
+from seqchunk.plan.draws import Draws
+from tests.plan.cases import Case, parse, uniform_lengths
 
 RANGE = {"chunk_length": "200-400", "batch_size": 32}
 FEW_SHORT = [200] * 5 + [1000] * 295
@@ -102,9 +103,10 @@ def test_balance_keeps_the_range_of_lengths_and_every_sequence(classes, weighted
 
 
 @pytest.mark.parametrize("small", [[210, 900, 900, 900], [200] * 9 + [1000] * 300])
-def test_under_weights_a_small_class_with_short_sequences_narrows_only_some_batches(small):
+@pytest.mark.parametrize("weights", [None, [1, 1]])
+def test_a_small_class_with_short_sequences_narrows_only_some_batches(small, weights):
     labels = [0] * 2000 + [1] * len(small)
-    case = Case([1000] * 2000 + small, RANGE | {"batch_size": 256}, labels=labels, weights=[1, 1])
+    case = Case([1000] * 2000 + small, RANGE | {"batch_size": 256}, labels=labels, weights=weights)
     sequence, _, width = columns(case, 3)
     assert np.abs(np.histogram(width, 4, (200, 401))[0] / len(width) - 0.25).max() < 0.08
     seen = np.bincount(sequence)[2000:] / ((np.array(small) - 200) // 100 + 1)
@@ -117,3 +119,11 @@ def test_the_sequences_of_a_class_that_goes_round_come_equally_often(weighted):
     case = Case([50] * 107, {"crops": 1, "batch_size": 8}, labels=labels, weights=weights)
     seen = np.bincount(next(columns(case, 40)))
     assert seen[100:].max() < 1.03 * seen[100:].min() and seen[:100].max() < 1.2 * seen[:100].min()
+
+
+@pytest.mark.parametrize(("count", "size"), [(13, 12), (16, 12), (24, 12), (100, 64)])
+def test_each_length_of_a_short_range_is_as_likely_to_be_shared(count, size):
+    candidates = parse(chunk_length=f"1-{count}").candidates(None)
+    drawn = np.array([candidates.sample(size, 999, Draws(n), shuffle=True) for n in range(1000)])
+    assert (np.diff(drawn) > 0).all()
+    assert np.abs(np.bincount(drawn.ravel())[1:] / 1000 - size / count).max() < 0.06

@@ -1,6 +1,7 @@
 """Which states are refused, and that stored ones stay good."""
 
 import json
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -115,7 +116,7 @@ def rest_of(kind, state):
 
 @pytest.mark.parametrize(
     ("version", "kind"),
-    [(1, "corpus"), (1, "plain dataset"), (1, "loader"), (2, "corpus"), (2, "loader")],
+    [(2, "corpus"), (2, "loader"), *product([1, 3], ["corpus", "plain dataset", "loader"])],
 )
 def test_stored_states_still_resume(version, kind):
     """Users hold such states, so the samples are never made anew."""

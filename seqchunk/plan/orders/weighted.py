@@ -57,6 +57,7 @@ from seqchunk.plan.orders.pooled import (
     OPEN_POOLS,
     ChunkRuns,
     bucket_numbers,
+    check_listed,
     longest_run,
     mix,
     pools_to_list,
@@ -164,8 +165,11 @@ class WeightedOrder(Order):
             exact = slots_by_weight(least, group, label, weights)
         steps = self._count_steps(np.bincount(group, exact))
         self._pools_of_group = ceil_div(steps, self._most_batches_in_a_pool())
+        batches_per_pool = ceil_div(steps, self._pools_of_group)
+        check_listed(int(self._pools_of_group.sum()), "pools of chunks")
+        check_listed(int(batches_per_pool.max()) * self._batch_size, "chunks at once")
         if weights is not None:  # a pass by weights ends with whole pools
-            steps = ceil_div(steps, self._pools_of_group) * self._pools_of_group
+            steps = batches_per_pool * self._pools_of_group
         self._steps_of_group = steps
         slots_of_group = steps * self._slots_per_batch
         slots = round_slots(exact, least, group, slots_of_group)
