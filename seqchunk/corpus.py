@@ -24,7 +24,7 @@ class Corpus:
         select: The sequences to keep: a file of ids, a list of ids, or `{label stream: classes}`.
         exclude: The sequences to leave out, in the same forms.
         regions: A table of the spans that chunks may lie in: its path, or a mapping with `path`
-            and any of `label`, `id_field`, `classes` and `margin`.
+            and any of `label`, `id_field`, `classes`, `margin` and `context`.
         skip: What no chunk may touch: a table of spans, `"nan"`, a silence such as
             `{"silence": -50, "length": "0.5s"}`, or a list of these.
 
