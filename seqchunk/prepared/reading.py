@@ -292,31 +292,28 @@ class Shards(Source):
     def locations(self, items: np.ndarray) -> Locations:
         if self.medium == "network":
             return Locations.nowhere(len(items))
-        return Locations.in_files(self._files, self._shard_of[items], self._offsets[items])
-
-    def frames(self, item: int, start: int, count: int) -> np.ndarray:
-        # The engine comes here too, with any span that the core could not read.
-        files = self._files
-        try:
-            return super().frames(item, start, count)
-        except READ_ERRORS:
-            if self.medium == "file":
-                self._follow_overwritten_pack(int(self._shard_of[item]))
-            if self._files is files:
-                raise
-        return super().frames(item, start, count)
+        shards = self._shard_of[items]
+        if len(shards):
+            # The engine asks again for any span that the core could not read.
+            self._follow_overwritten_pack(int(shards[0]))
+        return Locations.in_files(self._files, shards, self._offsets[items])
 
     def _follow_overwritten_pack(self, shard: int) -> None:
-        """Reads from where `--overwrite` has moved the pack, if this shard is found there."""
+        """Turns to where `--overwrite` has moved the pack, if this shard is only found there."""
         sizes = self._files.sizes
         times = self._files.times
-        for place in places_of(self._paths[shard])[1:]:
+
+        def is_the_shard(path: str) -> bool:
             with suppress(OSError):
-                if not has_changed(os.stat(place), int(sizes[shard]), int(times[shard])):
-                    folder = os.path.dirname(place)
-                    self._paths = [os.path.join(folder, shard_name(n)) for n in range(len(sizes))]
-                    self._files = FileTable.of(self._paths, sizes, times)
-                    return
+                return not has_changed(os.stat(path), int(sizes[shard]), int(times[shard]))
+            return False
+
+        if is_the_shard(self._paths[shard]):
+            return
+        if place := next(filter(is_the_shard, places_of(self._paths[shard])), None):
+            folder = os.path.dirname(place)
+            self._paths = [os.path.join(folder, shard_name(number)) for number in range(len(sizes))]
+            self._files = FileTable.of(self._paths, sizes, times)
 
     def decode(self, item: int, start: int, out: np.ndarray) -> None:
         shard = self._shard_of[item]

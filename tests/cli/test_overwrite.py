@@ -23,7 +23,8 @@ def overwrite(cli, here):
         number = len(list(Path().glob("x*")))
         for name, frames in ("a", 900), ("b", 2000), ("c", 1300):
             here.audio(f"x{number}/{name}{number}.wav", frames)
-        return cli(command, here.recipe({"x": f"x{number}"}), "out", "--overwrite").out
+        recipe = here.recipe(None, corpora={"only": {"data": {"x": f"x{number}"}}})
+        return cli(command, recipe, "out", "--overwrite").out
 
     return store
 
@@ -40,16 +41,19 @@ def test_a_running_job_keeps_its_data(here, overwrite, monkeypatch, command):
     job = seqchunk.from_recipe("out/recipe.yaml", memory=0)
     expected = epoch(job)
     sent_to_a_worker = pickle.dumps(job)
+    batches = job.build_iter(1)
+    next(batches)
     inodes = {path.stat().st_ino for path in Path("out").rglob("*")}
     for _ in range(2):
         assert "out.replaced" in overwrite(command)
     [copy] = Path("out.replaced").iterdir()
     assert {path.stat().st_ino for path in copy.rglob("*")} == inodes  # which NFS's handles name
+    assert [(ids, batch["x"].tolist()) for ids, batch in batches] == expected[1:]
     assert epoch(job) == expected
     assert epoch(pickle.loads(sent_to_a_worker)) == expected
-    assert seqchunk.from_recipe("out/recipe.yaml").dataset.ids == ["a2", "b2", "c2"]
+    assert seqchunk.from_recipe("out/recipe.yaml").dataset.ids == ["only/a2", "only/b2", "only/c2"]
 
-    del job
+    del job, batches
     gc.collect()
     assert "out.replaced" not in overwrite(command)
     assert not os.path.exists("out.replaced")
