@@ -194,6 +194,8 @@ class StoredArrays(Source):
                 raise Unreadable(_CHANGED)
 
     def identity(self, item: int) -> int:
+        if item in self.broken:
+            return 0
         place = self._arrays[item]
         identity = hash_key(str(place), self._time_axis)
         paths = chain(self._paths[item], self._reader.get().chunk_paths(*place, ()))

@@ -61,6 +61,8 @@ class Zarr:
         numbers = []
         for part, size, step in itertools.zip_longest(span, array.shape, chunk_shape):
             start, stop, _ = (part or slice(None)).indices(size)
+            if start >= stop:
+                return
             numbers.append(map(str, range(start // step, ceil_div(stop, step))))
         previous: list[str] = []
         for chunk in itertools.product(*numbers):
