@@ -23,7 +23,14 @@ from seqchunk._util import values
 from seqchunk._util.ranges import ceil_div, numbers_in
 from seqchunk.plan.draws import Draws, below, scramble
 from seqchunk.plan.grid import Grid, crop_starts
-from seqchunk.plan.indices import distinct, offsets, order_within, run_sizes, stable_order
+from seqchunk.plan.indices import (
+    distinct,
+    offsets,
+    order_within,
+    run_of_items,
+    run_sizes,
+    stable_order,
+)
 from seqchunk.plan.rows import Rows
 from seqchunk.plan.settings import Candidates, OrderSettings
 from seqchunk.storage.mapped import Numbers
@@ -201,7 +208,7 @@ def deal_to_fit(
         rising_in_class = np.lexsort((limits, np.repeat(owners, slot_size)))
         slot_limits = limits[rising_in_class][::slot_size]
         batch = _deal_narrowest_first(slots_of_class, slot_limits, wanted[steps], bits[slots])
-        step[slots] = steps[batch[np.lexsort((batch, owners))]]
+        step[slots] = steps[batch]
 
 
 def _deal_narrowest_first(
@@ -211,7 +218,7 @@ def _deal_narrowest_first(
 
     Every batch gets as many slots of a class as any other, give or take one. Going from the
     narrowest batch up, the odd ones go to the classes with the lowest `limit` left, which rises
-    within a class.
+    within a class. The batches that are returned rise within a class too.
     """
     batches = len(wanted)
     even, odd_left = np.divmod(slots, batches)
@@ -219,16 +226,24 @@ def _deal_narrowest_first(
     next_slot = offsets(slots)[:-1]
     shortfall = np.minimum(limit - wanted.max(), 0)
     luck = (bits >> np.uint64(11)) * 2.0**-53  # from 0 to 1, so it only breaks ties
-    batch_of_slot = np.empty(len(limit), np.int64)
+    gets_odd_slot = np.zeros((len(slots), batches), bool)
     for done, batch in enumerate(np.argsort(wanted, kind="stable").tolist()):
         tie_break = luck.take(next_slot - done, mode="wrap") / (odd_left + 1)
         patience = shortfall.take(next_slot, mode="clip") + tie_break
         patience[odd_left == batches - done] = -np.inf  # it needs every batch that is left
-        patience[odd_left == 0] = np.inf
-        least_patient = np.argsort(patience, kind="stable")[:odd_per_batch]
-        count = even.copy()
-        count[least_patient] += 1
+        np.putmask(patience, odd_left == 0, np.inf)
+        least_patient = _lowest(patience, odd_per_batch)
+        gets_odd_slot[least_patient, batch] = True
         odd_left[least_patient] -= 1
-        batch_of_slot[numbers_in(next_slot, count)] = batch
-        next_slot += count
-    return batch_of_slot
+        next_slot[least_patient] += 1
+        next_slot += even
+    # Each slot is numbered by its class and its batch, so that one sort orders them.
+    class_of_round = run_of_items(even)
+    even_slots = numbers_in(class_of_round * batches, np.full(len(class_of_round), batches))
+    return np.sort(np.concatenate([even_slots, np.flatnonzero(gets_odd_slot)])) % batches
+
+
+def _lowest(numbers: np.ndarray, count: int) -> np.ndarray:
+    """Returns where the `count` lowest numbers are. Among equal ones, it takes the first."""
+    candidates = np.flatnonzero(numbers <= np.partition(numbers, count - 1)[count - 1])
+    return candidates[np.argsort(numbers[candidates], kind="stable")[:count]]
