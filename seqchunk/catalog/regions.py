@@ -253,8 +253,10 @@ class Narrowing:
             problems.append(Problem(ProblemKind.ENTRY, text, sequences.ids[regions.owner[region]]))
         kept = np.delete(np.arange(len(regions)), unclassed)
         column = Column(written.values[kept], classes)
-        in_recipe = class_order(classes, table.classes, self._labels.earlier.get(label, ()))
-        return replace(regions.take(kept), labels={label: renumbered(column, in_recipe)})
+        if not table.classes:  # regions with the same span come in the order of their numbers
+            earlier = self._labels.earlier.get(label, ())
+            column = renumbered(column, class_order(classes, earlier=earlier))
+        return replace(regions.take(kept), labels={label: column})
 
     def _place(
         self, table: SpanTable, sequences: Sequences, corpus: str | None, problems: list[Problem]

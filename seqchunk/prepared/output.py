@@ -206,8 +206,8 @@ def store_whole(
             path = f"{subfolder}/{REGIONS_FOLDER}"
             store_regions(sequences.ids, sequences.regions, folder.parent / path)
             section["regions"] = {"path": path}
-            for label, column in sequences.regions.labels.items():
-                section["regions"] |= {"label": label, "classes": list(column.classes or ())}
+            for label in sequences.regions.labels:
+                section["regions"]["label"] = label
         return section
 
     if not group.data.corpora:

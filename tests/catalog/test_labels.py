@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from seqchunk import ConfigError, Corpus, DataError, from_recipe
+from seqchunk.catalog import opening
 from seqchunk.cli import main
 
 IDS = "abcde"
@@ -221,6 +222,24 @@ def test_a_split_needs_the_tables_above_it_unless_their_classes_are_listed_or_st
     top["y"] |= {"classes": ["cat", "dog"], "path": "${NOT_SET_ANYWHERE}/t.jsonl"}
     for complete in (recipe, pack):
         assert set(numbers(from_recipe(complete, "valid")).values()) == {1}
+
+
+@pytest.mark.parametrize("listed", [None, ["dog", "ant", "cat"]])
+def test_an_index_in_blocks_has_the_numbers_of_its_recipe(monkeypatch, listed):
+    monkeypatch.setattr(opening, "ROWS_IN_A_BLOCK", 2)
+    labels = dict(zip(IDS, ["dog", "dog", "", "ant", "cat"], strict=True))
+    rows = "".join(f"{name},x/{name}.npy,{label}\n" for name, label in labels.items())
+    Path("t.csv").write_text("id,path,y\n" + rows)
+    streams = {"x": "t.csv", "y": {"path": "t.csv", "field": "y", "classes": listed}}
+    index = stored(
+        "index", SETTINGS | {"data": data(["dog", "cat"]), "splits": {"v": {"data": streams}}}
+    )
+    assert json.loads(Path("out/01-v/01-y/index.json").read_text())["classes"] == [
+        "cat",
+        "dog",
+        "ant",
+    ]
+    assert numbers(from_recipe(index, "v")) == {"a": 1, "b": 1, "d": 2, "e": 0}
 
 
 def test_open_corpora_are_numbered_alike_with_their_events():
