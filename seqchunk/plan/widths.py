@@ -180,6 +180,18 @@ def swaps_to_fit(
     return target, target[shortest_first]
 
 
+def swaps_with_long(
+    among: np.ndarray, limit: np.ndarray, wanted: np.ndarray, bits: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns further swaps, for items that found other short ones in the narrowest batches."""
+    is_long = limit >= wanted.max()
+    items = np.flatnonzero(is_long | (limit < wanted))
+    if not len(items):
+        return items, items
+    target, source = swaps_to_fit(among[items], limit[items], wanted[items], bits[items])
+    return items[target], items[source]
+
+
 def deal_to_fit(
     step: np.ndarray,
     owner: np.ndarray,

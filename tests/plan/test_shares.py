@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from seqchunk import ConfigError
 from seqchunk.plan import strata
 from seqchunk.plan.indices import shuffled_places
-from tests.plan.cases import Case, flat, listed
+from tests.plan.cases import Case, flat, listed, uniform_lengths
 
 
 def visited(case, passes):
@@ -99,3 +99,15 @@ def test_a_class_that_goes_round_starts_anywhere_alike(tail, multiple):
     counts = np.bincount(starts)[::multiple]
     assert len(counts) == 10 // multiple + 1
     assert counts.max() < 1.25 * counts.min()
+
+
+def test_many_classes_with_short_sequences_keep_the_mean_length():
+    chosen = {"chunk_length": "200-400", "crops": 1, "batch_size": 256}
+    labels = uniform_lengths(6000, 0, 1000, seed=1)
+    lengths = np.array(uniform_lengths(6000, 200, 1500))
+
+    def mean_width(lengths):
+        listing = Case(lengths, chosen, labels=labels).schedule().epoch(0).batches()
+        return np.concatenate([batches.rows.width for batches in listing]).mean()
+
+    assert mean_width(lengths) > 0.99 * mean_width(lengths + 200)

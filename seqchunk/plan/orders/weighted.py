@@ -66,7 +66,7 @@ from seqchunk.plan.orders.shares import equal_slots, round_slots, slots_by_weigh
 from seqchunk.plan.rows import Batches
 from seqchunk.plan.settings import OrderSettings
 from seqchunk.plan.visits import Inventory, Visits
-from seqchunk.plan.widths import deal_to_fit, swaps_to_fit, width_limits
+from seqchunk.plan.widths import deal_to_fit, swaps_to_fit, swaps_with_long, width_limits
 
 # With a range of lengths, pools grow until a class is in this many batches, up to this many rows.
 CHOICE_OF_BATCHES = 32
@@ -365,10 +365,14 @@ class WeightedOrder(Order):
             self._deal_to_fit(quotas, step_of_slot, limit, wanted, bits)
             wanted_of_row = np.repeat(wanted[step_of_slot], self._slot_size)
             # A class that cycles quickly may have no narrow batch within a cycle.
-            for among in (range_of_row, ranges.quota[range_of_row]):
+            quota_of_row = ranges.quota[range_of_row]
+            for among in (range_of_row, quota_of_row):
                 target, source = swaps_to_fit(among, limit, wanted_of_row, bits)
                 chunk[target] = chunk[source]
                 limit[target] = limit[source]
+            if self.inventory.weights is None:
+                target, source = swaps_with_long(quota_of_row, limit, wanted_of_row, bits)
+                chunk[target] = chunk[source]
 
         row_keys = np.repeat(step_of_slot << 16, self._slot_size)
         if self._slot_size == 1:  # larger slots stay together
