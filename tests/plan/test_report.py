@@ -88,13 +88,13 @@ def test_a_group_that_fills_no_batch_is_named_as_a_lost_class(caplog):
     assert "all of 1 class of 'room' ('small')" in caplog.text
 
 
-def test_channels_first_data_is_told_of_time_axis_and_not_to_pad(caplog):
+def test_channels_first_data_is_told_of_time_axis_and_not_to_pad():
     arrays = {"a": {"x": np.zeros((2, 3000))}}
     with pytest.raises(DataError, match="time_axis") as refusal:
         factory(arrays, chunk_length=300)
     assert "pad" not in str(refusal.value)
-    factory(arrays, chunk_length=300, short="pad")
-    assert "time_axis" in caplog.text
+    with pytest.raises(DataError, match="time_axis"):
+        factory(arrays, chunk_length=300, short="pad")
 
 
 @pytest.mark.parametrize(("rate", "warns"), [(16000, True), (100, False)])

@@ -87,14 +87,14 @@ def corpus_of(folder, holder, arrays, **keys):
 def test_dtype_is_the_type_of_the_batch(tmp_path, holder):
     arrays = {"a": np.arange(240.0).reshape(-1, 2), "b": np.arange(220.0).reshape(-1, 2)}
     corpus = corpus_of(tmp_path, holder, arrays, dtype="uint8", channel=1)
-    assert_wholes_of(corpus, {name: x[:, 1].astype("u1") for name, x in arrays.items()})
+    assert_batches(corpus, {name: x[:, 1].astype("u1") for name, x in arrays.items()})
     del corpus
     assert "128.0, which int8 cannot hold" in refusal(
         corpus_of(tmp_path, holder, arrays, dtype="int8")
     )
 
 
-def assert_wholes_of(corpus, expected):
+def assert_batches(corpus, expected):
     for ids, batch in factory(corpus, batch_size=1).build_iter(0):
         start = int(batch["chunk_starts"])
         chunk = expected[ids[0]][start : start + 100]
@@ -165,11 +165,24 @@ def test_a_long_table_is_not_one_series(tmp_path, name):
         {"x": stream | {"field": ["item_id" if "csv" in name else "Item_ID"]}},
         {"r": np.float32(ids)[:, None]},
     )
+    save(tmp_path / name, y=y, shop=[*"aaaaaabbbbbb"], date=[*range(6)] * 2)
+    assert "'date' has 6 values" in refusal({"x": stream}, length=4)
     cut = stream | {"segments": write(tmp_path / "segments", "s r 2 6"), "sample_rate": 1}
     assert_wholes({"x": cut}, {"s": y[2:6]})
     for ids in ["a"] * 11 + [None], range(12):
         save(tmp_path / name, y=y, id=ids, activity_id=[1, 2] * 6)
         assert_wholes({"x": stream}, {"r": y})
+    save(tmp_path / name, y=y, date=[1] * 6 + [2] * 6)
+    assert_wholes({"x": stream}, {"r": y})
+
+
+def test_unusual_columns_of_parquet(tmp_path):
+    halves = np.arange(12, dtype="f2")
+    path = tmp_path / "r.parquet"
+    for ids in pa.nulls(12), pa.array([*"abcdefghijkl"]).dictionary_encode(), [[1]] * 12:
+        save(path, y=halves, n=[np.nan] * 11 + [2.0**30 + 1], id=ids)
+        assert_wholes({"x": {"path": path, "field": ["y"]}}, {"r": np.float32(halves)[:, None]})
+    assert f"{2**30 + 1}, which float32" in refusal({"x": {"path": path, "field": ["n"]}})
 
 
 @pytest.mark.parametrize("holder", HOLDERS)
@@ -178,7 +191,7 @@ def test_arrays_that_differ_only_in_a_later_axis(tmp_path, holder):
     with pytest.raises(DataError, match="time_axis: 1"):
         corpus_of(tmp_path, holder, arrays)
     corpus = corpus_of(tmp_path, holder, arrays, time_axis=-1)
-    assert_wholes_of(corpus, {name: array.T for name, array in arrays.items()})
+    assert_batches(corpus, {name: array.T for name, array in arrays.items()})
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import re
 from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice, repeat
 from typing import IO, Any
 
@@ -27,10 +28,11 @@ _TOTALS = {"total", "totals", "grand total", "sum", "mean", "average"}
 # The usual names of the column that tells the series of a long table apart.
 _ID_NAMES = re.compile(
     r"id|(unique|item|series|time_?series|ts|seq|sequence|recording|episode|subject|patient|user"
-    r"|participant|station|sensor|device|track|trial|session)[_ ]?id|episode_index"
+    r"|participant|station|sensor|device|track|store)[_ ]?id|episode_index"
     r"|series|episode|subject|patient|participant|user|ticker",
     re.I,
 )
+_DATE_NAMES = ("date", "ds")
 _LARGEST_WHOLE = numbers.largest_whole(np.dtype("f4"))
 _ROWS_TO_A_MARK = 64
 _ROWS_IN_A_BLOCK = 2**12
@@ -73,7 +75,7 @@ class Columns(Format):
 
     @property
     def cache_key(self) -> str:
-        return f"Columns-4 {self._names} {self._layout} {self._is_told} {self._is_cut}"
+        return f"Columns-5 {self._names} {self._layout} {self._is_told} {self._is_cut}"
 
     def probe(self, entry: str, blob: Blob) -> Header:
         if not _is_parquet(blob):
@@ -82,19 +84,34 @@ class Columns(Format):
             _check_numeric(file.schema_arrow, self._names)
             for name in self._id_columns(file.schema_arrow.names):
                 _check_one_series_in_parquet(file, name)
-            # The footer shows which groups have large numbers. Others are checked as they are read.
             for name in self._names:
-                for group, (least, most) in enumerate(parquet.ranges(file.metadata, name)):
-                    if max(-(least or 0), most or 0) > _LARGEST_WHOLE:
-                        self._of_parquet(name, parquet.read_column(file, name, group))
+                self._check_large_groups(file, name)
             return Header(file.metadata.num_rows, self._layout)
+
+    def _check_large_groups(self, file: Any, name: str) -> None:
+        """Checks the row groups whose footer shows large numbers. Others wait until their read."""
+        for group, ends in enumerate(parquet.ranges(file.metadata, name)):
+            if not any(isinstance(end, (int, float)) and abs(end) > _LARGEST_WHOLE for end in ends):
+                continue
+            column = parquet.read_column(file, name, group)
+            self._of_parquet(name, column)
+            # pandas stores whole numbers as floats once there is a gap among them.
+            values = column.drop_null().to_numpy()
+            values = values[np.isfinite(values)]
+            is_whole = (values % 1 == 0) & (np.abs(values) < numbers.largest_whole(np.dtype("f8")))
+            if not self._is_told and is_whole.all():
+                with _naming_column(name):
+                    numbers.converted(values.astype(np.int64), self._layout.dtype)
 
     def _id_columns(self, names: list[str]) -> list[str]:
         """Returns the columns that may show a long table. One that the stream reads is data."""
         if self._is_cut:
             return []
         taken = {name.lower() for name in self._names}
-        return [name for name in names if _ID_NAMES.fullmatch(name) and name.lower() not in taken]
+        ids = [name for name in names if _ID_NAMES.fullmatch(name)]
+        if not ids:
+            ids = [name for name in names if name.lower() in _DATE_NAMES]
+        return [name for name in ids if name.lower() not in taken]
 
     def decode(self, entry: str, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
         if _is_parquet(blob):
@@ -119,14 +136,12 @@ class Columns(Format):
         dtype = self._layout.dtype
         # numpy would take whole numbers beside a gap for floats.
         stored = column.drop_null().to_numpy()
-        try:
+        with _naming_column(name):
             values = numbers.converted(stored, dtype)
             self._check_steps(stored, values)
             if not column.null_count:
                 return values
             with_gaps = numbers.converted(np.full(len(column), np.nan), dtype)
-        except Unreadable as error:
-            raise Unreadable(f"in the column {name!r}, {error}") from None
         with_gaps[column.is_valid().to_numpy()] = values
         return with_gaps
 
@@ -161,7 +176,7 @@ class Columns(Format):
                     ids = (cells[place] for _, cells in block if place < len(cells))
                     id_hashes[name].extend(map(hash, filter(None, ids)))
         for name, hashes in id_hashes.items():
-            _check_one_series(name, len(np.unique(hashes)), len(hashes))
+            _check_one_series(name, np.asarray(hashes))
         return frames
 
     def _read_text(self, blob: Blob, start: int, stop: int) -> np.ndarray:
@@ -194,14 +209,29 @@ class Columns(Format):
         return frames
 
 
-def _check_one_series(column: str, id_count: int, row_count: int) -> None:
-    """Raises if a column has several ids. One that only numbers the rows hardly repeats any."""
-    if 1 < id_count <= row_count / 2:
+@contextmanager
+def _naming_column(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Unreadable as error:
+        raise Unreadable(f"in the column {name!r}, {error}") from None
+
+
+def _check_one_series(column: str, cells: np.ndarray) -> None:
+    """Raises if a column has several ids, or dates that start again. Equal cells are equal numbers.
+
+    Ids that only number the rows hardly repeat, and a date may stay for many rows.
+    """
+    distinct = len(np.unique(cells))
+    occurrences = len(cells)
+    if column.lower() in _DATE_NAMES:
+        occurrences = 1 + int(np.count_nonzero(cells[1:] != cells[:-1]))
+    if 1 < distinct <= occurrences / 2:
         raise Unreadable(
-            f"its column {column!r} has {id_count} values in {row_count} rows, so it seems to hold "
-            "several series, and chunks would run from one into the next. Save each in a file of "
-            "its own, or mark them with `segments`. If it is one series, add that column to "
-            "`field`, or rename it."
+            f"its column {column!r} has {distinct} values that come again in {len(cells)} rows, so "
+            "it seems to hold several series, and chunks would run from one into the next. Save "
+            "each in a file of its own, or mark them with `segments`. If it is one series, rename "
+            "that column."
         )
 
 
@@ -212,7 +242,8 @@ def _check_one_series_in_parquet(file: Any, name: str) -> None:
     ends = {end for ends in parquet.ranges(file.metadata, name) for end in ends}
     if len(ends) != 1 or None in ends:
         ids = parquet.read_column(file, name).drop_null()
-        _check_one_series(name, len(ids.unique()), len(ids))
+        if len(ids):
+            _check_one_series(name, ids.combine_chunks().dictionary_encode().indices.to_numpy())
 
 
 def _frame_rows(header: CsvHeader, lines: Iterable[str], first_line: int = 0) -> Iterator[Row]:
