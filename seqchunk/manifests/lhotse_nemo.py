@@ -249,7 +249,7 @@ def _nemo_rows(detection: Detection) -> tuple[Manifest, list[str], Columns]:
     """
     places, columns = detection.read_columns()
     id_column = detection.id_column
-    files = []
+    files: list[str] = []
     offsets = []
     written_ids = []
     kept_rows = array("I")

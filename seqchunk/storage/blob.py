@@ -56,13 +56,6 @@ class Blob(ABC):
             raise ends_early(len(data), out.nbytes)
         out.reshape(-1).view(np.uint8)[:] = np.frombuffer(data, np.uint8)
 
-    def in_local_file(self) -> tuple[int, int] | None:
-        """Returns the descriptor of the file that holds these bytes, and where they start in it.
-
-        The blob closes the descriptor, and does not mind its position.
-        """
-        return None
-
     def subrange(self, start: int, size: int, name: str | None = None) -> "Blob":
         """Returns a view of some of the bytes. Closing either blob closes both."""
         return _Subrange(self, start, size, name or self.name)
@@ -115,13 +108,6 @@ class _Subrange(Blob):
             raise ends_early(max(self.size - position, 0), out.nbytes)
         self._whole.read_into(out, self._start + position)
 
-    def in_local_file(self) -> tuple[int, int] | None:
-        location = self._whole.in_local_file()
-        if location is None:
-            return None
-        descriptor, start_of_whole = location
-        return descriptor, start_of_whole + self._start
-
     def close(self) -> None:
         self._whole.close()
 
@@ -158,7 +144,7 @@ class LocalFile(Blob):
             self.version = Version(self._info.st_size, self._info.st_mtime_ns)
         else:
             self.version = version
-            self._descriptor()
+            self.descriptor()
         self.size = self.version.size
         self._seen_at = time.time_ns()
 
@@ -166,10 +152,8 @@ class LocalFile(Blob):
     def identity(self) -> int:
         return identity_of(self.name, self._info, self._seen_at)
 
-    def in_local_file(self) -> tuple[int, int]:
-        return self._descriptor(), 0
-
-    def _descriptor(self) -> int:
+    def descriptor(self) -> int:
+        """Returns the file's descriptor. The blob closes it, and does not mind its position."""
         if self._fd < 0:
             self._fd = open_file(self.name)
             try:
@@ -185,14 +169,14 @@ class LocalFile(Blob):
         count = min(count, self.size - position)
         data = b""
         while len(data) < count:
-            more = os.pread(self._descriptor(), count - len(data), position + len(data))
+            more = os.pread(self.descriptor(), count - len(data), position + len(data))
             if not more:
                 raise changed_file(self.size, os.fstat(self._fd).st_size)
             data += more
         return data
 
     def read_into(self, out: np.ndarray, position: int) -> None:
-        read_into(self._descriptor(), out, position)
+        read_into(self.descriptor(), out, position)
 
     def close(self) -> None:
         fd = self._fd

@@ -296,7 +296,7 @@ def test_a_read_that_fails_inside_libsndfile_is_not_called_damage(tmp_path):
     path = written(tmp_path, "WAV", "IMA_ADPCM")[0]
     spans = Spans(path.read_bytes())
     with open(path, "ab") as unreadable, LocalFile(str(path)) as spans.blob, pytest.raises(OSError):
-        spans.blob.in_local_file = lambda: (unreadable.fileno(), 0)
+        spans.blob.descriptor = unreadable.fileno
         spans.read(100, 50)
 
 

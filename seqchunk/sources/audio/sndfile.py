@@ -59,11 +59,10 @@ def _open(file: int | io.IOBase) -> _SoundFile:
 @contextmanager
 def _open_blob(blob: Blob) -> Iterator[_SoundFile]:
     """Opens a blob by a descriptor if it is a whole file, since each callback waits for the GIL."""
-    in_file = blob.in_local_file() if isinstance(blob, LocalFile) else None
     duplicate = None
-    if in_file:
-        descriptor, start = in_file
-        os.lseek(descriptor, start, os.SEEK_SET)
+    if isinstance(blob, LocalFile):
+        descriptor = blob.descriptor()
+        os.lseek(descriptor, 0, os.SEEK_SET)
         with suppress(OSError):
             # libsndfile closes the descriptor when it fails, even if asked not to.
             duplicate = os.dup(descriptor)
