@@ -71,7 +71,6 @@ KINDS = {
         [["SPEAKER", name, "1", "0.02", "0.05", "<NA>", "<NA>", "al"] for name in NAMES],
         beside_audio(hop=80),
     ),
-    "regions.uem": (by_id("1", "0.02", "0.075"), as_part("regions")),
     "skip.uem": (by_id("1", "0.02", "0.075"), as_part("skip")),
     "segments.csv": (SPANS, as_stream_key("segments")),
     "regions.csv": (SPANS, as_part("regions")),

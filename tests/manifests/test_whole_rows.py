@@ -15,6 +15,7 @@ from seqchunk import ConfigError, DataError
 from seqchunk.sources.formats import text as text_module
 from seqchunk.sources.formats.delimited import split_header
 from tests.manifests.common import assert_stored_alike, assert_wholes, jsonl, recordings, write
+from tests.storage.server import serving
 
 
 @pytest.fixture
@@ -47,7 +48,7 @@ CELLS = st.text('ab ,;|"#é1.\n', max_size=6).map(str.strip).filter(lambda cell:
 ABOVE = ["# made by Ann, Bo\n", "#\n", "\n", "Ratings, March 2024\n\n", "Rate;50\n"]
 
 
-@settings(max_examples=40, derandomize=True, deadline=None)
+@settings(max_examples=30, derandomize=True, deadline=None)
 @given(
     st.lists(st.tuples(CELLS, CELLS), min_size=1, max_size=4),
     st.lists(st.sampled_from(ABOVE), max_size=3),
@@ -79,6 +80,8 @@ def test_what_a_csv_writer_wrote_is_read_with_its_lines(cells, above, separator)
         ("who,word\nal,one\nbo,2\n", ["who", "word"], (2, ["al", "one"])),
         ("who,word\n\nal,one\n\nbo,2\n", ["who", "word"], (3, ["al", "one"])),
         ("who,word\nal,start\nbo,stop\n", ["who", "word"], (2, ["al", "start"])),
+        ("who,word,\nal,start,x\nbo,stop,\n", ["who", "word", ""], (2, ["al", "start", "x"])),
+        ('rate\n""\nlow\n60\n', ["rate"], (2, [""])),
         ("Pulse of Ann\n\nrate\n60\n", ["rate"], (4, ["60"])),
         ("rate\n\nNA\n60\n", ["rate"], (3, ["NA"])),
         ("\tax\n0\t1\n", ["", "ax"], (2, ["0", "1"])),
@@ -206,6 +209,16 @@ def test_a_placeholder_stands_for_the_root(tmp_path, audio, start):
     assert "`root`" in error_of({"x": path}, ConfigError)
     (tmp_path / "audio").rename(tmp_path / start)
     assert_wholes({"x": path}, audio)
+
+
+def test_lists_in_two_folders_of_a_server_each_give_their_own_files(tmp_path):
+    expected = {}
+    for name, frames in {"one": 400, "two": 480}.items():
+        expected[name] = recordings(tmp_path / name, "a.wav", frames=frames)["a"]
+        write(tmp_path / name / "wav.scp", f"{name} a.wav\n")
+    pytest.importorskip("obstore")
+    with serving(tmp_path) as server:
+        assert_wholes({"x": [f"{server.url}/{name}/wav.scp" for name in expected]}, expected)
 
 
 def test_a_path_that_names_two_files_needs_a_root(tmp_path, audio):

@@ -229,6 +229,7 @@ def _place_of_header(top: list[str], told_separator: str | None) -> int | None:
         if above:
             # Some programs put a blank line after every row.
             is_set_apart = _is_blank(above[-1]) and not any(map(_is_blank, below[:1]))
+            is_set_apart &= above[-1].strip() != '""'  # which is a gap in a single column
             if separator == " " or not _are_titles(above, names, separator, is_set_apart):
                 continue
         if _names_the_rows(names, below, separator):
@@ -260,6 +261,10 @@ def _are_titles(lines: list[str], names: list[str], separator: str, is_set_apart
     cells = {cell for row in rows for cell in row if cell}
     if not cells.isdisjoint(names) or not set(names).isdisjoint(GAPS[1:]):
         return False
+    if "" in names[1 : _width(names)]:
+        return False
+    if rows and _may_lack_last_name(rows[0], names) and not is_set_apart:
+        return False
     if all(_width(row) < _width(names) for row in rows):
         return True
     if len(rows) == 1 and not _has_usual_name(rows[0]):
@@ -267,6 +272,12 @@ def _are_titles(lines: list[str], names: list[str], separator: str, is_set_apart
         is_prose = ", " in lines[0] and _has_usual_name(names)
         return is_prose or is_set_apart
     return False
+
+
+def _may_lack_last_name(cells: list[str], names: list[str]) -> bool:
+    """Returns whether a line may be the real header, whose last column has no name."""
+    lacks_one = len(cells) >= len(names) and _width(cells) == _width(names) - 1 > 1
+    return lacks_one and not any(map(_VALUE.fullmatch, cells))
 
 
 def _is_header_in_a_comment(
