@@ -32,12 +32,12 @@ logger = logging.getLogger("seqchunk")
 # Annotations often run past their audio: a meeting of AMI has turns from 7 s after its end. No
 # chunk can reach those, so they are ignored. But a table in milliseconds that is read as seconds
 # has its spans past the end too, and would give no labels. So each span is judged: it *fits* if it
-# ends within its timeline, and is *far* if it starts at many times that length. The unit is wrong
-# if nothing in the table fits, or if more spans are far than fit: in the table, or in one timeline,
-# where a single one is forgiven. Of 10 s of audio, turns at 2 s and 17 s pass, and turns at 2000
-# and 7000 do not.
+# ends within its timeline, is *late* if it starts after that, and *far* if at several times its
+# length. The unit is wrong if nothing in the table fits, or if more spans are late than fit and one
+# is far: in the table, or in one timeline, where a single one is forgiven. Of 10 s of audio, turns
+# at 2, 17 and 25 pass, and turns at 2, 17 and 70 do not.
 _SLACK_SECONDS = 1
-_FAR_FACTOR = 10
+_FAR_FACTOR = 3
 _UNIT_ADVICE = (
     "correct the times, or mark their columns with their unit, as in start_ms or start_samples (an "
     "RTTM file that counts samples needs END lines)"
@@ -204,7 +204,7 @@ class _Fit:
     """How the intervals of one timeline fit it. See Note [Spans past the end]."""
 
     fitting: int = 0
-    far: int = 0
+    has_far: bool = False
     late_rows: list[int] = field(default_factory=list)
 
 
@@ -242,11 +242,12 @@ class _Axis:
     def judge(self) -> tuple[dict[str, str], list[Problem]]:
         """Returns the first fault of each timeline, and a problem about the ignored intervals."""
         faults = dict(self._fault_of)
-        far = sum(fit.far for fit in self._fit_of_late.values())
-        table_is_wrong = not self._fitting or far > self._fitting
+        late = sum(len(fit.late_rows) for fit in self._fit_of_late.values())
+        has_far = any(fit.has_far for fit in self._fit_of_late.values())
+        table_is_wrong = not self._fitting or (has_far and late > self._fitting)
         ignored = {}
         for timeline, fit in self._fit_of_late.items():
-            if table_is_wrong or fit.far > max(fit.fitting, 1):
+            if table_is_wrong or (fit.has_far and len(fit.late_rows) > max(fit.fitting, 1)):
                 text = f"{self._starts_late(fit.late_rows[0], timeline)}: {_UNIT_ADVICE}"
                 faults.setdefault(timeline.id, text)
             else:
@@ -285,7 +286,7 @@ class _Axis:
             start, stop = _in_frames(self._starts[row], self._stops[row], scale)
             if start > latest:
                 fit.late_rows.append(row)
-                fit.far += start > _FAR_FACTOR * timeline.frames
+                fit.has_far |= start > _FAR_FACTOR * timeline.frames
             elif stop <= latest + 1 and self._stops[row] > 0:
                 fit.fitting += 1
             if start == timeline.frames and self._starts[row] == self._stops[row]:

@@ -53,7 +53,7 @@ def _without_marks_of_silence(turns: Annotations) -> Annotations:
     for row in np.flatnonzero(intervals.start == intervals.stop).tolist():
         is_kept[row] = intervals.start[row] != 0 and counts[intervals.owner[row]] > 1
     rows = np.flatnonzero(is_kept)
-    channels = turns.channels and [turns.channels[row] for row in rows]
+    channels = turns.channels and [turns.channels[row] for row in rows.tolist()]
     manifest = turns.manifest.take(rows)
     return replace(turns, manifest=manifest, intervals=intervals.take(rows), channels=channels)
 

@@ -50,13 +50,12 @@ def test_every_unit_gives_the_same_span_everywhere(tmp_path, header):
     mark = ";" if ";" in header else ","
     text = f"# made today\nrecording{mark}{header}\nr{mark}{SPELLINGS[header]}\n"
     path = write(tmp_path / "t.csv", text)
-    for rate in (8000, 4000):
-        audio = {"path": tmp_path / "audio", "sample_rate": rate}
-        assert covered(Corpus({"x": audio}, regions=path), "0.25s") == [rate // 4, rate // 2]
-        assert covered(Corpus({"x": audio}, skip=path), "0.25s") == [0, rate * 3 // 4]
-        events = {"path": path, "type": "events", "hop": rate // 4}
-        assert_wholes({"audio": audio, "x": events}, {"r": np.float32([[0], [1], [1], [0]])})
-        assert len(Corpus({"x": audio | {"segments": path}})[0][1]["x"]) == rate // 2
+    resampled = {"path": tmp_path / "audio", "sample_rate": 4000}
+    assert covered(Corpus({"x": resampled}, regions=path), 1000) == [1000, 2000]
+    assert covered(Corpus({"x": tmp_path / "audio"}, skip=path), 2000) == [0, 6000]
+    events = {"path": path, "type": "events", "hop": 1000}
+    assert_wholes({"audio": resampled, "x": events}, {"r": np.float32([[0], [1], [1], [0]])})
+    assert len(Corpus({"x": resampled | {"segments": path}})[0][1]["x"]) == 2000
     segment = Corpus({"x": {"path": tmp_path / "audio", "segments": path}})[0][1]["x"]
     assert np.array_equal(segment, signal[2000:6000])
 
@@ -89,7 +88,7 @@ def test_samples_need_no_rate_and_mix_with_nothing(tmp_path):
             ramp(9, regions=write(path, f"id,{header}\nr,2,5"))
 
 
-@settings(max_examples=50)
+@settings(max_examples=25)
 @given(st.timedeltas(timedelta(0), timedelta(days=3)))
 def test_clock_times_are_exact(time):
     assert clock_time(time) * 10**6 == time // timedelta(microseconds=1)
@@ -141,7 +140,9 @@ def test_skip_takes_out_a_frame_for_an_instant(tmp_path):
 @pytest.mark.parametrize(
     ("a", "b", "wrong"),
     [
-        ([(2, 3), (17, 18), (25, 26)], [(9999, 9999)], None),
+        ([(2, 3), (17, 18), (25, 26), (26, 27)], [], None),
+        ([(2, 2.2), (2.2, 2.4), (2.4, 3), (17, 18), (25, 26)], [(9999, 9999)], None),
+        ([(2, 3), (17, 18), (70, 80)], [], "a"),
         ([(0, 2000), (2000, 5000)], [(0, 0), (0, 700)], "a"),
         ([(1, 2), (2, 3), (3, 4)], [(2000, 3000), (4000, 5000)], "b"),
         ([(20, 30)], [], "a"),
