@@ -34,7 +34,9 @@ def check_labels(key: str, path: str, labels: Sequence[str], earlier: Sequence[s
         )
     if pair := _lookalikes(new_labels, earlier):
         other, label = pair
-        place = "an earlier section of the recipe" if other in earlier else "also"
+        place = "also"
+        if other in known:
+            place = "an earlier section of the recipe"
         raise DataError(
             f"{key}: {path} has the label {label!r}, and {place} has {other!r}. If they are one "
             f"class, spell them alike. If they are two, list all classes under {key}.classes."

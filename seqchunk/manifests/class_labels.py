@@ -8,8 +8,6 @@ from typing import Any
 from seqchunk.manifests.parquet import ParquetTable
 from seqchunk.manifests.tables import TableFile
 
-_UNLABELLED = -1
-
 
 def named_cells(
     tables: Sequence[TableFile], column: str, cells: list[Any], listed: Sequence[str] | None
@@ -17,7 +15,8 @@ def named_cells(
     """Returns the cells of all tables with names in place of numbers, and those names in order.
 
     The cells stay as they are unless the column is a `ClassLabel`, or if the `listed` classes are
-    none of its names, and so must be its numbers.
+    none of its names, and so must be its numbers. A number without a name, such as the -1 of an
+    unlabelled row, stays too, and so is none of the classes.
     """
     parquet_tables = [table for table in tables if isinstance(table, ParquetTable)]
     names_in = [_class_names(table, column) for table in parquet_tables]
@@ -29,8 +28,7 @@ def named_cells(
     remaining = iter(cells)
     named = []
     for table, names in zip(parquet_tables, names_in, strict=True):
-        name_of: dict[int, str | None] = dict(enumerate(names))
-        name_of[_UNLABELLED] = None
+        name_of = dict(enumerate(names))
         for cell in islice(remaining, table.footer.num_rows):
             named.append(name_of.get(cell, cell) if isinstance(cell, int) else cell)
     return named, all_names

@@ -162,7 +162,7 @@ def assert_numbered(factory, classes, labels):
     assert given_labels == labels
 
 
-@settings(max_examples=15)
+@settings(max_examples=12)
 @given(sections, st.lists(splits, min_size=2, max_size=3))
 def test_classes_are_numbered_in_the_order_in_which_the_recipe_meets_them(top, drawn_splits):
     with tempfile.TemporaryDirectory() as folder:

@@ -174,6 +174,8 @@ def test_a_class_label_keeps_its_numbers_and_names(is_indexed):
         recipe = stored("index", recipe)
     assert from_recipe(recipe).dataset.classes("y") == names
     assert numbers(from_recipe(recipe)) == {"a": 3, "c": 0, "d": 1, "e": 3}
+    with pytest.raises(DataError, match="id 'b' has the label '-1', which is not among"):
+        from_recipe(recipe, on_error="raise")
     for owl in ("owl", 0):
         assert numbers(from_recipe(recipe, select={"y": owl})) == {"c": 0}
         assert from_recipe(recipe, exclude={"y": owl}).dataset.ids == list("abde")
