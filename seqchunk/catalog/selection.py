@@ -88,6 +88,8 @@ def _looked_up(answers: np.ndarray, numbers: Numbers) -> np.ndarray:
 
 def _in_manifests(streams: list[ListedStream]) -> Selectable:
     id_lists = [stream.manifest.ids for stream in streams]
+    # A list of ids may name those that a manifest skips. The join leaves them out.
+    id_lists += [sorted(stream.manifest.skipped) for stream in streams if stream.manifest.skipped]
     ids: Sequence[str] = id_lists[0] if id_lists else []
     row_of: dict[str, int] = {}
     if any(other_ids != ids for other_ids in id_lists):

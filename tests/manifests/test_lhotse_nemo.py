@@ -119,6 +119,9 @@ def test_skipped_nemo_entries_are_in_no_stream(tmp_path):
     # Another table may list them or not, and may come first.
     files = table(tmp_path / "wav.scp", {str(n): tmp_path / f"{n}.wav" for n in (0, 1, 2, 4, 6)})
     assert ids_left({"x": files, "y": path}) == ids_left({"x": path, "y": files}) == list("0246")
+    for key, left in (("select", ["2"]), ("exclude", ["0", "4", "6"])):
+        chosen = seqchunk.from_recipe(recipe(tmp_path, data, **{key: ["1", "2"]}))
+        assert chosen.dataset.ids == left
     assert "_skipme" in refusal({"x": jsonl(path, rows[1])})
 
 
