@@ -14,6 +14,8 @@ from seqchunk.errors import ConfigError, show
 from seqchunk.manifests.intervals import Intervals
 from seqchunk.storage.mapped import loaded
 
+_MANY_SEQUENCES = 1_000_000
+
 
 def draws_spans(corpus: Listed) -> bool:
     """Returns whether a corpus has a stream that could bring back what is held out."""
@@ -70,12 +72,30 @@ def _without_nan(pool: Sequences, corpus: Sequences) -> Sequences:
     return replace(pool, streams={name: stream}, problems=[*pool.problems, *problems])
 
 
+def _may_matter(kept: Kept, tracks: Tracks, is_alone: bool) -> bool:
+    """Returns False if the smaller side of a selection shows that the pool is separate.
+
+    So a huge index beside a noise corpus is not gone through.
+    """
+    choice = kept.choice
+    if kept.sequences.listed_regions is not None or choice is None:
+        return kept.holds_out
+    if not isinstance(choice.listed, Sequences):
+        return kept.holds_out
+    left_out = len(choice.is_chosen) - len(kept.sequences.ids)
+    if is_alone and left_out > max(len(kept.sequences.ids), _MANY_SEQUENCES):
+        return tracks.meet(kept.sequences)
+    return tracks.meet(choice.listed.take(np.flatnonzero(~choice.is_chosen)))
+
+
 def _narrowed(pool: Sequences, corpora: Sequence[Kept], by_id: bool) -> Sequences:
     """Returns the items of one stream, less what the corpora hold out."""
     if not pool.ids or not any(kept.holds_out for kept in corpora):
         return pool
     [(name, stream)] = pool.streams.items()
     tracks = Tracks(pool, stream)
+    if not any(_may_matter(kept, tracks, len(corpora) == 1) for kept in corpora):
+        return pool
     for kept in corpora:
         tracks.add(kept, by_id)
     narrowing = tracks.allowed()

@@ -29,12 +29,13 @@ def loose_form(name: str) -> str:
 
 
 def near_miss(
-    names: Sequence[str], ids: Iterable[str], in_any_folder: bool
+    names: Sequence[str], ids: Iterable[str], none_matched: bool
 ) -> tuple[str, str] | None:
     """Returns a name and an id that it nearly matches, if there is such a pair.
 
-    A name may also be the end of the id's path or one of its folders, or end in the id. With
-    `in_any_folder`, a file name that only one id and one name have is enough.
+    A name may also be the end of the id's path or one of its folders, or end in the id. If
+    `none_matched` of the whole list, a file name that only one id and one name have is enough, and
+    so is a later cell of a line, as in a table whose ids are not its first column.
     """
     name_of: dict[str, str] = {}
     for name in names:
@@ -45,6 +46,11 @@ def near_miss(
     name_of.pop("", None)
     name_of_end = {end: name for form, name in name_of.items() for end in _ends(form)}
     file_names = Counter(form.rpartition("/")[2] for form in name_of)
+    if none_matched:
+        for name in names:
+            for form in map(loose_form, re.split(r"[,;|\t]", name)[1:]):
+                if not form.isdigit():
+                    name_of_end.update(dict.fromkeys(_ends(form), name))
 
     namesakes: dict[str, list[str]] = {}
     for sequence_id in ids:
@@ -56,7 +62,7 @@ def near_miss(
                 if part in name_of:
                     return name_of[part], sequence_id
         file_name = form.rpartition("/")[2]
-        if in_any_folder and file_names.get(file_name) == 1:
+        if none_matched and file_names.get(file_name) == 1:
             namesakes.setdefault(file_name, []).append(sequence_id)
     for file_name, alike in namesakes.items():
         if len(alike) == 1 and not file_name.isdigit():

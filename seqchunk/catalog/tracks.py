@@ -137,6 +137,14 @@ class Tracks:
         self._is_narrowed = np.zeros(count, bool)
         self._kept: list[Intervals] = [Intervals.whole(np.zeros(0, np.int64))]
 
+    def meet(self, sequences: Sequences) -> bool:
+        """Returns whether any of these sequences has a file or an id of the pool."""
+        tracks = list(self._tracks_of_ids(Selectable.of(sequences)))
+        rows = np.arange(len(sequences.ids))
+        for stream in sequences.streams.values():
+            tracks.append(self._files.numbers(chain.from_iterable(_files(stream, rows))))
+        return any((numbers != _NO_TRACK).any() for numbers in tracks)
+
     def add(self, kept: Kept, by_id: bool) -> None:
         """Notes what one corpus keeps and holds out."""
         sequences = kept.sequences

@@ -83,3 +83,24 @@ def test_choosing_by_a_label_reads_no_stored_id(folder, stored, monkeypatch):
     factory = from_recipe(folder / stored / "recipe.yaml", exclude={"speaker": "p"})
     assert not read
     assert np.isin([name[-3] for name in factory.dataset.ids], list("1245")).all() and read
+
+
+def test_separate_noise_is_compared_only_with_the_ids_that_are_left_out(folder, monkeypatch):
+    monkeypatch.chdir(folder / "one-index")
+    data = yaml.safe_load((folder / "one-index/recipe.yaml").read_text())["data"]
+    np.save(folder / "hum.npy", np.zeros(99))
+    data["noise"] = {"path": folder / "hum.npy", "role": "random"}
+    read, take = [], strings._Buffer.at
+
+    def counting(texts, rows):
+        read.extend(take(texts, rows))
+        return take(texts, rows)
+
+    monkeypatch.setattr(strings._Buffer, "at", counting)
+    Corpus(data, exclude={"speaker": "p"})
+    assert {text for text in read if re.fullmatch(r"u.-.", text)} == {
+        "u0-0",
+        "u0-2",
+        "u3-0",
+        "u3-2",
+    }

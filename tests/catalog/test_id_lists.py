@@ -34,6 +34,7 @@ def test_a_line_names_the_longest_id_that_it_starts_with(tmp_path, name, extensi
         "7",
         '"day/solo"',
         "007,dog",
+        "c41f\tmy song.mp3\tHello",
         "eve/solo",
     ],
 )
