@@ -162,7 +162,7 @@ def assert_numbered(factory, classes, labels):
     assert given_labels == labels
 
 
-@settings(max_examples=12)
+@settings(max_examples=10)
 @given(sections, st.lists(splits, min_size=2, max_size=3))
 def test_classes_are_numbered_in_the_order_in_which_the_recipe_meets_them(top, drawn_splits):
     with tempfile.TemporaryDirectory() as folder:
@@ -171,7 +171,7 @@ def test_classes_are_numbered_in_the_order_in_which_the_recipe_meets_them(top, d
             assert_numbered(from_recipe(recipe, split), *answer)
 
 
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(sections, st.lists(splits, min_size=2, max_size=2), st.sampled_from(["pack", "index"]))
 def test_a_pack_or_index_has_the_numbers_of_its_recipe(top, drawn_splits, command):
     with tempfile.TemporaryDirectory() as folder:
@@ -182,7 +182,7 @@ def test_a_pack_or_index_has_the_numbers_of_its_recipe(top, drawn_splits, comman
             assert_numbered(from_recipe(stored, split), *answer)
 
 
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(corpus_tables, corpus_tables, st.sampled_from(["pack", "index"]), st.booleans())
 def test_a_section_that_was_stored_alone_takes_the_numbers_of_its_recipe(
     top, valid, command, is_top

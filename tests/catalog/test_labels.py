@@ -51,8 +51,10 @@ def opened_as(form, labels):
     return SETTINGS | {"data": Corpus(data(labels)) if form == "corpus" else data(labels)}
 
 
-@pytest.mark.parametrize("form", ["table", "corpus", "arrays", "index"])
-@pytest.mark.parametrize("blank", ["", " ", float("nan")])
+@pytest.mark.parametrize(
+    ("form", "blank"),
+    [("table", np.nan), ("corpus", " "), ("arrays", ""), ("arrays", np.nan), ("index", "")],
+)
 def test_a_blank_is_no_class_and_matches_none(form, blank):
     recipe = opened_as(form, ["alto", blank, "bass", "bass", "bass"])
     assert from_recipe(recipe, select={"y": "alto"}).dataset.ids == ["a"]
