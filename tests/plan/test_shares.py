@@ -103,7 +103,7 @@ def test_a_class_that_goes_round_starts_anywhere_alike(tail, multiple):
 
 def test_many_classes_with_short_sequences_keep_the_mean_length():
     chosen = {"chunk_length": "200-400", "crops": 1, "batch_size": 256}
-    labels = uniform_lengths(6000, 0, 1000, seed=1)
+    labels = [n % 500 for n in range(6000)]
     lengths = np.array(uniform_lengths(6000, 200, 1500))
 
     def mean_width(lengths):

@@ -376,7 +376,11 @@ class WeightedOrder(Order):
 
         row_keys = np.repeat(step_of_slot << 16, self._slot_size)
         if self._slot_size == 1:  # larger slots stay together
-            row_keys |= self._places_in_quota(quotas, chunk, first_row)
+            jitter = below(self._draws.fork("ranks").at(first_row), 2**16)
+            if self.inventory.weights is None:
+                row_keys |= _places_in_batch(quotas, chunk, step_of_slot, jitter)
+            else:
+                row_keys |= _places_in_quota(quotas, chunk, jitter)
         chunk = chunk.take(stable_order(row_keys))
 
         slice_of_row = slice_of_chunk.take(chunk)
@@ -417,18 +421,6 @@ class WeightedOrder(Order):
             steps = step_of_slot[pool]
             deal_to_fit(steps, quota[pool], limit[pool], wanted, bits[pool], self._slots_per_batch)
 
-    def _places_in_quota(
-        self, quotas: _Quotas, chunk: np.ndarray, first_row: np.ndarray
-    ) -> np.ndarray:
-        """Returns how far into its quota each chunk lies, as a fraction in 16 bits.
-
-        With a batch's rows in that order, classes alternate, and a run mostly goes to one rank.
-        """
-        jitter = below(self._draws.fork("ranks").at(first_row), 2**16)
-        origin = (offsets(quotas.slots)[:-1] << 16) - jitter
-        from_origin = (chunk << 16) - np.repeat(origin, quotas.slots)
-        return from_origin // np.repeat(quotas.slots, quotas.slots)
-
     def _move_repeats(
         self,
         start: np.ndarray,
@@ -442,6 +434,31 @@ class WeightedOrder(Order):
         repeats = np.flatnonzero(cycle.take(slice_of_row))
         their_slices = slice_of_row[repeats]
         start[repeats] = self.grid.moved(visit[their_slices], number[repeats], bits[their_slices])
+
+
+def _places_in_quota(quotas: _Quotas, chunk: np.ndarray, jitter: np.ndarray) -> np.ndarray:
+    """Returns how far into its quota each chunk lies, as a fraction in 16 bits.
+
+    With a batch's rows in that order, classes mix, and a run mostly goes to one rank.
+    """
+    origin = (offsets(quotas.slots)[:-1] << 16) - jitter
+    from_origin = (chunk << 16) - np.repeat(origin, quotas.slots)
+    return from_origin // np.repeat(quotas.slots, quotas.slots)
+
+
+def _places_in_batch(
+    quotas: _Quotas, chunk: np.ndarray, step: np.ndarray, jitter: np.ndarray
+) -> np.ndarray:
+    """Returns the same fraction among the chunks that a quota has in one batch.
+
+    Classes then take strict turns, so each rank's part is even too.
+    """
+    quota = run_of_items(quotas.slots)
+    sizes = run_sizes(quota * len(step) + step)
+    share, number = unroll(sizes)
+    place = np.empty_like(chunk)
+    place[stable_order(share * len(chunk) + chunk)] = (number << 16) + jitter[quota]
+    return place // sizes[share]
 
 
 def _sums_before(counts: np.ndarray, keys: np.ndarray) -> np.ndarray:
