@@ -288,7 +288,7 @@ def _refuse_near_miss(
 ) -> None:
     """Raises if a name of `exclude` that matches nothing was probably meant for an id."""
     others = (name for name in _all_names(corpora) if name not in named)
-    pair = near_miss(unknown, others, in_any_folder=not named)
+    pair = near_miss(unknown, others, none_matched=not named)
     if pair is None:
         return
     name, meant = pair

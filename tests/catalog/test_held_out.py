@@ -167,7 +167,7 @@ def test_a_stream_of_just_what_the_corpus_leaves_out_is_separate(home):
 def test_a_stem_that_only_held_out_songs_have_is_refused(home):
     for name in ("ann", "cy"):
         (home / "songs" / name / "drums.npy").unlink()
-    with pytest.raises(ConfigError, match="data.other has nothing to draw.*held out"):
+    with pytest.raises(ConfigError, match=r"data.other has nothing to draw.*held out"):
         opened(home, {"data": {"x": VOCALS, "other": DRUMS}, "exclude": ["bob"]})
 
 
