@@ -175,3 +175,7 @@ def test_a_class_of_weight_0_never_replaces_an_unreadable_chunk(tmp_path):
     made = ChunkIterFactory(corpus, 8, on_error="replace", **chosen)
     (tmp_path / "x" / "lost.npy").unlink()
     assert {name[:4] for ids, _ in made.build_iter(0) for name in ids} == {"kept"}
+    for name in labels.keys() - {"lost"}:
+        (tmp_path / "x" / f"{name}.npy").unlink()
+    with pytest.raises(DataError, match="64 substitutes in a row"):
+        next(ChunkIterFactory(corpus, 8, on_error="replace", **chosen).build_iter(0))
