@@ -11,7 +11,7 @@ from seqchunk._util.ranks import launched_ranks, resolve_ranks
 from seqchunk.drivers.base import Driver, Run
 from seqchunk.engine.run import Deliveries, Delivery
 from seqchunk.engine.substitutes import Replacements
-from seqchunk.state import MAX_EPOCH, Position, check_step
+from seqchunk.state import MAX_EPOCH, Differences, Position, check_step
 
 Batch = tuple[list[str], dict[str, Any]]
 logger = logging.getLogger("seqchunk")
@@ -30,8 +30,8 @@ class Epochs:
     own_share: bool = False
     """Whether the data is this process's share already, as with `batches`."""
     logs_losses: bool = True
-    chose_steps: bool = False
-    """Whether `steps_per_epoch` is the length of the first pass, and no setting of the user's."""
+    chooses_steps: bool = False
+    """Whether a loader decides on `steps_per_epoch`, since the user has not set it."""
 
     def run(self, shuffle: bool | None = None) -> Run:
         """Returns the ranks and the settings that an epoch would have if it started here."""
@@ -77,16 +77,16 @@ class Epochs:
     def restore(self, state: Mapping[str, Any]) -> Position:
         """Returns the state's position on the present ranks."""
         driver = self.driver
-        settings = driver.saved_settings(self.run())
-        saved_steps = _saved_steps_per_epoch(state)
-        # The first pass of an earlier order may have had another length.
-        as_saved = {"steps_per_epoch": saved_steps} if self.chose_steps and saved_steps else {}
-        position = Position.load(state, settings | as_saved, driver.fingerprint)
+        position = Position.read(state)
+        differences = Differences(state, driver.saved_settings(self.run()), driver.fingerprint)
         run = self.run(position.shuffle)
-        corrections = driver.corrections(run, position)
+        explained = driver.explain(run, position, differences)
+        # The first pass of an earlier order may have had another length.
+        free_settings = ["steps_per_epoch"] if self.chooses_steps else []
+        differences.check([*explained, *free_settings])
+        corrections = [*driver.corrections(run, position), *dict.fromkeys(explained.values())]
         if not corrections:
-            if as_saved:
-                Position.load(state, settings, driver.fingerprint)  # raises if the steps differ
+            differences.check()
             return driver.restore(run, position)
         position = driver.restore_corrected(run, position)
         driver.warn_once(
@@ -99,14 +99,10 @@ class Epochs:
     def of_one_length(self) -> tuple["Epochs", int | None]:
         """Returns epochs that are all equally long, and that length if it is known."""
         steps, is_steady = self.driver.steady_steps(self.run())
-        if is_steady:
+        if self.steps_per_epoch:
             return self, steps
-        return replace(self, steps_per_epoch=steps, chose_steps=True), steps
-
-
-def _saved_steps_per_epoch(state: object) -> object:
-    settings = state.get("settings") if isinstance(state, Mapping) else None
-    return settings.get("steps_per_epoch") if isinstance(settings, Mapping) else None
+        chosen_steps = None if is_steady else steps
+        return replace(self, steps_per_epoch=chosen_steps, chooses_steps=True), steps
 
 
 def check_epoch(epoch: object) -> int:

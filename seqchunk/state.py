@@ -4,7 +4,7 @@ A key that a state lacks counts as None. So a new setting leaves old states vali
 as None, or not at all, while it has its default.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +17,7 @@ _EXPLAINED = {
     "batch_size": "the global batch size (batch_size * world_size)",
     "steps_per_epoch": "steps_per_epoch (which loader() sets itself where epochs would vary)",
 }
+_IF_UPGRADED = " If you have only upgraded seqchunk, its CHANGELOG.md has the step to take."
 
 
 @dataclass(frozen=True)
@@ -51,21 +52,14 @@ class Position:
     @staticmethod
     def load(state: Any, settings: dict[str, Any], data: dict[str, Any]) -> "Position":
         """Returns a state's position, or raises if it was saved with other settings or data."""
+        position = Position.read(state)
+        Differences(state, settings, data).check()
+        return position
+
+    @staticmethod
+    def read(state: Any) -> "Position":
+        """Returns a state's position, whatever its settings and data."""
         version = check_version(state, VERSION)
-        saved_settings = state.get("settings")
-        saved_data = state.get("data")
-        if not isinstance(saved_settings, Mapping) or not isinstance(saved_data, Mapping):
-            raise ConfigError("the state is damaged: it lacks its settings or its data")
-        changes = changed_settings(saved_settings, settings, _EXPLAINED)
-        counts = f"sequences ({saved_data.get('sequences')}, now {data.get('sequences')})"
-        facts = [counts if key == "sequences" else key for key in _differing(saved_data, data)]
-        if facts:
-            changes.append(f"the corpus differs in its {', its '.join(facts)}")
-        if changes:
-            raise ConfigError(
-                f"this state cannot be resumed: {'; '.join(changes)}. Restore that, or start an "
-                "epoch afresh with build_iter."
-            )
         return Position(
             values.whole("the state's epoch", state.get("epoch"), 0, MAX_EPOCH),
             values.whole("the state's step", state.get("step"), 0),
@@ -74,6 +68,38 @@ class Position:
             _start(state.get("start")) if version >= 2 else None,
             version,
         )
+
+
+class Differences:
+    """The settings, and the facts of the data, that are not as they were when a state was saved."""
+
+    def __init__(
+        self, state: Mapping[str, Any], settings: dict[str, Any], data: dict[str, Any]
+    ) -> None:
+        saved_settings = state.get("settings")
+        saved_data = state.get("data")
+        if not isinstance(saved_settings, Mapping) or not isinstance(saved_data, Mapping):
+            raise ConfigError("the state is damaged: it lacks its settings or its data")
+        names = _differing(saved_settings, settings)
+        changes = changed_settings(saved_settings, settings, _EXPLAINED)
+        self.settings = dict(zip(names, changes, strict=True))
+        """For each setting that differs, its two values in words."""
+        self.facts = _differing(saved_data, data)
+        self._counts = f"sequences ({saved_data.get('sequences')}, now {data.get('sequences')})"
+        self._advice = "" if state["version"] == VERSION else _IF_UPGRADED
+
+    def check(self, explained: Collection[str] = ()) -> None:
+        """Raises unless all the settings and facts that differ are among those `explained`."""
+        changes = [change for name, change in self.settings.items() if name not in explained]
+        facts = [fact for fact in self.facts if fact not in explained]
+        facts = [self._counts if fact == "sequences" else fact for fact in facts]
+        if facts:
+            changes.append(f"the corpus differs in its {', its '.join(facts)}")
+        if changes:
+            raise ConfigError(
+                f"this state cannot be resumed: {'; '.join(changes)}. Restore that, or start an "
+                f"epoch afresh with build_iter.{self._advice}"
+            )
 
 
 def _start(value: Any) -> tuple[int, int]:

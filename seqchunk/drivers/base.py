@@ -14,7 +14,7 @@ from seqchunk._util.forks import cached_property
 from seqchunk.engine.run import Deliveries
 from seqchunk.errors import ConfigError
 from seqchunk.plan.settings import OrderSettings
-from seqchunk.state import Position
+from seqchunk.state import Differences, Position
 
 logger = logging.getLogger("seqchunk")
 
@@ -76,6 +76,10 @@ class Driver(ABC):
         if message not in self._warnings:
             self._warnings.add(message)
             logger.warning("%s", message)
+
+    def explain(self, run: Run, saved: Position, differences: Differences) -> dict[str, str]:
+        """Returns the settings and facts that may differ by a correction, with what was wrong."""
+        return {}
 
     def corrections(self, run: Run, saved: Position) -> list[str]:
         """Returns what has been corrected in this run's order since the state was saved."""

@@ -13,6 +13,7 @@ from seqchunk.catalog.alignment import align
 from seqchunk.catalog.regions import cut_into_regions
 from seqchunk.catalog.streams import Sequences
 from seqchunk.drivers.base import Driver, Run, other_ranks_error
+from seqchunk.drivers.corrections import corrected_facts, corrected_settings
 from seqchunk.drivers.inventory import (
     choose_members,
     crop_widths,
@@ -29,7 +30,7 @@ from seqchunk.plan.indices import check_walk
 from seqchunk.plan.schedule import Schedule
 from seqchunk.plan.settings import OrderSettings
 from seqchunk.settings import Settings
-from seqchunk.state import Position
+from seqchunk.state import Differences, Position
 from seqchunk.storage.mapped import loaded
 
 
@@ -152,6 +153,12 @@ class CorpusDriver(Driver):
         if saved.start is not None:
             schedule.remember(saved.epoch, saved.start)
         return saved
+
+    def explain(self, run: Run, saved: Position, differences: Differences) -> dict[str, str]:
+        if saved.version >= 3:
+            return {}
+        settings = corrected_settings(run.applied_to(self.settings.order), differences.settings)
+        return settings | corrected_facts(self.assembler, differences.facts)
 
     def corrections(self, run: Run, saved: Position) -> list[str]:
         passes = [saved.epoch]
