@@ -53,7 +53,7 @@ class ChunkIterFactory(AbsIterFactory):
         shuffle: Whether the order of sequences, the grid's offset and the order of chunks are
             random.
         num_workers: How many workers read and prepare batches. With 0, the training loop does. The
-            default is the number of cores, up to 4, and more reads at once if storage is slow.
+            default is this rank's cores, up to 4, and more reads at once if storage is slow.
         collate_fn: For a plain dataset, a function that turns a list of one sample into a batch.
         pin_memory: Whether batches come in pinned memory, if there is a GPU.
         chunk_shift: The shift in frames or as a time, in place of `chunk_shift_ratio`.
