@@ -13,7 +13,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import Enum
 from types import ModuleType
-from typing import Any
 
 # Only these say something about a file. Shared file systems fail in too many ways to list them.
 _BAD_DATA_ERRNOS = {
@@ -84,21 +83,8 @@ def _clean_record(record: logging.LogRecord) -> bool:
     return True
 
 
-def _clean_all_log_records() -> None:
-    """Covers the logger `seqchunk`, and those below it, whose records pass none of its filters."""
-    make_record = logging.getLogRecordFactory()
-
-    def make_clean_record(*args: Any, **options: Any) -> logging.LogRecord:
-        record = make_record(*args, **options)
-        if str(record.name).startswith("seqchunk."):
-            _clean_record(record)
-        return record
-
-    logging.setLogRecordFactory(make_clean_record)
-    logging.getLogger("seqchunk").addFilter(_clean_record)
-
-
-_clean_all_log_records()
+# A filter does not see the records of loggers below its own, so every module uses this one.
+logging.getLogger("seqchunk").addFilter(_clean_record)
 
 
 class ProblemKind(Enum):

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import traceback
 from pathlib import Path
 from xml.etree import ElementTree
@@ -67,12 +68,11 @@ def test_odd_ids_stay_text_on_the_terminal_in_a_dump_and_in_a_plot(cli, here):
         assert r"\x1b[2J.wav" in result.out + result.err and "\x1b" not in result.out + result.err
 
 
-@pytest.mark.parametrize("name", ["seqchunk", "seqchunk.added.later"])
-def test_any_logger_of_ours_loses_secrets(caplog, name):
+def test_the_log_loses_secrets(caplog):
     try:
         raise OSError(5, f"cannot reach {SIGNED}", SIGNED)
     except OSError:
-        logging.getLogger(name).warning("%d%% of %s \x1b", 5, [SIGNED], exc_info=True)
+        logging.getLogger("seqchunk").warning("%d%% of %s \x1b", 5, [SIGNED], exc_info=True)
     assert r"5% of ['https://example.invalid/t.csv'] \x1b" in caplog.text
     assert "Hush" not in caplog.text
 
@@ -84,8 +84,10 @@ def test_the_source_tells_nothing_past_the_log():
         assert "warnings.warn" not in text, path
         for line in text.splitlines():
             assert not line.lstrip().startswith("print("), path
-            if "= logging.getLogger(" in line:
-                assert '("seqchunk' in line or "(__name__)" in line, path
+        # Only that logger has the filter, and the rest of the process's logging is not ours.
+        uses = set(re.findall(r"from logging|\.getChild|\blogging\.\w+(?:\(.*?\))?", text))
+        others = {use for use in uses if not re.fullmatch(r"logging\.[A-Z]\w+", use)}
+        assert others <= {'logging.getLogger("seqchunk")'}, path
 
 
 def test_the_causes_of_an_error_lose_their_secrets(here):
