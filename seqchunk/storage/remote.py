@@ -22,7 +22,7 @@ from seqchunk._util.forks import Origin, PerProcess
 from seqchunk._util.waiting import interruptibly
 from seqchunk.errors import ConfigError, MachineFault, Unreadable, import_extra, without_secrets
 from seqchunk.storage.blob import Blob, Version, ends_early
-from seqchunk.storage.retries import Failure, Retries, host_at
+from seqchunk.storage.retries import Failure, Retries, host_of
 
 Result = TypeVar("Result")
 
@@ -82,6 +82,9 @@ class RemoteObject(Blob):
             # A signed URL allows no HEAD request, and the first bytes are wanted anyway.
             data, version = client().get(url, 0, FIRST_READ)
             self._fetched.append((0, data))
+        else:
+            # The version came from this host, if only to an index or to another process.
+            host_of(url).has_answered = True
         self.version = version
         self.size = version.size
         self.identity = version.stamp and hash_key(url, *version)
@@ -204,7 +207,7 @@ class Client:
         """
         base, key = _split(url)
         attempt = partial(ask, self._store(base, retries), key)
-        host = host_at("/".join(base.split("/", 3)[:3]))
+        host = host_of(url)
         waits = None
         while True:
             try:

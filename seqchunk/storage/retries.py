@@ -10,7 +10,6 @@ import random
 import re
 import time
 from dataclasses import dataclass
-from functools import cache
 
 from seqchunk._util.waiting import pause
 from seqchunk.errors import without_secrets
@@ -18,7 +17,7 @@ from seqchunk.errors import without_secrets
 PATIENCE = 180.0
 """For how many seconds a request is made again, from its own or its host's first failure."""
 PATIENCE_WITH_A_STRANGER = 3.0
-"""The same, if no connection can be made to a host that has never answered: it may be mistyped."""
+"""The same, for a failure that may be a slip, at a host that is not known to have ever answered."""
 FIRST_PAUSE = 0.1
 LONGEST_PAUSE = 15.0
 WARN_AFTER = 10.0
@@ -26,6 +25,7 @@ FORGET_AFTER = 60.0
 """Failures that lie further apart than a timeout and a pause belong to different outages."""
 
 _PASSING_STATUSES = (408, 429, *set(range(500, 600)) - {501, 505})
+_SERVICE_FOR_KEYS = re.compile(r"//(169\.254\.169\.254|metadata\.google\.internal)/")
 logger = logging.getLogger("seqchunk")
 _random = random.SystemRandom()  # the user's seeded generator must not move
 
@@ -51,8 +51,15 @@ class Failure:
         return bool(re.search("Range request not supported|non-partial response", self.text))
 
     @property
-    def made_no_connection(self) -> bool:
-        return not self.status and bool(re.search(r"\bConnect,", self.text))
+    def may_be_a_slip(self) -> bool:
+        """Returns whether a wrong address, or a lack of keys, fails in this way too.
+
+        A timeout is an outage. But without keys, obstore asks the cloud's service for them, which
+        is silent on any other machine.
+        """
+        if self.status or not re.search(r"\bConnect,", self.text):
+            return False
+        return "TimedOut" not in self.text or bool(_SERVICE_FOR_KEYS.search(self.text))
 
     @property
     def may_pass(self) -> bool:
@@ -115,9 +122,12 @@ class Host:
         self.failed_at = now
 
 
-@cache
-def host_at(scheme_and_name: str) -> Host:
-    return Host()
+_hosts: dict[str, Host] = {}
+
+
+def host_of(url: str) -> Host:
+    scheme_and_name = "/".join(url.split("/", 3)[:3])
+    return _hosts.setdefault(scheme_and_name, Host())
 
 
 class Retries:
@@ -142,7 +152,7 @@ class Retries:
         host.note_failure(now)
         self.seconds = now - min(self._began, host.failing_since)
         patience = PATIENCE
-        if failure.made_no_connection and not host.has_answered:
+        if failure.may_be_a_slip and not host.has_answered:
             patience = PATIENCE_WITH_A_STRANGER
         left = patience - self.seconds
         if left <= 0:

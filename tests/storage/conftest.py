@@ -28,7 +28,7 @@ def own_environment(monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", SECRET)
     monkeypatch.setattr(retries, "FIRST_PAUSE", 0.001)
     monkeypatch.setattr(retries, "LONGEST_PAUSE", 0.02)
-    retries.host_at.cache_clear()
+    monkeypatch.setattr(retries, "_hosts", {})
 
 
 @pytest.fixture

@@ -101,6 +101,31 @@ def test_only_a_host_that_has_answered_is_waited_for(tmp_path, pauses):
         assert sum(pauses) == pytest.approx(seconds)
 
 
+def test_a_host_that_is_silent_from_the_start_is_waited_for(pauses, monkeypatch):
+    pytest.importorskip("obstore")
+    monkeypatch.setitem(remote.OPTIONS, "connect_timeout", "5ms")
+    silent = socket.create_server(("127.0.0.1", 0))  # it finishes no handshake
+    with silent, pytest.raises(seqchunk.DataError, match=r"timed out.*tried for 180 s"):
+        paths.is_file(f"https://127.0.0.1:{silent.getsockname()[1]}/a")
+
+
+def test_the_host_of_an_index_is_waited_for_at_the_first_request(tmp_path, pauses):
+    pytest.importorskip("obstore")
+    recordings(tmp_path, 1)
+    with serving(tmp_path) as server:
+        (tmp_path / "wav.scp").write_text(f"a {server.url}/000.wav\n")
+        recipe = tmp_path / "r.yaml"
+        recipe.write_text("{data: {x: wav.scp}, chunk_length: 9, batch_size: 1, num_workers: 0}")
+        assert main(["index", str(recipe), str(tmp_path / "out")]) == 0
+    remote.client().disconnect()
+    retries._hosts.clear()  # as in the job, which is another process
+    with socket.socket() as deaf:
+        deaf.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        deaf.bind(("127.0.0.1", server.server_port))
+        with pytest.raises(seqchunk.DataError, match=r"refused.*tried for 180 s"):
+            list(seqchunk.from_recipe(tmp_path / "out/recipe.yaml").build_iter(0))
+
+
 @pytest.mark.parametrize(
     ("fault", "where"),
     [
