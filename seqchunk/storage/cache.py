@@ -25,13 +25,14 @@ NamedArrays = dict[str, np.ndarray]
 
 SIZE_VARIABLE = "SEQCHUNK_CACHE_SIZE"
 DEFAULT_SIZE = "4GiB"
-# A process looks through the folder when it first saves, and after each such share of the size.
+# The folder is looked through whenever all processes together have saved such a share of the size.
 _SHARE_BETWEEN_TRIMS = 1 / 16
 _BLOCK_BYTES = 4096
 _ENTRY = re.compile(r".+-[0-9a-f]{16}\.npz")
 _LEFT_BY_A_KILL = re.compile(r".+-[0-9a-f]{16}\.lock|\.[0-9a-f]{32}\.partial")
 _DAY = 24 * 3600
-_saved_since_trim: dict[Path, float] = {}
+_TALLY = ".tally"
+"""This file has a byte for each block that was saved since the folder was last looked through."""
 
 
 def cached(blob: Blob, topic: str, build: Callable[[], NamedArrays]) -> NamedArrays:
@@ -110,11 +111,20 @@ def save(topic: str, name: str, arrays: Mapping[str, Any]) -> None:
             size = _on_disk(file.tell())
         if size > limit:  # it must not push out all the others first
             path.unlink()
-        saved = _saved_since_trim.get(path.parent, math.inf) + size
-        _saved_since_trim[path.parent] = saved
-        if saved > limit * _SHARE_BETWEEN_TRIMS:
-            _saved_since_trim[path.parent] = 0
+        elif _is_trim_due(path.parent, size, limit * _SHARE_BETWEEN_TRIMS):
             _trim(path.parent, limit * (1 - _SHARE_BETWEEN_TRIMS), keep=path)
+
+
+def _is_trim_due(folder: Path, size: int, most_saved: float) -> bool:
+    """Counts a new entry. A look at a million files is too dear for each rank and worker."""
+    tally = folder / _TALLY
+    is_counted = tally.exists()
+    with open(tally, "ab", buffering=0) as file:
+        file.write(bytes(size // _BLOCK_BYTES))
+        if is_counted and file.tell() * _BLOCK_BYTES <= most_saved:
+            return False
+        file.truncate(0)
+    return True
 
 
 def _on_disk(size: int) -> int:

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import runpy
 import shutil
 import tarfile
 
@@ -120,6 +121,19 @@ def test_the_cache_forgets_what_was_used_longest_ago(cache_folder, monkeypatch):
     kept = [number for number in range(30) if cache.load("test-1", str(number))]
     assert kept == [0, *range(24, 30)] and not cache.load("test-1", "too large")
     assert theirs.exists() and not abandoned.exists()
+
+
+def test_jobs_share_the_bound_of_the_cache_and_the_work_of_keeping_it(cache_folder, monkeypatch):
+    monkeypatch.setenv("SEQCHUNK_CACHE_SIZE", "1MiB")
+    cache.save("test-1", "first", {})
+    abandoned = cache_folder / f".{32 * 'a'}.partial"
+    abandoned.touch()
+    os.utime(abandoned, (1, 1))
+    for number in range(24):
+        job = runpy.run_path(cache.__file__)  # it knows nothing of the earlier ones
+        job["save"]("test-1", str(number), {"x": np.zeros(7000)})
+        assert abandoned.exists() == (number == 0)
+        assert sum(path.stat().st_size for path in cache_folder.iterdir()) <= 2**20
 
 
 def test_the_cache_can_be_cleared_in_the_middle_of_a_scan(tmp_path, cache_folder):

@@ -82,7 +82,7 @@ def test_only_changed_files_are_scanned_again(tmp_path, probed):
 def test_a_damaged_cache_costs_only_a_scan(tmp_path, cache_folder):
     expected = recordings(tmp_path, 2)
     seqchunk.Corpus({"x": tmp_path})
-    [path] = cache_folder.iterdir()
+    [path] = cache_folder.glob("*.npz")
     good = path.read_bytes()
     flipped = [good[:n] + bytes([good[n] ^ 1]) + good[n + 1 :] for n in range(0, len(good), 8)]
     for content in [b"", good[:200], pickle.dumps({}), *flipped]:
@@ -119,7 +119,7 @@ def test_of_ranks_that_start_together_only_one_scans(tmp_path, cache_folder, mon
     monkeypatch.setattr(tar, "_walk", slow(tar._walk))
     in_children(lambda: assert_wholes(seqchunk.Corpus({"x": path}), expected), 4)
     assert log.read_text().count("probe") == 10 and log.read_text().count("walk") == in_a_tar
-    assert {each.suffix for each in cache_folder.iterdir()} == {".npz"}
+    assert {path.suffix or path.name for path in cache_folder.iterdir()} == {".npz", ".tally"}
 
 
 def test_a_rank_that_dies_while_it_scans_holds_nobody_up(tmp_path, monkeypatch):
