@@ -144,7 +144,8 @@ class Processes:
             )
         parent_end, child_end = socket.socketpair()
         child_end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER)
-        arguments = (self._function, child_end, parent_end)
+        # A process keeps its arguments for good, so the worker takes its function out of a list.
+        arguments = ([self._function], child_end, parent_end)
         process = multiprocessing.Process(target=_serve, args=arguments, daemon=True)
         with child_end:
             try:
@@ -174,6 +175,9 @@ class Processes:
                 f"worker process {process.pid} ended with exit code {process.exitcode} (-9 often "
                 "means that memory ran out). With num_workers: 0, a crash shows its cause."
             ) from error
+        except MemoryError:
+            worker.kill()  # If it were kept, the next epoch would read the rest of this answer.
+            raise
         finally:
             self._idle.put(worker)
         # Pickling drops an error's cause, so the chain comes as a list.
@@ -212,7 +216,7 @@ class Processes:
 
 
 def _serve(
-    function: Callable[[Any], Any], connection: socket.socket, parent_end: socket.socket
+    functions: list[Callable[[Any], Any]], connection: socket.socket, parent_end: socket.socket
 ) -> None:
     """Runs in a worker, and answers each argument with a result and a chain of errors."""
     # With this copy closed, the input ends when the parent does, however that comes.
@@ -221,7 +225,8 @@ def _serve(
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     torch.set_num_threads(1)
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    with suppress(EOFError, OSError):
+    function = functions.pop()
+    with suppress(EOFError, ConnectionError):
         while True:
             argument = _receive(connection)
             if isinstance(argument, _Assignment):

@@ -15,6 +15,9 @@ import seqchunk
 class Data:
     value, lock = 1, None
 
+    def __del__(self):
+        open(f"dropped-{os.getpid()}-{self.value}", "w").close()
+
     def __len__(self):
         return 200
 
@@ -105,6 +108,7 @@ def test_workers_are_kept_between_epochs_and_end_with_their_parent(tmp_path):
     pids = report["first"]["pids"]
     assert len(pids) == 2 and report["kept"] == pids
     assert report["first"]["values"] == [1]
+    assert any((tmp_path / f"dropped-{pid}-1").exists() for pid in pids)
     assert report["changed"] == report["left early"] == {"values": [2], "pids": pids}
     assert len(set(report["after a death"]["pids"]) & set(pids)) == 1
     assert report["with a lock"]["values"] == [3]
