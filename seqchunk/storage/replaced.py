@@ -5,7 +5,7 @@ SIGBUS. A file that is only moved stays good. So `--overwrite` moves OUT to `OUT
 A job that looks for a file by its old path, as for a shard or in a spawned worker, looks there too.
 
 Jobs hold a shared lock on what they have mapped. On a shared disk, another machine's lock may not
-be seen, so there a copy also stays for a while without one.
+be seen, so there the latest copies also stay for a while without one.
 """
 
 import fcntl
@@ -14,15 +14,16 @@ import os
 import re
 import shutil
 import time
-import uuid
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
 DAYS_KEPT_ON_A_SHARED_DISK = 7
+BYTES_KEPT_ON_A_SHARED_DISK = 2**34
+"""What the copies without a lock may take together. The latest stays whatever its size."""
 MOUNTS = Path("/proc/self/mounts")
 _LOCAL_FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "f2fs", "tmpfs", "overlay")
-_COPY = re.compile(r"(\d+)-[0-9a-f]{8}")
+_COPY = re.compile(r"\d+-[0-9a-f]{8}")
 
 
 def folder_of_copies(out: Path) -> Path:
@@ -33,7 +34,8 @@ def new_place(out: Path) -> Path:
     """Returns where `out` is to be moved. The name says when that was."""
     folder = folder_of_copies(out)
     folder.mkdir(exist_ok=True)
-    return folder / f"{int(time.time())}-{uuid.uuid4().hex[:8]}"
+    seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+    return folder / f"{seconds}-{nanoseconds:08x}"
 
 
 def places_of(path: str) -> list[str]:
@@ -54,15 +56,29 @@ def mark_in_use(file: IO[bytes]) -> None:
 
 def remove_unused_copies(out: Path) -> None:
     folder = folder_of_copies(out)
-    days_kept = 0 if _is_local(folder) else DAYS_KEPT_ON_A_SHARED_DISK
     with suppress(OSError):
-        for copy in list(folder.iterdir()):
-            name = _COPY.fullmatch(copy.name)
-            if not name or time.time() < int(name[1]) + days_kept * 24 * 3600:
-                continue
-            if not any(map(_is_in_use, copy.rglob("*.sum"))):
+        copies = [copy for copy in folder.iterdir() if _COPY.fullmatch(copy.name)]
+        unlocked = [copy for copy in copies if not any(map(_is_in_use, copy.rglob("*.sum")))]
+        spared = [] if _is_local(folder) else _latest(unlocked)
+        for copy in unlocked:
+            if copy not in spared:
                 shutil.rmtree(copy, ignore_errors=True)
         folder.rmdir()
+
+
+def _latest(copies: list[Path]) -> list[Path]:
+    """Returns those that are kept for jobs whose locks cannot be seen."""
+    earliest = time.time() - DAYS_KEPT_ON_A_SHARED_DISK * 24 * 3600
+    latest: list[Path] = []
+    size = 0
+    for copy in sorted(copies, reverse=True):
+        if int(copy.name.partition("-")[0]) < earliest:
+            break
+        size += sum(path.stat().st_size for path in copy.rglob("*"))
+        if latest and size > BYTES_KEPT_ON_A_SHARED_DISK:
+            break
+        latest.append(copy)
+    return latest
 
 
 def _is_in_use(path: Path) -> bool:

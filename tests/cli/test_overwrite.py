@@ -70,3 +70,16 @@ def test_on_a_shared_disk_a_copy_stays_for_jobs_that_cannot_be_seen(here, overwr
     overwrite("index")
     assert not old.exists()
     assert len(list(Path("out.replaced").iterdir())) == 2
+
+
+def test_the_copies_without_a_job_have_a_bound(here, overwrite, monkeypatch):
+    mount(here, monkeypatch, "lustre")
+    monkeypatch.setattr(replaced, "BYTES_KEPT_ON_A_SHARED_DISK", 1)
+    overwrite("pack")
+    job = seqchunk.from_recipe("out/recipe.yaml", memory=0)
+    expected = epoch(job)
+    for _ in range(3):
+        latest = Path("out").stat().st_ino
+        overwrite("pack")
+    _, spared = sorted(Path("out.replaced").iterdir())
+    assert spared.stat().st_ino == latest and epoch(job) == expected
