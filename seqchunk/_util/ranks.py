@@ -1,6 +1,7 @@
 """Tells which of the training processes this is."""
 
 import os
+import re
 
 import torch.distributed
 
@@ -8,8 +9,12 @@ from seqchunk._util import values
 from seqchunk.errors import ConfigError, counted, show
 
 MAX_RANKS = 2**20
-# These are set by torchrun, Open MPI and Slurm.
-LOCAL_SIZE_VARIABLES = ["LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE"]
+# These are set by torchrun, Open MPI and srun. Those of sbatch count tasks that may never start.
+LOCAL_SIZE_VARIABLES = [
+    "LOCAL_WORLD_SIZE",
+    "OMPI_COMM_WORLD_LOCAL_SIZE",
+    "SLURM_STEP_TASKS_PER_NODE",
+]
 
 
 def check_ranks(rank: object, world_size: object) -> tuple[int | None, int | None]:
@@ -68,9 +73,9 @@ def resolve_ranks(rank: int | None, world_size: int | None) -> tuple[int, int]:
 def ranks_on_this_machine() -> int:
     """Returns how many ranks share this machine's cores, as far as can be told."""
     for variable in LOCAL_SIZE_VARIABLES:
-        count = os.environ.get(variable, "")
-        if count.isdecimal() and int(count):
-            return int(count)
+        # Slurm lists all the machines, as in "4(x2),3".
+        if count := re.match(r"[1-9][0-9]*", os.environ.get(variable, "")):
+            return int(count[0])
     try:
         _, world_size = launched_ranks()
     except ConfigError:

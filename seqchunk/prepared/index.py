@@ -30,10 +30,10 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from seqchunk._util import values
 from seqchunk._util.atomic import replacing
 from seqchunk._util.digests import as_lines, digest
 from seqchunk._util.ranges import ceil_div
+from seqchunk._util.ranks import launched_ranks
 from seqchunk.catalog.alignment import align
 from seqchunk.catalog.classes import class_order
 from seqchunk.catalog.composing import open_catalog
@@ -323,11 +323,7 @@ class WorkFolder:
 
     def __init__(self, out: Path, overwrite: bool) -> None:
         self.path = out.with_name(f"{out.name}.indexing")
-        self.rank = 0
-        self.world_size = 1
-        if "RANK" in os.environ:  # as `torchrun` sets them
-            self.world_size = values.whole("WORLD_SIZE", os.environ.get("WORLD_SIZE", 1))
-            self.rank = values.whole("RANK", os.environ["RANK"], 0, self.world_size - 1)
+        self.rank, self.world_size = launched_ranks()
         self.blocks_made = 0
         """How many blocks this rank has finished in this run."""
         self.left_by_earlier_runs: set[str] = set()

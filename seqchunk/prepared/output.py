@@ -106,8 +106,12 @@ class RecipeScope:
 
 
 def quiet_epochs(sequences: Sequences, settings: Settings) -> Epochs:
-    """Returns epochs that log no losses. With `world_size` but no `rank`, they are rank 0's."""
-    settings = replace(settings, rank=settings.rank or 0)
+    """Returns epochs that log no losses. With `world_size` but no `rank`, they are rank 0's.
+
+    The ranks that a command was launched with, as for `index`, are not those of the training.
+    """
+    if not settings.rank:
+        settings = replace(settings, rank=0, world_size=settings.world_size or 1)
     factory = factory_of(corpus_of(sequences), settings)
     return replace(epochs_of(factory), logs_losses=False)
 
@@ -121,6 +125,7 @@ def write_output(scope: RecipeScope, out: Path, overwrite: bool, store_group: Gr
     groups = scope.groups()
     sections: dict[str | None, Section] = {}
     sequence_count = 0
+    replaced.remove_unused_copies(out)  # their room may be needed
     try:
         with staged(out, _may_replace(out, overwrite)) as folder:
             for number, group in enumerate(groups):

@@ -29,8 +29,8 @@ class EpochSampler(Sampler[T], ABC):
 
     Args:
         seed: With the epoch, it decides the order.
-        rank: This process's number. The default is that of `torch.distributed`.
-        world_size: The number of ranks. The default is that of `torch.distributed`.
+        rank: This process's number. The default is that of `torch.distributed`, or else `RANK`.
+        world_size: The number of ranks. The default comes from there too, or else `WORLD_SIZE`.
 
     >>> from seqchunk.samplers import SequenceInChunkSampler
     >>> sampler = SequenceInChunkSampler(range(60), seed=3, rank=1, world_size=4)
@@ -62,12 +62,12 @@ class EpochSampler(Sampler[T], ABC):
 
     @property
     def rank(self) -> int:
-        """Returns the rank that was given, or else that of `torch.distributed` now."""
+        """Returns the rank that was given, or else this process's in the job as it is now."""
         return resolve_ranks(*self._given_ranks)[0]
 
     @property
     def world_size(self) -> int:
-        """Returns the number of ranks that was given, or else that of `torch.distributed` now."""
+        """Returns the number of ranks that was given, or else that of the job as it is now."""
         return resolve_ranks(*self._given_ranks)[1]
 
     def __len__(self) -> int:

@@ -323,6 +323,16 @@ def test_a_file_that_changed_between_two_runs_is_read_again(
     assert_indexed(recipe)
 
 
+@pytest.mark.parametrize("rank", ["0", "-1"])
+def test_the_ranks_of_a_command_are_not_those_of_the_training(cli, tables, monkeypatch, rank):
+    recipe = tables()
+    alone = cli("inspect", recipe).out
+    monkeypatch.setenv("WORLD_SIZE", "5000")
+    monkeypatch.setenv("RANK", rank)
+    assert cli("inspect", recipe).out == alone
+    assert cli("index", recipe, "out").status == 0
+
+
 def test_rank_0_needs_no_other_rank(cli, here, tables, small_blocks, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "3")
     monkeypatch.setenv("RANK", "0")

@@ -43,12 +43,14 @@ def test_the_tightest_quota_above_the_process_counts(tmp_path, memberships, file
     "environment",
     [
         {"LOCAL_WORLD_SIZE": "1024"},
-        {"SLURM_NTASKS_PER_NODE": "1024"},
+        {"SLURM_STEP_TASKS_PER_NODE": "1024(x2),1023"},
         {"OMPI_COMM_WORLD_LOCAL_SIZE": "1024"},
     ],
 )
 def test_the_ranks_of_a_machine_share_its_cores(monkeypatch, environment):
     alone = cores.cores_of_this_rank()
+    monkeypatch.setenv("SLURM_NTASKS_PER_NODE", "16")  # a batch script that starts one process
+    assert cores.cores_of_this_rank() == alone
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
     assert math.ceil(alone / 2) <= cores.cores_of_this_rank() <= alone
     monkeypatch.delenv("LOCAL_WORLD_SIZE")
