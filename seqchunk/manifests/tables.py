@@ -30,6 +30,7 @@ ROWS_FOR_EXAMPLES = 100
 _DEEPEST_KEY = 4
 _BYTE_ORDER_MARK = "\ufeff"
 _COMMENT = re.compile(r"#+(\s|$)")
+_END_OF_A_KEY = '":'
 _JSON_ERRORS = (ValueError, ArithmeticError, RecursionError)
 
 Columns = list[list[Any]]
@@ -319,9 +320,9 @@ class CsvTable(TextTable):
     def rows(self) -> Iterator[NumberedRow]:
         with naming(self.path):
             header, lines = split_header(read_text(self.path))
-            for number, row in header.rows(lines):
-                if any(row):
-                    yield number, row
+            for row in header.rows(lines):
+                if any(row[1]):
+                    yield row
 
 
 class JsonTable(TextTable):
@@ -366,14 +367,18 @@ class JsonTable(TextTable):
         if self._document is not None:
             yield from enumerate(self._document, 1)
             return
+        checked_shapes = set()
         for number, line in read_lines(self.path):
-            # The check takes half as long again, and one program writes all lines alike.
-            decode = _decode_checked_json if number <= ROWS_FOR_EXAMPLES else _decode_json
             try:
-                row = decode(line)
+                row = _decode_json(line)
+                # The check is slow. A key that comes twice adds to the line, and not to the row.
+                shape = (line.count(_END_OF_A_KEY), len(row))
+                if shape not in checked_shapes:
+                    _decode_checked_json(line)
+                    checked_shapes.add(shape)
             except Unreadable as error:
                 raise DataError(f"{self.path}, line {number}: {error}") from None
-            except _JSON_ERRORS:
+            except (*_JSON_ERRORS, TypeError):
                 row = None
             if not isinstance(row, dict):
                 raise DataError(

@@ -81,6 +81,26 @@ def test_what_a_csv_writer_wrote_is_read_with_its_lines(cells, above, separator)
         ("who,word\n\nal,one\n\nbo,2\n", ["who", "word"], (3, ["al", "one"])),
         ("who,word\nal,start\nbo,stop\n", ["who", "word"], (2, ["al", "start"])),
         ("who,word,\nal,start,x\nbo,stop,\n", ["who", "word", ""], (2, ["al", "start", "x"])),
+        (
+            "who,word,,\nal,x,y,start\nbo,z,,\n",
+            ["who", "word", "", ""],
+            (2, ["al", "x", "y", "start"]),
+        ),
+        ("who,word\n\nal,start\nbo,stop\n", ["who", "word"], (3, ["al", "start"])),
+        ("Who, Word\nal, start\nbo, stop\n", ["Who", "Word"], (2, ["al", "start"])),
+        ("#who,word\nal,start\nbo,stop\n", ["#who", "word"], (2, ["al", "start"])),
+        ("#who,word\n#1,one\n#2,two\n", ["#who", "word"], (2, ["#1", "one"])),
+        ("# ax,ay\n#N/A,2\n3,4\n", ["# ax", "ay"], (2, ["#N/A", "2"])),
+        ("# ax,ay\n,\n3,4\n", ["# ax", "ay"], (2, ["", ""])),
+        ("#by,Ann\n#time,ax\n0,1\n", ["#time", "ax"], (3, ["0", "1"])),
+        ("# by Ann, May\nwho,word\nal,one\n", ["who", "word"], (3, ["al", "one"])),
+        ("Author,Ann,\nwho,word,mos\nal,one,2\n", ["who", "word", "mos"], (3, ["al", "one", "2"])),
+        ("Run 1\nn,acc.xy\n0,1\n", ["n", "acc.xy"], (3, ["0", "1"])),
+        ("Title,\n,ax\n0,1\n", ["", "ax"], (3, ["0", "1"])),
+        ("who,word\nal,one,\nbo,two\ncy,six\n", ["who", "word"], (2, ["al", "one", ""])),
+        ("who,tag,more\nal,x\nbo,y,x\ncy,y\n", ["who", "tag", "more"], (2, ["al", "x"])),
+        ("who,n,m\nal,1\nbo,2,3\n", ["who", "n", "m"], (2, ["al", "1"])),
+        ("who,word,set\nal,one\nbo,two,dev\n", ["who", "word", "set"], (2, ["al", "one"])),
         ('rate\n""\nlow\n60\n', ["rate"], (2, [""])),
         ("Pulse of Ann\n\nrate\n60\n", ["rate"], (4, ["60"])),
         ("rate\n\nNA\n60\n", ["rate"], (3, ["NA"])),
@@ -102,7 +122,10 @@ def test_which_line_is_the_header(text, names, first_row):
     [
         ("Title\nid,y,note\na,x,\nb,two,words,\n", "line 4 has 4 cells, but the header (line 2)"),
         ("id\ty\tnote\na\tx\t\t\nb\ttwo\twords\t\t\n", "line 3 has 5 cells"),
-        ('id|y\na|"We set out\nb|and came back."\n', "lines 2 to 3 each look like a row"),
+        ("id,y,set\na,1,dev\nb,dev\n", "line 3 has 2 cells, but the header (line 1) has 3"),
+        ("id,word,y\na,one,1\nb,2\n", "'2' may belong to the column 'y'"),
+        ("id;y;z\na;1.234;0,5\nb;900;1\n", "line 2 has '1.234' among numbers with both"),
+        ("id;y;z\na;1,234;0.5\nb;900;1\n", "line 2 has '1,234' among numbers with both"),
         ('id,y\na,"Well, we set out\nb,and came back."\n', "lines 2 to 3 each look like a row"),
         ("id,y,z\na,x,x\nid,z,y\nb,x,x\n", "line 3 is a second header"),
         ("id,y\na,x\n\nid,y,z\nb,x,1\nc,x,2\nd,x,3\n", "line 4 has 3 cells"),
@@ -114,6 +137,27 @@ def test_which_line_is_the_header(text, names, first_row):
 def test_rows_that_may_be_misread_are_refused(tmp_path, text, cause):
     path = write(tmp_path / "t.csv", text)
     assert cause in error_of({"y": {"path": path, "field": "y", "type": "number"}})
+
+
+def test_quotes_in_a_list_with_bars_are_text_unless_a_writer_put_them():
+    raw = ['a|"We set out|1', "b|far,|2", "", 'c|and came back."|3', 'd|"Yes," he said|4']
+    lines = [*raw, 'e|"x|y"|5', 'f|"Oh|6', "g|no|7"]
+    _, rows = parsed("\n".join(["id|text|n", *lines]))
+    expected = [(number, line.split("|")) for number, line in enumerate(lines, 2) if line]
+    expected[4] = (7, ["e", "x|y", "5"])
+    assert rows == expected
+
+
+def test_a_frame_that_lacks_a_cell(tmp_path):
+    data = {"x": {"path": write(tmp_path / "a.csv", "n,ax,ay\n0,1,2\n1,4\n"), "field": "ax"}}
+    assert "line 3 has 2 cells" in error_of(data)
+    write(tmp_path / "a.csv", "n,ax,gps\n0,1,2\n1,4\n2,5\n")
+    assert values(data) == {"a": [1, 4, 5]}
+
+
+def test_a_class_in_the_last_frame_is_no_total(tmp_path):
+    path = write(tmp_path / "a.csv", "effort,ax\nlow,1\naverage,2\n")
+    assert values({"x": {"path": path, "field": "ax"}}) == {"a": [1, 2]}
 
 
 def test_only_numbers_lose_their_decimal_comma(tmp_path, audio):
@@ -148,8 +192,9 @@ def test_empty_rows_at_the_end_are_gaps_only_among_others(tmp_path, rows, frames
 def test_a_json_key_with_two_values(tmp_path, audio):
     write(tmp_path / "t.json", '{"u": {"wav": "audio/a.wav"}, "u": {"wav": "audio/b.wav"}}')
     assert "t.json: the key 'u' has two values" in error_of({"x": "t.json"})
-    write(tmp_path / "t.jsonl", '\n{"wav": "audio/a.wav", "wav": "audio/b.wav"}')
-    assert "line 2: the key 'wav' has two values" in error_of({"x": "t.jsonl"})
+    good = '{"wav": "audio/a.wav"}\n' * 200
+    write(tmp_path / "t.jsonl", good + '{"wav": "audio/a.wav", "wav": "audio/b.wav"}')
+    assert "line 201: the key 'wav' has two values" in error_of({"x": "t.jsonl"})
 
 
 @pytest.mark.parametrize(
@@ -221,6 +266,18 @@ def test_lists_in_two_folders_of_a_server_each_give_their_own_files(tmp_path):
         assert_wholes({"x": [f"{server.url}/{name}/wav.scp" for name in expected]}, expected)
 
 
+def test_rttm_under_the_name_of_a_gzipped_table(tmp_path, audio):
+    turns = "".join(f"SPEAKER {key} 1 0.02 0.05 <NA> <NA> al <NA> <NA>\n" for key in "ab")
+    write(tmp_path / "t.rttm", turns)
+    (tmp_path / "t.csv.gz").write_bytes(gzip.compress(turns.encode()))
+    plain, packed = (
+        values({"x": "audio", "y": {"path": path, "type": "rttm", "hop": 80}}, "y")
+        for path in ("t.rttm", "t.csv.gz")
+    )
+    assert packed == plain
+    assert np.sum(plain["a"]) == 5
+
+
 def test_a_path_that_names_two_files_needs_a_root(tmp_path, audio):
     other = recordings(tmp_path / "test/audio", "b.wav", frames=400)
     path = write(tmp_path / "test/t.csv", "wav\naudio/b.wav\n")
@@ -266,10 +323,17 @@ def test_most_entries_tell_the_kind(tmp_path, audio):
 def test_a_small_gzip_of_endless_lines(tmp_path, audio, monkeypatch, name, header, line, keys):
     path = tmp_path / f"{name}.gz"
     path.write_bytes(gzip.compress((header + f"{line}\n" * 200_000).encode()))
-    for module in ("manifests.tables", "sources.formats.columns"):
-        monkeypatch.setattr(f"seqchunk.{module}.REPEATING_LINES", text_module.LineLimit(100, 16))
+    for limit in ("manifests.tables.REPEATING_LINES", "sources.formats.columns.FRAME_LINES"):
+        monkeypatch.setattr(f"seqchunk.{limit}", text_module.LineLimit(100, 16))
     monkeypatch.setattr("seqchunk.manifests.tables.DISTINCT_LINES", text_module.LineLimit(100, 2))
     assert "the limit for gzip" in error_of({"audio": "audio", "x": {"path": path, **keys}})
+
+
+def test_a_day_of_equal_frames_at_100_hz_stays_under_the_limit_for_gzip():
+    packed = gzip.compress(b"0\n" * 86_400) * 100
+    file = text_module.unzipped(io.BytesIO(packed), "t.gz")
+    text_module.check_line_count(file, text_module.FRAME_LINES)
+    assert file.tell() == 2 * 8_640_000
 
 
 def test_rows_that_differ_stay_under_the_limit_for_gzip():

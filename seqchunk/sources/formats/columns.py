@@ -17,14 +17,17 @@ from seqchunk.core.layout import SEEK, Layout
 from seqchunk.errors import Unreadable, import_extra, show, suggest
 from seqchunk.sources.formats import numbers, parquet
 from seqchunk.sources.formats.base import Format, Header
-from seqchunk.sources.formats.delimited import GAPS, CsvHeader, Row, split_header
-from seqchunk.sources.formats.text import REPEATING_LINES, blocks_of, lines_of, unzipped
+from seqchunk.sources.formats.cells import GAPS
+from seqchunk.sources.formats.delimited import CsvHeader, Row, split_header
+from seqchunk.sources.formats.text import FRAME_LINES, check_line_count, lines_of, unzipped
 from seqchunk.storage.blob import Blob
 from seqchunk.storage.cache import cached
 
 _GAPS = dict.fromkeys(GAPS, "nan")
 _TIME_NAMES = {"", "t", "time", "timestamp", "date", "datetime", "index", "frame"}
-_TOTALS = {"total", "totals", "grand total", "sum", "mean", "average"}
+_TOTALS = {"total", "totals", "grand total"}
+# These may be classes too, in a column of words.
+_SUMMARIES = {"sum", "mean", "average"}
 # The usual names of the column that tells the series of a long table apart.
 _ID_NAMES = re.compile(
     r"id|(unique|item|series|time_?series|ts|seq|sequence|recording|episode|subject|patient|user"
@@ -75,7 +78,7 @@ class Columns(Format):
 
     @property
     def cache_key(self) -> str:
-        return f"Columns-5 {self._names} {self._layout} {self._is_told} {self._is_cut}"
+        return f"Columns-6 {self._names} {self._layout} {self._is_told} {self._is_cut}"
 
     def probe(self, entry: str, blob: Blob) -> Header:
         if not _is_parquet(blob):
@@ -159,11 +162,10 @@ class Columns(Format):
     def _count_text_frames(self, blob: Blob) -> int:
         """Parses every row, so that a bad cell is reported when the file is opened."""
         if blob.name.lower().endswith(".gz"):
-            # Lines without end are refused in a thirtieth of the time if none is parsed.
             with _open_text(blob) as file:
-                deque(blocks_of(file, REPEATING_LINES), maxlen=0)
+                check_line_count(file, FRAME_LINES)
         with _open_text(blob) as file:
-            header, lines = split_header(lines_of(file, REPEATING_LINES))
+            header, lines = split_header(lines_of(file, FRAME_LINES))
             if len(header.names) == 1:
                 lines = _refusing_blank_rows(lines, header.header_line + 1)
             rows = _without_footer(_frame_rows(header, lines))
@@ -248,7 +250,7 @@ def _check_one_series_in_parquet(file: Any, name: str) -> None:
 
 def _frame_rows(header: CsvHeader, lines: Iterable[str], first_line: int = 0) -> Iterator[Row]:
     """Yields the rows that are frames. An empty row is one, unless it should have had a time."""
-    rows = header.rows(lines, first_line)
+    rows = header.rows(lines, first_line, are_frames=True)
     if header.names[0].lower() in _TIME_NAMES:
         return (row for row in rows if any(row[1]))
     return rows
@@ -278,7 +280,10 @@ def _without_footer(rows: Iterator[Row]) -> Iterator[Row]:
     if has_gaps or not last_rows:
         yield from repeat(empty_row, empty_count)
     first_cells = [cells[0].lower().rstrip(":") for _, cells in last_rows]
-    if len(set(first_cells)) > 1 and first_cells[-1] in _TOTALS:
+    if len(set(first_cells)) < 2:
+        return
+    above, last = first_cells
+    if last in _TOTALS or (last in _SUMMARIES and not above.isalpha()):
         line, cells = last_rows[-1]
         raise Unreadable(f"line {line} starts with {show(cells[0])}, and is no frame: remove it")
 
@@ -334,8 +339,8 @@ def _open_text(blob: Blob) -> IO[bytes]:
 def _row_index(blob: Blob) -> tuple[CsvHeader, np.ndarray]:
     """Returns the header, and the byte and line where each 64th row starts and the last ends."""
     with _open_text(blob) as file:
-        header, _ = split_header(lines_of(file, REPEATING_LINES))
-    stored = cached(blob, "rows-2", lambda: {"marks": _find_marks(blob, header)})
+        header, _ = split_header(lines_of(file, FRAME_LINES))
+    stored = cached(blob, "rows-3", lambda: {"marks": _find_marks(blob, header)})
     return header, stored["marks"]
 
 
@@ -345,7 +350,7 @@ def _find_marks(blob: Blob, header: CsvHeader) -> np.ndarray:
 
     def counted_lines(file: IO[bytes]) -> Iterator[str]:
         nonlocal next_byte, next_line
-        for line in lines_of(file, REPEATING_LINES):
+        for line in lines_of(file, FRAME_LINES):
             next_byte += len(line.encode())
             next_line += 1
             yield line

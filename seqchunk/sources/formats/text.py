@@ -5,6 +5,7 @@ import io
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import IO, NamedTuple, cast
 
@@ -21,8 +22,9 @@ class LineLimit(NamedTuple):
 MAX_LINE = 2**24
 # A row that differs from all others takes about two bytes of a gzip file, however short it is.
 DISTINCT_LINES = LineLimit(2**18, 2)
-# Frames, and the lines of indented JSON, may well repeat.
+# The lines of indented JSON may well repeat, and frames may all be alike.
 REPEATING_LINES = LineLimit(2**22, 16)
+FRAME_LINES = LineLimit(2**24, 16)
 
 _BLOCK = 2**13
 _SIGNATURES = {
@@ -74,6 +76,15 @@ def blocks_of(file: IO[bytes], limit: LineLimit) -> Iterator[list[str]]:
         raise Unreadable(_why_no_text(file.read(4096), error)) from error
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise Unreadable(f"it is no complete gzip file ({error})") from error
+
+
+def check_line_count(file: IO[bytes], limit: LineLimit) -> None:
+    """Refuses a gzipped file of endless lines quickly. Other faults are left to `blocks_of`."""
+    line_count = 0
+    with suppress(gzip.BadGzipFile, EOFError, zlib.error):
+        while in_block := file.read(2**18).count(b"\n"):
+            line_count += in_block
+            _check_packing(file, line_count, limit)
 
 
 def _check_packing(file: IO[bytes], line_count: int, limit: LineLimit) -> None:

@@ -1,0 +1,66 @@
+"""Splitting the lines of a CSV or TSV file into cells, and what a cell may hold."""
+
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+GAPS = ("", "NA", "N/A", "#N/A", "n/a", "null", "NULL", "None")
+
+BOM = "\ufeff"
+NUMBER_OR_DATE = re.compile(r"[-+]?[.,]?\d[-+\d.,:/eETZ ]*|(?i:nan)")
+FILE = re.compile(r".*(\.[A-Za-z]\w{1,4})(:\d+)?")
+VALUE = re.compile(f"{NUMBER_OR_DATE.pattern}|{FILE.pattern}")
+
+
+def cells_of(line: str, separator: str) -> list[str]:
+    return next(iter(loosely_split([line], separator)), [])
+
+
+def width_of(cells: list[str]) -> int:
+    """Returns the number of cells up to the last that holds something."""
+    width = len(cells)
+    while width and not cells[width - 1]:
+        width -= 1
+    return width
+
+
+def loosely_split(lines: Sequence[str], separator: str) -> list[list[str]]:
+    """Returns the rows that hold something. Faults are left for the real reading to report."""
+    rows = []
+    try:
+        for cells in reader_of(lines, separator, strict=False):
+            rows.append(list(map(unquoted, cells)))
+    except csv.Error:
+        pass
+    return [row for row in rows if any(row)]
+
+
+def reader_of(lines: Iterable[str], separator: str, strict: bool) -> Any:
+    # TSV seldom quotes, so a lone quote in a sentence must not swallow the lines after it.
+    return csv.reader(
+        (line.lstrip(BOM).rstrip(" \r\n") + "\n" for line in lines),
+        delimiter=separator,
+        quoting=csv.QUOTE_NONE if separator == "\t" else csv.QUOTE_MINIMAL,
+        skipinitialspace=True,
+        strict=strict,
+    )
+
+
+def separator_of(header: str) -> str:
+    outside_quotes = re.sub('"[^"]*"', "_", header.lstrip(BOM)).strip(" \r\n")
+    if "\t" in outside_quotes.strip():
+        return "\t"
+    commonest = max(";,|", key=outside_quotes.count)
+    if commonest in outside_quotes:
+        return commonest
+    if "\t" in outside_quotes:
+        return "\t"
+    return " " if " " in outside_quotes.lstrip("# ") else ","
+
+
+def unquoted(cell: str) -> str:
+    cell = cell.strip()
+    if len(cell) > 1 and cell[0] == cell[-1] == '"':
+        return cell[1:-1].replace('""', '"')
+    return cell
