@@ -11,6 +11,7 @@ from seqchunk.errors import DataError, Problem, ProblemKind, counted, show
 IDS_SHOWN = 3
 _EXTENSION = re.compile(r"(\.[A-Za-z]\w{1,4}){1,2}$")
 _LEADING_ZEROS = re.compile(r"(?<!\d)0+(?=\d)")
+_LETTERS_AND_DIGITS = re.compile(r"[^\W_]+")
 _WORD_OR_NUMBER = re.compile(r"[^\W\d_]+|\d+|[^\w\s.-]")
 
 
@@ -44,6 +45,21 @@ def check_near_misses(path: str, names: Sequence[str], ids: Iterable[str]) -> No
                     f"looks like {sequence_id!r}: write the ids as the sequences have them, name "
                     "another column with id_field, or remove those rows"
                 )
+
+
+def are_named_alike(names: Iterable[str], ids: Iterable[str]) -> bool:
+    """Tells whether a name is built like an id, as `S02_U06` is like `S19_U01` but not `S19`.
+
+    Such a name may well belong to another split of the same corpus.
+    """
+    forms = {_form(_EXTENSION.sub("", name)) for name in names}
+    return not forms.isdisjoint(map(_form, ids))
+
+
+def _form(name: str) -> str:
+    """Returns a file's name with 0 for each number, and x for each other word."""
+    file = name.rpartition("/")[2]
+    return _LETTERS_AND_DIGITS.sub(lambda word: "0" if word[0].isdecimal() else "x", file)
 
 
 def _loose_parts(name: str) -> list[str]:

@@ -36,12 +36,17 @@ logger = logging.getLogger("seqchunk")
 # length. The unit is wrong if nothing in the table fits, or if more spans are late than fit and one
 # is far: in the table, or in one timeline, where a single one is forgiven. Of 10 s of audio, turns
 # at 2, 17 and 25 pass, and turns at 2, 17 and 70 do not.
+#
+# Times on a clock may be times of day. Of a night's, those after midnight would fit, and be wrong.
+# So there, one span that is an hour late condemns the table.
 _SLACK_SECONDS = 1
 _FAR_FACTOR = 3
+_CLOCK_SLACK_SECONDS = 3600
 _UNIT_ADVICE = (
     "correct the times, or mark their columns with their unit, as in start_ms or start_samples (an "
     "RTTM file that counts samples needs END lines)"
 )
+_CLOCK_ADVICE = "if these are times of day, subtract the time at which the recording began"
 
 
 class Timeline(NamedTuple):
@@ -106,8 +111,8 @@ def place(annotations: Annotations, ids: list[str], clock: Stream) -> Placement:
     with_frames = np.flatnonzero(lengths).tolist()
     for position in with_frames:
         origins[position] += axis.add(all_timelines[position])
-    faults, ignored = axis.judge()
-    problems = [*annotations.manifest.problems, *ignored]
+    faults, of_table = axis.judge()
+    problems = [*annotations.manifest.problems, *of_table]
     for position in with_frames if faults else ():
         if fault := faults.get(all_timelines[position].id):
             problems.append(Problem(ProblemKind.ENTRY, fault, ids[sequences[position]]))
@@ -205,6 +210,7 @@ class _Fit:
 
     fitting: int = 0
     has_far: bool = False
+    time_of_day_row: int | None = None
     late_rows: list[int] = field(default_factory=list)
 
 
@@ -240,13 +246,16 @@ class _Axis:
         return self._offset_of[timeline]
 
     def judge(self) -> tuple[dict[str, str], list[Problem]]:
-        """Returns the first fault of each timeline, and a problem about the ignored intervals."""
+        """Returns the first fault of each timeline, and the problems of the table as a whole."""
         faults = dict(self._fault_of)
         late = sum(len(fit.late_rows) for fit in self._fit_of_late.values())
         has_far = any(fit.has_far for fit in self._fit_of_late.values())
         table_is_wrong = not self._fitting or (has_far and late > self._fitting)
         ignored = {}
         for timeline, fit in self._fit_of_late.items():
+            if fit.time_of_day_row is not None:
+                text = f"{self._starts_late(fit.time_of_day_row, timeline)}: {_CLOCK_ADVICE}"
+                return faults, [Problem(ProblemKind.TABLE, text)]
             if table_is_wrong or (fit.has_far and len(fit.late_rows) > max(fit.fitting, 1)):
                 text = f"{self._starts_late(fit.late_rows[0], timeline)}: {_UNIT_ADVICE}"
                 faults.setdefault(timeline.id, text)
@@ -287,6 +296,9 @@ class _Axis:
             if start > latest:
                 fit.late_rows.append(row)
                 fit.has_far |= start > _FAR_FACTOR * timeline.frames
+                is_hours_late = start > latest + _CLOCK_SLACK_SECONDS * scale
+                if is_hours_late and self._annotations.has_clock_times:
+                    fit.time_of_day_row = row
             elif stop <= latest + 1 and self._stops[row] > 0:
                 fit.fitting += 1
             if start == timeline.frames and self._starts[row] == self._stops[row]:
@@ -320,6 +332,9 @@ class _Axis:
             return rows
         layout = _stored_layout(self._clock.source, timeline.item)
         if not layout.is_audio or not layout.stored_shape or layout.channel in (None, "mean"):
+            return rows
+        named = {channel for row in rows for channel in channels[row] or ()}
+        if max(named, default=0) >= layout.stored_shape[-1]:  # those of other files, as of headsets
             return rows
         taken = set(layout.channel) if isinstance(layout.channel, tuple) else {layout.channel}
         return [row for row in rows if not taken.isdisjoint(channels[row] or taken)]

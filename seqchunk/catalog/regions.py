@@ -24,7 +24,12 @@ from seqchunk.catalog.classes import (
 )
 from seqchunk.catalog.keys import PartSpec, Selection, SpanTable
 from seqchunk.catalog.kinds.registry import holds_regions, stored_regions
-from seqchunk.catalog.misspelt import IDS_SHOWN, check_near_misses, unmatched_problems
+from seqchunk.catalog.misspelt import (
+    IDS_SHOWN,
+    are_named_alike,
+    check_near_misses,
+    unmatched_problems,
+)
 from seqchunk.catalog.placement import Placement, place
 from seqchunk.catalog.selection import check_classes, holds
 from seqchunk.catalog.skipping import find_skipped
@@ -160,7 +165,8 @@ class Narrowing:
                 is_suspect = not (is_selection and self._id_of[table])
             if not names or not is_suspect:
                 continue
-            if is_skip and not (self._id_of[table] or is_selection or is_inherited):
+            is_explained = self._id_of[table] or is_selection or is_inherited
+            if is_skip and not is_explained and not are_named_alike(names, ids):
                 raise DataError(
                     f"skip would leave nothing out: {path} names {show(names)}, but the sequences "
                     f"are {show(ids[:IDS_SHOWN])}. Correct the names, name their column with "

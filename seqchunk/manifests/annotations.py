@@ -4,7 +4,7 @@ They serve `regions`, `skip`, and streams of events or speaker turns. detect.py 
 formats, and detect_spans.py their columns.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -17,8 +17,10 @@ from seqchunk.manifests.detect_spans import (
     START_AND_DURATION,
     START_AND_END,
     channels_in,
+    has_clock_times,
     is_of_lhotse,
     may_be_classes,
+    places_in_file,
     time_columns,
 )
 from seqchunk.manifests.intervals import Intervals, Times, Unit
@@ -41,6 +43,7 @@ class Annotations:
     """Every owner that is listed, even without intervals, and the fault of its first bad row."""
     unit: Unit | None = None
     """The unit of the times. None means seconds wherever there is a rate."""
+    has_clock_times: bool = False
     has_labels: bool = False
     of_sequences: bool = False
     """Whether the owners are sequences, even where a recording has the same id."""
@@ -62,12 +65,13 @@ class Collector:
 
     def __init__(self) -> None:
         self.line_unit = "line"
+        self.has_clock_times = False
         self.has_labels = False
         self.of_sequences = False
         self.counts_from_zero = False
         """Whether the first channel is 0 even if no row names it. NIST's formats call it 1."""
-        self.other_values: dict[str, set[str]] = defaultdict(set)
-        """The distinct values of the columns that might be labels."""
+        self.other_cells: dict[str, Counter[str]] = defaultdict(Counter)
+        """How often each value comes in the columns that might be labels."""
         self._file_with_unit: dict[Unit | None, str] = {}
         self._owners: dict[str, str | None] = {}
         self._problems: list[Problem] = []
@@ -107,12 +111,13 @@ class Collector:
         manifest = Manifest(
             path, self._ids, self._labels, self._lines, self._problems, self._paths, self.line_unit
         )
-        others = self.other_values
+        others = self.other_cells
         return Annotations(
             manifest,
             Intervals.written(self._ids, self._times),
             self._owners,
             unit=self._unit(),
+            has_clock_times=self.has_clock_times,
             has_labels=self.has_labels or any(self._labels),
             of_sequences=self.of_sequences,
             possible_labels=[name for name in others if may_be_classes(name, others[name])],
@@ -129,18 +134,19 @@ class Collector:
         return next(filter(None, files), None)
 
     def _numbered_channels(self) -> list[tuple[int, ...] | None]:
-        """Returns no channels where each recording has one value, which is then only a filler."""
+        """Returns the channels of each row. One value for a whole recording is only a filler."""
         numbers_of = {cell: channels_in(cell) for cell in set(self._channels)}
-        if len(numbers_of) < 2:
+        if len(set(numbers_of.values()) - {None}) < 2:
             return []
-        rows = zip(self._ids, self._channels, strict=True)
+        rows = list(zip(self._ids, self._channels, strict=True))
         pairs = {(owner, cell) for owner, cell in rows if numbers_of[cell]}
-        if not self.of_sequences and len(pairs) == len({owner for owner, _ in pairs}):
-            return []
-        written = [cell for cell in numbers_of if cell.isdecimal() and numbers_of[cell]]
+        if not self.of_sequences:
+            counts = Counter(owner for owner, _ in pairs)
+            pairs = {(owner, cell) for owner, cell in pairs if counts[owner] > 1}
+        written = {cell for _, cell in pairs if cell.isdecimal()}
         if not self.counts_from_zero and all(map(int, written)):
             numbers_of |= {cell: (int(cell) - 1,) for cell in written}
-        return [numbers_of[cell] for cell in self._channels]
+        return [numbers_of[cell] if (owner, cell) in pairs else None for owner, cell in rows]
 
 
 def read_annotations(
@@ -205,7 +211,10 @@ def _add_rows(
 
     wanted = [id_name, label_name, channel_name, *time_names.names]
     places, columns = read_columns([table], wanted, numeric=time_names.names)
-    unit = time_names.unit_of(path, *columns[-2:])
+    unit = time_names.unit_of(path)
+    if has_clock_times(*columns[-2:]):
+        collector.has_clock_times = True
+        unit = unit or "seconds"
     collector.add_unit(path, "seconds" if channel_name else unit)
     if id_name is None:
         columns[0] = [file_id] * len(places.lines)
@@ -228,7 +237,7 @@ def _add_other_values(collector: Collector, table: TableFile, names: list[str]) 
         return
     _, columns = read_columns([table], plain_names)
     for name, column in zip(plain_names, columns, strict=True):
-        collector.other_values[name].update(str(cell) for cell in column if cell is not None)
+        collector.other_cells[name].update(str(cell) for cell in column if cell is not None)
 
 
 def _add_cuts(collector: Collector, table: TableFile, label: str | None) -> None:
@@ -237,8 +246,10 @@ def _add_cuts(collector: Collector, table: TableFile, label: str | None) -> None
     collector.counts_from_zero = True
     collector.add_unit(table.path, "seconds")
     label_key = (label or "speaker").removeprefix("custom.")
-    places, (ids, lists) = read_columns([table], ["id", "supervisions"])
-    for line, cut, supervisions in zip(places.lines, map(str, ids), lists, strict=True):
+    of_channels = [table.usual("channel"), table.usual("recording.sources")]
+    places, (ids, *columns) = read_columns([table], ["id", "supervisions", *of_channels])
+    rows = zip(places.lines, map(str, ids), *columns, strict=True)
+    for line, cut, supervisions, cut_channels, sources in rows:
         collector.add_owner(cut)
         if not is_list_of_objects(supervisions):
             collector.add_fault(table.path, line, cut, f"cut {cut!r} has no list of supervisions")
@@ -254,7 +265,9 @@ def _add_cuts(collector: Collector, table: TableFile, label: str | None) -> None
             custom = supervision.get("custom")
             if isinstance(custom, dict):
                 supervision = custom | supervision
-            channel = supervision.get("channel")
+            channel = None
+            if isinstance(cut_channels, list):  # a cut of one channel owns all its supervisions
+                channel = places_in_file(supervision.get("channel"), sources)
             collector.add(table.path, line, cut, times, supervision.get(label_key), channel)
 
 

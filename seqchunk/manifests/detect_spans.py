@@ -1,13 +1,14 @@
 """Tells which columns of a table of spans hold the times, and in which unit."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 from seqchunk.errors import DataError, show
 from seqchunk.manifests.intervals import TIME_LIMIT, Times, Unit, clock_time, number_in
-from seqchunk.manifests.tables import TableFile
+from seqchunk.manifests.tables import TableFile, is_list_of_objects, plain_name
 
 # The usual columns. Where a table has several, the first counts: a supervision's `id` is not its
 # recording's.
@@ -20,7 +21,7 @@ _START_COLUMNS = ("onset", "start", "start_time", "onset_time", "begin", "begin_
 _END_COLUMNS = ("offset", "end", "end_time", "offset_time", "stop", "stop_time")
 
 _SECONDS_IN = {
-    r"s|secs?|seconds?|[hms]+(?::[hms]+)+(?:\.\w+)?": Decimal(1),
+    r"s|secs?|seconds?|(?:h+:)?m+:s+(?:\.\w+)?": Decimal(1),
     r"ms|msecs?|millis|milliseconds?": Decimal("1e-3"),
     r"[uµμ]s|usecs?|microseconds?": Decimal("1e-6"),
     r"mins?|minutes?": Decimal(60),
@@ -28,7 +29,12 @@ _SECONDS_IN = {
 _SAMPLES = "samples?"
 _MARK = "|".join([*_SECONDS_IN, _SAMPLES])
 _MARKED_NAME = re.compile(rf"(.+?)(?:_*[(\[](?:in_)?({_MARK})[)\]]|_+(?:in_)?({_MARK}))")
-_QUANTITY = re.compile(r"\(k?hz\)|\(s\)|duration|confidence|^samples?$")
+# Columns that describe an event, its row or its place in the corpus. Raven writes the second line.
+_NO_CLASSES = re.compile(
+    r".*(?:\(k?hz\)|\(s\)|duration|confidence).*|samples?|channel|index|unnamed: 0|split|fold"
+    r"|selection|view|(?:begin|end) (?:file|path)"
+)
+_FEWEST_NAMES_OF_ROWS = 20
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
 _MOST_SAMPLES = 2**40
 
@@ -77,18 +83,14 @@ class TimeColumns:
             return True
         return self.start.unit == self.second.unit
 
-    def unit_of(self, path: str, starts: list[Any], seconds: list[Any]) -> Unit | None:
-        """Returns the unit that the names give, or else the cells by being times on a clock."""
+    def unit_of(self, path: str) -> Unit | None:
+        """Returns the unit that the names give, if any."""
         if not self.units_agree:
             raise DataError(
                 f"{path} has the columns {show(self.names)}, which may not have the same unit: "
                 "give both in one, and mark both names with it, as in start_ms and end_ms"
             )
-        if unit := self.start.unit or self.second.unit:
-            return unit
-        if any(":" in str(cell) for cell in (*starts, *seconds)):
-            return "seconds"
-        return None
+        return self.start.unit or self.second.unit
 
     def times_in(self, start: object, second: object, may_be_early: bool = False) -> Times | None:
         """Returns the span in two cells, or None. A start below 0 needs `may_be_early`."""
@@ -117,12 +119,13 @@ START_AND_DURATION = TimeColumns(TimeColumn("start"), TimeColumn("duration"), ha
 
 
 def time_columns(table: TableFile) -> TimeColumns | None:
-    """Returns the table's columns of times, if it has any. Of several units, seconds come first."""
+    """Returns the table's columns of times, if it has any. Plain names come first, then seconds."""
     columns = [_with_unit(name) for name in table.names]
+    plain = [pair for pair in columns if pair[0] == plain_name(pair[1].name)]
     in_seconds = [pair for pair in columns if pair[1].unit != "samples" and pair[1].scale == 1]
     in_time = [pair for pair in columns if pair[1].unit == "seconds"]
     in_samples = [pair for pair in columns if pair[1].unit == "samples"]
-    for candidates in (in_seconds, in_time, in_samples, columns):
+    for candidates in (plain, in_seconds, in_time, in_samples, columns):
         if chosen := _start_and_second(dict(reversed(candidates))):
             return chosen
     return None
@@ -152,6 +155,11 @@ def _start_and_second(columns: dict[str, TimeColumn]) -> TimeColumns | None:
     return None
 
 
+def has_clock_times(starts: list[Any], seconds: list[Any]) -> bool:
+    """Tells whether any cell of the two columns of times is written as on a clock."""
+    return any(":" in str(cell) for cell in (*starts, *seconds))
+
+
 def is_of_lhotse(table: TableFile) -> bool:
     """Tells whether the rows are Lhotse's supervisions or cuts, whose channels count from 0."""
     names = set(table.names)
@@ -169,10 +177,21 @@ def channels_in(cell: object) -> tuple[int, ...] | None:
     return tuple(map(int, re.findall(r"\d+", text.removesuffix(".0"))))
 
 
-def may_be_classes(name: str, values: set[str]) -> bool:
-    """Tells whether a column with these distinct values could tell classes of events apart."""
-    if len(values) < 2 or name.lower() in (*RECORDING_COLUMNS, "channel", "selection", "index"):
+def places_in_file(cell: object, sources: object) -> tuple[int, ...] | None:
+    """Returns a cell's channels within their file. A cut numbers those of all `sources` as one."""
+    numbers = channels_in(cell)
+    if numbers and is_list_of_objects(sources):
+        for source in sources:
+            held = channels_in(source.get("channels")) or ()
+            if set(numbers) <= set(held):
+                return tuple(map(held.index, numbers))
+    return numbers
+
+
+def may_be_classes(name: str, counts: Counter[str]) -> bool:
+    """Tells whether a column could tell classes of events apart, by how often each value comes."""
+    if len(counts) < 2 or name.lower() in RECORDING_COLUMNS or _NO_CLASSES.fullmatch(name.lower()):
         return False
-    if _QUANTITY.search(name.lower()):
+    if len(counts) >= _FEWEST_NAMES_OF_ROWS and max(counts.values()) == 1:
         return False
-    return not any(_FRACTION.fullmatch(value) for value in values)
+    return not any(_FRACTION.fullmatch(value) for value in counts)

@@ -8,15 +8,15 @@ from seqchunk.errors import DataError, show
 from seqchunk.manifests.detect import has_header
 from seqchunk.manifests.detect_spans import (
     RECORDING_COLUMNS,
-    channels_in,
     is_of_lhotse,
+    places_in_file,
     time_columns,
 )
 from seqchunk.manifests.intervals import Times, seconds
 from seqchunk.manifests.manifest import TO_THE_END, WHOLE, Channels, Manifest, Segments
 from seqchunk.manifests.paths import match_names
 from seqchunk.manifests.registry import open_table
-from seqchunk.manifests.tables import TableFile, is_list_of_objects, read_columns, read_lines
+from seqchunk.manifests.tables import TableFile, read_columns, read_lines
 from seqchunk.storage.paths import shown
 
 _MOST_CHANNEL_DIGITS = 5
@@ -56,7 +56,7 @@ def _read_segment_table(path: str, recordings: list[str]) -> Segments:
     written_ids, written_recordings, channel_cells, source_lists, *time_cells = columns
     if not written_recordings:
         raise DataError(f"{path} has no entries: write a row for each segment")
-    unit = time_names.unit_of(path, *time_cells) or "seconds"
+    unit = time_names.unit_of(path) or "seconds"
     names = list(map(str, written_recordings))
     recording_of = match_names(names, recordings)
     known = set(recordings)
@@ -85,28 +85,15 @@ def _read_segment_table(path: str, recordings: list[str]) -> Segments:
 
 
 def _channels(table: TableFile, cells: list[Any], source_lists: list[Any]) -> list[Channels]:
-    """Returns the channels of each segment. Outside Lhotse, one value for all is only a filler."""
-    if not is_of_lhotse(table) and len(set(map(str, cells))) < 2:
+    """Returns the channels of each segment, if the table is known to count them from 0."""
+    if all(cell is None for cell in cells):
         return []
-    channels: list[Channels] = []
-    for cell, sources in zip(cells, source_lists, strict=True):
-        numbers = channels_in(cell)
-        if numbers and is_list_of_objects(sources):
-            numbers = _places_in_file(numbers, sources)
-        if numbers and len(numbers) == 1:
-            channels.append(numbers[0])
-        else:
-            channels.append(numbers)
-    return channels
-
-
-def _places_in_file(numbers: tuple[int, ...], sources: list[dict[str, Any]]) -> tuple[int, ...]:
-    """A cut numbers the channels of all files of its recording together."""
-    for source in sources:
-        held = channels_in(source.get("channels")) or ()
-        if set(numbers) <= set(held):
-            return tuple(map(held.index, numbers))
-    return numbers
+    named = list(map(places_in_file, cells, source_lists))
+    distinct = set(filter(None, named))
+    # Other tables may count from 1, or have one value for all as a filler.
+    if not is_of_lhotse(table) and (len(distinct) < 2 or min(map(min, distinct)) > 0):
+        return []
+    return [numbers[0] if numbers and len(numbers) == 1 else numbers for numbers in named]
 
 
 def _read_kaldi_segments(path: str) -> Segments:

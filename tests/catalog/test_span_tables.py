@@ -29,6 +29,7 @@ SPELLINGS = {
     "start_sec,duration (ms)": "0.25,500",
     "start (samples),end (samples)": "2000,6000",
     "start_sample,stop_sample,start,stop": "9,99,0.25,0.75",
+    "start_sec,end_sec,start,end": "9,99,0.25,0.75",
     "start,end": "00:00:00.25,0:00.750",
     "Begin Time (hh:mm:ss),duration": '"00:00:00,250",0.5',
     "start;end": "0,25;0,75",
@@ -97,6 +98,33 @@ def test_clock_times_are_exact(time):
 @pytest.mark.parametrize("cell", ["1:60", "1:60:00", "1:2", "1:02:03:04", "-0:01", "1:"])
 def test_other_cells_are_no_clock_times(cell):
     assert clock_time(cell) is None
+
+
+def test_times_of_day_and_hours_with_minutes_are_refused(tmp_path):
+    night = 8 * 3600
+    path = write(tmp_path / "t.csv", "id,start,duration\nr,23:30:00,9\nr,01:00:00,9\nr,02:00:00,9")
+    with pytest.raises(DataError, match="times of day"):
+        factory(ramp(night, {"sample_rate": 1}, regions=path))
+    write(path, "id,start,duration\nr,01:00:00,1\nr,08:00:07,9")
+    assert covered(ramp(night, {"sample_rate": 1}, regions=path)) == [3600]
+    write(path, "id,start (hh:mm),end (hh:mm)\nr,01:30,02:00")
+    with pytest.raises(DataError, match="needs a start"):
+        ramp(night, {"sample_rate": 1}, regions=path)
+
+
+@pytest.mark.parametrize("column", ["View", "Begin File", "split", "Unnamed: 0", "event_id"])
+def test_columns_that_describe_a_row_are_no_classes(tmp_path, column):
+    recordings(tmp_path / "audio", "r.wav")
+    cells = range(20) if column == "event_id" else "aab"
+    text = f"{column},file,start,end\n" + "".join(f"{cell},r,0,0.01\n" for cell in cells)
+    events = {"path": write(tmp_path / "t.csv", text), "type": "events"}
+    assert Corpus({"x": tmp_path / "audio", "y": events}).classes("y") == ["event"]
+
+
+def test_a_clip_whose_times_fit_into_it_by_chance_stays_whole(tmp_path):
+    signals = recordings(tmp_path, "a.wav", "b.wav", "c.wav", frames=8000)
+    path = write(tmp_path / "t.csv", "wav,start,end\na.wav,0.25,0.75\nb.wav,7,7.5\nc.wav,30,30.5")
+    assert_wholes({"x": path}, signals)
 
 
 def test_an_end_of_zero_is_named(tmp_path):
@@ -183,6 +211,16 @@ def test_segments_from_a_table_keep_their_channels(tmp_path, form):
     assert_wholes({"x": {"path": tmp_path / "audio", "segments": path}}, expected)
 
 
+def test_a_channel_that_may_count_from_one_or_be_a_filler_picks_none(tmp_path):
+    signal = recordings(tmp_path / "audio", "r.wav", channels=3)["r"]
+    path = write(tmp_path / "t.csv", "id,file,start,end,channel\nu,r,0,0.1,1\nv,r,0,0.1,2")
+    assert_wholes({"x": {"path": tmp_path / "audio", "segments": path}}, {"u": signal, "v": signal})
+    row = {"id": "u", "recording_id": "r", "start": 0, "duration": 0.1, "channel": 0}
+    stream = {"path": tmp_path / "audio", "segments": jsonl(tmp_path / "t.jsonl", row)}
+    assert_wholes({"x": stream}, {"u": signal[:, 0]})
+    assert_wholes({"x": stream | {"channel": 2}}, {"u": signal[:, 2]})
+
+
 SIDES = {
     "t.rttm": "SPEAKER r 1 0 0.05 <NA> <NA> al\nSPEAKER r 2 0.05 0.05 <NA> <NA> bo\n",
     "u.rttm": "SPEAKER r A 0 0.05 <NA> <NA> al\nSPEAKER r B 0.05 0.05 <NA> <NA> bo\n",
@@ -205,11 +243,34 @@ def test_each_side_of_a_call_gets_its_own_spans(tmp_path, name):
     assert active == {"left": [1, 0], "right": [0, 1], "both": [1, 1]}
 
 
-def test_one_channel_for_all_turns_is_a_filler(tmp_path):
-    recordings(tmp_path / "audio", "r.wav", channels=2)
-    turns = write(tmp_path / "t.rttm", SIDES["t.rttm"].replace("r 2", "r 1"))
-    corpus = Corpus({"x": {"path": tmp_path / "audio", "channel": 1}, "y": turns})
-    assert corpus["r"][1]["y_speakers"] == 2
+@pytest.mark.parametrize(("channels", "speakers"), [("11", 2), ("00", 2), ("123", 3)])
+def test_a_filler_or_the_channels_of_other_files_drop_no_turns(tmp_path, channels, speakers):
+    recordings(tmp_path / "audio", "r.wav", "s.wav", channels=2)
+    lines = [f"SPEAKER s {channel} 0 0.05 <NA> <NA> p{n}\n" for n, channel in enumerate(channels)]
+    turns = write(tmp_path / "t.rttm", SIDES["t.rttm"] + "".join(lines))
+    for side in (0, 1):
+        corpus = Corpus({"x": {"path": tmp_path / "audio", "channel": side}, "y": turns})
+        assert [fields["y_speakers"] for _, fields in corpus] == [1, speakers]
+        assert corpus["r"][1]["y"][-1, 0] == side
+
+
+def test_the_turns_of_cuts_follow_their_channels_into_the_file(tmp_path):
+    recordings(tmp_path, "r.wav", channels=2)
+    files = {"other.wav": [0], str(tmp_path / "r.wav"): [1, 2]}
+    sources = [{"type": "file", "source": file, "channels": held} for file, held in files.items()]
+    recording = {"id": "r", "sources": sources, "sampling_rate": 8000}
+    left = {"start": 0, "duration": 0.05, "channel": 1, "speaker": "al"}
+    right = {"start": 0.05, "duration": 0.05, "channel": 2, "speaker": "bo"}
+    cut = {"start": 0, "duration": 0.1, "recording": recording}
+    path = jsonl(
+        tmp_path / "cuts.jsonl",
+        cut | {"id": "u", "type": "MonoCut", "channel": 1, "supervisions": [left]},
+        cut | {"id": "v", "type": "MonoCut", "channel": 2, "supervisions": [right]},
+        cut | {"id": "w", "type": "MultiCut", "channel": [1, 2], "supervisions": [left, right]},
+    )
+    turns = {"path": path, "type": "rttm", "hop": 400}
+    corpus = Corpus({"x": {"path": path, "channel": 0}, "y": turns})
+    assert [fields["y"].any(1).tolist() for _, fields in corpus] == [[1, 0], [0, 1], [1, 0]]
 
 
 @pytest.mark.parametrize(
@@ -226,10 +287,11 @@ def test_a_name_that_just_misses_its_sequence_is_an_error(tmp_path, name):
 
 
 def test_a_skip_that_names_no_sequence_must_come_from_another_split(tmp_path):
-    recordings(tmp_path, "train/a.wav", "valid/b.wav")
+    recordings(tmp_path, "train/a.wav", "valid/b.mix.wav", "test/c.wav")
     path = write(tmp_path / "t.csv", "id,start,end\na,0,0.01\n")
+    assert Corpus({"x": tmp_path / "test"}, skip=path).ids == ["c"]
     with pytest.raises(DataError, match="skip would leave nothing out"):
         Corpus({"x": tmp_path / "valid"}, skip=path)
     recipe = {"data": {"x": "train"}, "skip": "t.csv", "chunk_length": 80, "batch_size": 1}
     recipe["splits"] = {"valid": {"data": {"x": "valid"}}}
-    assert seqchunk.from_recipe(recipe, "valid", folder=tmp_path).dataset.ids == ["b"]
+    assert seqchunk.from_recipe(recipe, "valid", folder=tmp_path).dataset.ids == ["b.mix"]

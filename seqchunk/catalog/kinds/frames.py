@@ -48,6 +48,9 @@ def list_frames(
         spec.disallow("a manifest that has offsets of its own", "segments")
     if spec.segments:
         segments = read_segments(spec.segments, list(manifest.ids))
+        # Supervisions must have a channel, so 0 for all says less than the stream's own key.
+        if segments.spares_mono and spec.channel is not None and set(segments.channels) == {0}:
+            segments = replace(segments, channels=())
 
     def open_rows(rows: np.ndarray) -> OpenedStream:
         problems: list[Problem] = []
