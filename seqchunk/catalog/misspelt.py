@@ -27,9 +27,9 @@ def unmatched_problems(path: str, names: Sequence[str], ids: Sequence[str]) -> l
     return [Problem(ProblemKind.UNUSED, text)]
 
 
-def check_near_misses(path: str, names: Sequence[str], ids: Iterable[str]) -> None:
+def check_near_misses(path: str, names: Sequence[str], ids: Sequence[str]) -> None:
     """Raises if one of these `names`, which match no sequence, is another spelling of an id."""
-    if not names:
+    if not names or not ids:
         return
     names_by_file = defaultdict(list)
     for name in names:

@@ -34,8 +34,8 @@ logger = logging.getLogger("seqchunk")
 # has its spans past the end too, and would give no labels. So each span is judged: it *fits* if it
 # ends within its timeline, is *late* if it starts after that, and *far* if at several times its
 # length. The unit is wrong if nothing in the table fits, or if more spans are late than fit and one
-# is far: in the table, or in one timeline, where a single one is forgiven. Of 10 s of audio, turns
-# at 2, 17 and 25 pass, and turns at 2, 17 and 70 do not.
+# is far: in the table, or in one timeline. Of 10 s of audio, turns at 2, 17 and 25 pass, and turns
+# at 2, 17 and 70 do not.
 #
 # Times on a clock may be times of day. Of a night's, those after midnight would fit, and be wrong.
 # So there, one span that is an hour late condemns the table.
@@ -256,7 +256,7 @@ class _Axis:
             if fit.time_of_day_row is not None:
                 text = f"{self._starts_late(fit.time_of_day_row, timeline)}: {_CLOCK_ADVICE}"
                 return faults, [Problem(ProblemKind.TABLE, text)]
-            if table_is_wrong or (fit.has_far and len(fit.late_rows) > max(fit.fitting, 1)):
+            if table_is_wrong or (fit.has_far and len(fit.late_rows) > fit.fitting):
                 text = f"{self._starts_late(fit.late_rows[0], timeline)}: {_UNIT_ADVICE}"
                 faults.setdefault(timeline.id, text)
             else:

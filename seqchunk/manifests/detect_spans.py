@@ -169,7 +169,7 @@ def is_of_lhotse(table: TableFile) -> bool:
 
 def channels_in(cell: object) -> tuple[int, ...] | None:
     """Returns the channels that a cell names, as in 1, B or [0, 1], or None if it names none."""
-    text = str(cell).strip("[]()")
+    text = str(cell).strip("[](),")
     if text in ("A", "B"):
         return ("AB".index(text),)
     if not re.fullmatch(r"\d{1,5}(\.0)?([,; ] *\d{1,5})*", text, re.ASCII):

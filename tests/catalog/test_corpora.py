@@ -170,8 +170,11 @@ def test_a_table_beside_corpora_lays_a_row_on_one_sequence_only(audio, tmp_path,
     """Both corpora have a u0, and only b has a u2."""
     (tmp_path / "t.csv").write_text("id,start,end\nu0,0,0.0125\nu2,0,0.0125\n")
     corpora = {"a": section("a"), "b": section("b")}
-    assert rows(from_recipe({"corpora": corpora, "regions": "t.csv"} | SETTINGS)) == [("b/u2", 0)]
-    assert "no sequence matches: ['u0']" in caplog.text
+    recipe = {"corpora": corpora, "regions": "t.csv"} | SETTINGS
+    with pytest.raises(DataError, match="looks like 'a/u0'"):
+        from_recipe(recipe)
+    (tmp_path / "t.csv").write_text("id,start,end\nu2,0,0.0125\n")
+    assert rows(from_recipe(recipe)) == [("b/u2", 0)]
     assert "corpus 'a' gives no chunks" in caplog.text and "corpus 'b'" not in caplog.text
 
 
