@@ -170,11 +170,9 @@ class Recipe:
     def _inherited(self, split: str, overrides: dict[str, Any]) -> dict[str, Any]:
         """Returns the keys that a split takes from the top level.
 
-        An unshuffled one is for evaluation, so each of its epochs must cover all of it. One without
-        any keys is only another name for the top level.
+        An unshuffled one is for evaluation, so each of its epochs must cover all of it.
         """
-        section = self.splits[split]
-        if not section or (self.base | section | overrides).get("shuffle"):
+        if (self.base | self.splits[split] | overrides).get("shuffle"):
             return self.base
         return {key: value for key, value in self.base.items() if key not in EPOCH_KEYS}
 

@@ -166,7 +166,8 @@ def _new_recipe(scope: RecipeScope, sections: dict[str | None, Section]) -> Sect
     recipe = scope.recipe
     if scope.split is not None:
         settings = _without(recipe.choose(scope.split, scope.overrides).written, *DATA_KEYS)
-        return sections[scope.split] | settings | {"splits": {scope.split: {}}}
+        not_inherited = {key: settings[key] for key in EPOCH_KEYS if key in settings}
+        return sections[scope.split] | settings | {"splits": {scope.split: not_inherited}}
 
     top_section = sections.get(None, {})
     top_settings = _without(recipe.base | scope.overrides, *DATA_KEYS)
