@@ -1,13 +1,12 @@
 """A class has one number in every split, corpus, pack and index of any recipe."""
 
-import tempfile
+import random
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 import yaml
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from seqchunk import from_recipe
 from seqchunk.cli import main
@@ -30,26 +29,29 @@ class Table:
         return self.listed or sorted(set(self.labels))
 
 
-@st.composite
-def tables(draw):
-    labels = [draw(st.sampled_from(NAMES)) for _ in IDS]
-    listed = None
-    if draw(st.integers(0, 3)) == 3:
-        listed = draw(st.permutations(sorted({*labels, draw(st.sampled_from(NAMES))})))
+def draw_table(rng):
+    labels = rng.choices(NAMES, k=len(IDS))
+    if rng.random() > 0.25:
+        return Table(labels, None)
+    listed = sorted({*labels, rng.choice(NAMES)})
+    rng.shuffle(listed)
     return Table(labels, listed)
 
 
-corpus_tables = st.fixed_dictionaries({stream: tables() for stream in STREAMS})
-# A section's corpora by name. The one under `data` has the name "".
-sections = st.one_of(
-    st.dictionaries(st.sampled_from("abc"), corpus_tables, min_size=2, max_size=2),
-    st.fixed_dictionaries({"": corpus_tables}),
-)
-splits = st.tuples(
-    st.sampled_from(["data", "data", "regions", "nothing"]),
-    sections,
-    st.sampled_from(["corpus", "who", "stage", None]),
-)
+def draw_section(rng, has_corpora):
+    """Returns a section's corpora by name. The one under `data` has the name ""."""
+    names = rng.sample("abc", 2) if has_corpora else [""]
+    return {name: {stream: draw_table(rng) for stream in STREAMS} for name in names}
+
+
+def draw_splits(rng):
+    """Returns splits of `data`, of `corpora` and of neither, in any order and with selections."""
+    forms = [("data", False), ("data", True), (rng.choice(["regions", "nothing"]), False)]
+    rng.shuffle(forms)
+    return [
+        (replaced, draw_section(rng, has_corpora), rng.choice(["corpus", "who", "stage", None]))
+        for replaced, has_corpora in forms
+    ]
 
 
 class Writer:
@@ -93,7 +95,6 @@ class Writer:
 def recipe_and_answers(writer, top, drawn_splits):
     """Returns a recipe, and for each split the classes of each stream and the labels of each id."""
     met = {stream: [] for stream in [*STREAMS, "corpus"]}
-
     so_far = {stream: [] for stream in met}
 
     def meet(section, streams):
@@ -152,7 +153,8 @@ def labels_by_id(section):
 
 def assert_numbered(factory, classes, labels):
     streams = list(next(iter(labels.values())))
-    assert [factory.dataset.classes(stream) for stream in streams] == [classes[s] for s in streams]
+    for stream in STREAMS:
+        assert factory.dataset.classes(stream) == classes[stream]
     given_labels = {}
     for ids, batch in factory.build_iter(0):
         assert batch["sounds"].shape[2] == len(classes["sounds"])
@@ -162,38 +164,38 @@ def assert_numbered(factory, classes, labels):
     assert given_labels == labels
 
 
-@settings(max_examples=10)
-@given(sections, st.lists(splits, min_size=2, max_size=3))
-def test_classes_are_numbered_in_the_order_in_which_the_recipe_meets_them(top, drawn_splits):
-    with tempfile.TemporaryDirectory() as folder:
-        recipe, answers = recipe_and_answers(Writer(folder), top, drawn_splits)
-        for split, answer in answers.items():
-            assert_numbered(from_recipe(recipe, split), *answer)
+@pytest.mark.parametrize(
+    ("seed", "command"),
+    list(enumerate([None, None, None, None, "pack", "pack", "index", "index"])),
+)
+def test_classes_are_numbered_in_the_order_in_which_the_recipe_meets_them(tmp_path, seed, command):
+    rng = random.Random(seed)
+    writer = Writer(tmp_path)
+    top = draw_section(rng, has_corpora=seed % 2)
+    recipe, answers = recipe_and_answers(writer, top, draw_splits(rng))
+    if command:
+        recipe = writer.stored(command, recipe)
+    numbered = set()
+    for split, answer in answers.items():
+        factory = from_recipe(recipe, split)
+        assert_numbered(factory, *answer)
+        for stream in STREAMS:
+            numbered |= {(stream, *pair) for pair in enumerate(factory.dataset.classes(stream))}
+    # Whatever the order, no class has two numbers and no number has two classes.
+    assert len({(stream, name) for stream, _, name in numbered}) == len(numbered)
+    assert len({(stream, number) for stream, number, _ in numbered}) == len(numbered)
 
 
-@settings(max_examples=3)
-@given(sections, st.lists(splits, min_size=2, max_size=2), st.sampled_from(["pack", "index"]))
-def test_a_pack_or_index_has_the_numbers_of_its_recipe(top, drawn_splits, command):
-    with tempfile.TemporaryDirectory() as folder:
-        writer = Writer(folder)
-        recipe, answers = recipe_and_answers(writer, top, drawn_splits)
-        stored = writer.stored(command, recipe)
-        for split, answer in answers.items():
-            assert_numbered(from_recipe(stored, split), *answer)
-
-
-@settings(max_examples=3)
-@given(corpus_tables, corpus_tables, st.sampled_from(["pack", "index"]), st.booleans())
-def test_a_section_that_was_stored_alone_takes_the_numbers_of_its_recipe(
-    top, valid, command, is_top
-):
-    with tempfile.TemporaryDirectory() as folder:
-        writer = Writer(folder)
-        recipe, answers = recipe_and_answers(writer, {"": top}, [("data", {"": valid}, None)])
-        section = recipe if is_top else recipe["splits"]["s0"]
-        stored = writer.stored(
-            command, {key: section[key] for key in ("data", "regions")} | SETTINGS
-        )
-        stored_keys = yaml.safe_load(stored.read_text())
-        section.update(data=stored_keys["data"], regions=stored_keys["regions"])
-        assert_numbered(from_recipe(recipe, "s0", folder=stored.parent), *answers["s0"])
+@pytest.mark.parametrize("command", ["pack", "index"])
+@pytest.mark.parametrize("is_top", [False, True])
+def test_a_section_that_was_stored_alone_takes_the_numbers_of_its_recipe(tmp_path, command, is_top):
+    rng = random.Random(f"{command} {is_top}")
+    writer = Writer(tmp_path)
+    top = draw_section(rng, has_corpora=False)
+    valid = draw_section(rng, has_corpora=False)
+    recipe, answers = recipe_and_answers(writer, top, [("data", valid, None)])
+    section = recipe if is_top else recipe["splits"]["s0"]
+    stored = writer.stored(command, {key: section[key] for key in ("data", "regions")} | SETTINGS)
+    stored_keys = yaml.safe_load(stored.read_text())
+    section.update(data=stored_keys["data"], regions=stored_keys["regions"])
+    assert_numbered(from_recipe(recipe, "s0", folder=stored.parent), *answers["s0"])
