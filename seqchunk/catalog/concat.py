@@ -8,6 +8,7 @@ import numpy as np
 from seqchunk._util import values
 from seqchunk.catalog.alignment import align, clock_of
 from seqchunk.catalog.classes import numbered_alike
+from seqchunk.catalog.spelling import check_numbers_beside_names
 from seqchunk.catalog.streams import Column, Sequences, Stream, parts_end_to_end
 from seqchunk.errors import ConfigError, Problem, show
 from seqchunk.manifests.intervals import Intervals
@@ -66,6 +67,10 @@ def _check_combinable(corpora: Mapping[str, Sequences]) -> None:
                     f"corpora must agree in {fact}, but {first_name!r} has {show(first.get(fact))} "
                     f"and {name!r} has {show(other.get(fact))}: make them the same"
                 )
+    for label in corpora[first_name].all_columns:
+        columns = [sequences.all_columns[label] for sequences in corpora.values()]
+        tables = [(column.classes or (), column.aliases) for column in columns]
+        check_numbers_beside_names(label, tables)
 
 
 def _facts_to_share(sequences: Sequences) -> dict[str, object]:

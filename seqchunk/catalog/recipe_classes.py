@@ -7,8 +7,8 @@ counts as a pack does.
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -21,11 +21,12 @@ from seqchunk.catalog.keys import (
     naming_corpus,
     parse_regions,
 )
+from seqchunk.catalog.kinds.base import ListedStream
 from seqchunk.catalog.kinds.registry import KINDS, holds_regions, stored_classes, stream_kind
 from seqchunk.catalog.opening import list_stream
 from seqchunk.catalog.regions import RegionLabels, SpanReader, read_span_table
 from seqchunk.catalog.selection import Listed
-from seqchunk.catalog.spelling import check_labels
+from seqchunk.catalog.spelling import check_labels, check_numbers_beside_names
 from seqchunk.catalog.streams import Sequences
 from seqchunk.errors import ConfigError, DataError
 from seqchunk.manifests.spec import StreamSpec, parse_spec
@@ -44,6 +45,8 @@ class ClassTable:
     is_under_data: bool = False
     key: str = ""
     path: str = ""
+    named_numbers: Collection[str] = ()
+    """The numbers in its cells, if it is a `ClassLabel` and the classes are their names."""
 
     @staticmethod
     def of_stream(spec: StreamSpec, classes: Sequence[str]) -> "ClassTable":
@@ -99,12 +102,16 @@ def recipe_classes(spec: DataSpec, listed: Mapping[str | None, Listed]) -> Recip
 
 def number_classes(tables: Sequence[ClassTable], before: Earlier) -> tuple[list[str], list[str]]:
     """Returns one stream's classes in earlier sections, and those with the ones of its `tables`."""
+    stream = tables[0].stream
     own_order = None
     if not any(table.is_sorted for table in tables):
         own_order = _added([], tables)
     earlier: list[str] = []
+    earlier_tables: list[ClassTable] = []
     if own_order is None or not before.is_override:
-        earlier = _in_sections(tables[0].stream, before, own_order)
+        earlier, earlier_tables = _in_sections(stream, before, own_order)
+    named = [(table.classes, table.named_numbers) for table in [*earlier_tables, *tables]]
+    check_numbers_beside_names(stream, named)
     for table in tables:
         table.check(earlier)
     if before.is_override and set(earlier).isdisjoint(_added([], tables)):
@@ -123,14 +130,19 @@ def _added(earlier: list[str], tables: Iterable[ClassTable]) -> list[str]:
 def _of_corpus(corpus: Listed) -> Iterator[ClassTable]:
     if isinstance(corpus, Sequences):
         for name, classes in classes_by_stream(corpus).items():
-            yield ClassTable(name, classes)
+            column = corpus.columns.get(name)
+            yield ClassTable(name, classes, named_numbers=column.aliases if column else ())
         return
     for stream in corpus:
         kind = stream_kind(stream.spec)
         if kind.is_prepared and stream.classes:
-            yield ClassTable(stream.spec.name, stream.classes)
+            table = ClassTable(stream.spec.name, stream.classes)
         elif kind.holds_labels or kind.has_class_axis:
-            yield ClassTable.of_stream(stream.spec, stream.classes)
+            table = ClassTable.of_stream(stream.spec, stream.classes)
+        else:
+            continue
+        aliases = stream.aliases if isinstance(stream, ListedStream) else None
+        yield replace(table, named_numbers=aliases or ())
 
 
 def _of_regions(regions: SpanTable, read: SpanReader) -> ClassTable:
@@ -147,18 +159,21 @@ def _of_regions(regions: SpanTable, read: SpanReader) -> ClassTable:
 # Earlier sections. They are as written, and only what gives this stream classes is parsed and read.
 
 
-def _in_sections(stream: str, before: Earlier, own_order: list[str] | None) -> list[str]:
-    """Returns the classes that a stream has in earlier sections.
+def _in_sections(
+    stream: str, before: Earlier, own_order: list[str] | None
+) -> tuple[list[str], list[ClassTable]]:
+    """Returns the classes that a stream has in earlier sections, and the tables that give them.
 
     A stream that has an order of its own, as in a pack, or that the caller gives, does not depend
     on those sections. For it, their classes end at the first table that cannot be read.
     """
     classes: list[str] = []
+    tables: list[ClassTable] = []
     for section in before.sections:
         if classes == own_order:  # a pack's split that inherited its data has no later classes
             break
         try:
-            classes = _added(classes, _in_section(stream, section))
+            of_section = list(_in_section(stream, section))
         except (ConfigError, DataError) as error:
             if isinstance(error, DataError) and error.problem and not error.problem.is_bad_data:
                 raise
@@ -173,7 +188,9 @@ def _in_sections(stream: str, before: Earlier, own_order: list[str] | None) -> l
                     "stream %r is numbered without the recipe's table: %s", stream, error
                 )
             break
-    return classes
+        classes = _added(classes, of_section)
+        tables += of_section
+    return classes, tables
 
 
 def _in_section(stream: str, section: Mapping[str, Any]) -> Iterator[ClassTable]:

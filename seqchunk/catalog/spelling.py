@@ -7,15 +7,17 @@ decides, so only tables without it are checked.
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from seqchunk.errors import DataError, show
 
-_WHOLE_NUMBER = re.compile(r"(-?)0*(\d+)(\.0*)?")
-_LIST = re.compile(r"""\[\s*['"\d].*\]""")
-_LIST_ITEM = re.compile(r"""'[^']*'|"[^"]*"|\d+""")
-_WORDS_IN_A_SENTENCE = 3
+FEW_CLASSES = 100
+"""Up to this many can be listed. Among more, as of words or ids, some are bound to look alike."""
 _LABELS_SPLIT = 10_000
+_WHOLE_NUMBER = re.compile(r"(-?)0*(\d+)(\.0*)?")
+_THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+")
+_ONE_OR_TWO_WORDS = re.compile(r"[^\W\d_]{3,}([ _-]\w+)?")
+_LIST_ITEM = re.compile(r"""'[^']*'|"[^"]*"|\d+""")
 
 
 def check_labels(key: str, path: str, labels: Sequence[str], earlier: Sequence[str]) -> None:
@@ -32,41 +34,73 @@ def check_labels(key: str, path: str, labels: Sequence[str], earlier: Sequence[s
             f"{key}: {path} has the label {show(tags)}, which looks like several tags, but a label "
             f"is one class. Keep one in each cell, or if it is one, list all under {key}.classes."
         )
-    if pair := _lookalikes(new_labels, earlier):
-        other, label = pair
-        place = "also"
-        if other in known:
-            place = "an earlier section of the recipe"
+    if len(earlier) + len(new_labels) <= FEW_CLASSES:
+        pairs = _lookalikes(new_labels, earlier)
+    else:
+        pairs = _respelt(labels, earlier)
+    if pairs:
+        other, label = pairs[0]
+        place = "an earlier section of the recipe" if other in known else "also"
         raise DataError(
             f"{key}: {path} has the label {label!r}, and {place} has {other!r}. If they are one "
             f"class, spell them alike. If they are two, list all classes under {key}.classes."
         )
 
 
-def plain_spelling(label: str) -> str:
-    """Returns what is left of a label without its case, spaces, Unicode form and needless zeros.
+def check_numbers_beside_names(
+    stream: str, tables: Sequence[tuple[Sequence[str], Collection[str]]]
+) -> None:
+    """Raises if one table has only the numbers that another, a `ClassLabel`, has names for.
 
-    >>> [plain_spelling(label) for label in ("Cat  purr", "007", "7.0", "A")]
-    ['catpurr', '7', '7', 'A']
+    Each table is given as its classes, and the numbers that it has names for.
     """
-    plain = "".join(unicodedata.normalize("NFKC", label).split())
+    named_numbers = {number for _, numbers in tables for number in numbers}
+    for classes, numbers in tables:
+        if named_numbers and classes and not numbers and named_numbers >= set(classes) - {"-1"}:
+            raise DataError(
+                f"stream {stream!r} is a ClassLabel with names in one table, but has the bare "
+                f"numbers {show(classes)} in another. Give the ClassLabel `classes`: its numbers "
+                f"from 0 to {len(named_numbers) - 1} if both mean the same, and else its names."
+            )
+
+
+def plain_spelling(label: str) -> str:
+    """Returns what is left of a label without its Unicode form, needless zeros and extra spaces.
+
+    Words lose their case too. In phones, chords, ids and transcripts it may be the meaning.
+
+    >>> [plain_spelling(label) for label in ("Cat  purr", "007", "7.0", "tS", "CM7")]
+    ['cat purr', '7', '7', 'tS', 'CM7']
+    """
+    plain = " ".join(unicodedata.normalize("NFC", label).split())
     if number := _WHOLE_NUMBER.fullmatch(plain):  # pandas writes 1.0 in a column with gaps
         return number[1] + number[2]
-    # The case of one letter is its meaning, as in the symbols for heartbeats and phones.
-    return plain if len(plain) == 1 else plain.casefold()
+    has_usual_case = plain in (plain.upper(), plain.title(), plain.capitalize())
+    if has_usual_case and _ONE_OR_TWO_WORDS.fullmatch(plain):
+        return plain.lower()
+    return plain
 
 
-def _lookalikes(new_labels: Sequence[str], earlier: Sequence[str]) -> tuple[str, str] | None:
-    """Returns two spellings of what may be one class. Transcripts may be spelt as they like."""
-    sentence_count = sum(label.count(" ") >= _WORDS_IN_A_SENTENCE - 1 for label in new_labels)
-    if 2 * sentence_count > len(new_labels):
-        return None
+def _lookalikes(new_labels: Sequence[str], earlier: Sequence[str]) -> list[tuple[str, str]]:
+    """Returns each new label that may be a class before it, after that class's spelling."""
     first_spelling = {plain_spelling(name): name for name in earlier}
+    pairs = []
     for label in new_labels:
         other = first_spelling.setdefault(plain_spelling(label), label)
         if other != label:
-            return other, label
-    return None
+            pairs.append((other, label))
+    return pairs
+
+
+def _respelt(labels: Sequence[str], earlier: Sequence[str]) -> list[tuple[str, str]]:
+    """Returns the lookalikes only if most of the table's labels are earlier classes spelt anew."""
+    sample = labels[:: len(labels) // FEW_CLASSES + 1]
+    known = set(earlier)
+    new_labels = [label for label in sample if label not in known]
+    if 2 * len(new_labels) <= len(sample):
+        return []
+    pairs = [pair for pair in _lookalikes(new_labels, earlier) if pair[0] in known]
+    return pairs if 2 * len(pairs) > len(sample) else []
 
 
 def _several_tags(new_labels: Sequence[str], all_labels: set[str]) -> str | None:
@@ -75,24 +109,39 @@ def _several_tags(new_labels: Sequence[str], all_labels: set[str]) -> str | None
     Among many transcripts, a few such as "yes, no" are bound to look so.
     """
     for label in new_labels:
-        if label[0] == "[" and _LIST.fullmatch(label) and len(_LIST_ITEM.findall(label)) > 1:
+        if label[0] == "[" and _is_list(label):
             return label
     for separator in ";|,":
         separated = [label for label in new_labels if separator in label]
         sample = separated[:: len(separated) // _LABELS_SPLIT + 1]
-        parts_of = {label: _parts(label, separator) for label in sample}
-        cells_with = Counter(part for parts in parts_of.values() for part in parts)
-        tagged = []
-        for label, parts in parts_of.items():
-            # The parts of names recur too, as in "Smith, Ann", but those have a space.
-            is_prose = f"{separator} " in label and separator == ","
-            recurring = {part for part in parts if cells_with[part] > 1 and not is_prose}
-            if len(parts) > 1 and parts - recurring <= all_labels:
-                tagged.append(label)
-        if tagged and 2 * len(tagged) >= len(parts_of):
+        tagged = _made_of_tags(sample, separator, all_labels)
+        if tagged and 2 * len(tagged) >= len(sample):
             return tagged[0]
     return None
 
 
-def _parts(label: str, separator: str) -> set[str]:
-    return {part.strip() for part in label.split(separator)} - {""}
+def _is_list(label: str) -> bool:
+    """Returns whether the label is a list of several texts or numbers, as Python prints one."""
+    rest, count = _LIST_ITEM.subn("", label)
+    return count > 1 and "".join(rest.replace(",", "").split()) == "[]"
+
+
+def _made_of_tags(labels: Sequence[str], separator: str, all_labels: set[str]) -> list[str]:
+    """Returns the labels whose parts are all met elsewhere, and one of them in another place.
+
+    The parts of "Smith,Ann" or "ann|take2" recur too, but they keep their places.
+    """
+    parts_of = {}
+    for label in labels:
+        parts = list(dict.fromkeys(filter(None, map(str.strip, label.split(separator)))))
+        if len(parts) > 1 and not _THOUSANDS.fullmatch(label):
+            parts_of[label] = parts
+    as_first = Counter(parts[0] for parts in parts_of.values())
+    as_later = Counter(part for parts in parts_of.values() for part in parts[1:])
+    tagged = []
+    for label, parts in parts_of.items():
+        if not all(part in all_labels or as_first[part] + as_later[part] > 1 for part in parts):
+            continue
+        if any(part in all_labels or (part in as_first and part in as_later) for part in parts):
+            tagged.append(label)
+    return tagged

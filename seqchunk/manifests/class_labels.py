@@ -28,7 +28,8 @@ def named_cells(
     remaining = iter(cells)
     named = []
     for table, names in zip(parquet_tables, names_in, strict=True):
-        name_of = dict(enumerate(names))
+        # A file that pandas saved anew has lost its names.
+        name_of = dict(enumerate(names or all_names))
         for cell in islice(remaining, table.footer.num_rows):
             named.append(name_of.get(cell, cell) if isinstance(cell, int) else cell)
     return named, all_names

@@ -209,9 +209,6 @@ class _BlockIndexer:
         # Whether too many entries are wrong is decided for the whole corpus.
         problems = [problem for problem in block.problems if problem.kind is not ProblemKind.ENTRY]
         replace(block, problems=problems).checked()
-        for spec in self.blocks.specs:
-            if spec.name in block.columns:
-                ClassTable.of_stream(spec, block.columns[spec.name].classes or ()).check()
         if all(settings.on_error != "raise" for settings in self.group.settings.values()):
             return
         for problem, *_ in align(block).broken.values():

@@ -76,8 +76,8 @@ def _list_stored(
 ) -> ListedStream:
     content: Stream | Column
     with _open_stored(spec.name, spec.path) as stored:
+        aliases = stored.head.get("aliases", {})
         if stored.kind in ("labels", "numbers"):
-            aliases = stored.head.get("aliases", {})
             content = Column(stored.columns["numbers"], stored.head.get("classes"), aliases=aliases)
         else:
             content = _stream(spec, stored, restore_format)
@@ -105,7 +105,9 @@ def _list_stored(
         return [origin.file for origin in content.source.origins(content.item[rows])]
 
     manifest = Manifest(spec.path, ids, [])
-    return ListedStream(spec, manifest, open_rows, content.classes or (), files=files)
+    return ListedStream(
+        spec, manifest, open_rows, content.classes or (), files=files, aliases=aliases
+    )
 
 
 @contextmanager

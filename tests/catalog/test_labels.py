@@ -128,6 +128,7 @@ def test_a_folder_is_a_label_only_with_a_level():
         ["owl|wren", "owl|tit", "tit|wren"],
         ["['owl']", "['owl', 'wren']"],
         ["[1]", "[1 2]"],
+        ["Rock, Pop", "Pop, Folk", "Folk, Rock"],
     ],
 )
 def test_ambiguous_labels_need_classes(labels):
@@ -143,7 +144,13 @@ def test_ambiguous_labels_need_classes(labels):
         ["yes", "no", "yes, no", "well, yes", "no, thank you"],
         ["Good morning to you", "good morning to you", "so; it is"],
         ["tench, Tinca tinca", "goldfish"],
-        ["A", "a", "N"],
+        ["n", "N", "ts", "tS"],
+        ["th", "t\u02b0", "Cm7", "CM7"],
+        ["aBcD", "abCd", "a part", "apart"],
+        ["Smith,Ann", "Smith,Bo", "Doe,Ann", "Doe,Bo"],
+        ["ann|1", "ann|2", "bo|1", "bo|2"],
+        ["1", "2", "1,000", "2,000"],
+        ["[2 claps, 3 steps]", "Bee, wasp, etc.", "Chicken, rooster", "Chicken"],
         ["1.1", "1.10", "11"],
         ["['owl']", "['car horn 2']", "[noise]"],
     ],
@@ -157,6 +164,20 @@ def test_a_split_may_not_spell_a_class_in_another_way():
     recipe = SETTINGS | {"data": data([1.0, 2.0]), "splits": {"valid": valid}}
     with pytest.raises(DataError, match=r"'1', and an earlier section of the recipe has '1\.0'"):
         from_recipe(recipe, "valid")
+
+
+def test_many_classes_may_look_alike_unless_a_split_spells_most_of_them_anew():
+    def words(names):
+        path = f"{names[0]}.csv"
+        Path(path).write_text("id,start,end,y\n" + "".join(f"a,0,4,{name}\n" for name in names))
+        return {"regions": {"path": path, "label": "y"}}
+
+    spoken = [f"word {number}" for number in range(200)]
+    splits = {"some": words(["Word 1", *spoken[:9]]), "most": words(list(map(str.upper, spoken)))}
+    recipe = SETTINGS | words([*spoken, "Word 0"]) | {"data": {"x": "x"}, "splits": splits}
+    assert len(from_recipe(recipe, "some").dataset.classes("y")) == 202
+    with pytest.raises(DataError, match="'WORD 0', and an earlier section"):
+        from_recipe(recipe, "most")
 
 
 def class_label(path, ids, cells, names):
@@ -196,6 +217,33 @@ def test_a_class_label_is_read_by_the_names_of_each_file_unless_numbers_are_aske
     assert values() == [0, 1, 2, 0, 0]
     assert values(classes=["cat", "dog", "owl"]) == [2, 1, 0, 2, 2]
     assert values(classes=[0, 1]) == values(type="number") == [0, 1, 0, 1, 1]
+
+
+def test_a_shard_that_lost_its_names_has_those_of_the_others():
+    class_label("1.parquet", "ab", [1, 0], None)
+    streams = class_label("2.parquet", "cde", [0, 1, 1], ["owl", "dog"])
+    streams["y"]["path"] = ["1.parquet", "2.parquet"]
+    assert [fields["y"] for _, fields in Corpus(streams)] == [1, 0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_bare_numbers_beside_a_class_label_need_classes(step):
+    named = class_label("t.parquet", IDS, [0, 1, 1, 1, 1], ["owl", "dog"])
+    first, second = [named, data([0, 1])][::step]
+    split = SETTINGS | {"data": first, "splits": {"v": {"data": second}}}
+    corpora = SETTINGS | {"corpora": {"p": {"data": first}, "q": {"data": second}}}
+    for opening_both in (
+        lambda: from_recipe(split, "v").dataset,
+        lambda: from_recipe(corpora).dataset,
+        lambda: Corpus.concat({"p": Corpus(first), "q": Corpus(second)}),
+    ):
+        named["y"]["classes"] = None
+        with pytest.raises(DataError, match=r"bare numbers.*from 0 to 1"):
+            opening_both()
+        named["y"]["classes"] = [0, 1]
+        assert opening_both().classes("y") == ["0", "1"]
+        named["y"]["classes"] = ["owl", "dog"]
+        assert len(opening_both().classes("y")) == 4
 
 
 def test_data_from_a_keyword_is_one_more_split_if_it_shares_a_class(caplog):
@@ -283,3 +331,11 @@ def test_an_unshuffled_split_does_not_inherit_the_length_of_an_epoch(key, is_pac
         recipe = stored("pack", recipe)
     assert [len(from_recipe(recipe, split).build_iter(1)) for split in splits] == [5, 3, 2]
     assert len(from_recipe(recipe, "whole", **{key: 4}).build_iter(1)) == 4
+
+
+def test_an_unshuffled_split_has_only_its_own_length_of_an_epoch_also_when_packed_alone():
+    splits = {"bare": {}, "short": {"steps_per_epoch": 3}}
+    recipe = SETTINGS | {"data": {"x": "x"}, "steps_per_epoch": 2, "splits": splits}
+    assert len(from_recipe(recipe, "bare").build_iter(1)) == 5
+    pack = stored("pack", recipe, "--split", "short")
+    assert [len(from_recipe(pack, split).build_iter(1)) for split in (None, "short")] == [3, 3]

@@ -54,6 +54,7 @@ class ListedStream:
         classes: The classes that it numbers, so that all splits can number them alike.
         recordings: The id of each row's recording, if the sequences are segments.
         files: Gives the `Origin.file` of these rows, and opens none of them.
+        aliases: The class that each number in its table means, if it is a `ClassLabel`.
     """
 
     spec: StreamSpec
@@ -62,6 +63,7 @@ class ListedStream:
     classes: Sequence[str] = ()
     recordings: Sequence[str] | None = None
     files: Callable[[np.ndarray], list[str]] | None = None
+    aliases: dict[str, str] | None = None
 
 
 @dataclass(frozen=True)

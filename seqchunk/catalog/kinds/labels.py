@@ -31,8 +31,10 @@ def _list_labels(spec: StreamSpec, manifest: Manifest) -> ListedStream:
             "labels. To take the label from a folder in each path, set level: 0 is the top one. "
             "To take it from a column of tables, set field. What other files hold is no label."
         )
+    aliases = {}
     if manifest.class_names and not spec.classes:
         spec = replace(spec, classes=tuple(manifest.class_names))
+        aliases = _numbers_as_names(manifest.class_names)
     # The classes are those of the whole table, so that every selection numbers them alike.
     column, written = number_labels(manifest.entries, spec.classes)
     classes = column.classes or []
@@ -41,10 +43,11 @@ def _list_labels(spec: StreamSpec, manifest: Manifest) -> ListedStream:
         label = manifest.entries[row]
         if label:  # an empty one has a problem already
             faults[row] = unknown_class(label, classes)
-    aliases = _numbers_as_names(manifest.class_names)
     column = replace(column, aliases=aliases)
     opened = OpenedStream(column, written=replace(written, aliases=aliases))
-    return ListedStream(spec, manifest.with_wrong_entries(faults), opened.take, classes)
+    return ListedStream(
+        spec, manifest.with_wrong_entries(faults), opened.take, classes, aliases=aliases
+    )
 
 
 def _numbers_as_names(names: Sequence[str]) -> dict[str, str]:
