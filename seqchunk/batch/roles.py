@@ -226,7 +226,9 @@ def _crop(assembler: CorpusAssembler, name: str, batches: Batches) -> Spans:
         start = crop_starts(length - count, 1, Draws(name).at(rows.bits))
     else:
         start = (length - count) // 2
-    return _in_the_source(stream, rows.sequence, first + start, count, width, assembler.repeats)
+    # A sequence that is long enough stays in the epoch, even if none of its parts is.
+    repeats = assembler.repeats or (stream.parts is not None and not assembler.pads)
+    return _in_the_source(stream, rows.sequence, first + start, count, width, repeats)
 
 
 def _random(assembler: CorpusAssembler, name: str, batches: Batches) -> Spans:

@@ -9,7 +9,7 @@ from seqchunk.catalog.random import has_own_ids, is_resampled_later
 from seqchunk.catalog.selection import Listed
 from seqchunk.catalog.skipping import find_nan
 from seqchunk.catalog.streams import Sequences
-from seqchunk.catalog.tracks import Kept, Tracks
+from seqchunk.catalog.tracks import Kept, Tracks, has_the_aligned_files
 from seqchunk.errors import ConfigError, show
 from seqchunk.manifests.intervals import Intervals
 from seqchunk.storage.mapped import loaded
@@ -27,12 +27,15 @@ def draws_spans(corpus: Listed) -> bool:
 def without_held_out(kept: Kept, all_corpora: Sequence[Kept], skips_nan: bool) -> Sequences:
     """Returns one corpus, whose streams draw nothing that it or another corpus holds out."""
     sequences = kept.sequences
-    by_regions = [Kept(sequences)]  # these streams have been chosen from with the corpus
+    by_regions = Kept(sequences)  # a stream that is joined by id has been chosen from already
     streams = dict(sequences.streams)
     problems = list(sequences.problems)
     for name, stream in sequences.streams.items():
         if stream.role == "crop":
-            crops = _narrowed(Sequences(sequences.ids, {name: stream}), by_regions, by_id=True)
+            crops = Sequences(sequences.ids, {name: stream})
+            # Any other file, such as an enrolment, has a time of its own.
+            if by_regions.holds_out and has_the_aligned_files(stream, sequences):
+                crops = _narrowed(crops, [by_regions], by_id=True)
             if skips_nan:
                 crops = _without_nan(crops, sequences)
             streams[name] = crops.streams[name]
@@ -44,7 +47,7 @@ def without_held_out(kept: Kept, all_corpora: Sequence[Kept], skips_nan: bool) -
             if len(all_corpora) > 1:
                 pool = _narrowed(pool, all_corpora, by_id=False)
         else:
-            pool = _narrowed(pool, by_regions, by_id=True)
+            pool = _narrowed(pool, [by_regions], by_id=True)
         pools[name] = _without_nan(pool, sequences) if skips_nan else pool
     return replace(sequences, streams=streams, random=pools, problems=problems, listed_regions=None)
 

@@ -36,7 +36,27 @@ def near_miss(
     A name may also be the end of the id's path or one of its folders, or end in the id. If
     `none_matched` of the whole list, a file name that only one id and one name have is enough, and
     so is a later cell of a line, as in a table whose ids are not its first column.
+
+    Among many bare numbers, a few resemble an id or a folder by chance. So in a list that matches
+    in part, numbers count only if most of them nearly match.
     """
+    meant: dict[str, str] = {}
+    for name, sequence_id in _resemblances(names, ids, none_matched):
+        if none_matched or not _is_number(name):
+            return name, sequence_id
+        meant.setdefault(name, sequence_id)
+    if 2 * len(meant) > sum(map(_is_number, names)):
+        return next(iter(meant.items()))
+    return None
+
+
+def _is_number(name: str) -> bool:
+    return loose_form(re.split(r"[,;|\s]", name)[0]).isdigit()
+
+
+def _resemblances(
+    names: Sequence[str], ids: Iterable[str], none_matched: bool
+) -> Iterator[tuple[str, str]]:
     name_of: dict[str, str] = {}
     for name in names:
         first_cell = re.split(r"[|\t]", name)[0]
@@ -56,18 +76,17 @@ def near_miss(
     for sequence_id in ids:
         form = loose_form(sequence_id)
         if form in name_of_end:
-            return name_of_end[form], sequence_id
+            yield name_of_end[form], sequence_id
         for end in _ends(form):
             for part in (end, *_folders(end)):
                 if part in name_of:
-                    return name_of[part], sequence_id
+                    yield name_of[part], sequence_id
         file_name = form.rpartition("/")[2]
         if none_matched and file_names.get(file_name) == 1:
             namesakes.setdefault(file_name, []).append(sequence_id)
     for file_name, alike in namesakes.items():
         if len(alike) == 1 and not file_name.isdigit():
-            return name_of_end[file_name], alike[0]
-    return None
+            yield name_of_end[file_name], alike[0]
 
 
 def _ends(path: str) -> Iterator[str]:

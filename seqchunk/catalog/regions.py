@@ -131,13 +131,17 @@ class Narrowing:
         elif regions is None:
             regions = Intervals.whole(lengths)
         is_kept = _is_selected(regions.labels, part.selections, len(regions))
+        excluded = regions.take(np.flatnonzero(~is_kept))
         regions = regions.take(np.flatnonzero(is_kept))
 
         for table in part.skipped:
             skipped = self._place(table, sequences, corpus, problems).intervals
             regions = regions.without(skipped, lengths)
         if self._annotations or not is_kept.all():
-            sequences = replace(sequences, listed_regions=regions)
+            drawable = _not_held_out(regions, excluded, lengths)
+            if sequences.listed_regions is not None:
+                drawable = drawable.intersection(sequences.listed_regions, lengths)
+            sequences = replace(sequences, listed_regions=drawable)
         if part.skips_nan or part.silences:
             rows = np.unique(regions.owner)
             by_stream, unreadable = find_skipped(sequences, rows, part.skips_nan, part.silences)
@@ -295,6 +299,15 @@ class Narrowing:
             problems += unmatched_problems(annotations.manifest.path, self._unmatched(table), ids)
         intervals = replace(placement.intervals, owner=named[placement.intervals.owner])
         return replace(placement, intervals=intervals)
+
+
+def _not_held_out(regions: Intervals, excluded: Intervals, lengths: np.ndarray) -> Intervals:
+    """Returns what random streams may draw: the regions, and their context unless excluded."""
+    blocks = [regions]
+    if regions.context is not None:
+        around: Intervals = Intervals(regions.owner, *regions.context.T).merged()
+        blocks.append(around.without(Intervals.concat([excluded]), lengths))
+    return Intervals.concat(blocks)
 
 
 def _is_selected(

@@ -14,7 +14,6 @@ which the item and the corpus's sequences lie side by side in time:
 Where nothing of a track is held out, its items stay whole, and so do those that belong to none.
 """
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -24,12 +23,13 @@ import numpy as np
 from seqchunk.catalog.alignment import align
 from seqchunk.catalog.joining import joined_by_id
 from seqchunk.catalog.random import has_own_ids
+from seqchunk.catalog.same_files import NO_FILE, FileNumbers
 from seqchunk.catalog.selection import Listed, Selectable
 from seqchunk.catalog.streams import Sequences, Stream
 from seqchunk.manifests.intervals import Intervals, overlapping
 from seqchunk.storage.mapped import loaded
 
-_NO_TRACK = -1
+_NO_TRACK = NO_FILE
 _ROWS_AT_ONCE = 2**16
 # Two files of one id share their time if their lengths agree within this share, or these frames.
 _SAME_LENGTH_SHARE = 0.02
@@ -71,32 +71,6 @@ class _Names:
         return np.fromiter((self._numbers.get(name, _NO_TRACK) for name in names), np.int64)
 
 
-class _Files:
-    """Numbers files by their real paths. It asks the disk only where a file's name is a pool's."""
-
-    def __init__(self, files: Sequence[str]) -> None:
-        self._files = list(dict.fromkeys(filter(None, files)))
-        self._numbers = {file: number for number, file in enumerate(self._files)}
-        self._alike: dict[str, list[str]] = {}
-        for file in self._files:
-            self._alike.setdefault(os.path.basename(file), []).append(file)
-        self.stop = len(self._files)
-
-    def numbers(self, files: Iterable[str]) -> np.ndarray:
-        return np.fromiter(map(self._number, files), np.int64)
-
-    def _number(self, file: str) -> int:
-        if file in self._numbers:
-            return self._numbers[file]
-        file_name = file.rpartition("/")[2]
-        if file_name not in self._alike:
-            return _NO_TRACK
-        while self._alike[file_name]:
-            other = self._alike[file_name].pop()
-            self._numbers.setdefault(real_path(other), self._numbers[other])
-        return self._numbers.get(real_path(file), _NO_TRACK)
-
-
 class Tracks:
     """Gathers what corpora keep of the tracks that a pool's items may lie on. See Note [Held out].
 
@@ -110,7 +84,7 @@ class Tracks:
         files, recordings, starts = origins_of(stream)
         self._is_cut = any(recordings)
         self._ids = list(pool.ids)
-        self._files = _Files(files)
+        self._files = FileNumbers(files)
         self._sequences = _Names(chain(self._ids, recordings), self._files.stop)
         self._recordings = _Names(chain(self._ids, recordings), self._sequences.stop)
 
@@ -140,9 +114,7 @@ class Tracks:
     def meet(self, sequences: Sequences) -> bool:
         """Returns whether any of these sequences has a file or an id of the pool."""
         tracks = list(self._tracks_of_ids(Selectable.of(sequences)))
-        rows = np.arange(len(sequences.ids))
-        for stream in sequences.streams.values():
-            tracks.append(self._files.numbers(chain.from_iterable(_files(stream, rows))))
+        tracks += map(self._tracks_of_files, sequences.streams.values())
         return any((numbers != _NO_TRACK).any() for numbers in tracks)
 
     def add(self, kept: Kept, by_id: bool) -> None:
@@ -161,15 +133,16 @@ class Tracks:
         if clock is None or not sequences.ids:
             return
 
-        rows = np.arange(len(sequences.ids))
-        aligned = [stream for stream in sequences.streams.values() if stream.role == "aligned"]
-        for stream in aligned:
-            of_files = self._files.numbers(chain.from_iterable(_files(stream, rows)))
-            self._keep(sequences, stream, of_files, from_recording=True)
+        for stream in _aligned(sequences):
+            self._keep(sequences, stream, self._tracks_of_files(stream), from_recording=True)
         if by_id:
             of_sequences, of_recordings = self._tracks_of_ids(chosen)
             self._keep(sequences, clock, of_sequences, from_recording=False)
             self._keep(sequences, clock, of_recordings, from_recording=True)
+
+    def _tracks_of_files(self, stream: Stream) -> np.ndarray:
+        blocks = _files(stream, np.arange(len(stream.lengths)))
+        return np.concatenate([self._files.numbers([]), *map(self._files.numbers, blocks)])
 
     def _tracks_of_ids(self, corpus: Selectable) -> tuple[np.ndarray, np.ndarray]:
         """Returns the track of each sequence's id, and that of its recording."""
@@ -255,9 +228,8 @@ class Tracks:
         # A stream that names only files which the corpus leaves out, such as a folder of noise
         # within it, asks for just those.
         by_file = is_known[track] & (track < self._files.stop)
-        if not self._is_joined and not self._has_kept[track[is_known[track]]].any():
-            is_affected &= ~by_file
-        if not is_affected.any():
+        is_left_out = by_file & ~self._has_kept[track]
+        if not is_affected.any() or (is_left_out.all() and not self._is_joined):
             return None
 
         kept = self._kept_of_items(track, start)
@@ -287,11 +259,17 @@ class Tracks:
         return Intervals(items, np.maximum(kept_first[rows] - first[items], 0), stop)
 
 
-def real_path(file: str) -> str:
-    """Returns the same text for all the paths that lead to one local file."""
-    if not file.startswith("/"):
-        return file
-    return os.path.realpath(file)
+def has_the_aligned_files(stream: Stream, sequences: Sequences) -> bool:
+    """Returns whether a stream has, for each id, the very file of an aligned stream."""
+    files = origins_of(stream)[0]
+    numbering = FileNumbers(files)
+    numbers = numbering.numbers(files)
+    others = (numbering.numbers(origins_of(other)[0]) for other in _aligned(sequences))
+    return any(np.array_equal(numbers, other) for other in others)
+
+
+def _aligned(sequences: Sequences) -> list[Stream]:
+    return [stream for stream in sequences.streams.values() if stream.role == "aligned"]
 
 
 def _count_up(ids: Sequence[str]) -> bool:
@@ -356,9 +334,8 @@ def _files_left_out(choice: Choice) -> Iterator[Sequence[str]]:
     """Yields in blocks the files that the aligned streams have for the ids that are not chosen."""
     left_out = np.flatnonzero(~choice.is_chosen)
     if isinstance(choice.listed, Sequences):
-        for stream in choice.listed.streams.values():
-            if stream.role == "aligned":
-                yield from _files(stream, left_out)
+        for stream in _aligned(choice.listed):
+            yield from _files(stream, left_out)
         return
     ids = {
         name

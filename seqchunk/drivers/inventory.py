@@ -100,7 +100,8 @@ def take_inventory(
     short_in = {}
     for name, widths in crops.items():
         least = widths[loaded(alignment.forms)] if settings.short == "drop" else 1
-        is_short = sequences.streams[name].longest_parts() < least
+        stream = sequences.streams[name]
+        is_short = (loaded(stream.lengths) < least) | (stream.longest_parts() == 0)
         short_in[name] = np.where(is_short, loaded(lengths), 0)
         lengths = loaded(lengths) - short_in[name]
 

@@ -11,7 +11,7 @@ from seqchunk._util import values
 from seqchunk.catalog.streams import Sequences
 from seqchunk.catalog.timebase import Alignment, Rate
 from seqchunk.errors import ConfigError
-from seqchunk.plan.settings import USUAL_SHIFT_RATIO, Candidates, OrderSettings, Term, parse_lengths
+from seqchunk.plan.settings import Candidates, OrderSettings, Term, parse_lengths
 
 # A value may change by this share if that is less than one frame of the slowest stream, which no
 # rounding can avoid, and else only by the second share.
@@ -66,7 +66,8 @@ def check_rounding(
         steps = _Steps(clock_base.rates[form], of_form.multiple, slowest, 1 / ratios[slowest])
         for term in settings.chunk_length.terms:
             _check_length(term, steps)
-        _check_shift(settings, of_form, steps)
+        if settings.chunk_shift:
+            _check_shift(settings.chunk_shift, of_form.shift, steps)
         for name, time_base in alignment.time_bases.items():
             for side in sequences.streams[name].spec.margin or ():
                 _check_time(side, time_base.rates[form])
@@ -98,22 +99,11 @@ def _check_length(term: Term, steps: _Steps) -> None:
         steps.check(f"chunk_length {term}", low, longest)
 
 
-def _check_shift(settings: OrderSettings, candidates: Candidates, steps: _Steps) -> None:
-    ratio = settings.chunk_shift_ratio
-    if shift := settings.chunk_shift:
-        setting = f"chunk_shift {shift}"
-        wanted = steps.in_frames(shift.amount, shift.seconds)
-        frames = candidates.shift
-    elif ratio != USUAL_SHIFT_RATIO and not settings.crops:
-        setting = f"the shift of chunk_shift_ratio {float(ratio)} (or set chunk_shift)"
-        wanted = candidates.shortest * ratio
-        frames = int(wanted)
-    else:
+def _check_shift(shift: values.Duration, frames: int, steps: _Steps) -> None:
+    if shift.amount == 1 and not shift.seconds:  # asks for every start there is
         return
     got = max(frames // steps.multiple, 1) * steps.multiple
-    # A ratio names no number of frames, so it may always miss by one of the slowest stream.
-    if shift or abs(got - wanted) >= steps.longest_frame:
-        steps.check(setting, wanted, got)
+    steps.check(f"chunk_shift {shift}", steps.in_frames(shift.amount, shift.seconds), got)
 
 
 def _check_time(time: values.Duration, rate: Rate) -> None:

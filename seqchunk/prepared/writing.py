@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from seqchunk._util.digests import hash_key
 from seqchunk.catalog.alignment import align, alignment_key, form_of
 from seqchunk.catalog.classes import class_numbers
 from seqchunk.catalog.kinds.files import format_keys
 from seqchunk.catalog.kinds.registry import stream_kind
+from seqchunk.catalog.same_files import file_key
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.catalog.timebase import Alignment
-from seqchunk.catalog.tracks import origins_of, real_path
+from seqchunk.catalog.tracks import origins_of
 from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError, show_bytes, without_secrets
 from seqchunk.manifests.intervals import Intervals
@@ -189,7 +189,7 @@ def add_frames(writer: StreamWriter, sequences: Sequences, name: str) -> None:
 def _add_origins(writer: StreamWriter, stream: Stream) -> None:
     """Stores what the frames were taken from, so that a later `exclude` finds all of it."""
     files, recordings, starts = origins_of(stream)
-    keys = [hash_key(real_path(file)) if file else 0 for file in files]
+    keys = list(map(file_key, files))
     writer.numbers("from_file").add(np.array(keys, np.int64))
     if any(recordings):
         writer.texts("from_recording").add(recordings)

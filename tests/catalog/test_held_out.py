@@ -21,6 +21,7 @@ POOLS = {
     "the same ids": DRUMS,
     "the same files under other ids": RANDOM | {"path": "renamed.scp"},
     "the same files through a link": RANDOM | {"path": "link/*/vocals.npy"},
+    "links with other names": RANDOM | {"path": "babble"},
 }
 
 
@@ -35,10 +36,14 @@ def home(tmp_path):
         for stem in ("vocals", "drums"):
             np.save(tmp_path / "songs" / name / stem, 1000 * number + np.arange(30))
     (tmp_path / "link").symlink_to("songs")
+    (tmp_path / "babble").mkdir()
+    for name in SONGS:
+        (tmp_path / f"babble/by_{name}.npy").symlink_to(f"../songs/{name}/vocals.npy")
     files = {
         "renamed.scp": "".join(f"x{name} {tmp_path}/songs/{name}/vocals.npy\n" for name in SONGS),
         "genre": "ann pop\nbob jazz\ncy pop\n",
         "segments": "a1 ann 0 1\na2 ann 1 2\na3 ann 2 3\nb1 bob 0 2\nc1 cy 1 3\n",
+        "events.csv": "id,start,end,kind\nann,0,1,hit\nann,2,2.5,test\nbob,1,1.5,hit\n",
         "early.csv": "id,start,end\nann,0,1\nann,2,2.5\nbob,0,0.6\nbob,0.6,1.2\n",
     }
     for name, text in files.items():
@@ -128,15 +133,75 @@ def test_a_stream_over_another_corpus_follows_that_one(home):
 
 
 @pytest.mark.parametrize(
-    "keys", [{"role": "crop", "length": 4}, {"role": "random", "different": "genre"}]
+    "other", [VOCALS | {"role": "crop", "length": 4}, DRUMS | {"different": "genre"}]
 )
-def test_streams_that_are_joined_by_id_keep_to_the_regions(home, keys):
-    data = {"x": VOCALS, "genre": {"path": "genre", "type": "label"}, "other": DRUMS | keys}
+def test_streams_that_are_joined_by_id_keep_to_the_regions(home, other):
+    data = {"x": VOCALS, "genre": {"path": "genre", "type": "label"}, "other": other}
     recipe = {"data": data, "regions": "early.csv"}
     direct = opened(home, recipe)
     assert drawn(direct) == song(0, 0, 10) | song(0, 20, 25) | song(1, 0, 12)
     packed = from_recipe(stored(home, recipe, "pack"))
     assert frozen(packed.build_iter(1)) == frozen(direct.build_iter(1))
+
+
+def test_an_enrolment_as_long_as_its_sequence_is_not_cut_to_the_regions(home):
+    data = {"x": VOCALS, "other": DRUMS | {"role": "crop", "length": 20}}
+    assert drawn(opened(home, {"data": data, "regions": "early.csv"})) == song(0) | song(1)
+
+
+def test_a_crop_that_no_region_holds_repeats_the_longest(home):
+    data = {"x": VOCALS, "other": VOCALS | {"role": "crop", "length": 12}}
+    factory = opened(home, {"data": data, "regions": "early.csv"}, crops=1, batch_size=4)
+    [(ids, batch)] = factory.build_iter(1)
+    crops = dict(zip(ids, batch["other"].tolist(), strict=True))
+    assert crops == {"ann": [*range(10), 0, 1], "bob": list(range(1000, 1012))}
+
+
+@pytest.mark.parametrize("other", [VOCALS | {"role": "crop", "length": 4}, DRUMS])
+@pytest.mark.parametrize(
+    ("regions", "keys", "expected"),
+    [
+        ({"label": "kind"}, {}, song(0)),
+        ({"context": True}, {}, song(0)),
+        ({"label": "kind"}, {"exclude": {"kind": "test"}}, song(0, 0, 20) | song(0, 25)),
+    ],
+)
+def test_regions_with_context_hold_out_only_the_excluded(home, other, regions, keys, expected):
+    recipe = {"data": {"x": VOCALS, "other": other}, "regions": {"path": "events.csv"} | regions}
+    assert drawn(opened(home, recipe | keys)) == expected | song(1)
+
+
+def test_a_region_excluded_in_a_corpus_stays_out_under_an_outer_skip(home):
+    (home / "noisy.csv").write_text("id,start,end\none/bob,2,3\n")
+    regions = {"path": "events.csv", "label": "kind"}
+    corpus = {"data": {"x": VOCALS, "other": DRUMS}, "regions": regions}
+    recipe = {"corpora": {"one": corpus | {"exclude": {"kind": "test"}}}, "skip": "noisy.csv"}
+    assert drawn(opened(home, recipe)) == song(0, 0, 20) | song(0, 25) | song(1, 0, 20)
+
+
+@pytest.mark.parametrize("listed", [["ann", "bob", "bob"], ["bob"]])
+def test_noise_that_overlaps_the_corpus_in_part_loses_that_part(home, listed):
+    folders = ["songs", "link", "songs"]
+    files = [f"{folder}/{name}/vocals.npy" for folder, name in zip(folders, listed, strict=False)]
+    lines = [f"n{number} {home}/{file}\n" for number, file in enumerate(files)]
+    (home / "noise.scp").write_text("".join(lines) + f"hum {home}/songs/cy/drums.npy\n")
+    data = {"x": VOCALS, "other": RANDOM | {"path": "noise.scp"}}
+    expected = song(2) | (song(0) if "ann" in listed else set())
+    assert drawn(opened(home, {"data": data, "exclude": ["bob"]})) == expected
+
+
+def test_a_corpus_of_links_is_known_by_their_targets(home):
+    data = {"x": VOCALS | {"path": "babble"}, "other": POOLS["the same files under other ids"]}
+    assert drawn(opened(home, {"data": data, "select": ["by_bob"]})) == song(1)
+
+
+@pytest.mark.parametrize("packed", ["x", "other"])
+def test_a_packed_stream_is_known_beside_its_files(home, packed):
+    data = {"x": VOCALS, "other": POOLS["the same files under other ids"]}
+    path = stored(home, {"data": data}, "pack")
+    keys = yaml.safe_load(path.read_text())["data"][packed]
+    data[packed] = keys | {"path": f"pack/{keys['path']}"}
+    assert drawn(opened(home, {"data": data, "exclude": ["bob"]})) == song(0) | song(2)
 
 
 @pytest.mark.parametrize(

@@ -55,3 +55,10 @@ def test_exclude_may_name_what_another_corpus_has(names):
 def test_a_near_miss_of_a_class_is_refused(names):
     with pytest.raises(ConfigError, match="did you mean"):
         corpus(exclude={"who": names})
+
+
+def test_numbers_of_another_corpus_may_resemble_a_few_ids():
+    others = ["0007", "0008", "0009"]
+    assert corpus(exclude=["my", *others]).ids == IDS[1:]
+    with pytest.raises(ConfigError, match="'007' would stay in"):
+        corpus(exclude=["my", "7"])

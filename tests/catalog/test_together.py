@@ -109,6 +109,8 @@ class Case:
         """Adds the (id, start, stop, stage) of each stretch that chunks may lie in."""
         x, usable = self.recordings[name].x, []
         listed_frames = {n for start, stop, _ in regions for n in range(start, min(stop, len(x)))}
+        if self.staged:  # labelled regions hold nothing out
+            listed_frames = set(range(len(x)))
         listed_frames -= {n for start, stop, _ in skipped for n in range(start, stop)}
         self.recordings[name].listed_frames = listed_frames
         for frame in range(len(x)):
@@ -224,7 +226,7 @@ class Case:
         first, stop = int(row["other"][0]) % 1000, int(row["other"].max()) % 1000 + 1
         assert np.array_equal(row["other"], np.resize(other.y[first:stop], len(row["other"])))
         assert other.listed_frames >= set(range(first * self.hop, stop * self.hop))
-        if len(other.listed_frames) == len(other.x) and not self.staged:
+        if len(other.listed_frames) == len(other.x):
             assert stop == min(first + len(row["other"]), len(other.y))
         assert np.allclose(row["noisy"], row["plain"] + row["noise"])
         if speech := np.square(row["plain"][:real]).sum():

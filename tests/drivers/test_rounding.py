@@ -41,7 +41,6 @@ def test_a_length_is_close_or_the_error_gives_lengths_that_hold(video_rate, seco
     [
         (30000 / 1001, {}, {"chunk_length": "1.8s-2s"}, "chunk_length"),
         (30000 / 1001, {}, {"chunk_shift": "1s"}, "chunk_shift"),
-        (30000 / 1001, {}, {"chunk_shift_ratio": 0.1}, "chunk_shift_ratio"),
         (1, {}, {"chunk_shift": "0.25s"}, "chunk_shift"),
         (1, {"margin": ["0.4s", 0]}, {}, "video.margin"),
         (1, {"role": "crop", "length": "1.4s"}, {}, "video.length"),
@@ -55,3 +54,20 @@ def test_far_rounding_is_refused(video_rate, video_keys, settings, named):
 
 def test_a_range_takes_the_lengths_that_lie_within_it():
     assert width(factory(30000 / 1001, chunk_length="1.4s-2s")) == 3 * 8008
+
+
+@pytest.mark.parametrize(
+    ("video_rate", "settings", "frames", "shift"),
+    [
+        (30, {"chunk_length": "1s", "chunk_shift_ratio": 0.25}, 16000, 3200),
+        (50, {"chunk_length": "0.5s", "chunk_shift": 1}, 8000, 320),
+        (RATE / 512, {"chunk_length": "0.5s", "chunk_shift": "0.1s"}, 7680, 1536),
+        (25, {"chunk_length": "0.5s", "chunk_shift": "0.1s"}, 7680, 1280),
+    ],
+)
+def test_ordinary_rounding_is_silent(video_rate, settings, frames, shift):
+    batches = factory(video_rate, **settings).build_iter(1)
+    next(batches)
+    _, second = next(batches)
+    assert second["audio"].shape[1] == frames
+    assert second["chunk_starts"].item() == shift
