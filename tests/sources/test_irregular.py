@@ -100,6 +100,13 @@ def test_the_same_packets_on_other_pages_give_the_same_samples(usual_ogg, change
     np.testing.assert_allclose(fast, expected[30000:], atol=0.01)
 
 
+@pytest.mark.parametrize("early", [100, 5000])
+def test_vorbis_drops_what_lies_before_the_start_of_its_clock(early):
+    data = encode(lively(40001), 16000, "OGG", "VORBIS")
+    start_late(pages := pages_of(data), -early)
+    assert np.array_equal(Spans(file_of(pages)).read(0, 10**6), decode(data)[early:])
+
+
 def test_ogg_may_end_with_any_whole_page_but_not_within_one(usual_ogg):
     data, expected = usual_ogg
     whole_pages = b"".join(pages_of(data)[:-1])
@@ -185,6 +192,40 @@ def test_flac_out_of_order_fails_check_and_spares_the_other_chunks(tmp_path, cap
     (tmp_path / "r.yaml").write_text(json.dumps(recipe))
     assert main(["check", str(tmp_path / "r.yaml")]) == 1
     assert "lost or repeated" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("rates", "packet"), [((16000, 22050), 9), ((11025, 11001), 4)])
+def test_flac_whose_last_packet_or_whose_uncoded_rate_differs(rates, packet):
+    (metadata, packets), (_, others) = map(packets_of, rates)
+    packets[packet] = others[packet]
+    with pytest.raises(Unreadable, match="rate changes"):
+        Spans(metadata + b"".join(packets)).read(0, 10**6)
+
+
+def test_flac_with_packets_of_varying_length_keeps_its_chunks_before_damage():
+    # The stream info allows packets of many lengths.
+    metadata = METADATA[:8] + b"\0\x10" + METADATA[10:]
+    packets = with_the_numbers_of_frames(PACKETS)
+    spans = Spans(metadata + b"".join(packets[:4] + packets[5:]))
+    assert np.array_equal(spans.read(5000, 5000), NOISE[5000:10000])
+    with pytest.raises(Unreadable, match="lost or repeated"):
+        spans.read(4 * PACKET, 100)
+
+
+def with_the_numbers_of_frames(packets):
+    def with_crc(data, polynomial, bits):
+        crc = int.from_bytes(data, "big") << bits
+        while crc >> bits:
+            crc ^= polynomial << (crc.bit_length() - bits - 1)
+        return data + crc.to_bytes(bits // 8, "big")
+
+    renumbered = []
+    for number, packet in enumerate(packets):
+        head_end = 5 if packet[2] == packets[0][2] else 6
+        head = b"\xff\xf9" + packet[2:4] + chr(number * PACKET).encode() + packet[5:head_end]
+        body = packet[head_end + 1 : -2]
+        renumbered.append(with_crc(with_crc(head, 0x107, 8) + body, 0x18005, 16))
+    return renumbered
 
 
 @pytest.mark.parametrize("number", [0, 2])

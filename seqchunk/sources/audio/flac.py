@@ -90,6 +90,8 @@ class _StreamInfo(NamedTuple):
     prefix: bytes
     """The bytes with which each packet of that length starts."""
     bits_code: int
+    suffix: bytes
+    """The bytes after the number of such a packet: any length and rate that have no code."""
 
 
 def is_flac(blob: Blob) -> bool:
@@ -167,7 +169,9 @@ def span_as_a_file(blob: Blob, frames: int, start: int, count: int) -> tuple[byt
     data = _SIGNATURE + only_metadata + packets
     first_frame = first_packet * stream.packet_frames
     full_packets = range(first_packet, min(high.packet, frames // stream.packet_frames))
-    if not _has_just_these(packets, stream, full_packets):
+    needs_short_packet = start + count > full_packets.stop * stream.packet_frames
+    is_in_order = _has_just_these(packets, stream, full_packets)
+    if not is_in_order or (needs_short_packet and not _ends_alike(packets, full_packets.stop)):
         ordered_frames, is_broken = _follow_packets(Bytes(data, blob.name))
         if is_broken or first_frame + ordered_frames < start + count:
             raise _out_of_order(first_frame + ordered_frames)
@@ -195,14 +199,30 @@ def _has_just_these(packets: bytes, stream: _StreamInfo, numbers: range) -> bool
     """Passes nearly all good spans without any Python work for each packet."""
     if numbers.stop > sys.maxunicode:
         return False
-    written = b"".join(_number_pattern(stream.prefix, stream.bits_code).findall(packets))
+    pattern = _number_pattern(stream.prefix, stream.bits_code, stream.suffix)
+    written = b"".join(pattern.findall(packets))
     return written == "".join(map(chr, numbers)).encode(errors="surrogatepass")
 
 
 @lru_cache(64)
-def _number_pattern(prefix: bytes, bits_code: int) -> re.Pattern[bytes]:
+def _number_pattern(prefix: bytes, bits_code: int, suffix: bytes) -> re.Pattern[bytes]:
     with_any_channels = re.escape(bytes(range(bits_code, 256, 16)))
-    return re.compile(b"%s[%s]%s" % (re.escape(prefix), with_any_channels, _UTF8_CHARACTER), re.S)
+    before_number = b"%s[%s]" % (re.escape(prefix), with_any_channels)
+    return re.compile(before_number + _UTF8_CHARACTER + re.escape(suffix), re.S)
+
+
+def _ends_alike(packets: bytes, number: int) -> bool:
+    """Returns whether the last packet has this number, and the coding of the first."""
+    first = _head_at(packets, 0)
+    position = len(packets)
+    while (position := packets.rfind(_FIXED_LENGTH_SYNC, 0, position)) >= 0:
+        if last := _head_at(packets, position):
+            return first is not None and (last.number, last.coding) == (number, first.coding)
+    return False
+
+
+def _head_at(data: bytes, position: int) -> _Head | None:
+    return _read_head(data[position : position + _LONGEST_HEAD].ljust(_LONGEST_HEAD))
 
 
 def _follow_packets(blob: Blob) -> tuple[int, bool]:
@@ -227,9 +247,8 @@ def _heads(blob: Blob) -> Iterator[tuple[int, _Head]]:
     for position in range(_after_metadata(blob), blob.size, _SCAN_BYTES):
         data = blob.read(position, _SCAN_BYTES + _LONGEST_HEAD)
         for sync in _ANY_SYNC.finditer(data, 0, _SCAN_BYTES + 1):
-            start = sync.start()
-            if head := _read_head(data[start : start + _LONGEST_HEAD].ljust(_LONGEST_HEAD)):
-                yield position + start, head
+            if head := _head_at(data, sync.start()):
+                yield position + sync.start(), head
 
 
 def _is_whole_packet(data: bytes) -> bool:
@@ -251,7 +270,11 @@ def _read_stream(blob: Blob) -> _StreamInfo | None:
     head = blob.read(audio_start, _LONGEST_HEAD)
     if not head.startswith(_FIXED_LENGTH_SYNC) or _packet_number(head) != 0:
         return None
-    return _StreamInfo(info, packet_frames, audio_start, head[:_PREFIX_BYTES], head[3] & 0x0F)
+    length_code, rate_code = divmod(head[2], 16)
+    size = _BYTES_OF_LENGTH_BY_CODE.get(length_code, 0) + _BYTES_OF_RATE_BY_CODE.get(rate_code, 0)
+    prefix = head[:_PREFIX_BYTES]
+    suffix = head[_NUMBER_START + 1 :][:size]
+    return _StreamInfo(info, packet_frames, audio_start, prefix, head[3] & 0x0F, suffix)
 
 
 def _after_metadata(blob: Blob) -> int:

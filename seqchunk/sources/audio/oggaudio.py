@@ -75,14 +75,17 @@ class OggAudio(Decoder):
             _check_all_pages(blob)
             return None
         length = _length_from_the_ends(blob, stream)
+        codec = stream.codec
+        delay = codec.delay
         if length is None:
             index = _Index(blob, checks=True)
-            if index.starts_early:  # decoders differ on what to trim, so it stays libsndfile's
+            # Opus does not allow such a start, so it is left to a decoder that bears with it.
+            if index.starts_early and isinstance(codec, ogg.Opus):
                 _check_all_pages(blob)
                 return None
             length = index.length
-        codec = stream.codec
-        frames = max(length - codec.delay, 0) // codec.granules_per_frame
+            delay = index.delay
+        frames = max(length - delay, 0) // codec.granules_per_frame
         if frames > blob.size * _MOST_FRAMES_IN_A_BYTE:
             raise Unreadable(f"it is damaged: it claims {frames} frames in {blob.size} bytes")
         can_seek = fast or isinstance(codec, ogg.Vorbis)
@@ -332,7 +335,7 @@ class _Index:
     """For each page: the time at its end, its `last_packet_start`, and the byte at its end."""
     length: int
     delay: int
-    """The time that a decoder gives before frame 0, wherever the granules start."""
+    """The time that a decoder gives before frame 0."""
     is_plain: int
     """Whether the rate is stated, the granules count the packets from 0, and one page is last."""
     row_before_damage: int
@@ -447,7 +450,9 @@ def _build_index(blob: Blob, checks: bool) -> NamedArrays:
     is_plain = is_plain and first_granule == 0
     starts_early = first_granule < 0
     header_ends = accumulate(map(len, stream.codec.headers))
-    facts = [stream.serial, length, stream.codec.delay, is_plain, row_before_damage, starts_early]
+    # Vorbis drops what lies before granule 0. libsndfile would drop it from the first page's end.
+    delay = stream.codec.delay + max(-first_granule, 0)
+    facts = [stream.serial, length, delay, is_plain, row_before_damage, starts_early]
     return {
         "rows": np.array(rows, np.int64),
         "facts": np.array([*facts, *header_ends]),

@@ -138,12 +138,20 @@ class Sndfile(Decoder):
         flac.check_end(blob, header.frames)
         try:
             if header.frames:
-                self.read_span(blob, header, header.frames - 1, layout.empty(1))
+                self._read_last_frame(blob, header)
         except (soundfile.LibsndfileError, _NotRecognised, TooFewFrames):
             raise truncated(
                 f"its header claims {header.frames} frames, but the last cannot be decoded"
             ) from None
         return header
+
+    def _read_last_frame(self, blob: Blob, header: Header) -> None:
+        """Decodes it without the look at all of a FLAC file that `read_span` may need."""
+        last = header.frames - 1
+        if excerpt := flac.span_as_a_file(blob, header.frames, last, 1):
+            decode_bytes(*excerpt, header.layout.empty(1))
+        else:
+            self._seek_and_read(blob, last, header.layout.empty(1))
 
     def read_span(self, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
         if not flac.is_flac(blob):
