@@ -1,18 +1,17 @@
 """The readers of Lhotse's and NeMo's manifests, whose rows may be segments of recordings."""
 
+import filecmp
 import os
-from array import array
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from functools import cache, partial
-from itertools import groupby, repeat
-from typing import Any
+from itertools import compress, groupby, repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from seqchunk.errors import DataError, Unreadable, show
+from seqchunk.errors import ConfigError, DataError, Unreadable, show
 from seqchunk.manifests.intervals import Times, nearest_frame, seconds
 from seqchunk.manifests.manifest import TO_THE_END, WHOLE, Channels, Manifest, Segments
 from seqchunk.manifests.paths import below_shared_folder, is_relative
@@ -35,7 +34,7 @@ def _recordings_of(segments: Segments, names: Sequence[str]) -> Manifest:
     rate_of: dict[str, int] = {}
     rates = manifest.rates or repeat(0)
     for row, (file, name, rate) in enumerate(zip(manifest.entries, names, rates, strict=False)):
-        has_other_rate = rate and rate_of.setdefault(file, rate) != rate
+        has_other_rate = manifest.rates and rate_of.setdefault(file, rate) != rate
         if name_of.setdefault(file, name) != name or has_other_rate:
             owners[row] = f"{file}\0{name}\0{rate}"
             name_of[owners[row]] = name
@@ -211,8 +210,9 @@ LHOTSE_CUTS = Reader(
 
 Columns = dict[str | None, list[Any]]
 NEMO_PATH_KEYS = ("audio_filepath", "audio_filename")
-_NEMO_KEYS = (*NEMO_PATH_KEYS, "offset", "duration")
+_NEMO_KEYS = (*NEMO_PATH_KEYS, "offset", "duration", "shard_id", "sampling_rate")
 _SKIP_KEYS = ("_skipme", "custom._skipme")
+_NO_OFFSET = Decimal(0)
 # Durations are often written to a tenth of a second.
 _ROUNDING = Decimal("0.06")
 # NeMo reads up to the end of the file, so these stand for a duration that nobody measured.
@@ -220,84 +220,99 @@ _PLACEHOLDERS = {10**power for power in range(3, 9)}
 
 
 def _nemo_columns(detection: Detection) -> list[str | None]:
-    return [*_NEMO_KEYS, *_SKIP_KEYS, "shard_id", detection.id_column, detection.entry_column]
+    return [*_NEMO_KEYS, *_SKIP_KEYS, detection.id_column, detection.entry_column]
+
+
+class _NemoRows(NamedTuple):
+    """The rows that are not skipped."""
+
+    manifest: Manifest
+    """Its entries are the files as they are written."""
+    stems: list[str]
+    starts: list[Decimal | None]
+    columns: Columns
 
 
 def _read_nemo_files(detection: Detection) -> Manifest:
-    manifest, stems, columns = _nemo_rows(detection)
-    root = detection.spec.root
+    rows = _nemo_rows(detection)
+    manifest = rows.manifest
+    rates = []
     if detection.field in NEMO_PATH_KEYS:
-        files = _located_as_by_nemo(manifest, root, columns["shard_id"])
+        files = _located_as_by_nemo(manifest, detection, rows.columns["shard_id"])
+        rates = _nemo_rates(rows.columns)
     else:
-        other_files = _with_other_files(manifest, columns[detection.entry_column], detection.field)
-        files = _located_as_by_nemo(other_files, root)
-    names = _recording_names(manifest, stems)
-    segments = _nemo_segments(replace(manifest, entries=files), columns)
-    return _recordings_of(segments, names)
+        others = _with_other_files(manifest, rows.columns[detection.entry_column], detection.field)
+        files = _located_as_by_nemo(others, detection)
+    segments = _nemo_segments(replace(manifest, entries=files, rates=rates), rows)
+    return _recordings_of(segments, _recording_names(manifest, rows.stems))
 
 
 def _read_nemo_values(detection: Detection) -> Manifest:
-    manifest, _, columns = _nemo_rows(detection)
-    return with_values(detection, manifest, columns[detection.entry_column])
+    rows = _nemo_rows(detection)
+    return with_values(detection, rows.manifest, rows.columns[detection.entry_column])
 
 
-def _nemo_rows(detection: Detection) -> tuple[Manifest, list[str], Columns]:
-    """Returns the rows that are not skipped, their files' stems, and their columns.
-
-    The entries are the files as they are written. Skipped rows still count for the ids, so that
-    marking one renames no other.
-    """
+def _nemo_rows(detection: Detection) -> _NemoRows:
+    """Reads the rows. Skipped ones count for the ids, so that marking one renames no other."""
     places, columns = detection.read_columns()
     id_column = detection.id_column
-    files: list[str] = []
-    offsets = []
-    written_ids = []
-    kept_rows = array("I")
-    kept_places = array("I")  # in the three lists
-    cells = zip(*(columns[key] for key in (*NEMO_PATH_KEYS, *_SKIP_KEYS, id_column)), strict=True)
-    for row, (filepath, filename, *marks, row_id) in enumerate(cells):
-        file = filepath or filename
-        has_file = isinstance(file, str) and file
-        if not any(marks):
-            if not has_file:
-                raise DataError(
-                    f"{places.where(row)}: expected one path as audio_filepath, got {show(file)}"
-                )
-            if id_column and row_id is None:
-                raise DataError(f"{places.where(row)} has no {id_column}: add it")
-            kept_rows.append(row)
-            kept_places.append(len(files))
-        if has_file:
-            files.append(file)
-            offsets.append(columns["offset"][row])
-            written_ids.append(row_id)
-    if not kept_rows:
+    files = _either(columns, NEMO_PATH_KEYS)
+    is_kept = [not mark for mark in _either(columns, _SKIP_KEYS)]
+    has_file = [isinstance(file, str) and file != "" for file in files]
+    for row in compress(range(len(files)), is_kept):
+        if not has_file[row]:
+            raise DataError(
+                f"{places.where(row)}: expected one path as audio_filepath, got {show(files[row])}"
+            )
+        if id_column and columns[id_column][row] is None:
+            raise DataError(f"{places.where(row)} has no {id_column}: add it")
+    if not any(is_kept):
         raise DataError(f"{places.path} has no entry without `_skipme`: name another manifest")
 
+    # From here on, the lists hold only the rows that have a file.
+    files = list(compress(files, has_file))
     stems = below_shared_folder(files)
-    ids = list(map(str, written_ids)) if id_column else _made_ids(stems, offsets)
-    if len(kept_rows) == len(places.lines):
-        return replace(places, ids=ids, entries=files), stems, columns
-    kept_ids = [ids[place] for place in kept_places]
+    offsets = compress(columns["offset"], has_file)
+    starts = [seconds(offset) if offset else _NO_OFFSET for offset in offsets]
+    if id_column:
+        ids = list(map(str, compress(columns[id_column], has_file)))
+    else:
+        ids = _made_ids(stems, starts)
+    if all(is_kept):
+        return _NemoRows(replace(places, ids=ids, entries=files), stems, starts, columns)
+    stays = list(compress(is_kept, has_file))
     manifest = replace(
-        places.take(np.array(kept_rows)),
-        ids=kept_ids,
-        entries=[files[place] for place in kept_places],
-        skipped=frozenset(ids).difference(kept_ids),
+        places.take(np.flatnonzero(is_kept)),
+        ids=list(compress(ids, stays)),
+        entries=list(compress(files, stays)),
+        skipped=frozenset(ids).difference(compress(ids, stays)),
     )
-    columns = {name: [column[row] for row in kept_rows] for name, column in columns.items()}
-    return manifest, [stems[place] for place in kept_places], columns
+    columns = {name: list(compress(column, is_kept)) for name, column in columns.items()}
+    return _NemoRows(manifest, list(compress(stems, stays)), list(compress(starts, stays)), columns)
 
 
-def _nemo_segments(manifest: Manifest, columns: Columns) -> Segments:
+def _either(columns: Columns, keys: tuple[str, str]) -> list[Any]:
+    """Returns the first key's cells, with the second's in place of those that are false."""
+    return [first or second for first, second in zip(*(columns[key] for key in keys), strict=True)]
+
+
+def _nemo_rates(columns: Columns) -> list[int]:
+    """Returns the rates that NeMo heeds: it ignores `sample_rate`, and both in a tarred set."""
+    if not any(columns["sampling_rate"]):
+        return []
+    cells = zip(columns["sampling_rate"], columns["shard_id"], strict=True)
+    return [_stated_rate(rate) if shard is None else 0 for rate, shard in cells]
+
+
+def _nemo_segments(manifest: Manifest, rows: _NemoRows) -> Segments:
     times: list[Times] = []
     faults = {}
     open_ended = set()
-    cells = zip(columns["offset"], columns["duration"], strict=True)
-    for row, (offset, duration) in enumerate(cells):
-        start = seconds(offset or 0)
+    cells = zip(rows.starts, rows.columns["duration"], strict=True)
+    for row, (start, duration) in enumerate(cells):
         length = seconds(duration or 0)
         if start is None or length is None or start < 0:
+            offset = rows.columns["offset"][row]
             faults[row] = f"needs seconds as offset and duration, got {offset} and {duration}"
             times.append(WHOLE)
             continue
@@ -312,15 +327,15 @@ def _nemo_segments(manifest: Manifest, columns: Columns) -> Segments:
     )
 
 
-def _made_ids(stems: list[str], offsets: list[Any]) -> list[str]:
+def _made_ids(stems: list[str], starts: list[Decimal | None]) -> list[str]:
     """Makes ids of file and offset. NeMo goes by lines, so two rows may have both alike."""
     ids = []
-    seen: Counter[str] = Counter()
-    for stem, offset in zip(stems, offsets, strict=True):
-        start = seconds(offset) if offset else None
+    seen: dict[str, int] = {}
+    for stem, start in zip(stems, starts, strict=True):
         name = f"{stem}@{start.normalize():f}" if start and start > 0 else stem
-        seen[name] += 1
-        ids.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
+        count = seen.get(name, 0) + 1
+        seen[name] = count
+        ids.append(name if count == 1 else f"{name}#{count}")
     return ids
 
 
@@ -333,10 +348,11 @@ def _with_other_files(manifest: Manifest, files: list[Any], field: str | None) -
 
 
 def _located_as_by_nemo(
-    manifest: Manifest, root: str | None, shard_ids: Sequence[Any] = ()
+    manifest: Manifest, detection: Detection, shard_ids: Sequence[Any] = ()
 ) -> list[str]:
     """Returns where each row's file lies: in a tar of its set, or else as NeMo's rule says."""
-    ambiguous = _listed_in_several_folders(manifest)
+    root = detection.spec.root
+    is_alone = len({_beside(table.path, "") for table in detection.tables}) == 1
     entries: list[str] = []
     for table_path, rows in _runs_in_one_folder(manifest):
         files = manifest.entries[rows]
@@ -345,21 +361,46 @@ def _located_as_by_nemo(
         if shards and all(isinstance(number, int) for number in shards):
             members = nemo_members(table_path, root, files, shards)
         if members is None:
-            place_of = {x: _located(x, table_path, root, x in ambiguous) for x in set(files)}
-            members = [place_of[file] for file in files]
+            members = _located(files, table_path, root, is_alone)
         entries += members
     return entries
 
 
-def _located(file: str, table_path: str, root: str | None, is_ambiguous: bool) -> str:
-    """Applies NeMo's rule to a path: the working directory, or else the manifest's folder."""
-    if root or not is_relative(file):
-        return os.path.expanduser(file)
-    beside = _beside(table_path, file)
-    # The working directory may be the folder of another manifest, which lists the same path.
-    if is_url(table_path) or (is_ambiguous and os.path.exists(beside)):
-        return beside
-    return file if os.path.exists(file) else beside
+def _located(files: Sequence[str], table_path: str, root: str | None, is_alone: bool) -> list[str]:
+    """Applies NeMo's rule to paths: the working directory, or else the manifest's folder.
+
+    The working directory may be the folder of another manifest, whose files have the same paths.
+    `is_alone` says that all of the stream's manifests lie in one folder.
+    """
+    if root:
+        return list(map(os.path.expanduser, files))
+    relative = list(filter(is_relative, dict.fromkeys(files)))
+    in_working_directory = []
+    if not is_url(table_path):
+        in_working_directory = list(filter(os.path.exists, relative))
+    in_both = _also_beside(table_path, in_working_directory)
+    if is_alone and in_both:
+        file = in_both[0]
+        if not filecmp.cmp(file, _beside(table_path, file), shallow=False):
+            raise ConfigError(
+                f"{table_path} lists {file}, which is one file beside it and another in the "
+                f"working directory, {os.getcwd()}: set the stream's root to the right folder"
+            )
+        in_both = []  # the working directory holds a copy
+    folder = _beside(table_path, "")
+    beside = set(relative).difference(in_working_directory).union(in_both)
+    return [folder + file if file in beside else os.path.expanduser(file) for file in files]
+
+
+def _also_beside(table_path: str, files: list[str]) -> list[str]:
+    """Returns those paths in the working directory that lead to a file beside a manifest too."""
+    folder = _beside(table_path, "")
+    if not files or os.path.samefile(folder or ".", "."):
+        return []
+    # Mostly a path's first part is missing there, which spares a look at each file.
+    has_top = cache(lambda top: os.path.exists(folder + top))
+    candidates = (file for file in files if has_top(file.partition("/")[0]))
+    return [file for file in candidates if os.path.isfile(folder + file)]
 
 
 def _runs_in_one_folder(manifest: Manifest) -> Iterator[tuple[str, slice]]:

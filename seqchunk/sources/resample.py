@@ -21,10 +21,13 @@ TILE = 8192
 MARGIN = 512
 TILES_IN_A_READ = 128
 TILES_IN_A_CALL = 16
-_LARGEST_RATIO = 1024
-# So low a rate is one of video or features, or was written in kHz, unless the other is low too.
+# A rate that was written in kHz is off by this much.
+_ABSURD_RATIO = 1000
+# So low a rate is that of a video's frames, unless the sound's is low too.
 _HIGHEST_FRAME_RATE = 120
-_LARGEST_RATIO_TO_A_FRAME_RATE = 128
+# A header that states less than this is likely to be damaged.
+_LOWEST_USUAL_RATE = 10
+_SUSPICIOUS_RATIO = 128
 
 
 class _Tiling:
@@ -91,12 +94,36 @@ class Resampled(Source):
         rates_out = np.array(self.rates)[layout_of]
         # Each length is scaled to the nearest frame, with halves rounded up.
         lengths = (2 * loaded(self.inner.lengths) * rates_out + rates_in) // (2 * rates_in)
-        for number, rates in enumerate(zip(self._rates_in, self.rates, strict=True)):
-            if why := _why_absurd(*rates):
+        for number in range(len(self.rates)):
+            if why := self._why_absurd(number):
                 items = np.flatnonzero(layout_of == number)
                 self.broken = dict.fromkeys(items.tolist(), why) | self.broken
                 lengths[items] = 0
         return lengths
+
+    def _why_absurd(self, layout_number: int) -> str | None:
+        """Returns why nobody can mean to resample a layout so, or None if somebody may."""
+        rate_in = self._rates_in[layout_number]
+        rate_out = self.rates[layout_number]
+        # Envelopes and EEG come as WAV, which is read raw. A video's sound needs a decoder.
+        may_be_video = self.inner.layouts[layout_number].access != RAW
+        absurd_rise = _SUSPICIOUS_RATIO if rate_in < _LOWEST_USUAL_RATE else _ABSURD_RATIO
+        is_frame_rate = rate_out <= _HIGHEST_FRAME_RATE
+        if may_be_video and is_frame_rate and rate_in > rate_out * _SUSPICIOUS_RATIO:
+            advice = (
+                "only the sound of a video is read, so store its frames as arrays. If the sound "
+                "is meant, give sample_rate in samples a second, or store a slow signal as WAV."
+            )
+        elif rate_in >= rate_out * _ABSURD_RATIO:
+            advice = "give sample_rate in samples a second, as in 16000"
+        elif rate_out >= rate_in * absurd_rise:
+            advice = "correct the file's header, or the stream's sample_rate"
+        else:
+            return None
+        return (
+            f"its audio has {rate_in} Hz, which is too far from {rate_out} Hz to be resampled: "
+            f"{advice}"
+        )
 
     def locations(self, items: np.ndarray) -> Locations:
         inner = self.inner.locations(items)
@@ -111,7 +138,7 @@ class Resampled(Source):
         if rate_in == rate_out:
             self.inner.decode(item, start, out)
             return
-        if why := _why_absurd(rate_in, rate_out):
+        if why := self._why_absurd(layout_number):
             raise Unreadable(why)
         tiling = _Tiling(rate_in, rate_out)
         end_tile = ceil_div(start + len(out), tiling.tile_out)
@@ -178,18 +205,3 @@ def _resampled_layout(layout: Layout, rate: int) -> Layout:
     import_extra("soxr", "resample")
     access = SEEK if layout.access == RAW else layout.access
     return Layout("<FLOAT", layout.shape, rate, access)
-
-
-def _why_absurd(rate_in: int, rate_out: int) -> str | None:
-    """Returns why nobody can mean to resample so, or None if somebody may."""
-    low, high = sorted((rate_in, rate_out))
-    limit = _LARGEST_RATIO_TO_A_FRAME_RATE if low <= _HIGHEST_FRAME_RATE else _LARGEST_RATIO
-    if high <= low * limit:
-        return None
-    fact = f"its audio has {rate_in} Hz, which is too far from {rate_out} Hz to be resampled"
-    if rate_in < rate_out:
-        return f"{fact}: correct the file's header, or the stream's sample_rate"
-    return (
-        f"{fact}: give sample_rate in samples a second, as in 16000. Of a video only the sound is "
-        "read, so store its frames as arrays."
-    )

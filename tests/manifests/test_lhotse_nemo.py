@@ -67,6 +67,38 @@ def test_each_nemo_manifest_has_its_own_files(
     assert [corpus.classes("language")[x["language"]] for _, x in corpus] == ["en", "de"]
 
 
+@pytest.mark.parametrize("other_entry", [{"audio_filepath": "clean.wav"}, {"_skipme": 1}])
+def test_no_file_comes_from_the_manifest_in_the_working_directory(
+    tmp_path, two_folders, monkeypatch, other_entry
+):
+    monkeypatch.chdir(tmp_path / "en")
+    jsonl(tmp_path / "en/m.json", {"audio_filepath": "wavs/a.wav"} | other_entry)
+    assert values({"x": two_folders})[-1] == 2
+
+
+def test_a_lone_nemo_manifest_with_two_files_for_a_path_needs_root(
+    tmp_path, two_folders, monkeypatch
+):
+    monkeypatch.chdir(tmp_path / "en")
+    german = two_folders[1]
+    assert "set the stream's root" in refusal({"x": german}, seqchunk.ConfigError)
+    assert values({"x": {"path": german, "root": tmp_path / "de"}}) == [2]
+    assert values({"x": {"path": german, "root": "."}}) == [1]
+    constant(tmp_path / "en/wavs/a.wav", 2)  # a copy leaves no doubt
+    assert values({"x": german}) == [2]
+
+
+def test_nemo_heeds_sampling_rate_and_not_sample_rate(tmp_path):
+    soundfile.write(tmp_path / "a.wav", signal(4800), 48000)
+    samples, _ = soundfile.read(tmp_path / "a.wav", dtype="float32")
+    stated = {"audio_filepath": "a.wav", "offset": 0.05, "sampling_rate": 8000}
+    path = jsonl(tmp_path / "m.json", stated, {"audio_filepath": "a.wav", "sample_rate": 8000})
+    (_, resampled), (_, unchanged) = seqchunk.Corpus({"x": path})
+    expected = soxr.resample(samples, 48000, 8000)[400:]
+    np.testing.assert_allclose(resampled["x"], expected, atol=1e-4)
+    assert np.array_equal(unchanged["x"], samples)
+
+
 def test_turns_tell_the_recordings_of_two_folders_apart(tmp_path, two_folders):
     lines = [f"SPEAKER {x}/wavs/a 1 0 {y} - - s\n" for x, y in (("en", 0.01), ("de", 0.02))]
     corpus = seqchunk.Corpus({"x": two_folders, "y": write(tmp_path / "rttm", "".join(lines))})
@@ -168,10 +200,19 @@ def test_the_stream_s_rate_comes_before_the_manifest_s(tmp_path):
     ("rate", "asked"), [(1, 16000), (16, 16000), (16000, 16), (8000, 60), (44100, 25), (200, 10**6)]
 )
 def test_an_absurd_ratio_of_rates_is_refused(tmp_path, rate, asked):
-    constant(tmp_path / "a.wav", 1, rate)
+    constant(tmp_path / "a.flac", 1, rate)
     constant(tmp_path / "b.wav", 1, asked)
     data = {"x": {"path": tmp_path, "sample_rate": asked}}
     assert f"has {rate} Hz, which is too far from {asked} Hz" in refusal(data)
+
+
+@pytest.mark.parametrize(("rate", "asked"), [(44100, 64), (16000, 50), (16384, 64), (100, 16000)])
+def test_an_envelope_stored_as_wav_is_resampled(tmp_path, rate, asked):
+    soundfile.write(tmp_path / "a.wav", np.full(rate, 0.5), rate)
+    _, fields = seqchunk.Corpus({"x": {"path": tmp_path, "sample_rate": asked}})[0]
+    np.testing.assert_allclose(
+        fields["x"], soxr.resample(np.full(rate, 0.5), rate, asked), atol=1e-4
+    )
 
 
 def test_an_absurd_file_costs_only_itself_and_low_rates_may_be_meant(tmp_path):
