@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 
 from seqchunk.errors import DataError, show
 
-FEW_CLASSES = 100
+_FEW_CLASSES = 100
 """Up to this many can be listed. Among more, as of words or ids, some are bound to look alike."""
 _LABELS_SPLIT = 10_000
 _WHOLE_NUMBER = re.compile(r"(-?)0*(\d+)(\.0*)?")
@@ -34,7 +34,7 @@ def check_labels(key: str, path: str, labels: Sequence[str], earlier: Sequence[s
             f"{key}: {path} has the label {show(tags)}, which looks like several tags, but a label "
             f"is one class. Keep one in each cell, or if it is one, list all under {key}.classes."
         )
-    if len(earlier) + len(new_labels) <= FEW_CLASSES:
+    if len(earlier) + len(new_labels) <= _FEW_CLASSES:
         pairs = _lookalikes(new_labels, earlier)
     else:
         pairs = _respelt(labels, earlier)
@@ -55,8 +55,11 @@ def check_numbers_beside_names(
     Each table is given as its classes, and the numbers that it has names for.
     """
     named_numbers = {number for _, numbers in tables for number in numbers}
+    if not named_numbers:
+        return
     for classes, numbers in tables:
-        if named_numbers and classes and not numbers and named_numbers >= set(classes) - {"-1"}:
+        labels = set(classes) - {"-1"}
+        if labels and not numbers and labels <= named_numbers:
             raise DataError(
                 f"stream {stream!r} is a ClassLabel with names in one table, but has the bare "
                 f"numbers {show(classes)} in another. Give the ClassLabel `classes`: its numbers "
@@ -94,7 +97,7 @@ def _lookalikes(new_labels: Sequence[str], earlier: Sequence[str]) -> list[tuple
 
 def _respelt(labels: Sequence[str], earlier: Sequence[str]) -> list[tuple[str, str]]:
     """Returns the lookalikes only if most of the table's labels are earlier classes spelt anew."""
-    sample = labels[:: len(labels) // FEW_CLASSES + 1]
+    sample = labels[:: len(labels) // _FEW_CLASSES + 1]
     known = set(earlier)
     new_labels = [label for label in sample if label not in known]
     if 2 * len(new_labels) <= len(sample):
