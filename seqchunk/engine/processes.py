@@ -36,6 +36,16 @@ SOCKET_BUFFER = 2**22
 # A worker that could be kept has so long to finish its call when an epoch ends.
 GRACE_SECONDS = 1.0
 _UNPICKLABLE = (pickle.PicklingError, AttributeError, TypeError)
+_started: weakref.WeakSet[BaseProcess] = weakref.WeakSet()
+
+
+def _disown_workers() -> None:
+    """Keeps multiprocessing from ending the parent's workers when a child of `os.fork` exits."""
+    children: set[BaseProcess] = getattr(multiprocessing.process, "_children", set())
+    children.difference_update(_started)
+
+
+os.register_at_fork(after_in_child=_disown_workers)
 
 
 class _Worker(NamedTuple):
@@ -156,6 +166,7 @@ class Processes:
                     f"the dataset, collate_fn or transform cannot be sent to a spawned process "
                     f"({error}): define it at the top of a module, or set num_workers: 0"
                 ) from error
+        _started.add(process)
         return _Worker(process, parent_end)
 
     def __call__(self, argument: Any) -> Any:

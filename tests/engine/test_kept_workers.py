@@ -61,6 +61,10 @@ if __name__ == "__main__":
     data, report = Data(), {}
     factory = new(data, transform=noting, steps_per_epoch=3)
     report["first"] = seen(factory.build_iter(0))
+    if not os.fork():
+        multiprocessing.util._exit_function()  # as at the end of a program
+        os._exit(0)
+    os.wait()
     data.value = 2
     report["changed"] = seen(factory.build_iter(1))
     report["left early"] = seen(islice(factory.build_iter(2), 1))
