@@ -55,9 +55,15 @@ _thread = threading.local()
 def _check_wanted() -> None:
     if not getattr(_thread, "wanted", True):
         raise MachineFault("the workers have stopped")
-    # A thread of the user's would keep a program from ending that Ctrl-C has ended otherwise.
-    uncaught = getattr(sys, "last_value", None)
-    if isinstance(uncaught, KeyboardInterrupt) and not threading.main_thread().is_alive():
+    check_interrupted()
+
+
+def check_interrupted() -> None:
+    """Raises once Ctrl-C has ended the program, which would wait for this thread of the user's."""
+    if not isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+        return
+    # While Python waits for a `ThreadPoolExecutor` at exit, the main thread still counts as alive.
+    if getattr(threading, "_SHUTTING_DOWN", False) or not threading.main_thread().is_alive():
         raise KeyboardInterrupt
 
 

@@ -3,6 +3,8 @@
 import itertools
 import signal
 import socket
+import subprocess
+import sys
 import threading
 from types import SimpleNamespace
 
@@ -163,6 +165,18 @@ def test_ctrl_c_ends_the_wait(tmp_path, server, monkeypatch, fault, where):
         signal.signal(signal.SIGINT, handler)
     assert "seqchunk" not in [thread.name for thread in threading.enumerate()]
     assert not server.gave_up_hanging
+
+
+def test_ctrl_c_ends_the_wait_of_a_users_executor():
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+from seqchunk._util.waiting import pause
+pool = ThreadPoolExecutor()
+pool.submit(pause, 1000)
+raise KeyboardInterrupt
+"""
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
+    assert ended.stderr.endswith(b"KeyboardInterrupt\n")
 
 
 def test_an_empty_file_is_bad_data_where_it_is_sent_whole(tmp_path, server):
