@@ -55,7 +55,7 @@ def _quota_of(group: Path) -> float:
 def seconds_without_a_core() -> dict[str, float]:
     """Returns how long each other thread has been ready to run and not running. Only Linux tells.
 
-    A wait counts once it has ended, so `has_ready_threads` must tell of those that go on.
+    A wait counts once it has ended, so `states_of_threads` must tell of those that go on.
     """
     seconds = {}
     for thread in _other_threads():
@@ -65,13 +65,10 @@ def seconds_without_a_core() -> dict[str, float]:
     return seconds
 
 
-def has_ready_threads() -> bool:
-    """Returns whether another thread is running now, or waiting for a core."""
-    for thread in _other_threads():
-        _, _, after_name = _text_of(THREADS / thread / "stat").rpartition(") ")
-        if after_name.startswith("R"):
-            return True
-    return False
+def states_of_threads() -> list[str]:
+    """Returns a letter for each other thread: R if it wants a core, D if it waits for a disk."""
+    lines = [_text_of(THREADS / thread / "stat") for thread in _other_threads()]
+    return [line.rpartition(") ")[2][:1] for line in lines]
 
 
 def _other_threads() -> list[str]:

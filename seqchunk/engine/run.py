@@ -21,6 +21,7 @@ from seqchunk._util import values
 from seqchunk._util.cores import cores_of_this_rank
 from seqchunk._util.forks import PerProcess
 from seqchunk._util.threads import Task, Threads, ahead, drain
+from seqchunk._util.waiting import check_interrupted
 from seqchunk.batch.assembly import Assembler, Draft
 from seqchunk.batch.steps import apply_transform
 from seqchunk.core.fill import CoreThreads, Fill
@@ -217,13 +218,14 @@ class _Engine:
         self._workers.check_usable()
         has_ended = started.work.wait(0)
         while not has_ended:
+            check_interrupted()
             wall_time = time.perf_counter()
             cpu_time = time.process_time()
             has_ended = started.work.wait(PATIENCE_SECONDS)
             may_grow = self._adapts and self._loaders.count < MOST_READERS
             if may_grow and (started.is_reading() or not self._has_transform):
                 self._waits.add(time.perf_counter() - wall_time, time.process_time() - cpu_time)
-                if self._waits.were_for_storage():
+                if self._waits.were_for_storage(self._loaders.count):
                     self._double_readers()
 
     def _double_readers(self) -> None:

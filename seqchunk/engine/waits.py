@@ -2,11 +2,13 @@
 
 import time
 
-from seqchunk._util.cores import has_ready_threads, seconds_without_a_core
+from seqchunk._util.cores import seconds_without_a_core, states_of_threads
+from seqchunk.storage.remote import requests_under_way
 
 PATIENCE_SECONDS = 0.02
 MOST_PATIENCE_SECONDS = 1.0
 BUSY_CORES = 0.9
+MOST_OF_THE_READERS = 0.75
 
 
 class Waits:
@@ -14,6 +16,8 @@ class Waits:
 
     The time went to the storage if the process wanted less than about one core. It wants a core
     while it runs, but also while it is ready to run and another process or a quota keeps it out.
+    But on a busy machine even short turns add up to that, so it also counts that most readers are
+    seen waiting for a server or a disk.
     """
 
     def __init__(self) -> None:
@@ -26,8 +30,12 @@ class Waits:
         self._seconds_waited += seconds_waited
         self._seconds_busy += seconds_busy
 
-    def were_for_storage(self) -> bool:
+    def were_for_storage(self, readers: int) -> bool:
         """Judges the waits since the last judgement, once they are long enough for one."""
+        most_readers = MOST_OF_THE_READERS * readers
+        waits_for_servers = requests_under_way() >= most_readers
+        if waits_for_servers:
+            self._patience = PATIENCE_SECONDS
         if self._seconds_waited < self._patience:
             return False
         cores_used = self._seconds_busy / self._seconds_waited
@@ -35,6 +43,12 @@ class Waits:
         self._seconds_busy = 0.0
         if cores_used >= BUSY_CORES:
             return False
+        if waits_for_servers:
+            return True
+        states = states_of_threads()
+        if states.count("D") >= most_readers:
+            self._patience = PATIENCE_SECONDS
+            return True
         cores_denied = self._cores_denied()
         if cores_denied is None:
             return False
@@ -43,7 +57,7 @@ class Waits:
             self._patience = min(2 * self._patience, MOST_PATIENCE_SECONDS)
             return False
         self._patience = PATIENCE_SECONDS
-        return not has_ready_threads()
+        return "R" not in states
 
     def _cores_denied(self) -> float | None:
         """Returns how many threads waited for a core, on average, since the last look, if any."""

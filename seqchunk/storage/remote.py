@@ -211,7 +211,7 @@ class Client:
         waits = None
         while True:
             try:
-                result = interruptibly(attempt)
+                result = _counted(attempt)
                 host.note_success()
                 return result
             except BaseException as error:
@@ -264,6 +264,21 @@ class Client:
 
 _client = PerProcess(Client)
 _client_lock = PerProcess(threading.Lock)
+_waiting_threads: PerProcess[set[int]] = PerProcess(set)
+
+
+def requests_under_way() -> int:
+    return len(_waiting_threads.get())
+
+
+def _counted(request: Callable[[], Result]) -> Result:
+    """Makes a request, which meanwhile counts as under way."""
+    threads = _waiting_threads.get()
+    try:
+        threads.add(threading.get_ident())
+        return interruptibly(request)
+    finally:
+        threads.discard(threading.get_ident())
 
 
 def client() -> Client:

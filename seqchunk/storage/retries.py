@@ -77,6 +77,8 @@ class Failure:
             return "the connection was refused"
         if "TimedOut" in self.text:
             return "it timed out"
+        if re.search("ConnectionReset|IncompleteMessage", self.text):
+            return "the connection was lost"
         first_line = self.text.partition("\n")[0]
         return without_secrets(first_line.rpartition(" - ")[2])
 

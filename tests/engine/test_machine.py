@@ -1,8 +1,10 @@
 """The number of workers suits the cores that this rank really gets."""
 
+import itertools
 import math
 import os
 import subprocess
+import threading
 
 import numpy as np
 import psutil
@@ -11,6 +13,8 @@ import soundfile
 
 from seqchunk import ChunkIterFactory, Corpus
 from seqchunk._util import cores
+from seqchunk.engine import waits
+from tests.storage.server import serving
 
 needs_affinity = pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs Linux")
 V1 = "cpu,cpuacct"
@@ -87,3 +91,19 @@ def test_a_core_that_another_process_keeps_busy_is_not_slow_storage(tmp_path, su
         os.sched_setaffinity(0, allowed)
     # There is one worker, one loader and one thread of the core. Two doublings are let pass.
     assert most - before <= 1 + 2 * 4
+
+
+def test_a_slow_server_gets_more_readers_on_a_busy_machine(tmp_path, monkeypatch):
+    pytest.importorskip("obstore")
+    looks = itertools.count()
+    monkeypatch.setattr(waits, "seconds_without_a_core", lambda: {"1": 100.0 * next(looks)})
+    for number in range(32):
+        soundfile.write(tmp_path / f"{number}.wav", np.zeros(20_000), 16000)
+    with serving(tmp_path) as server:
+        factory = ChunkIterFactory(Corpus({"x": server.url + "/{0..31}.wav"}), 8, None, 20_000)
+        server.latency = 0.1
+        before = set(threading.enumerate())
+        with factory.build_iter(0) as batches:
+            next(batches)
+            names = [thread.name for thread in set(threading.enumerate()) - before]
+    assert names.count("seqchunk") > 8
