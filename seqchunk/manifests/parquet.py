@@ -64,7 +64,7 @@ class ParquetTable(TableFile):
         if not self.footer.num_rows:
             return None
         with self._opened() as file:
-            values = read_column(file, name, 0).drop_null()[:1].to_pylist()
+            values = read_column(file, name, [0]).drop_null()[:1].to_pylist()
         return values[0] if values else None
 
     def read(self, names: Sequence[str]) -> tuple[Sequence[int], Columns]:
@@ -83,7 +83,7 @@ class ParquetTable(TableFile):
                 if nulls in (0, chunk.num_values):
                     is_filled += [nulls == 0] * chunk.num_values
                 else:
-                    is_filled += read_column(file, name, group).is_valid().to_pylist()
+                    is_filled += read_column(file, name, [group]).is_valid().to_pylist()
         return is_filled
 
     def _as_spelled(self, name: str) -> str:

@@ -10,7 +10,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import chain, compress
+from itertools import chain, compress, islice
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -31,6 +31,11 @@ logger = logging.getLogger("seqchunk")
 
 _STORE_PATH = re.compile(r"(?P<file>.*\.(?P<suffix>h5|hdf5|hdf|zarr))(?::(?P<inner>.*))?/?", re.I)
 _CHANGED = "it has changed or is gone. Open the corpus again once the data is final."
+# So many files of chunks are looked at when a stream is opened, and of each array.
+_PATHS_AT_OPENING = 2**12
+_FEWEST_PATHS_OF_AN_ARRAY = 32
+# A file server dates files by its own clock, which may be this far ahead of ours.
+_SKEW_NS = 3600 * 10**9
 _layout_of_array = lru_cache(256)(Layout.of_array)
 
 
@@ -150,7 +155,7 @@ class StoredArrays(Source):
     """Arrays in stores. `library` is "hdf5" or "zarr".
 
     A zarr store may have millions of files, too many to look at when it is opened. So those of a
-    span are looked at when it is read, and must be older than the opening.
+    span are looked at when it is read, and must not be newer than their array was at the opening.
     """
 
     def __init__(self, library: str, arrays: Sequence[ArrayPath], time_axis: int = 0) -> None:
@@ -163,11 +168,12 @@ class StoredArrays(Source):
         self.lengths = np.zeros(len(arrays), np.int64)
         layouts = [PLACEHOLDER] * len(arrays)
         reader = self._reader.get()
-        self._opened_at = time.time_ns()
+        self._newest = np.zeros(len(arrays), np.int64)
         for item, place in enumerate(arrays):
             try:
                 self._paths[item] = reader.paths(*place)
                 self.lengths[item], layouts[item] = describe(reader.array(*place), time_axis)
+                self._newest[item] = self._newest_write(item)
             except READ_ERRORS as error:
                 if kind_of(error) is ProblemKind.MACHINE:
                     text = f"cannot open {place}: {error}"
@@ -176,8 +182,17 @@ class StoredArrays(Source):
         self.layouts, self.layout_of = numbered(layouts)
         self._stamps = [_stamp(paths) for paths in self._paths]
         if library == "zarr":
-            # The clock that dates files lags by up to a tick, and would hide a change made now.
-            time.sleep(max(self._opened_at + FRESH_NS - time.time_ns(), 0) / 1e9)
+            # Files are dated in ticks, so a change made now could share the last write's time.
+            time.sleep(FRESH_NS / 1e9)
+
+    def _newest_write(self, item: int) -> int:
+        """Returns when an array was last written, or a bound if it has too many files to tell."""
+        most = max(_PATHS_AT_OPENING // len(self._arrays), _FEWEST_PATHS_OF_AN_ARRAY)
+        paths = list(islice(self._reader.get().chunk_paths(*self._arrays[item], ()), most))
+        newest = _last_write(paths)
+        if len(paths) == most:
+            return max(newest, time.time_ns()) + _SKEW_NS
+        return newest
 
     def check_unchanged(self, item: int) -> None:
         self._check_store(item)
@@ -188,10 +203,9 @@ class StoredArrays(Source):
             raise Unreadable(_CHANGED)
 
     def _check_chunks(self, item: int, span: tuple[slice, ...]) -> None:
-        for _, status in _statuses(self._reader.get().chunk_paths(*self._arrays[item], span)):
-            # Either time alone also moves without a write: by chmod, or by a copy that sets it.
-            if min(status.st_mtime_ns, status.st_ctime_ns) > self._opened_at:
-                raise Unreadable(_CHANGED)
+        paths = self._reader.get().chunk_paths(*self._arrays[item], span)
+        if _last_write(paths) > self._newest[item]:
+            raise Unreadable(_CHANGED)
 
     def identity(self, item: int) -> int:
         if item in self.broken:
@@ -226,6 +240,12 @@ def _statuses(paths: Iterable[str]) -> Iterator[tuple[str, os.stat_result]]:
             yield path, os.stat(path)
         except (FileNotFoundError, NotADirectoryError):
             continue
+
+
+def _last_write(paths: Iterable[str]) -> int:
+    # Either time alone also moves without a write: by chmod, or by a copy that sets it.
+    times = (min(status.st_mtime_ns, status.st_ctime_ns) for _, status in _statuses(paths))
+    return max(times, default=0)
 
 
 def _stamp(paths: list[str]) -> int:

@@ -48,6 +48,8 @@ _GLOB_CHARACTER = re.compile(r"[*?[]")
 _URL_WITH_GLOB = re.compile(r"(?P<folder>\w+://[^/]*(?:/[^*?[]*)?)/(?P<glob>[^/]*[*?[].*)")
 _EXTENSION = re.compile(r"(?<=\.)[A-Za-z0-9]+$")
 _NOT_HIDDEN = r"(?!\.)"
+# These lie at the top of a disk, and only the system may list them.
+_SYSTEM_FOLDERS = ("lost+found", "System Volume Information", "$RECYCLE.BIN", "#recycle")
 
 
 def open_blob(path: str, version: Version | None = None) -> Blob:
@@ -118,14 +120,14 @@ def is_folder(path: str) -> bool:
         return client().has_objects(path)
 
 
-def _mode(path: str, follow_links: bool = True) -> int:
+def _mode(path: str) -> int:
     """Returns the mode of a local path, or 0 if it leads nowhere.
 
     `os.path.exists` and its like would also answer no where the disk fails.
     """
     with _reporting_failure("read", path):
         try:
-            return os.stat(path, follow_symlinks=follow_links).st_mode
+            return os.stat(path).st_mode
         except (OSError, ValueError) as error:
             if kind_of(error) is ProblemKind.MACHINE:
                 raise
@@ -334,7 +336,8 @@ def matches(path: str, folders: bool = False) -> list[tuple[str, str]]:
     folder, pattern = split_pattern(path)
     glob = _in_any_case(pattern).replace(ID, "*")
     if folders and not is_url(folder):
-        names = list(set(_search(folder, "", glob.split("/"), with_folders=True)))
+        with _reporting_failure("list", folder):
+            names = list(set(_search(folder, "", glob.split("/"), with_folders=True)))
     elif ID in pattern:
         names = list_files(folder)
     else:
@@ -424,18 +427,26 @@ _pattern_of_level = lru_cache(64)(Pattern)
 def _entries(folder: str, level: str) -> list[tuple[str, bool]]:
     """Returns each name in a folder that matches one level of a glob, and whether it is a folder.
 
-    As in a shell, a folder that is not ours to list holds no match. A failing disk is an error.
+    A folder that is not ours to list may hold matches, so it is an error, as a failing disk is.
     """
-    if not _GLOB_CHARACTER.search(level):
-        path = os.path.join(folder, level)
-        return [(level, is_folder(path))] if _mode(path, follow_links=False) else []
-    pattern = _pattern_of_level(level)
     try:
+        if not _GLOB_CHARACTER.search(level):
+            path = os.path.join(folder, level)
+            os.lstat(path)
+            return [(level, is_folder(path))]
+        pattern = _pattern_of_level(level)
         with os.scandir(folder or os.curdir) as listing:
             return [
                 (entry.name, _is_folder(entry)) for entry in listing if pattern.matches(entry.name)
             ]
-    except OSError as error:
+    except PermissionError as error:
+        if os.path.basename(folder.rstrip("/")) in _SYSTEM_FOLDERS:
+            return []
+        raise DataError(
+            f"cannot look for {level} in {folder or os.curdir}: {error.strerror}. Get the "
+            "permission, or name the other folders in a list or in braces, as in {a,b}/*.wav."
+        ) from error
+    except (OSError, ValueError) as error:
         if kind_of(error) is ProblemKind.MACHINE:
             raise
         return []

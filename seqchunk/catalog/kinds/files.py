@@ -84,7 +84,7 @@ RAW = Kind(
 COLUMNS = Kind(
     name="columns",
     keys=(*FILE_KEYS, "dtype"),
-    make_format=lambda spec: Columns(spec.field or (), spec.dtype, bool(spec.segments)),
+    make_format=lambda spec: Columns(spec.field or (), spec.dtype, spec.segments is not None),
 )
 
 

@@ -39,6 +39,7 @@ _DATE_NAMES = ("date", "ds")
 _LARGEST_WHOLE = numbers.largest_whole(np.dtype("f4"))
 _ROWS_TO_A_MARK = 64
 _ROWS_IN_A_BLOCK = 2**12
+_ROWS_CHECKED_AT_ONCE = 2**17
 _KEPT_INDEXES = 4096
 
 
@@ -62,7 +63,7 @@ class Columns(Format):
     Args:
         field: One name gives the shape (time,), and a list of names gives (time, column).
         dtype: The type of the numbers. Without it they are float32, which must then suit them.
-        is_cut: Whether segments say where the sequences are, so that a file may hold several.
+        is_cut: Whether the key `segments` settles where the sequences are, whatever ids they hold.
     """
 
     def __init__(
@@ -93,10 +94,15 @@ class Columns(Format):
 
     def _check_large_groups(self, file: Any, name: str) -> None:
         """Checks the row groups whose footer shows large numbers. Others wait until their read."""
+        if parquet.read_column(file, name, []).to_numpy().dtype == self._layout.dtype:
+            return
+        large = []
         for group, ends in enumerate(parquet.ranges(file.metadata, name)):
-            if not any(isinstance(end, (int, float)) and abs(end) > _LARGEST_WHOLE for end in ends):
-                continue
-            column = parquet.read_column(file, name, group)
+            if any(isinstance(end, (int, float)) and abs(end) > _LARGEST_WHOLE for end in ends):
+                large.append(group)
+        at_once = ceil_div(_ROWS_CHECKED_AT_ONCE * file.num_row_groups, file.metadata.num_rows or 1)
+        for first in range(0, len(large), at_once or 1):
+            column = parquet.read_column(file, name, large[first : first + at_once])
             self._of_parquet(name, column)
             # pandas stores whole numbers as floats once there is a gap among them.
             values = column.drop_null().to_numpy()
@@ -176,7 +182,7 @@ class Columns(Format):
                 frames += len(self._numbers(header, block))
                 for name, place in id_places.items():
                     ids = (cells[place] for _, cells in block if place < len(cells))
-                    id_hashes[name].extend(map(hash, filter(None, ids)))
+                    id_hashes[name].extend(hash(cell) for cell in ids if cell not in _GAPS)
         for name, hashes in id_hashes.items():
             _check_one_series(name, np.asarray(hashes))
         return frames
@@ -232,8 +238,8 @@ def _check_one_series(column: str, cells: np.ndarray) -> None:
         raise Unreadable(
             f"its column {column!r} has {distinct} values that come again in {len(cells)} rows, so "
             "it seems to hold several series, and chunks would run from one into the next. Save "
-            "each in a file of its own, or mark them with `segments`. If it is one series, rename "
-            "that column."
+            "each in a file of its own, or mark them with `segments`. If it is one series, write "
+            "`segments: false`."
         )
 
 

@@ -3,9 +3,9 @@
 import re
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,12 +16,16 @@ from seqchunk.core.layout import RAW, SEEK
 from seqchunk.errors import Unreadable, import_extra
 from seqchunk.sources.formats.base import Format, Header
 from seqchunk.storage.blob import Blob, Bytes
+from seqchunk.storage.remote import is_url
 
 SUFFIXES = (".parquet", ".pq", ".parq")
 KEPT_BYTES = 2**28
 """The memory for the row groups that were decoded last. The newest is kept whatever its size."""
 _MOST_KEPT_GROUPS = 1024
 _KEPT_FOOTERS = 64
+# A call to pyarrow costs as much as decoding some 100 KB, so small groups are decoded in runs.
+_GROUPS_IN_A_RUN = 32
+_MOST_BYTES_IN_A_RUN = 2**21
 _CELL_ENTRY = re.compile(r"(?P<path>.*):(?P<row>\d+)", re.S)
 
 
@@ -41,9 +45,10 @@ def open_parquet(blob: Blob, footer: Any = None) -> Iterator[Any]:
             raise Unreadable(f"it is damaged, or no Parquet file ({error})") from error
 
 
-def read_column(file: Any, name: str, group: int | None = None) -> Any:
-    """Reads only this column, of one row group or of all. A dot descends into a struct."""
-    groups = range(file.num_row_groups) if group is None else [group]
+def read_column(file: Any, name: str, groups: Sequence[int] | None = None) -> Any:
+    """Reads only this column, of some row groups or of all. A dot descends into a struct."""
+    if groups is None:
+        groups = range(file.num_row_groups)
     path = [name] if name in file.schema_arrow.names else name.split(".")
     column = file.read_row_groups(groups, [name], use_threads=False).column(path[0])
     for field in path[1:]:
@@ -68,48 +73,69 @@ def ranges(footer: Any, name: str) -> list[tuple[Any, Any]]:
     return ends
 
 
+class _Footer(NamedTuple):
+    """A file's footer, and what the row groups before each one, and before the end, add up to."""
+
+    metadata: Any
+    rows_before: np.ndarray
+    bytes_before: np.ndarray
+
+
 class RowGroups:
     """Decodes columns one row group at a time, and keeps the latest. Threads may share it."""
 
     def __init__(self) -> None:
         # A footer grows with the row groups, so it must be parsed once, and not by each thread.
-        self._footers: Memo[tuple[Any, np.ndarray]] = Memo(_KEPT_FOOTERS, waits=True)
+        self._footers: Memo[_Footer] = Memo(_KEPT_FOOTERS, waits=True)
         self._groups: Memo[list[Any]] = Memo(KEPT_BYTES, _size_of_group, waits=True)
         self._held = PerProcess(threading.local)
 
     def around(
-        self, blob: Blob, names: Sequence[str], row: int, holds: bool = False
+        self, blob: Blob, names: Sequence[str], row: int, in_order: bool = False
     ) -> tuple[int, list[Any]]:
         """Returns the first row of the group that holds `row`, and that group's columns.
 
-        With `holds`, the thread keeps the group until it asks for another, or ends. Threads that
-        go through large groups row by row would otherwise push out each other's at every row.
+        A thread that goes through the rows `in_order` gets a run of small groups as one. It keeps
+        what it got until it asks for more, or ends. Threads that go through large groups would
+        otherwise push out each other's at every row.
         """
-        file_key = (blob.name, blob.version)
-        footer, first_rows = self._footers.get(file_key, lambda: _read_footer(blob))
-        group = int(np.searchsorted(first_rows, row, "right")) - 1
-        if group >= footer.num_row_groups:
-            raise Unreadable(f"it has only {footer.num_rows} rows now")
+        footer = self._footers.get((blob.name, blob.version), lambda: _read_footer(blob))
+        group_count = len(footer.rows_before) - 1
+        group = int(footer.rows_before.searchsorted(row, "right")) - 1
+        if group >= group_count:
+            raise Unreadable(f"it has only {footer.rows_before[-1]} rows now")
+        # On a server each group takes a request, and those should overlap.
+        if in_order and not is_url(blob.name):
+            first = group - group % _GROUPS_IN_A_RUN
+            stop = min(first + _GROUPS_IN_A_RUN, group_count)
+            if footer.bytes_before[stop] - footer.bytes_before[first] <= _MOST_BYTES_IN_A_RUN:
+                with suppress(Unreadable):  # damage must cost only its own group
+                    return self._decoded(blob, footer, names, range(first, stop), holds=True)
+        return self._decoded(blob, footer, names, range(group, group + 1), holds=in_order)
 
-        def read_group() -> list[Any]:
-            with open_parquet(blob, footer) as file:
-                return [read_column(file, name, group) for name in names]
+    def _decoded(
+        self, blob: Blob, footer: _Footer, names: Sequence[str], groups: range, holds: bool
+    ) -> tuple[int, list[Any]]:
+        def read_groups() -> list[Any]:
+            with open_parquet(blob, footer.metadata) as file:
+                return [read_column(file, name, groups) for name in names]
 
-        key = (file_key, tuple(names), group)
+        key = (blob.name, blob.version, tuple(names), groups)
         held_key, columns = getattr(self._held.get(), "group", (None, []))
         if held_key != key:
-            columns = self._groups.get(key, read_group)
+            columns = self._groups.get(key, read_groups)
         if holds:
             self._held.get().group = (key, columns)
-        return int(first_rows[group]), columns
+        return int(footer.rows_before[groups.start]), columns
 
 
-def _read_footer(blob: Blob) -> tuple[Any, np.ndarray]:
-    """Returns the footer, and the first row of each row group followed by the count of rows."""
+def _read_footer(blob: Blob) -> _Footer:
     with open_parquet(blob) as file:
         footer = file.metadata
-    row_counts = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
-    return footer, np.cumsum([0, *row_counts])
+    groups = map(footer.row_group, range(footer.num_row_groups))
+    sizes = [(group.num_rows, group.total_byte_size) for group in groups]
+    rows_before, bytes_before = np.cumsum([(0, 0), *sizes], axis=0).T.copy()
+    return _Footer(footer, rows_before, bytes_before)
 
 
 def _size_of_group(columns: list[Any]) -> int:
@@ -138,7 +164,7 @@ class InCells(Format):
         return self._inner.file_of(entry)
 
     def probe(self, entry: str, blob: Blob) -> Header:
-        cell = self._cell(entry, blob, holds=True)
+        cell = self._cell(entry, blob, in_order=True)
         if cell is None:
             return self._inner.probe(entry, blob)
         header = self._inner.probe(entry, cell)
@@ -154,13 +180,13 @@ class InCells(Format):
         else:
             self._inner.decode(entry, cell or blob, header, start, out)
 
-    def _cell(self, entry: str, blob: Blob, holds: bool = False) -> Blob | None:
+    def _cell(self, entry: str, blob: Blob, in_order: bool = False) -> Blob | None:
         """Returns the bytes of the cell that an entry names, or None for a plain path."""
         match = _CELL_ENTRY.fullmatch(entry)
         if match is None:
             return None
         row = int(match["row"])
-        first_row, [column] = self._row_groups.around(blob, [self.column], row - 1, holds)
+        first_row, [column] = self._row_groups.around(blob, [self.column], row - 1, in_order)
         data = column[row - 1 - first_row].as_buffer()
         if not data:
             raise Unreadable(f"its {self.column} is empty")

@@ -52,8 +52,12 @@ class Zarr:
         return self._opened(file, name).array
 
     def paths(self, file: str, name: str) -> list[str]:
-        """Returns an array's folder. zarr renames each file into place, which dates its folder."""
-        return [os.path.join(file, name)]
+        """Returns the folders that may hold an array's first chunk.
+
+        zarr renames each chunk into place, which dates its folder.
+        """
+        folder = os.path.join(file, name)
+        return [folder, f"{folder}/c", f"{folder}/c/0", f"{folder}/0"]
 
     def chunk_paths(self, file: str, name: str, span: tuple[slice, ...]) -> Iterator[str]:
         """Yields the file of each chunk in a span, and its folders, whose times tell of a loss."""
