@@ -21,6 +21,7 @@ from seqchunk.drivers.inventory import (
     take_inventory,
     with_losses_of_recordings,
 )
+from seqchunk.drivers.listed_lengths import check_short_files
 from seqchunk.engine.cache import Cache, Demand, what_to_keep
 from seqchunk.engine.run import Deliveries, deliver
 from seqchunk.engine.substitutes import Substitutes
@@ -48,6 +49,8 @@ class CorpusDriver(Driver):
         check_walk("num_samples_per_epoch", settings.order.num_samples_per_epoch, len(cut.members))
         crops = crop_widths(cut.sequences, cut.alignment)
         inventory = take_inventory(cut.sequences, cut.alignment, settings.order, cut.members, crops)
+        drops_short = settings.order.short == "drop"
+        check_short_files(cut.sequences, inventory, drops_short, settings.on_error)
         self.inventory = with_losses_of_recordings(inventory, cut, uncut, recordings)
 
         random = {

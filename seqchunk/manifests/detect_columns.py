@@ -155,9 +155,9 @@ def _with_file_reader(detection: Detection, field: str) -> Detection:
         kind = detection.kind or "sound"
         return _with_nemo_ids(replace(detection, reader=lhotse_nemo.NEMO_FILES, kind=kind))
     bytes_column, path_column = _bytes_and_path_columns(first, field)
-    times = None if spec.segments is not None or bytes_column else time_columns(first)
+    times = None if spec.segments is not None else time_columns(first)
     has_onsets = first.usual("onset", "onset_time", "event_label")
-    if times and has_onsets and spec.hop and not spec.type:
+    if times and has_onsets and spec.hop and not (spec.type or bytes_column):
         path = name_for_all([table.path for table in detection.tables])
         raise rows.table_of_spans_error(spec, path)
     detection = replace(

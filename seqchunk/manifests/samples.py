@@ -17,6 +17,7 @@ SampleMember = tuple[str, Member]
 # WebDataset's `__meta__`, and the `._a.wav` that macOS adds.
 _HIDDEN = re.compile(r"^__[^/]*__(/|$)|(^|/)\.[^./]")
 _ANY_NAME = "*."
+_DECIMALS = re.compile(r"\d+s?[._-]")
 
 
 def with_samples(members: list[Member]) -> list[SampleMember]:
@@ -92,7 +93,8 @@ def check_left_members(
     """Raises if a member that the stream leaves to its sample may well be a sample itself.
 
     `t_1.5.wav` is a field of `t_1` if another stream takes it, or if `t_1` has a sort of member
-    that `t_1.5` lacks. So is `a.noise.wav`, where most samples have a `noise.wav`.
+    that `t_1.5` lacks. So is `a.noise.wav`, where several samples have a `noise.wav`,
+    and `t_1.1.wav` beside `t_1.0.wav`.
     """
     suffix, json_key = split_field(spec)
     if not suffix or str(spec.field).startswith((_ANY_NAME, ".")):
@@ -112,8 +114,9 @@ def check_left_members(
     sample_count = len(dict(members))
     field_counts = Counter(field for _, field, _ in left)
     for sample, field, member in left:
-        is_decimal = sample[-1].isdigit() and field[0].isdigit()
-        is_usual = 2 * field_counts[field] > sample_count and not is_decimal
+        is_numbered = f"{sample}.0" in extensions
+        is_decimal = sample[-1].isdigit() and _DECIMALS.match(field) and not is_numbered
+        is_usual = field_counts[field] >= min(sample_count, 2) and not is_decimal
         is_complete = extensions[sample] <= extensions[os.path.splitext(member.name)[0]]
         if is_complete and not is_usual:
             written = ".".join(filter(None, [suffix, json_key]))

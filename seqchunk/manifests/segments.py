@@ -43,7 +43,7 @@ def read_segments(path: str, recordings: list[str]) -> Segments:
 
 def _read_segment_table(path: str, recordings: list[str]) -> Segments:
     table = open_table(path)
-    recording_column = table.usual("recording.id", *RECORDING_COLUMNS)
+    recording_column = table.usual("recording.id", *RECORDING_COLUMNS, "audio.path")
     time_names = time_columns(table)
     if time_names is None or recording_column is None:
         raise DataError(

@@ -20,6 +20,7 @@ class Converted(Source):
         self.lengths = inner.lengths
         self.broken = inner.broken
         self.medium = inner.medium
+        self.trusts_lengths = inner.trusts_lengths
         self.advice = inner.advice
         self.recordings = inner.recordings
         self.layout_of = inner.layout_of

@@ -46,6 +46,10 @@ class FileList(Protocol):
     def where(self, row: int) -> str: ...
 
 
+class OtherLength(Unreadable):
+    """A file is not as long as the `lengths` table says."""
+
+
 class Files(Source):
     """A source whose item n is the file that row n of a manifest names.
 
@@ -102,6 +106,7 @@ class Files(Source):
                 raise_unless_bad_data(error, self.where(item))
         else:
             return False
+        self.trusts_lengths = True
         self._first_layout = header.layout
         self.headers = replace(Headers.unread(len(lengths)), frames=lengths)
         self.lengths = lengths
@@ -174,12 +179,16 @@ class Files(Source):
             else:
                 self.format.decode(entry, blob, header, start, out)
 
+    def check_unchanged(self, item: int) -> None:
+        if self.trusts_lengths and not self.headers.get(item):
+            self._read_late_header(item)
+
     def _read_late_header(self, item: int) -> tuple[Header, Version]:
         """Reads a header that `lengths` put off, and checks it against what was assumed."""
         entry = self._entry(item)
         header, version = read_header(self.format, entry)
         if header.frames != self.lengths[item]:
-            raise Unreadable(_other_length(header.frames, self.lengths[item]))
+            raise OtherLength(_other_length(header.frames, self.lengths[item]))
         first = self._first_layout
         if replace(header.layout, access=first.access) != first:
             raise Unreadable(

@@ -81,6 +81,7 @@ class Resampled(Source):
         self._rates_in = [int(layout.rate or new_rate) for layout, new_rate in pairs]
         self.broken = inner.broken
         self.medium = inner.medium
+        self.trusts_lengths = inner.trusts_lengths
         self.advice = inner.advice
         self.recordings = inner.recordings
         self.layout_of = inner.layout_of

@@ -54,6 +54,8 @@ class Source(ABC):
     """The items that cannot be read at all, and why. Their length is 0."""
     medium = "file"
     """Where raw frames come from: "memory", "file" or "network"."""
+    trusts_lengths = False
+    """Whether a table gave lengths, so that some files have not been looked at."""
     advice = ""
     """The end of every message about a span that cannot be read."""
     recordings: Strings | None = None
@@ -76,7 +78,7 @@ class Source(ABC):
         """Returns the item's place, for a message."""
 
     def check_unchanged(self, item: int) -> None:  # noqa: B027
-        """Raises if an item whose location has no file has changed since it was opened."""
+        """Raises if an item whose location has no file is not as it was taken to be at opening."""
 
     def identity(self, item: int) -> int:
         """Returns the key of what is cached about the item, or 0 if it could change unseen."""
@@ -199,6 +201,7 @@ class Concatenated(Source):
             numbers = numbers[len(source.layouts) :]
         self.layout_of = np.concatenate(layout_of)
         self.advice = next((source.advice for source in sources if source.advice), "")
+        self.trusts_lengths = any(source.trusts_lengths for source in sources)
         self.medium = min((source.medium for source in sources), key=_MEDIA_FROM_SLOWEST.index)
 
     def locations(self, items: np.ndarray) -> Locations:

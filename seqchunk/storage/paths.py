@@ -455,6 +455,8 @@ def _entries(folder: str, level: str) -> list[tuple[str, bool]]:
 def _is_folder(entry: os.DirEntry[str]) -> bool:
     try:
         return entry.is_dir()
+    except PermissionError:  # A link leads where we may not look, so its name must tell.
+        return not _EXTENSION.search(entry.name)
     except OSError as error:  # Links may form a circle.
         if kind_of(error) is ProblemKind.MACHINE:
             raise

@@ -92,6 +92,34 @@ def test_a_bad_cell_costs_its_sequence(tmp_path):
     assert ids_left({"x": path}) == ["b", "c", "e"]
 
 
+def test_small_row_groups_and_a_damaged_one(tmp_path):
+    expected = recordings(tmp_path, *(f"{number:02}.wav" for number in range(40)), frames=200)
+    cells = [(tmp_path / f"{name}.wav").read_bytes() for name in expected]
+    path = tmp_path / "a.parquet"
+    table = pa.table({"id": list(expected), "audio": cells})
+    pq.write_table(table, path, row_group_size=1, compression="none", write_page_checksum=True)
+    assert_wholes({"x": path}, expected)
+    path.write_bytes(path.read_bytes().replace(cells[5], cells[5][::-1]))
+    assert ids_left({"x": path}) == [name for name in expected if name != "05"]
+
+
+@pytest.mark.parametrize("ids", [{}, {"id": ["a", "b"]}])
+def test_times_beside_embedded_audio(tmp_path, ids):
+    whole = recordings(tmp_path, "a.wav", "b.wav")
+    audio = [CELLS["bytes"](tmp_path / f"{name}.wav") for name in whole]
+    parts = tmp_path / "parts.parquet"
+    pq.write_table(pa.table({**ids, "audio": audio, "start": [0, 0.01], "end": [0.05] * 2}), parts)
+    assert "segments: false" in refusal({"x": parts}, seqchunk.ConfigError)
+    assert_wholes({"x": {"path": parts, "segments": False}}, whole)
+    cut = seqchunk.Corpus({"x": {"path": parts, "segments": parts}})
+    expected = [whole["a"][:400].tolist(), whole["b"][80:400].tolist()]
+    assert [fields["x"].tolist() for _, fields in cut] == expected
+    # AMI and GigaSpeech give each clip's times within the recording that it came from.
+    clips = tmp_path / "clips.parquet"
+    pq.write_table(pa.table({**ids, "audio": audio, "start": [0, 7], "end": [0.1, 7.11]}), clips)
+    assert_wholes({"x": clips}, whole)
+
+
 def test_files_that_are_damaged_or_change(tmp_path):
     recordings(tmp_path / "audio", *NAMES)
     path = shards(tmp_path, CELLS["bytes"])

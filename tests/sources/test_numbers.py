@@ -169,7 +169,8 @@ def test_a_long_table_is_not_one_series(tmp_path, name):
     assert "'date' has 6 values" in refusal({"x": stream}, length=4)
     cut = stream | {"segments": write(tmp_path / "segments", "s r 2 6"), "sample_rate": 1}
     assert_wholes({"x": cut}, {"s": y[2:6]})
-    for ids in ["a"] * 11 + [None], range(12):
+    assert_wholes({"x": stream | {"segments": False}}, {"r": y})
+    for ids in ["a"] * 11 + [None], range(12), [1.0, np.nan] * 6:
         save(tmp_path / name, y=y, id=ids, activity_id=[1, 2] * 6)
         assert_wholes({"x": stream}, {"r": y})
     save(tmp_path / name, y=y, date=[1] * 6 + [2] * 6)

@@ -90,6 +90,19 @@ def test_a_change_to_the_last_chunk_of_a_zarr_array(tmp_path, options, change):
         list(held.build_iter(2))
 
 
+@pytest.mark.parametrize("most_paths", [2, 100])
+def test_a_file_server_whose_clock_is_ahead(tmp_path, monkeypatch, most_paths):
+    path = store(tmp_path / "a.zarr", {"a": X})
+    now = time.time_ns
+    monkeypatch.setattr(time, "time_ns", lambda: now() - 600 * 10**9)
+    monkeypatch.setattr("seqchunk.sources.arrays._PATHS_AT_OPENING", most_paths)
+    monkeypatch.setattr("seqchunk.sources.arrays._FEWEST_PATHS_OF_AN_ARRAY", most_paths)
+    corpus = seqchunk.Corpus({"x": path})
+    assert np.array_equal(corpus["a"][1]["x"], X)
+    zarr.open(str(path / "a"))[:] = X + 1
+    assert "changed" in refusal(corpus)
+
+
 def test_what_was_found_in_a_zarr_array_is_not_remembered_past_a_change(tmp_path):
     path = store(tmp_path / "a.zarr", {"a": X})
     for chunk_count in 5, 4:

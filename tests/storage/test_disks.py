@@ -14,6 +14,7 @@ from seqchunk.cli import main
 from seqchunk.core import fill
 from seqchunk.errors import ProblemKind, kind_of
 from seqchunk.storage import cache
+from seqchunk.storage.paths import list_files
 from tests.comparing import refusal
 from tests.storage.test_files import assert_wholes, recordings
 from tests.storage.test_tars import encoded, write_tar
@@ -55,6 +56,34 @@ def test_a_failing_folder_does_not_shrink_a_glob(tmp_path, monkeypatch, call):
     monkeypatch.setattr(os, call, failing)
     glob = "*/*.wav" if call == "scandir" else "*/000.wav"
     assert "Stale" in refusal({"x": f"{tmp_path}/{glob}"}, on_error="replace")
+
+
+def test_a_forbidden_folder_does_not_shrink_a_glob(tmp_path, monkeypatch):
+    for name in "top/a", "top/lost+found", "private/b":
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "0.wav").touch()
+    monkeypatch.chdir(tmp_path)
+    tmp_path.chmod(0o755)
+    user = os.geteuid()
+
+    def listed(glob):
+        os.seteuid(user or 65534)  # nothing is forbidden to root
+        try:
+            return list_files("top", glob)
+        finally:
+            os.seteuid(user)
+
+    for name in "top/lost+found", "private":
+        (tmp_path / name).chmod(0)
+    assert listed("**/*.wav") == ["a/0.wav"]
+    for target in "../private", "../private/b":
+        (link := tmp_path / "top/b").symlink_to(target)
+        for glob in "*/*.wav", "*/0.wav", "**/*.wav":
+            with pytest.raises(seqchunk.DataError, match="top/b/: Permission denied"):
+                listed(glob)
+        link.unlink()
+    for name in "top/lost+found", "private":
+        (tmp_path / name).chmod(0o700)
 
 
 def test_a_read_that_fails_in_the_core_keeps_its_error(tmp_path):

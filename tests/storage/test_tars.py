@@ -201,6 +201,8 @@ def test_plain_fields_need_no_decision(tmp_path):
     for names, fields in [
         ("7.wav 7.1.wav 8.wav 8.1.wav", ["wav", "1.wav"]),
         ("7.wav 7.clean.wav 8.wav 8.clean.wav", ["wav"]),
+        ("7.wav 7.16k.wav 8.wav 8.16k.wav", ["wav"]),
+        ("7.wav 7.0.wav 7.1.wav 8.wav 8.0.wav 8.1.wav", ["wav", "0.wav"]),
         ("7.wav 7.cls 7.noise.wav 8.wav 8.cls", ["wav"]),
     ]:
         path = write_tar(tmp_path / "0.tar", dict.fromkeys(names.split(), encoded(0)[0]))

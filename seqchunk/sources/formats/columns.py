@@ -24,6 +24,7 @@ from seqchunk.storage.blob import Blob
 from seqchunk.storage.cache import cached
 
 _GAPS = dict.fromkeys(GAPS, "nan")
+_NO_IDS = {*GAPS, "nan", "NaN"}
 _TIME_NAMES = {"", "t", "time", "timestamp", "date", "datetime", "index", "frame"}
 _TOTALS = {"total", "totals", "grand total"}
 # These may be classes too, in a column of words.
@@ -182,7 +183,7 @@ class Columns(Format):
                 frames += len(self._numbers(header, block))
                 for name, place in id_places.items():
                     ids = (cells[place] for _, cells in block if place < len(cells))
-                    id_hashes[name].extend(hash(cell) for cell in ids if cell not in _GAPS)
+                    id_hashes[name].extend(hash(cell) for cell in ids if cell not in _NO_IDS)
         for name, hashes in id_hashes.items():
             _check_one_series(name, np.asarray(hashes))
         return frames
@@ -245,11 +246,13 @@ def _check_one_series(column: str, cells: np.ndarray) -> None:
 
 def _check_one_series_in_parquet(file: Any, name: str) -> None:
     types = import_extra("pyarrow.types", "parquet")
+    compute = import_extra("pyarrow.compute", "parquet")
     if types.is_nested(file.schema_arrow.field(find_column(name, file.schema_arrow.names)).type):
         return
     ends = {end for ends in parquet.ranges(file.metadata, name) for end in ends}
     if len(ends) != 1 or None in ends:
-        ids = parquet.read_column(file, name).drop_null()
+        ids = parquet.read_column(file, name)
+        ids = ids.filter(compute.invert(ids.is_null(nan_is_null=True)))
         if len(ids):
             _check_one_series(name, ids.combine_chunks().dictionary_encode().indices.to_numpy())
 
