@@ -122,6 +122,7 @@ def test_which_line_is_the_header(text, names, first_row):
     [
         ("Title\nid,y,note\na,x,\nb,two,words,\n", "line 4 has 4 cells, but the header (line 2)"),
         ("id\ty\tnote\na\tx\t\t\nb\ttwo\twords\t\t\n", "line 3 has 5 cells"),
+        ("Title\nid,y,\naudio,x,z\nstart,x,z\n", "line 2 has 3 cells, but the header (line 1)"),
         ("id,y,set\na,1,dev\nb,dev\n", "line 3 has 2 cells, but the header (line 1) has 3"),
         ("id,word,y\na,one,1\nb,2\n", "'2' may belong to the column 'y'"),
         ("id;y;z\na;1.234;0,5\nb;900;1\n", "line 2 has '1.234' among numbers with both"),

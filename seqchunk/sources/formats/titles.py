@@ -181,8 +181,8 @@ def _are_titles(lines: list[str], header: str, separator: str, is_set_apart: boo
     if "" in names[1 : width_of(names)]:
         return False
     # A header whose last columns have no names is narrower than its rows too.
-    is_as_wide = bool(rows) and len(rows[0]) >= len(names) and not is_set_apart
-    if is_as_wide and _may_be_names(rows[0]) and _has_usual_name(rows[0]):
+    as_wide = [row for row in rows if len(row) >= len(names) and _may_be_names(row)]
+    if not is_set_apart and any(map(_has_usual_name, as_wide)):
         return False
     if all(width_of(row) < width_of(names) for row in rows):
         return True
