@@ -11,6 +11,7 @@ from seqchunk.errors import DataError, Problem, ProblemKind, counted, show
 IDS_SHOWN = 3
 _EXTENSION = re.compile(r"(\.[A-Za-z]\w{1,4}){1,2}$")
 _LEADING_ZEROS = re.compile(r"(?<!\d)0+(?=\d)")
+_ZEROS_AND_MARKS = str.maketrans("", "", "0 ._-")
 _LETTERS_AND_DIGITS = re.compile(r"[^\W_]+")
 _WORD_OR_NUMBER = re.compile(r"[^\W\d_]+|\d+|[^\w\s.-]")
 
@@ -31,15 +32,13 @@ def check_near_misses(path: str, names: Sequence[str], ids: Sequence[str]) -> No
     """Raises if one of these `names`, which match no sequence, is another spelling of an id."""
     if not names or not ids:
         return
-    names_by_file = defaultdict(list)
+    names_by_key = defaultdict(list)
     for name in names:
         for spelling in {name, _EXTENSION.sub("", name)}:
-            *folders, file = _loose_parts(spelling)
-            names_by_file[file].append((folders, name))
+            names_by_key[_rough_key(spelling)].append((spelling, name))
     for sequence_id in ids:
-        *id_folders, file = _loose_parts(sequence_id)
-        for folders, name in names_by_file.get(file, ()):
-            if all(map(eq, reversed(folders), reversed(id_folders))):
+        for spelling, name in names_by_key.get(_rough_key(sequence_id), ()):
+            if all(map(eq, reversed(_loose_parts(spelling)), reversed(_loose_parts(sequence_id)))):
                 raise DataError(
                     f"{path} names {name!r}, which matches no sequence but "
                     f"looks like {sequence_id!r}: write the ids as the sequences have them, name "
@@ -60,6 +59,12 @@ def _form(name: str) -> str:
     """Returns a file's name with 0 for each number, and x for each other word."""
     file = name.rpartition("/")[2]
     return _LETTERS_AND_DIGITS.sub(lambda word: "0" if word[0].isdecimal() else "x", file)
+
+
+def _rough_key(name: str) -> str:
+    """Returns what all spellings of a file's name share. It is far quicker than `_loose_parts`."""
+    file = name.replace("\\", "/").rpartition("/")[2]
+    return unicodedata.normalize("NFKC", file).casefold().translate(_ZEROS_AND_MARKS)
 
 
 def _loose_parts(name: str) -> list[str]:

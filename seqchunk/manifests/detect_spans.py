@@ -36,6 +36,7 @@ _NO_CLASSES = re.compile(
 )
 _FEWEST_NAMES_OF_ROWS = 20
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
+_READING = re.compile(r"[-+]?[\d.,]+(?:e[-+]?\d+)?|n/?a|nan|-?inf", re.IGNORECASE)
 _MOST_SAMPLES = 2**40
 
 
@@ -177,7 +178,7 @@ def channels_in(cell: object) -> tuple[int, ...] | None:
     return tuple(map(int, re.findall(r"\d+", text.removesuffix(".0"))))
 
 
-def places_in_file(cell: object, sources: object) -> tuple[int, ...] | None:
+def places_in_file(cell: object, sources: Any) -> tuple[int, ...] | None:
     """Returns a cell's channels within their file. A cut numbers those of all `sources` as one."""
     numbers = channels_in(cell)
     if numbers and is_list_of_objects(sources):
@@ -194,4 +195,5 @@ def may_be_classes(name: str, counts: Counter[str]) -> bool:
         return False
     if len(counts) >= _FEWEST_NAMES_OF_ROWS and max(counts.values()) == 1:
         return False
-    return not any(_FRACTION.fullmatch(value) for value in counts)
+    is_measured = any(map(_FRACTION.fullmatch, counts)) and all(map(_READING.fullmatch, counts))
+    return not is_measured

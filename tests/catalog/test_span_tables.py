@@ -121,6 +121,13 @@ def test_columns_that_describe_a_row_are_no_classes(tmp_path, column):
     assert Corpus({"x": tmp_path / "audio", "y": events}).classes("y") == ["event"]
 
 
+def test_one_fraction_among_names_makes_no_column_of_measurements(tmp_path):
+    recordings(tmp_path / "audio", "r.wav")
+    text = "file,start,end,delay,code\nr,0,0.01,0.5,dog\nr,0,0.01,n/a,1.5"
+    events = {"path": write(tmp_path / "t.csv", text), "type": "events"}
+    assert "one of ['code']" in refusal({"x": tmp_path / "audio", "y": events})
+
+
 def test_a_clip_whose_times_fit_into_it_by_chance_stays_whole(tmp_path):
     signals = recordings(tmp_path, "a.wav", "b.wav", "c.wav", frames=8000)
     path = write(tmp_path / "t.csv", "wav,start,end\na.wav,0.25,0.75\nb.wav,7,7.5\nc.wav,30,30.5")
