@@ -120,6 +120,7 @@ def take_inventory(
         labels=labels,
         members=members,
         weights=weights,
+        of_corpora=labels is not None and sequences.columns[str(settings.balance_by)].of_corpora,
         unaligned=alignment.lost,
         short_in=short_in,
         classes=classes,

@@ -5,6 +5,8 @@ the state's order is today's.
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
+from itertools import islice
 
 from seqchunk.plan.orders.weighted import WeightedOrder
 from seqchunk.plan.schedule import Schedule
@@ -13,8 +15,11 @@ from seqchunk.plan.strata import Strata
 from seqchunk.plan.visits import Visits
 from seqchunk.plan.widths import FEWEST_LENGTHS, count_shared_widths
 
+# Two orders count as the same if they agree in so many listings, each of thousands of rows.
+COMPARED = 64
 _LEFTOVERS = "the last batches of a pass left out the shortest sequences"
-_BALANCE = "balance_by leaned to short lengths"
+_BALANCE = "balance_by had another order, which leaned to short lengths"
+_EQUAL = "equal weights made an epoch too long, or its chunks too short"
 _SHARES = "num_samples_per_epoch missed small classes"
 _STARTS = "a class that went round favoured early starts"
 _LENGTHS = "some lengths of the range came more often than others"
@@ -31,13 +36,19 @@ def corpus_corrections(schedule: Schedule, version: int, passes: Iterable[int]) 
     if Strata.apply(inventory, settings):
         return [_SHARES]
     corrections = _of_version_1(settings, version)
-    may_move = inventory.labels is not None and not settings.crops
-    if settings.shuffle and (may_move or not inventory.has_one_width):
-        for visits in map(schedule.visits, set(passes)):
-            if may_move and _moves_chunks(WeightedOrder(visits)):
-                corrections.append(_STARTS)
-            if _favoured_lengths(visits):
-                corrections.append(_LENGTHS)
+    if inventory.labels is None and (inventory.has_one_width or not settings.shuffle):
+        return corrections
+    for number in set(passes):
+        visits = schedule.visits(number)
+        if settings.shuffle and _favoured_lengths(visits):
+            corrections.append(_LENGTHS)
+        if inventory.labels is None:
+            continue
+        order = WeightedOrder(visits)
+        if _moves_chunks(order):
+            corrections.append(_STARTS)
+        if inventory.has_equal_classes and _differs_from_corpora(order, number):
+            corrections.append(_EQUAL)
     return sorted(set(corrections))
 
 
@@ -64,7 +75,19 @@ def _of_version_1(settings: OrderSettings, version: int) -> list[str]:
 def _moves_chunks(order: WeightedOrder) -> bool:
     grid = order.grid
     has_room = grid.length - grid.width >= grid.multiple
-    return order.goes_round and bool(has_room.any())
+    return order.moves_repeats and order.goes_round and bool(has_room.any())
+
+
+def _differs_from_corpora(order: WeightedOrder, number: int) -> bool:
+    """Compares equal classes with as many corpora, whose order they had."""
+    inventory = replace(order.inventory, of_corpora=True)
+    earlier = WeightedOrder(Visits(inventory, order.settings, number))
+    if earlier.full_steps != order.full_steps:
+        return True
+    if inventory.has_one_width:
+        return False
+    pairs = zip(earlier.full_batches(0), order.full_batches(0), strict=True)
+    return any((then.rows.bits != now.rows.bits).any() for then, now in islice(pairs, COMPARED))
 
 
 def _favoured_lengths(visits: Visits) -> bool:

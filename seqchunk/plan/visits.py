@@ -35,6 +35,8 @@ class Inventory:
     """These are the sequences to visit, in order."""
     weights: np.ndarray | None = None
     """Each number in `labels` has a weight. Without weights, each group is balanced alone."""
+    of_corpora: bool = False
+    """Whether the classes are combined corpora, and not those of a label."""
 
     # Only losses need the rest. With `lengths`, these frames add up to the lengths as stored.
     unaligned: Mapping[str, Numbers] = field(default_factory=dict)
@@ -50,6 +52,13 @@ class Inventory:
     def has_one_width(self) -> bool:
         """Tells whether every form has a single candidate length."""
         return all(candidates.count == 1 for candidates in self.candidates)
+
+    @property
+    def has_equal_classes(self) -> bool:
+        """Tells whether the classes are a label's, with weights that are equal or left out."""
+        if self.of_corpora:
+            return False
+        return self.weights is None or bool(self.weights.min() == self.weights.max())
 
     def is_too_short(self, sequences: np.ndarray, settings: OrderSettings) -> np.ndarray:
         """Tells for each of these sequences whether it is too short to give a chunk."""

@@ -115,8 +115,8 @@ class WeightedOrder(Order):
     def __init__(self, visits: Visits) -> None:
         super().__init__(visits)
         self.grid = visits.cut(draw_widths=False)
-        self._moves_repeats = visits.settings.shuffle and not visits.settings.crops
-        self.keeps_to_grid = not self._moves_repeats and not visits.widths.vary
+        self.moves_repeats = visits.settings.shuffle and not visits.settings.crops
+        self.keeps_to_grid = not self.moves_repeats and not visits.widths.vary
         self._slot_size = visits.settings.slot_size
         self._slots_per_batch = self._batch_size // self._slot_size
 
@@ -168,7 +168,7 @@ class WeightedOrder(Order):
         batches_per_pool = ceil_div(steps, self._pools_of_group)
         check_listed(int(self._pools_of_group.sum()), "pools of chunks")
         check_listed(int(batches_per_pool.max()) * self._batch_size, "chunks at once")
-        if weights is not None:  # a pass by weights ends with whole pools
+        if not self.inventory.has_equal_classes:  # other passes end with whole pools
             steps = batches_per_pool * self._pools_of_group
         self._steps_of_group = steps
         slots_of_group = steps * self._slots_per_batch
@@ -370,17 +370,15 @@ class WeightedOrder(Order):
                 target, source = swaps_to_fit(among, limit, wanted_of_row, bits)
                 chunk[target] = chunk[source]
                 limit[target] = limit[source]
-            if self.inventory.weights is None:
+            has_many_classes = len(self._queues.label) > self._slots_per_batch
+            if has_many_classes and self.inventory.has_equal_classes:
                 target, source = swaps_with_long(quota_of_row, limit, wanted_of_row, bits)
                 chunk[target] = chunk[source]
 
         row_keys = np.repeat(step_of_slot << 16, self._slot_size)
         if self._slot_size == 1:  # larger slots stay together
             jitter = below(self._draws.fork("ranks").at(first_row), 2**16)
-            if self.inventory.weights is None:
-                row_keys |= _places_in_batch(quotas, chunk, step_of_slot, jitter)
-            else:
-                row_keys |= _places_in_quota(quotas, chunk, jitter)
+            row_keys |= _places_in_quota(quotas, chunk, jitter)
         chunk = chunk.take(stable_order(row_keys))
 
         slice_of_row = slice_of_chunk.take(chunk)
@@ -389,7 +387,7 @@ class WeightedOrder(Order):
         pool_of_slice = first + quotas.pool[ranges.quota[run_slices.range_number]]
         pool = pool_of_slice.take(slice_of_row)
         rows = self.grid.rows(visit, number_in_visit, bits.take(chunk), pool)
-        if self._moves_repeats:
+        if self.moves_repeats:
             cycle = ranges.cycle[run_slices.range_number]
             self._move_repeats(rows.start, number_in_visit, slice_of_row, run_slices.visit, cycle)
         if self._widths.vary:
@@ -444,21 +442,6 @@ def _places_in_quota(quotas: _Quotas, chunk: np.ndarray, jitter: np.ndarray) -> 
     origin = (offsets(quotas.slots)[:-1] << 16) - jitter
     from_origin = (chunk << 16) - np.repeat(origin, quotas.slots)
     return from_origin // np.repeat(quotas.slots, quotas.slots)
-
-
-def _places_in_batch(
-    quotas: _Quotas, chunk: np.ndarray, step: np.ndarray, jitter: np.ndarray
-) -> np.ndarray:
-    """Returns the same fraction among the chunks that a quota has in one batch.
-
-    Classes then take strict turns, so each rank's part is even too.
-    """
-    quota = run_of_items(quotas.slots)
-    sizes = run_sizes(quota * len(step) + step)
-    share, number = unroll(sizes)
-    place = np.empty_like(chunk)
-    place[stable_order(share * len(chunk) + chunk)] = (number << 16) + jitter[quota]
-    return place // sizes[share]
 
 
 def _sums_before(counts: np.ndarray, keys: np.ndarray) -> np.ndarray:
