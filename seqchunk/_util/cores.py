@@ -1,8 +1,9 @@
-"""Tells how many cores a rank may use, and whether its threads are waiting for one."""
+"""Tells what cores and memory a rank may use, and whether its threads are waiting for a core."""
 
 import math
 import os
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -31,16 +32,31 @@ def _allowed_cores(pid: int) -> int:
 
 def cpu_quota(cgroups: Path = CGROUPS, memberships: Path = MEMBERSHIPS) -> float:
     """Returns the cores' worth of time that this process's cgroups allow, or infinity."""
-    quota = math.inf
+    groups = _groups_of("cpu", cgroups, memberships)
+    return min(map(_quota_of, groups), default=math.inf)
+
+
+def memory_of_machine(cgroups: Path = CGROUPS, memberships: Path = MEMBERSHIPS) -> int:
+    """Returns the machine's bytes of memory, or the fewer that this process's cgroups allow."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for group in _groups_of("memory", cgroups, memberships):
+        for name in ["memory.max", "memory.limit_in_bytes"]:
+            limit = _text_of(group / name).strip()
+            if limit.isdecimal():
+                memory = min(memory, int(limit))
+    return memory
+
+
+def _groups_of(controller: str, cgroups: Path, memberships: Path) -> Iterator[Path]:
+    """Yields the folders of the cgroups through which this controller limits the process."""
     for membership in _text_of(memberships).splitlines():
         _, controllers, path = membership.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
+        if controllers and controller not in controllers.split(","):
             continue
         # Each group above limits it too. A container sees its own group as the topmost.
         group = PurePosixPath(path).relative_to("/")
         for ancestor in [group, *group.parents]:
-            quota = min(quota, _quota_of(cgroups / controllers / ancestor))
-    return quota
+            yield cgroups / controllers / ancestor
 
 
 def _quota_of(group: Path) -> float:

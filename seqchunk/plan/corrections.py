@@ -8,18 +8,21 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import islice
 
+import numpy as np
+
 from seqchunk.plan.orders.weighted import WeightedOrder
 from seqchunk.plan.schedule import Schedule
 from seqchunk.plan.settings import OrderSettings
 from seqchunk.plan.strata import Strata
 from seqchunk.plan.visits import Visits
-from seqchunk.plan.widths import FEWEST_LENGTHS, count_shared_widths
+from seqchunk.plan.widths import FEWEST_LENGTHS, count_shared_widths, width_limits
 
 # Two orders count as the same if they agree in so many listings, each of thousands of rows.
 COMPARED = 64
 _LEFTOVERS = "the last batches of a pass left out the shortest sequences"
 _BALANCE = "balance_by had another order, which leaned to short lengths"
 _EQUAL = "equal weights made an epoch too long, or its chunks too short"
+_MIDWAY = "an epoch that began within a pass missed some short chunks"
 _SHARES = "num_samples_per_epoch missed small classes"
 _STARTS = "a class that went round favoured early starts"
 _LENGTHS = "some lengths of the range came more often than others"
@@ -47,6 +50,8 @@ def corpus_corrections(schedule: Schedule, version: int, passes: Iterable[int]) 
         order = WeightedOrder(visits)
         if _moves_chunks(order):
             corrections.append(_STARTS)
+        if settings.steps_per_epoch and order.openings > 2 and _has_short_chunks(order, visits):
+            corrections.append(_MIDWAY)
         if inventory.has_equal_classes and _differs_from_corpora(order, number):
             corrections.append(_EQUAL)
     return sorted(set(corrections))
@@ -76,6 +81,12 @@ def _moves_chunks(order: WeightedOrder) -> bool:
     grid = order.grid
     has_room = grid.length - grid.width >= grid.multiple
     return order.moves_repeats and order.goes_round and bool(has_room.any())
+
+
+def _has_short_chunks(order: WeightedOrder, visits: Visits) -> bool:
+    widest = max(shared.max() for shared in visits.widths.shared)
+    limits = width_limits(order.grid, np.flatnonzero(order.grid.count))
+    return visits.widths.vary and bool(limits.min() < widest)
 
 
 def _differs_from_corpora(order: WeightedOrder, number: int) -> bool:

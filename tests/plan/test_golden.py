@@ -35,14 +35,41 @@ DIGESTS = {
     "validation": "f74632617661",
     "groups and hops": "72fd2c60bd02",
     "crops": "546888a78b54",
-    "balance": "4acd8c848ad5",
-    "balance, all long": "dae9614f182c",
+    "balance": "878b86f6e77e",
+    "balance, all long": "d9aa9667bb43",
     "weights": "3b67decc43a3",
     "weights by K": "cfcd5fdfd631",
     "fixed shift": "fc4949a73dfa",
     "classes by K": "3743dc9a4f28",
     "fixed steps": "477b34cf3b91",
     "many sequences": "e7f34e5be532",
+}
+# No correction concerns these, so their digests are those of the second release.
+LONG = [length * 20 for length in LENGTHS]
+WIDE = {"chunk_length": "240-4800"}
+UNEQUAL = {"labels": LABELS, "weights": [2.5, 1, 1] * 4}
+RELEASED = {
+    "range": (Case(LONG, WIDE | {"batch_size": 16}), "9286a88813a0"),
+    "one shuffle": (Case(LONG, WIDE | {"num_cache_chunks": "all"}), "ab25d9eaf28a"),
+    "groups and hops": (
+        Case(LONG, WIDE | {"tail": "pad"}, GROUPS, multiples=(1, 4)),
+        "d82aa6ea44fb",
+    ),
+    "crops": (Case(LONG, WIDE | {"crops": 3, "short": "repeat"}), "c6a726ae25a3"),
+    "fixed steps": (
+        Case(LONG, WIDE | {"steps_per_epoch": 90, "num_samples_per_epoch": 50}),
+        "2f794cacb5d3",
+    ),
+    "twelve lengths": (Case(LENGTHS, {"chunk_length": "40-51"}), "f574dc49b4fc"),
+    "weights": (Case(LONG, WIDE | {"crops": 2, "num_cache_chunks": 28}, **UNEQUAL), "5e85f3c74499"),
+    "unshuffled weights": (
+        Case(LONG, WIDE | {"shuffle": False}, GROUPS, **UNEQUAL),
+        "539480444435",
+    ),
+    "a weight of 1": (
+        Case(LONG, WIDE | {"crops": 2}, None, GROUPS, weights=[1] * 3),
+        "5279dfc1a347",
+    ),
 }
 
 
@@ -54,6 +81,12 @@ def digest(case):
 @pytest.mark.parametrize("name", PLANS)
 def test_the_order_holds_still(name):
     assert digest(PLANS[name]) == DIGESTS[name]
+
+
+@pytest.mark.parametrize("name", RELEASED)
+def test_what_was_right_keeps_the_batches_of_the_release(name):
+    case, released = RELEASED[name]
+    assert digest(case) == released
 
 
 def test_a_small_plan_row_by_row():

@@ -1,9 +1,13 @@
 """Settings that would run on for hours, or fill the memory, are refused at once and by name."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 from seqchunk import ChunkIterFactory, ConfigError, Corpus, SequenceIterFactory, espnet
+from seqchunk._util.cores import memory_of_machine
+from seqchunk.plan import limits
 from seqchunk.samplers import BalancedRandomBatchSampler
 
 ARRAYS = {f"u{n}": {"x": np.zeros(40), "who": n % 2} for n in range(4)}
@@ -43,9 +47,23 @@ def test_a_billion_batches_of_whole_sequences_are_refused():
         ({"crops": 2**24, "num_samples_per_epoch": 100, "num_cache_chunks": 10**9}, "crops"),
     ],
 )
-def test_a_pass_that_cannot_be_listed_is_refused(settings, advice):
+def test_a_pass_that_cannot_be_listed_is_refused(monkeypatch, settings, advice):
+    monkeypatch.setattr(limits, "memory_of_machine", lambda: 2**33)
     with pytest.raises(ConfigError, match=advice):
         factory(**settings).build_iter(0)
+
+
+def test_a_plan_is_measured_against_the_memory_of_its_cgroup(monkeypatch, tmp_path, caplog):
+    (tmp_path / "job" / "step").mkdir(parents=True)
+    (tmp_path / "job" / "step" / "memory.max").write_text("max\n")
+    (tmp_path / "job" / "memory.max").write_text(f"{2**30}\n")
+    (tmp_path / "cgroup").write_text("0::/job/step\n")
+    memory = partial(memory_of_machine, tmp_path, tmp_path / "cgroup")
+    monkeypatch.setattr(limits, "memory_of_machine", memory)
+    with pytest.raises(ConfigError, match=r"of the machine's 1\.0 GiB: remove num_cache"):
+        factory(crops=2**24, num_samples_per_epoch=100).build_iter(0)
+    limits.check_listed(2**24, "runs")
+    assert "0.5 GiB of the machine's 1.0 GiB" in caplog.text
 
 
 def test_an_endless_epoch_starts_but_has_no_report():

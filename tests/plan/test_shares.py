@@ -1,5 +1,6 @@
 """The shares of classes: in a part of the corpus, over unlike groups, and as they go round."""
 
+import math
 from collections import Counter
 
 import numpy as np
@@ -111,3 +112,25 @@ def test_many_classes_with_short_sequences_keep_the_mean_length():
         return np.concatenate([batches.rows.width for batches in listing]).mean()
 
     assert mean_width(lengths) > 0.99 * mean_width(lengths + 200)
+
+
+@pytest.mark.parametrize("chunk_length", ["300", "300-3000"])
+@pytest.mark.parametrize("classes", [3, 40])
+def test_equal_weights_give_the_batches_of_no_weights(classes, chunk_length):
+    labels = [n * n % 401 % classes for n in range(200)]
+    lengths = uniform_lengths(200, 300, 3500)
+    chosen = {"chunk_length": chunk_length, "crops": 2, "batch_size": 8, "num_cache_chunks": 48}
+    batches = Case(lengths, chosen, labels=labels).epoch()
+    assert Case(lengths, chosen, labels=labels, weights=[0.1] * classes).epoch() == batches
+    sizes = Counter(labels)
+    assert len(batches) == math.ceil(2 * max(sizes.values()) * len(sizes) / 8)
+
+
+@pytest.mark.parametrize("weights", [None, [2, 1]])
+def test_short_sequences_go_to_the_same_batches_wherever_a_pass_is_entered(weights):
+    chosen = {"chunk_length": "300-3000", "crops": 3, "batch_size": 8, "num_cache_chunks": 32}
+    case = Case(uniform_lengths(100, 300, 3500), chosen, labels=[0, 1] * 50, weights=weights)
+    plan = case.schedule().plan(0)
+    whole = listed(plan.batches(0))
+    for step in range(1, len(whole), 3):
+        assert listed(plan.batches(step)) == whole[step:]

@@ -62,7 +62,6 @@ from typing import NamedTuple
 import numpy as np
 
 from seqchunk._util.ranges import ceil_div, numbers_in
-from seqchunk.errors import ConfigError
 from seqchunk.plan.draws import Draws, below, scramble
 from seqchunk.plan.indices import (
     HALF_WORD,
@@ -79,6 +78,7 @@ from seqchunk.plan.indices import (
     stable_order,
     unroll,
 )
+from seqchunk.plan.limits import check_listed
 from seqchunk.plan.orders import Leftovers, Order
 from seqchunk.plan.rows import ROWS_AT_A_TIME, Batches, Rows
 from seqchunk.plan.settings import OrderSettings
@@ -89,8 +89,6 @@ SHORTEST_RUN = 4
 LONGEST_RUN = 16
 # This many pools are open at once and take turns, so that widths vary from step to step.
 OPEN_POOLS = 4
-# A run, a pool or a listed chunk takes tens of bytes, so more than this would fill the memory.
-MAX_LISTED = 2**28
 _MIX_SALT = 4
 _DROP_SALT = 5
 
@@ -98,15 +96,6 @@ _DROP_SALT = 5
 def mix(pool: np.ndarray, sizes_of_runs: np.ndarray, bits: np.ndarray) -> np.ndarray:
     """Returns an order that shuffles rows within their pools, and keeps a run's rows apart."""
     return order_within(pool, spread_times(sizes_of_runs, scramble(bits, _MIX_SALT)))
-
-
-def check_listed(count: int, what: str) -> None:
-    """Refuses a pass that would hold this many things in memory."""
-    if count > MAX_LISTED:
-        raise ConfigError(
-            f"a pass would list {count} {what}, and the limit is {MAX_LISTED}: remove "
-            "num_cache_chunks, raise chunk_length or the shift, or lower crops"
-        )
 
 
 def longest_run(settings: OrderSettings) -> int:
@@ -172,7 +161,7 @@ class ChunkRuns:
         # Runs are numbered visit after visit.
         self._first_run = offsets(ceil_div(count, longest))
         total = int(self._first_run[-1])
-        check_listed(total, "runs of chunks")
+        check_listed(total, "runs")
         self._visit_of_run = np.empty(total, np.min_scalar_type(len(count)))
         sizes = np.empty(total, np.min_scalar_type(np.max(longest)))
 
@@ -243,7 +232,7 @@ class Pools(NamedTuple):
         """Divides buckets of this many chunks evenly."""
         batches_of_bucket, spare_of_bucket = np.divmod(chunks, batch_size)
         pools_of_bucket = np.maximum(ceil_div(batches_of_bucket, most_batches), 1)
-        check_listed(int(pools_of_bucket.sum()), "pools of chunks")
+        check_listed(int(pools_of_bucket.sum()), "pools")
         bucket, number = unroll(pools_of_bucket)
         all_batches = batches_of_bucket[bucket]
         all_pools = pools_of_bucket[bucket]
@@ -285,7 +274,7 @@ class PooledOrder(Order):
 
         most_batches = 1 if self._is_one_shuffle else settings.pool_batches
         largest_pool = min(int(chunks_of_bucket.max(initial=0)), most_batches * self._batch_size)
-        check_listed(largest_pool, "chunks at once")
+        check_listed(largest_pool, "chunks")
         draws = self._draws.fork("blocks") if settings.shuffle else None
         self._runs = ChunkRuns(self.grid.count, bucket, longest_run(settings), draws)
         self._pools = Pools.divide(chunks_of_bucket, self._batch_size, most_batches)

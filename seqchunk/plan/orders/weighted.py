@@ -52,12 +52,12 @@ from seqchunk.plan.indices import (
     stable_order,
     unroll,
 )
+from seqchunk.plan.limits import check_listed
 from seqchunk.plan.orders import Order
 from seqchunk.plan.orders.pooled import (
     OPEN_POOLS,
     ChunkRuns,
     bucket_numbers,
-    check_listed,
     longest_run,
     mix,
     pools_to_list,
@@ -166,8 +166,8 @@ class WeightedOrder(Order):
         steps = self._count_steps(np.bincount(group, exact))
         self._pools_of_group = ceil_div(steps, self._most_batches_in_a_pool())
         batches_per_pool = ceil_div(steps, self._pools_of_group)
-        check_listed(int(self._pools_of_group.sum()), "pools of chunks")
-        check_listed(int(batches_per_pool.max()) * self._batch_size, "chunks at once")
+        check_listed(int(self._pools_of_group.sum()), "pools")
+        check_listed(int(batches_per_pool.max()) * self._batch_size, "chunks")
         if not self.inventory.has_equal_classes:  # other passes end with whole pools
             steps = batches_per_pool * self._pools_of_group
         self._steps_of_group = steps
@@ -248,17 +248,29 @@ class WeightedOrder(Order):
         rows = self.full_steps * self._batch_size
         return rows > 0 and rows > self._queues.chunks.sum()
 
+    @property
+    def openings(self) -> int:
+        """Returns how many sets of pools are open one after another."""
+        if not self.full_steps:
+            return 0
+        return ceil_div(len(self._pool_group), self._open_pools)
+
     def full_batches(self, step: int) -> Iterator[Batches]:
         if step >= self.full_steps:
             return
         taken = None
-        ranges = pools_to_list(self._pool_steps, self._open_pools, step, self._batch_size)
-        for first, stop, skipped in ranges:
+        # Where short chunks go depends on which pools are listed together, so that must not vary.
+        since = 0 if self._widths.vary else step
+        ranges = pools_to_list(self._pool_steps, self._open_pools, since, self._batch_size)
+        for first, stop, _ in ranges:
+            if self._pool_steps[stop] <= step:
+                continue
             if taken is None:
                 taken = self._slots_taken_before(first)
             quotas = self._list_quotas(first, stop, taken)
             np.add.at(taken, quotas.queue, quotas.slots)
             batches = self._list_batches(first, stop, quotas)
+            skipped = max(step - int(self._pool_steps[first]), 0)
             yield batches.steps(skipped, len(batches))
 
     def _slots_taken_before(self, pool: int) -> np.ndarray:
