@@ -87,6 +87,12 @@ def states_of_threads() -> list[str]:
     return [line.rpartition(") ")[2][:1] for line in lines]
 
 
+def sleeps_without_a_lock(thread: int | None) -> bool:
+    """Returns whether a thread is asleep, and not for the GIL, a queue or another lock."""
+    function_of_the_kernel = _text_of(THREADS / str(thread) / "wchan")
+    return function_of_the_kernel not in ("", "0") and "futex" not in function_of_the_kernel
+
+
 def _other_threads() -> list[str]:
     this_thread = str(threading.get_native_id())
     with suppress(OSError):

@@ -118,6 +118,9 @@ class Threads:
             thread.start()
             self._threads.append(thread)
 
+    def native_ids(self) -> list[int | None]:
+        return [thread.native_id for thread in self._threads]
+
     def _serve(self) -> None:
         self._wanted.applies_to_this_thread()
         while self._run_next_task():

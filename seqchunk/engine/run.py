@@ -225,7 +225,7 @@ class _Engine:
             may_grow = self._adapts and self._loaders.count < MOST_READERS
             if may_grow and (started.is_reading() or not self._has_transform):
                 self._waits.add(time.perf_counter() - wall_time, time.process_time() - cpu_time)
-                if self._waits.were_for_storage(self._loaders.count):
+                if self._waits.were_for_storage(self._loaders):
                     self._double_readers()
 
     def _double_readers(self) -> None:

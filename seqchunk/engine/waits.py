@@ -2,7 +2,8 @@
 
 import time
 
-from seqchunk._util.cores import seconds_without_a_core, states_of_threads
+from seqchunk._util.cores import seconds_without_a_core, sleeps_without_a_lock, states_of_threads
+from seqchunk._util.threads import Threads
 from seqchunk.storage.remote import requests_under_way
 
 PATIENCE_SECONDS = 0.02
@@ -17,7 +18,7 @@ class Waits:
     The time went to the storage if the process wanted less than about one core. It wants a core
     while it runs, but also while it is ready to run and another process or a quota keeps it out.
     But on a busy machine even short turns add up to that, so it also counts that most readers are
-    seen waiting for a server or a disk.
+    seen waiting for a server, a disk or a library's own input.
     """
 
     def __init__(self) -> None:
@@ -30,9 +31,9 @@ class Waits:
         self._seconds_waited += seconds_waited
         self._seconds_busy += seconds_busy
 
-    def were_for_storage(self, readers: int) -> bool:
+    def were_for_storage(self, readers: Threads) -> bool:
         """Judges the waits since the last judgement, once they are long enough for one."""
-        most_readers = MOST_OF_THE_READERS * readers
+        most_readers = MOST_OF_THE_READERS * readers.count
         waits_for_servers = requests_under_way() >= most_readers
         if waits_for_servers:
             self._patience = PATIENCE_SECONDS
@@ -46,7 +47,8 @@ class Waits:
         if waits_for_servers:
             return True
         states = states_of_threads()
-        if states.count("D") >= most_readers:
+        sleeping_readers = sum(map(sleeps_without_a_lock, readers.native_ids()))
+        if max(states.count("D"), sleeping_readers) >= most_readers:
             self._patience = PATIENCE_SECONDS
             return True
         cores_denied = self._cores_denied()

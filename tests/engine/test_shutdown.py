@@ -14,7 +14,8 @@ from tests.helpers import ramps, write_audio
 
 def leftovers():
     process = psutil.Process()
-    ours = [each.name for each in threading.enumerate() if each.name.startswith("seqchunk")]
+    # The helpers of earlier tests' requests have a longer name, and end by themselves at any time.
+    ours = [thread for thread in threading.enumerate() if thread.name == "seqchunk"]
     return ours, {child.pid for child in process.children()}, process.num_fds()
 
 
