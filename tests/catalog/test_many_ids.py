@@ -41,7 +41,7 @@ def test_a_table_is_the_same_wherever_its_blocks_end(tmp_path, monkeypatch, bloc
     monkeypatch.setattr(text, "_BLOCK", block)
     written = "\ufeffa x/1\r\n\r\nlone\nb\t x/é 2 \r\rc x/\u20283\n \n\ufeffd x/4"
     lines = io.StringIO(written, newline="").readlines()
-    assert list(text.lines_of(io.BytesIO(written.encode()))) == lines
+    assert list(text.lines_of(io.BytesIO(written.encode()), text.DISTINCT_LINES)) == lines
     (tmp_path / "t").write_bytes(written.encode())
     table = read_list(str(tmp_path / "t"))
     assert (table.ids, list(table.lines)) == (list("abcd"), [1, 4, 6, 8])
