@@ -2,7 +2,7 @@
 
 import logging
 
-from seqchunk._util.cores import memory_of_machine
+from seqchunk._util.cgroups import memory_of_machine
 from seqchunk.errors import ConfigError
 
 logger = logging.getLogger("seqchunk")

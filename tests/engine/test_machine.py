@@ -12,7 +12,7 @@ import pytest
 import soundfile
 
 from seqchunk import ChunkIterFactory, Corpus
-from seqchunk._util import cores
+from seqchunk._util import cgroups, cores
 from seqchunk.engine import waits
 from tests.storage.server import serving
 
@@ -40,7 +40,7 @@ def test_the_tightest_quota_above_the_process_counts(tmp_path, memberships, file
     for name, text in {"memberships": memberships, **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text and text + "\n")
-    assert cores.cpu_quota(tmp_path, tmp_path / "memberships") == quota
+    assert cgroups.cpu_quota(tmp_path, tmp_path / "memberships") == quota
 
 
 @pytest.mark.parametrize(

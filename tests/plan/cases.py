@@ -1,6 +1,7 @@
 """Inventories, settings and plans as plain lists, for the tests of the planner."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from hypothesis import strategies as st
@@ -97,41 +98,48 @@ def uniform_lengths(count, low, high, seed=0):
     return np.random.RandomState(seed).randint(low, high, count).tolist()
 
 
-def rarely(strategy):
-    return st.sampled_from([st.none(), st.none(), strategy]).flatmap(lambda chosen: chosen)
+def one_of(*options):
+    return _sampled(options)
+
+
+# Hypothesis takes longer to make and validate a strategy than to draw from it.
+_sampled = cache(st.sampled_from)
+_integers = cache(st.integers)
+SETTINGS = {
+    "batch_size": one_of(4, 1, 2, 3, 6, 8, 24),
+    "chunk_length": one_of("8", "5", "4-6,9", "4,12", "4-40", "6-2000000000"),
+    "chunk_shift_ratio": one_of(0.5, 0.29, 1, 1.5, 0.1),
+    "num_cache_chunks": one_of(None, 1, 7, 30, "all"),
+    "seed": st.integers(0, 3),
+    "shuffle": st.booleans(),
+    "short": one_of("drop", "pad", "repeat"),
+    "tail": one_of("drop", "pad", "overlap"),
+    "drop_last": st.booleans(),
+}
+RARELY = st.sampled_from([False, False, True])
 
 
 @st.composite
 def cases(draw, balance=None, **fixed):
     """Small corpora with any combination of settings; `fixed` holds strategies for some."""
-    count = draw(st.integers(1, 40))
-    numbers = np.random.RandomState(draw(st.integers(0, 2**16)))
-    multiples = draw(st.sampled_from([(1,), (1,), (4,), (1, 3), (2, 4)]))
-    lengths = numbers.randint(0, draw(st.sampled_from([40, 15, 150])), count).tolist()
-    groups = numbers.randint(0, draw(st.sampled_from([1, 2, 5])), count).tolist()
+    count = draw(_integers(1, 40))
+    numbers = np.random.RandomState(draw(_integers(0, 2**16)))
+    multiples = draw(one_of((1,), (1,), (4,), (1, 3), (2, 4)))
+    lengths = numbers.randint(0, draw(one_of(40, 15, 150)), count).tolist()
+    groups = numbers.randint(0, draw(one_of(1, 2, 5)), count).tolist()
     labels = None
-    if draw(st.sampled_from([False, False, True])) if balance is None else balance:
-        labels = (numbers.randint(0, draw(st.integers(1, 12)), count) ** 2 // 7).tolist()
-    strategies = {
-        "batch_size": st.sampled_from([4, 1, 2, 3, 6, 8, 24]),
-        "chunk_length": st.sampled_from(["8", "5", "4-6,9", "4,12", "4-40", "6-2000000000"]),
-        "chunk_shift_ratio": st.sampled_from([0.5, 0.29, 1, 1.5, 0.1]),
-        "num_cache_chunks": st.sampled_from([None, 1, 7, 30, "all"]),
-        "num_samples_per_epoch": rarely(st.integers(1, 2 * count)),
-        "seed": st.integers(0, 3),
-        "shuffle": st.booleans(),
-        "short": st.sampled_from(["drop", "pad", "repeat"]),
-        "tail": st.sampled_from(["drop", "pad", "overlap"]),
-        "drop_last": st.booleans(),
-        "crops": rarely(st.integers(1, 5)),
-        "steps_per_epoch": rarely(st.integers(1, 20)),
-    }
-    given = draw(st.fixed_dictionaries(strategies | fixed))
+    if draw(RARELY) if balance is None else balance:
+        labels = (numbers.randint(0, draw(_integers(1, 12)), count) ** 2 // 7).tolist()
+    given = {key: draw(strategy) for key, strategy in (SETTINGS | fixed).items()}
+    rare_counts = {"num_samples_per_epoch": 2 * count, "crops": 5, "steps_per_epoch": 20}
+    for key, most in rare_counts.items():
+        if key not in fixed:
+            given[key] = draw(_integers(1, most)) if draw(RARELY) else None
     if given["crops"]:
         given["tail"] = "drop"
     if labels is not None:
         size = given["batch_size"]
-        divisors = [k for k in range(1, size + 1) if size % k == 0]
-        given["chunks_per_class"] = draw(rarely(st.sampled_from(divisors[::-1])))
-    members = draw(rarely(st.just(numbers.permutation(count)[: count // 2 + 1].tolist())))
+        divisors = [k for k in range(size, 0, -1) if size % k == 0]
+        given["chunks_per_class"] = draw(one_of(*divisors)) if draw(RARELY) else None
+    members = numbers.permutation(count)[: count // 2 + 1].tolist() if draw(RARELY) else None
     return Case(lengths, given, groups, labels, multiples, members)

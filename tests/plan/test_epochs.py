@@ -1,6 +1,7 @@
 """Length, resume, ranks and the boundaries of epochs."""
 
 from collections import Counter
+from functools import cache
 
 import numpy as np
 import pytest
@@ -15,6 +16,11 @@ from tests.plan.cases import Case, cases, flat, listed, uniform_lengths
 from tests.plan.reference import plan_of
 
 small_epochs = st.integers(0, 3)
+
+
+def planning_once(schedule):
+    schedule.plan = cache(schedule.plan)
+    return schedule
 
 
 def epoch_of(case, number, rank=0, world=1):
@@ -39,7 +45,7 @@ def test_length_is_exact_and_any_step_resumes(case, number, world, in_small_part
         if in_small_parts:
             patch.setattr(order, "SLICE", 7)
             patch.setattr(pools, "ROWS_AT_A_TIME", 20)
-        epoch = case.schedule(world - 1, world).epoch(number)
+        epoch = planning_once(case.schedule(world - 1, world)).epoch(number)
         for step in range(epoch.steps + 1):
             assert listed(epoch.batches(step)) == whole[step:]
 
@@ -107,7 +113,7 @@ def test_epochs_of_fixed_steps_lay_the_passes_end_to_end(case):
     while len(run) < 4 * steps:
         run += listed(plan_of(case, number).batches(0))
         number += 1
-    schedule = case.schedule()
+    schedule = planning_once(case.schedule())
     for number in (2, 0, 3, 1):
         epoch = schedule.epoch(number)
         assert listed(epoch.batches()) == run[number * steps : (number + 1) * steps]

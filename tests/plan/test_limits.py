@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from seqchunk import ChunkIterFactory, ConfigError, Corpus, SequenceIterFactory, espnet
-from seqchunk._util.cores import memory_of_machine
+from seqchunk._util.cgroups import memory_of_machine
 from seqchunk.plan import limits
 from seqchunk.samplers import BalancedRandomBatchSampler
 

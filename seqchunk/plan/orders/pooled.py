@@ -106,11 +106,12 @@ def longest_run(settings: OrderSettings) -> int:
 
 
 def pools_to_list(
-    pool_steps: np.ndarray, open_pools: int, step: int, batch_size: int
+    pool_steps: np.ndarray, open_pools: int, step: int, batch_size: int, rows: int | None = None
 ) -> Iterator[tuple[int, int, int]]:
     """Yields each range of pools to list at once, and how many of its batches precede `step`.
 
     `pool_steps` are the edges of the pools, in steps. Pools that are open together stay together.
+    A range has about `rows` rows, if that is given.
     """
     pools = len(pool_steps) - 1
     first = int(run_at(pool_steps, np.array(step))) // open_pools * open_pools
@@ -121,7 +122,7 @@ def pools_to_list(
         yield first, stop, step - int(pool_steps[first])
         first = stop
         step = int(pool_steps[stop])
-        stride = max(1, ROWS_AT_A_TIME // batch_size)
+        stride = max(1, (rows or ROWS_AT_A_TIME) // batch_size)
 
 
 def bucket_numbers(group: np.ndarray, key: np.ndarray) -> np.ndarray:

@@ -71,6 +71,8 @@ from seqchunk.plan.widths import deal_to_fit, swaps_to_fit, swaps_with_long, wid
 # With a range of lengths, pools grow until a class is in this many batches, up to this many rows.
 CHOICE_OF_BATCHES = 32
 LARGEST_POOL = 2**18
+# With a range of lengths, about this many rows are listed at once. It decides users' batches.
+FITTED_TOGETHER = 2**14
 
 
 class _Queues(NamedTuple):
@@ -259,9 +261,12 @@ class WeightedOrder(Order):
         if step >= self.full_steps:
             return
         taken = None
-        # Where short chunks go depends on which pools are listed together, so that must not vary.
-        since = 0 if self._widths.vary else step
-        ranges = pools_to_list(self._pool_steps, self._open_pools, since, self._batch_size)
+        pools = (self._pool_steps, self._open_pools)
+        if self._widths.vary:
+            # Where short chunks go depends on which pools are listed together, so that is fixed.
+            ranges = pools_to_list(*pools, 0, self._batch_size, FITTED_TOGETHER)
+        else:
+            ranges = pools_to_list(*pools, step, self._batch_size)
         for first, stop, _ in ranges:
             if self._pool_steps[stop] <= step:
                 continue
