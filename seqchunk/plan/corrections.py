@@ -21,7 +21,7 @@ from seqchunk.plan.widths import FEWEST_LENGTHS, count_shared_widths, width_limi
 COMPARED = 64
 _LEFTOVERS = "the last batches of a pass left out the shortest sequences"
 _BALANCE = "balance_by had another order, which leaned to short lengths"
-_EQUAL = "equal weights made an epoch too long, or its chunks too short"
+_EQUAL = "equal weights made an epoch too long, its chunks too short, or the ranks uneven"
 _MIDWAY = "an epoch that began within a pass missed some short chunks"
 _SHARES = "num_samples_per_epoch missed small classes"
 _STARTS = "a class that went round favoured early starts"
@@ -93,7 +93,7 @@ def _differs_from_corpora(order: WeightedOrder, number: int) -> bool:
     """Compares equal classes with as many corpora, whose order they had."""
     inventory = replace(order.inventory, of_corpora=True)
     earlier = WeightedOrder(Visits(inventory, order.settings, number))
-    if earlier.full_steps != order.full_steps:
+    if order.takes_turns or earlier.full_steps != order.full_steps:
         return True
     if inventory.has_one_width:
         return False

@@ -180,8 +180,14 @@ class Case:
             if name:
                 arrays[number][name] = str(classes.index(self.label(piece, name)))
         streams = {"x": {"sample_rate": RATE}, "y": {"hop": self.hop}}
-        if "weights" in order or order.get("balance_by") == "corpus":
-            weights = order.get("weights", {"a": 1})
+        if order.get("balance_by") == "corpus":
+            corpora = {}
+            for number, fields in arrays.items():
+                corpora.setdefault(classes[int(fields.pop(name))], {})[number] = fields
+            corpora = {key: Corpus.from_arrays(held, streams) for key, held in corpora.items()}
+            return ChunkIterFactory(Corpus.concat(corpora), GLOBAL_BATCH, **order)
+        if "weights" in order:
+            weights = order["weights"]
             order["weights"] = {str(classes.index(x)): weight for x, weight in weights.items()}
         return ChunkIterFactory(Corpus.from_arrays(arrays, streams), GLOBAL_BATCH, **order)
 
@@ -252,7 +258,7 @@ def test_any_combination_matches_a_plain_loop_on_any_ranks_and_across_a_resume(s
     by_hand = list(case.cut_by_hand().build_iter(epoch))
     assert len(batches) == len(by_hand) == len(case.factory().build_iter(epoch)) > 0
     for (name, row), (number, planned) in zip(chunks(batches), chunks(by_hand), strict=True):
-        piece = case.pieces[int(number)]
+        piece = case.pieces[int(number.rpartition("/")[2])]
         assert (name, row["chunk_starts"]) == (piece[0], piece[1] + planned["chunk_starts"])
         assert len(row["plain"]) == len(planned["x"])
         case.check_row(piece, row)

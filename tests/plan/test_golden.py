@@ -67,8 +67,8 @@ RELEASED = {
         "539480444435",
     ),
     "a weight of 1": (
-        Case(LONG, WIDE | {"crops": 2}, None, GROUPS, weights=[1] * 3),
-        "5279dfc1a347",
+        Case(LONG, {"chunk_length": 240, "crops": 2}, None, LABELS, weights=[1] * 11),
+        "bc8c84dd5c77",
     ),
 }
 

@@ -33,11 +33,12 @@ def test_unshuffled_crops_are_evenly_spaced(crops, starts):
 
 
 @pytest.mark.parametrize("world", [1, 3])
-def test_a_90_10_corpus_gives_every_global_batch_as_many_of_each(world):
+@pytest.mark.parametrize("given", [{}, {"crops": 1}, {"shuffle": False}], ids=str)
+def test_a_90_10_corpus_gives_every_rank_ten_of_each(world, given):
     labels = [0] * 90 + [1] * 10
-    case = Case(uniform_lengths(100, 8, 60), {"batch_size": 20 * world}, labels=labels)
-    steps = zip(*(case.epoch(0, rank, world) for rank in range(world)), strict=True)
-    assert {sum(labels[row[0]] for row in flat(parts)) for parts in steps} == {10 * world}
+    case = Case(uniform_lengths(100, 8, 60), {"batch_size": 20 * world} | given, labels=labels)
+    batches = flat(case.epoch(0, rank, world) for rank in range(world))
+    assert {sum(labels[row[0]] for row in batch) for batch in batches} == {10}
 
 
 @settings(max_examples=250)

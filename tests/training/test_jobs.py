@@ -107,7 +107,7 @@ def test_two_ranks_train_three_epochs_in_step(folder, runs):
 def test_a_given_world_size_overrides_the_process_group_or_needs_a_rank(folder, runs):
     for rank in runs[2][0]:
         assert rank["whole batches"] == len(factory_for(folder, 1).build_iter(0))
-        assert "torch.distributed has 2 ranks: pass rank too" in rank["refusal"]
+        assert "gives 2 ranks: pass rank too" in rank["refusal"]
 
 
 def test_tensor_parallel_peers_get_the_same_batches_from_the_meshs_data_rank(folder, runs):

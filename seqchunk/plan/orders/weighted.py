@@ -251,6 +251,17 @@ class WeightedOrder(Order):
         return rows > 0 and rows > self._queues.chunks.sum()
 
     @property
+    def takes_turns(self) -> bool:
+        """Tells whether the classes alternate strictly in a batch, so that each rank has all.
+
+        Without `shuffle` they do so by themselves, and a class of one row has no turns to take.
+        """
+        if not self.full_steps or not self.settings.shuffle or self._slot_size > 1:
+            return False
+        fewest_classes = np.bincount(self._queues.group).min()
+        return self.inventory.has_equal_classes and fewest_classes < self._batch_size
+
+    @property
     def openings(self) -> int:
         """Returns how many sets of pools are open one after another."""
         if not self.full_steps:
@@ -395,7 +406,10 @@ class WeightedOrder(Order):
         row_keys = np.repeat(step_of_slot << 16, self._slot_size)
         if self._slot_size == 1:  # larger slots stay together
             jitter = below(self._draws.fork("ranks").at(first_row), 2**16)
-            row_keys |= _places_in_quota(quotas, chunk, jitter)
+            if self.takes_turns:
+                row_keys |= _places_in_batch(quotas, chunk, step_of_slot, jitter)
+            else:
+                row_keys |= _places_in_quota(quotas, chunk, jitter)
         chunk = chunk.take(stable_order(row_keys))
 
         slice_of_row = slice_of_chunk.take(chunk)
@@ -459,6 +473,18 @@ def _places_in_quota(quotas: _Quotas, chunk: np.ndarray, jitter: np.ndarray) -> 
     origin = (offsets(quotas.slots)[:-1] << 16) - jitter
     from_origin = (chunk << 16) - np.repeat(origin, quotas.slots)
     return from_origin // np.repeat(quotas.slots, quotas.slots)
+
+
+def _places_in_batch(
+    quotas: _Quotas, chunk: np.ndarray, step: np.ndarray, jitter: np.ndarray
+) -> np.ndarray:
+    """Returns the same fraction among the chunks that a quota has in one batch."""
+    quota = run_of_items(quotas.slots)
+    sizes = run_sizes(quota * len(step) + step)
+    share, number = unroll(sizes)
+    place = np.empty_like(chunk)
+    place[stable_order(share * len(chunk) + chunk)] = (number << 16) + jitter[quota]
+    return place // sizes[share]
 
 
 def _sums_before(counts: np.ndarray, keys: np.ndarray) -> np.ndarray:
