@@ -1,5 +1,6 @@
 import gc
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -22,7 +23,8 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def cache_folder(tmp_path_factory, monkeypatch):
     """Keeps the tests out of the user's own cache."""
-    folder = tmp_path_factory.mktemp("cache")
+    # A numbered folder would cost a look at all earlier ones.
+    folder = tmp_path_factory.mktemp(f"cache-{uuid4().hex}", numbered=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
     return folder / "seqchunk"
 

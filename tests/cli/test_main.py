@@ -77,6 +77,7 @@ def test_help_imports_nothing_heavy():
     assert "seqchunk.cli" in imported and not imported & {"torch", "numpy"}
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_is_quiet(demo):
     outlet, inlet = os.pipe()
     os.close(outlet)
@@ -85,6 +86,7 @@ def test_a_closed_pipe_is_quiet(demo):
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+@pytest.mark.slow
 def test_ctrl_c_is_quiet_and_leaves_no_pack(here):
     here.text("in/wav.scp", "a touch in/began; sleep 60 |\n")
     recipe = here.recipe({"x": "in/wav.scp"})

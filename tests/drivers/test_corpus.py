@@ -73,6 +73,7 @@ print([(ids, batch["x"].tolist()) for ids, batch in batches], batches.state_dict
 """
 
 
+@pytest.mark.slow
 def test_the_hash_seed_changes_nothing():
     programs = [
         subprocess.Popen(

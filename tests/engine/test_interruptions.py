@@ -128,6 +128,7 @@ def fork_in_every_function(folder):
     return len(visited)
 
 
+@pytest.mark.slow
 def test_a_child_can_read_whichever_function_another_thread_was_in(tmp_path):
     # In a new process, since one that has run other tests is large and slow to fork.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
@@ -157,6 +158,7 @@ print(*sorted(set(sys.modules) - imported))
 """
 
 
+@pytest.mark.slow
 def test_a_first_epoch_imports_nothing_for_a_forked_child_to_wait_for(tmp_path):
     samples = np.random.default_rng(0).uniform(-0.3, 0.3, 8000)
     for suffix in ("wav", "flac", "mp3", "ogg", "npy"):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
 SCRIPT = """
 import json, multiprocessing, os, signal, time
@@ -92,6 +93,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_workers_are_kept_between_epochs_and_end_with_their_parent(tmp_path):
     script = tmp_path / "train.py"
     script.write_text(SCRIPT)

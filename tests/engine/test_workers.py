@@ -46,6 +46,7 @@ main(["demo", "--keep", "demo"]), main(["run", "demo/recipe.yaml"])
 """
 
 
+@pytest.mark.slow
 def test_without_the_core_it_runs_and_warns_once(tmp_path):
     command = [sys.executable, "-c", WITHOUT_THE_CORE]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)

@@ -46,6 +46,7 @@ def test_the_first_screen(tmp_path, monkeypatch):
     assert len(names["factory"].resume(names["state"])) == 0
 
 
+@pytest.mark.slow
 def test_the_tutorial_resumes_on_two_processes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_audio(tmp_path / "audio", [100_000, 130_000, 210_000], rate=16000)

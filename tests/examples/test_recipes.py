@@ -65,6 +65,7 @@ def weights(out):
     return torch.load(out / "checkpoint.pt", weights_only=True)["model"]
 
 
+@pytest.mark.slow
 def test_separation_learns(train, tmp_path):
     before, after = train("separation", tmp_path, 25)
     assert after > before + 3
@@ -84,6 +85,7 @@ def test_separation_resumes_inside_an_epoch_and_at_its_end(train, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
+@pytest.mark.slow
 def test_two_ranks_go_on_as_one_process_would(train, tmp_path):
     data = write_talkers(tmp_path / "data", [9.2, 9.2])
     train("separation", tmp_path / "one", 3, "--data", data)
@@ -120,6 +122,7 @@ def test_stitched_voices_keep_their_order(tmp_path):
         assert sorted([each.min() >= 0, each.max() <= 0] for each in voices.T) == [[0, 1], [1, 0]]
 
 
+@pytest.mark.slow
 def test_speaker_learns(train, tmp_path):
     pytest.importorskip("lightning")
     before, after = train("speaker", tmp_path, 1)
@@ -134,6 +137,7 @@ def test_equal_error_rate(load):
     assert rate(chance, speakers) == pytest.approx(0.5, abs=0.02)
 
 
+@pytest.mark.slow
 def test_diarization_learns(train, tmp_path):
     before, after = train("diarization", tmp_path, 40)
     assert after < 35 < before
