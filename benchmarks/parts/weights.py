@@ -23,7 +23,10 @@ def plan(count, chunk_length, weighted):
     lengths = np.random.default_rng(0).integers(RATE, 15 * RATE, count)
     corpus = np.searchsorted([0.9 * count, 0.999 * count], members) if weighted else None
     weights = np.ones(3) if weighted else None
-    inventory = Inventory(lengths, alike, [order.candidates(RATE)], alike, corpus, members, weights)
+    candidates = [order.candidates(RATE)]
+    inventory = Inventory(
+        lengths, alike, candidates, alike, corpus, members, weights, of_corpora=weighted
+    )
     before, begun = megabytes("VmRSS"), process_time()
     epoch = Schedule(inventory, order).epoch(1)
     epoch.losses()
