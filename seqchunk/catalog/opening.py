@@ -23,8 +23,6 @@ from seqchunk.storage.paths import open_blob
 
 ROWS_IN_A_BLOCK = 200_000
 SHARDS_IN_A_BLOCK = 16
-# It rises when the same data opens otherwise, so that an unfinished index makes its blocks anew.
-_BLOCK_VERSION = 2
 
 Edit = Callable[[StreamSpec, Manifest], Manifest]
 
@@ -134,7 +132,7 @@ def split_streams(specs: Sequence[StreamSpec]) -> StreamBlocks | None:
             return None
     kinds = [detection.kind for detection in detections]
     versions = for_each_file(_version, blocks.files, "listing")
-    return StreamBlocks(specs, digest([_BLOCK_VERSION, *size, *specs, *versions]), blocks, kinds)
+    return StreamBlocks(specs, digest([*size, *specs, *versions]), blocks, kinds)
 
 
 def _open_in_blocks(detections: Sequence[Detection]) -> bool:

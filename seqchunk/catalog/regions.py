@@ -279,13 +279,13 @@ class Narrowing:
         if not annotations.of_sequences:
             recordings = _prefixed(corpus, _recordings(sequences))
         is_named = _named(set(self._id_of[table].values()), ids, recordings, clock)
-        if self._unmatched(table):
+        unmatched = self._unmatched(table)
+        if unmatched:
             unnamed = np.flatnonzero(~is_named)
             self._unnamed[table] += [ids[sequence] for sequence in unnamed.tolist()]
             if recordings:
-                self._unnamed[table] += [
-                    recordings[item] for item in np.unique(clock.item[unnamed])
-                ]
+                items = np.unique(clock.item[unnamed])
+                self._unnamed[table] += [recordings[item] for item in items]
 
         # Placing costs time for each sequence, and a table may name few of a million.
         named = np.flatnonzero(is_named)
@@ -296,7 +296,7 @@ class Narrowing:
         for problem in dict.fromkeys(placement.problems):
             problems.append(replace(problem, id=problem.id and problem.id.removeprefix(prefix)))
         if corpus is None:
-            problems += unmatched_problems(annotations.manifest.path, self._unmatched(table), ids)
+            problems += unmatched_problems(annotations.manifest.path, unmatched, ids)
         intervals = replace(placement.intervals, owner=named[placement.intervals.owner])
         return replace(placement, intervals=intervals)
 

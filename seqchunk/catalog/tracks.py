@@ -16,7 +16,8 @@ Where nothing of a track is held out, its items stay whole, and so do those that
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, compress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -195,7 +196,7 @@ class Tracks:
         scale = np.divide(self._rate[tracks], rates, out=np.ones(len(rows)), where=has_rates)
         shares_time = np.ones(len(rows), bool)
         if from_recording:
-            offset = origins_of(stream)[2]
+            offset = origins_of(stream).starts
         else:
             offset = np.zeros_like(lengths) if stream.trimmed is None else loaded(stream.trimmed)
             end = (offset + lengths) * scale
@@ -218,11 +219,7 @@ class Tracks:
         is_held_out = self._has_left_out | self._is_narrowed
         is_known = is_held_out | self._has_kept
         is_known[_NO_TRACK] = False
-        track = np.full(len(lengths), _NO_TRACK)
-        start = np.zeros_like(lengths)
-        for tracks, starts in reversed(self._options):
-            track = np.where(is_known[tracks], tracks, track)
-            start = np.where(is_known[tracks], starts, start)
+        track, start = self._first_known_tracks(is_known)
         is_affected = is_known[track] & is_held_out[track]
 
         # A stream that names only files which the corpus leaves out, such as a folder of noise
@@ -243,9 +240,17 @@ class Tracks:
             is_gone |= is_affected & (covered == 0) & (lengths > 0)
             is_gone |= is_affected & self._is_cut & lies_outside & ~self._is_narrowed[track]
         whole: Intervals = Intervals.whole(lengths).take(np.flatnonzero(~is_affected))
-        return Intervals.concat(
-            [whole, kept.take(np.flatnonzero(is_affected[kept.owner]))]
-        ), is_gone
+        narrowed = kept.take(np.flatnonzero(is_affected[kept.owner]))
+        return Intervals.concat([whole, narrowed]), is_gone
+
+    def _first_known_tracks(self, is_known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each item's first track that a corpus has, and the item's start on it."""
+        track = np.full(len(self._lengths), _NO_TRACK)
+        start = np.zeros_like(self._lengths)
+        for tracks, starts in reversed(self._options):
+            track = np.where(is_known[tracks], tracks, track)
+            start = np.where(is_known[tracks], starts, start)
+        return track, start
 
     def _kept_of_items(self, track: np.ndarray, start: np.ndarray) -> Intervals:
         """Returns what the corpora keep of each item, which lies from `start` on its `track`."""
@@ -261,10 +266,10 @@ class Tracks:
 
 def has_the_aligned_files(stream: Stream, sequences: Sequences) -> bool:
     """Returns whether a stream has, for each id, the very file of an aligned stream."""
-    files = origins_of(stream)[0]
+    files = origins_of(stream).files
     numbering = FileNumbers(files)
     numbers = numbering.numbers(files)
-    others = (numbering.numbers(origins_of(other)[0]) for other in _aligned(sequences))
+    others = (numbering.numbers(origins_of(other).files) for other in _aligned(sequences))
     return any(np.array_equal(numbers, other) for other in others)
 
 
@@ -308,8 +313,15 @@ def _rates(stream: Stream) -> np.ndarray:
     return rates[source.layout_of[loaded(stream.item)]]
 
 
-def origins_of(stream: Stream) -> tuple[list[str], list[str], np.ndarray]:
-    """Returns each sequence's file, its recording if it is a segment, and its first frame there."""
+class Origins(NamedTuple):
+    """Each sequence's file, its recording if it is a segment, and its first frame there."""
+
+    files: list[str]
+    recordings: list[str]
+    starts: np.ndarray
+
+
+def origins_of(stream: Stream) -> Origins:
     items = loaded(stream.item)
     origins = stream.source.origins(items)
     recordings = [origin.recording for origin in origins]
@@ -317,7 +329,7 @@ def origins_of(stream: Stream) -> tuple[list[str], list[str], np.ndarray]:
         recordings = stream.recordings.at(items)
     seconds = np.array([origin.seconds for origin in origins])
     starts = loaded(stream.origin) + np.rint(seconds * _rates(stream)).astype(np.int64)
-    return [origin.file for origin in origins], recordings, starts
+    return Origins([origin.file for origin in origins], recordings, starts)
 
 
 def _blocks(rows: np.ndarray) -> Iterator[np.ndarray]:
@@ -337,11 +349,7 @@ def _files_left_out(choice: Choice) -> Iterator[Sequence[str]]:
         for stream in _aligned(choice.listed):
             yield from _files(stream, left_out)
         return
-    ids = {
-        name
-        for name, keeps in zip(choice.selectable.ids, choice.is_chosen, strict=True)
-        if not keeps
-    }
+    ids = set(compress(choice.selectable.ids, ~choice.is_chosen))
     for listed in joined_by_id(choice.listed):
         if listed.files and listed.spec.role in (None, "aligned"):
             rows = np.flatnonzero([name in ids for name in listed.manifest.ids])

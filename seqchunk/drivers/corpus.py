@@ -49,8 +49,7 @@ class CorpusDriver(Driver):
         check_walk("num_samples_per_epoch", settings.order.num_samples_per_epoch, len(cut.members))
         crops = crop_widths(cut.sequences, cut.alignment)
         inventory = take_inventory(cut.sequences, cut.alignment, settings.order, cut.members, crops)
-        drops_short = settings.order.short == "drop"
-        check_short_files(cut.sequences, inventory, drops_short, settings.on_error)
+        check_short_files(cut.sequences, inventory, settings.order, settings.on_error)
         self.inventory = with_losses_of_recordings(inventory, cut, uncut, recordings)
 
         random = {

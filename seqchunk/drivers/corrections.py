@@ -44,7 +44,7 @@ def corrected_facts(assembler: CorpusAssembler, facts: Collection[str]) -> dict[
         reasons[f"parts of {name}"] = _HELD_OUT
         if stream.role == "random":
             reasons[f"stream {name}"] = _HELD_OUT
-        elif stream.parts:  # a sequence whose crop no longer fits is short
+        elif stream.parts:  # a sequence without any part to crop is short
             reasons["lengths"] = _HELD_OUT
 
     # These two change the sequences themselves, and so every fact.

@@ -3,12 +3,11 @@
 import logging
 from contextlib import suppress
 
-import numpy as np
-
 from seqchunk._util.ranges import ceil_div
 from seqchunk._util.threads import Walker
 from seqchunk.catalog.streams import Sequences
 from seqchunk.errors import DataError, counted
+from seqchunk.plan.settings import OrderSettings
 from seqchunk.plan.visits import Inventory
 from seqchunk.sources.files import OtherLength
 from seqchunk.sources.scan import REQUESTS_IN_FLIGHT
@@ -22,17 +21,14 @@ _MOST_CHECKED = 256
 
 
 def check_short_files(
-    sequences: Sequences, inventory: Inventory, drops_short: bool, on_error: str
+    sequences: Sequences, inventory: Inventory, settings: OrderSettings, on_error: str
 ) -> None:
     """Raises, or warns under `on_error: replace`, if one that gives no chunk has another length."""
     streams = [stream for stream in sequences.streams.values() if stream.source.trusts_lengths]
     if not streams:
         return
     members = loaded(inventory.members)
-    shortest = np.array(
-        [lengths.shortest if drops_short else 1 for lengths in inventory.candidates]
-    )
-    short = members[inventory.lengths[members] < shortest[inventory.forms[members]]]
+    short = members[inventory.is_too_short(members, settings)]
     if not len(short):
         return
 

@@ -98,7 +98,7 @@ def load_stream(path: str) -> StoredStream:
 
 
 def load_head(path: str) -> dict[str, Any]:
-    """Reads only the head at `path`, which spares fetching the columns. It raises the same."""
+    """Reads only the head at `path`, without the columns. It raises as `load_stream` does."""
     if path.endswith(VERSION_1_HEAD_FILE):
         return load_stream(path).head
     head = json.loads(_content(path))

@@ -31,7 +31,7 @@ from seqchunk.sources.converted import Converted
 from seqchunk.sources.files import Files
 from seqchunk.sources.resample import Resampled
 from seqchunk.sources.scan import Span, for_each_file, for_each_span
-from seqchunk.sources.source import numbered
+from seqchunk.sources.source import Wrapper, numbered
 from seqchunk.storage.mapped import loaded
 from seqchunk.storage.strings import Strings
 
@@ -215,7 +215,7 @@ def add_locations(
     """
     stream = sequences.streams[name]
     source = stream.source
-    files = source.inner if isinstance(source, (Resampled, Converted)) else source
+    files = source.inner if isinstance(source, Wrapper) else source
     # The stored blocks that are merged into an index have `format_keys`.
     if not isinstance(files, Files) or not (
         stream.format_keys or stream_kind(stream.spec).holds_files

@@ -10,10 +10,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from seqchunk._util.digests import hash_key
 from seqchunk._util.ranges import ceil_div
-from seqchunk.core.extents import NONE, Locations
 from seqchunk.core.layout import RAW, SEEK, Layout
 from seqchunk.errors import Unreadable, import_extra
-from seqchunk.sources.source import Origin, Source
+from seqchunk.sources.source import Source, Wrapper
 from seqchunk.storage.mapped import loaded
 
 # These count frames of the lower rate. soxr's filter has died away well within the margin.
@@ -64,7 +63,7 @@ class _Tiling:
                 yield tile.T
 
 
-class Resampled(Source):
+class Resampled(Wrapper):
     """Resamples in fixed tiles, so that a frame has the same bits whichever span asks for it.
 
     `rate` is the new rate, or a list with one for each of the inner layouts. Passing the resampled
@@ -74,17 +73,11 @@ class Resampled(Source):
     def __init__(
         self, inner: Source, rate: int | list[int], lengths: np.ndarray | None = None
     ) -> None:
-        self.inner = inner
+        super().__init__(inner)
         self.rates = rate if isinstance(rate, list) else [rate] * len(inner.layouts)
         """The new rate for each layout."""
         pairs = list(zip(inner.layouts, self.rates, strict=True))
         self._rates_in = [int(layout.rate or new_rate) for layout, new_rate in pairs]
-        self.broken = inner.broken
-        self.medium = inner.medium
-        self.trusts_lengths = inner.trusts_lengths
-        self.advice = inner.advice
-        self.recordings = inner.recordings
-        self.layout_of = inner.layout_of
         self.layouts = [_resampled_layout(layout, new_rate) for layout, new_rate in pairs]
         self.lengths = self._scale_lengths() if lengths is None else lengths
 
@@ -126,11 +119,8 @@ class Resampled(Source):
             f"{advice}"
         )
 
-    def locations(self, items: np.ndarray) -> Locations:
-        inner = self.inner.locations(items)
-        by_layout = np.not_equal(self._rates_in, self.rates)
-        is_resampled = by_layout[self.layout_of[items]]
-        return replace(inner, offset=np.where(is_resampled, NONE, inner.offset))
+    def _changes_layout(self) -> np.ndarray:
+        return np.not_equal(self._rates_in, self.rates)
 
     def decode(self, item: int, start: int, out: np.ndarray) -> None:
         layout_number = self.layout_of[item]
@@ -167,18 +157,9 @@ class Resampled(Source):
         padded[real_start - start : real_stop - start] = frames
         return padded
 
-    def where(self, item: int) -> str:
-        return self.inner.where(item)
-
-    def origins(self, items: np.ndarray) -> list[Origin]:
-        return self.inner.origins(items)
-
     def identity(self, item: int) -> int:
         identity = self.inner.identity(item)
         return identity and hash_key(identity, self.inner.layout(item))
-
-    def check_unchanged(self, item: int) -> None:
-        self.inner.check_unchanged(item)
 
 
 def at_stated_rates(source: Source, stated_rates: Sequence[int]) -> Source:

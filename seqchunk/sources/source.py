@@ -1,4 +1,4 @@
-"""What every source offers, and the source that joins several."""
+"""What every source offers, and the bases that wrap one or join several."""
 
 import copy
 import zlib
@@ -182,6 +182,37 @@ def numbered(values: Iterable[Value]) -> tuple[list[Value], np.ndarray]:
     numbers: dict[Value, int] = {}
     places = [numbers.setdefault(value, len(numbers)) for value in values]
     return list(numbers), np.array(places, np.int32)
+
+
+class Wrapper(Source):
+    """The items of `inner`, changed as they are read. A subclass sets `lengths` and `layouts`."""
+
+    def __init__(self, inner: Source) -> None:
+        self.inner = inner
+        self.layout_of = inner.layout_of
+        self.broken = inner.broken
+        self.medium = inner.medium
+        self.trusts_lengths = inner.trusts_lengths
+        self.advice = inner.advice
+        self.recordings = inner.recordings
+
+    @abstractmethod
+    def _changes_layout(self) -> np.ndarray:
+        """Returns for each layout whether its items are changed, which the core cannot do."""
+
+    def locations(self, items: np.ndarray) -> Locations:
+        inner = self.inner.locations(items)
+        is_changed = self._changes_layout()[self.layout_of[items]]
+        return replace(inner, offset=np.where(is_changed, NONE, inner.offset))
+
+    def where(self, item: int) -> str:
+        return self.inner.where(item)
+
+    def origins(self, items: np.ndarray) -> list[Origin]:
+        return self.inner.origins(items)
+
+    def check_unchanged(self, item: int) -> None:
+        self.inner.check_unchanged(item)
 
 
 class Concatenated(Source):

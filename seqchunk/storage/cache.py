@@ -4,7 +4,6 @@ An entry is read whole and replaced whole, so any file here may be removed at an
 """
 
 import fcntl
-import math
 import os
 import re
 import time
@@ -18,6 +17,7 @@ import numpy as np
 from seqchunk._util import values
 from seqchunk._util.atomic import replacing
 from seqchunk._util.digests import hash_key
+from seqchunk._util.ranges import ceil_div
 from seqchunk._util.waiting import pause
 from seqchunk.storage.blob import Blob
 
@@ -128,7 +128,7 @@ def _is_trim_due(folder: Path, size: int, most_saved: float) -> bool:
 
 
 def _on_disk(size: int) -> int:
-    return math.ceil(size / _BLOCK_BYTES) * _BLOCK_BYTES
+    return ceil_div(size, _BLOCK_BYTES) * _BLOCK_BYTES
 
 
 def _trim(folder: Path, limit: float, keep: Path) -> None:

@@ -18,6 +18,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from seqchunk._util.cgroups import text_of
+
 DAYS_KEPT_ON_A_SHARED_DISK = 7
 BYTES_KEPT_ON_A_SHARED_DISK = 2**34
 """What the copies without a lock may take together. The latest stays whatever its size."""
@@ -95,10 +97,9 @@ def _is_in_use(path: Path) -> bool:
 def _is_local(folder: Path) -> bool:
     """Returns whether a folder is known to lie on a disk of this machine alone."""
     file_system_at = {}
-    with suppress(OSError):
-        for line in os.fsdecode(MOUNTS.read_bytes()).splitlines():
-            mount_point, file_system = line.split(" ")[1:3]
-            file_system_at[Path(mount_point.replace(r"\040", " "))] = file_system
+    for line in text_of(MOUNTS).splitlines():
+        mount_point, file_system = line.split(" ")[1:3]
+        file_system_at[Path(mount_point.replace(r"\040", " "))] = file_system
     for place in folder.parents:
         if place in file_system_at:
             return file_system_at[place] in _LOCAL_FILE_SYSTEMS

@@ -56,9 +56,12 @@ static int read_groups(int fd, const Layout *layout, int64_t offset, int64_t gro
 /* A copy may have a coarser time: `tar` keeps whole seconds, and other tools microseconds. */
 static bool has_changed(const struct stat *info, const File *file)
 {
-    int64_t second = file->time / 1000000000, fraction = file->time % 1000000000;
-    if (fraction < 0)
-        second -= 1, fraction += 1000000000;
+    int64_t second = file->time / 1000000000;
+    int64_t fraction = file->time % 1000000000;
+    if (fraction < 0) {
+        second -= 1;
+        fraction += 1000000000;
+    }
     if (info->st_size != file->size || info->st_mtim.tv_sec != second)
         return true;
     int64_t difference = fraction - info->st_mtim.tv_nsec;

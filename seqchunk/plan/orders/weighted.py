@@ -478,7 +478,7 @@ def _places_in_quota(quotas: _Quotas, chunk: np.ndarray, jitter: np.ndarray) -> 
 def _places_in_batch(
     quotas: _Quotas, chunk: np.ndarray, step: np.ndarray, jitter: np.ndarray
 ) -> np.ndarray:
-    """Returns the same fraction among the chunks that a quota has in one batch."""
+    """Returns how far each chunk lies into what its quota has in one batch, in 16 bits."""
     quota = run_of_items(quotas.slots)
     sizes = run_sizes(quota * len(step) + step)
     share, number = unroll(sizes)
