@@ -81,6 +81,7 @@ from seqchunk.sources.headers import (
 )
 from seqchunk.sources.resample import Resampled
 from seqchunk.sources.scan import for_each_file
+from seqchunk.sources.source import Wrapper
 from seqchunk.storage.blob import Version
 from seqchunk.storage.remote import is_url
 from seqchunk.storage.tar import Member
@@ -182,7 +183,7 @@ class _BlockIndexer:
         made_at = self._folder(number).stat().st_mtime_ns
         for stream in self._stored_block(number).streams.values():
             source = stream.source
-            files = source.inner if isinstance(source, Resampled) else source
+            files = source.inner if isinstance(source, Wrapper) else source
             if not isinstance(files, Files):
                 continue
             items = np.arange(len(files.lengths))

@@ -411,6 +411,21 @@ def test_a_file_that_was_corrected_after_an_error_is_read_again(cli, here, in_an
     assert_indexed(recipe)
 
 
+@pytest.mark.parametrize("keys", [{}, {"dtype": "float64"}], ids=str)
+def test_a_resumed_index_reads_changed_arrays_again(cli, here, monkeypatch, small_blocks, keys):
+    def write_arrays(frames):
+        for number in range(9):
+            here.array(f"{number}.npy", np.arange(frames + number, dtype=np.int16))
+
+    write_arrays(3000)
+    here.text("x.scp", "".join(f"u{number} {number}.npy\n" for number in range(9)))
+    recipe = here.recipe({"x": {"path": "x.scp", **keys}})
+    assert as_rank_1(cli, monkeypatch, recipe) > 0
+    write_arrays(4000)
+    assert cli("index", recipe, "out").status == 0
+    assert_indexed(recipe)
+
+
 def test_a_file_that_changed_since_is_an_error(cli, here):
     here.audio("x/a.wav", 3000)
     here.audio("y/a.flac", 3000)
