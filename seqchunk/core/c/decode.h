@@ -1,0 +1,48 @@
+/* What the decoders share. ../decodes.py describes the table that they work from. They read
+ * strangers' files, so they trust no number in one, and they know neither Python nor the pool. */
+#ifndef SEQCHUNK_DECODE_H
+#define SEQCHUNK_DECODE_H
+
+#include "core.h"
+
+#pragma GCC visibility push(hidden)
+
+/* input.c */
+
+/* The bytes of one recording. They are a range of an open file or, if `fd` is -1, of a file of
+ * which only some pieces have been fetched. */
+typedef struct {
+    int64_t start, size;
+    int fd;
+    int64_t piece_count;
+    const Bytes *pieces;
+    const int64_t *piece_starts;
+    int64_t missing_start, missing_stop; /* What to fetch, after a read that gave MISSING. */
+} Input;
+
+/* Reads exactly `count` bytes from a position in the recording, and gives a status. */
+int input_read(Input *input, int64_t position, int64_t count, byte *out);
+
+/* The codecs */
+
+/* Frames that are wanted from a recording. They lie within its `length`, and there is one at least. */
+typedef struct {
+    int64_t length, rate; /* These and `channels` were read from its header when it was opened. */
+    int channels;
+    bool is_int16;        /* Otherwise the samples are floats. */
+    int64_t start, count;
+    /* Where a long recording cannot be searched, its index gives the bytes that hold the span with
+     * its run-up, and the time at the first of them. Without an index, all three are 0. */
+    int64_t from_byte, to_byte, mark;
+    /* Room for `count` frames of `channels` samples. Other threads may read it meanwhile, so it
+     * gets nothing but final values. */
+    void *out;
+    int64_t damaged_from; /* The first frame that is lost, after DAMAGED. */
+} Span;
+
+/* A codec gives DONE, DECLINED, DAMAGED, ENOMEM, or the status of a read that failed. */
+typedef int Codec(Input *input, Span *span);
+
+#pragma GCC visibility pop
+
+#endif
