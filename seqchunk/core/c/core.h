@@ -66,6 +66,7 @@ void file_close(const Descriptor *opened, bool forget);
 /* extent.c */
 
 enum { DONE = 0, CHANGED = -1, ENDED = -2, OUT_OF_BOUNDS = -3 };
+enum { DECLINED = -4, DAMAGED = -5, MISSING = -6 };
 enum { IN_FILE, IN_MEMORY, OFFSET, COUNT, LAYOUT, PLACE, WIDTH, BEFORE, REPEATS, COLUMNS };
 
 typedef struct {

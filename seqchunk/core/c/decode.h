@@ -43,6 +43,15 @@ typedef struct {
 /* A codec gives DONE, DECLINED, DAMAGED, ENOMEM, or the status of a read that failed. */
 typedef int Codec(Input *input, Span *span);
 
+/* sndfile.c */
+
+void sndfile_set_up(uintptr_t open_virtual, uintptr_t readf_float, uintptr_t close);
+bool sndfile_is_there(void);
+/* Decodes a whole small file: throws `skip` frames away, and fills `span->out` with the next
+ * `span->count`. It gives DONE, or DECLINED if the file is refused, ends early, or has another rate
+ * or other channels than the span. */
+int sndfile_decode(Bytes bytes, int64_t skip, const Span *span);
+
 #pragma GCC visibility pop
 
 #endif

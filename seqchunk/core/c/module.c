@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "core.h"
+#include "decode.h"
 
 typedef struct {
     Py_buffer *views;
@@ -311,7 +311,23 @@ static PyObject *wait_for_job(PyObject *Py_UNUSED(module), PyObject *arguments)
     return ended ? PyLong_FromLongLong(held->job.failed) : Py_BuildValue("");
 }
 
+/* Decoders */
+
+static PyObject *use_libsndfile(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *library;
+    unsigned long long open_virtual, readf_float, close;
+    if (!PyArg_ParseTuple(arguments, "OKKK", &library, &open_virtual, &readf_float, &close))
+        return NULL;
+    /* It is never let go, or Python's exit could unload the library under a thread that decodes. */
+    Py_INCREF(library);
+    sndfile_set_up(open_virtual, readf_float, close);
+    return Py_BuildValue("");
+}
+
 static PyMethodDef functions[] = {
+    {"use_libsndfile", use_libsndfile, METH_VARARGS,
+     "(library, sf_open_virtual, sf_readf_float, sf_close)"},
     {"new_table", new_table, METH_VARARGS,
      "(columns, status, paths, path_edges, file_sizes, file_times, layouts, memories) -> table"},
     {"execute", execute_now, METH_VARARGS, "(table, first, stop, out) -> extents that failed"},

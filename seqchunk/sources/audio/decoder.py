@@ -5,8 +5,10 @@ from contextlib import closing
 from functools import partial
 
 import numpy as np
+import soundfile
 
 from seqchunk._util.memo import Memo
+from seqchunk.core import fill
 from seqchunk.core.layout import Layout
 from seqchunk.errors import Unreadable
 from seqchunk.sources.formats.base import Header
@@ -23,6 +25,26 @@ SMALLEST_WITH_A_STORED_INDEX = 2**20
 _OVERHEAD_OF_AN_INDEX = 900
 _ID3_HEADER_BYTES = 10  # a footer is as long
 _ID3_HAS_FOOTER = 0x10
+_FUNCTIONS_FOR_THE_CORE = ("sf_open_virtual", "sf_readf_float", "sf_close")
+
+
+def _lend_libsndfile() -> bool:
+    """Gives the core the libsndfile that soundfile has loaded, and returns whether it could."""
+    if not fill.compiled:
+        return False
+    try:
+        # soundfile has no public name for its library.
+        library = soundfile._snd
+        functions = [getattr(library, name) for name in _FUNCTIONS_FOR_THE_CORE]
+        addresses = [int(soundfile._ffi.cast("uintptr_t", function)) for function in functions]
+    except (AttributeError, TypeError):
+        return False
+    fill.compiled.use_libsndfile(library, *addresses)
+    return True
+
+
+CORE_HAS_LIBSNDFILE = _lend_libsndfile()
+"""Without it, the core declines all MP3, Vorbis and Opus."""
 
 
 class Decoder:
