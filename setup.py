@@ -13,7 +13,7 @@ setup(
         Extension(
             "seqchunk.core._compiled",
             sorted(glob("seqchunk/core/c/*.c")),
-            depends=["seqchunk/core/c/core.h"],
+            depends=sorted(glob("seqchunk/core/c/*.h")),
             define_macros=[("Py_LIMITED_API", "0x030B0000")] if STABLE else [],
             py_limited_api=STABLE,
             # A fused multiply-add would round otherwise than numpy does.

@@ -15,6 +15,10 @@ DONE = 0
 CHANGED = -1
 ENDED = -2
 OUT_OF_BOUNDS = -3
+# Only a decode can have these: see `Decodes`.
+DECLINED = -4
+DAMAGED = -5
+MISSING = -6
 
 
 @dataclass(frozen=True)

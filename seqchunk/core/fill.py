@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from seqchunk.core import twin
-from seqchunk.core.extents import CHANGED, DONE, Extents, Locations, new_columns
+from seqchunk.core.decodes import Decodes
+from seqchunk.core.extents import CHANGED, DECLINED, DONE, Extents, Locations, new_columns
 from seqchunk.core.layout import BYTE_CODINGS, Layout
 from seqchunk.errors import Unreadable
 
@@ -32,32 +33,44 @@ def core_name() -> str:
 
 
 class Executable:
-    """Extents that are ready to be executed. `compiled` is None if that is left to the twin."""
+    """A table that is ready to be executed. `compiled` is None if that is left to the twin."""
 
-    def __init__(self, extents: Extents) -> None:
-        self.extents = extents
-        self.compiled = None
-        if not compiled:
-            return
-        layouts = tuple(_for_the_core(layout, extents.pad_value) for layout in extents.layouts)
-        if None not in layouts:
-            files = extents.files
-            self.compiled = compiled.new_table(
-                extents.columns,
-                extents.status,
-                files.paths,
-                files.edges,
-                files.sizes,
-                files.times,
-                layouts,
-                tuple(extents.memories),
-            )
+    def __init__(self, table: Extents | Decodes) -> None:
+        self.table = table
+        self.compiled = _compile(table) if compiled else None
 
     def execute(self, first: int, stop: int, out: np.ndarray) -> int:
-        """Executes these extents into `out`, in this thread. Returns the number that failed."""
-        if self.compiled is None:
-            return twin.execute(self.extents, first, stop, out)
-        return compiled.execute(self.compiled, first, stop, out)
+        """Executes these rows into `out`, in this thread. Returns the number that failed."""
+        if self.compiled is not None:
+            return compiled.execute(self.compiled, first, stop, out)
+        if isinstance(self.table, Extents):
+            return twin.execute(self.table, first, stop, out)
+        self.table.status[first:stop] = DECLINED
+        return stop - first
+
+
+def _compile(table: Extents | Decodes) -> object | None:
+    pad_value: float | str = 0
+    of_decodes = []
+    if isinstance(table, Extents):
+        pad_value = table.pad_value
+    else:
+        of_decodes.append((np.array(table.memory_starts, np.int64), table.details))
+    layouts = tuple(_for_the_core(layout, pad_value) for layout in table.layouts)
+    if None in layouts:
+        return None
+    files = table.files
+    return compiled.new_table(
+        table.columns,
+        table.status,
+        files.paths,
+        files.edges,
+        files.sizes,
+        files.times,
+        layouts,
+        tuple(table.memories),
+        *of_decodes,
+    )
 
 
 ExtentRange = tuple[Executable, int, int, np.ndarray]

@@ -203,7 +203,7 @@ class Window:
         """Returns the rows of these batches that the core could not fill."""
         first = self.edges[steps.start]
         stop = self.edges[steps.stop]
-        statuses = [stream.executable.extents.status[first:stop] for stream in self._streams]
+        statuses = [stream.executable.table.status[first:stop] for stream in self._streams]
         return (np.nonzero(statuses)[1] + first).tolist()
 
 

@@ -3,17 +3,20 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from seqchunk._util.digests import hash_key
+from seqchunk.core import decodes
+from seqchunk.core.decodes import Decodes
 from seqchunk.core.extents import NONE, FileTable, Locations
 from seqchunk.core.layout import RAW, Layout
 from seqchunk.errors import Unreadable
 from seqchunk.sources.formats.base import Format, Header
 from seqchunk.sources.headers import (
     BLOB_START,
+    DECODER,
     LAYOUT,
     OFFSET,
     SIZE,
@@ -44,6 +47,16 @@ class FileList(Protocol):
     def entries(self) -> Sequence[str]: ...
 
     def where(self, row: int) -> str: ...
+
+
+class _Blobs(NamedTuple):
+    """The local files that some items lie in."""
+
+    files: FileTable
+    file: np.ndarray
+    """For each item, a number in `files`, or NONE."""
+    end: np.ndarray
+    """For each item, the byte of its file at which it ends."""
 
 
 class OtherLength(Unreadable):
@@ -82,7 +95,7 @@ class Files(Source):
         self._entry_column = Strings.of(entries)
         self._root = root
         # Once all headers are known, locating takes no Python work for each item.
-        self._all_locations: Locations | None = None
+        self._all_blobs: _Blobs | None = None
         self.broken = {}
         if len(entries) and is_url(self._entry(0)):
             self.medium = "network"
@@ -94,7 +107,7 @@ class Files(Source):
         self.broken = self.headers.broken
         self.layouts = list(self.headers.layouts) or [PLACEHOLDER]
         self.layout_of = self.headers.rows[:, LAYOUT].astype(np.int32)
-        self._all_locations = self._locate(np.arange(len(entries)))
+        self._all_blobs = self._find_blobs(np.arange(len(entries)))
 
     def _trust_lengths(self, lengths: np.ndarray) -> bool:
         """Takes every file to be like the first readable one. Returns False if there is none."""
@@ -142,26 +155,64 @@ class Files(Source):
         return f"{path} ({listed_at})"
 
     def locations(self, items: np.ndarray) -> Locations:
-        if self._all_locations:
-            located = self._all_locations
-            rows = items
-        else:
-            distinct, rows = np.unique(items, return_inverse=True)
-            located = self._locate(distinct)
-        return Locations.in_files(located.files, located.file[rows], located.offset[rows])
+        blobs, rows = self._blobs_and_headers(items)
+        has_offset = self._is_raw(blobs, rows)
+        offsets = np.where(has_offset, rows[:, BLOB_START] + rows[:, OFFSET], NONE)
+        return Locations.in_files(blobs.files, blobs.file, offsets)
 
-    def _locate(self, items: np.ndarray) -> Locations:
+    def decodes(self, items: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> list[Decodes]:
+        blobs, rows = self._blobs_and_headers(items)
+        is_local = blobs.file != NONE
+        if not is_local.any():
+            return []
+        layouts = list(self.headers.layouts)
+        rates = np.array([int(layout.rate or 0) for layout in layouts])
+        offsets = rows[:, BLOB_START] + rows[:, OFFSET]
+        columns = decodes.new_columns(
+            start=starts,
+            count=counts,
+            size=blobs.end - offsets,
+            length=self.headers.frames[items],
+            rate=rates[rows[:, LAYOUT]],
+            file=blobs.file,
+            offset=offsets,
+            layout=rows[:, LAYOUT],
+            codec=np.where(self._is_raw(blobs, rows), decodes.UNCODED, NONE),
+        )
+        table = Decodes(columns, np.arange(len(items)), layouts, blobs.files).take(is_local)
+        self.format.plan_decodes(table, rows[is_local, DECODER])
+        return [table.take(table.columns[decodes.CODEC] != NONE)]
+
+    def _is_raw(self, blobs: _Blobs, rows: np.ndarray) -> np.ndarray:
+        """Returns for each item whether it has raw frames in a local file."""
+        is_raw_layout = np.array([x.access == RAW for x in self.headers.layouts] or [False])
+        return (blobs.file != NONE) & is_raw_layout[rows[:, LAYOUT]]
+
+    def _blobs_and_headers(self, items: np.ndarray) -> tuple[_Blobs, np.ndarray]:
+        if self._all_blobs:
+            blobs = self._all_blobs
+            places = items
+        else:
+            distinct, places = np.unique(items, return_inverse=True)
+            blobs = self._find_blobs(distinct)
+        # The headers are taken last, since a thread may meanwhile read one that was put off.
+        return _Blobs(blobs.files, blobs.file[places], blobs.end[places]), self.headers.rows[items]
+
+    def _find_blobs(self, items: np.ndarray) -> _Blobs:
         rows = self.headers.rows[items]
         has_file = (rows[:, SIZE] > 0) & (rows[:, BLOB_START] != NONE)
-        is_raw_layout = np.array([x.access == RAW for x in self.headers.layouts] or [False])
-        has_offset = has_file & is_raw_layout[rows[:, LAYOUT]]
-        offsets = np.where(has_offset, rows[:, BLOB_START] + rows[:, OFFSET], NONE)
-
-        entries = self.entries_at(items[has_file])
-        paths = (Member.file_of(self.format.file_of(entry)) for entry in entries)
-        files = FileTable.of(paths, rows[has_file, SIZE], rows[has_file, STAMP])
-        file_numbers = np.where(has_file, np.cumsum(has_file) - 1, NONE)
-        return Locations.in_files(files, file_numbers, offsets)
+        local = rows[has_file]
+        paths = list(map(self.format.file_of, self.entries_at(items[has_file])))
+        local_ends = local[:, SIZE].copy()
+        # Only the members of a tar start after the first byte of their file.
+        for number in np.flatnonzero(local[:, BLOB_START]).tolist():
+            if member := Member.at(paths[number]):
+                paths[number] = member.tar
+                local_ends[number] = member.start + member.size
+        ends = np.zeros(len(items), np.int64)
+        ends[has_file] = local_ends
+        files = FileTable.of(paths, local[:, SIZE], local[:, STAMP])
+        return _Blobs(files, np.where(has_file, np.cumsum(has_file) - 1, NONE), ends)
 
     def identity(self, item: int) -> int:
         entry = self._entry(item)

@@ -12,6 +12,7 @@ import numpy as np
 import soundfile
 
 from seqchunk._util.ranges import numbers_in
+from seqchunk.core.decodes import Decodes
 from seqchunk.core.extents import NO_FILES, NONE, FileTable, Locations
 from seqchunk.core.fill import read_span
 from seqchunk.core.layout import Channel, Layout
@@ -64,6 +65,13 @@ class Source(ABC):
     def locations(self, items: np.ndarray) -> Locations:
         """Returns where these items lie, as far as that is known without reading."""
         return Locations.nowhere(len(items))
+
+    def decodes(self, items: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> list[Decodes]:
+        """Returns tables of those spans that the core can read by itself, and touches no file.
+
+        They give the frames that `decode` gives, which is left with the other spans.
+        """
+        return []
 
     @abstractmethod
     def decode(self, item: int, start: int, out: np.ndarray) -> None:
@@ -184,6 +192,16 @@ def numbered(values: Iterable[Value]) -> tuple[list[Value], np.ndarray]:
     return list(numbers), np.array(places, np.int32)
 
 
+def decodes_of_some(
+    source: Source, chosen: np.ndarray, items: np.ndarray, starts: np.ndarray, counts: np.ndarray
+) -> list[Decodes]:
+    """Returns the source's decodes of the chosen spans, with their places among all spans."""
+    if not len(chosen):
+        return []
+    tables = source.decodes(items[chosen], starts[chosen], counts[chosen])
+    return [replace(table, spans=chosen[table.spans]) for table in tables]
+
+
 class Wrapper(Source):
     """The items of `inner`, changed as they are read. A subclass sets `lengths` and `layouts`."""
 
@@ -204,6 +222,10 @@ class Wrapper(Source):
         inner = self.inner.locations(items)
         is_changed = self._changes_layout()[self.layout_of[items]]
         return replace(inner, offset=np.where(is_changed, NONE, inner.offset))
+
+    def decodes(self, items: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> list[Decodes]:
+        is_changed = self._changes_layout()[self.layout_of[items]]
+        return decodes_of_some(self.inner, np.flatnonzero(~is_changed), items, starts, counts)
 
     def where(self, item: int) -> str:
         return self.inner.where(item)
@@ -254,6 +276,15 @@ class Concatenated(Source):
             file_count += len(used_files)
             tables.append(_take_files(inner.files, used_files))
         return Locations(file, memory, offset, _joined_files(tables), memories)
+
+    def decodes(self, items: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> list[Decodes]:
+        source_of = self.first_item.searchsorted(items, "right") - 1
+        inner_items = items - self.first_item[source_of]
+        tables = []
+        for number in np.unique(source_of).tolist():
+            chosen = np.flatnonzero(source_of == number)
+            tables += decodes_of_some(self.sources[number], chosen, inner_items, starts, counts)
+        return tables
 
     def decode(self, item: int, start: int, out: np.ndarray) -> None:
         source, inner_item = self._source_of(item)

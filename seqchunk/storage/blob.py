@@ -56,6 +56,10 @@ class Blob(ABC):
             raise ends_early(len(data), out.nbytes)
         out.reshape(-1).view(np.uint8)[:] = np.frombuffer(data, np.uint8)
 
+    def in_file(self) -> tuple[str, int] | None:
+        """Returns the local file that holds the bytes and where they start, if there is one."""
+        return None
+
     def subrange(self, start: int, size: int, name: str | None = None) -> "Blob":
         """Returns a view of some of the bytes. Closing either blob closes both."""
         return _Subrange(self, start, size, name or self.name)
@@ -108,6 +112,12 @@ class _Subrange(Blob):
             raise ends_early(max(self.size - position, 0), out.nbytes)
         self._whole.read_into(out, self._start + position)
 
+    def in_file(self) -> tuple[str, int] | None:
+        if place := self._whole.in_file():
+            path, start = place
+            return path, start + self._start
+        return None
+
     def close(self) -> None:
         self._whole.close()
 
@@ -151,6 +161,9 @@ class LocalFile(Blob):
     @cached_property
     def identity(self) -> int:
         return identity_of(self.name, self._info, self._seen_at)
+
+    def in_file(self) -> tuple[str, int]:
+        return self.name, 0
 
     def descriptor(self) -> int:
         """Returns the file's descriptor. The blob closes it, and does not mind its position."""

@@ -89,8 +89,8 @@ def by_the_core(extents, size, threads=None):
             pass
         failed = job.failed
         pool.close()
-    assert failed == np.count_nonzero(table.extents.status)
-    return table.extents.status.tolist(), out.tobytes()
+    assert failed == np.count_nonzero(table.table.status)
+    return table.table.status.tolist(), out.tobytes()
 
 
 @needs_core
@@ -209,7 +209,7 @@ def many_files(folder, count):
 
 
 def read_all(pool, table):
-    out = np.full(len(table.extents.status), -1, np.int32)
+    out = np.full(len(table.table.status), -1, np.int32)
     job = pool.start([(table, 0, len(out), out)])
     while not job.wait(1):
         pass

@@ -17,6 +17,18 @@ typedef struct {
     int64_t size;
 } Bytes;
 
+/* The statuses of ../extents.py. One above 0 is an errno. */
+enum { DONE = 0, CHANGED = -1, ENDED = -2, OUT_OF_BOUNDS = -3 };
+enum { DECLINED = -4, DAMAGED = -5, MISSING = -6 };
+
+/* Whether `count` things of `each` bytes, from byte `first` on, lie within `size` bytes. */
+static inline bool fits(int64_t first, int64_t count, int64_t each, int64_t size)
+{
+    int64_t bytes;
+    return first >= 0 && count >= 0 && first <= size && !__builtin_mul_overflow(count, each, &bytes)
+        && bytes <= size - first;
+}
+
 /* convert.c */
 
 enum { COPY, LOOK_UP, INT16, INT24, INT32, INT64, UINT16, UINT32, UINT64, FLOAT64, CONVERSIONS };
@@ -65,8 +77,6 @@ void file_close(const Descriptor *opened, bool forget);
 
 /* extent.c */
 
-enum { DONE = 0, CHANGED = -1, ENDED = -2, OUT_OF_BOUNDS = -3 };
-enum { DECLINED = -4, DAMAGED = -5, MISSING = -6 };
 enum { IN_FILE, IN_MEMORY, OFFSET, COUNT, LAYOUT, PLACE, WIDTH, BEFORE, REPEATS, COLUMNS };
 
 typedef struct {
@@ -77,6 +87,9 @@ typedef struct {
     Bytes paths;
     const int64_t *path_edges, *file_sizes, *file_times;
     Bytes *memories;
+    bool decodes; /* Whether the rows are decodes, and not extents. Only those have what follows. */
+    const int64_t *memory_starts;
+    int64_t *details;
 } Table;
 
 /* Some extents of a table, with the output that they write to. */
@@ -87,6 +100,21 @@ typedef struct {
 } Part;
 
 int64_t execute(const Part *part, bool keep_files);
+
+/* input.c */
+
+typedef int FileWork(int fd, void *argument);
+
+int look_up(const Table *table, int64_t number, File *file);
+int check_file(const File *file);
+int with_file(const File *file, bool keep, FileWork *work, void *argument);
+int read_all(int fd, byte *out, int64_t size, int64_t offset);
+
+/* decode.c */
+
+enum { DECODE_COLUMNS = 16 };
+
+int decode_one(const Table *table, int64_t number, Bytes out, bool keep_files);
 
 /* pool.c */
 

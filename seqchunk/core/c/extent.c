@@ -1,44 +1,24 @@
-/* One extent: check its bounds, read it, convert it, and fill up its row. Files are read and never
- * mapped, so one that shrinks gives a status and no signal. */
-#include <errno.h>
+/* One extent: check its bounds, read it, convert it, and fill up its row. */
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "core.h"
 
-#ifdef __APPLE__
-#define st_mtim st_mtimespec
-#endif
-
 /* Stored frames wait for their conversion in runs of this size, which stay in the cache. */
-enum { SCRATCH_BYTES = 1 << 16, LONGEST_READ = 1 << 30 };
+enum { SCRATCH_BYTES = 1 << 16 };
 enum { PREFETCHED_AHEAD = 8, PREFETCHED_BYTES = 512 };
 
-/* Whether `count` things of `each` bytes, from byte `first` on, lie within `size` bytes. */
-static bool fits(int64_t first, int64_t count, int64_t each, int64_t size)
-{
-    int64_t bytes;
-    return first >= 0 && count >= 0 && first <= size && !__builtin_mul_overflow(count, each, &bytes)
-        && bytes <= size - first;
-}
+typedef struct {
+    const Layout *layout;
+    int64_t offset, groups;
+    byte *out;
+} Read;
 
-static int read_all(int fd, byte *out, int64_t size, int64_t offset)
+static int read_groups(int fd, void *argument)
 {
-    while (size > 0) {
-        ssize_t done = pread(fd, out, size < LONGEST_READ ? size : LONGEST_READ, offset);
-        if (done == 0)
-            return ENDED;
-        if (done < 0 && errno != EINTR)
-            return errno;
-        if (done > 0)
-            out += done, offset += done, size -= done;
-    }
-    return DONE;
-}
-
-static int read_groups(int fd, const Layout *layout, int64_t offset, int64_t groups, byte *out)
-{
+    const Read *read = argument;
+    const Layout *layout = read->layout;
+    int64_t offset = read->offset, groups = read->groups;
+    byte *out = read->out;
     int64_t stored = layout->channels * layout->stored_size, step = SCRATCH_BYTES / stored;
     if (layout->conversion == COPY && is_plain(layout))
         return read_all(fd, out, groups * stored, offset);
@@ -50,61 +30,6 @@ static int read_groups(int fd, const Layout *layout, int64_t offset, int64_t gro
             return status;
         convert(layout, scratch, out + first * group_size(layout), count);
     }
-    return DONE;
-}
-
-/* A copy may have a coarser time: `tar` keeps whole seconds, and other tools microseconds. */
-static bool has_changed(const struct stat *info, const File *file)
-{
-    int64_t second = file->time / 1000000000;
-    int64_t fraction = file->time % 1000000000;
-    if (fraction < 0) {
-        second -= 1;
-        fraction += 1000000000;
-    }
-    if (info->st_size != file->size || info->st_mtim.tv_sec != second)
-        return true;
-    int64_t difference = fraction - info->st_mtim.tv_nsec;
-    return fraction && info->st_mtim.tv_nsec && (difference >= 1000 || difference <= -1000);
-}
-
-static int read_file(const File *file, const Layout *layout, int64_t offset, int64_t groups,
-                     byte *out, bool keep)
-{
-    struct stat info;
-    Descriptor opened;
-    if (groups == 0)
-        return stat(file->path, &info) ? errno : has_changed(&info, file) ? CHANGED : DONE;
-    int status = file_open(file, keep, &opened);
-    if (status != DONE)
-        return status;
-    status = read_groups(opened.fd, layout, offset, groups, out);
-    /* After the read, so that a change during it is seen too. A file that was removed or replaced
-     * while it was kept open has no link left. A failed read keeps its errno, which may blame the
-     * machine. */
-    if (fstat(opened.fd, &info))
-        status = errno;
-    else if (status <= DONE && (has_changed(&info, file) || (opened.reused && !info.st_nlink)))
-        status = CHANGED;
-    file_close(&opened, status != DONE);
-    if (status != DONE && opened.reused)
-        return read_file(file, layout, offset, groups, out, false);
-    return status;
-}
-
-static int look_up(const Table *table, int64_t number, File *file)
-{
-    if (number < 0 || number >= table->file_count)
-        return OUT_OF_BOUNDS;
-    int64_t first = table->path_edges[number], stop = table->path_edges[number + 1];
-    if (first < 0 || stop < first || stop > table->paths.size)
-        return OUT_OF_BOUNDS;
-    if (stop - first >= (int64_t)sizeof file->path)
-        return ENAMETOOLONG;
-    memcpy(file->path, table->paths.data + first, stop - first);
-    file->path[stop - first] = 0;
-    file->size = table->file_sizes[number];
-    file->time = table->file_times[number];
     return DONE;
 }
 
@@ -151,8 +76,9 @@ static int execute_one(const Table *table, int64_t number, Bytes out, bool keep_
         int status = look_up(table, extent[IN_FILE], &file);
         if (status == DONE && !fits(offset, count, stored, file.size))
             status = OUT_OF_BOUNDS;
+        Read read = {layout, offset, status == DONE ? count * layout->groups : 0, real};
         if (status == DONE)
-            status = read_file(&file, layout, offset, count * layout->groups, real, keep_files);
+            status = count ? with_file(&file, keep_files, read_groups, &read) : check_file(&file);
         if (status != DONE)
             return status;
     } else if (count) {
@@ -191,9 +117,14 @@ int64_t execute(const Part *part, bool keep_files)
 {
     int64_t failed = 0;
     for (int64_t number = part->first; number < part->stop; number++) {
-        if (number + PREFETCHED_AHEAD < part->stop)
-            prefetch(part->table, number + PREFETCHED_AHEAD);
-        int status = execute_one(part->table, number, part->out, keep_files);
+        int status;
+        if (part->table->decodes) {
+            status = decode_one(part->table, number, part->out, keep_files);
+        } else {
+            if (number + PREFETCHED_AHEAD < part->stop)
+                prefetch(part->table, number + PREFETCHED_AHEAD);
+            status = execute_one(part->table, number, part->out, keep_files);
+        }
         part->table->status[number] = status;
         failed += status != DONE;
     }

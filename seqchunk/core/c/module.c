@@ -98,15 +98,33 @@ static bool parse_layout(PyObject *given, Layout *layout)
     return require(layout_is_sound(layout), "a layout contradicts itself");
 }
 
+/* Takes what a table of decodes has beyond a table of extents. */
+static bool parse_decodes(PyObject *given, HeldTable *held)
+{
+    PyObject *arrays[2];
+    Bytes starts, details;
+    Table *table = &held->table;
+    if (!PyArg_ParseTuple(given, "OO", &arrays[0], &arrays[1])
+        || !hold(&held->views, arrays[0], PyBUF_SIMPLE, 8, &starts)
+        || !hold(&held->views, arrays[1], PyBUF_WRITABLE, 8, &details))
+        return false;
+    table->decodes = true;
+    table->memory_starts = (int64_t *)starts.data;
+    table->details = (int64_t *)details.data;
+    return require(starts.size == 8 * table->memory_count && details.size == 16 * table->extents,
+                   "the columns differ in length");
+}
+
 static bool parse_table(PyObject *arguments, HeldTable *held)
 {
-    PyObject *arrays[6], *layouts, *memories;
+    PyObject *arrays[6], *layouts, *memories, *decodes = NULL;
     Bytes columns, status, edges, sizes, times;
     Table *table = &held->table;
     Views *views = &held->views;
-    if (!PyArg_ParseTuple(arguments, "OOOOOOO!O!", &arrays[0], &arrays[1], &arrays[2], &arrays[3],
-                          &arrays[4], &arrays[5], &PyTuple_Type, &layouts, &PyTuple_Type, &memories)
-        || !(views->views = allocate(6 + PyTuple_Size(memories), sizeof(Py_buffer)))
+    if (!PyArg_ParseTuple(arguments, "OOOOOOO!O!|O!", &arrays[0], &arrays[1], &arrays[2],
+                          &arrays[3], &arrays[4], &arrays[5], &PyTuple_Type, &layouts,
+                          &PyTuple_Type, &memories, &PyTuple_Type, &decodes)
+        || !(views->views = allocate(8 + PyTuple_Size(memories), sizeof(Py_buffer)))
         || !(table->memories = allocate(PyTuple_Size(memories), sizeof(Bytes)))
         || !(table->layouts = allocate(PyTuple_Size(layouts), sizeof(Layout)))
         || !hold(views, arrays[0], PyBUF_SIMPLE, 8, &columns)
@@ -131,7 +149,10 @@ static bool parse_table(PyObject *arguments, HeldTable *held)
     for (Py_ssize_t n = 0; n < table->memory_count; n++)
         if (!hold(views, PyTuple_GetItem(memories, n), PyBUF_SIMPLE, 1, &table->memories[n]))
             return false;
-    return require(columns.size == table->extents * COLUMNS * 8 && times.size == sizes.size
+    if (decodes && !parse_decodes(decodes, held))
+        return false;
+    int64_t column_count = decodes ? DECODE_COLUMNS : COLUMNS;
+    return require(columns.size == table->extents * column_count * 8 && times.size == sizes.size
                        && edges.size == sizes.size + 8,
                    "the columns differ in length");
 }
@@ -329,7 +350,8 @@ static PyMethodDef functions[] = {
     {"use_libsndfile", use_libsndfile, METH_VARARGS,
      "(library, sf_open_virtual, sf_readf_float, sf_close)"},
     {"new_table", new_table, METH_VARARGS,
-     "(columns, status, paths, path_edges, file_sizes, file_times, layouts, memories) -> table"},
+     "(columns, status, paths, path_edges, file_sizes, file_times, layouts, memories"
+     "[, (memory_starts, details)]) -> table"},
     {"execute", execute_now, METH_VARARGS, "(table, first, stop, out) -> extents that failed"},
     {"new_pool", new_pool, METH_NOARGS, "() -> pool, without threads so far"},
     {"grow_pool", grow_pool, METH_VARARGS, "(pool, threads)"},

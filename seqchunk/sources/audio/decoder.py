@@ -9,6 +9,7 @@ import soundfile
 
 from seqchunk._util.memo import Memo
 from seqchunk.core import fill
+from seqchunk.core.decodes import Decodes
 from seqchunk.core.layout import Layout
 from seqchunk.errors import Unreadable
 from seqchunk.sources.formats.base import Header
@@ -59,6 +60,9 @@ class Decoder:
         With `fast`, a span may differ slightly from the same frames of a full decode.
         """
         raise NotImplementedError
+
+    def plan_decodes(self, table: Decodes, spans: np.ndarray) -> None:
+        """Gives a codec to those of these spans that the core can decode, and touches no file."""
 
     def read_span(self, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
         """Fills `out` with the frames from `start` on, where the access is SEEK."""

@@ -15,11 +15,14 @@ import numpy as np
 import soundfile
 
 from seqchunk._util.forks import PerProcess
+from seqchunk.core.decodes import CODEC, Decodes
+from seqchunk.core.extents import NONE
 from seqchunk.core.layout import SEEK
 from seqchunk.errors import MachineFault, ProblemKind, Unreadable, kind_of
 from seqchunk.sources.audio import claims, mpeg
 from seqchunk.sources.audio.decoder import Blocks, Decoder, after_id3, fill_from_blocks
 from seqchunk.sources.audio.ffmpeg import Ffmpeg, SmallM4a
+from seqchunk.sources.audio.in_core import decode_in_core, table_for
 from seqchunk.sources.audio.mp3 import Mp3
 from seqchunk.sources.audio.oggaudio import OggAudio
 from seqchunk.sources.audio.sndfile import Sndfile
@@ -64,9 +67,18 @@ class Sound(Format):
                 return header._replace(offset=offset + header.offset, decoder=number)
         raise Unreadable("it holds no audio, or its header is damaged")
 
+    def plan_decodes(self, table: Decodes, decoders: np.ndarray) -> None:
+        is_encoded = table.columns[CODEC] == NONE
+        for number in np.unique(decoders[is_encoded]).tolist():
+            DECODERS[number].plan_decodes(table, np.flatnonzero(is_encoded & (decoders == number)))
+
     def decode(self, entry: str, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
         decoder = DECODERS[header.decoder]
         audio = _from_byte(blob, header.offset)
+        table = table_for(audio, header, start, len(out))
+        decoder.plan_decodes(table, table.spans)
+        if decode_in_core(audio, table, out):
+            return
         if header.layout.access == SEEK:
             decoder.read_span(audio, header, start, out)
             return

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqchunk.core.decodes import Decodes
 from seqchunk.core.layout import Layout
 from seqchunk.errors import Unreadable
 from seqchunk.storage.blob import Blob
@@ -43,6 +44,12 @@ class Format(ABC):
     @abstractmethod
     def probe(self, entry: str, blob: Blob) -> Header:
         """Returns the header of a file, or raises `Unreadable`."""
+
+    def plan_decodes(self, table: Decodes, decoders: np.ndarray) -> None:  # noqa: B027
+        """Gives a codec to those spans that the core can decode, and touches no file.
+
+        The table's layouts, and `decoders` for each span, are those of the files' headers.
+        """
 
     def decode(self, entry: str, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
         """Fills `out` with the frames from `start` on, where the layout's access is not raw."""
