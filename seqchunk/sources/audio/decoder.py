@@ -12,6 +12,7 @@ from seqchunk.core import fill
 from seqchunk.core.decodes import Decodes
 from seqchunk.core.layout import Layout
 from seqchunk.errors import Unreadable
+from seqchunk.sources.audio.points import SeekPoints
 from seqchunk.sources.formats.base import Header
 from seqchunk.storage.blob import Blob
 from seqchunk.storage.cache import NamedArrays, cached
@@ -53,6 +54,8 @@ class Decoder:
 
     has_fast_seek = False
     """Whether `seek: fast` can spare it from decoding a file from its start."""
+    most_bytes_without_points: int | None = None
+    """The core needs `seek_points` for a larger recording. It is None if the core can search."""
 
     def probe(self, blob: Blob, fast: bool) -> Header | None:
         """Returns the header, or None to leave the file to the next decoder.
@@ -66,6 +69,10 @@ class Decoder:
 
     def read_span(self, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
         """Fills `out` with the frames from `start` on, where the access is SEEK."""
+        raise NotImplementedError
+
+    def seek_points(self, blob: Blob, header: Header) -> SeekPoints:
+        """Returns the points of a long recording, or NO_POINTS to leave it to `read_span`."""
         raise NotImplementedError
 
     def read_blocks(self, blob: Blob, header: Header) -> Blocks:
