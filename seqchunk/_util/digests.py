@@ -36,6 +36,14 @@ def as_lines(values: Iterable[object]) -> bytes:
     return "\n".join(map(str, values)).encode("utf-8", "surrogatepass")
 
 
+def hash_texts(texts: Iterable[str]) -> np.ndarray:
+    """Returns 64 bits for each text."""
+    hashes = bytearray()
+    for text in texts:
+        hashes += hashlib.blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).digest()
+    return np.frombuffer(hashes, "<u8")
+
+
 def hash_key(*facts: object) -> int:
     """Returns 63 bits that stand for these facts, as the key of something that is cached."""
     hashed = hashlib.blake2b(ascii(facts).encode(), digest_size=8).digest()

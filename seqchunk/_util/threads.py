@@ -25,6 +25,7 @@ Result = TypeVar("Result")
 THREAD_NAME = "seqchunk"
 WALKER_THREADS = min(os.cpu_count() or 1, 8)
 MOST_ITEMS_IN_A_JOB = 32
+MOST_UNITS_IN_A_RANGE = 1024
 
 
 class Task:
@@ -227,6 +228,7 @@ class Walker:
     """
 
     def __init__(self, title: str, total: int, unit: str, threads: int = WALKER_THREADS) -> None:
+        self._total = total
         self._threads = threads
         self._counts_frames = unit == "frame"
         self._bar = tqdm(
@@ -269,6 +271,27 @@ class Walker:
                 if not self._counts_frames:
                     self.advance(len(job_results))
         return results
+
+    def cover(self, work: Callable[[int, int], int]) -> None:
+        """Covers the units with ranges, for work that is too quick to be handed over one by one.
+
+        `work(first, stop)` returns how many units it did from `first` on, and is called again for
+        the rest. No work is under way any more when this returns or raises.
+        """
+        size = min(self._total // self._threads + 1, MOST_UNITS_IN_A_RANGE)
+
+        def run_range(first: int) -> None:
+            stop = min(first + size, self._total)
+            while first < stop and not self.stopped:
+                done = work(first, stop)
+                self.advance(done)
+                first += done
+
+        firsts = range(0, self._total, size)
+        finished_ranges = in_order(run_range, firsts, self._threads, self._stop, len(firsts))
+        with self._bar, closing(finished_ranges):
+            for _ in finished_ranges:
+                pass
 
     def advance(self, units: int) -> None:
         """Moves the bar on. Any thread may call it."""

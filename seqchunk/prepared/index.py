@@ -68,17 +68,8 @@ from seqchunk.prepared.output import (
 from seqchunk.prepared.writing import add_frames, add_locations, store_stream
 from seqchunk.sources.files import Files
 from seqchunk.sources.formats.base import Format, Header
-from seqchunk.sources.headers import (
-    DECODER,
-    LAYOUT,
-    OFFSET,
-    SIZE,
-    STAMP,
-    Headers,
-    layouts_as_fields,
-    layouts_from_fields,
-    read_headers,
-)
+from seqchunk.sources.header_cache import layouts_as_fields, layouts_from_fields
+from seqchunk.sources.headers import DECODER, LAYOUT, OFFSET, SIZE, STAMP, Headers, read_headers
 from seqchunk.sources.resample import Resampled
 from seqchunk.sources.scan import for_each_file
 from seqchunk.sources.source import Wrapper

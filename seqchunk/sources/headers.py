@@ -1,28 +1,27 @@
-"""The headers of many files: holding them, reading them, and remembering them between runs."""
+"""The headers of many files: holding them, and reading them."""
 
-import json
 import os
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import astuple, dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
-from seqchunk._util.digests import hash_key
+from seqchunk._util.digests import hash_texts
+from seqchunk._util.threads import Walker
 from seqchunk.core.extents import NONE
 from seqchunk.core.layout import Layout
 from seqchunk.errors import Unreadable
 from seqchunk.sources.formats.base import Format, Header
-from seqchunk.sources.scan import for_each_file, raise_unless_bad_data
+from seqchunk.sources.header_cache import CACHE_TOPIC, RECORD, HeaderCache
+from seqchunk.sources.scan import raise_unless_bad_data, threads_for
 from seqchunk.sources.source import READ_ERRORS, reason
 from seqchunk.storage import cache
-from seqchunk.storage.blob import Version
+from seqchunk.storage.blob import Blob, Version
+from seqchunk.storage.local_blobs import FILES_IN_FLIGHT, LocalBlobs
 from seqchunk.storage.paths import open_blob, shown
 from seqchunk.storage.remote import is_url
 from seqchunk.storage.tar import Member
-
-CACHE_TOPIC = "headers-4"
 
 # The fields of a row of `Headers.rows`. An index stores them in this order.
 OFFSET = 0  # where the frames start in the blob
@@ -100,6 +99,34 @@ class Headers:
         self.frames[row] = header.frames
         self.rows[row] = header.offset, header.decoder, blob_start, *version, layout
 
+    def put_local(
+        self, rows: np.ndarray, places: np.ndarray, records: np.ndarray, layouts: Sequence[Layout]
+    ) -> None:
+        """Does what `put` does for many local blobs, given the `PLACE` and `RECORD` of each."""
+        numbers = np.array([self._layout_number(layout) for layout in layouts], np.int64)
+        fields = np.empty((len(rows), FIELD_COUNT), np.int64)
+        fields[:, OFFSET] = records["offset"]
+        fields[:, DECODER] = records["decoder"]
+        fields[:, BLOB_START] = places["start"]
+        fields[:, SIZE] = places["file_size"]
+        fields[:, STAMP] = places["file_time"]
+        fields[:, LAYOUT] = numbers[records["layout"]]
+        self.frames[rows] = records["frames"]
+        self.rows[rows] = fields
+
+    def sort_layouts(self) -> None:
+        """Keeps the layouts that files have, in those files' order, which no thread can change."""
+        is_read = self.rows[:, SIZE] > 0
+        old_numbers = self.rows[is_read, LAYOUT]
+        used, first_rows = np.unique(old_numbers, return_index=True)
+        layouts = self.layouts
+        self.layouts = []
+        self._layout_numbers = {}
+        new_numbers = np.zeros(len(layouts), np.int64)
+        for number in used[first_rows.argsort()].tolist():
+            new_numbers[number] = self._layout_number(layouts[number])
+        self.rows[is_read, LAYOUT] = new_numbers[old_numbers]
+
     def _layout_number(self, layout: Layout) -> int:
         number = self._layout_numbers.get(layout)
         if number is None:
@@ -119,34 +146,27 @@ HeaderReader = Callable[[Format, list[str], str], Headers]
 def read_headers(file_format: Format, entries: list[str], manifest_path: str) -> Headers:
     """Returns the headers of these files. The user's cache has a file of them for each manifest."""
     cache_name = f"{file_format.cache_key} {manifest_path}"
-    title = f"reading the headers of {os.path.basename(shown(manifest_path))}"
-    cached = _CachedHeaders(cache_name)
+    name = os.path.basename(shown(manifest_path))
+    cached = HeaderCache(cache_name)
     if len(cached) >= len(entries):
-        return _read_all(file_format, entries, cached, title)
+        return _Scan(file_format, entries, cached, name).run()
     del cached  # it is loaded again after the wait, and may be large
     # Ranks open a corpus at the same time. Those that read other files of it need not wait.
     with cache.one_process_first(CACHE_TOPIC, f"{cache_name} {entries[0]} {entries[-1]}"):
-        return _read_all(file_format, entries, _CachedHeaders(cache_name), title)
+        return _Scan(file_format, entries, HeaderCache(cache_name), name).run()
 
 
-def read_header(
-    file_format: Format,
-    entry: str,
-    version: Version | None = None,
-    cached: "_CachedHeaders | None" = None,
-) -> tuple[Header, Version]:
-    """Returns one file's header and version. Giving its `version` spares a server one request."""
-    with open_blob(file_format.file_of(entry), version) as blob:
-        if blob.size == 0:
-            raise Unreadable("the file is empty")
-        key = hash_key(entry)
-        if cached is not None and (header := cached.get(key, blob.identity)):
-            return header, blob.version
-        header = file_format.probe(entry, blob)
-        header = header._replace(layout=_shared(header.layout))
-        if cached is not None:
-            cached.put(key, blob.identity, header)
-        return header, blob.version
+def read_header(file_format: Format, entry: str) -> tuple[Header, Version]:
+    """Returns one file's header and version."""
+    with open_blob(file_format.file_of(entry)) as blob:
+        return _probe(file_format, entry, blob), blob.version
+
+
+def _probe(file_format: Format, entry: str, blob: Blob) -> Header:
+    if blob.size == 0:
+        raise Unreadable("the file is empty")
+    header = file_format.probe(entry, blob)
+    return header._replace(layout=_shared(header.layout))
 
 
 @lru_cache(256)
@@ -155,83 +175,114 @@ def _shared(layout: Layout) -> Layout:
     return layout
 
 
-def _read_all(
-    file_format: Format, entries: list[str], cached: "_CachedHeaders", title: str
-) -> Headers:
-    # Many entries may lie in one archive or Parquet file, and a server is asked about it only once.
-    versions: dict[str, Version] = {}
+class _Scan:
+    """Reads the headers of some files, each in the quickest way that suits it.
 
-    def header_or_reason(entry: str) -> tuple[Header, Version] | str:
-        path = file_format.file_of(entry)
+    Those of local files come from the cache, or else from the core if they are plain. The format's
+    probe takes the rest one by one, and it alone finds a file broken.
+    """
+
+    def __init__(
+        self, file_format: Format, entries: list[str], cached: HeaderCache, name: str
+    ) -> None:
+        self._format = file_format
+        self._entries = entries
+        self._paths = list(map(file_format.file_of, entries))
+        self._cached = cached
+        self._name = name
+        self._headers = Headers.unread(len(entries))
+        self._keys = hash_texts(entries).view(np.int64)
+        self._records = cached.look_up(self._keys)
+        self._identities = np.zeros(len(entries), np.int64)
+        # Many entries may lie in one archive or Parquet file, and a server is asked about it once.
+        self._versions: dict[str, Version] = {}
+
+    def run(self) -> Headers:
         try:
-            header, version = read_header(file_format, entry, versions.get(path), cached)
+            self._read_local()
+            self._read_rest()
+        finally:
+            # This is done after an interruption too, so that a long scan goes on where it stopped.
+            self._save()
+        self._headers.sort_layouts()
+        self._headers.broken = dict(sorted(self._headers.broken.items()))
+        return self._headers
+
+    def _walker(self, count: int, threads: int) -> Walker:
+        return Walker(f"reading the headers of {self._name}", count, "file", threads)
+
+    def _read_local(self) -> None:
+        # An empty path names no file, and so stands in for one that lies on a server.
+        paths = ["" if "://" in path and is_url(path) else path for path in self._paths]
+        blobs = LocalBlobs.at(paths, f"looking at the files of {self._name}")
+        self._identities = blobs.identities
+        is_known = (blobs.identities != 0) & (blobs.identities == self._records["identity"])
+        rows = np.flatnonzero(is_known)
+        self._headers.put_local(rows, blobs.places[rows], self._records[rows], self._cached.layouts)
+        if suffixes := self._format.plain_suffixes:
+            unread = np.flatnonzero(~is_known & (blobs.places["size"] > 0)).tolist()
+            self._read_plain(blobs, [n for n in unread if paths[n].lower().endswith(suffixes)])
+
+    def _read_plain(self, blobs: LocalBlobs, rows: list[int]) -> None:
+        def read_some(first: int, stop: int) -> int:
+            some_rows = np.array(rows[first:stop])
+            files = [blobs.files[row] for row in rows[first:stop]]
+            plain = self._format.probe_plain(files, blobs.places[some_rows])
+            records = np.zeros(len(plain.frames), RECORD)
+            records["frames"] = plain.frames
+            records["layout"] = plain.layout_of
+            records["offset"] = plain.offsets
+            records["decoder"] = plain.decoder
+            passed = np.flatnonzero(plain.layout_of != NONE)
+            read = some_rows[passed]
+            self._headers.put_local(read, blobs.places[read], records[passed], plain.layouts)
+            return len(records)
+
+        self._walker(len(rows), FILES_IN_FLIGHT).cover(read_some)
+
+    def _read_rest(self) -> None:
+        rows = np.flatnonzero(self._headers.rows[:, SIZE] == 0).tolist()
+        if rows:
+            self._walker(len(rows), threads_for(self._paths[rows[0]])).map(self._read_one, rows)
+
+    def _read_one(self, row: int) -> None:
+        entry = self._entries[row]
+        path = self._paths[row]
+        is_remote = is_url(path)
+        try:
+            with open_blob(path, self._versions.get(path)) as blob:
+                header = None
+                if is_remote:
+                    self._identities[row] = blob.identity
+                    header = self._cached_header(row, blob.identity)
+                header = header or _probe(self._format, entry, blob)
         except READ_ERRORS as error:
             raise_unless_bad_data(error, shown(entry))
-            return reason(error)
-        if path != entry and is_url(path):
-            versions[path] = version
-        return header, version
-
-    try:
-        results = for_each_file(header_or_reason, entries, title)
-    finally:
-        # This is done after an interruption too, so that a long scan goes on where it stopped.
-        cached.save()
-    # They are entered in order, so that the layouts' numbers do not depend on the threads.
-    headers = Headers.unread(len(entries))
-    for row, result in enumerate(results):
-        if isinstance(result, str):
-            headers.broken[row] = result
-        else:
-            headers.put(row, file_format.file_of(entries[row]), *result)
-    return headers
-
-
-class _CachedHeaders:
-    """One file of the user's cache. A header in it counts while its blob has the same identity."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._has_changed = False
-        # The key is the hash of an entry, and the value is its blob's identity and its header.
-        self._known: dict[int, tuple[int, Header]] = {}
-        saved = cache.load(CACHE_TOPIC, name)
-        if not saved:
+            self._headers.broken[row] = reason(error)
             return
-        layouts = layouts_from_fields(json.loads(saved["layouts"].item()))
-        for key, identity, frames, layout, offset, decoder in saved["headers"].tolist():
-            self._known[key] = identity, Header(frames, layouts[layout], offset, decoder)
+        if is_remote and path != entry:
+            self._versions[path] = blob.version
+        self._headers.put(row, path, header, blob.version)
 
-    def __len__(self) -> int:
-        return len(self._known)
+    def _cached_header(self, row: int, identity: int) -> Header | None:
+        _, known_identity, frames, layout, offset, decoder = self._records[row].tolist()
+        if not identity or identity != known_identity:
+            return None
+        return Header(frames, self._cached.layouts[layout], offset, decoder)
 
-    def get(self, key: int, identity: int) -> Header | None:
-        known_identity, header = self._known.get(key, (0, None))
-        return header if known_identity == identity else None
+    def _save(self) -> None:
+        """Adds the new headers to the cache.
 
-    def put(self, key: int, identity: int, header: Header) -> None:
-        if identity:
-            self._known[key] = identity, header
-            self._has_changed = True
-
-    def save(self) -> None:
-        if not self._has_changed:
-            return
-        layout_numbers: dict[Layout, int] = {}
-        rows = []
-        for key, (identity, header) in self._known.copy().items():
-            layout = layout_numbers.setdefault(header.layout, len(layout_numbers))
-            rows.append((key, identity, header.frames, layout, header.offset, header.decoder))
-        layouts = json.dumps(layouts_as_fields(layout_numbers))
-        arrays = {"headers": np.array(rows, np.int64), "layouts": np.array(layouts)}
-        cache.save(CACHE_TOPIC, self._name, arrays)
-
-
-def layouts_as_fields(layouts: Iterable[Layout]) -> list[tuple[Any, ...]]:
-    """Returns the layouts of headers in a form that JSON can hold."""
-    return [astuple(layout) for layout in layouts]
-
-
-def layouts_from_fields(written: list[list[Any]]) -> list[Layout]:
-    """Undoes `layouts_as_fields`, after JSON has made a list of each tuple."""
-    return [Layout(coding, tuple(shape), *rest) for coding, shape, *rest in written]
+        A file may have changed after its identity was taken, but then it never has that one again.
+        """
+        headers = self._headers
+        is_new = (self._identities != 0) & (self._identities != self._records["identity"])
+        rows = np.flatnonzero(is_new & (headers.rows[:, SIZE] > 0))
+        records = np.empty(len(rows), RECORD)
+        records["key"] = self._keys[rows]
+        records["identity"] = self._identities[rows]
+        records["frames"] = headers.frames[rows]
+        records["layout"] = headers.rows[rows, LAYOUT]
+        records["offset"] = headers.rows[rows, OFFSET]
+        records["decoder"] = headers.rows[rows, DECODER]
+        self._cached.save_with(records, headers.layouts)

@@ -32,9 +32,13 @@ class Span(NamedTuple):
 
 def for_each_file(work: Callable[[str], Result], paths: Sequence[str], title: str) -> list[Result]:
     """Returns `work(path)` for each path, from more threads where the files lie on a server."""
-    is_remote = bool(paths) and is_url(paths[0])
-    threads = REQUESTS_IN_FLIGHT if is_remote else LOCAL_THREADS
+    threads = threads_for(paths[0]) if paths else 1
     return Walker(title, len(paths), "file", threads).map(work, paths)
+
+
+def threads_for(path: str) -> int:
+    """Returns how many files Python works on at once, if they lie where this one does."""
+    return REQUESTS_IN_FLIGHT if is_url(path) else LOCAL_THREADS
 
 
 def for_each_span(

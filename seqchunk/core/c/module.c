@@ -1,5 +1,5 @@
 /* The core as a Python module. Tables, pools and jobs are capsules, and each holds on to the
- * buffers that it uses. ../fill.py is the only caller. */
+ * buffers that it uses. ../fill.py and ../probes.py call it. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <stdlib.h>
@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "decode.h"
+#include "probe.h"
 
 typedef struct {
     Py_buffer *views;
@@ -346,7 +347,39 @@ static PyObject *use_libsndfile(PyObject *Py_UNUSED(module), PyObject *arguments
     return Py_BuildValue("");
 }
 
+/* Probes */
+
+static PyObject *look_at_files(PyObject *arguments, Look *look, int64_t row_size)
+{
+    PyObject *given_paths, *given_rows;
+    Views views = {allocate(2, sizeof(Py_buffer)), 0};
+    Bytes paths, rows;
+    double seconds;
+    int64_t count = -1;
+    if (views.views && PyArg_ParseTuple(arguments, "OOd", &given_paths, &given_rows, &seconds)
+        && hold(&views, given_paths, PyBUF_SIMPLE, 1, &paths)
+        && hold(&views, given_rows, PyBUF_WRITABLE, 8, &rows)) {
+        Py_BEGIN_ALLOW_THREADS
+        count = look_at_each(look, paths, rows, row_size, seconds);
+        Py_END_ALLOW_THREADS
+    }
+    release(&views);
+    return count < 0 ? NULL : PyLong_FromLongLong(count);
+}
+
+static PyObject *stat_files(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    return look_at_files(arguments, look_at_file, sizeof(Facts));
+}
+
+static PyObject *probe_audio(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    return look_at_files(arguments, look_at_header, sizeof(Probe));
+}
+
 static PyMethodDef functions[] = {
+    {"stat_files", stat_files, METH_VARARGS, "(paths, facts, seconds) -> rows that are done"},
+    {"probe_audio", probe_audio, METH_VARARGS, "(paths, probes, seconds) -> rows that are done"},
     {"use_libsndfile", use_libsndfile, METH_VARARGS,
      "(library, sf_open_virtual, sf_readf_float, sf_close)"},
     {"new_table", new_table, METH_VARARGS,

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextlib import closing
 from functools import cache
 from importlib import metadata
@@ -19,14 +19,14 @@ from seqchunk.core.decodes import CODEC, Decodes
 from seqchunk.core.extents import NONE
 from seqchunk.core.layout import SEEK
 from seqchunk.errors import MachineFault, ProblemKind, Unreadable, kind_of
-from seqchunk.sources.audio import claims, mpeg
+from seqchunk.sources.audio import claims, mpeg, plain
 from seqchunk.sources.audio.decoder import Blocks, Decoder, after_id3, fill_from_blocks
 from seqchunk.sources.audio.ffmpeg import Ffmpeg, SmallM4a
 from seqchunk.sources.audio.in_core import decode_in_core, table_for
 from seqchunk.sources.audio.mp3 import Mp3
 from seqchunk.sources.audio.oggaudio import OggAudio
 from seqchunk.sources.audio.sndfile import Sndfile
-from seqchunk.sources.formats.base import Format, Header
+from seqchunk.sources.formats.base import Format, Header, PlainHeaders
 from seqchunk.sources.source import READ_ERRORS
 from seqchunk.storage.blob import Blob, read_into
 
@@ -50,6 +50,8 @@ _JUNK_BEFORE_MP3 = 2**16
 class Sound(Format):
     """Audio files of any container. `seek` is the stream's key: "exact", "fast" or None."""
 
+    plain_suffixes = plain.SUFFIXES
+
     def __init__(self, seek: str | None = None) -> None:
         self._is_fast = seek == "fast"
         self._suggests_fast = seek is None
@@ -66,6 +68,9 @@ class Sound(Format):
                 number = DECODERS.index(decoder)
                 return header._replace(offset=offset + header.offset, decoder=number)
         raise Unreadable("it holds no audio, or its header is damaged")
+
+    def probe_plain(self, files: Sequence[str], places: np.ndarray) -> PlainHeaders:
+        return plain.plain_headers(files, places, DECODERS.index(SNDFILE))
 
     def plan_decodes(self, table: Decodes, decoders: np.ndarray) -> None:
         is_encoded = table.columns[CODEC] == NONE

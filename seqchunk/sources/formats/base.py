@@ -1,6 +1,7 @@
 """What a file format must tell: where its frames are, or else how to decode them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,17 @@ class Header(NamedTuple):
     """The number of the decoder that reads the file, if the format has several."""
 
 
+class PlainHeaders(NamedTuple):
+    """The headers of some files, as columns with a row for each."""
+
+    frames: np.ndarray
+    offsets: np.ndarray
+    layout_of: np.ndarray
+    """A place in `layouts`, or NONE for a file that is left to `Format.probe`."""
+    layouts: list[Layout]
+    decoder: int
+
+
 class Format(ABC):
     """A way in which files hold frames.
 
@@ -31,6 +43,9 @@ class Format(ABC):
     and otherwise `decode` does. Recipes reach it through a `Kind` with `make_format`, such as `NPY`
     in catalog/kinds/files.py.
     """
+
+    plain_suffixes: tuple[str, ...] = ()
+    """Local files whose names end so, in any case, are offered to `probe_plain` first."""
 
     @property
     def cache_key(self) -> str:
@@ -44,6 +59,13 @@ class Format(ABC):
     @abstractmethod
     def probe(self, entry: str, blob: Blob) -> Header:
         """Returns the header of a file, or raises `Unreadable`."""
+
+    def probe_plain(self, files: Sequence[str], places: np.ndarray) -> PlainHeaders:
+        """Returns what `probe` would for plain files, given the `PLACE` of each (core/probes.py).
+
+        It may stop early, after one file at least.
+        """
+        raise NotImplementedError
 
     def plan_decodes(self, table: Decodes, decoders: np.ndarray) -> None:  # noqa: B027
         """Gives a codec to those spans that the core can decode, and touches no file.

@@ -1,0 +1,88 @@
+/* Looks at one file after another: at what `stat` says of it, or at its header. */
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+
+#include "probe.h"
+
+#ifdef __APPLE__
+#define st_mtim st_mtimespec
+#define st_ctim st_ctimespec
+#endif
+
+static bool in_nanoseconds(struct timespec time, int64_t *nanoseconds)
+{
+    return !__builtin_mul_overflow(time.tv_sec, 1000000000, nanoseconds)
+        && !__builtin_add_overflow(*nanoseconds, time.tv_nsec, nanoseconds);
+}
+
+void look_at_file(const char *path, void *row)
+{
+    struct stat info;
+    if (stat(path, &info) != 0 || !S_ISREG(info.st_mode))
+        return;
+    Facts facts = {.size = info.st_size, .inode = (int64_t)info.st_ino};
+    if (in_nanoseconds(info.st_mtim, &facts.modified) && in_nanoseconds(info.st_ctim, &facts.changed))
+        *(Facts *)row = facts;
+}
+
+const byte *peek(Window *window, int64_t position, int64_t count)
+{
+    int64_t left = window->input->size - position;
+    if (position < 0 || count > left || count > WINDOW_BYTES)
+        return NULL;
+    if (position < window->start || position + count > window->start + window->size) {
+        window->start = position;
+        window->size = left < WINDOW_BYTES ? left : WINDOW_BYTES;
+        if (input_read(window->input, position, window->size, window->data) != DONE) {
+            window->size = 0;
+            return NULL;
+        }
+    }
+    return window->data + (position - window->start);
+}
+
+static int read_header(int fd, void *argument)
+{
+    Probe *probe = argument;
+    Input input = {.start = probe->start, .size = probe->size, .fd = fd};
+    Window window = {.input = &input};
+    return probe_wav(&window, probe) ? DONE : DECLINED;
+}
+
+void look_at_header(const char *path, void *row)
+{
+    Probe probe = *(Probe *)row;
+    File file = {.size = probe.file_size, .time = probe.file_time};
+    if (strlen(path) >= sizeof file.path || !fits(probe.start, probe.size, 1, file.size))
+        return;
+    strcpy(file.path, path);
+    if (with_file(&file, false, read_header, &probe) == DONE)
+        *(Probe *)row = probe;
+}
+
+static double now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
+
+/* Each path ends with a zero byte. It stops early after about so many seconds, and gives the
+ * number of rows that it came to. */
+int64_t look_at_each(Look *look, Bytes paths, Bytes rows, int64_t row_size, double seconds)
+{
+    double deadline = now() + seconds;
+    int64_t count = 0, position = 0;
+    while (count < rows.size / row_size && position < paths.size) {
+        const byte *path_end = memchr(paths.data + position, 0, paths.size - position);
+        if (!path_end)
+            break;
+        look((const char *)paths.data + position, rows.data + count * row_size);
+        count++;
+        position = path_end + 1 - paths.data;
+        if (now() >= deadline)
+            break;
+    }
+    return count;
+}

@@ -1,0 +1,76 @@
+"""Looks at many local files without the GIL: at their sizes and times, and at plain headers.
+
+A call returns after a short while however slow the storage is, so that its caller can show
+progress and be interrupted. It then has rows only for the first of its paths, one at least.
+"""
+
+import os
+import stat
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from seqchunk.core import fill
+
+SECONDS_OF_A_CALL = 0.05
+
+# These are the fields of `Facts` and of a `Probe` in c/probe.h. Times are in ns.
+FACTS = np.dtype([(name, np.int64) for name in ("size", "modified", "changed", "inode")])
+_PLACE = ("start", "size", "file_size", "file_time")
+_HEADER = ("coding", "bits", "channels", "rate", "frames", "offset")
+PLACE = np.dtype([(name, np.int64) for name in _PLACE])
+"""Where a recording lies in its file, and the version that the file must have."""
+_PROBE = np.dtype([(name, np.int64) for name in (*_PLACE, *_HEADER)])
+
+# A coding is given by the number that WAV files have for it.
+NOT_PLAIN = 0
+PCM = 1
+FLOAT = 3
+ALAW = 6
+ULAW = 7
+FLAC = 0xF1AC
+
+
+def stat_files(paths: Sequence[str]) -> np.ndarray:
+    """Returns `FACTS` of the first paths. They are 0 unless a regular file was seen there."""
+    facts = np.zeros(len(paths), FACTS)
+    if fill.compiled:
+        return facts[: fill.compiled.stat_files(_encoded(paths), facts, SECONDS_OF_A_CALL)]
+    deadline = time.monotonic() + SECONDS_OF_A_CALL
+    for row, path in enumerate(paths):
+        with suppress(OSError, ValueError, OverflowError):
+            info = os.stat(path)
+            if stat.S_ISREG(info.st_mode):
+                inode = np.uint64(info.st_ino).view(np.int64)
+                times = np.array([info.st_mtime_ns, info.st_ctime_ns], np.int64)
+                facts[row] = (info.st_size, *times, inode)
+        if time.monotonic() >= deadline:
+            return facts[: row + 1]
+    return facts
+
+
+def probe_audio(paths: Sequence[str], places: np.ndarray) -> np.ndarray:
+    """Returns the headers of the first recordings, with the fields of `_HEADER`.
+
+    The coding is `NOT_PLAIN` unless it is a plain WAV or FLAC file: see Note [Plain files]. The
+    twin of this is the probe in Python, so without the compiled core no file is plain.
+    """
+    probes = np.zeros(len(paths), _PROBE)
+    if not fill.compiled:
+        return probes
+    for name in _PLACE:
+        probes[name] = places[name]
+    return probes[: fill.compiled.probe_audio(_encoded(paths), probes, SECONDS_OF_A_CALL)]
+
+
+def _encoded(paths: Sequence[str]) -> bytes:
+    """Returns the paths, each with a zero byte after it. One that no file can have is empty."""
+    with suppress(UnicodeError):
+        encoded = os.fsencode("\0".join([*paths, ""]))
+        if encoded.count(0) == len(paths):
+            return encoded
+    if len(paths) == 1:
+        return b"\0"
+    return b"".join(_encoded([path]) for path in paths)
