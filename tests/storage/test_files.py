@@ -61,6 +61,7 @@ def probed(monkeypatch):
         return probe(self, entry, *more)
 
     monkeypatch.setattr(sound.Sound, "probe", counting)
+    monkeypatch.setattr(sound.Sound, "plain_suffixes", ())
     return names
 
 
@@ -99,7 +100,7 @@ def test_an_unwritable_cache(tmp_path, cache_folder):
 @pytest.mark.parametrize("in_a_tar", [False, True])
 def test_of_ranks_that_start_together_only_one_scans(tmp_path, cache_folder, monkeypatch, in_a_tar):
     (path := tmp_path / "audio").mkdir()
-    expected, log = recordings(path, 10), tmp_path / "log"
+    expected, log = recordings(path, 10, "aiff"), tmp_path / "log"
     if in_a_tar:
         with tarfile.open(tmp_path / "0.tar", "w") as archive:
             archive.add(path, ".")
@@ -123,7 +124,7 @@ def test_of_ranks_that_start_together_only_one_scans(tmp_path, cache_folder, mon
 
 
 def test_a_rank_that_dies_while_it_scans_holds_nobody_up(tmp_path, monkeypatch):
-    expected = recordings(tmp_path, 2)
+    expected = recordings(tmp_path, 2, "aiff")
     with monkeypatch.context() as dying:
         dying.setattr(sound.Sound, "probe", lambda *_: os._exit(0))
         in_children(lambda: seqchunk.Corpus({"x": tmp_path}), 2)
