@@ -1,4 +1,4 @@
-"""Measure seqchunk beside ESPnet, Lhotse and a DataLoader of span reads."""
+"""Measure seqchunk beside ESPnet, Lhotse, a DataLoader of span reads, SPDL and sphn."""
 
 import argparse
 import json
@@ -17,12 +17,15 @@ from benchmarks.chart import draw
 from benchmarks.limits import CORES
 from benchmarks.parts import PARTS
 from benchmarks.processes import CONTEXT
+from benchmarks.speech import real_speech, synthetic_speech
 from benchmarks.tables import markdown
 from benchmarks.targets import summary
 from benchmarks.workloads import WORKLOADS
 from seqchunk.core.fill import core_name
 
-PEERS = ["espnet", "lhotse", "spans"]
+DECODERS = ["spdl", "sphn"]
+PEERS = ["espnet", "lhotse", "spans", *DECODERS]
+PACKAGES = {"espnet": "espnet", "lhotse": "lhotse", "spdl": "spdl-io", "sphn": "sphn"}
 CHART = Path(__file__).parents[1] / "docs" / "performance.png"
 
 
@@ -36,41 +39,58 @@ def parse():
     add("--workers", nargs="+", type=int, default=[0, 1, 2, 4], help="the counts that peers try")
     add("--rounds", type=int, default=3, help="runs in a median (default: 3)")
     add("--scale", type=float, default=1.0, help="size of the data written (default: 1)")
+    add("--speech", type=Path, metavar="DIR", help="real recordings at 16 kHz (default: synthetic)")
     args = parser.parse_args()
-    return args, args == parser.parse_args([str(args.data), f"--rounds={args.rounds}"])
+    usual = vars(parser.parse_args([str(args.data)]))
+    return args, vars(args) == usual | {"rounds": args.rounds, "speech": args.speech}
 
 
-def describe(peers):
+def describe(peers, speech):
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    packages = ["seqchunk", "torch", "numpy", "soundfile", *(p for p in peers if p != "spans")]
+    packages = ["seqchunk", "torch", "numpy", "soundfile"]
+    packages += [PACKAGES[name] for name in peers if name in PACKAGES]
     return {
         "core": core_name(),
+        "speech": speech.origin,
         "machine": f"{CORES} cores of {processor[1] if processor else platform.machine()}",
         "versions": {"Python": platform.python_version()} | {p: version(p) for p in packages},
     }
 
 
-def save(results, stem):
+def heading(results):
     versions = ", ".join(f"{name} {number}" for name, number in results["versions"].items())
+    return (
+        f"# Benchmark results\n\n{results['machine']}. {versions}. Core: {results['core']}.\n\n"
+        f"The speech in `first_epoch`, `compressed` and `scan` is {results['speech']}."
+        " All other data is synthetic.\n"
+    )
+
+
+def save(results, stem):
     tables = [markdown(table) for part in results["parts"].values() for table in part]
     tables += map(markdown, summary(results["parts"]))
-    heading = f"# Benchmark results\n\n{results['machine']}. {versions}. Core: {results['core']}.\n"
     stem.parent.mkdir(parents=True, exist_ok=True)
     stem.with_suffix(".json").write_text(json.dumps(results, indent=1))
-    stem.with_suffix(".md").write_text("\n".join([heading, *tables]))
+    stem.with_suffix(".md").write_text("\n".join([heading(results), *tables]))
 
 
 def main():
     args, complete = parse()
     root = args.data.resolve()
-    bench = Bench(root, args.peers, args.workloads, args.workers, args.rounds, args.scale)
+    speech = real_speech(args.speech) if args.speech else synthetic_speech()
+    peers = [name for name in args.peers if name not in DECODERS]
+    decoders = [name for name in args.peers if name in DECODERS]
+    bench = Bench(
+        root, peers, decoders, speech, args.workloads, args.workers, args.rounds, args.scale
+    )
     os.environ["XDG_CACHE_HOME"] = str(bench.extra / "cache")
-    modules = [f"benchmarks.loaders.{name}" for name in bench.names]
+    modules = [f"benchmarks.loaders.{name}" for name in bench.names + decoders]
     for module in modules:  # the fork server would hide a failed import
         import_module(module)
     CONTEXT.set_forkserver_preload(modules)
     stem = root / "results" / ("full" if complete else "partial")
-    results = describe(args.peers) | {"command": sys.argv[1:], "seconds": {}, "parts": {}}
+    results = describe(args.peers, speech) | {"command": sys.argv[1:], "seconds": {}, "parts": {}}
+    print(heading(results), flush=True)
     for part in args.only:
         start = perf_counter()
         try:

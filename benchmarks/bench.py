@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.speech import Speech
 from benchmarks.workloads import WORKLOADS, workload
 
 
@@ -10,6 +11,9 @@ from benchmarks.workloads import WORKLOADS, workload
 class Bench:
     root: Path
     peers: list[str]
+    decoders: list[str]
+    """The peers of `first_epoch`."""
+    speech: Speech
     chosen: list[str] | None
     workers: list[int]
     rounds: int

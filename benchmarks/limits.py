@@ -7,6 +7,9 @@ from time import perf_counter
 
 import numpy as np
 import soundfile
+import soxr
+
+from benchmarks.extras import RATE
 
 CORES = len(os.sched_getaffinity(0))
 
@@ -25,12 +28,12 @@ def copy_rate():
 
 
 def decode(workload):
-    """Every file decoded once and thrown away. The rate is in corpora a second."""
+    """Every file decoded once, resampled, and thrown away. The rate is in corpora a second."""
 
-    def share(paths):
-        for path in paths:
-            soundfile.read(path, dtype="int16")
+    def read(path):
+        samples, rate = soundfile.read(path, dtype="float32")
+        if rate != RATE:
+            soxr.resample(samples, rate, RATE)
 
-    paths = workload.files()
-    seconds = in_threads(share, [paths[core::CORES] for core in range(CORES)])
+    seconds = in_threads(read, workload.files())
     return {"rate": 1 / seconds, "seconds": seconds}

@@ -1,11 +1,13 @@
-"""The main job's targets in one table, from the parts that have run."""
+"""The targets in two tables, for batches and for decoding, from the parts that have run."""
 
 from benchmarks.tables import table, verdict
 
-TIMES_ESPNET = {"separation": 15, "features": 12, "meetings": 11, "sensors": 20, "speaker": 2}
+TIMES_ESPNET = {"separation": 15, "features": 12, "meetings": 11, "sensors": 20, "speaker": 5}
 LATER_FLAC_EPOCHS = 45
 PER_CENT_WAITING = 2
-TITLES = {"speaker": "FLAC, first epoch"}
+TIMES_DECODING = {"FLAC": 3, "MP3, 48 to 16 kHz": 0.85, "Opus": 0.95}
+PER_CENT_WAITING_FOR_DECODES = 3
+TIMES_INFO = 1
 
 
 def against_espnet(title, ours, results, target):
@@ -13,12 +15,11 @@ def against_espnet(title, ours, results, target):
     return {"": title, "reached": f"{ratio:.1f}x", "target": verdict(f"{target}x", ratio >= target)}
 
 
-def rows_of(parts):
+def batch_rows(parts):
     measured = {name: tables[0]["measured"] for name, tables in parts.items() if tables}
     for name, results in measured.get("throughput", {}).get("workloads", {}).items():
-        if "espnet" in results:
-            title, target = TITLES.get(name, name), TIMES_ESPNET[name]
-            yield against_espnet(title, results["seqchunk"], results, target)
+        if "espnet" in results and name != "speaker":
+            yield against_espnet(name, results["seqchunk"], results, TIMES_ESPNET[name])
     if "espnet" in (reuse := measured.get("reuse", {})).get("flac", {}):
         ours = reuse["later"]["seqchunk"]
         yield against_espnet("FLAC, later epochs", ours, reuse["flac"], LATER_FLAC_EPOCHS)
@@ -35,6 +36,31 @@ def rows_of(parts):
             }
 
 
+def copied(heading, part_table, column):
+    for row in part_table["rows"]:
+        cells = {"": f"{heading}: {row['files']}", "reached": row[column], "target": row["target"]}
+        yield cells | {peer: row.get(peer) for peer in ("SPDL", "sphn")}
+
+
+def decoding_rows(parts):
+    if "first_epoch" in parts:
+        speed, waits = parts["first_epoch"]
+        yield from copied("first epoch, times only decoding", speed, "seqchunk")
+        yield from copied("per cent waiting, GIL held", waits, "seqchunk")
+    if "throughput" in parts:
+        results = parts["throughput"][0]["measured"]["workloads"].get("speaker", {})
+        if "espnet" in results:
+            title = "first epoch, times ESPnet: speaker"
+            yield against_espnet(title, results["seqchunk"], results, TIMES_ESPNET["speaker"])
+    if "compressed" in parts:
+        yield from copied("crops, times a seek and a read", parts["compressed"][0], "x soundfile")
+    if "scan" in parts:
+        yield from copied("first open, times soundfile.info", parts["scan"][0], "x soundfile.info")
+
+
 def summary(parts):
-    rows = list(rows_of(parts))
-    return [table("Targets", "Times ESPnet at its best worker count.", rows)] if rows else []
+    tables = [
+        table("Targets", "Times ESPnet at its best worker count.", list(batch_rows(parts))),
+        table("Targets for decoding", "From the tables above.", list(decoding_rows(parts))),
+    ]
+    return [targets for targets in tables if targets["rows"]]

@@ -8,6 +8,7 @@ from time import perf_counter
 
 from benchmarks import loaders
 from benchmarks.processes import process
+from seqchunk.sources.audio.decoder import indexes
 
 # Lhotse needs many seconds for some epochs. It delivers evenly, so a part tells its rate.
 PATIENCE = {"lhotse": 0.7, "spans": 1.0}
@@ -30,6 +31,11 @@ def ready(name, workload, workers, number, warm=True, **options):
         for _ in build_iter(earlier):
             pass
     return build_iter
+
+
+def forget_packets():
+    """Drops the lists of packets that outlive a factory, so that a first epoch pays for them."""
+    indexes.clear()
 
 
 def epoch(name, workload, workers=None, number=1, before=None, **options):
@@ -58,11 +64,33 @@ def epoch(name, workload, workers=None, number=1, before=None, **options):
         "rate": rate / 1e9,
         "seconds": seconds,
         "first": times[0],
+        "steps": len(times),
         "mixing": fmean(len(set(ids)) for ids in names),
         "workers": workers,
         "whole": whole,
         "options": options,
     }
+
+
+def holds(seconds):
+    """A training step that holds the GIL."""
+    end = perf_counter() + seconds
+    while perf_counter() < end:
+        pass
+
+
+def waiting(batches, step, patience):
+    """Per cent of the time after the first batch that is spent outside the step."""
+    next(batches)
+    busy, start = 0.0, perf_counter()
+    for _ in batches:
+        begun = perf_counter()
+        step()
+        ended = perf_counter()
+        busy += ended - begun
+        if ended - start > patience:
+            break
+    return 100 * (1 - busy / (ended - start))
 
 
 def variants(name, workload, workers, **options):

@@ -3,7 +3,14 @@ number to an iterator of `(ids, {stream: tensor})`, all with the same chunk and 
 
 from importlib import import_module
 
-LABELS = {"seqchunk": "seqchunk", "espnet": "ESPnet", "lhotse": "Lhotse", "spans": "DataLoader"}
+LABELS = {
+    "seqchunk": "seqchunk",
+    "espnet": "ESPnet",
+    "lhotse": "Lhotse",
+    "spans": "DataLoader",
+    "spdl": "SPDL",
+    "sphn": "sphn",
+}
 
 
 def make(name, workload, workers=None, **options):

@@ -2,6 +2,7 @@
 
 PARTS = [
     "throughput",
+    "first_epoch",
     "reuse",
     "training",
     "per_sample",

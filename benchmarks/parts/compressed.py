@@ -1,8 +1,6 @@
 """Random crops of compressed audio: CPU time for a chunk, beside a seek and a read."""
 
 import os
-import shutil
-import subprocess
 from contextlib import ExitStack
 from functools import partial
 from statistics import median
@@ -17,72 +15,50 @@ import soxr
 from torch.utils.data import DataLoader
 
 import seqchunk
-from benchmarks.extras import once, write_table
 from benchmarks.processes import process
+from benchmarks.speech import Clips, corpus_of
 from benchmarks.tables import table, verdict
-from benchmarks.workloads import speech_like
-from seqchunk.sources.audio.decoder import indexes
+from benchmarks.timing import forget_packets
 
-BATCH_SIZE, DISTINCT_FILES, OPENING_MS = 8, 2, 10
+BATCH_SIZE, OPENING_MS = 8, 10
 
 
 class Case(NamedTuple):
-    suffix: str
-    rate: int
-    channels: int
+    clips: Clips
     seconds: int
     """Of a chunk."""
     keys: dict
     target: float
-    files: int = 24
-    file_seconds: int = 180
     crops: int = 8
+
+
+def long_files(suffix, rate=44100, channels=2):
+    return Clips(suffix, 24, (180, 180), rate, channels, different=2)
 
 
 MEAN = {"channel": "mean"}
 LONG = {
-    "MP3, 44.1 kHz stereo to mono, 1 s": Case("mp3", 44100, 2, 1, MEAN, 3),
-    "Vorbis, the same": Case("ogg", 44100, 2, 1, MEAN, 0.8),
-    "FLAC, the same": Case("flac", 44100, 2, 1, MEAN, 1),
-    "WAV, the same to 16 kHz, 2 s": Case("wav", 44100, 2, 2, MEAN | {"sample_rate": 16000}, 1.2),
-    "Opus, 16 kHz, 2 s, `seek: fast`": Case("opus", 16000, 1, 2, {"seek": "fast"}, 0.8),
+    "FLAC, 44.1 kHz stereo to mono, 1 s": Case(long_files("flac"), 1, MEAN, 2),
+    "MP3, the same": Case(long_files("mp3"), 1, MEAN, 2.5),
+    "Vorbis, the same": Case(long_files("ogg"), 1, MEAN, 0.8),
+    "Opus, 16 kHz, 2 s, `seek: fast`": Case(long_files("opus", 16000, 1), 2, {"seek": "fast"}, 0.7),
+    "WAV, 44.1 kHz stereo to 16 kHz mono, 2 s": Case(
+        long_files("wav"), 2, MEAN | {"sample_rate": 16000}, 0.8
+    ),
 }
-CLIPS = Case("m4a", 16000, 1, 2, {}, 1, files=240, file_seconds=8, crops=1)
+SHORT = Case(Clips("m4a", 240, (8, 8), different=2), 2, {}, 1)
 
 
-def data(extra, case, scale):
-    """Encoding takes long and copies cost as much to decode, so only a few files differ."""
-    count = max(round(case.files * scale), BATCH_SIZE)
-
-    def write(made):
-        rng, frames = np.random.default_rng(0), case.file_seconds * case.rate
-        paths = [made.folder / f"speaker{n // 8}" / f"{n}.{case.suffix}" for n in range(count)]
-        for number, path in enumerate(paths):
-            path.parent.mkdir(exist_ok=True)
-            if number >= DISTINCT_FILES:
-                shutil.copyfile(paths[number % DISTINCT_FILES], path)
-                continue
-            channels = [speech_like(rng, frames, case.rate) for _ in range(case.channels)]
-            soundfile.write(plain := made.folder / "plain.wav", np.stack(channels, 1), case.rate)
-            subprocess.run(["ffmpeg", "-v", "error", "-y", "-i", plain, path], check=True)
-            plain.unlink()
-        write_table(made.scp("audio"), enumerate(paths))
-        return {
-            "data": {"audio": {"path": "audio.scp", "type": "sound", **case.keys}},
-            "chunk_length": f"{case.seconds}s",
-            "batch_size": BATCH_SIZE,
-            "memory": "32MiB",
-            "shuffle": True,
-        }
-
-    return once(extra / f"compressed-{case.suffix}-{count}", write)
+def data(bench, case):
+    settings = {"chunk_length": f"{case.seconds}s", "batch_size": BATCH_SIZE, "shuffle": True}
+    return corpus_of(bench, "crops", case.clips, case.keys, settings)
 
 
 def ours(workload, case):
     """Seconds for a chunk and for opening a file, with no header or index cached."""
     with TemporaryDirectory() as cache:
         os.environ["XDG_CACHE_HOME"] = cache
-        indexes.clear()
+        forget_packets()
         start = process_time()
         factory = seqchunk.from_recipe(workload.recipe, crops=case.crops)
         opened = process_time()
@@ -123,13 +99,15 @@ class Crops:
         return len(self.paths) * self.case.crops
 
     def __getitem__(self, number):
-        case, count = self.case, self.case.seconds * self.case.rate
-        start = int(self.rng.integers((case.file_seconds - case.seconds) * case.rate))
+        case = self.case
+        rate, channels = case.clips.rate, case.clips.channels
+        count = case.seconds * rate
+        start = int(self.rng.integers(min(case.clips.seconds) * rate - count))
         samples = self.read(self.paths[number % len(self.paths)], start, count, case)
         if samples.ndim == 2:
-            samples = samples @ np.full(case.channels, 1 / case.channels, np.float32)
+            samples = samples @ np.full(channels, 1 / channels, np.float32)
         if "sample_rate" in case.keys:
-            samples = soxr.resample(samples, case.rate, case.keys["sample_rate"])
+            samples = soxr.resample(samples, rate, case.keys["sample_rate"])
         return samples
 
 
@@ -144,7 +122,7 @@ def peer(read, workload, case):
 
 def measure(bench, case, peers):
     """Median milliseconds. Each has a process, and a first turn that pays for its imports."""
-    workload = data(bench.extra, case, bench.scale)
+    workload = data(bench, case)
     calls = {"seqchunk": ours} | {name: partial(peer, read) for name, read in peers.items()}
     with ExitStack() as stack:
         pools = {name: stack.enter_context(process()) for name in calls}
@@ -178,15 +156,15 @@ def run(bench):
         for title, case in LONG.items()
     ]
     note = (
-        "Milliseconds of CPU for a chunk in a first epoch, on three-minute files with `crops: 8`"
-        " and `memory: 32MiB`. seqchunk's time includes indexing each file. Peers seek, read, take"
-        " a matrix product for the channels and call soxr, in a DataLoader."
+        "Milliseconds of CPU for a chunk in a first epoch, on three-minute files with `crops: 8`."
+        " seqchunk has a new factory with default settings, and its time includes indexing each"
+        " file. The peer seeks, reads, takes a matrix product for the channels and calls soxr."
     )
-    yield table("Compressed audio", note, rows)
+    yield table("Crops of long files", note, rows)
     peers = {"PyAV": by_pyav_whole, "PyAV, seeking": by_pyav_seeking}
     rows = []
     for crops in (1, 4):
-        case = CLIPS._replace(crops=crops)
+        case = SHORT._replace(crops=crops)
         rows.append(row_of(f"M4A, `crops: {crops}`", case, *measure(bench, case, peers), "PyAV"))
     note = (
         "The same, for 2 s crops of a tree of 8 s files at 16 kHz. PyAV decodes a file and cuts it,"

@@ -1,50 +1,44 @@
-"""How much more FLAC eight ranks decode between them than one does."""
+"""How much more FLAC eight ranks read, and so decode, between them than one does."""
 
-from unittest.mock import patch
+import re
+from pathlib import Path
+from time import process_time
 
-from soundfile import SoundFile
+import numpy as np
 
-from benchmarks import loaders
-from benchmarks.loaders.spans import lengths_of
 from benchmarks.processes import fresh
 from benchmarks.tables import table, verdict
+from benchmarks.timing import ready
 
 TARGET = 2.2
+FIGURES = ("MB read", "CPU seconds")
 
 
-def decoded_frames(workload, rank, world_size):
-    counts = []  # appending is safe across threads
+def spent():
+    bytes_read = re.search(r"rchar: (\d+)", Path("/proc/self/io").read_text())[1]
+    return np.array([int(bytes_read) / 1e6, process_time()])
 
-    def counting(method, frames):
-        original = getattr(SoundFile, method)
 
-        def counted(*args, **kwargs):
-            result = original(*args, **kwargs)
-            counts.append(frames(result))
-            return result
-
-        return patch.object(SoundFile, method, counted)
-
+def cost_of_an_epoch(workload, rank, world_size):
     size = workload.settings["batch_size"] // world_size
-    with counting("read", len), counting("buffer_read_into", int):
-        settings = {"batch_size": size, "rank": rank, "world_size": world_size}
-        for _ in loaders.make("seqchunk", workload, **settings)(1):
-            pass
-    return sum(counts)
+    settings = {"batch_size": size, "rank": rank, "world_size": world_size}
+    build_iter = ready("seqchunk", workload, None, 1, **settings)
+    before = spent()
+    for _ in build_iter(1):
+        pass
+    return spent() - before
 
 
 def run(bench):
     workload = bench.workload("speaker")
-    one, eight = (
-        sum(fresh(decoded_frames, workload, rank, world_size) for rank in range(world_size))
+    one_rank, eight_ranks = (
+        sum(fresh(cost_of_an_epoch, workload, rank, world_size) for rank in range(world_size))
         for world_size in (1, 8)
     )
-    row = {
-        "corpus": lengths_of(workload).sum() / 1e6,
-        "1 rank": one / 1e6,
-        "8 ranks": eight / 1e6,
-        "ratio": eight / one,
-        "target": verdict(f"{TARGET}x at most", eight <= TARGET * one),
-    }
-    note = "Millions of frames decoded in an epoch of `speaker`, at the same global batch size."
-    yield table("Decoding on eight ranks", note, [row])
+    rows = [
+        {"": figure, "1 rank": one, "8 ranks": eight, "ratio": eight / one}
+        for figure, one, eight in zip(FIGURES, one_rank, eight_ranks, strict=True)
+    ]
+    rows[0]["target"] = verdict(f"{TARGET}x at most", rows[0]["ratio"] <= TARGET)
+    note = "One first epoch of `speaker`, summed over the ranks, at the same global batch size."
+    yield table("Decoding on eight ranks", note, rows)

@@ -1,6 +1,5 @@
 """A whole epoch on a new loader: speed, time to the first batch, and mixing."""
 
-from functools import partial
 from statistics import fmean
 
 from benchmarks import limits
@@ -14,39 +13,22 @@ from benchmarks.timing import race, variants
 
 def run(bench):
     copy = fresh(limits.copy_rate)
-    measured, speed, decoding, first, mixing = {}, [], [], [], []
+    measured, speed, first, mixing = {}, [], [], []
     for title, workload in bench.workloads():
         entries = {name: variants(name, workload, bench.workers) for name in bench.names}
-        if title == "speaker":
-            entries["decode"] = [partial(limits.decode, workload)]
         results = measured[title] = race(entries, bench.rounds)
         ours, row = results["seqchunk"], {"workload": title}
         share = {"% of copy limit": 100 * ours["rate"] / copy}
         speed.append(row | rate_cells(results, TIMES_ESPNET[title]) | share)
         first.append(row | {LABELS[name]: 1000 * results[name]["first"] for name in bench.names})
-        if title == "speaker":
-            decoding.append(row | decoding_cells(ours, results["decode"]))
-        else:
+        if title != "speaker":
             first[-1]["target"] = verdict("50 ms", ours["first"] < 0.05)
         mixing.append(row | mixing_cells(title, workload, results))
     note = f"{RATES} {limits.CORES} threads copy {copy:.1f} GB/s."
     yield table("Throughput", note, speed, {"copy": copy, "workloads": measured})
-    if decoding:
-        note = f"Seconds, beside {limits.CORES} threads that only decode each file once."
-        yield table("FLAC against the decoding limit", note, decoding)
     yield table("First batch", "Milliseconds from `build_iter`, in the runs above.", first)
     note = "Different sequences in a batch, on average. Lhotse and the DataLoader shuffle fully."
     yield table("Mixing", note, mixing)
-
-
-def decoding_cells(ours, decode):
-    share = 100 * decode["seconds"] / ours["seconds"]
-    return {
-        "seqchunk": ours["seconds"],
-        "decoding alone": decode["seconds"],
-        "% of limit": share,
-        "target": verdict("85%", share >= 85),
-    }
 
 
 def mixing_cells(title, workload, results):

@@ -1,13 +1,14 @@
 """Time spent waiting for data beside a training step of 20 ms."""
 
+from functools import partial
 from itertools import islice
-from time import perf_counter, sleep
+from time import sleep
 
 from benchmarks.loaders import LABELS
 from benchmarks.processes import fresh
 from benchmarks.tables import table, verdict
 from benchmarks.targets import PER_CENT_WAITING
-from benchmarks.timing import PATIENCE, ready
+from benchmarks.timing import PATIENCE, holds, ready, waiting
 
 STEP = 0.02
 STEPS = 140  # enough for ESPnet's cache to run dry on every workload
@@ -15,34 +16,15 @@ PEER_WORKERS = [0, 2]
 WITH_PEERS = ["separation", "speaker"]  # to save time; --workloads runs them on any
 
 
-def releases():
-    sleep(STEP)
-
-
-def holds():
-    end = perf_counter() + STEP
-    while perf_counter() < end:
-        pass
-
-
-def waiting(name, workload, workers, number, step):
-    batches = ready(name, workload, workers, number)(number)
-    next(batches)
-    busy, start = 0.0, perf_counter()
-    for _ in islice(batches, STEPS):
-        begun = perf_counter()
-        step()
-        ended = perf_counter()
-        busy += ended - begun
-        if ended - start > PATIENCE.get(name, float("inf")):
-            break
-    return 100 * (1 - busy / (ended - start))
+def waiting_for(name, workload, workers, number, step):
+    batches = islice(ready(name, workload, workers, number)(number), 1 + STEPS)
+    return waiting(batches, partial(step, STEP), PATIENCE.get(name, float("inf")))
 
 
 def both_steps(name, workload, number):
     counts = [None] if name == "seqchunk" else PEER_WORKERS
-    share, best = min((waiting(name, workload, n, number, releases), n) for n in counts)
-    return {"released": share, "held": waiting(name, workload, best, number, holds)}
+    share, best = min((waiting_for(name, workload, n, number, sleep), n) for n in counts)
+    return {"released": share, "held": waiting_for(name, workload, best, number, holds)}
 
 
 def run(bench):
@@ -56,7 +38,7 @@ def run(bench):
             shares = {LABELS[name]: fresh(both_steps, name, workload, number) for name in names}
             for gil, ours in shares["seqchunk"].items():
                 row = {"workload": label, "GIL": gil} | {n: s[gil] for n, s in shares.items()}
-                if label != "speaker":  # decoding takes longer than the steps
+                if label != "speaker":  # `first_epoch` has the target for waiting on decodes
                     row["target"] = verdict(f"{PER_CENT_WAITING}%", ours < PER_CENT_WAITING)
                 rows.append(row)
     note = (
