@@ -74,6 +74,15 @@ class Memo(Generic[Value]):
                 state.in_progress.pop(key, None)
         return making.results[0]
 
+    def peek(self, key: Hashable) -> Value | None:
+        """Returns the value of a key if it is kept, which counts as a use."""
+        with self._state.get().lock:
+            if key not in self._kept:
+                return None
+            self._kept.move_to_end(key)
+            value, _ = self._kept[key]
+            return value
+
     def clear(self) -> None:
         state = self._state.get()
         with state.lock:

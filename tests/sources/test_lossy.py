@@ -382,6 +382,7 @@ def test_a_failing_temporary_folder_changes_no_chunk(long_files, monkeypatch, ca
 def small_files(monkeypatch, module, spans, start, count):
     """What libsndfile is given for a span: each file, the frames thrown away and those kept."""
     calls = []
+    monkeypatch.setattr(sound, "decode_in_core", lambda *_: False)
     monkeypatch.setattr(
         module, "decode_bytes", lambda data, skip, out: calls.append((data, skip, len(out)))
     )

@@ -19,6 +19,7 @@ static int raw_decode(Input *input, Span *span, int64_t frame_bytes)
 
 static Codec *const codecs[CODECS] = {
     [UNCODED] = NULL,
+    [MP3] = mp3_decode,
 };
 
 typedef struct {

@@ -43,6 +43,8 @@ typedef struct {
 /* A codec gives DONE, DECLINED, DAMAGED, ENOMEM, or the status of a read that failed. */
 typedef int Codec(Input *input, Span *span);
 
+Codec mp3_decode;
+
 /* sndfile.c */
 
 void sndfile_set_up(uintptr_t open_virtual, uintptr_t readf_float, uintptr_t close);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "decode.h"
+#include "mpeg.h"
 #include "probe.h"
 
 typedef struct {
@@ -347,6 +348,23 @@ static PyObject *use_libsndfile(PyObject *Py_UNUSED(module), PyObject *arguments
     return Py_BuildValue("");
 }
 
+static PyObject *find_mpeg_ends(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *given_head, *given_data, *given_ends;
+    Views views = {allocate(3, sizeof(Py_buffer)), 0};
+    Bytes head, data, ends;
+    MpegCoding coding;
+    int64_t count = -1;
+    if (views.views && PyArg_ParseTuple(arguments, "OOO", &given_head, &given_data, &given_ends)
+        && hold(&views, given_head, PyBUF_SIMPLE, 1, &head)
+        && hold(&views, given_data, PyBUF_SIMPLE, 1, &data)
+        && hold(&views, given_ends, PyBUF_WRITABLE, 8, &ends)
+        && require(mpeg_coding_at(head, 0, &coding), "that is no head of a packet"))
+        count = mpeg_find_ends(&coding, data, (int64_t *)ends.data, ends.size / 8);
+    release(&views);
+    return count < 0 ? NULL : PyLong_FromLongLong(count);
+}
+
 /* Probes */
 
 static PyObject *look_at_files(PyObject *arguments, Look *look, int64_t row_size)
@@ -382,6 +400,8 @@ static PyMethodDef functions[] = {
     {"probe_audio", probe_audio, METH_VARARGS, "(paths, probes, seconds) -> rows that are done"},
     {"use_libsndfile", use_libsndfile, METH_VARARGS,
      "(library, sf_open_virtual, sf_readf_float, sf_close)"},
+    {"find_mpeg_ends", find_mpeg_ends, METH_VARARGS,
+     "(head, data, ends) -> the number of packets of that coding with which the data starts"},
     {"new_table", new_table, METH_VARARGS,
      "(columns, status, paths, path_edges, file_sizes, file_times, layouts, memories"
      "[, (memory_starts, details)]) -> table"},

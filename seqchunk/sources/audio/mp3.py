@@ -26,6 +26,9 @@ The span starts in packet 45,205 // 1,152 = 39, and packet 38 holds both granule
 three packets before 38 have room for at least 381 bytes each, which covers whatever it borrows.
 Four packets are a multiple of 512 frames, so three silent ones make the file start as if at packet
 32. The first 45,205 - 32 * 1,152 = 8,341 frames are thrown away.
+
+The core does this in core/c/mp3.c, with no more silenced packets than are needed. `read_span` is
+its twin, and takes the files that are damaged or have tags between their packets.
 """
 
 from itertools import pairwise
@@ -33,20 +36,30 @@ from itertools import pairwise
 import numpy as np
 
 from seqchunk._util.ranges import ceil_div
+from seqchunk.core.decodes import CODEC, MP3, Decodes
 from seqchunk.core.layout import SEEK
 from seqchunk.errors import Unreadable
-from seqchunk.sources.audio.decoder import Decoder, after_id3, audio_layout, damaged, seek_index
+from seqchunk.sources.audio.decoder import (
+    CORE_HAS_LIBSNDFILE,
+    Decoder,
+    after_id3,
+    audio_layout,
+    damaged,
+    seek_index,
+)
 from seqchunk.sources.audio.mpeg import (
     HEAD_BYTES,
     ID3V1_BYTES,
     NO_CRC,
     Coding,
     Start,
+    all_packet_bounds,
     coding_of,
     find_chain,
     packet_bounds,
     read_start,
 )
+from seqchunk.sources.audio.points import NO_POINTS, SeekPoints
 from seqchunk.sources.audio.sndfile import decode_bytes
 from seqchunk.sources.formats.base import Header, truncated
 from seqchunk.storage.blob import Blob
@@ -66,6 +79,9 @@ _MOST_BORROWED_IN_MPEG2 = 255
 _LENDER_COUNTS = (3, 12, 48, 512)
 # So many packets are a multiple of 512 frames, by the frames in a packet.
 _PACKETS_IN_A_RHYTHM = {384: 4, 576: 8, 1152: 4}
+# These two are in core/c/mp3.c too. A mark is a packet's number times the step, plus the delay.
+_MOST_BYTES_WITHOUT_POINTS = 2**19
+_MARK_STEP = 2**13
 # These are the columns of an index's rows.
 _FIRST_PACKET, _STOP_PACKET, _FIRST_BYTE, _END_BYTE = range(4)
 
@@ -76,11 +92,35 @@ _Run = list[tuple[int, int, int]]
 class Mp3(Decoder):
     """MPEG audio of any layer, in a blob that starts with the first packet."""
 
+    most_bytes_without_points = _MOST_BYTES_WITHOUT_POINTS
+
     def probe(self, blob: Blob, fast: bool) -> Header:
         start = read_start(blob)
         packets, padding = _packets_and_padding(blob, start)
         frames = max(packets * start.coding.frames - start.delay - padding, 0)
         return Header(frames, audio_layout(start.coding.channels, start.coding.rate, SEEK))
+
+    def plan_decodes(self, table: Decodes, spans: np.ndarray) -> None:
+        if CORE_HAS_LIBSNDFILE:
+            table.columns[CODEC, spans] = MP3
+
+    def seek_points(self, blob: Blob, header: Header) -> SeekPoints:
+        index = _index(blob)
+        _, gaps, delay, *head = index["facts"].tolist()
+        coding = coding_of(bytes(head))
+        if gaps or not coding:
+            return NO_POINTS
+        first_packets, stop_packets, first_bytes, end_bytes = index["rows"].T
+        mean_sizes = (end_bytes - first_bytes) // (stop_packets - first_packets)
+        run_ups = _overlap_packets(coding) + _likely_lenders(coding, mean_sizes)
+        run_ups[:1] = 0  # nothing lies before the first packet
+        return SeekPoints(
+            starts=np.maximum.accumulate((first_packets + run_ups) * coding.frames - delay),
+            from_bytes=first_bytes.copy(),
+            marks=first_packets * _MARK_STEP + delay,
+            stops=stop_packets * coding.frames - delay,
+            to_bytes=end_bytes.copy(),
+        )
 
     def read_span(self, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
         """Decodes the span as Note [MP3 run-up] describes."""
@@ -90,8 +130,7 @@ class Mp3(Decoder):
         if not coding:
             raise damaged(0)
         first_frame = start + delay
-        overlap_packets = ceil_div(2 * _GRANULE_FRAMES, coding.frames)
-        first_decoded = max(first_frame // coding.frames - overlap_packets, 0)
+        first_decoded = max(first_frame // coding.frames - _overlap_packets(coding), 0)
         stop_packet = ceil_div(first_frame + len(out), coding.frames)
         packets = _with_lenders(blob, index["rows"], coding, first_decoded, stop_packet)
 
@@ -223,16 +262,10 @@ def _find_runs(blob: Blob, start: Start) -> list[_Run]:
     runs: list[_Run] = [[]]
     position = start.audio_start
     while position < blob.size:
-        data = blob.read(position, SCAN_BYTES)
-        walked = 0
-        while True:
-            bounds = packet_bounds(data, walked, coding, _PACKETS_IN_A_ROW)
-            if len(bounds) == 1:
-                break
-            runs[-1].append((len(bounds) - 1, position + walked, position + bounds[-1]))
-            walked = bounds[-1]
-        if walked:
-            position += walked
+        bounds = position + all_packet_bounds(blob.read(position, SCAN_BYTES), coding)
+        if len(bounds) > 1:
+            runs[-1] += _in_rows(bounds)
+            position = int(bounds[-1])
             continue
         after_tags = _after_tags(blob, position)
         chain = find_chain(blob, after_tags, blob.size)
@@ -246,6 +279,15 @@ def _find_runs(blob: Blob, start: Start) -> list[_Run]:
             runs.append([])
         position = chain
     return runs
+
+
+def _in_rows(bounds: np.ndarray) -> _Run:
+    """Groups the packets that lie between these bounds."""
+    packets = len(bounds) - 1
+    firsts = np.arange(0, packets, _PACKETS_IN_A_ROW)
+    stops = np.minimum(firsts + _PACKETS_IN_A_ROW, packets)
+    counts = stops - firsts
+    return list(zip(counts.tolist(), bounds[firsts].tolist(), bounds[stops].tolist(), strict=True))
 
 
 def _packets_in(run: _Run) -> int:
@@ -262,6 +304,22 @@ def _constant_size(blob: Blob, coding: Coding, runs: list[_Run]) -> float:
 
 
 # The packets of a span
+
+
+def _overlap_packets(coding: Coding) -> int:
+    return ceil_div(2 * _GRANULE_FRAMES, coding.frames)
+
+
+def _likely_lenders(coding: Coding, mean_sizes: np.ndarray) -> np.ndarray:
+    """Returns how many packets of each size can lend the most that a packet may borrow.
+
+    At a variable bit rate they may be too few, and the core then leaves that span to `read_span`.
+    """
+    if coding.layer != 3:
+        return np.zeros_like(mean_sizes)
+    most_borrowed = _MOST_BORROWED_IN_MPEG1 if coding.is_mpeg1 else _MOST_BORROWED_IN_MPEG2
+    rooms = np.maximum(mean_sizes - HEAD_BYTES - _CRC_BYTES - coding.side_bytes, 1)
+    return np.maximum(ceil_div(most_borrowed, rooms), _LENDER_COUNTS[0])
 
 
 def _read_packets(

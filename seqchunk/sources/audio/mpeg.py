@@ -12,6 +12,9 @@ import re
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
+
+from seqchunk.core import fill
 from seqchunk.sources.audio.decoder import damaged
 from seqchunk.storage.blob import Blob
 
@@ -135,6 +138,17 @@ def packet_bounds(data: bytes, position: int, coding: Coding, most: int) -> list
             break
         bounds.append(position)
     return bounds
+
+
+def all_packet_bounds(data: bytes, coding: Coding) -> np.ndarray:
+    """Returns the bounds of all whole packets that follow each other from the data's start."""
+    most = len(data) // len(coding.silence)
+    if not fill.compiled:
+        return np.array(packet_bounds(data, 0, coding, most))
+    bounds = np.empty(most + 1, np.int64)
+    bounds[0] = 0
+    count = fill.compiled.find_mpeg_ends(coding.silence, data, bounds[1:])
+    return bounds[: count + 1]
 
 
 def find_chain(blob: Blob, position: int, stop: int) -> int | None:

@@ -8,14 +8,14 @@ import threading
 import weakref
 from collections.abc import Hashable, Sequence
 from contextlib import closing
-from functools import cache
+from functools import cache, partial
 from importlib import metadata
 
 import numpy as np
 import soundfile
 
 from seqchunk._util.forks import PerProcess
-from seqchunk.core.decodes import CODEC, Decodes
+from seqchunk.core.decodes import CODEC, LAYOUT, SIZE, Decodes
 from seqchunk.core.extents import NONE
 from seqchunk.core.layout import SEEK
 from seqchunk.errors import MachineFault, ProblemKind, Unreadable, kind_of
@@ -25,6 +25,7 @@ from seqchunk.sources.audio.ffmpeg import Ffmpeg, SmallM4a
 from seqchunk.sources.audio.in_core import decode_in_core, table_for
 from seqchunk.sources.audio.mp3 import Mp3
 from seqchunk.sources.audio.oggaudio import OggAudio
+from seqchunk.sources.audio.points import KeptPoints
 from seqchunk.sources.audio.sndfile import Sndfile
 from seqchunk.sources.formats.base import Format, Header, PlainHeaders
 from seqchunk.sources.source import READ_ERRORS
@@ -45,6 +46,7 @@ LONG_SECONDS = 30
 FEWEST_SPOOLED_FRAMES = 2**20
 MOST_SPOOLED_BYTES = 2**34
 _JUNK_BEFORE_MP3 = 2**16
+_MOST_BYTES_FETCHED_IN_VAIN = 2**16
 
 
 class Sound(Format):
@@ -56,6 +58,7 @@ class Sound(Format):
         self._is_fast = seek == "fast"
         self._suggests_fast = seek is None
         self._spool = PerProcess(Spool)
+        self._points = KeptPoints()
 
     @property
     def cache_key(self) -> str:
@@ -75,14 +78,15 @@ class Sound(Format):
     def plan_decodes(self, table: Decodes, decoders: np.ndarray) -> None:
         is_encoded = table.columns[CODEC] == NONE
         for number in np.unique(decoders[is_encoded]).tolist():
-            DECODERS[number].plan_decodes(table, np.flatnonzero(is_encoded & (decoders == number)))
+            decoder = DECODERS[number]
+            spans = np.flatnonzero(is_encoded & (decoders == number))
+            decoder.plan_decodes(table, spans)
+            self._points.plan(table, _needing_points(decoder, table, spans))
 
     def decode(self, entry: str, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
         decoder = DECODERS[header.decoder]
         audio = _from_byte(blob, header.offset)
-        table = table_for(audio, header, start, len(out))
-        decoder.plan_decodes(table, table.spans)
-        if decode_in_core(audio, table, out):
+        if decode_in_core(audio, self._plan_one(audio, header, start, len(out)), out):
             return
         if header.layout.access == SEEK:
             decoder.read_span(audio, header, start, out)
@@ -99,6 +103,37 @@ class Sound(Format):
         key = (entry, blob.version)
         if not self._spool.get().read(key, header, decoder.read_blocks(audio, header), start, out):
             fill_from_blocks(decoder.read_blocks(audio, header), start, out)
+
+    def _plan_one(self, audio: Blob, header: Header, start: int, count: int) -> Decodes:
+        """Plans one span as `plan_decodes` does, but may read the file for its seek points."""
+        decoder = DECODERS[header.decoder]
+        table = table_for(audio, header, start, count)
+        decoder.plan_decodes(table, table.spans)
+        if (table.columns[CODEC] != NONE).all() and _wants_points(decoder, audio, header, count):
+            make = partial(decoder.seek_points, audio, header)
+            self._points.get(table, audio.identity, make).plan(table, table.spans)
+        return table
+
+
+def _needing_points(decoder: Decoder, table: Decodes, spans: np.ndarray) -> np.ndarray:
+    """Returns those of a decoder's spans that the core cannot find without seek points."""
+    if decoder.most_bytes_without_points is None:
+        return spans[:0]
+    columns = table.columns
+    can_seek = np.array([layout.access == SEEK for layout in table.layouts])
+    is_long = columns[SIZE, spans] > decoder.most_bytes_without_points
+    return spans[is_long & can_seek[columns[LAYOUT, spans]] & (columns[CODEC, spans] != NONE)]
+
+
+def _wants_points(decoder: Decoder, audio: Blob, header: Header, count: int) -> bool:
+    """Returns whether a span needs seek points, or they spare fetching most of a small file."""
+    if decoder.most_bytes_without_points is None or header.layout.access != SEEK:
+        return False
+    if audio.size > decoder.most_bytes_without_points:
+        return True
+    if audio.in_file() or not audio.identity:
+        return False
+    return audio.size * (header.frames - count) > _MOST_BYTES_FETCHED_IN_VAIN * header.frames
 
 
 @cache
