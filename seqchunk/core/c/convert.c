@@ -1,4 +1,5 @@
 /* Stored values into those of a batch, with the very bits that numpy gives. */
+#include <stdlib.h>
 #include <string.h>
 
 #ifdef __x86_64__
@@ -160,9 +161,9 @@ INLINE void convert_groups(const Layout *layout, const byte *stored, byte *out, 
     }
 }
 
-#ifdef __x86_64__
-static bool has_avx2;
+bool has_avx2;
 
+#ifdef __x86_64__
 /* A batch is too large for the cache, and is read much later. Streaming stores spare the memory
  * from first reading what they overwrite. They need an aligned address, hence the two ends. */
 enum { SHORTEST_STREAMED = 2048 };
@@ -194,7 +195,8 @@ static void convert_with_avx2(const Layout *layout, const byte *stored, byte *ou
 const char *choose_instructions(void)
 {
 #if defined(__x86_64__)
-    has_avx2 = __builtin_cpu_supports("avx2");
+    has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2")
+        && !getenv("SEQCHUNK_PORTABLE");
     return has_avx2 ? "AVX2" : "SSE2";
 #elif defined(__aarch64__)
     return "NEON";

@@ -55,6 +55,8 @@ bool is_plain(const Layout *layout);
 int64_t group_size(const Layout *layout);
 void convert(const Layout *layout, const byte *stored, byte *out, int64_t groups);
 const char *choose_instructions(void);
+/* Whether AVX2 and BMI2 may be used. Tests turn them off by setting SEQCHUNK_PORTABLE. */
+extern bool has_avx2;
 
 /* files.c */
 
