@@ -74,7 +74,7 @@ def _compile(table: Extents | Decodes) -> object | None:
 
 
 ExtentRange = tuple[Executable, int, int, np.ndarray]
-"""Some extents, from a first to a stop, and the array that they fill."""
+"""Some rows of a table, from a first to a stop, and the array that they fill."""
 
 
 class CoreThreads:
@@ -91,10 +91,20 @@ class CoreThreads:
         if self._pool:
             compiled.grow_pool(self._pool, threads)
 
-    def start(self, ranges: Sequence[ExtentRange]) -> "Fill":
-        """Starts to execute compiled extents. If the result is dropped, the work is cancelled."""
-        work = [(extents.compiled, first, stop, out) for extents, first, stop, out in ranges]
-        return Fill(compiled.start_job(self._pool, tuple(work)))
+    def start(self, ranges: Sequence[ExtentRange], loads_needed: int = 0) -> "Work":
+        """Starts to fill batches, once the loads with numbers below `loads_needed` have ended.
+
+        The tables are compiled ones. If the result is dropped, the work is cancelled.
+        """
+        return self._start(ranges, is_load=False, loads_before=loads_needed)
+
+    def start_load(self, rows: ExtentRange, number: int) -> "Work":
+        """Starts to bring frames into a buffer. Loads with lower numbers go first."""
+        return self._start([rows], is_load=True, loads_before=number)
+
+    def _start(self, ranges: Sequence[ExtentRange], is_load: bool, loads_before: int) -> "Work":
+        parts = tuple((table.compiled, first, stop, out) for table, first, stop, out in ranges)
+        return Work(compiled.start_job(self._pool, parts, is_load, loads_before))
 
     def close(self) -> None:
         if self._pool:
@@ -102,8 +112,8 @@ class CoreThreads:
             compiled.close_idle_files()
 
 
-class Fill:
-    """Work that the core's threads are doing."""
+class Work:
+    """A fill or a load that the core's threads are doing."""
 
     def __init__(self, job: object) -> None:
         self._job = job
@@ -112,7 +122,10 @@ class Fill:
 
     def wait(self, seconds: float) -> bool:
         """Helps for about so long at most, and tells whether all is done."""
-        self.failed = compiled.wait_for_job(self._job, seconds)
+        if self.failed is None:
+            failed = compiled.wait_for_job(self._job, seconds)
+            if failed is not None:  # Another thread may have seen the end meanwhile.
+                self.failed = failed
         return self.failed is not None
 
 

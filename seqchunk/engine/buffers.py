@@ -7,23 +7,28 @@ once it is whole. So neither Ctrl-C nor a fork can leave one half-claimed.
 """
 
 import mmap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from seqchunk._util.ranges import ceil_div, numbers_in
 from seqchunk.batch.assembly import Spans
+from seqchunk.core.decodes import MOST_FRAMES, PLACE
 from seqchunk.core.extents import DONE, NONE, Extents, new_columns
 from seqchunk.core.fill import Executable
+from seqchunk.core.layout import RAW, SEEK
+from seqchunk.engine.loads import Load
 from seqchunk.errors import ProblemKind, kind_of
 from seqchunk.plan.indices import offsets, run_edges, stable_order, unroll
 from seqchunk.sources.source import READ_ERRORS, Source
 
 # Handing work to a thread has its own cost, so small blocks go together up to these sizes.
-BYTES_DECODED_IN_A_LOAD = 2**16
-BYTES_COPIED_IN_A_LOAD = 2**22
+BYTES_IN_A_LOAD_OF_PYTHON = 2**16
+BYTES_IN_A_LOAD_OF_THE_CORE = 2**21
 ITEMS_CHECKED_IN_A_LOAD = 256
 ALIGNMENT = 16
 # From this size on, numpy asks for huge pages. They fill faster, but each block touched takes up
@@ -31,7 +36,7 @@ ALIGNMENT = 16
 MAPPED_BYTES = 2**22
 
 
-def for_items(source: Source, items: np.ndarray, of_layouts: list[int]) -> np.ndarray:
+def for_items(source: Source, items: np.ndarray, of_layouts: Sequence[int]) -> np.ndarray:
     """Returns for each item the entry of `of_layouts` that belongs to the item's layout."""
     if len(set(of_layouts)) == 1:
         return np.broadcast_to(of_layouts[0], items.shape)
@@ -43,12 +48,20 @@ def stored_bytes(source: Source, items: np.ndarray) -> np.ndarray:
     return for_items(source, items, [layout.stored_bytes for layout in source.layouts])
 
 
-class Load(NamedTuple):
-    """Work on a buffer that one thread does before some rows can be filled."""
+@dataclass(frozen=True)
+class Runs:
+    """Runs of blocks. Those from `first[n]` to `stop[n]` are consecutive frames of one item."""
 
-    first_row: int
-    """The first row that needs it."""
-    run: Callable[[], None]
+    first: np.ndarray
+    stop: np.ndarray
+    first_row: np.ndarray
+    """The first row that needs each run."""
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def __getitem__(self, chosen: np.ndarray | slice) -> "Runs":
+        return Runs(self.first[chosen], self.stop[chosen], self.first_row[chosen])
 
 
 class Buffer:
@@ -72,96 +85,182 @@ class Buffer:
         else:
             self.memory = np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
         self.loaded = np.zeros(len(blocks), bool)
+        self.failed = np.zeros(len(blocks), bool)
+        """The blocks whose latest load or check failed. Their rows are read one by one."""
         self.has_failed = False
-        """Whether a load ever failed. The rows that needed it are then read one by one."""
 
-    def loads(self, firsts: np.ndarray, stops: np.ndarray, first_rows: np.ndarray) -> list[Load]:
-        """Returns the loads for runs of blocks.
-
-        Run n is blocks `firsts[n]` to `stops[n]`. They are consecutive frames of one item, and
-        `first_rows[n]` is the first row that needs them.
-        """
-        is_raw = self.source.locations(self.blocks.item[firsts]).offset != NONE
-        sizes = self.offsets[stops] - self.offsets[firsts]
-        loads = []
-        for is_chosen, read, bytes_in_a_load in (
-            (is_raw, self._copy, BYTES_COPIED_IN_A_LOAD),
-            (~is_raw, self._decode, BYTES_DECODED_IN_A_LOAD),
-        ):
-            chosen = np.flatnonzero(is_chosen)[stable_order(first_rows[is_chosen])]
-            load_numbers = offsets(sizes[chosen])[:-1] // bytes_in_a_load
-            for runs in _split(chosen, load_numbers):
-                work = partial(read, firsts[runs], stops[runs])
-                loads.append(Load(int(first_rows[runs[0]]), work))
-        return loads
+    def loads(self, runs: Runs) -> list[Load]:
+        """Returns the loads for these runs: the core's where it can, and else Python's."""
+        runs = runs[stable_order(runs.first_row)]
+        is_raw = self.source.locations(self.blocks.item[runs.first]).offset != NONE
+        copies = self._copies(runs[is_raw])
+        decodes, left = self._decodes(runs[~is_raw])
+        in_python = [
+            Load(int(left.first_row[first]), None, partial(self._decode, left[first:stop]))
+            for first, stop in self._groups(left, BYTES_IN_A_LOAD_OF_PYTHON)
+        ]
+        return copies + decodes + in_python
 
     def checks(self, items: np.ndarray, first_rows: np.ndarray) -> list[Load]:
         """Returns loads that only drop the blocks of these items if their files have changed."""
         order = stable_order(first_rows)
-        load_numbers = np.arange(len(order)) // ITEMS_CHECKED_IN_A_LOAD
-        return [
-            Load(int(first_rows[chosen[0]]), partial(self._check, items[chosen]))
-            for chosen in _split(order, load_numbers)
-        ]
+        items = items[order]
+        first_rows = first_rows[order]
+        locations = self.source.locations(items)
+        has_file = locations.file != NONE
+        columns = new_columns(
+            int(has_file.sum()), file=locations.file[has_file], offset=0, frames=0
+        )
+        checks = Executable(Extents(columns, self.source.layouts[:1], locations.files))
+        loads = []
+        in_files = np.flatnonzero(has_file)
+        for first in range(0, len(in_files), ITEMS_CHECKED_IN_A_LOAD):
+            chosen = in_files[first : first + ITEMS_CHECKED_IN_A_LOAD]
+            stop = first + len(chosen)
+            finish = partial(self._after_checks, items[chosen], checks.table.status[first:stop])
+            in_core = (checks, first, stop, self.memory)
+            loads.append(Load(int(first_rows[chosen[0]]), in_core, finish))
+        elsewhere = np.flatnonzero(~has_file)
+        for first in range(0, len(elsewhere), ITEMS_CHECKED_IN_A_LOAD):
+            chosen = elsewhere[first : first + ITEMS_CHECKED_IN_A_LOAD]
+            check = partial(self._check, items[chosen])
+            loads.append(Load(int(first_rows[chosen[0]]), None, check))
+        return loads
 
-    def _frames_in(self, firsts: np.ndarray, stops: np.ndarray) -> np.ndarray:
-        lasts = stops - 1
-        return self.blocks.start[lasts] + self.blocks.count[lasts] - self.blocks.start[firsts]
+    def _spans_of(self, runs: Runs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the item, the first frame and the number of frames of each run."""
+        blocks = self.blocks
+        starts = blocks.start[runs.first]
+        stops = blocks.start[runs.stop - 1] + blocks.count[runs.stop - 1]
+        return blocks.item[runs.first], starts, stops - starts
 
-    def _copy(self, firsts: np.ndarray, stops: np.ndarray) -> None:
+    def _groups(self, runs: Runs, bytes_in_a_load: int) -> list[tuple[int, int]]:
+        """Returns the first and the stop of the runs of each load."""
+        if not len(runs):
+            return []
+        sizes = self.offsets[runs.stop] - self.offsets[runs.first]
+        load_numbers = offsets(sizes)[:-1] // bytes_in_a_load
+        return list(pairwise(run_edges(load_numbers).tolist()))
+
+    def _copies(self, runs: Runs) -> list[Load]:
+        if not len(runs):
+            return []
         source = self.source
-        items = self.blocks.item[firsts]
+        items, starts, counts = self._spans_of(runs)
         locations = source.locations(items)
         columns = new_columns(
             len(items),
             file=locations.file,
             memory=locations.memory,
-            offset=locations.offset + self.blocks.start[firsts] * stored_bytes(source, items),
-            frames=self._frames_in(firsts, stops),
+            offset=locations.offset + starts * stored_bytes(source, items),
+            frames=counts,
             layout=source.layout_of[items],
-            place=self.offsets[firsts],
+            place=self.offsets[runs.first],
         )
         layouts = [layout.as_bytes for layout in source.layouts]
-        extents = Extents(columns, layouts, locations.files, locations.memories)
-        if Executable(extents).execute(0, len(items), self.memory):
-            self.has_failed = True
-        # Another iterator may have loaded a block that a failed read has written over.
-        done = (extents.status == DONE).tolist()
-        for first, stop, is_whole in zip(firsts.tolist(), stops.tolist(), done, strict=True):
-            self.loaded[first:stop] = is_whole
+        copies = Executable(Extents(columns, layouts, locations.files, locations.memories))
+        return self._loads_of_the_core(copies, runs, np.arange(len(runs) + 1), second_try=None)
 
-    def _decode(self, firsts: np.ndarray, stops: np.ndarray) -> None:
-        counts = self._frames_in(firsts, stops).tolist()
-        for first, stop, count in zip(firsts.tolist(), stops.tolist(), counts, strict=True):
+    def _decodes(self, runs: Runs) -> tuple[list[Load], Runs]:
+        """Returns loads for the runs that the core can decode, and the other runs."""
+        if not len(runs):
+            return [], runs
+        source = self.source
+        items, starts, counts = self._spans_of(runs)
+        can_seek = [layout.access in (RAW, SEEK) for layout in source.layouts]
+        spans_in_run = np.where(
+            for_items(source, items, can_seek), ceil_div(counts, MOST_FRAMES), 1
+        )
+        run, span_in_run = unroll(spans_in_run)
+        skipped = span_in_run * MOST_FRAMES
+        is_last = span_in_run == spans_in_run[run] - 1
+        span_counts = np.where(is_last, counts[run] - skipped, MOST_FRAMES)
+        places = self.offsets[runs.first[run]] + skipped * stored_bytes(source, items[run])
+
+        loads = []
+        is_left = np.ones(len(runs), bool)
+        for table in source.decodes(items[run], starts[run] + skipped, span_counts):
+            is_whole = np.bincount(run[table.spans], minlength=len(runs)) == spans_in_run
+            in_order = stable_order(table.spans)
+            table = table.take(in_order[is_whole[run[table.spans[in_order]]]])
+            table.columns[PLACE] = places[table.spans]
+            decodes = Executable(table)
+            if decodes.compiled is not None:
+                span_edges = offsets(spans_in_run[is_whole])
+                loads += self._loads_of_the_core(decodes, runs[is_whole], span_edges, self._decode)
+                is_left &= ~is_whole
+        return loads, runs[is_left]
+
+    def _loads_of_the_core(
+        self,
+        reads: Executable,
+        runs: Runs,
+        edges: np.ndarray,
+        second_try: Callable[[Runs], None] | None,
+    ) -> list[Load]:
+        """Returns loads for runs of which the nth is the reads from `edges[n]` to the next edge."""
+
+        def finish(first: int, stop: int) -> None:
+            has_failed = reads.table.status[edges[first] : edges[stop]] != DONE
+            chosen = runs[first:stop]
+            if not has_failed.any():
+                self._mark_runs(chosen, is_whole=True)
+                return
+            run_has_failed = np.logical_or.reduceat(has_failed, edges[first:stop] - edges[first])
+            # Another iterator may have loaded a block that a failed read has written over.
+            self._mark_runs(chosen[run_has_failed], is_whole=False)
+            self._mark_runs(chosen[~run_has_failed], is_whole=True)
+            if second_try:
+                second_try(chosen[run_has_failed])
+
+        loads = []
+        for first, stop in self._groups(runs, BYTES_IN_A_LOAD_OF_THE_CORE):
+            in_core = (reads, int(edges[first]), int(edges[stop]), self.memory)
+            loads.append(Load(int(runs.first_row[first]), in_core, partial(finish, first, stop)))
+        return loads
+
+    def _decode(self, runs: Runs) -> None:
+        spans = np.column_stack([runs.first, runs.stop, *self._spans_of(runs)]).tolist()
+        for number, (first, stop, item, start, count) in enumerate(spans):
             if self.loaded[first:stop].all():  # Another iterator has loaded them.
                 continue
-            item = int(self.blocks.item[first])
             layout = self.source.layout(item)
             shape = (count, *layout.stored_shape)
             out = np.ndarray(shape, layout.stored_dtype, self.memory.data, self.offsets[first])
             try:
-                self.source.decode(item, int(self.blocks.start[first]), out)
-                self.loaded[first:stop] = True
+                self.source.decode(item, start, out)
+                self._mark(slice(first, stop), is_whole=True)
             except READ_ERRORS as error:
-                self.has_failed = True
-                self.loaded[first:stop] = False
                 if kind_of(error) is ProblemKind.MACHINE:
-                    return  # each of the others might wait for a timeout of its own
+                    # Each of the others might wait for a timeout of its own.
+                    self._mark_runs(runs[number:], is_whole=False)
+                    return
+                self._mark(slice(first, stop), is_whole=False)
+
+    def _after_checks(self, items: np.ndarray, status: np.ndarray) -> None:
+        self._drop(items[status != DONE].tolist())
 
     def _check(self, items: np.ndarray) -> None:
-        locations = self.source.locations(items)
-        columns = new_columns(len(items), file=locations.file, offset=0, frames=0)
-        extents = Extents(columns, self.source.layouts[:1], locations.files)
-        Executable(extents).execute(0, len(items), self.memory)
-        changed = items[extents.status != DONE].tolist()
-        for item in items[locations.file == NONE].tolist():
+        changed = []
+        for item in items.tolist():
             try:
                 self.source.check_unchanged(item)
             except READ_ERRORS:
                 changed.append(item)
-        if changed:
+        self._drop(changed)
+
+    def _drop(self, items: list[int]) -> None:
+        if items:
+            self._mark(np.isin(self.blocks.item, items), is_whole=False)
+
+    def _mark_runs(self, runs: Runs, is_whole: bool) -> None:
+        self._mark(numbers_in(runs.first, runs.stop - runs.first), is_whole)
+
+    def _mark(self, blocks: np.ndarray | slice, is_whole: bool) -> None:
+        if not is_whole:
             self.has_failed = True
-            self.loaded[np.isin(self.blocks.item, changed)] = False
+        self.failed[blocks] = not is_whole
+        self.loaded[blocks] = is_whole
 
 
 class BufferedRows(NamedTuple):
@@ -185,10 +284,5 @@ class BufferedRows(NamedTuple):
         first_blocks = buffer.offsets.searchsorted(starts, "right") - 1
         stop_blocks = buffer.offsets.searchsorted(starts + sizes)
         row, block_in_row = unroll(stop_blocks - first_blocks)
-        is_loaded = buffer.loaded[first_blocks[row] + block_in_row]
-        return self.rows[asked][row[~is_loaded]].tolist()
-
-
-def _split(values: np.ndarray, groups: np.ndarray) -> list[np.ndarray]:
-    """Splits the values wherever their group changes."""
-    return [values[first:stop] for first, stop in pairwise(run_edges(groups).tolist())]
+        has_failed = buffer.failed[first_blocks[row] + block_in_row]
+        return self.rows[asked][row[has_failed]].tolist()

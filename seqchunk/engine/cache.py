@@ -15,7 +15,8 @@ from seqchunk._util.ranges import ceil_div
 from seqchunk.batch.assembly import Assembler, Spans
 from seqchunk.catalog.streams import Stream
 from seqchunk.core.layout import RAW, SEEK, Layout
-from seqchunk.engine.buffers import Buffer, BufferedRows, Load, for_items, stored_bytes
+from seqchunk.engine.buffers import Buffer, BufferedRows, Runs, for_items, stored_bytes
+from seqchunk.engine.loads import Load
 from seqchunk.plan.indices import offsets, stable_order, unroll
 from seqchunk.plan.rows import Batches
 from seqchunk.sources.source import Source
@@ -327,4 +328,5 @@ class KeptFrames:
         is_break = (np.diff(pages) != 1) | (np.diff(first_rows) != 0) | (np.diff(items) != 0)
         opens_run = np.append(True, is_break)
         closes_run = np.append(is_break, True)
-        return self._buffer.loads(pages[opens_run], pages[closes_run] + 1, first_rows[opens_run])
+        runs = Runs(pages[opens_run], pages[closes_run] + 1, first_rows[opens_run])
+        return self._buffer.loads(runs)

@@ -1,9 +1,9 @@
 """Runs an epoch's jobs ahead of time, and delivers their batches in order.
 
-Where a job needs only the core, the caller starts it and the core's threads fill it. No other
-thread then asks for the GIL, so a training step that holds it delays nothing. Python's threads
-are for loads (decoding and fetching), and for jobs that wait for those or have a transform.
-Jobs and loads are explained in Note [Prefetch windows] in windows.py.
+Where a job needs only the core, the caller starts it, and the core's threads read, decode and fill.
+No other thread then asks for the GIL, so a training step that holds it delays nothing. Python's
+threads are for the other loads (fetching, FFmpeg, irregular files), and for jobs that wait for
+those or have a transform. Jobs and loads are explained in Note [Prefetch windows] in windows.py.
 """
 
 import time
@@ -12,7 +12,6 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +23,8 @@ from seqchunk._util.threads import Task, Threads, ahead, drain
 from seqchunk._util.waiting import check_interrupted
 from seqchunk.batch.assembly import Assembler, Draft
 from seqchunk.batch.steps import apply_transform
-from seqchunk.core.fill import CoreThreads, Fill
+from seqchunk.core.fill import CoreThreads, Work
+from seqchunk.engine.loads import Loads, StartedLoad
 from seqchunk.engine.outputs import Output, Outputs, PinnedOutputs, can_pin, tensor_maker
 from seqchunk.engine.processes import Processes, SpareWorkers
 from seqchunk.engine.substitutes import Substitutes, error_in_row, replace_unreadable
@@ -36,6 +36,11 @@ from seqchunk.plan.rows import Batches, Rows
 # The reads in flight are doubled, up to so many, whenever the storage keeps the caller waiting.
 MOST_READERS = 64
 MAX_WORKERS = 1024
+# Beyond this many, Python's threads mostly wait for each other's turn at the GIL.
+MOST_AUTOMATIC_WORKERS = 4
+MOST_AUTOMATIC_DECODERS = 16
+# A pool's first batches need most of its loads, so these start well before the batches do.
+JOBS_LOADED_AHEAD = 32
 
 
 @dataclass(frozen=True)
@@ -70,8 +75,7 @@ class SpeedSettings:
 
 
 def _automatic_workers() -> int:
-    # Beyond four, threads mostly wait for each other's turn at the GIL.
-    return min(cores_of_this_rank(), 4)
+    return min(cores_of_this_rank(), MOST_AUTOMATIC_WORKERS)
 
 
 class Delivery(NamedTuple):
@@ -102,7 +106,9 @@ def deliver(
             for job in jobs:
                 yield from engine.make_now(job)
             return
-        for started in ahead(map(engine.start, jobs), _jobs_ahead(speed)):
+        depth = _jobs_ahead(speed)
+        loading = _far_ahead(map(engine.start_loads, jobs), depth)
+        for started in ahead(map(engine.start, loading), depth):
             engine.wait_for(started)
             deliveries = started.deliveries()
             del started  # It would keep the memory of all its batches from being reused.
@@ -118,8 +124,38 @@ def _jobs_ahead(speed: SpeedSettings) -> int:
     return speed.num_workers + 1 if speed.num_workers else 0
 
 
+class _LoadingJob(NamedTuple):
+    job: Job
+    loads_needed: int
+    """How many of the epoch's loads it waits for."""
+
+
+def _far_ahead(jobs: Iterator[_LoadingJob], depth: int) -> Iterator[_LoadingJob]:
+    """Yields the jobs, and takes those with loads early. An error in taking one comes in its turn.
+
+    The last `depth` jobs that it yielded are still held. It takes a new window early only once
+    those are all of the latest window, so that no more than two are held.
+    """
+    taken: deque[_LoadingJob] = deque()
+    try:
+        for latest in jobs:
+            taken.append(latest)
+            while taken and not _may_take_another(latest.job, len(taken), depth):
+                yield taken.popleft()
+    except Exception:
+        yield from drain(taken)
+        raise
+    yield from drain(taken)
+
+
+def _may_take_another(latest: Job, waiting: int, depth: int) -> bool:
+    if not latest.window.loads or waiting >= JOBS_LOADED_AHEAD:
+        return False
+    return not latest.ends_window or latest.number + 1 - waiting >= depth
+
+
 class _StartedJob(NamedTuple):
-    work: Fill | Task
+    work: Work | Task
     is_reading: Callable[[], bool]
     deliveries: Callable[[], Iterator[Delivery]]
     """Call this once the work has ended."""
@@ -151,10 +187,8 @@ class _Engine:
         self._workers = Threads(speed.num_workers, abort)
         self._core = PerProcess(CoreThreads)
         self._core.get().grow(speed.num_workers)
-        self._deferred_loads: deque[Callable[[], None]] = deque()
-        """Without workers, the loads that no job has needed yet."""
-        self._started_loads: deque[Task] = deque()
-        """With workers, the loads from the oldest that may not have ended."""
+        self._has_decoders = False
+        self._loads = Loads(self._loaders)
         self._waits = Waits()
 
     def close(self) -> None:
@@ -164,34 +198,45 @@ class _Engine:
 
     def make_now(self, job: Job) -> Iterator[Delivery]:
         """Does the job in the caller's thread."""
-        self._deferred_loads.extend(job.loads)
-        while len(self._deferred_loads) > job.early:
-            load = self._deferred_loads.popleft()
-            load()
+        for load in job.loads:
+            load.run()
         return self._deliveries(job, *self._fill(job.window, job.steps))
 
-    def start(self, job: Job) -> _StartedJob:
-        """Starts the job's loads, and hands it to the core if it can, or else to a worker."""
+    def start_loads(self, job: Job) -> _LoadingJob:
         self._workers.check_usable()
-        loads = self._started_loads
-        loads.extend(map(self._loaders.submit, job.loads))
-        while loads and loads[0].ended and loads[0].error is None:
-            loads.popleft()
-        awaited_loads = list(islice(loads, max(len(loads) - job.early, 0)))
+        if job.loads and self._adapts and not self._has_decoders:
+            self._has_decoders = True
+            self._core.get().grow(min(cores_of_this_rank(), MOST_AUTOMATIC_DECODERS))
+        self._loads.start(job.loads, self._core.get())
+        return _LoadingJob(job, self._loads.started)
+
+    def start(self, loading: _LoadingJob) -> _StartedJob:
+        """Hands the job to the core if that can do all of it, or else to a worker."""
+        self._workers.check_usable()
+        job = loading.job
+        loads = self._loads.unfinished(loading.loads_needed)
         computes = any(step.is_slow for step in job.window.assembler.needed_steps)
-        if awaited_loads or computes or not job.window.is_compiled:
-            return self._start_in_a_worker(job, awaited_loads)
+        if computes or not job.window.is_compiled or any(load.task for load in loads):
+            return self._start_in_a_worker(job, loads)
         unloaded = job.window.unloaded_rows(job.steps)
         arrays, ranges = job.window.allocate(job.steps, self._outputs)
-        fill = self._core.get().start(ranges)
+        fill = self._core.get().start(ranges, loading.loads_needed)
 
         def deliveries() -> Iterator[Delivery]:
+            for load in loads:
+                load.take_from_the_core()
+            if any(load.has_failed_in_the_core() for load in loads):
+                # The batches were filled from frames that were not there.
+                again = self._start_in_a_worker(job, loads)
+                self.wait_for(again)
+                return again.deliveries()
             unfilled = job.window.unfilled_rows(job.steps) if fill.failed else []
             return self._deliveries(job, deque(arrays), unloaded + unfilled)
 
         return _StartedJob(fill, lambda: True, deliveries)
 
-    def _start_in_a_worker(self, job: Job, loads: list[Task]) -> _StartedJob:
+    def _start_in_a_worker(self, job: Job, started_loads: list[StartedLoad]) -> _StartedJob:
+        loads = [task for load in started_loads if (task := load.hand_to_a_thread())]
         made: deque[Delivery] = deque()
         is_reading = True
 

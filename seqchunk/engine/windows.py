@@ -11,32 +11,32 @@ batch were read by itself. So the engine looks further ahead, in units of three 
   A window ends where the plan's pools end, since the rows of a pool are the ones that overlap. One
   whose buffers would not fit is halved until they do.
 - A *load* decodes or copies some blocks into a buffer, in a thread. Loads start in the order of
-  the first row that needs them, up to `JOBS_LOADED_AHEAD` jobs early.
+  the first row that needs them, and many jobs early.
 - A *job* is the few batches of a window that are filled together, once their loads have ended.
 
 Take three files of 5 s, chunks of 2 s at every second, and two batches to a job. "a2" is the chunk
 of file a that starts at 2 s, and a second takes 64,000 bytes.
 
-    step   pool   rows     window   job   starts the loads of   waits for those of
-    0      0      a0 a2    0        0     a, b                  a
+    step   pool   rows     window   job   waits for the loads of
+    0      0      a0 a2    0        0     a
     1      0      a3 a1    0        0
-    2      0      b3 b0    0        1                           b
+    2      0      b3 b0    0        1     b
     3      0      b1 b2    0        1
-    4      1      c2 c0    1        2     c                     c
+    4      1      c2 c0    1        2     c
     5      1      c1 c3    1        2
 
-Each file is one block, so 15 s are decoded for 24 s of chunks. Job 0 has two `loads`, of which the
-last is `early`: it need not wait for b. Window 0 takes 640,000 bytes, and may take half of the
-memory that the cache leaves, since two windows are held while one gives way to the next. With 1 MB
-left, it is halved into steps 0-1 and 2-3. With none, nothing is shared: each job is a window, each
-row is a block, and all 24 s are decoded. The batches are the same in every case.
+Each file is one block, so 15 s are decoded for 24 s of chunks. Window 0 takes 640,000 bytes, and
+may take half of the memory that the cache leaves, since two windows are held while one gives way
+to the next. With 1 MB left, it is halved into steps 0-1 and 2-3. With none, nothing is shared: each
+job is a window, each row is a block, and all 24 s are decoded. The batches are the same in every
+case.
 
 Raw frames in memory or in a local file need no buffer, since the core reads them straight into
 the batch. Only if a file's chunks are tiny and overlap do they share blocks, to save system calls.
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -46,7 +46,7 @@ from seqchunk.batch.assembly import Assembler, Spans
 from seqchunk.core.extents import FILE, MEMORY, NONE, OFFSET, Extents, new_columns
 from seqchunk.core.fill import Executable, ExtentRange
 from seqchunk.core.layout import RAW, SEEK
-from seqchunk.engine.buffers import Buffer, BufferedRows, Load, for_items, stored_bytes
+from seqchunk.engine.buffers import Buffer, BufferedRows, Runs, for_items, stored_bytes
 from seqchunk.engine.cache import (
     MOSTLY_ALONE,
     TINY_CHUNK_BYTES,
@@ -55,6 +55,7 @@ from seqchunk.engine.cache import (
     KeptFrames,
     steps_between_pools,
 )
+from seqchunk.engine.loads import Load
 from seqchunk.engine.outputs import Output, Outputs
 from seqchunk.errors import ConfigError
 from seqchunk.plan.rows import Batches
@@ -63,8 +64,6 @@ from seqchunk.sources.source import Source, numbered
 # Small batches are made several to a job, since handing work to a thread has its own cost.
 JOB_BYTES = 2**22
 JOB_BATCHES = 16
-# A pool's first batches need most of its loads, so these start well before the batches do.
-JOBS_LOADED_AHEAD = 32
 # In a file that can only be decoded from its start, spans this many frames apart share a decode.
 SEQUENTIAL_GAP = 2**20
 
@@ -73,12 +72,16 @@ class Job(NamedTuple):
     """Some batches of a window that are filled together."""
 
     window: "Window"
+    number: int
+    """Its place among the window's jobs."""
     steps: range
     """The batches, counted from the window's first."""
-    loads: list[Callable[[], None]]
-    """The loads that start with this job."""
-    early: int
-    """The job needs every load of the epoch so far, except this many of the latest."""
+    loads: list[Load]
+    """The loads that no earlier job needs. This one needs them, and all those of earlier jobs."""
+
+    @property
+    def ends_window(self) -> bool:
+        return self.steps.stop == len(self.window.edges) - 1
 
 
 def jobs_for(
@@ -112,15 +115,12 @@ def _jobs_of(window: "Window", most_batches: int) -> Iterator[Job]:
     num_steps = len(window.edges) - 1
     steps_per_job = batches_in_a_job(window.held_bytes // num_steps, most_batches)
     first_rows = [load.first_row for load in window.loads]
-    loads_started = 0
-    for first in range(0, num_steps, steps_per_job):
+    first_load = 0
+    for number, first in enumerate(range(0, num_steps, steps_per_job)):
         stop = min(first + steps_per_job, num_steps)
-        horizon = min(stop + JOBS_LOADED_AHEAD * steps_per_job, num_steps)
-        loads_needed = bisect_left(first_rows, window.edges[stop])
-        loads_due = bisect_left(first_rows, window.edges[horizon])
-        loads = [load.run for load in window.loads[loads_started:loads_due]]
-        loads_started = loads_due
-        yield Job(window, range(first, stop), loads, loads_due - loads_needed)
+        stop_load = bisect_left(first_rows, window.edges[stop])
+        yield Job(window, number, range(first, stop), window.loads[first_load:stop_load])
+        first_load = stop_load
 
 
 def _windows(
@@ -278,7 +278,7 @@ class Route:
             offset = buffer.offsets[self.block_of_row] + bytes_into_block
             buffered.append(BufferedRows(buffer, self.passing_rows, offset, passing))
             blocks, earliest = np.unique(self.block_of_row, return_index=True)
-            loads += buffer.loads(blocks, blocks + 1, self.passing_rows[earliest])
+            loads += buffer.loads(Runs(blocks, blocks + 1, self.passing_rows[earliest]))
         return buffered, loads
 
 

@@ -37,6 +37,9 @@ class Files:
     def locations(self, items):
         return Locations.nowhere(len(items))
 
+    def decodes(self, items, starts, counts):
+        return []
+
     def layout(self, item):
         return self.layouts[0]
 
@@ -57,7 +60,7 @@ def jobs_and_files(memory):
     jobs = list(jobs_for([batches], files, Cache({}, memory), True, 2))
     for job in jobs:
         for load in job.loads:
-            load()
+            load.run()
     return jobs, files
 
 
@@ -66,7 +69,7 @@ def test_the_rows_of_a_pool_share_their_decodes(memory):
     jobs, files = jobs_and_files(memory)
     assert [job.steps for job in jobs] == [range(2), range(2, 4), range(2)]
     assert jobs[0].window is jobs[1].window is not jobs[2].window
-    assert [(len(job.loads), job.early) for job in jobs] == [(2, 1), (0, 0), (1, 0)]
+    assert [len(job.loads) for job in jobs] == [1, 1, 1]
     assert files.decoded == [("a", 5), ("b", 5), ("c", 5)]
 
 

@@ -125,6 +125,8 @@ enum { MOST_THREADS = 1024 };
 typedef struct Job {
     Part *parts;
     int64_t part_count;
+    bool is_load;           /* Otherwise it is a fill, which waits for the loads before it. */
+    int64_t loads_before;   /* Of all that the pool was given. This is its place in the queue. */
     int64_t part, extent;   /* The first that no thread has taken. */
     int64_t busy, failed;
     struct Job *next;
@@ -133,7 +135,7 @@ typedef struct Job {
 typedef struct {
     pthread_mutex_t lock;
     pthread_cond_t work_came, job_ended;
-    Job *queue;             /* The jobs that have extents left to take, oldest first. */
+    Job *queue;             /* The jobs that have not ended, the most urgent first. */
     bool closed;
     int thread_count;
     pthread_t threads[MOST_THREADS];

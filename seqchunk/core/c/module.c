@@ -290,11 +290,16 @@ static bool parse_job(PyObject *arguments, HeldJob *held)
 {
     PyObject *capsule, *parts;
     HeldPool *pool;
-    if (!PyArg_ParseTuple(arguments, "OO!", &capsule, &PyTuple_Type, &parts)
+    int is_load;
+    long long loads_before;
+    if (!PyArg_ParseTuple(arguments, "OO!pL", &capsule, &PyTuple_Type, &parts, &is_load,
+                          &loads_before)
         || !is_ours(pool = PyCapsule_GetPointer(capsule, "pool"))
         || !(held->views.views = allocate(PyTuple_Size(parts), sizeof(Py_buffer)))
         || !(held->job.parts = allocate(PyTuple_Size(parts), sizeof(Part))))
         return false;
+    held->job.is_load = is_load;
+    held->job.loads_before = loads_before;
     held->job.part_count = PyTuple_Size(parts);
     for (Py_ssize_t n = 0; n < held->job.part_count; n++)
         if (!parse_part(PyTuple_GetItem(parts, n), &held->views, &held->job.parts[n]))
@@ -410,7 +415,8 @@ static PyMethodDef functions[] = {
     {"grow_pool", grow_pool, METH_VARARGS, "(pool, threads)"},
     {"close_pool", close_pool, METH_O, "(pool)"},
     {"close_idle_files", close_idle_files, METH_NOARGS, "()"},
-    {"start_job", start_job, METH_VARARGS, "(pool, ((table, first, stop, out), ...)) -> job"},
+    {"start_job", start_job, METH_VARARGS,
+     "(pool, ((table, first, stop, out), ...), is_load, loads_before) -> job"},
     {"wait_for_job", wait_for_job, METH_VARARGS,
      "(job, seconds) -> extents that failed, or None if it has not ended"},
     {NULL, NULL, 0, NULL},

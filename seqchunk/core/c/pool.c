@@ -1,4 +1,7 @@
-/* Threads that work through jobs in order, a few extents at a time. They never touch Python. */
+/* Threads that work through jobs in order, a few extents at a time. They never touch Python.
+ *
+ * Loads bring frames into buffers, and fills make batches. A fill is queued right behind the last
+ * load that it needs, ahead of those that were started early, and begins once no load is before it. */
 #define _GNU_SOURCE
 #include <sched.h>
 #include <signal.h>
@@ -18,14 +21,45 @@ void pool_init(Pool *pool)
 
 static bool has_work(const Job *job) { return job->part < job->part_count; }
 
+static bool has_ended(const Job *job) { return !has_work(job) && !job->busy; }
+
 static void take_off_the_queue(Pool *pool, Job *job)
 {
-    job->part = job->part_count;
     for (Job **link = &pool->queue; *link; link = &(*link)->next)
         if (*link == job) {
             *link = job->next;
-            return;
+            break;
         }
+    pthread_cond_broadcast(&pool->job_ended);
+    if (job->is_load)
+        pthread_cond_broadcast(&pool->work_came);
+}
+
+/* Gives the first job that can be worked on, or NULL. Whoever waits for a job prefers that one, and
+ * takes none behind it. */
+static Job *next_job(Pool *pool, Job *awaited)
+{
+    Job *first = NULL;
+    bool follows_a_load = false;
+    for (Job *job = pool->queue; job && (awaited || !first); job = job->next) {
+        bool can_go_on = has_work(job) && (job->is_load || !follows_a_load);
+        if (job == awaited)
+            return can_go_on ? job : first;
+        if (can_go_on && !first)
+            first = job;
+        follows_a_load |= job->is_load;
+    }
+    return first;
+}
+
+/* A decode is enough work by itself. */
+static int64_t extents_to_take(const Part *part)
+{
+    int64_t all = part->stop - part->first;
+    if (part->table->decodes)
+        return 1;
+    int64_t count = part->out.size > BYTES_TAKEN ? all * BYTES_TAKEN / part->out.size : all;
+    return count ? count : 1;
 }
 
 /* Executes the job's next extents. The lock is held before and after, but not meanwhile. */
@@ -33,23 +67,23 @@ static void work_on(Pool *pool, Job *job)
 {
     Part taken = job->parts[job->part];
     int64_t all = taken.stop - taken.first;
-    int64_t count = taken.out.size > BYTES_TAKEN ? all * BYTES_TAKEN / taken.out.size : all;
+    int64_t count = extents_to_take(&taken);
     taken.first += job->extent;
-    job->extent += count ? count : 1;
+    job->extent += count;
     if (job->extent < all) {
         taken.stop += job->extent - all;
     } else {
         job->extent = 0;
-        if (++job->part == job->part_count)
-            take_off_the_queue(pool, job);
+        job->part++;
     }
     job->busy++;
     pthread_mutex_unlock(&pool->lock);
     int64_t failed = execute(&taken, true);
     pthread_mutex_lock(&pool->lock);
     job->failed += failed;
-    if (--job->busy == 0 && !has_work(job))
-        pthread_cond_broadcast(&pool->job_ended);
+    job->busy--;
+    if (has_ended(job))
+        take_off_the_queue(pool, job);
 }
 
 static void *serve(void *argument)
@@ -60,11 +94,13 @@ static void *serve(void *argument)
     pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0});
 #endif
     pthread_mutex_lock(&pool->lock);
-    while (!pool->closed)
-        if (pool->queue)
-            work_on(pool, pool->queue);
+    while (!pool->closed) {
+        Job *job = next_job(pool, NULL);
+        if (job)
+            work_on(pool, job);
         else
             pthread_cond_wait(&pool->work_came, &pool->lock);
+    }
     pthread_mutex_unlock(&pool->lock);
     return NULL;
 }
@@ -90,14 +126,23 @@ void pool_grow(Pool *pool, int threads)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
+static bool goes_before(const Job *job, const Job *other)
+{
+    if (job->loads_before != other->loads_before)
+        return job->loads_before < other->loads_before;
+    return !job->is_load && other->is_load;
+}
+
 void pool_submit(Pool *pool, Job *job)
 {
     pthread_mutex_lock(&pool->lock);
     Job **link = &pool->queue;
-    while (*link)
+    while (*link && !goes_before(job, *link))
         link = &(*link)->next;
-    if (has_work(job))
+    if (has_work(job)) {
+        job->next = *link;
         *link = job;
+    }
     pthread_mutex_unlock(&pool->lock);
     pthread_cond_broadcast(&pool->work_came);
 }
@@ -105,7 +150,7 @@ void pool_submit(Pool *pool, Job *job)
 bool pool_has_ended(Pool *pool, const Job *job)
 {
     pthread_mutex_lock(&pool->lock);
-    bool ended = !has_work(job) && !job->busy;
+    bool ended = has_ended(job);
     pthread_mutex_unlock(&pool->lock);
     return ended;
 }
@@ -117,18 +162,22 @@ static double now(void)
     return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-/* Helps with the job for about so long at most, and tells whether it has ended. */
+/* Helps with the job, or those before it, for about so long at most,
+ * and tells whether it has ended. */
 bool pool_wait(Pool *pool, Job *job, double seconds)
 {
     double end = now() + seconds;
     struct timespec deadline = {(time_t)end, (long)((end - (double)(time_t)end) * 1e9)};
     pthread_mutex_lock(&pool->lock);
-    do
-        if (has_work(job))
-            work_on(pool, job);
-        else if (job->busy)
+    while (!has_ended(job)) {
+        Job *next = next_job(pool, job);
+        if (next)
+            work_on(pool, next);
+        else
             pthread_cond_timedwait(&pool->job_ended, &pool->lock, &deadline);
-    while ((has_work(job) || job->busy) && now() < end);
+        if (now() >= end)
+            break;
+    }
     pthread_mutex_unlock(&pool->lock);
     return pool_has_ended(pool, job);
 }
@@ -137,9 +186,10 @@ bool pool_wait(Pool *pool, Job *job, double seconds)
 void pool_cancel(Pool *pool, Job *job)
 {
     pthread_mutex_lock(&pool->lock);
-    take_off_the_queue(pool, job);
+    job->part = job->part_count;
     while (job->busy)
         pthread_cond_wait(&pool->job_ended, &pool->lock);
+    take_off_the_queue(pool, job);
     pthread_mutex_unlock(&pool->lock);
 }
 
