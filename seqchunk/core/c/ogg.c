@@ -105,27 +105,24 @@ static int read_whole(Input *input, Stream *stream)
     return status == DONE && !is_whole(stream) ? DECLINED : status;
 }
 
-/* Unless they start with the audio, the span's mark is the time after the first of these pages that
- * ends a whole packet. */
+/* The span's mark is the time at the end of its bytes. */
 static int read_between_points(Input *input, const Span *span, Stream *stream)
 {
     if (span->from_byte < 0 || span->to_byte < 0 || span->mark < 0 || span->mark > LATEST_TIME)
         return DECLINED;
+    int64_t size = span->to_byte - span->from_byte;
     int status = read_headers(input, HEADER_READ_BYTES, input->size, stream);
     if (status == DONE)
-        status = read_bytes(input, span->from_byte, span->to_byte - span->from_byte, &stream->range);
+        status = read_bytes(input, span->from_byte, size, &stream->range);
     if (status == DONE)
         status = read_audio(stream->range, stream);
-    if (status != DONE || span->from_byte == stream->headers.size)
+    if (status != DONE)
         return status;
     OggRun *run = &stream->audio;
-    const OggPage *marked = run->pages;
-    while (!marked->packet_count)
-        marked++;
-    run->start_time = span->mark - time_after(run, marked);
+    run->start_time = span->mark - run->packets[run->packet_count - 1].time;
     for (int64_t number = 0; number < run->packet_count; number++)
         run->packets[number].time += run->start_time;
-    return run->start_time < 0 ? DECLINED : DONE;
+    return DONE;
 }
 
 /* Decoding */
@@ -155,7 +152,7 @@ static int decode_from(const Stream *stream, int64_t fed_from, const Span *span)
     const OggRun *run = &stream->audio;
     const OggCodec *codec = &stream->codec;
     int64_t stop = packets_by(run, time_of_frame(codec, span->start + span->count) - 1) + 1;
-    if (fed_from < run->start_time || stop > run->packet_count)
+    if (run->start_time > (fed_from > 0 ? fed_from : 0) || stop > run->packet_count)
         return DECLINED;
     int64_t first = packets_by(run, fed_from);
     int64_t output_start = first ? run->packets[first - 1].time : run->start_time;
@@ -182,7 +179,7 @@ static int decode_tiles(const Stream *stream, const Span *span)
         kept.count = (tile + OPUS_TILE - time) / stream->codec.granules_per_frame;
         if (kept.count > stop - kept.start)
             kept.count = stop - kept.start;
-        int status = decode_from(stream, tile ? tile - OPUS_RUN_UP : 0, &kept);
+        int status = decode_from(stream, tile - OPUS_RUN_UP, &kept);
         if (status != DONE)
             return status;
         kept.start += kept.count;

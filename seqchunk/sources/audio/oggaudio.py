@@ -32,10 +32,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqchunk._util.ranges import ceil_div
+from seqchunk.core import decodes
 from seqchunk.core.layout import SEEK, SEQUENTIAL
 from seqchunk.errors import Unreadable
 from seqchunk.sources.audio import ogg
 from seqchunk.sources.audio.decoder import (
+    CORE_HAS_LIBSNDFILE,
     Blocks,
     Decoder,
     audio_layout,
@@ -43,6 +46,7 @@ from seqchunk.sources.audio.decoder import (
     joined,
     seek_index,
 )
+from seqchunk.sources.audio.points import SeekPoints
 from seqchunk.sources.audio.sndfile import Sndfile, decode_bytes
 from seqchunk.sources.formats.base import Header, truncated
 from seqchunk.storage.blob import Blob, Bytes
@@ -68,6 +72,7 @@ class OggAudio(Decoder):
     """Vorbis and Opus. Other Ogg files are checked for damage and left to the next decoder."""
 
     has_fast_seek = True
+    most_bytes_without_points = 2**19
 
     def probe(self, blob: Blob, fast: bool) -> Header | None:
         stream = _read_headers(blob)
@@ -91,6 +96,34 @@ class OggAudio(Decoder):
         can_seek = fast or isinstance(codec, ogg.Vorbis)
         access = SEEK if can_seek else SEQUENTIAL
         return Header(frames, audio_layout(codec.channels, codec.rate, access))
+
+    def plan_decodes(self, table: decodes.Decodes, spans: np.ndarray) -> None:
+        if not CORE_HAS_LIBSNDFILE:
+            return
+        can_seek = np.array([layout.access == SEEK for layout in table.layouts])
+        codecs = np.where(can_seek, decodes.OGG, decodes.OGG_FROM_START)
+        table.columns[decodes.CODEC, spans] = codecs[table.columns[decodes.LAYOUT, spans]]
+
+    def seek_points(self, blob: Blob, header: Header) -> SeekPoints:
+        """Returns a point for each page. Its mark is the time at the page's end."""
+        index = _Index(blob)
+        codec = index.codec
+        times, last_packet_starts, page_ends = index.rows.T
+        first_served = times
+        if isinstance(codec, ogg.Opus):
+            first_served = ceil_div(times + _OPUS_RUN_UP, _OPUS_TILE) * _OPUS_TILE
+            first_served[0] = 0
+        per_frame = codec.granules_per_frame
+        skipped = index.delay // per_frame
+        return SeekPoints(
+            starts=first_served // per_frame - skipped,
+            from_bytes=last_packet_starts,
+            # The core knows only the delay that the header states.
+            marks=times - (index.delay - codec.delay),
+            stops=times // per_frame - skipped,
+            to_bytes=page_ends,
+            marks_the_end=True,
+        )
 
     def read_span(self, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
         """Decodes the span as Note [Ogg run-up] describes."""
