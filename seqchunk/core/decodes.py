@@ -12,7 +12,7 @@ from seqchunk.core.layout import Layout
 COLUMNS = range(16)
 FILE, OFFSET, SIZE, CODEC, LAYOUT, LENGTH, RATE, START, COUNT, PLACE = COLUMNS[:10]
 FROM_BYTE, TO_BYTE, MARK, FILTER, NEW_START, NEW_COUNT = COLUMNS[10:]
-UNCODED, FLAC, MP3, OGG = range(4)
+UNCODED, FLAC, MP3, OGG, OGG_FROM_START = range(5)
 
 # A thread cannot be stopped within a decode, and may need room for all its frames.
 MOST_FRAMES = 2**21

@@ -1,5 +1,6 @@
 /* One row of a table of decodes: check its bounds, open its file, and call its codec. */
 #include "decode.h"
+#include "ogg.h"
 
 /* These are the columns and the codecs of ../decodes.py. */
 typedef struct {
@@ -8,7 +9,7 @@ typedef struct {
 } Row;
 _Static_assert(sizeof(Row) == DECODE_COLUMNS * sizeof(int64_t), "a row has a field for each column");
 
-enum { UNCODED, FLAC, MP3, OGG, CODECS };
+enum { UNCODED, FLAC, MP3, OGG, OGG_FROM_START, CODECS };
 
 static int raw_decode(Input *input, Span *span, int64_t frame_bytes)
 {
@@ -20,6 +21,8 @@ static int raw_decode(Input *input, Span *span, int64_t frame_bytes)
 static Codec *const codecs[CODECS] = {
     [UNCODED] = NULL,
     [MP3] = mp3_decode,
+    [OGG] = ogg_decode,
+    [OGG_FROM_START] = ogg_decode_from_start,
 };
 
 typedef struct {

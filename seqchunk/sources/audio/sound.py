@@ -15,7 +15,7 @@ import numpy as np
 import soundfile
 
 from seqchunk._util.forks import PerProcess
-from seqchunk.core.decodes import CODEC, LAYOUT, SIZE, Decodes
+from seqchunk.core.decodes import CODEC, COUNT, LAYOUT, LENGTH, RATE, SIZE, Decodes
 from seqchunk.core.extents import NONE
 from seqchunk.core.layout import SEEK
 from seqchunk.errors import MachineFault, ProblemKind, Unreadable, kind_of
@@ -80,7 +80,7 @@ class Sound(Format):
         for number in np.unique(decoders[is_encoded]).tolist():
             decoder = DECODERS[number]
             spans = np.flatnonzero(is_encoded & (decoders == number))
-            decoder.plan_decodes(table, spans)
+            decoder.plan_decodes(table, _needing_no_spool(table, spans))
             self._points.plan(table, _needing_points(decoder, table, spans))
 
     def decode(self, entry: str, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
@@ -108,11 +108,22 @@ class Sound(Format):
         """Plans one span as `plan_decodes` does, but may read the file for its seek points."""
         decoder = DECODERS[header.decoder]
         table = table_for(audio, header, start, count)
-        decoder.plan_decodes(table, table.spans)
+        decoder.plan_decodes(table, _needing_no_spool(table, table.spans))
         if (table.columns[CODEC] != NONE).all() and _wants_points(decoder, audio, header, count):
             make = partial(decoder.seek_points, audio, header)
             self._points.get(table, audio.identity, make).plan(table, table.spans)
         return table
+
+
+def _needing_no_spool(table: Decodes, spans: np.ndarray) -> np.ndarray:
+    """Leaves out the spans of long files that cannot seek, which `decode` spools and warns of."""
+    can_seek = np.array([layout.access == SEEK for layout in table.layouts])
+    if can_seek.all():
+        return spans
+    layouts, lengths, rates, counts = table.columns[np.ix_([LAYOUT, LENGTH, RATE, COUNT], spans)]
+    is_spooled = (lengths >= FEWEST_SPOOLED_FRAMES) & (counts < lengths)
+    is_long = lengths >= LONG_SECONDS * rates
+    return spans[can_seek[layouts] | ~(is_spooled | is_long)]
 
 
 def _needing_points(decoder: Decoder, table: Decodes, spans: np.ndarray) -> np.ndarray:
