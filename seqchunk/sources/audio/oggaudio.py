@@ -46,7 +46,7 @@ from seqchunk.sources.audio.decoder import (
     joined,
     seek_index,
 )
-from seqchunk.sources.audio.points import SeekPoints
+from seqchunk.sources.audio.points import NO_POINTS, SeekPoints
 from seqchunk.sources.audio.sndfile import Sndfile, decode_bytes
 from seqchunk.sources.formats.base import Header, truncated
 from seqchunk.storage.blob import Blob, Bytes
@@ -107,6 +107,8 @@ class OggAudio(Decoder):
     def seek_points(self, blob: Blob, header: Header) -> SeekPoints:
         """Returns a point for each page. Its mark is the time at the page's end."""
         index = _Index(blob)
+        if index.starts_early:
+            return NO_POINTS
         codec = index.codec
         times, last_packet_starts, page_ends = index.rows.T
         first_served = times
@@ -118,8 +120,7 @@ class OggAudio(Decoder):
         return SeekPoints(
             starts=first_served // per_frame - skipped,
             from_bytes=last_packet_starts,
-            # The core knows only the delay that the header states.
-            marks=times - (index.delay - codec.delay),
+            marks=times,
             stops=times // per_frame - skipped,
             to_bytes=page_ends,
             marks_the_end=True,
