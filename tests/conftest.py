@@ -5,6 +5,10 @@ from uuid import uuid4
 import pytest
 from hypothesis import HealthCheck, settings
 
+from seqchunk.core import fill
+from seqchunk.core.decodes import COUNT
+from seqchunk.sources.files import Files
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -27,6 +31,26 @@ def cache_folder(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp(f"cache-{uuid4().hex}", numbered=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
     return folder / "seqchunk"
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The frames of each span of a file that is given to a decoder, the core's or Python's."""
+    counts, decode, decodes = [], Files.decode, Files.decodes
+
+    def in_python(self, item, start, out):
+        counts.append(len(out))
+        decode(self, item, start, out)
+
+    def in_the_core(self, *spans):
+        tables = decodes(self, *spans)
+        for table in tables if fill.compiled else []:
+            counts.extend(table.columns[COUNT].tolist())
+        return tables
+
+    monkeypatch.setattr(Files, "decode", in_python)
+    monkeypatch.setattr(Files, "decodes", in_the_core)
+    return counts
 
 
 @pytest.fixture

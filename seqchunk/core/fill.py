@@ -5,8 +5,9 @@ import importlib
 import logging
 import math
 import os
-from collections.abc import Sequence
-from functools import cache, lru_cache
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ except ImportError:
 
 # These are in the order of c/core.h.
 _CONVERSIONS = ("copy", "look up", "i2", "i3", "i4", "i8", "u2", "u4", "u8", "f8")
+_this_thread = threading.local()
+_SECONDS_OF_A_WAIT = 0.1
 logger = logging.getLogger("seqchunk")
 
 
@@ -40,7 +43,16 @@ class Executable:
         self.compiled = _compile(table) if compiled else None
 
     def execute(self, first: int, stop: int, out: np.ndarray) -> int:
-        """Executes these rows into `out`, in this thread. Returns the number that failed."""
+        """Executes these rows into `out`, and returns the number that failed.
+
+        This thread does the work, but for the decodes within `CoreThreads.run_load`.
+        """
+        start_load = getattr(_this_thread, "start_load", None)
+        if self.compiled is not None and start_load and isinstance(self.table, Decodes):
+            work = start_load((self, first, stop, out))
+            while not work.wait(_SECONDS_OF_A_WAIT, helps=False):
+                pass
+            return work.failed
         if self.compiled is not None:
             return compiled.execute(self.compiled, first, stop, out)
         if isinstance(self.table, Extents):
@@ -102,6 +114,17 @@ class CoreThreads:
         """Starts to bring frames into a buffer. Loads with lower numbers go first."""
         return self._start([rows], is_load=True, loads_before=number)
 
+    def run_load(self, load: Callable[[], None], number: int) -> None:
+        """Runs a load that needs Python in this thread, but its decodes in the core's threads.
+
+        Dozens of threads may be fetching. If each decoded too, they would crowd out the trainer.
+        """
+        _this_thread.start_load = partial(self.start_load, number=number)
+        try:
+            load()
+        finally:
+            _this_thread.start_load = None
+
     def _start(self, ranges: Sequence[ExtentRange], is_load: bool, loads_before: int) -> "Work":
         parts = tuple((table.compiled, first, stop, out) for table, first, stop, out in ranges)
         return Work(compiled.start_job(self._pool, parts, is_load, loads_before))
@@ -120,10 +143,10 @@ class Work:
         self.failed: int | None = None
         """The number of extents that failed, once all are done."""
 
-    def wait(self, seconds: float) -> bool:
-        """Helps for about so long at most, and tells whether all is done."""
+    def wait(self, seconds: float, helps: bool = True) -> bool:
+        """Waits or helps for about so long at most, and tells whether all is done."""
         if self.failed is None:
-            failed = compiled.wait_for_job(self._job, seconds)
+            failed = compiled.wait_for_job(self._job, seconds, helps)
             if failed is not None:  # Another thread may have seen the end meanwhile.
                 self.failed = failed
         return self.failed is not None

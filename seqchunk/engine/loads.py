@@ -45,7 +45,7 @@ class StartedLoad:
         if load.in_core and load.in_core[0].compiled is not None:
             self._work = core.start_load(load.in_core, number)
         else:
-            self.task = threads.submit(load.run)
+            self.task = threads.submit(partial(core.run_load, load.run, number))
 
     def has_succeeded(self) -> bool:
         if self.task:

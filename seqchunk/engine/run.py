@@ -32,6 +32,7 @@ from seqchunk.engine.waits import PATIENCE_SECONDS, Waits
 from seqchunk.engine.windows import Job, Window, batches_in_a_job
 from seqchunk.errors import DataError, Problem, ProblemKind, show
 from seqchunk.plan.rows import Batches, Rows
+from seqchunk.storage.remote import requests_under_way
 
 # The reads in flight are doubled, up to so many, whenever the storage keeps the caller waiting.
 MOST_READERS = 64
@@ -274,9 +275,11 @@ class _Engine:
                     self._double_readers()
 
     def _double_readers(self) -> None:
+        is_for_servers = 2 * requests_under_way() > self._loaders.count
         self._loaders.count = min(2 * self._loaders.count, MOST_READERS)
         self._loaders.start_threads()
-        self._core.get().grow(self._loaders.count)
+        if not is_for_servers:
+            self._core.get().grow(self._loaders.count)
 
     def _fill(self, window: Window, steps: range) -> tuple[deque[dict[str, Output]], list[int]]:
         """Returns the filled arrays of each batch, and the rows that could not be filled."""

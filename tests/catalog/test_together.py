@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from seqchunk import ChunkIterFactory, Corpus, from_recipe
-from seqchunk.sources.files import Files
 from tests.helpers import chunks, write_audio
 
 RATE, GLOBAL_BATCH, QUIET = 100, 6, 5
@@ -315,12 +314,10 @@ def test_each_global_batch_holds_the_shares_of_corpora_of_any_size(weights):
     assert starts == {0, 1, 2, 3}
 
 
-def test_balanced_corpora_do_not_decode_a_file_again_for_each_chunk(tmp_path, monkeypatch):
+def test_balanced_corpora_do_not_decode_a_file_again_for_each_chunk(tmp_path, decoded):
     tables = {name: write_audio(tmp_path / name, [40_000] * 6, "flac")[0] for name in "ab"}
     corpus = Corpus.concat({name: Corpus({"x": table}) for name, table in tables.items()})
-    decodes, decode = [], Files.decode
-    monkeypatch.setattr(Files, "decode", lambda *x: decodes.append(len(x[-1])) or decode(*x))
     settings = {"chunk_length": 1000, "shuffle": True, "num_cache_chunks": 128, "memory": "600KiB"}
     batches = ChunkIterFactory(corpus, 8, balance_by="corpus", **settings).build_iter(1)
     count = sum(len(ids) for ids, _ in batches)
-    assert len(decodes) < count / 8 and sum(decodes) < 0.7 * 1000 * count
+    assert 0 < len(decoded) < count / 8 and sum(decoded) < 0.7 * 1000 * count

@@ -1,7 +1,6 @@
 """MPEG audio in the core, against its twin in Python and against libsndfile's full decode."""
 
 import io
-import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,13 +8,12 @@ import numpy as np
 import pytest
 import soundfile
 
-import seqchunk
 from seqchunk.core import decodes, fill
 from seqchunk.core.extents import DECLINED, DONE, NONE
 from seqchunk.errors import Unreadable
-from seqchunk.sources.audio import mp3, mpeg
+from seqchunk.sources.audio import mpeg
 from seqchunk.sources.audio.in_core import table_for
-from seqchunk.sources.audio.sound import MP3, Sound
+from seqchunk.sources.audio.sound import MP3
 from seqchunk.storage.blob import Bytes
 
 pytestmark = pytest.mark.skipif(not fill.compiled, reason="the compiled core was not built")

@@ -4,25 +4,11 @@ import tracemalloc
 import numpy as np
 import psutil
 import pytest
-import soundfile
 
 from seqchunk import ChunkIterFactory, Corpus
 from tests.helpers import chunks, frozen, write_audio
 
 LENGTHS = [300, 9000, 20_000, 31_000, 70_000, 150_000]
-
-
-@pytest.fixture
-def decoded(monkeypatch):
-    """The sizes of all reads that go through libsndfile."""
-    sizes, read = [], soundfile.SoundFile.read
-
-    def counting(self, *arguments, **options):
-        sizes.append(len(frames := read(self, *arguments, **options)))
-        return frames
-
-    monkeypatch.setattr(soundfile.SoundFile, "read", counting)
-    return sizes
 
 
 @pytest.mark.parametrize("length", [100, "5000-6000"])

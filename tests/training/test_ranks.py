@@ -10,7 +10,6 @@ import torch
 from seqchunk import ConfigError, Corpus
 from seqchunk.engine import run
 from seqchunk.samplers import SequenceInChunkSampler
-from seqchunk.sources.audio.sound import Sound
 from tests.training.data import (
     LENGTHS,
     Augmented,
@@ -78,13 +77,8 @@ def test_every_rank_says_at_the_start_that_chunks_cannot_be_shared(chunks, batch
 
 
 @pytest.mark.parametrize("memory", ["1GiB", "4MiB"])
-def test_eight_ranks_decode_little_more_than_twice_what_one_does(tmp_path, monkeypatch, memory):
+def test_eight_ranks_decode_little_more_than_twice_what_one_does(tmp_path, decoded, memory):
     corpus = write_audio(tmp_path / "flac", [16000 * s for s in (12, 90, 30, 160, 45)], "flac")
-    decoded, decode = [], Sound.decode
-
-    def counting(self, entry, fd, header, start, out):
-        decoded.append(len(out))
-        decode(self, entry, fd, header, start, out)
 
     def total(world_size):
         decoded.clear()
@@ -93,7 +87,6 @@ def test_eight_ranks_decode_little_more_than_twice_what_one_does(tmp_path, monke
             assert sum(1 for _ in factory.build_iter(1)) > 10
         return sum(decoded)
 
-    monkeypatch.setattr(Sound, "decode", counting)
     assert 0 < total(8) <= 2.2 * total(1)
 
 

@@ -145,7 +145,7 @@ void pool_init(Pool *pool);
 void pool_grow(Pool *pool, int threads);
 void pool_submit(Pool *pool, Job *job);
 bool pool_has_ended(Pool *pool, const Job *job);
-bool pool_wait(Pool *pool, Job *job, double seconds);
+bool pool_wait(Pool *pool, Job *job, double seconds, bool helps);
 void pool_cancel(Pool *pool, Job *job);
 void pool_close(Pool *pool);
 

@@ -325,7 +325,8 @@ static PyObject *wait_for_job(PyObject *Py_UNUSED(module), PyObject *arguments)
     PyObject *capsule;
     HeldJob *held;
     double seconds;
-    if (!PyArg_ParseTuple(arguments, "Od", &capsule, &seconds)
+    int helps;
+    if (!PyArg_ParseTuple(arguments, "Odp", &capsule, &seconds, &helps)
         || !(held = PyCapsule_GetPointer(capsule, "job")) || !is_ours(held->pool)
         || !require(seconds >= 0 && seconds <= 3600, "wait for 0 to 3600 seconds"))
         return NULL;
@@ -333,7 +334,7 @@ static PyObject *wait_for_job(PyObject *Py_UNUSED(module), PyObject *arguments)
     bool ended = pool_has_ended(&held->pool->pool, &held->job);
     if (!ended && seconds > 0) {
         Py_BEGIN_ALLOW_THREADS
-        ended = pool_wait(&held->pool->pool, &held->job, seconds);
+        ended = pool_wait(&held->pool->pool, &held->job, seconds, helps);
         Py_END_ALLOW_THREADS
     }
     return ended ? PyLong_FromLongLong(held->job.failed) : Py_BuildValue("");
@@ -418,7 +419,7 @@ static PyMethodDef functions[] = {
     {"start_job", start_job, METH_VARARGS,
      "(pool, ((table, first, stop, out), ...), is_load, loads_before) -> job"},
     {"wait_for_job", wait_for_job, METH_VARARGS,
-     "(job, seconds) -> extents that failed, or None if it has not ended"},
+     "(job, seconds, helps) -> extents that failed, or None if it has not ended"},
     {NULL, NULL, 0, NULL},
 };
 

@@ -162,15 +162,15 @@ static double now(void)
     return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-/* Helps with the job, or those before it, for about so long at most,
- * and tells whether it has ended. */
-bool pool_wait(Pool *pool, Job *job, double seconds)
+/* Waits for about so long at most, and tells whether the job has ended. The thread works on it or on
+ * those before it if it `helps`, or if no other could. */
+bool pool_wait(Pool *pool, Job *job, double seconds, bool helps)
 {
     double end = now() + seconds;
     struct timespec deadline = {(time_t)end, (long)((end - (double)(time_t)end) * 1e9)};
     pthread_mutex_lock(&pool->lock);
     while (!has_ended(job)) {
-        Job *next = next_job(pool, job);
+        Job *next = helps || !pool->thread_count ? next_job(pool, job) : NULL;
         if (next)
             work_on(pool, next);
         else
