@@ -3,6 +3,7 @@
 An ordinary open does that for whole manifests. An index may do it one block at a time.
 """
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,10 +17,11 @@ from seqchunk.manifests.detect import detect, with_kind
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.reader import Blocks, BlockSize, Detection
 from seqchunk.manifests.spec import StreamSpec, parse_spec
+from seqchunk.manifests.tars import TAR_SHARDS
 from seqchunk.sources.headers import HeaderReader, read_headers
 from seqchunk.sources.scan import for_each_file
 from seqchunk.storage.blob import Version
-from seqchunk.storage.paths import open_blob
+from seqchunk.storage.paths import open_blob, real_path
 
 ROWS_IN_A_BLOCK = 200_000
 SHARDS_IN_A_BLOCK = 16
@@ -86,11 +88,15 @@ class StreamBlocks:
 
     Attributes:
         specs: The keys of its streams.
-        key: A digest that changes with those keys, and with the tables or shards.
+        key: A digest that changes with those keys, and with the tables or shards. It stays the
+            same by whatever paths they are reached.
+        viewpoint: A digest of those paths as they are written, and of the working directory if
+            entries may start from there. With another, a block may hold other paths or files.
     """
 
     specs: Sequence[StreamSpec]
     key: str
+    viewpoint: str
     _blocks: Blocks
     _kinds: Sequence[str | None]
 
@@ -132,7 +138,15 @@ def split_streams(specs: Sequence[StreamSpec]) -> StreamBlocks | None:
             return None
     kinds = [detection.kind for detection in detections]
     versions = for_each_file(_version, blocks.files, "listing")
-    return StreamBlocks(specs, digest([*size, *specs, *versions]), blocks, kinds)
+    key = digest([*size, *map(_with_real_paths, specs), *versions])
+    working_directory = "" if split is TAR_SHARDS.split else os.getcwd()
+    return StreamBlocks(specs, key, digest([working_directory, *specs]), blocks, kinds)
+
+
+def _with_real_paths(spec: StreamSpec) -> StreamSpec:
+    path, *more_paths = map(real_path, spec.paths)
+    root = spec.root and real_path(spec.root)
+    return replace(spec, path=path, more_paths=tuple(more_paths), root=root)
 
 
 def _open_in_blocks(detections: Sequence[Detection]) -> bool:

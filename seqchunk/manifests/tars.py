@@ -26,8 +26,7 @@ from seqchunk.sources.scan import for_each_file, raise_unless_bad_data
 from seqchunk.sources.source import READ_ERRORS
 from seqchunk.storage.blob import Blob, Version
 from seqchunk.storage.cache import NamedArrays, cached_for_all
-from seqchunk.storage.paths import files_of, is_file, list_files, open_blob, shown
-from seqchunk.storage.remote import is_url
+from seqchunk.storage.paths import files_of, is_file, list_files, open_blob, real_path, shown
 from seqchunk.storage.tar import Member, list_members
 
 logger = logging.getLogger("seqchunk")
@@ -52,7 +51,7 @@ def _tars_of(paths: Sequence[str]) -> list[str]:
         tars += [path] if is_tar(path) else _all_tars_in(path)
     first_rows: dict[str, int] = {}
     for row, tar in enumerate(tars):
-        first_row = first_rows.setdefault(tar if is_url(tar) else os.path.realpath(tar), row)
+        first_row = first_rows.setdefault(real_path(tar), row)
         if first_row != row:
             raise DataError(
                 f"the shard {shown(tars[first_row])} is listed again as {shown(tar)}: name it once"
@@ -366,7 +365,8 @@ def _for_each_tar(paths: list[str], work: Callable[[str, Blob], Result]) -> list
 
 def _in_tar(work: Callable[[str, Blob], Result], path: str) -> Result:
     try:
-        with open_blob(path) as tar:
+        # Its listing is cached under this path, and so is found through any link.
+        with open_blob(real_path(path)) as tar:
             return work(path, tar)
     except (ConfigError, DataError):
         raise

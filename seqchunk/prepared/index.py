@@ -6,21 +6,20 @@ holds one block at a time. Other data is opened whole, and only its headers are 
 
 Finished blocks wait in the folder `OUT.indexing`. A block appears whole or not at all, and rank 0
 makes any that is missing. So ranks share the work without talking or waiting, and a run that was
-killed goes on where it stopped, once rank 0 has dropped what is outdated by a change to a local
-file. There are two sorts of block:
+killed goes on where it stopped. Rank 0 makes a block again if a local file has changed, or if it
+was made by other paths or from another working directory, and keeps the headers that still count.
+There are two sorts of block:
 
     KEY-N/                an index of block N of the manifests
     headers-DIGEST.json   the headers of some files, where the manifests can only be read whole
 """
 
-import hashlib
-import json
 import os
 import random
 import re
 import shutil
-import time
-from collections.abc import Iterable, Iterator, Mapping
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -30,8 +29,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from seqchunk._util.atomic import replacing
-from seqchunk._util.digests import as_lines, digest
+from seqchunk._util.digests import digest, hash_texts
 from seqchunk._util.ranges import ceil_div
 from seqchunk._util.ranks import launched_ranks
 from seqchunk.catalog.alignment import align
@@ -39,6 +37,7 @@ from seqchunk.catalog.classes import class_order
 from seqchunk.catalog.composing import open_catalog
 from seqchunk.catalog.joining import join
 from seqchunk.catalog.keys import DataSpec, PartSpec
+from seqchunk.catalog.kinds.base import AnyStream
 from seqchunk.catalog.kinds.registry import stream_kind
 from seqchunk.catalog.opening import (
     Hooks,
@@ -50,9 +49,15 @@ from seqchunk.catalog.opening import (
 )
 from seqchunk.catalog.recipe_classes import ClassTable, number_classes
 from seqchunk.catalog.streams import Sequences
-from seqchunk.core.twin import has_changed
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind
 from seqchunk.manifests.spec import StreamSpec
+from seqchunk.prepared.earlier_headers import (
+    EarlierHeaders,
+    lasting_names,
+    load_headers,
+    read_missing_headers,
+    save_headers,
+)
 from seqchunk.prepared.format import INDEXED, StreamWriter
 from seqchunk.prepared.output import (
     KEPT_KEYS,
@@ -67,20 +72,16 @@ from seqchunk.prepared.output import (
 )
 from seqchunk.prepared.writing import add_frames, add_locations, store_stream
 from seqchunk.sources.files import Files
-from seqchunk.sources.formats.base import Format, Header
-from seqchunk.sources.header_cache import layouts_as_fields, layouts_from_fields
-from seqchunk.sources.headers import DECODER, LAYOUT, OFFSET, SIZE, STAMP, Headers, read_headers
+from seqchunk.sources.formats.base import Format
+from seqchunk.sources.headers import Headers, read_headers
 from seqchunk.sources.resample import Resampled
-from seqchunk.sources.scan import for_each_file
 from seqchunk.sources.source import Wrapper
-from seqchunk.storage.blob import Version
-from seqchunk.storage.remote import is_url
-from seqchunk.storage.tar import Member
 
-_WORK_VERSION = 2
+_WORK_VERSION = 3
 """It rises when the same data would give other blocks."""
 HASHES_AT_ONCE = 2**24
 _HASHES_FILE = "hashes.npy"
+_VIEWPOINT_FILE = "viewpoint"
 HEADERS_IN_A_BLOCK = 10_000
 
 # Each sort of block, and the draft that a kill may leave of it.
@@ -94,7 +95,6 @@ def write_index(scope: RecipeScope, out: Path, overwrite: bool, work: "WorkFolde
 
     def store_group(group: SplitGroup, folder: Path) -> tuple[Section, int]:
         if indexer := _BlockIndexer.of(group, work):
-            indexer.drop_outdated_blocks()
             indexer.index_blocks(work.share_of(indexer.blocks.count))
             indexer.index_blocks(range(indexer.blocks.count))
             return indexer.merge(folder)
@@ -163,39 +163,55 @@ class _BlockIndexer:
             return None
         return _BlockIndexer(group, blocks, work)
 
-    def drop_outdated_blocks(self) -> None:
-        """Removes the blocks of earlier runs in which a file has changed since."""
-        for number in range(self.blocks.count):
-            folder = self._folder(number)
-            if folder.name in self.work.left_by_earlier_runs and self._is_outdated(number):
-                shutil.rmtree(folder)
-
-    def _is_outdated(self, number: int) -> bool:
-        made_at = self._folder(number).stat().st_mtime_ns
-        for stream in self._stored_block(number).streams.values():
-            source = stream.source
-            files = source.inner if isinstance(source, Wrapper) else source
-            if not isinstance(files, Files):
-                continue
-            items = np.arange(len(files.lengths))
-            rows = files.headers.rows[items]
-            if _any_changed(files.format, files.entries_at(items), rows, made_at):
-                return True
-        return False
-
     def index_blocks(self, numbers: range) -> None:
-        """Indexes those of these blocks that are still missing."""
-        missing = {number for number in numbers if not self._folder(number).exists()}
+        """Indexes those of these blocks that are missing, or that rank 0 cannot use as they are."""
+        missing = {number for number in numbers if not self._is_done(number)}
         if not missing:
             return
         blocks = self.work.with_progress(iter(self.blocks), self.blocks.count)
         for number, list_block in enumerate(blocks):
             self.work.check_needed()
-            if number in missing and not self._folder(number).exists():
-                block = join(list_block())
-                self._check_block(block)
-                self._store_block(block, self._folder(number))
+            # Another rank may be faster, and its block is then judged in turn.
+            while number in missing and not self._is_done(number):
+                self._index_block(number, list_block)
         self.work.check_needed()
+
+    def _is_done(self, number: int) -> bool:
+        folder = self._folder(number)
+        if not folder.exists():
+            return False
+        if self.work.rank > 0:
+            return True
+        if (folder / _VIEWPOINT_FILE).read_text() != self.blocks.viewpoint:
+            return False
+        if folder.name in self.work.left_by_earlier_runs:
+            made_at = folder.stat().st_mtime_ns
+            if any(earlier.changed(made_at).any() for earlier in self._stored_headers(number)):
+                return False
+            self.work.left_by_earlier_runs.remove(folder.name)
+        return True
+
+    def _stored_headers(self, number: int) -> Iterator[EarlierHeaders]:
+        for stream in self._stored_block(number).streams.values():
+            source = stream.source
+            files = source.inner if isinstance(source, Wrapper) else source
+            if isinstance(files, Files):
+                items = np.arange(len(files.lengths))
+                entries = files.entries_at(items)
+                yield EarlierHeaders(files.format, entries, files.headers.take(items))
+
+    def _index_block(self, number: int, list_block: Callable[[Hooks], list[AnyStream]]) -> None:
+        folder = self._folder(number)
+        replaces = self.work.rank == 0 and folder.exists()
+        hooks = Hooks()
+        if replaces:
+            earlier = list(self._stored_headers(number))
+            hooks = Hooks(header_reader=partial(read_missing_headers, earlier))
+        block = join(list_block(hooks))
+        self._check_block(block)
+        if replaces:
+            self.work.remove_block(folder)
+        self._store_block(block, folder)
 
     def _check_block(self, block: Sequences) -> None:
         # Whether too many entries are wrong is decided for the whole corpus.
@@ -212,9 +228,8 @@ class _BlockIndexer:
             with staged(folder) as new_folder:
                 for number, spec in enumerate(self.blocks.specs):
                     store_stream([block], spec.name, new_folder / str(number), add_locations)
-                lines = (as_lines([name]) for name in block.ids)
-                hashes = b"".join(hashlib.blake2b(line, digest_size=8).digest() for line in lines)
-                np.save(new_folder / _HASHES_FILE, np.frombuffer(hashes, "<u8"))
+                np.save(new_folder / _HASHES_FILE, hash_texts(block.ids))
+                (new_folder / _VIEWPOINT_FILE).write_text(self.blocks.viewpoint)
         except (OSError, ConfigError):
             if folder.exists():  # another rank was faster
                 return
@@ -316,9 +331,10 @@ class WorkFolder:
         self.blocks_made = 0
         """How many blocks this rank has finished in this run."""
         self.left_by_earlier_runs: set[str] = set()
-        """The names of the blocks that were there at the start. Only rank 0 checks them."""
+        """The names of the blocks that were there at the start, until rank 0 has checked them."""
         if self.rank == 0 and self.path.is_dir():
             self.left_by_earlier_runs = set(os.listdir(self.path))
+        self._header_blocks_used: list[Path] = []
         self._recipe_path = out / RECIPE_FILE
         self._replaced_index = self._index_identity() if overwrite else None
 
@@ -342,10 +358,17 @@ class WorkFolder:
             return None
         return status.st_ino, status.st_mtime_ns
 
-    def clean(self, pattern: str = "*") -> None:
-        """Removes the blocks that match, also those of earlier runs, and nothing else."""
+    def remove_block(self, folder: Path) -> None:
+        """Removes a block's folder, of which a kill must leave no part under its name."""
+        draft = folder.with_name(f"{folder.name}.{uuid.uuid4().hex[:8]}.partial")
+        folder.rename(draft)
+        shutil.rmtree(draft, ignore_errors=True)
+        self.left_by_earlier_runs.discard(folder.name)
+
+    def clean(self, paths: Iterable[Path] | None = None) -> None:
+        """Removes these blocks or else all, also those of earlier runs, and nothing else."""
         with suppress(OSError):  # other ranks may be writing or cleaning too
-            for path in self.path.glob(pattern):
+            for path in self.path.glob("*") if paths is None else paths:
                 if not _WORK_FILE.fullmatch(path.name):
                     continue
                 if path.is_dir():
@@ -365,7 +388,7 @@ class WorkFolder:
             if isinstance(error, DataError) and error.problem:
                 is_machine_fault = error.problem.kind is ProblemKind.MACHINE
             if not is_machine_fault:
-                self.clean("headers-*")
+                self.clean(self._header_blocks_used)
             raise
 
     def _read_headers(self, file_format: Format, entries: list[str], manifest_path: str) -> Headers:
@@ -386,75 +409,17 @@ class WorkFolder:
         return Headers.concat([blocks[number] for number in range(block_count)])
 
     def _header_block(self, file_format: Format, entries: list[str], name: str) -> Headers:
-        key = digest([_WORK_VERSION, file_format.cache_key, *entries])
+        key = digest([_WORK_VERSION, file_format.cache_key, *lasting_names(file_format, entries)])
         path = self.path / f"headers-{key}.json"
-        headers = _load_headers(path, file_format, entries, name)
-        is_old = path.name in self.left_by_earlier_runs
-        if headers and is_old and _any_changed(file_format, entries, headers.rows, time.time_ns()):
-            headers = None
-        if headers is not None:
-            return headers
+        self._header_blocks_used.append(path)
+        if earlier := load_headers(path, file_format, entries):
+            is_old = path.name in self.left_by_earlier_runs
+            return read_missing_headers([earlier], file_format, entries, name, is_old)
         self.check_needed()
         headers = read_headers(file_format, entries, name)
         self.path.mkdir(parents=True, exist_ok=True)
         with suppress(FileNotFoundError):  # rank 0 has just cleaned up
-            _save_headers(path, headers)
+            save_headers(path, file_format, entries, headers)
         self.blocks_made += 1
         self.check_needed()
         return headers
-
-
-def _any_changed(file_format: Format, entries: list[str], rows: np.ndarray, read_at: int) -> bool:
-    """Returns whether a local file has changed since these rows of `Headers` were read."""
-    paths = [Member.file_of(file_format.file_of(entry)) for entry in entries]
-    versions = dict(zip(paths, rows[:, [SIZE, STAMP]].tolist(), strict=True))
-
-    def is_changed(path: str) -> bool:
-        size, stamp = versions[path]
-        try:
-            info = os.stat(path)
-        except (OSError, ValueError):
-            return size > 0
-        if size == 0:  # it could not be read, and may have been mended
-            return info.st_ctime_ns >= read_at
-        return has_changed(info, size, stamp)
-
-    local_paths = [path for path in versions if not is_url(path)]
-    return any(for_each_file(is_changed, local_paths, "looking for changes"))
-
-
-def _save_headers(path: Path, headers: Headers) -> None:
-    """Writes the layouts, and a row for each file. That of a broken file is null."""
-    fields = headers.rows[:, [LAYOUT, OFFSET, DECODER, SIZE, STAMP]]
-    rows = np.column_stack([headers.frames, fields]).tolist()
-    for row in headers.broken:
-        rows[row] = None
-    with replacing(path) as draft:
-        draft.write_text(json.dumps([layouts_as_fields(headers.layouts), rows]))
-
-
-def _load_headers(path: Path, file_format: Format, entries: list[str], name: str) -> Headers | None:
-    """Returns None if the block is missing, or was cut short by a crash of its machine."""
-    try:
-        written_layouts, rows = json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
-        return None
-    layouts = layouts_from_fields(written_layouts)
-    # A file that could not be read may have been mended since.
-    failed = [entry for entry, fields in zip(entries, rows, strict=True) if fields is None]
-    retried = read_headers(file_format, failed, name) if failed else Headers.unread(0)
-
-    headers = Headers.unread(len(entries))
-    retry = 0
-    for row, (entry, fields) in enumerate(zip(entries, rows, strict=True)):
-        if fields is not None:
-            frames, layout, offset, decoder, size, stamp = fields
-            header = Header(frames, layouts[layout], offset, decoder)
-            headers.put(row, file_format.file_of(entry), header, Version(size, stamp))
-            continue
-        if mended := retried.get(retry):
-            headers.put(row, file_format.file_of(entry), *mended)
-        else:
-            headers.broken[row] = retried.broken[retry]
-        retry += 1
-    return headers

@@ -19,9 +19,12 @@ from seqchunk.sources.source import READ_ERRORS, reason
 from seqchunk.storage import cache
 from seqchunk.storage.blob import Blob, Version
 from seqchunk.storage.local_blobs import FILES_IN_FLIGHT, LocalBlobs
-from seqchunk.storage.paths import open_blob, shown
+from seqchunk.storage.paths import existing_folder, open_blob, real_path, shown
 from seqchunk.storage.remote import is_url
 from seqchunk.storage.tar import Member
+
+FEWEST_FOR_THE_CORE = 8
+"""Fewer unread files all go to the format's probe, which takes a millisecond or two for them."""
 
 # The fields of a row of `Headers.rows`. An index stores them in this order.
 OFFSET = 0  # where the frames start in the blob
@@ -145,15 +148,30 @@ HeaderReader = Callable[[Format, list[str], str], Headers]
 
 def read_headers(file_format: Format, entries: list[str], manifest_path: str) -> Headers:
     """Returns the headers of these files. The user's cache has a file of them for each manifest."""
-    cache_name = f"{file_format.cache_key} {manifest_path}"
+    cache_name = f"{file_format.cache_key} {real_path(manifest_path)}"
+    keys = hash_texts(_through_real_folder(manifest_path, entries)).view(np.int64)
     name = os.path.basename(shown(manifest_path))
     cached = HeaderCache(cache_name)
     if len(cached) >= len(entries):
-        return _Scan(file_format, entries, cached, name).run()
+        return _Scan(file_format, entries, keys, cached, name).run()
     del cached  # it is loaded again after the wait, and may be large
     # Ranks open a corpus at the same time. Those that read other files of it need not wait.
-    with cache.one_process_first(CACHE_TOPIC, f"{cache_name} {entries[0]} {entries[-1]}"):
-        return _Scan(file_format, entries, HeaderCache(cache_name), name).run()
+    with cache.one_process_first(CACHE_TOPIC, f"{cache_name} {keys[0]} {keys[-1]}"):
+        return _Scan(file_format, entries, keys, HeaderCache(cache_name), name).run()
+
+
+def _through_real_folder(manifest_path: str, entries: list[str]) -> list[str]:
+    """Follows the links to the manifest's folder, so that the cache is found by any path to it."""
+    if is_url(manifest_path):
+        return entries
+    folder = os.path.join(existing_folder(manifest_path), "")
+    real_folder = os.path.join(real_path(folder), "")
+    if not folder or real_folder == folder:
+        return entries
+    return [
+        real_folder + entry[len(folder) :] if entry.startswith(folder) else entry
+        for entry in entries
+    ]
 
 
 def read_header(file_format: Format, entry: str) -> tuple[Header, Version]:
@@ -183,7 +201,12 @@ class _Scan:
     """
 
     def __init__(
-        self, file_format: Format, entries: list[str], cached: HeaderCache, name: str
+        self,
+        file_format: Format,
+        entries: list[str],
+        keys: np.ndarray,
+        cached: HeaderCache,
+        name: str,
     ) -> None:
         self._format = file_format
         self._entries = entries
@@ -191,7 +214,7 @@ class _Scan:
         self._cached = cached
         self._name = name
         self._headers = Headers.unread(len(entries))
-        self._keys = hash_texts(entries).view(np.int64)
+        self._keys = keys
         self._records = cached.look_up(self._keys)
         self._identities = np.zeros(len(entries), np.int64)
         # Many entries may lie in one archive or Parquet file, and a server is asked about it once.
@@ -219,8 +242,9 @@ class _Scan:
         is_known = (blobs.identities != 0) & (blobs.identities == self._records["identity"])
         rows = np.flatnonzero(is_known)
         self._headers.put_local(rows, blobs.places[rows], self._records[rows], self._cached.layouts)
-        if suffixes := self._format.plain_suffixes:
-            unread = np.flatnonzero(~is_known & (blobs.places["size"] > 0)).tolist()
+        unread = np.flatnonzero(~is_known & (blobs.places["size"] > 0)).tolist()
+        suffixes = self._format.plain_suffixes
+        if suffixes and len(unread) >= FEWEST_FOR_THE_CORE:
             self._read_plain(blobs, [n for n in unread if paths[n].lower().endswith(suffixes)])
 
     def _read_plain(self, blobs: LocalBlobs, rows: list[int]) -> None:

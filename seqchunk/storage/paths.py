@@ -86,6 +86,13 @@ def absolute(path: str, folder: str = "") -> str:
     return os.path.join(folder or os.getcwd(), os.path.expanduser(path))
 
 
+def real_path(path: str) -> str:
+    """Returns a local path without links or `..`, which is the same however a file is reached."""
+    if is_url(path) or "\0" in path:
+        return path
+    return os.path.realpath(path)
+
+
 def is_file(path: str, may_refuse: bool = False) -> bool:
     """Returns whether there is a file at this path. A failing disk or server is an error.
 

@@ -54,7 +54,6 @@ def test_a_failing_folder_does_not_shrink_a_glob(tmp_path, monkeypatch, call):
         return real(path, **options)
 
     monkeypatch.setattr(os, call, failing)
-    monkeypatch.setattr(fill, "compiled", None)  # whose calls would not fail
     glob = "*/*.wav" if call == "scandir" else "*/000.wav"
     assert "Stale" in refusal({"x": f"{tmp_path}/{glob}"}, on_error="replace")
 

@@ -61,7 +61,6 @@ def probed(monkeypatch):
         return probe(self, entry, *more)
 
     monkeypatch.setattr(sound.Sound, "probe", counting)
-    monkeypatch.setattr(sound.Sound, "plain_suffixes", ())
     return names
 
 
