@@ -1,7 +1,10 @@
 """MPEG audio in the core, against its twin in Python and against libsndfile's full decode."""
 
 import io
+import os
+import pickle
 import subprocess
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,8 +13,9 @@ import soundfile
 
 from seqchunk.core import decodes, fill
 from seqchunk.core.extents import DECLINED, DONE, NONE
+from seqchunk.corpus import sequences_of
 from seqchunk.errors import Unreadable
-from seqchunk.sources.audio import mpeg
+from seqchunk.sources.audio import mpeg, points
 from seqchunk.sources.audio.in_core import table_for
 from seqchunk.sources.audio.sound import MP3
 from seqchunk.storage.blob import Bytes
@@ -22,7 +26,7 @@ TWOLAME = "ffmpeg -v error -i in.wav -f mp2"
 ENCODERS = {
     "constant": f"{LAME} -b 128 in.wav -",
     "variable": f"{LAME} -V2 in.wav out; cat out",
-    "mono with a tag": f"{LAME} -m m -b 64 --resample 48 --tt title --id3v1-only in.wav out; cat out",
+    "tagged mono": f"{LAME} -m m -b 64 --resample 48 --tt title --id3v1-only in.wav out; cat out",
     "lean": f"{LAME} -b 32 --resample 48 in.wav -",
     "MPEG-2": f"{LAME} -V7 -m m --resample 16 in.wav out; cat out",
     "a byte a packet": f"{LAME} -p -b 8 --resample 24 -m s in.wav -",
@@ -115,7 +119,8 @@ def test_spans_are_the_twins_and_slices_of_the_full_decode(encoded, capfd, name)
         with_points = recording.by_the_core(start, count, with_points=True)
         assert with_points is None or with_points.tobytes() == expected
         served += with_points is not None
-    assert served >= len(spans) - (name in ("variable", "MPEG-2", "MPEG-2.5"))
+    # At a variable bit rate, the points of what is no local file may leave too short a run-up.
+    assert served >= len(spans) * (0.7 if name in ("variable", "MPEG-2", "MPEG-2.5") else 1)
     assert capfd.readouterr().err == ""
 
 
@@ -208,3 +213,84 @@ def test_threads_open_decoders_at_once(encoded):
     with ThreadPoolExecutor(8) as threads:
         spans = threads.map(lambda one: one.by_the_core(9000, 500).tobytes(), 20 * recordings)
         assert list(spans) == 20 * expected
+
+
+@pytest.fixture
+def long_files(encoded, tmp_path, monkeypatch):
+    """Two of over 512 KiB, at a variable and a constant bit rate, and a small one."""
+    monkeypatch.setattr("seqchunk.storage.blob.FRESH_NS", 0)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    variable = encoded["variable"]
+    audio = variable[mpeg.read_start(Bytes(variable, "a")).audio_start :]
+    files = [audio * 14, encoded["constant"] * 13, variable]
+    folder = tmp_path / "audio"
+    folder.mkdir()
+    for number, data in enumerate(files):
+        (folder / f"{number}.mp3").write_bytes(b"ID3\3\0\0\0\0\0\5hello" + data)
+    return folder, list(map(Recording, files))
+
+
+def source_of(path, **keys):
+    return sequences_of(seqchunk.Corpus({"x": {"path": path, **keys}})).streams["x"].source
+
+
+def assert_planned(source, recordings, planned_items):
+    """Plans spans of all items at once. Those of `planned_items` must be decoded by the core."""
+    rng = np.random.default_rng(0)
+    items = rng.integers(len(recordings), size=60)
+    starts = rng.integers(source.lengths[items] - 500)
+    [table] = source.decodes(items, starts, np.full(len(items), 500))
+    assert table.spans.tolist() == np.flatnonzero(np.isin(items, planned_items)).tolist()
+    out = np.empty((len(table), 500, 2), np.float32)
+    table.columns[decodes.PLACE] = np.arange(len(table)) * out[0].nbytes
+    assert fill.Executable(table).execute(0, len(table), out) == 0
+    for samples, item, start in zip(out, items[table.spans], starts[table.spans], strict=True):
+        assert np.array_equal(samples, recordings[item].by_the_twin(int(start), 500))
+
+
+@pytest.mark.parametrize("in_a_tar", [False, True])
+def test_a_long_file_is_planned_once_it_has_been_read(long_files, monkeypatch, in_a_tar):
+    folder, recordings = long_files
+    source = source_of(folder)
+    if in_a_tar:
+        subprocess.run("tar cf ../a.tar 0.mp3 1.mp3 2.mp3", shell=True, cwd=folder, check=True)
+        source = source_of(folder.with_name("a.tar"), field="mp3")
+    assert_planned(source, recordings, [2])
+    out = np.empty((500, 2), np.float32)
+    for item, planned_items in ((1, [1, 2]), (0, [0, 1, 2])):
+        with monkeypatch.context() as patched:
+            patched.setattr(MP3, "read_span", None)
+            source.decode(item, 900000, out)
+        assert np.array_equal(out, recordings[item].by_the_twin(900000, 500))
+        assert_planned(source, recordings, planned_items)
+    assert_planned(pickle.loads(pickle.dumps(source)), recordings, [2])
+
+
+def test_points_do_not_outlive_their_stream(long_files):
+    """A copy that keeps the time may put other audio under the same path, size and time."""
+    folder, recordings = long_files
+    path = folder / "0.mp3"
+    out = np.empty((500, 2), np.float32)
+    source_of(folder).decode(0, 900000, out)
+    info = path.stat()
+    data = recordings[0].blob.read(0, info.st_size)
+    middle = mpeg.packet_bounds(data, 0, mpeg.coding_of(data), 50)[-1]
+    data = data[middle:] + data[:middle]
+    path.write_bytes(path.read_bytes()[: -len(data)] + data)
+    os.utime(path, ns=(info.st_atime_ns, info.st_mtime_ns))
+    source_of(folder).decode(0, 900000, out)
+    assert np.array_equal(out, Recording(data).by_the_twin(900000, 500))
+
+
+@pytest.mark.slow
+def test_kept_points_stay_within_their_memory(encoded):
+    recording = Recording(encoded["constant"])
+    table = table_for(recording.blob, recording.header, 0, 1)
+    kept = points.KeptPoints()
+    tracemalloc.start()
+    try:
+        for identity in range(2**60, 2**60 + 16000):
+            kept.get(table, identity, lambda: points.SeekPoints(*map(np.arange, 5 * [20])))
+        assert tracemalloc.get_traced_memory()[1] < points.POINT_BYTES_IN_MEMORY
+    finally:
+        tracemalloc.stop()

@@ -1,7 +1,9 @@
 /* Decodes a span of MPEG audio as Note [MP3 run-up] in ../../sources/audio/mp3.py describes. That
  * file is the twin, and takes whatever is not one unbroken chain of packets.
  *
- * The small file for libsndfile is made where its packets were read to, so nothing is copied. */
+ * The small file is made where its packets were read to, so nothing is copied. It has the very
+ * bytes of the twin's: fewer lenders would often do, but a packet with a changed byte can reach
+ * into what mpg123 has left of earlier ones, and would then give other samples. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +13,8 @@
 /* These two are in the twin too. A mark is a packet's number times MARK_STEP, plus the delay. */
 enum { MOST_BYTES_WITHOUT_POINTS = 1 << 19, MARK_STEP = 1 << 13 };
 enum { CRC_BYTES = 2, OVERLAP_FRAMES = 2 * 576, RHYTHM_FRAMES = 512, LONGEST_RHYTHM = 8 };
-enum { MOST_BORROWED_IN_MPEG1 = 511, MOST_BORROWED_IN_MPEG2 = 255 };
+enum { MOST_BORROWED_IN_MPEG1 = 511, MOST_BORROWED_IN_MPEG2 = 255, LENDER_COUNTS = 4 };
+static const int lender_counts[LENDER_COUNTS] = {3, 12, 48, 512};
 /* Silent packets go before and after the bytes that were read. */
 enum { ROOM_BEFORE = LONGEST_RHYTHM * MPEG_LONGEST_PACKET, ROOM_AFTER = MPEG_LONGEST_PACKET };
 /* Points lie a few dozen packets apart, and a run-up has at most 512. */
@@ -89,8 +92,7 @@ static void silence(const MpegCoding *coding, byte *packet, int64_t available)
     side[1] = first_16_bits & 0xFF;
 }
 
-/* The following two step only over packets that have been walked, so they are whole. */
-
+/* Steps over a packet that has been walked before, and so is whole. Gives its first byte. */
 static byte *step_over(const Chain *chain, Place *place)
 {
     byte *packet = chain->data.data + place->position;
@@ -99,38 +101,36 @@ static byte *step_over(const Chain *chain, Place *place)
     return packet;
 }
 
-/* Gives the first packet that `borrower` needs, or the chain's first if that is not enough. */
-static Place first_lender(const Chain *chain, Place borrower)
+/* Finds the first of the packets that `borrower` needs. Gives false if the data starts too late. */
+static bool find_lenders(const Chain *chain, Place borrower, Place *first)
 {
     int borrowed = borrowed_bytes(&chain->coding, chain->data.data + borrower.position);
-    int64_t room = 0;
-    for (Place place = chain->first; place.number < borrower.number;)
-        room += room_in(&chain->coding, step_over(chain, &place));
-    Place lender = chain->first;
-    for (Place next = lender; next.number < borrower.number; lender = next) {
-        room -= room_in(&chain->coding, step_over(chain, &next));
-        if (room < borrowed)
+    for (int attempt = 0; attempt < LENDER_COUNTS; attempt++) {
+        int64_t number = borrower.number - lender_counts[attempt];
+        *first = chain->first;
+        if (!walk_to(chain, first, number > 0 ? number : 0))
+            return false;
+        int64_t room = 0;
+        for (Place place = *first; place.number < borrower.number;)
+            room += room_in(&chain->coding, step_over(chain, &place));
+        if (room >= borrowed || first->number == 0)
             break;
     }
-    return lender;
+    return true;
 }
 
-/* Silences the packets before `decoded`. Gives false if a later one borrows more than there is. */
-static bool silence_lenders(const Chain *chain, Place lender, Place decoded, Place stop)
+/* Silences the packets before `decoded`, and any later one that borrows what is not there, as at
+ * the start of a file that was cut out of another. */
+static void silence_lenders(const Chain *chain, Place first, Place decoded, Place stop)
 {
     int64_t available = 0;
-    for (Place place = lender; place.number < stop.number;) {
+    for (Place place = first; place.number < stop.number;) {
         bool is_lender = place.number < decoded.number;
         byte *packet = step_over(chain, &place);
-        bool borrows_too_much = borrowed_bytes(&chain->coding, packet) > available;
-        /* A file that was cut out of another starts with packets that borrow what is gone. */
-        if (!is_lender && borrows_too_much && lender.number > 0)
-            return false;
-        if (is_lender || borrows_too_much)
+        if (is_lender || borrowed_bytes(&chain->coding, packet) > available)
             silence(&chain->coding, packet, available);
         available += room_in(&chain->coding, packet);
     }
-    return true;
 }
 
 /* The small file */
@@ -172,10 +172,11 @@ static int decode_chain(const Chain *chain, const Span *span)
         return DECLINED;
     if (chain->coding.layer != 3)
         return decode_packets(chain, decoded, stop, span);
-    Place lender = first_lender(chain, decoded);
-    if (!silence_lenders(chain, lender, decoded, stop))
+    Place first;
+    if (!find_lenders(chain, decoded, &first))
         return DECLINED;
-    return decode_packets(chain, lender, stop, span);
+    silence_lenders(chain, first, decoded, stop);
+    return decode_packets(chain, first, stop, span);
 }
 
 static int decode_data(Bytes data, const Span *span)

@@ -27,8 +27,8 @@ three packets before 38 have room for at least 381 bytes each, which covers what
 Four packets are a multiple of 512 frames, so three silent ones make the file start as if at packet
 32. The first 45,205 - 32 * 1,152 = 8,341 frames are thrown away.
 
-The core does this in core/c/mp3.c, with no more silenced packets than are needed. `read_span` is
-its twin, and takes the files that are damaged or have tags between their packets.
+The core does this in core/c/mp3.c. `read_span` is its twin, and takes the files that are damaged
+or have tags between their packets.
 """
 
 from itertools import pairwise
@@ -77,6 +77,8 @@ _MOST_BORROWED_IN_MPEG1 = 511
 _MOST_BORROWED_IN_MPEG2 = 255
 # These counts of lending packets are tried in turn. At the lowest bit rates, each holds one byte.
 _LENDER_COUNTS = (3, 12, 48, 512)
+# Reading more than are needed costs next to nothing, unless they must be fetched.
+_LENDERS_READ_LOCALLY = 48
 # So many packets are a multiple of 512 frames, by the frames in a packet.
 _PACKETS_IN_A_RHYTHM = {384: 4, 576: 8, 1152: 4}
 # These two are in core/c/mp3.c too. A mark is a packet's number times the step, plus the delay.
@@ -112,7 +114,10 @@ class Mp3(Decoder):
             return NO_POINTS
         first_packets, stop_packets, first_bytes, end_bytes = index["rows"].T
         mean_sizes = (end_bytes - first_bytes) // (stop_packets - first_packets)
-        run_ups = _overlap_packets(coding) + _likely_lenders(coding, mean_sizes)
+        lenders = _likely_lenders(coding, mean_sizes)
+        if blob.in_file():
+            lenders = np.maximum(lenders, _LENDERS_READ_LOCALLY)
+        run_ups = _overlap_packets(coding) + lenders
         run_ups[:1] = 0  # nothing lies before the first packet
         return SeekPoints(
             starts=np.maximum.accumulate((first_packets + run_ups) * coding.frames - delay),
@@ -311,7 +316,7 @@ def _overlap_packets(coding: Coding) -> int:
 
 
 def _likely_lenders(coding: Coding, mean_sizes: np.ndarray) -> np.ndarray:
-    """Returns how many packets of each size can lend the most that a packet may borrow.
+    """Returns the count of lenders that is enough for any packet, after packets of each size.
 
     At a variable bit rate they may be too few, and the core then leaves that span to `read_span`.
     """
@@ -319,7 +324,8 @@ def _likely_lenders(coding: Coding, mean_sizes: np.ndarray) -> np.ndarray:
         return np.zeros_like(mean_sizes)
     most_borrowed = _MOST_BORROWED_IN_MPEG1 if coding.is_mpeg1 else _MOST_BORROWED_IN_MPEG2
     rooms = np.maximum(mean_sizes - HEAD_BYTES - _CRC_BYTES - coding.side_bytes, 1)
-    return np.maximum(ceil_div(most_borrowed, rooms), _LENDER_COUNTS[0])
+    counts = np.array(_LENDER_COUNTS)
+    return counts[counts.searchsorted(ceil_div(most_borrowed, rooms))]
 
 
 def _read_packets(
