@@ -83,7 +83,7 @@ def test_a_load_that_fails_late_gives_the_same_batches_with_any_workers(tmp_path
         data[len(data) // 2] ^= 1
         (tmp_path / f"{name}.flac").write_bytes(data)
     epochs = []
-    for workers, transform in [(0, None), (2, None), (2, lambda chunk: chunk)]:
+    for workers, transform in [(0, None), (2, None), (2, lambda chunk, rng: chunk)]:
         chosen = {"num_workers": workers, "transform": transform, "on_error": "replace"}
         factory = ChunkIterFactory(Corpus({"x": table}), 16, **chosen, **SETTINGS)
         batches = list(factory.build_iter(0))
