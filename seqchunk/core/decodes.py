@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from seqchunk.core.extents import NO_FILES, NONE, FileTable
+from seqchunk.core.filters import Filter
 from seqchunk.core.layout import Layout
 
 # These are in the order of c/decode.c.
@@ -27,8 +28,8 @@ class Decodes:
     `layouts[LAYOUT]` stores them. An index may tell that they lie between the recording's
     FROM_BYTE and TO_BYTE, with a MARK of the time there.
 
-    With a FILTER, they are converted as the layout says and resampled, and the output gets the
-    NEW_COUNT frames from NEW_START on.
+    With a FILTER, they are converted as the layout says and resampled by `filters[FILTER]`, and the
+    output gets the NEW_COUNT frames from NEW_START on. All other frames count as silence.
 
     Without a FILE, the bytes come from `memories`. They are pieces of one file, which start at its
     bytes `memory_starts`.
@@ -44,6 +45,7 @@ class Decodes:
     files: FileTable = NO_FILES
     memories: Sequence[np.ndarray] = ()
     memory_starts: Sequence[int] = ()
+    filters: Sequence[Filter] = ()
     status: np.ndarray = field(init=False)
     """The status of each span, once it is executed."""
     details: np.ndarray = field(init=False)

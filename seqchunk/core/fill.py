@@ -67,7 +67,8 @@ def _compile(table: Extents | Decodes) -> object | None:
     if isinstance(table, Extents):
         pad_value = table.pad_value
     else:
-        of_decodes.append((np.array(table.memory_starts, np.int64), table.details))
+        memory_starts = np.array(table.memory_starts, np.int64)
+        of_decodes.append((memory_starts, table.details, tuple(table.filters)))
     layouts = tuple(_for_the_core(layout, pad_value) for layout in table.layouts)
     if None in layouts:
         return None

@@ -2,24 +2,25 @@
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from seqchunk._util.digests import hash_key
-from seqchunk._util.ranges import ceil_div
+from seqchunk.core import decodes, fill
+from seqchunk.core.decodes import Decodes
+from seqchunk.core.extents import DONE, NONE
+from seqchunk.core.filters import Filter, filter_between
 from seqchunk.core.layout import RAW, SEEK, Layout
 from seqchunk.errors import Unreadable, import_extra
-from seqchunk.sources.source import Source, Wrapper
+from seqchunk.sources.source import Source, Wrapper, decodes_of_some
+from seqchunk.sources.soxr_tiles import resample_with_soxr
 from seqchunk.storage.mapped import loaded
 
-# These count frames of the lower rate. soxr's filter has died away well within the margin.
-TILE = 8192
-MARGIN = 512
-TILES_IN_A_READ = 128
-TILES_IN_A_CALL = 16
+# A span's old frames are held while it is resampled, so a long one is taken in pieces.
+_MOST_OLD_BYTES = 2**25
 # A rate that was written in kHz is off by this much.
 _ABSURD_RATIO = 1000
 # So low a rate is that of a video's frames, unless the sound's is low too.
@@ -27,40 +28,6 @@ _HIGHEST_FRAME_RATE = 120
 # A header that states less than this is likely to be damaged.
 _LOWEST_USUAL_RATE = 10
 _SUSPICIOUS_RATIO = 128
-
-
-class _Tiling:
-    """The frames in a tile and in its margin, before and after resampling."""
-
-    def __init__(self, rate_in: int, rate_out: int) -> None:
-        self._rates = (rate_in, rate_out)
-        # In one period, both rates have a whole number of frames.
-        periods_a_second = math.gcd(rate_in, rate_out)
-        period_in = rate_in // periods_a_second
-        period_out = rate_out // periods_a_second
-        tile_periods = ceil_div(TILE, min(period_in, period_out))
-        margin_periods = ceil_div(MARGIN, min(period_in, period_out))
-        self.tile_in = tile_periods * period_in
-        self.tile_out = tile_periods * period_out
-        self.margin_in = margin_periods * period_in
-        self.margin_out = margin_periods * period_out
-
-    def resample(self, frames: np.ndarray, is_start: bool) -> Iterator[np.ndarray]:
-        """Yields each tile that `frames` holds between a margin on each side, resampled."""
-        soxr = import_extra("soxr", "resample")
-        width = self.tile_in + 2 * self.margin_in
-        if is_start:  # soxr begins a signal otherwise than it would after silence
-            yield soxr.resample(frames[self.margin_in : width], *self._rates)[: self.tile_out]
-            frames = frames[self.tile_in :]
-        for first in range(0, len(frames) - width + 1, TILES_IN_A_CALL * self.tile_in):
-            windows = sliding_window_view(frames[first:], width, axis=0)
-            tiles = windows[:: self.tile_in][:TILES_IN_A_CALL]  # (tile, channel if any, time)
-            # As the channels of one call, tiles share the filter's design, which is half the work.
-            as_channels = tiles.reshape(-1, width).T
-            resampled = soxr.resample(as_channels, *self._rates)
-            without_margins = resampled[self.margin_out : self.margin_out + self.tile_out]
-            for tile in without_margins.T.reshape(*tiles.shape[:-1], self.tile_out):
-                yield tile.T
 
 
 class Resampled(Wrapper):
@@ -122,44 +89,124 @@ class Resampled(Wrapper):
     def _changes_layout(self) -> np.ndarray:
         return np.not_equal(self._rates_in, self.rates)
 
+    def _filter(self, layout_number: int) -> Filter | None:
+        """Returns the core's filter for a layout, or None if that is left as it is or to soxr."""
+        rate_in = self._rates_in[layout_number]
+        rate_out = self.rates[layout_number]
+        if not fill.compiled or rate_in == rate_out or self._why_absurd(layout_number):
+            return None
+        if math.prod(self.inner.layouts[layout_number].shape) > fill.compiled.MOST_CHANNELS:
+            return None
+        return filter_between(rate_in, rate_out)
+
+    def decodes(self, items: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> list[Decodes]:
+        tables = super().decodes(items, starts, counts)
+        layout_of = self.layout_of[items]
+        for number in np.unique(layout_of).tolist():
+            if filter := self._filter(number):
+                chosen = np.flatnonzero(layout_of == number)
+                spans = (items[chosen], starts[chosen], counts[chosen])
+                for table in self._filtered_decodes(filter, self.inner.layouts[number], *spans):
+                    tables.append(replace(table, spans=chosen[table.spans]))
+        return tables
+
+    def _filtered_decodes(
+        self,
+        filter: Filter,
+        layout: Layout,
+        items: np.ndarray,
+        starts: np.ndarray,
+        counts: np.ndarray,
+    ) -> list[Decodes]:
+        """Returns the decodes of spans whose items all have this inner layout."""
+        old_starts, old_counts = filter.old_spans(starts, counts, self.inner.lengths[items])
+        is_short = old_counts <= _most_old_frames(layout)
+        tables = []
+        for inner in decodes_of_some(
+            self.inner, np.flatnonzero(is_short), items, old_starts, old_counts
+        ):
+            # A row has one filter at most, so what is resampled twice is left to `decode`.
+            table = inner.take(inner.columns[decodes.FILTER] == NONE)
+            _add_filter(table.columns, starts[table.spans], counts[table.spans])
+            tables.append(replace(table, layouts=[layout], filters=[filter]))
+        return tables
+
     def decode(self, item: int, start: int, out: np.ndarray) -> None:
         layout_number = self.layout_of[item]
         rate_in = self._rates_in[layout_number]
         rate_out = self.rates[layout_number]
         if rate_in == rate_out:
             self.inner.decode(item, start, out)
-            return
-        if why := self._why_absurd(layout_number):
+        elif why := self._why_absurd(layout_number):
             raise Unreadable(why)
-        tiling = _Tiling(rate_in, rate_out)
-        end_tile = ceil_div(start + len(out), tiling.tile_out)
-        for first_tile in range(start // tiling.tile_out, end_tile, TILES_IN_A_READ):
-            stop_tile = min(first_tile + TILES_IN_A_READ, end_tile)
-            read_start = first_tile * tiling.tile_in - tiling.margin_in
-            read_stop = stop_tile * tiling.tile_in + tiling.margin_in
-            frames = self._read_padded(item, read_start, read_stop)
-            tiles = tiling.resample(frames, is_start=first_tile == 0)
-            for number, tile in enumerate(tiles, first_tile):
-                place_in_out = number * tiling.tile_out - start
-                wanted = tile[max(-place_in_out, 0) : len(out) - place_in_out]
-                first_row = max(place_in_out, 0)
-                out[first_row : first_row + len(wanted)] = wanted
+        elif filter := self._filter(layout_number):
+            self._decode_in_pieces(filter, item, start, out)
+        else:
+            resample_with_soxr(self.inner, item, (rate_in, rate_out), start, out)
 
-    def _read_padded(self, item: int, start: int, stop: int) -> np.ndarray:
-        """Returns frames at the inner rate, with silence where they lie outside the item."""
-        real_start = max(start, 0)
-        real_stop = min(stop, int(self.inner.lengths[item]))
-        frames = self.inner.frames(item, real_start, real_stop - real_start)
-        frames = frames.astype(np.float32, copy=False)
-        if len(frames) == stop - start:
-            return frames
-        padded = np.zeros((stop - start, *frames.shape[1:]), np.float32)
-        padded[real_start - start : real_stop - start] = frames
-        return padded
+    def _decode_in_pieces(self, filter: Filter, item: int, start: int, out: np.ndarray) -> None:
+        """Has the inner source read the old frames in any way it can, and filters them."""
+        length = self.inner.lengths[item]
+        # A piece may begin and end within a tile, and has a margin on each side.
+        tiles = _most_old_frames(self.inner.layout(item)) // filter.old.tile - 2
+        step = max(tiles, 1) * filter.new.tile
+        for first in range(0, len(out), step):
+            piece = out[first : first + step]
+            old_start, old_count = map(int, filter.old_spans(start + first, len(piece), length))
+            frames = self.inner.frames(item, old_start, old_count)
+            _filter_frames(filter, frames, old_start, start + first, piece)
 
     def identity(self, item: int) -> int:
         identity = self.inner.identity(item)
-        return identity and hash_key(identity, self.inner.layout(item))
+        # A NaN spoils its whole tile, so what `skip` has found holds only for the same tiles.
+        filter = self._filter(self.layout_of[item])
+        tiles = [filter.new.tile] if filter else []
+        return identity and hash_key(identity, self.inner.layout(item), *tiles)
+
+
+def _filter_frames(
+    filter: Filter, frames: np.ndarray, old_start: int, new_start: int, out: np.ndarray
+) -> None:
+    """Has the core resample frames, as a piece in memory of a recording of floats."""
+    frames = np.ascontiguousarray(frames, np.float32)
+    layout = Layout.of_array(frames.dtype, frames.shape[1:])
+    length = old_start + len(frames)
+    columns = decodes.new_columns(
+        start=np.array([old_start]),
+        count=np.array([len(frames)]),
+        size=length * layout.stored_bytes,
+        length=length,
+        rate=0,
+        codec=decodes.UNCODED,
+    )
+    _add_filter(columns, new_start, len(out))
+    table = Decodes(
+        columns,
+        np.arange(1),
+        [layout],
+        memories=[frames],
+        memory_starts=[old_start * layout.stored_bytes],
+        filters=[filter],
+    )
+    if fill.Executable(table).execute(0, 1, out):
+        status = int(table.status[0])
+        if status > DONE:
+            raise OSError(status, os.strerror(status))
+        raise Unreadable(f"its {len(out)} frames from frame {new_start} on cannot be resampled")
+
+
+def _add_filter(
+    columns: np.ndarray, new_starts: np.ndarray | int, new_counts: np.ndarray | int
+) -> None:
+    """Sets the columns for a table that has one layout and one filter."""
+    columns[decodes.LAYOUT] = 0
+    columns[decodes.FILTER] = 0
+    columns[decodes.NEW_START] = new_starts
+    columns[decodes.NEW_COUNT] = new_counts
+
+
+def _most_old_frames(layout: Layout) -> int:
+    return min(decodes.MOST_FRAMES, _MOST_OLD_BYTES // layout.stored_bytes)
 
 
 def at_stated_rates(source: Source, stated_rates: Sequence[int]) -> Source:

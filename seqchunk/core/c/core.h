@@ -92,6 +92,8 @@ typedef struct {
     bool decodes; /* Whether the rows are decodes, and not extents. Only those have what follows. */
     const int64_t *memory_starts;
     int64_t *details;
+    int64_t filter_count;
+    struct Filter *filters;
 } Table;
 
 /* Some extents of a table, with the output that they write to. */

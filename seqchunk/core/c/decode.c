@@ -1,6 +1,10 @@
 /* One row of a table of decodes: check its bounds, open its file, and call its codec. */
+#include <errno.h>
+#include <stdlib.h>
+
 #include "decode.h"
 #include "ogg.h"
+#include "resample.h"
 
 /* These are the columns and the codecs of ../decodes.py. */
 typedef struct {
@@ -76,6 +80,23 @@ static int read_stored(const Table *table, int64_t number, const Row *row, void 
     return status;
 }
 
+static int read_resampled(const Table *table, int64_t number, const Row *row, Bytes out, bool keep)
+{
+    const Layout *layout = &table->layouts[row->layout];
+    if (row->filter < 0 || row->filter >= table->filter_count
+        || !fits(0, row->count, stored_frame_bytes(layout), INT64_MAX)
+        || !fits(row->place, row->new_count, layout->groups * group_size(layout), out.size)
+        || (uintptr_t)(out.data + row->place) % sizeof(float))
+        return OUT_OF_BOUNDS;
+    Frames stored = {malloc(row->count * stored_frame_bytes(layout)), row->start, row->count};
+    Frames wanted = {out.data + row->place, row->new_start, row->new_count};
+    int status = stored.data ? read_stored(table, number, row, stored.data, keep) : ENOMEM;
+    if (status == DONE)
+        status = resample(&table->filters[row->filter], layout, &stored, &wanted);
+    free(stored.data);
+    return status;
+}
+
 static bool is_sound(const Table *table, const Row *row)
 {
     if (row->layout < 0 || row->layout >= table->layout_count || row->codec < 0
@@ -100,7 +121,7 @@ int decode_one(const Table *table, int64_t number, Bytes out, bool keep_files)
     if (!is_sound(table, row))
         return OUT_OF_BOUNDS;
     if (row->filter != -1)
-        return DECLINED;
+        return read_resampled(table, number, row, out, keep_files);
     const Layout *layout = &table->layouts[row->layout];
     if (!fits(row->place, row->count, stored_frame_bytes(layout), out.size))
         return OUT_OF_BOUNDS;

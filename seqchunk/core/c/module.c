@@ -9,6 +9,7 @@
 #include "decode.h"
 #include "mpeg.h"
 #include "probe.h"
+#include "resample.h"
 
 typedef struct {
     Py_buffer *views;
@@ -17,7 +18,7 @@ typedef struct {
 
 typedef struct {
     Table table;
-    Views views;
+    Views views, filter_views;
 } HeldTable;
 
 typedef struct {
@@ -72,6 +73,8 @@ static void free_table(PyObject *capsule)
         free(held->table.layouts[n].picks);
     free(held->table.layouts);
     free(held->table.memories);
+    free(held->table.filters);
+    release(&held->filter_views);
     release(&held->views);
     free(held);
 }
@@ -100,13 +103,45 @@ static bool parse_layout(PyObject *given, Layout *layout)
     return require(layout_is_sound(layout), "a layout contradicts itself");
 }
 
+enum { FILTER_ARRAYS = 4 };
+
+static bool parse_filter(PyObject *given, Views *views, Filter *filter)
+{
+    PyObject *arrays[FILTER_ARRAYS];
+    Side *in = &filter->in, *out = &filter->out;
+    return require(PyTuple_Check(given), "a filter is a tuple")
+        && PyArg_ParseTuple(given, "(iOii)(iOii)OO", &in->window.size, &arrays[0], &in->margin,
+                            &in->irregular, &out->window.size, &arrays[1], &out->margin,
+                            &out->irregular, &arrays[2], &arrays[3])
+        && hold(views, arrays[0], PyBUF_SIMPLE, 4, &in->window.roots)
+        && hold(views, arrays[1], PyBUF_SIMPLE, 4, &out->window.roots)
+        && hold(views, arrays[2], PyBUF_SIMPLE, 4, &filter->gains)
+        && hold(views, arrays[3], PyBUF_SIMPLE, 4, &filter->corrections)
+        && require(filter_is_sound(filter), "a filter contradicts itself");
+}
+
+static bool parse_filters(PyObject *given, HeldTable *held)
+{
+    Table *table = &held->table;
+    table->filter_count = PyTuple_Size(given);
+    Views *views = &held->filter_views;
+    if (!(views->views = allocate(FILTER_ARRAYS * table->filter_count, sizeof(Py_buffer)))
+        || !(table->filters = allocate(table->filter_count, sizeof(Filter))))
+        return false;
+    for (Py_ssize_t n = 0; n < table->filter_count; n++)
+        if (!parse_filter(PyTuple_GetItem(given, n), views, &table->filters[n]))
+            return false;
+    return true;
+}
+
 /* Takes what a table of decodes has beyond a table of extents. */
 static bool parse_decodes(PyObject *given, HeldTable *held)
 {
-    PyObject *arrays[2];
+    PyObject *arrays[2], *filters;
     Bytes starts, details;
     Table *table = &held->table;
-    if (!PyArg_ParseTuple(given, "OO", &arrays[0], &arrays[1])
+    if (!PyArg_ParseTuple(given, "OOO!", &arrays[0], &arrays[1], &PyTuple_Type, &filters)
+        || !parse_filters(filters, held)
         || !hold(&held->views, arrays[0], PyBUF_SIMPLE, 8, &starts)
         || !hold(&held->views, arrays[1], PyBUF_WRITABLE, 8, &details))
         return false;
@@ -410,7 +445,7 @@ static PyMethodDef functions[] = {
      "(head, data, ends) -> the number of packets of that coding with which the data starts"},
     {"new_table", new_table, METH_VARARGS,
      "(columns, status, paths, path_edges, file_sizes, file_times, layouts, memories"
-     "[, (memory_starts, details)]) -> table"},
+     "[, (memory_starts, details, filters)]) -> table"},
     {"execute", execute_now, METH_VARARGS, "(table, first, stop, out) -> extents that failed"},
     {"new_pool", new_pool, METH_NOARGS, "() -> pool, without threads so far"},
     {"grow_pool", grow_pool, METH_VARARGS, "(pool, threads)"},
