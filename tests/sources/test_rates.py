@@ -6,6 +6,7 @@ import soundfile
 import soxr
 
 import seqchunk
+from seqchunk.core import fill
 from tests.comparing import assert_chunks, factory, refusal, signal, table
 
 
@@ -42,7 +43,7 @@ def test_resampled_chunks_match_the_resampled_whole(tmp_path, rate, channels):
         name = f"{own:05}"
         x = written(tmp_path / f"{name}.{extension}", own * 5 // 4 + 1, own, channels)
         expected[name] = x if own == rate else soxr.resample(x, own, rate)
-    assert_chunks({"x": {"path": tmp_path, "sample_rate": rate}}, expected, "0.7s", atol=1e-4)
+    assert_chunks({"x": {"path": tmp_path, "sample_rate": rate}}, expected, "0.7s", atol=1e-5)
 
 
 @pytest.mark.parametrize(("own", "rate"), [(48000, 16000), (16000, 8000), (8000, 44100)])
@@ -52,7 +53,7 @@ def test_resampled_lengths_and_very_short_files(tmp_path, own, rate):
     corpus = seqchunk.Corpus({"x": {"path": tmp_path, "sample_rate": rate, "channel": "mean"}})
     for name, fields in corpus:
         x = soundfile.read(tmp_path / f"{name}.wav", dtype="float32")[0].mean(axis=1)
-        np.testing.assert_allclose(fields["x"], soxr.resample(x, own, rate), rtol=0, atol=1e-4)
+        np.testing.assert_allclose(fields["x"], soxr.resample(x, own, rate), rtol=0, atol=1e-5)
 
 
 def test_mixed_rates(tmp_path):
@@ -100,7 +101,7 @@ def test_segments_of_compressed_and_resampled_recordings(tmp_path, extension, ra
     segments = table(tmp_path / "segments", {"b": "r 1.5 3", "a": "r 0.25 2.0"})
     expected = {"b": x[rate * 3 // 2 :], "a": x[rate // 4 : rate * 2]}
     keys = {"path": tmp_path, "segments": segments, "sample_rate": rate}
-    assert_chunks({"x": keys}, expected, 4000, atol=1e-4 * (rate != 16000))
+    assert_chunks({"x": keys}, expected, 4000, atol=1e-5 * (rate != 16000))
 
 
 @pytest.mark.parametrize(
@@ -132,8 +133,9 @@ def test_the_corpus_tells_each_sequences_rate(tmp_path):
 
 
 @pytest.mark.parametrize("channels", [0, 3])
-def test_resampled_bits_are_those_of_each_tile_alone(tmp_path, channels):
+def test_without_a_core_resampled_bits_are_those_of_each_tile(tmp_path, monkeypatch, channels):
     """Seeds promise the same batches in every release, so the tiles must not change."""
+    monkeypatch.setattr(fill, "compiled", None)
     soundfile.write(tmp_path / "a.wav", signal(70001, channels), 32000, "FLOAT")
     samples = np.concatenate([signal(70001, channels), 0 * signal(20000, channels)])
     tiles = [soxr.resample(samples[: 16384 + 1024], 32000, 16000)[:8192]]
