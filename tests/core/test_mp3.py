@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import soundfile
 
+import seqchunk
 from seqchunk.core import decodes, fill
 from seqchunk.core.extents import DECLINED, DONE, NONE
 from seqchunk.corpus import sequences_of
