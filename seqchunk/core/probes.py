@@ -1,4 +1,4 @@
-"""Looks at many local files without the GIL: at their sizes and times, and at plain headers.
+"""Looks at many local files without the GIL: at their sizes and times, plain headers and tars.
 
 A call returns after a short while however slow the storage is, so that its caller can show
 progress and be interrupted. It then has rows only for the first of its paths, one at least.
@@ -6,9 +6,11 @@ progress and be interrupted. It then has rows only for the first of its paths, o
 
 import os
 import stat
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,13 +18,17 @@ from seqchunk.core import fill
 
 SECONDS_OF_A_CALL = 0.05
 
-# These are the fields of `Facts` and of a `Probe` in c/probe.h. Times are in ns.
+# These are the fields of `Facts`, a `Probe` and a `Listing` in c/probe.h. Times are in ns.
 FACTS = np.dtype([(name, np.int64) for name in ("size", "modified", "changed", "inode")])
 _PLACE = ("start", "size", "file_size", "file_time")
 _HEADER = ("coding", "bits", "channels", "rate", "frames", "offset")
 PLACE = np.dtype([(name, np.int64) for name in _PLACE])
 """Where a recording lies in its file, and the version that the file must have."""
 _PROBE = np.dtype([(name, np.int64) for name in (*_PLACE, *_HEADER)])
+_WALK = ("file_size", "file_time", "position", "is_plain", "has_ended", "count", "name_bytes")
+_LISTING = np.dtype(
+    [*((name, np.int64) for name in _WALK), ("spans", np.int64, (256, 2)), ("names", "u1", 2**15)]
+)
 
 # A coding is given by the number that WAV files have for it.
 NOT_PLAIN = 0
@@ -63,6 +69,39 @@ def probe_audio(paths: Sequence[str], places: np.ndarray) -> np.ndarray:
     for name in _PLACE:
         probes[name] = places[name]
     return probes[: fill.compiled.probe_audio(_encoded(paths), probes, SECONDS_OF_A_CALL)]
+
+
+class TarListing(NamedTuple):
+    """The files in a tar."""
+
+    names: list[str]
+    spans: np.ndarray
+    """The start and the size of each."""
+    end: int
+    """The byte at which a header would come after the last member."""
+
+
+def list_tar(path: str, size: int, stamp: int) -> TarListing | None:
+    """Lists a local tar of this version, or returns None unless it is plain: `tarfile` is the twin.
+
+    A plain one holds only files and folders, with the headers that tar and Python usually write.
+    """
+    # A name in a pax record is UTF-8, and any other has the encoding of the system.
+    if not fill.compiled or sys.getfilesystemencoding() != "utf-8":
+        return None
+    rows = np.zeros(1, _LISTING)
+    listing = rows[0]
+    listing["file_size"] = size
+    listing["file_time"] = stamp
+    names: list[str] = []
+    spans = []
+    while not listing["has_ended"]:
+        fill.compiled.list_tar(_encoded([path]), rows, SECONDS_OF_A_CALL)
+        if not listing["is_plain"]:
+            return None
+        names += os.fsdecode(listing["names"][: listing["name_bytes"]].tobytes()).split("\0")[:-1]
+        spans.append(listing["spans"][: listing["count"]].copy())
+    return TarListing(names, np.concatenate(spans), int(listing["position"])) if names else None
 
 
 def _encoded(paths: Sequence[str]) -> bytes:

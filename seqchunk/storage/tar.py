@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from seqchunk.core.probes import TarListing, list_tar
 from seqchunk.errors import Unreadable
-from seqchunk.storage.blob import Blob, Version
+from seqchunk.storage.blob import Blob, LocalFile, Version
 from seqchunk.storage.cache import NamedArrays, cached_for_all
 
 _COMPRESSIONS = {
@@ -68,6 +69,24 @@ def list_members(path: str, tar: Blob) -> list[Member]:
 
 
 def _walk(tar: Blob) -> NamedArrays:
+    listing = list_tar(tar.name, *tar.version) if isinstance(tar, LocalFile) else None
+    if listing:
+        _check_nothing_follows(tar, listing.end, tar.read(listing.end, _MOST_PADDING))
+    else:
+        listing = _list_any(tar)
+    names = list(map(posixpath.normpath, listing.names))
+    return {"names": np.frombuffer(json.dumps(names).encode(), np.uint8), "spans": listing.spans}
+
+
+def _check_nothing_follows(tar: Blob, end: int, tail: bytes) -> None:
+    if tail.strip(b"\0") or end + len(tail) < tar.size:
+        raise Unreadable(
+            f"more follows its end at byte {end}: it is damaged, or tars were joined with `cat`. "
+            "Name each tar by itself, or join them with `tar --concatenate`."
+        )
+
+
+def _list_any(tar: Blob) -> TarListing:
     headers: list[tarfile.TarInfo] = []
     try:
         with tarfile.open(fileobj=tar.file(), mode="r:") as archive:
@@ -86,11 +105,7 @@ def _walk(tar: Blob) -> NamedArrays:
     tail = tar.read(end, _MOST_PADDING)
     if not tail.startswith(bytes(tarfile.BLOCKSIZE)):
         raise _damaged(f"byte {end} starts neither a member nor the end", headers)
-    if tail.strip(b"\0") or end + len(tail) < tar.size:
-        raise Unreadable(
-            f"more follows its end at byte {end}: it is damaged, or tars were joined with `cat`. "
-            "Name each tar by itself, or join them with `tar --concatenate`."
-        )
+    _check_nothing_follows(tar, end, tail)
     for header in headers:
         if header.issparse():
             raise Unreadable(f"its member {header.name} is sparse: write the tar without --sparse")
@@ -98,10 +113,7 @@ def _walk(tar: Blob) -> NamedArrays:
     names = [posixpath.normpath(file.name) for file in files]
     by_name = dict(zip(names, files, strict=True))
     ranges = [_start_and_size(file, by_name) for file in files]
-    return {
-        "names": np.frombuffer(json.dumps(names).encode(), np.uint8),
-        "spans": np.array(ranges, np.int64).reshape(-1, 2),
-    }
+    return TarListing(names, np.array(ranges, np.int64).reshape(-1, 2), end)
 
 
 def _start_and_size(file: tarfile.TarInfo, by_name: dict[str, tarfile.TarInfo]) -> tuple[int, int]:

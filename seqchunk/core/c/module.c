@@ -436,8 +436,14 @@ static PyObject *probe_audio(PyObject *Py_UNUSED(module), PyObject *arguments)
     return look_at_files(arguments, look_at_header, sizeof(Probe));
 }
 
+static PyObject *list_tar(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    return look_at_files(arguments, look_at_tar, sizeof(Listing));
+}
+
 static PyMethodDef functions[] = {
     {"stat_files", stat_files, METH_VARARGS, "(paths, facts, seconds) -> rows that are done"},
+    {"list_tar", list_tar, METH_VARARGS, "(paths, listings, seconds) -> rows that are done"},
     {"probe_audio", probe_audio, METH_VARARGS, "(paths, probes, seconds) -> rows that are done"},
     {"use_libsndfile", use_libsndfile, METH_VARARGS,
      "(library, sf_open_virtual, sf_readf_float, sf_close)"},

@@ -1,4 +1,4 @@
-/* Looks at one file after another: at what `stat` says of it, or at its header. */
+/* Looks at one file after another: at what `stat` says of it, at its header, or at its members. */
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -28,9 +28,9 @@ void look_at_file(const char *path, void *row)
 
 const byte *peek(Window *window, int64_t position, int64_t count)
 {
-    int64_t left = window->input->size - position;
-    if (position < 0 || count > left || count > WINDOW_BYTES)
+    if (!fits(position, count, 1, window->input->size) || count > WINDOW_BYTES)
         return NULL;
+    int64_t left = window->input->size - position;
     if (position < window->start || position + count > window->start + window->size) {
         window->start = position;
         window->size = left < WINDOW_BYTES ? left : WINDOW_BYTES;
@@ -50,15 +50,36 @@ static int read_header(int fd, void *argument)
     return probe_wav(&window, probe) ? DONE : DECLINED;
 }
 
+/* Tells whether `work` was done, on a file that still has this size and time. */
+static bool read_file(const char *path, int64_t size, int64_t time, FileWork *work, void *argument)
+{
+    File file = {.size = size, .time = time};
+    if (strlen(path) >= sizeof file.path)
+        return false;
+    strcpy(file.path, path);
+    return with_file(&file, false, work, argument) == DONE;
+}
+
 void look_at_header(const char *path, void *row)
 {
     Probe probe = *(Probe *)row;
-    File file = {.size = probe.file_size, .time = probe.file_time};
-    if (strlen(path) >= sizeof file.path || !fits(probe.start, probe.size, 1, file.size))
-        return;
-    strcpy(file.path, path);
-    if (with_file(&file, false, read_header, &probe) == DONE)
+    if (fits(probe.start, probe.size, 1, probe.file_size)
+        && read_file(path, probe.file_size, probe.file_time, read_header, &probe))
         *(Probe *)row = probe;
+}
+
+static int read_members(int fd, void *argument)
+{
+    Listing *listing = argument;
+    Input input = {.size = listing->file_size, .fd = fd};
+    Window window = {.input = &input};
+    return probe_tar(&window, listing) ? DONE : DECLINED;
+}
+
+void look_at_tar(const char *path, void *row)
+{
+    Listing *listing = row;
+    listing->is_plain = read_file(path, listing->file_size, listing->file_time, read_members, row);
 }
 
 static double now(void)

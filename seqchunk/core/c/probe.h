@@ -25,9 +25,19 @@ typedef struct {
     int64_t coding, bits, channels, rate, frames, offset;
 } Probe;
 
-/* Fills in one row, which is `Facts` or a `Probe`. */
+enum { MOST_LISTED = 256, NAMES_BYTES = 1 << 15 };
+
+/* The next files of a tar from `position` on, which is moved past them. */
+typedef struct {
+    int64_t file_size, file_time, position;
+    int64_t is_plain, has_ended, count, name_bytes;
+    int64_t spans[MOST_LISTED][2]; /* The start and the size of each. */
+    char names[NAMES_BYTES];       /* Each ends with a zero byte. */
+} Listing;
+
+/* Fills in one row, which is `Facts`, a `Probe` or a `Listing`. */
 typedef void Look(const char *path, void *row);
-Look look_at_file, look_at_header;
+Look look_at_file, look_at_header, look_at_tar;
 
 int64_t look_at_each(Look *look, Bytes paths, Bytes rows, int64_t row_size, double seconds);
 
@@ -43,10 +53,10 @@ typedef struct {
 /* Gives these bytes until the next call, or NULL if they cannot be had. */
 const byte *peek(Window *window, int64_t position, int64_t count);
 
-/* probe_wav.c */
+/* probe_wav.c and probe_tar.c. Unless they find the file plain, what they leave means nothing. */
 
-/* Tells whether it is a plain WAV file. Otherwise the header that it leaves means nothing. */
 bool probe_wav(Window *window, Probe *probe);
+bool probe_tar(Window *window, Listing *listing);
 
 #pragma GCC visibility pop
 
