@@ -1,21 +1,18 @@
-"""Finds the packets of a span in a FLAC file, and checks that they are in order.
+"""Checks that the packets of a FLAC file are in order, where libsndfile reads it for the core.
 
-libFLAC seeks by decoding the packets that it tries. We only read their numbers. It also puts
-silence in the place of a lost packet, and takes a repeated one or one of another rate as it comes.
+libFLAC puts silence in the place of a lost packet, and takes a repeated one or one of another rate
+as it comes.
 """
 
 import re
-import sys
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from seqchunk._util.ranges import ceil_div
 from seqchunk.errors import Unreadable
 from seqchunk.sources.audio.decoder import seek_index
-from seqchunk.storage.blob import Blob, Bytes
+from seqchunk.storage.blob import Blob
 
 # A file is this signature, blocks of metadata of which the first is the stream info, and packets.
 _SIGNATURE = b"fLaC"
@@ -38,11 +35,8 @@ _LENGTH_BY_CODE = (0, 192, 576, 1152, 2304, 4608, 0, 0, *(256 << power for power
 _BYTES_OF_LENGTH_BY_CODE = {6: 1, 7: 2}
 _BYTES_OF_RATE_BY_CODE = {12: 1, 13: 2, 14: 2}
 _LONGEST_HEAD = 16
-_UTF8_CHARACTER = rb"([\0-\x7f]|[\xc0-\xdf].|[\xe0-\xef]..|[\xf0-\xf7]...)"
 
 _TAIL_BYTES = 2**16
-_WIDE_SEARCH_BYTES = 2**16
-_MOST_GUESSES = 40
 _SCAN_BYTES = 2**20
 
 
@@ -89,9 +83,6 @@ class _StreamInfo(NamedTuple):
     audio_start: int
     prefix: bytes
     """The bytes with which each packet of that length starts."""
-    bits_code: int
-    suffix: bytes
-    """The bytes after the number of such a packet: any length and rate that have no code."""
 
 
 def is_flac(blob: Blob) -> bool:
@@ -141,41 +132,13 @@ def check_end(blob: Blob, frames: int) -> None:
     )
 
 
-def span_as_a_file(blob: Blob, frames: int, start: int, count: int) -> tuple[bytes, int] | None:
-    """Returns a small FLAC file that holds a span, and how many frames come before the span in it.
-
-    Returns None if the blob is no FLAC with packets of one length, or if the span's first or last
-    is not found. Raises if those between are out of order.
-    """
+def frames_in_last_packets(blob: Blob, frames: int) -> int:
+    """Returns how many frames the last two packets hold, or 1 if that is not known."""
     stream = _read_stream(blob)
     if not stream:
-        return None
-    file_start = _Place(0, stream.audio_start)
-    file_end = _Place(ceil_div(frames, stream.packet_frames), blob.size)
-    # The last packet is shorter and so has another prefix. It comes with the one before it.
-    last_findable = max(file_end.packet - 2, 0)
-    first_packet = min(start // stream.packet_frames, last_findable)
-    stop_packet = ceil_div(start + count, stream.packet_frames)
-    low = _find(blob, stream.prefix, first_packet, file_start, file_end)
-    if not low:
-        return None
-    high: _Place | None = file_end
-    if stop_packet < file_end.packet - 1:
-        high = _find(blob, stream.prefix, stop_packet, low, file_end)
-    if not high:
-        return None
-    only_metadata = bytes([_IS_LAST_METADATA]) + stream.info[len(_SIGNATURE) + 1 :]
-    packets = blob.read(low.byte, high.byte - low.byte)
-    data = _SIGNATURE + only_metadata + packets
-    first_frame = first_packet * stream.packet_frames
-    full_packets = range(first_packet, min(high.packet, frames // stream.packet_frames))
-    needs_short_packet = start + count > full_packets.stop * stream.packet_frames
-    is_in_order = _has_just_these(packets, stream, full_packets)
-    if not is_in_order or (needs_short_packet and not _ends_alike(packets, full_packets.stop)):
-        ordered_frames, is_broken = _follow_packets(Bytes(data, blob.name))
-        if is_broken or first_frame + ordered_frames < start + count:
-            raise _out_of_order(first_frame + ordered_frames)
-    return data, start - first_frame
+        return 1
+    last_packet = (frames - 1) // stream.packet_frames
+    return frames - max(last_packet - 1, 0) * stream.packet_frames
 
 
 def check_order(blob: Blob, stop: int | None = None) -> None:
@@ -193,32 +156,6 @@ def _out_of_order(frame: int) -> Unreadable:
         f"it is damaged from frame {frame} on: FLAC frames are lost or repeated there, or their "
         "rate changes. Copy or write it again."
     )
-
-
-def _has_just_these(packets: bytes, stream: _StreamInfo, numbers: range) -> bool:
-    """Passes nearly all good spans without any Python work for each packet."""
-    if numbers.stop > sys.maxunicode:
-        return False
-    pattern = _number_pattern(stream.prefix, stream.bits_code, stream.suffix)
-    written = b"".join(pattern.findall(packets))
-    return written == "".join(map(chr, numbers)).encode(errors="surrogatepass")
-
-
-@lru_cache(64)
-def _number_pattern(prefix: bytes, bits_code: int, suffix: bytes) -> re.Pattern[bytes]:
-    with_any_channels = re.escape(bytes(range(bits_code, 256, 16)))
-    before_number = b"%s[%s]" % (re.escape(prefix), with_any_channels)
-    return re.compile(before_number + _UTF8_CHARACTER + re.escape(suffix), re.S)
-
-
-def _ends_alike(packets: bytes, number: int) -> bool:
-    """Returns whether the last packet has this number, and the coding of the first."""
-    first = _head_at(packets, 0)
-    position = len(packets)
-    while (position := packets.rfind(_FIXED_LENGTH_SYNC, 0, position)) >= 0:
-        if last := _head_at(packets, position):
-            return first is not None and (last.number, last.coding) == (number, first.coding)
-    return False
 
 
 def _head_at(data: bytes, position: int) -> _Head | None:
@@ -270,11 +207,7 @@ def _read_stream(blob: Blob) -> _StreamInfo | None:
     head = blob.read(audio_start, _LONGEST_HEAD)
     if not head.startswith(_FIXED_LENGTH_SYNC) or _packet_number(head) != 0:
         return None
-    length_code, rate_code = divmod(head[2], 16)
-    size = _BYTES_OF_LENGTH_BY_CODE.get(length_code, 0) + _BYTES_OF_RATE_BY_CODE.get(rate_code, 0)
-    prefix = head[:_PREFIX_BYTES]
-    suffix = head[_NUMBER_START + 1 :][:size]
-    return _StreamInfo(info, packet_frames, audio_start, prefix, head[3] & 0x0F, suffix)
+    return _StreamInfo(info, packet_frames, audio_start, head[:_PREFIX_BYTES])
 
 
 def _after_metadata(blob: Blob) -> int:
@@ -315,47 +248,3 @@ def _read_head(head: bytes) -> _Head | None:
         return None
     frames = _LENGTH_BY_CODE[length_code] or int.from_bytes(head[end:rate_start], "big") + 1
     return _Head(number, frames, (rate_code, head[3] & 0x0F, head[rate_start:crc_start]))
-
-
-def _find(blob: Blob, prefix: bytes, wanted: int, low: _Place, high: _Place) -> _Place | None:
-    """Finds a packet between two known ones, by guesses from the mean size of those between."""
-    for guess in range(_MOST_GUESSES):
-        if low.packet == wanted:
-            return low
-        mean_bytes = (high.byte - low.byte) / (high.packet - low.packet)
-        packets_ahead: float = wanted - low.packet
-        if guess % 3 == 2:
-            # Where loudness is very uneven, halving gets there sooner.
-            packets_ahead = (high.packet - low.packet) / 2
-        # The search covers three packets, with the guess in their middle.
-        earliest = low.byte + 1
-        position = max(low.byte + int((packets_ahead - 1.5) * mean_bytes), earliest)
-        search_bytes = 3 * int(mean_bytes) + 2**10
-        places = _packets_between(blob, prefix, position, search_bytes, low, high)
-        if not places and position > earliest:
-            places = _packets_between(blob, prefix, earliest, _WIDE_SEARCH_BYTES, low, high)
-        if not places:
-            return None
-        for place in places:
-            if place.packet > wanted:
-                high = place
-                break
-            low = place
-    return None
-
-
-def _packets_between(
-    blob: Blob, prefix: bytes, position: int, count: int, low: _Place, high: _Place
-) -> list[_Place]:
-    """Returns the packets between `low` and `high` that start in `count` bytes from `position`."""
-    data = blob.read(position, min(count, high.byte - position) + _LONGEST_HEAD)
-    places = []
-    offset = data.find(prefix)
-    while offset >= 0:
-        number = _packet_number(data[offset : offset + _LONGEST_HEAD])
-        byte = position + offset
-        if number is not None and low.packet < number < high.packet and byte < high.byte:
-            low = _Place(number, byte)
-            places.append(low)
-        offset = data.find(prefix, offset + 1)
-    return places

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 import soundfile
 
+from seqchunk.core.decodes import CODEC, FLAC, LAYOUT, Decodes
 from seqchunk.core.layout import RAW, RAW_CODINGS, SEEK, SEQUENTIAL, Layout
 from seqchunk.errors import Unreadable
 from seqchunk.sources.audio import flac
 from seqchunk.sources.audio.claims import audio_end, check_sphere
 from seqchunk.sources.audio.decoder import Blocks, Decoder, TooFewFrames, audio_layout, check_count
+from seqchunk.sources.audio.in_core import DamagedFlac, decode_in_core, table_for
 from seqchunk.sources.formats.base import Header, truncated
 from seqchunk.storage.blob import Blob, LocalFile
 
@@ -28,7 +30,6 @@ _STATED_BYTE_ORDERS = {"BIG": ">", "LITTLE": "<"}
 _ODDLY_PACKED_CONTAINERS = ("PAF", "SDS")
 _EXACTLY_SEEKING_SUBTYPES = (*RAW_CODINGS, "IMA_ADPCM", "MS_ADPCM")
 _UNKNOWN_LENGTH = 2**62
-_MOST_FRAMES_FROM_MEMORY = 2**22
 
 
 class _NotRecognised(Unreadable):
@@ -136,35 +137,33 @@ class Sndfile(Decoder):
             return Header(frames, replace(layout, access=SEQUENTIAL))
         header = Header(file.frames, layout)
         flac.check_end(blob, header.frames)
-        try:
-            if header.frames:
-                self._read_last_frame(blob, header)
-        except (soundfile.LibsndfileError, _NotRecognised, TooFewFrames):
+        if header.frames and not self._can_decode_end(blob, header):
             raise truncated(
                 f"its header claims {header.frames} frames, but the last cannot be decoded"
-            ) from None
+            )
         return header
 
-    def _read_last_frame(self, blob: Blob, header: Header) -> None:
-        """Decodes it without the look at all of a FLAC file that `read_span` may need."""
-        last = header.frames - 1
-        if excerpt := flac.span_as_a_file(blob, header.frames, last, 1):
-            decode_bytes(*excerpt, header.layout.empty(1))
-        else:
-            self._seek_and_read(blob, last, header.layout.empty(1))
+    def _can_decode_end(self, blob: Blob, header: Header) -> bool:
+        """Tries the last frames, without the look at all of a FLAC file that `read_span` takes."""
+        out = header.layout.empty(flac.frames_in_last_packets(blob, header.frames))
+        start = header.frames - len(out)
+        table = table_for(blob, header, start, len(out))
+        self.plan_decodes(table, table.spans)
+        try:
+            if not decode_in_core(blob, table, out):
+                self._seek_and_read(blob, start, out)
+        except (soundfile.LibsndfileError, _NotRecognised, TooFewFrames, DamagedFlac):
+            return False
+        return True
+
+    def plan_decodes(self, table: Decodes, spans: np.ndarray) -> None:
+        # A header does not tell FLAC from ADPCM, which the core declines after one small read.
+        can_seek = np.array([layout.access == SEEK for layout in table.layouts])
+        table.columns[CODEC, spans[can_seek[table.columns[LAYOUT, spans]]]] = FLAC
 
     def read_span(self, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
-        if not flac.is_flac(blob):
-            self._seek_and_read(blob, start, out)
-            return
-        for offset in range(0, len(out), _MOST_FRAMES_FROM_MEMORY):
-            first = start + offset
-            some_out = out[offset : offset + _MOST_FRAMES_FROM_MEMORY]
-            if excerpt := flac.span_as_a_file(blob, header.frames, first, len(some_out)):
-                decode_bytes(*excerpt, some_out)
-            else:
-                flac.check_order(blob, first + len(some_out))
-                self._seek_and_read(blob, first, some_out)
+        flac.check_order(blob, start + len(out))
+        self._seek_and_read(blob, start, out)
 
     def _seek_and_read(self, blob: Blob, start: int, out: np.ndarray) -> None:
         with _open_blob(blob) as file:

@@ -1,0 +1,206 @@
+/* Decodes a span of a FLAC file, and checks a file that is being opened. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "flac.h"
+
+/* A file is read in parts that stay in the cache, but a server is asked for much at once. */
+enum { LARGEST_READ = 1 << 17, LARGEST_FETCH = 1 << 24 };
+/* Each false head costs the reading of a packet, so their number must be limited. */
+enum { MOST_FALSE_HEADS = 8 };
+/* The end of a file may hold tags. */
+enum { SPARE_TAIL = 1 << 10, LARGEST_TAIL = 1 << 20, USUAL_TAIL = 1 << 16 };
+enum { CACHE_LINE = 64 };
+
+/* Gives each of `count` subframes its room, and gives what is to be freed, or NULL. */
+static void *make_room(Subframe *subframes, int count, int length)
+{
+    /* A further line keeps the subframes from competing for one set of the cache. */
+    size_t size = (length + TILE - 1) / TILE * TILE * sizeof(uint32_t) + CACHE_LINE;
+    byte *room = malloc(count * size + CACHE_LINE);
+    for (int n = 0; room && n < count; n++)
+        subframes[n].values = (uint32_t *)(room + -(uintptr_t)room % CACHE_LINE + n * size);
+    return room;
+}
+
+/* Gives how much to read, for all from frame `first` to the end of the span. */
+static int64_t wished_bytes(const Stream *stream, const Span *span, int64_t first)
+{
+    int64_t frames = span->start + span->count - first;
+    int64_t bytes = flac_bytes_for(stream, frames + frames / 4 + stream->fixed_length);
+    int64_t limit = stream->input->fd < 0 ? LARGEST_FETCH : LARGEST_READ;
+    return least(bytes + stream->largest_packet, limit);
+}
+
+/* Reads the packet that holds the span's first frame. A head is believed only when its packet has
+ * the right CRC. If the search does not lead to one, nothing short of a scan proves damage. */
+static int read_first_packet(Stream *stream, const Span *span, int64_t *position, Group *group)
+{
+    Head *head = &group->heads[0];
+    int64_t wished = wished_bytes(stream, span, span->start - stream->fixed_length);
+    int status = flac_search(stream, span->start, position, head);
+    if (status == DONE)
+        status = flac_read_packet(stream, position, head, wished, group->subframes);
+    int64_t unscanned = stream->audio_start;
+    for (int heads = 0; status == DAMAGED && heads < MOST_FALSE_HEADS; heads++) {
+        *position = unscanned;
+        status = flac_scan(stream, span->start, position, head);
+        if (status != DONE)
+            break;
+        unscanned = *position + 1;
+        status = flac_read_packet(stream, position, head, wished, group->subframes);
+    }
+    return status;
+}
+
+/* Adds the packet at `position` to the group, if it starts with frame `first`. */
+static int read_next_packet(Stream *stream, const Span *span, int64_t first, int64_t *position,
+                            Group *group)
+{
+    int64_t wished = wished_bytes(stream, span, first);
+    int status = flac_cover(stream, *position, LONGEST_HEAD, wished);
+    if (status != DONE)
+        return status;
+    Head *head = &group->heads[group->packet_count];
+    if (!flac_read_head(stream, *position, head) || head->is_foreign || head->first != first)
+        return DAMAGED;
+    Subframe *subframes = &group->subframes[group->packet_count * span->channels];
+    return flac_read_packet(stream, position, head, wished, subframes);
+}
+
+static int decode_packets(Stream *stream, Span *span, Group *group)
+{
+    int64_t position;
+    span->damaged_from = span->start;
+    int status = read_first_packet(stream, span, &position, group);
+    while (status == DONE) {
+        const Head *head = &group->heads[group->packet_count++];
+        int64_t next = head->first + head->length;
+        bool is_last = next >= span->start + span->count;
+        if (is_last || (group->packet_count + 1) * span->channels > LANES)
+            status = flac_write_group(group, &stream->facts, span);
+        if (is_last || status != DONE)
+            break;
+        span->damaged_from = next;
+        status = read_next_packet(stream, span, next, &position, group);
+    }
+    return status;
+}
+
+/* Gives DECLINED if the first packet contradicts the stream info, and DAMAGED if it has no head. */
+static int check_first_head(Stream *stream)
+{
+    int status = flac_cover(stream, stream->audio_start, LONGEST_HEAD, LONGEST_HEAD);
+    if (status != DONE)
+        return status;
+    Head head;
+    if (!flac_read_head(stream, stream->audio_start, &head))
+        return DAMAGED;
+    return head.is_foreign || head.first != 0 ? DECLINED : DONE;
+}
+
+static int decode(Stream *stream, Span *span)
+{
+    const FlacFacts *facts = &stream->facts;
+    if (facts->length != span->length || facts->rate != span->rate
+        || facts->channels != span->channels || (span->is_int16 && facts->bits != 16))
+        return DECLINED;
+    int status = check_first_head(stream);
+    /* Damage to the first packet is no matter for a later span. */
+    if (status != DONE && status != DAMAGED)
+        return status;
+    Group group = {0};
+    void *room = make_room(group.subframes, LANES, stream->longest_packet);
+    status = room ? decode_packets(stream, span, &group) : ENOMEM;
+    free(room);
+    return status;
+}
+
+int flac_decode(Input *input, Span *span)
+{
+    Stream stream;
+    int status = flac_open(input, false, &stream);
+    if (status == DONE)
+        status = decode(&stream, span);
+    flac_close(&stream);
+    return status;
+}
+
+/* Moves `position` back to the head before it, of whatever stream, if the window holds one. */
+static bool previous_head(const Stream *stream, int64_t *position, Head *head)
+{
+    int64_t earliest = most(stream->start, stream->audio_start);
+    while (--*position >= earliest)
+        if (*flac_bytes_at(stream, *position) == 0xFF && flac_read_head(stream, *position, head))
+            return true;
+    return false;
+}
+
+/* If more bytes precede a packet than those before it can take, two files were joined. */
+static bool is_in_its_place(const Stream *stream, int64_t position, const Head *head)
+{
+    if (head->first == 0)
+        return position == stream->audio_start;
+    if (!stream->fixed_length || !stream->largest_packet)
+        return true;
+    int64_t packets_before = head->first / stream->fixed_length;
+    return position - stream->audio_start <= packets_before * stream->largest_packet;
+}
+
+/* Checks the CRCs of two packets or one, which must follow each other from `position` to `last`. */
+static int check_packets(Stream *stream, int64_t position, const Head *head, int64_t last_position,
+                         const Head *last)
+{
+    Subframe subframes[LANES];
+    void *room = make_room(subframes, stream->facts.channels, (int)most(head->length, last->length));
+    int status = room ? DONE : ENOMEM;
+    if (status == DONE && position != last_position)
+        status = flac_read_packet(stream, &position, head, 0, subframes);
+    if (status == DONE && position != last_position)
+        status = DAMAGED;
+    if (status == DONE)
+        status = flac_read_packet(stream, &position, last, 0, subframes);
+    free(room);
+    return status;
+}
+
+/* Checks that the last two heads in a file are those of its last frames, and have sound packets. */
+static int check_end(Stream *stream)
+{
+    int64_t size = stream->input->size;
+    int64_t tail = stream->largest_packet ? 2 * stream->largest_packet + SPARE_TAIL : USUAL_TAIL;
+    tail = least(least(tail, LARGEST_TAIL), size - stream->audio_start);
+    int status = flac_cover(stream, size - tail, tail, tail);
+    if (status != DONE)
+        return status;
+    Head last;
+    int64_t last_position = size;
+    int64_t length = stream->facts.length;
+    if (!previous_head(stream, &last_position, &last) || last.is_foreign || last.first >= length
+        || last.first + last.length < length)
+        return DAMAGED;
+    Head head = last;
+    int64_t position = last_position;
+    if (last.first > 0 && (!previous_head(stream, &position, &head) || head.is_foreign
+                           || head.first + head.length != last.first))
+        return DAMAGED;
+    if (!is_in_its_place(stream, position, &head))
+        return DAMAGED;
+    return check_packets(stream, position, &head, last_position, &last);
+}
+
+int flac_probe(Input *input, FlacFacts *facts)
+{
+    Stream stream;
+    int status = flac_open(input, true, &stream);
+    /* libsndfile must be able to stand in for the core, and it reads no other depths. */
+    if (status == DONE && stream.facts.bits % 8)
+        status = DECLINED;
+    if (status == DONE)
+        status = check_first_head(&stream);
+    if (status == DONE)
+        status = check_end(&stream);
+    *facts = stream.facts;
+    flac_close(&stream);
+    return status == DAMAGED ? DECLINED : status;
+}

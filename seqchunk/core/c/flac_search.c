@@ -1,0 +1,135 @@
+/* Finds the packet that holds a frame, by the numbers in the packets' heads. */
+#include <string.h>
+
+#include "flac.h"
+
+/* Where loudness is very uneven, guesses approach slowly. After so many, every other one halves. */
+enum { TRUSTED_GUESSES = 6 };
+/* A read from a server costs about the same for any size up to `SMALLEST_FETCH`. */
+enum { SMALLEST_READ = 1 << 12, SMALLEST_FETCH = 1 << 16, LARGEST_SCAN = 1 << 23 };
+
+/* A frame, and about the byte at which it is stored. */
+typedef struct {
+    int64_t frame, byte;
+} Point;
+
+static double bytes_per_frame(Point low, Point high)
+{
+    return (double)(high.byte - low.byte) / (double)most(high.frame - low.frame, 1);
+}
+
+static Point file_start(const Stream *stream) { return (Point){0, stream->audio_start}; }
+static Point file_end(const Stream *stream)
+{
+    return (Point){stream->facts.length, stream->input->size};
+}
+
+/* Gives the bytes that so many frames take on average. */
+int64_t flac_bytes_for(const Stream *stream, int64_t frames)
+{
+    frames = least(frames, stream->facts.length);
+    return (int64_t)(bytes_per_frame(file_start(stream), file_end(stream)) * (double)frames);
+}
+
+/* Narrows the two points down to those of the seek table, if the window still holds it. The table
+ * may lie, so it serves for the first guess alone. */
+static void consult_table(const Stream *stream, int64_t frame, Point *low, Point *high)
+{
+    if (stream->table_start < stream->start)
+        return;
+    int64_t stop = least(stream->table_start + stream->table_size, stream->stop);
+    for (int64_t at = stream->table_start; at + SEEK_POINT_BYTES <= stop; at += SEEK_POINT_BYTES) {
+        uint64_t first = flac_number_at(flac_bytes_at(stream, at), 8);
+        uint64_t offset = flac_number_at(flac_bytes_at(stream, at + 8), 8);
+        if (first >= (uint64_t)high->frame || offset >= (uint64_t)(high->byte - stream->audio_start))
+            return;
+        Point point = {(int64_t)first, stream->audio_start + (int64_t)offset};
+        if (point.frame > frame)
+            *high = point;
+        else
+            *low = point;
+    }
+}
+
+/* Moves `position` to the next head of this stream that starts before `stop`, or gives DAMAGED.
+ * Reads have `step` bytes at first, and grow. */
+static int next_head(Stream *stream, int64_t *position, int64_t stop, int64_t *step, Head *head)
+{
+    while (*position < stop) {
+        int64_t read_up_to = stream->stop;
+        int64_t wished = least(*step, stop - *position + LONGEST_HEAD);
+        int status = flac_cover(stream, *position, LONGEST_HEAD, wished);
+        if (status != DONE)
+            return status;
+        if (stream->stop != read_up_to)
+            *step = least(2 * *step, LARGEST_SCAN);
+        const byte *here = flac_bytes_at(stream, *position);
+        if (flac_read_head(stream, *position, head) && !head->is_foreign)
+            return DONE;
+        int64_t count = least(stop, stream->stop) - *position;
+        const byte *sync = memchr(here + 1, 0xFF, count - 1);
+        *position += sync ? sync - here : count;
+    }
+    return DAMAGED;
+}
+
+static bool holds(const Head *head, int64_t frame)
+{
+    return head->first <= frame && frame < head->first + head->length;
+}
+
+/* Gives a byte a little before the packet that holds the frame, if the bytes are spread evenly. */
+static int64_t interpolate(int64_t frame, int margin, Point low, Point high)
+{
+    int64_t frames_ahead = most(frame - margin - low.frame, 0);
+    return low.byte + (int64_t)(bytes_per_frame(low, high) * (double)frames_ahead);
+}
+
+/* Finds a head that claims to hold the frame, in a few reads. The packet starts between two points,
+ * and each guess moves one of them. Audio that looks like a head and packets that are out of place
+ * can mislead it, so that it gives a false head or DAMAGED. `flac_scan` then has the last word. */
+int flac_search(Stream *stream, int64_t frame, int64_t *position, Head *head)
+{
+    Point low = file_start(stream);
+    Point high = file_end(stream);
+    int length = stream->fixed_length ? stream->fixed_length : SMALLEST_READ;
+    int64_t smallest = stream->input->fd < 0 ? SMALLEST_FETCH : SMALLEST_READ;
+    int64_t first_step = least(flac_bytes_for(stream, 3 * length) + smallest, LARGEST_SCAN);
+    for (int64_t guesses = 0; low.byte < high.byte; guesses++) {
+        Point near_low = low;
+        Point near_high = high;
+        if (guesses == 0)
+            consult_table(stream, frame, &near_low, &near_high);
+        int64_t guess = interpolate(frame, 2 * length, near_low, near_high);
+        if (guesses > TRUSTED_GUESSES && guesses % 2)
+            guess = low.byte + (high.byte - low.byte) / 2;
+        guess = most(least(guess, high.byte - 1), low.byte);
+
+        int64_t step = first_step;
+        int status;
+        for (*position = guess;; ++*position) {
+            status = next_head(stream, position, high.byte, &step, head);
+            if (status != DONE || (head->first >= low.frame && head->first < high.frame))
+                break;
+        }
+        if (status == DAMAGED)
+            high.byte = guess;
+        else if (status != DONE || holds(head, frame))
+            return status;
+        else if (head->first > frame)
+            high = (Point){head->first, guess};
+        else
+            low = (Point){head->first, *position + 1};
+    }
+    return DAMAGED;
+}
+
+/* Finds the first head from `position` on that claims to hold the frame, by reading all bytes. */
+int flac_scan(Stream *stream, int64_t frame, int64_t *position, Head *head)
+{
+    for (int64_t step = SMALLEST_FETCH;; ++*position) {
+        int status = next_head(stream, position, stream->input->size, &step, head);
+        if (status != DONE || holds(head, frame))
+            return status;
+    }
+}
