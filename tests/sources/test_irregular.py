@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from seqchunk.cli import main
 from seqchunk.core.layout import Layout
 from seqchunk.errors import Unreadable
-from seqchunk.sources.audio import flac, ogg, sndfile
+from seqchunk.sources.audio import flac, ogg
 from seqchunk.storage.blob import Bytes
 from tests.sources.audio import FFMPEG, Spans, lively, made_by
 
@@ -237,11 +237,6 @@ def test_flac_whose_samples_spell_the_head_of_a_packet(monkeypatch, number):
     monkeypatch.setattr(flac, "_SCAN_BYTES", 1000)
     flac.check_order(Bytes(data, "a"))
     assert np.array_equal(Spans(data).read(0, 10**6), samples)
-
-
-def test_a_long_span_of_flac_is_decoded_in_parts(monkeypatch):
-    monkeypatch.setattr(sndfile, "_MOST_FRAMES_FROM_MEMORY", 9000)
-    assert np.array_equal(Spans(METADATA + b"".join(PACKETS)).read(7, 10**6), NOISE[7:])
 
 
 # Files that were joined

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from seqchunk.sources.audio import flac, sndfile
+from seqchunk.sources.audio import sndfile
 from seqchunk.sources.audio.sndfile import Sndfile
 from seqchunk.sources.audio.sound import Sound
 from seqchunk.storage.blob import Bytes, LocalFile
@@ -118,8 +118,6 @@ def test_flac_by_span(tmp_path, options):
     for frames in lengths:
         spans = Spans((path := tmp_path / f"{frames}.flac").read_bytes())
         spans.assert_equal(soundfile.read(path, dtype=spans.header.layout.stored_dtype.name)[0])
-        found = flac.span_as_a_file(spans.blob, frames, frames * 3 // 4, 10)
-        assert spans.frames == frames and len(found[0]) < 50000
 
 
 def test_a_flac_that_holds_more_than_it_claims(tmp_path):

@@ -15,6 +15,10 @@ from seqchunk.storage.blob import Blob, ends_early
 _FEWEST_BYTES_FETCHED = 2**12
 
 
+class DamagedFlac(Unreadable):
+    """The core has found damage in the packets that a span needs."""
+
+
 def table_for(blob: Blob, header: Header, start: int, count: int) -> Decodes:
     """Returns the decodes, without a codec so far, of a span of the audio that fills a blob."""
     starts = np.arange(start, start + count, decodes.MOST_FRAMES)
@@ -44,9 +48,9 @@ def decode_in_core(blob: Blob, table: Decodes, out: np.ndarray) -> bool:
         done = _execute(blob, table, span, out)
         status = done.status[span]
         if status == DAMAGED:
-            raise Unreadable(
-                f"it is damaged from frame {done.details[span, 0]} on: FLAC frames are lost, "
-                "repeated or changed there. Copy or write it again."
+            raise DamagedFlac(
+                f"it is damaged from frame {done.details[span, 0]} on: FLAC frames are "
+                "corrupt, lost or repeated there, or their rate changes. Copy or write it again."
             )
         # If the file has changed or cannot be read, Python's own read will say so.
         if status != DONE:
