@@ -24,6 +24,7 @@ static int raw_decode(Input *input, Span *span, int64_t frame_bytes)
 
 static Codec *const codecs[CODECS] = {
     [UNCODED] = NULL,
+    [FLAC] = flac_decode,
     [MP3] = mp3_decode,
     [OGG] = ogg_decode,
     [OGG_FROM_START] = ogg_decode_from_start,

@@ -45,6 +45,19 @@ typedef int Codec(Input *input, Span *span);
 
 Codec mp3_decode;
 
+/* flac.c */
+
+typedef struct {
+    int64_t length, rate;
+    int channels, bits;
+} FlacFacts;
+
+Codec flac_decode;
+
+/* Gives DONE if a file has 8, 16 or 24 bits, and starts and ends as its stream info says. It gives
+ * DECLINED for any other, which the probe in Python then judges. */
+int flac_probe(Input *input, FlacFacts *facts);
+
 /* sndfile.c */
 
 void sndfile_set_up(uintptr_t open_virtual, uintptr_t readf_float, uintptr_t close);

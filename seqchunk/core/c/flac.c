@@ -6,7 +6,10 @@
 
 /* A file is read in parts that stay in the cache, but a server is asked for much at once. */
 enum { LARGEST_READ = 1 << 17, LARGEST_FETCH = 1 << 24 };
-/* Each false head costs the reading of a packet, so their number must be limited. */
+/* A status of this file alone: a first packet is unsound, or a later one has the wrong number. So the
+ * head at which the decode began may have been mere audio, or a copy that is out of place. */
+enum { MISPLACED = -100 };
+/* Each false head may cost a decode of the span, so their number must be limited. */
 enum { MOST_FALSE_HEADS = 8 };
 /* The end of a file may hold tags. */
 enum { SPARE_TAIL = 1 << 10, LARGEST_TAIL = 1 << 20, USUAL_TAIL = 1 << 16 };
@@ -27,64 +30,74 @@ static void *make_room(Subframe *subframes, int count, int length)
 static int64_t wished_bytes(const Stream *stream, const Span *span, int64_t first)
 {
     int64_t frames = span->start + span->count - first;
-    int64_t bytes = flac_bytes_for(stream, frames + frames / 4 + stream->fixed_length);
+    int64_t bytes = flac_bytes_for(stream, frames + frames / 4 + 2 * stream->fixed_length);
     int64_t limit = stream->input->fd < 0 ? LARGEST_FETCH : LARGEST_READ;
     return least(bytes + stream->largest_packet, limit);
 }
 
-/* Reads the packet that holds the span's first frame. A head is believed only when its packet has
- * the right CRC. If the search does not lead to one, nothing short of a scan proves damage. */
-static int read_first_packet(Stream *stream, const Span *span, int64_t *position, Group *group)
+/* Adds the packet at `position` to the group, if it holds the frame `span->damaged_from`. */
+static int add_packet(Stream *stream, const Span *span, int64_t *position, Group *group)
 {
-    Head *head = &group->heads[0];
-    int64_t wished = wished_bytes(stream, span, span->start - stream->fixed_length);
-    int status = flac_search(stream, span->start, position, head);
-    if (status == DONE)
-        status = flac_read_packet(stream, position, head, wished, group->subframes);
-    int64_t unscanned = stream->audio_start;
-    for (int heads = 0; status == DAMAGED && heads < MOST_FALSE_HEADS; heads++) {
-        *position = unscanned;
-        status = flac_scan(stream, span->start, position, head);
-        if (status != DONE)
-            break;
-        unscanned = *position + 1;
-        status = flac_read_packet(stream, position, head, wished, group->subframes);
-    }
-    return status;
-}
-
-/* Adds the packet at `position` to the group, if it starts with frame `first`. */
-static int read_next_packet(Stream *stream, const Span *span, int64_t first, int64_t *position,
-                            Group *group)
-{
-    int64_t wished = wished_bytes(stream, span, first);
+    int64_t frame = span->damaged_from;
+    int64_t wished = wished_bytes(stream, span, frame);
     int status = flac_cover(stream, *position, LONGEST_HEAD, wished);
     if (status != DONE)
         return status;
     Head *head = &group->heads[group->packet_count];
-    if (!flac_read_head(stream, *position, head) || head->is_foreign || head->first != first)
+    if (!flac_read_head(stream, *position, head) || head->is_foreign)
         return DAMAGED;
-    Subframe *subframes = &group->subframes[group->packet_count * span->channels];
-    return flac_read_packet(stream, position, head, wished, subframes);
+    if (frame > span->start && head->first != frame)
+        return MISPLACED;
+    Subframe *subframes = &group->subframes[group->packet_count++ * span->channels];
+    status = flac_read_packet(stream, position, head, wished, subframes);
+    return status == DAMAGED && frame == span->start ? MISPLACED : status;
 }
 
-static int decode_packets(Stream *stream, Span *span, Group *group)
+/* Decodes the span from a head that claims to hold its first frame. */
+static int decode_from(Stream *stream, Span *span, int64_t position, Group *group)
 {
-    int64_t position;
-    span->damaged_from = span->start;
-    int status = read_first_packet(stream, span, &position, group);
-    while (status == DONE) {
-        const Head *head = &group->heads[group->packet_count++];
-        int64_t next = head->first + head->length;
-        bool is_last = next >= span->start + span->count;
+    group->packet_count = 0;
+    for (span->damaged_from = span->start;;) {
+        int status = add_packet(stream, span, &position, group);
+        if (status != DONE)
+            return status;
+        const Head *head = &group->heads[group->packet_count - 1];
+        span->damaged_from = head->first + head->length;
+        bool is_last = span->damaged_from >= span->start + span->count;
         if (is_last || (group->packet_count + 1) * span->channels > LANES)
             status = flac_write_group(group, &stream->facts, span);
         if (is_last || status != DONE)
-            break;
-        span->damaged_from = next;
-        status = read_next_packet(stream, span, next, &position, group);
+            return status;
     }
-    return status;
+}
+
+/* If the search leads nowhere or to a head that may be false, only a scan can prove damage. */
+static int find_and_decode(Stream *stream, Span *span, Group *group)
+{
+    int64_t position;
+    span->damaged_from = span->start;
+    int status = flac_search(stream, span->start, &position);
+    if (status == DONE) {
+        status = decode_from(stream, span, position, group);
+        if (status != MISPLACED)
+            return status;
+        if (position == stream->audio_start)
+            return DAMAGED;
+    } else if (status != DAMAGED) {
+        return status;
+    }
+    int64_t damaged_from = span->damaged_from;
+    position = stream->audio_start;
+    for (int heads = 0; heads < MOST_FALSE_HEADS; heads++, position++) {
+        status = flac_scan(stream, span->start, &position);
+        if (status == DONE)
+            status = decode_from(stream, span, position, group);
+        damaged_from = most(damaged_from, span->damaged_from);
+        if (status != MISPLACED)
+            break;
+    }
+    span->damaged_from = damaged_from;
+    return status == MISPLACED ? DAMAGED : status;
 }
 
 /* Gives DECLINED if the first packet contradicts the stream info, and DAMAGED if it has no head. */
@@ -111,7 +124,7 @@ static int decode(Stream *stream, Span *span)
         return status;
     Group group = {0};
     void *room = make_room(group.subframes, LANES, stream->longest_packet);
-    status = room ? decode_packets(stream, span, &group) : ENOMEM;
+    status = room ? find_and_decode(stream, span, &group) : ENOMEM;
     free(room);
     return status;
 }

@@ -22,19 +22,6 @@
 static inline int64_t least(int64_t one, int64_t other) { return one < other ? one : other; }
 static inline int64_t most(int64_t one, int64_t other) { return one > other ? one : other; }
 
-/* flac.c */
-
-typedef struct {
-    int64_t length, rate;
-    int channels, bits;
-} FlacFacts;
-
-Codec flac_decode;
-
-/* Gives DONE if a file has 8, 16 or 24 bits, and starts and ends as its stream info says. It gives
- * DECLINED for any other, which the probe in Python then judges. */
-int flac_probe(Input *input, FlacFacts *facts);
-
 /* flac_stream.c */
 
 /* A reader may look this far beyond the bytes of the window, and finds zeros there. */
@@ -94,8 +81,8 @@ int flac_read_packet(Stream *stream, int64_t *position, const Head *head, int64_
 /* flac_search.c */
 
 int64_t flac_bytes_for(const Stream *stream, int64_t frames);
-int flac_search(Stream *stream, int64_t frame, int64_t *position, Head *head);
-int flac_scan(Stream *stream, int64_t frame, int64_t *position, Head *head);
+int flac_search(Stream *stream, int64_t frame, int64_t *position);
+int flac_scan(Stream *stream, int64_t frame, int64_t *position);
 
 /* flac_predict.c */
 

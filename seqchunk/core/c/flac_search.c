@@ -88,7 +88,7 @@ static int64_t interpolate(int64_t frame, int margin, Point low, Point high)
 /* Finds a head that claims to hold the frame, in a few reads. The packet starts between two points,
  * and each guess moves one of them. Audio that looks like a head and packets that are out of place
  * can mislead it, so that it gives a false head or DAMAGED. `flac_scan` then has the last word. */
-int flac_search(Stream *stream, int64_t frame, int64_t *position, Head *head)
+int flac_search(Stream *stream, int64_t frame, int64_t *position)
 {
     Point low = file_start(stream);
     Point high = file_end(stream);
@@ -107,29 +107,31 @@ int flac_search(Stream *stream, int64_t frame, int64_t *position, Head *head)
 
         int64_t step = first_step;
         int status;
+        Head head;
         for (*position = guess;; ++*position) {
-            status = next_head(stream, position, high.byte, &step, head);
-            if (status != DONE || (head->first >= low.frame && head->first < high.frame))
+            status = next_head(stream, position, high.byte, &step, &head);
+            if (status != DONE || (head.first >= low.frame && head.first < high.frame))
                 break;
         }
         if (status == DAMAGED)
             high.byte = guess;
-        else if (status != DONE || holds(head, frame))
+        else if (status != DONE || holds(&head, frame))
             return status;
-        else if (head->first > frame)
-            high = (Point){head->first, guess};
+        else if (head.first > frame)
+            high = (Point){head.first, guess};
         else
-            low = (Point){head->first, *position + 1};
+            low = (Point){head.first, *position + 1};
     }
     return DAMAGED;
 }
 
 /* Finds the first head from `position` on that claims to hold the frame, by reading all bytes. */
-int flac_scan(Stream *stream, int64_t frame, int64_t *position, Head *head)
+int flac_scan(Stream *stream, int64_t frame, int64_t *position)
 {
     for (int64_t step = SMALLEST_FETCH;; ++*position) {
-        int status = next_head(stream, position, stream->input->size, &step, head);
-        if (status != DONE || holds(head, frame))
+        Head head;
+        int status = next_head(stream, position, stream->input->size, &step, &head);
+        if (status != DONE || holds(&head, frame))
             return status;
     }
 }

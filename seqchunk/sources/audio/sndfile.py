@@ -138,6 +138,7 @@ class Sndfile(Decoder):
         header = Header(file.frames, layout)
         flac.check_end(blob, header.frames)
         if header.frames and not self._can_decode_end(blob, header):
+            flac.check_order(blob)
             raise truncated(
                 f"its header claims {header.frames} frames, but the last cannot be decoded"
             )
