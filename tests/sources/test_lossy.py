@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import seqchunk
 from seqchunk.errors import Unreadable
-from seqchunk.sources.audio import decoder, mp3, mpeg, ogg, oggaudio, sound
+from seqchunk.sources.audio import decoder, mp3, mpeg, ogg, oggaudio, oggindex, sound
 from seqchunk.sources.source import READ_ERRORS
 from seqchunk.storage.blob import Bytes
 from tests.comparing import assert_chunks, factory, refusal
@@ -319,7 +319,7 @@ def test_packets_come_back_from_the_pages_that_were_written(sizes, step):
 @pytest.mark.parametrize("name", ["bare-vbr.mp3", "a.ogg"])
 def test_an_index_is_the_same_however_the_file_is_read(encoded, monkeypatch, name):
     expected = Spans(encoded[name]).read(0, 10**6)
-    monkeypatch.setattr(oggaudio, "_PAGES_AT_ONCE", 2)
+    monkeypatch.setattr(oggindex, "_PAGES_AT_ONCE", 2)
     monkeypatch.setattr(mp3, "SCAN_BYTES", 1500)
     Spans(encoded[name] + b"TAG" + bytes(125)).assert_equal(expected)
 

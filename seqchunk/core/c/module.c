@@ -8,6 +8,7 @@
 
 #include "decode.h"
 #include "mpeg.h"
+#include "ogg.h"
 #include "probe.h"
 #include "resample.h"
 
@@ -406,6 +407,29 @@ static PyObject *find_mpeg_ends(PyObject *Py_UNUSED(module), PyObject *arguments
     return count < 0 ? NULL : PyLong_FromLongLong(count);
 }
 
+static PyObject *find_steady_ogg_pages(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    const char *first, *last, *data;
+    Py_ssize_t first_size, last_size, size;
+    unsigned serial;
+    if (!PyArg_ParseTuple(arguments, "y#y#Iy#", &first, &first_size, &last, &last_size, &serial,
+                          &data, &size))
+        return NULL;
+    OggPacket first_header = {.data = (const byte *)first, .size = first_size};
+    OggPacket last_header = {.data = (const byte *)last, .size = last_size};
+    OggCodec codec;
+    if (!ogg_parse_headers(&first_header, &last_header, &codec))
+        return Py_BuildValue("yi", "", 0);
+    OggRows steady = ogg_find_steady_pages((Bytes){(byte *)data, size}, &codec, serial);
+    if (!steady.rows)
+        return PyErr_NoMemory();
+    Py_ssize_t table_size = steady.count * sizeof(OggRow);
+    PyObject *result = Py_BuildValue("y#L", (const char *)steady.rows, table_size,
+                                     (long long)steady.start_granule);
+    free(steady.rows);
+    return result;
+}
+
 /* Probes */
 
 static PyObject *look_at_files(PyObject *arguments, Look *look, int64_t row_size)
@@ -447,6 +471,8 @@ static PyMethodDef functions[] = {
     {"probe_audio", probe_audio, METH_VARARGS, "(paths, probes, seconds) -> rows that are done"},
     {"use_libsndfile", use_libsndfile, METH_VARARGS,
      "(library, sf_open_virtual, sf_readf_float, sf_close)"},
+    {"find_steady_ogg_pages", find_steady_ogg_pages, METH_VARARGS,
+     "(first header, last header, serial, data) -> (rows, start granule)"},
     {"find_mpeg_ends", find_mpeg_ends, METH_VARARGS,
      "(head, data, ends) -> the number of packets of that coding with which the data starts"},
     {"new_table", new_table, METH_VARARGS,

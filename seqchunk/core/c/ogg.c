@@ -54,21 +54,31 @@ static int read_headers(Input *input, int64_t size, int64_t most, Stream *stream
     if (run->packet_count < count && size < most)
         return read_headers(input, size < most / 4 ? 4 * size : most, most, stream);
     bool is_regular = count && run->packet_count == count && !run->ends_within_a_packet
-                   && run->pages[0].flags == OGG_FIRST && ogg_parse_headers(run, &stream->codec);
+                   && run->pages[0].flags == OGG_FIRST
+                   && ogg_parse_headers(run->packets, run->packets + count - 1, &stream->codec);
     return is_regular ? DONE : DECLINED;
 }
 
-/* Takes the audio from bytes that hold nothing but intact pages of the stream. */
-static int read_audio(Bytes bytes, Stream *stream)
+/* Reads and times the pages of one stream's audio with which these bytes start. */
+static int read_audio(Bytes bytes, const OggCodec *codec, uint32_t serial, OggRun *run)
 {
-    OggRun *run = &stream->audio;
     int status = ogg_read_run(bytes, INT64_MAX, run);
     if (status != DONE)
         return status;
-    bool is_regular = run->size == bytes.size && run->packet_count
-                   && run->pages[0].serial == stream->headers.pages[0].serial
-                   && !(run->pages[0].flags & OGG_FIRST) && ogg_time_packets(&stream->codec, run);
-    return is_regular ? DONE : DECLINED;
+    if (!run->packet_count || run->pages[0].serial != serial || run->pages[0].flags & OGG_FIRST)
+        return DECLINED;
+    const OggPage *end = run->pages + run->page_count;
+    for (const OggPage *page = run->pages; end - page > MOST_PAGES_IN_A_PACKET; page++)
+        if (page[MOST_PAGES_IN_A_PACKET].packet_count == page->packet_count)
+            return DECLINED;
+    return ogg_time_packets(codec, run) ? DONE : DECLINED;
+}
+
+/* Takes the stream's audio from bytes that must hold nothing else. */
+static int take_audio(Bytes bytes, Stream *stream)
+{
+    int status = read_audio(bytes, &stream->codec, stream->headers.pages[0].serial, &stream->audio);
+    return status == DONE && stream->audio.size < bytes.size ? DECLINED : status;
 }
 
 /* Returns the time that the packets have given by the end of a page. */
@@ -85,9 +95,6 @@ static bool is_whole(const Stream *stream)
     const OggPage *last_of_headers = &stream->headers.pages[stream->headers.page_count - 1];
     if (!ogg_follows(run->pages, last_of_headers, false) || run->ends_within_a_packet)
         return false;
-    for (int64_t place = MOST_PAGES_IN_A_PACKET; place < run->page_count; place++)
-        if (run->pages[place].packet_count == run->pages[place - MOST_PAGES_IN_A_PACKET].packet_count)
-            return false;
     const OggPage *first = run->pages;
     while (first < last && !time_after(run, first))
         first++;
@@ -101,7 +108,8 @@ static int read_whole(Input *input, Stream *stream)
     if (status != DONE)
         return status;
     int64_t audio_start = stream->headers.size;
-    status = read_audio((Bytes){stream->head.data + audio_start, input->size - audio_start}, stream);
+    Bytes audio = {stream->head.data + audio_start, input->size - audio_start};
+    status = take_audio(audio, stream);
     return status == DONE && !is_whole(stream) ? DECLINED : status;
 }
 
@@ -115,7 +123,7 @@ static int read_between_points(Input *input, const Span *span, Stream *stream)
     if (status == DONE)
         status = read_bytes(input, span->from_byte, size, &stream->range);
     if (status == DONE)
-        status = read_audio(stream->range, stream);
+        status = take_audio(stream->range, stream);
     if (status != DONE)
         return status;
     OggRun *run = &stream->audio;
@@ -238,4 +246,38 @@ int ogg_decode_from_start(Input *input, Span *span)
         status = decode_from(&stream, 0, span);
     free_stream(&stream);
     return status;
+}
+
+/* Indexing */
+
+static void add_steady_pages(const OggRun *run, OggRows *steady)
+{
+    int64_t packets_before = 0;
+    for (const OggPage *page = run->pages; page < run->pages + run->page_count; page++) {
+        if (page->flags & OGG_LAST)
+            return;
+        if (page->packet_count == packets_before)
+            continue;
+        packets_before = page->packet_count;
+        const OggPacket *last = &run->packets[page->packet_count - 1];
+        if (page->granule < last->time || page->granule > LATEST_TIME)
+            return;
+        if (steady->count && page->granule != steady->start_granule + last->time)
+            return;
+        steady->start_granule = page->granule - last->time;
+        steady->rows[steady->count++] = (OggRow){page->granule, last->page_start, page->end};
+    }
+}
+
+OggRows ogg_find_steady_pages(Bytes data, const OggCodec *codec, uint32_t serial)
+{
+    OggRun run;
+    OggRows steady = {0};
+    int status = read_audio(data, codec, serial, &run);
+    if (status != ENOMEM)
+        steady.rows = malloc((run.page_count + 1) * sizeof(OggRow));
+    if (status == DONE && steady.rows)
+        add_steady_pages(&run, &steady);
+    ogg_free_run(&run);
+    return steady;
 }

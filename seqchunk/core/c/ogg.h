@@ -54,7 +54,7 @@ Bytes ogg_write(const OggPacket *headers, int header_count, const OggPacket *pac
 
 enum { OPUS_RATE = 48000, OGG_MOST_HEADERS = 3, OGG_LONGEST_FIRST_HEADER = 254 };
 
-/* What a stream's headers say. It points into itself and into their run. */
+/* What a stream's headers say. It points into itself and into them. */
 typedef struct {
     bool is_opus, states_rate;
     int granules_per_frame;
@@ -67,7 +67,7 @@ typedef struct {
 
 /* Returns how many packets are headers in a file that starts so, or 0 if it is not for the core. */
 int ogg_header_count(Bytes start_of_file);
-bool ogg_parse_headers(const OggRun *headers, OggCodec *codec);
+bool ogg_parse_headers(const OggPacket *first, const OggPacket *last, OggCodec *codec);
 /* Gives each packet its time, as counted by a decoder that starts with the first. Returns false if
  * one holds no audio. */
 bool ogg_time_packets(const OggCodec *codec, OggRun *run);
@@ -76,6 +76,21 @@ bool ogg_time_packets(const OggCodec *codec, OggRun *run);
 
 /* The first gives any span of Vorbis, and one of Opus in tiles. The second gives Opus exactly. */
 Codec ogg_decode, ogg_decode_from_start;
+
+/* Steady pages are intact, follow each other, are not flagged as last, and have granules that
+ * advance by what their packets give. Each on which a whole packet ends has a row. */
+typedef struct {
+    int64_t granule, last_packet_start, end;
+} OggRow;
+
+typedef struct {
+    OggRow *rows; /* The caller frees them. They are NULL if there was no memory. */
+    int64_t count;
+    int64_t start_granule; /* At which the output starts. It is not below 0. */
+} OggRows;
+
+/* Finds the steady pages with which these bytes of audio start. */
+OggRows ogg_find_steady_pages(Bytes data, const OggCodec *codec, uint32_t serial);
 
 #pragma GCC visibility pop
 

@@ -48,18 +48,19 @@ static int find_modes(const OggPacket *setup, uint64_t *long_modes)
     return mode_count;
 }
 
-static bool parse_vorbis(const OggPacket *headers, OggCodec *codec)
+static bool parse_vorbis(const OggPacket *first, const OggPacket *setup, OggCodec *codec)
 {
     uint64_t long_modes = 0;
-    int mode_count = find_modes(&headers[2], &long_modes);
-    if (headers[0].size < VORBIS_FIRST_HEADER_BYTES || !mode_count)
+    int mode_count = find_modes(setup, &long_modes);
+    if (first->size < VORBIS_FIRST_HEADER_BYTES || !mode_count)
         return false;
-    codec->headers[0] = headers[0];
+    codec->header_count = VORBIS_HEADERS;
+    codec->headers[0] = *first;
     codec->headers[1] = (OggPacket){.data = NO_VORBIS_TAGS, .size = sizeof NO_VORBIS_TAGS};
-    codec->headers[2] = headers[2];
+    codec->headers[2] = *setup;
     codec->granules_per_frame = 1;
     codec->states_rate = true;
-    int exponents = headers[0].data[VORBIS_WINDOWS_AT];
+    int exponents = first->data[VORBIS_WINDOWS_AT];
     int windows[2] = {1 << (exponents & 0x0F), 1 << (exponents >> 4)};
     int mode_values = 1;
     while (mode_values < mode_count)
@@ -113,6 +114,7 @@ static bool parse_opus(const OggPacket *first, OggCodec *codec)
     uint32_t original_rate = bit_field(first->data + OPUS_RATE_AT, 0, 32);
     uint32_t rate = original_rate ? decoding_rate(original_rate) : OPUS_RATE;
     codec->is_opus = true;
+    codec->header_count = OPUS_HEADERS;
     codec->states_rate = original_rate > 0;
     codec->granules_per_frame = OPUS_RATE / rate;
     codec->delay = bit_field(first->data + OPUS_DELAY_AT, 0, 16);
@@ -157,24 +159,32 @@ static bool time_opus(OggPacket *packets, int64_t count)
 
 /* Either codec */
 
+static int header_count(const byte *first_header, int64_t size)
+{
+    enum { NAME_BYTES = 8 };
+    if (size < NAME_BYTES)
+        return 0;
+    if (!memcmp(first_header, "\1vorbis", NAME_BYTES - 1))
+        return VORBIS_HEADERS;
+    return memcmp(first_header, "OpusHead", NAME_BYTES) ? 0 : OPUS_HEADERS;
+}
+
 int ogg_header_count(Bytes start_of_file)
 {
     /* The first page holds just the first header, in one segment. */
-    enum { BODY_AT = OGG_HEAD_BYTES + 1, NAME_BYTES = 8 };
-    if (start_of_file.size < BODY_AT + NAME_BYTES || start_of_file.data[OGG_HEAD_BYTES - 1] != 1)
+    enum { BODY_AT = OGG_HEAD_BYTES + 1 };
+    if (start_of_file.size < BODY_AT || start_of_file.data[OGG_HEAD_BYTES - 1] != 1)
         return 0;
-    const byte *name = start_of_file.data + BODY_AT;
-    if (!memcmp(name, "\1vorbis", NAME_BYTES - 1))
-        return VORBIS_HEADERS;
-    return memcmp(name, "OpusHead", NAME_BYTES) ? 0 : OPUS_HEADERS;
+    return header_count(start_of_file.data + BODY_AT, start_of_file.size - BODY_AT);
 }
 
-bool ogg_parse_headers(const OggRun *headers, OggCodec *codec)
+bool ogg_parse_headers(const OggPacket *first, const OggPacket *last, OggCodec *codec)
 {
-    *codec = (OggCodec){.header_count = headers->packet_count};
-    if (headers->packet_count == VORBIS_HEADERS)
-        return parse_vorbis(headers->packets, codec);
-    return headers->packet_count == OPUS_HEADERS && parse_opus(headers->packets, codec);
+    *codec = (OggCodec){0};
+    int count = header_count(first->data, first->size);
+    if (count == VORBIS_HEADERS)
+        return parse_vorbis(first, last, codec);
+    return count == OPUS_HEADERS && parse_opus(first, codec);
 }
 
 bool ogg_time_packets(const OggCodec *codec, OggRun *run)
