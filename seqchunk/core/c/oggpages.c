@@ -2,6 +2,9 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
 
 #include "ogg.h"
 
@@ -59,12 +62,36 @@ static uint32_t extend_crc(uint32_t crc, const byte *data, int64_t size)
     return crc;
 }
 
+#ifdef __x86_64__
+/* Does the same for a step or more. The bytes so far are folded into one step with the same CRC: as
+ * each half of it moves up by a step, it is multiplied by that power of x, modulo the polynomial. */
+__attribute__((target("avx2,pclmul")))
+static uint32_t extend_crc_by_folding(uint32_t crc, const byte *data, int64_t size)
+{
+    const __m128i powers_192_and_128 = _mm_set_epi64x(0xC5B9CD4C, 0xE8A45605);
+    const __m128i reversed = _mm_set_epi8(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+    __m128i moved = _mm_set_epi32((int)crc, 0, 0, 0), folded = moved;
+    for (; size >= CRC_STEP; data += CRC_STEP, size -= CRC_STEP) {
+        folded = moved ^ _mm_shuffle_epi8(_mm_loadu_si128((const __m128i *)data), reversed);
+        moved = _mm_clmulepi64_si128(folded, powers_192_and_128, 0x00)
+              ^ _mm_clmulepi64_si128(folded, powers_192_and_128, 0x11);
+    }
+    byte step[CRC_STEP];
+    _mm_storeu_si128((__m128i *)step, _mm_shuffle_epi8(folded, reversed));
+    return extend_crc(extend_crc(0, step, CRC_STEP), data, size);
+}
+#endif
+
 /* The page's own field for the CRC counts as zeros. */
 static uint32_t crc_of_page(const byte *page, int64_t size)
 {
     static const byte blank[CRC_BYTES] = {0};
     uint32_t crc = extend_crc(0, page, CRC_AT);
     crc = extend_crc(crc, blank, CRC_BYTES);
+#ifdef __x86_64__
+    if (has_avx2 && __builtin_cpu_supports("pclmul") && size - COUNT_AT >= CRC_STEP)
+        return extend_crc_by_folding(crc, page + COUNT_AT, size - COUNT_AT);
+#endif
     return extend_crc(crc, page + COUNT_AT, size - COUNT_AT);
 }
 

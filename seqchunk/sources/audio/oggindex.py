@@ -20,8 +20,9 @@ _PAGES_AT_AN_END = 3
 _BYTES_AT_AN_END = 2**15
 _PAGES_AT_ONCE = 32
 _MOST_PAGES_IN_A_PACKET = 256
-_BYTES_AT_ONCE_IN_THE_CORE = 2**19
+_BYTES_AT_ONCE_IN_THE_CORE = 2**18
 _LONGEST_GAP = 2**40
+_LONGEST_DELAY = 2**62
 NO_DAMAGE = -1
 _NO_LAST_PAGE = "its last Ogg page is missing or damaged"
 
@@ -327,6 +328,9 @@ def _build_index(blob: Blob, checks: bool) -> NamedArrays:
     header_ends = accumulate(map(len, stream.codec.headers))
     # Vorbis drops what lies before granule 0. libsndfile would drop it from the first page's end.
     delay = stream.codec.delay + max(-first_granule, 0)
+    # Absurd granules leave no frames, and must not overflow the array.
+    length = max(length, 0)
+    delay = min(delay, _LONGEST_DELAY)
     facts = [stream.serial, length, delay, is_plain, row_before_damage, starts_early]
     return {
         "rows": np.array(rows, np.int64),
