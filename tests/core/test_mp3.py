@@ -208,6 +208,15 @@ def test_the_core_knows_the_size_of_every_packet():
                 assert ends[0] == coding.sizes[head]
 
 
+def test_a_resource_fork_in_the_working_directory_is_not_seen(encoded, tmp_path, monkeypatch):
+    recording = Recording(encoded["constant"])
+    expected = recording.by_the_twin(9000, 500)
+    (tmp_path / ".AppleDouble").mkdir()
+    monkeypatch.chdir(tmp_path)
+    assert np.array_equal(recording.by_the_twin(9000, 500), expected)
+    assert np.array_equal(recording.by_the_core(9000, 500), expected)
+
+
 def test_threads_open_decoders_at_once(encoded):
     recordings = [Recording(encoded[name]) for name in NAMES]
     expected = [recording.by_the_twin(9000, 500).tobytes() for recording in recordings]

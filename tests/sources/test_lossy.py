@@ -400,6 +400,7 @@ def test_the_example_in_the_note_on_the_mp3_run_up(tmp_path, monkeypatch):
     coding = mpeg.coding_of(data)
     starts = mpeg.packet_bounds(data, 0, coding, 99)[1:]  # after the Xing header
     [(small, skip, _)] = small_files(monkeypatch, mp3, Spans(data), 44100, 4000)
+    small = small[decoder.after_id3(Bytes(small, "a")) :]
     assert skip == 8341 and small.startswith(3 * coding.silence + data[starts[35] :][:4])
     assert small.endswith(data[starts[38] : starts[43]] + coding.silence)
     assert len(small) == 4 * len(coding.silence) + starts[43] - starts[35]

@@ -15,8 +15,10 @@ enum { MOST_BYTES_WITHOUT_POINTS = 1 << 19, MARK_STEP = 1 << 13 };
 enum { CRC_BYTES = 2, OVERLAP_FRAMES = 2 * 576, RHYTHM_FRAMES = 512, LONGEST_RHYTHM = 8 };
 enum { MOST_BORROWED_IN_MPEG1 = 511, MOST_BORROWED_IN_MPEG2 = 255, LENDER_COUNTS = 4 };
 static const int lender_counts[LENDER_COUNTS] = {3, 12, 48, 512};
-/* Silent packets go before and after the bytes that were read. */
-enum { ROOM_BEFORE = LONGEST_RHYTHM * MPEG_LONGEST_PACKET, ROOM_AFTER = MPEG_LONGEST_PACKET };
+static const byte blank_tag[20] = {'I', 'D', '3', 3, [9] = 10};
+/* The tag and silent packets go before the bytes that were read, and a silent packet after. */
+enum { ROOM_BEFORE = sizeof blank_tag + LONGEST_RHYTHM * MPEG_LONGEST_PACKET };
+enum { ROOM_AFTER = MPEG_LONGEST_PACKET };
 /* Points lie a few dozen packets apart, and a run-up has at most 512. */
 enum { MOST_SPARE_PACKETS = 1024 };
 static const int64_t LONGEST_RECORDING = INT64_C(1) << 60;
@@ -153,6 +155,8 @@ static int decode_packets(const Chain *chain, Place first, Place stop, const Spa
         start_frame -= coding->frames;
         write_silent_packet(coding, start, silence_size);
     } while (start_frame % RHYTHM_FRAMES);
+    start -= sizeof blank_tag;
+    memcpy(start, blank_tag, sizeof blank_tag);
     byte *end = chain->data.data + stop.position;
     write_silent_packet(coding, end, silence_size);
     Bytes file = {start, end + silence_size - start};

@@ -81,6 +81,9 @@ _LENDER_COUNTS = (3, 12, 48, 512)
 _LENDERS_READ_LOCALLY = 48
 # So many packets are a multiple of 512 frames, by the frames in a packet.
 _PACKETS_IN_A_RHYTHM = {384: 4, 576: 8, 1152: 4}
+# Unless a small file starts with a tag, libsndfile first looks for a Mac's resource fork in the
+# working directory, and fails if that holds `.AppleDouble` or `._`.
+_BLANK_TAG = b"ID3\3\0\0\0\0\0\x0a" + bytes(10)
 # These two are in core/c/mp3.c too. A mark is a packet's number times the step, plus the delay.
 _MOST_BYTES_WITHOUT_POINTS = 2**19
 _MARK_STEP = 2**13
@@ -141,7 +144,7 @@ class Mp3(Decoder):
 
         first_packet = stop_packet - len(packets)
         silent_packets = (first_packet - 1) % _PACKETS_IN_A_RHYTHM[coding.frames] + 1
-        data = coding.silence * silent_packets + b"".join(packets) + coding.silence
+        data = b"".join([_BLANK_TAG, coding.silence * silent_packets, *packets, coding.silence])
         skip = first_frame - (first_packet - silent_packets) * coding.frames
         decode_bytes(data, skip, out)
 
