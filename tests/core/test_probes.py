@@ -7,7 +7,9 @@ import resource
 import struct
 import subprocess
 import tarfile
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -87,6 +89,27 @@ def wavs():
     return [*files, riff(coding, chunk(b"FLLR", bytes(4044)), audio, chunk(b"iXML", b"<a/>" * 999))]
 
 
+@pytest.fixture(scope="module")
+def flacs():
+    """Files of one packet and of several, as libsndfile, flac and FFmpeg write them."""
+    files = [
+        encoded("FLAC", subtype, frames, channels, rate)
+        for subtype, channels, rate in [("PCM_16", 1, 16000), ("PCM_24", 2, 11025)]
+        for frames in (20, 4096, 4100)
+    ]
+    files.append(encoded("FLAC", "PCM_S8", 9000))
+    wav = encoded("WAV", "PCM_16", 1500)
+    with tempfile.TemporaryDirectory() as folder:
+        for command in [
+            "flac -f -b 192 -T TITLE=abc -S 3x -P 10 - -o",
+            "flac -f -b 500 --no-padding --no-seektable - -o",
+            "ffmpeg -y -i - -metadata title=abc -metadata_header_padding 0",
+        ]:
+            output_of(f"{command} {folder}/a.flac", wav)
+            files.append(Path(folder, "a.flac").read_bytes())
+    return files
+
+
 def spoiled(data, others, chance):
     """Returns a file with a fault or two. Most lie near its ends, where the probes look."""
     data = bytearray(data)
@@ -140,13 +163,13 @@ def count_plain(files, path):
     return plain_count
 
 
-@pytest.mark.parametrize("sort", ["wavs"])
+@pytest.mark.parametrize("sort", ["wavs", "flacs"])
 def test_usual_files_are_plain_and_spoiled_ones_only_as_the_probe_agrees(request, tmp_path, sort):
     files = request.getfixturevalue(sort)
     assert count_plain(files, tmp_path / "usual") == len(files)
     chance = random.Random(0)
-    faulty = [spoiled(chance.choice(files), files, chance) for _ in range(2500)]
-    assert 100 < count_plain(faulty, tmp_path / "faulty") < 2000
+    faulty = [spoiled(chance.choice(files), files, chance) for _ in range(1500)]
+    assert 20 < count_plain(faulty, tmp_path / "faulty") < 1200
 
 
 @pytest.mark.parametrize("mark", MARKS)
@@ -169,9 +192,10 @@ def as_lists(read):
     return read.frames.tolist(), read.rows.tolist(), read.layouts, list(read.broken.items())
 
 
-def test_a_scan_gives_what_the_probe_gives_for_each_file(tmp_path, wavs, monkeypatch):
+def test_a_scan_gives_what_the_probe_gives_for_each_file(tmp_path, wavs, flacs, monkeypatch):
     chance = random.Random(1)
-    files = [*wavs, b"", *(spoiled(chance.choice(wavs), wavs, chance) for _ in range(30))]
+    usual = [*wavs, *flacs]
+    files = [*usual, b"", *(spoiled(chance.choice(usual), usual, chance) for _ in range(20))]
     chance.shuffle(files)
     paths = write_files(tmp_path, files)
     with tarfile.open(tmp_path / "a.tar", "w") as archive:

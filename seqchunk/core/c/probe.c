@@ -10,6 +10,8 @@
 #define st_ctim st_ctimespec
 #endif
 
+enum { SIGNATURE_BYTES = 4, FLAC_CODING = 0xF1AC };
+
 static bool in_nanoseconds(struct timespec time, int64_t *nanoseconds)
 {
     return !__builtin_mul_overflow(time.tv_sec, 1000000000, nanoseconds)
@@ -42,11 +44,28 @@ const byte *peek(Window *window, int64_t position, int64_t count)
     return window->data + (position - window->start);
 }
 
+static int probe_flac(Input *input, Probe *probe)
+{
+    FlacFacts facts;
+    int status = flac_probe(input, &facts);
+    if (status == DONE) {
+        probe->coding = FLAC_CODING;
+        probe->bits = facts.bits;
+        probe->channels = facts.channels;
+        probe->rate = facts.rate;
+        probe->frames = facts.length;
+    }
+    return status;
+}
+
 static int read_header(int fd, void *argument)
 {
     Probe *probe = argument;
     Input input = {.start = probe->start, .size = probe->size, .fd = fd};
     Window window = {.input = &input};
+    const byte *signature = peek(&window, 0, SIGNATURE_BYTES);
+    if (signature && memcmp(signature, "fLaC", SIGNATURE_BYTES) == 0)
+        return probe_flac(&input, probe);
     return probe_wav(&window, probe) ? DONE : DECLINED;
 }
 
