@@ -100,8 +100,10 @@ def flacs():
     files.append(encoded("FLAC", "PCM_S8", 9000))
     wav = encoded("WAV", "PCM_16", 1500)
     with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "cover").write_bytes(bytes(30))
         for command in [
             "flac -f -b 192 -T TITLE=abc -S 3x -P 10 - -o",
+            f"flac -f -P 0 --picture=3|image/png|front|8x8x24|{folder}/cover - -o",
             "flac -f -b 500 --no-padding --no-seektable - -o",
             "ffmpeg -y -i - -metadata title=abc -metadata_header_padding 0",
         ]:

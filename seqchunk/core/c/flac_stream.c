@@ -7,8 +7,8 @@
 
 /* A file is a signature, blocks of metadata of which the first is the stream info, and packets. */
 enum { SIGNATURE_BYTES = 4, BLOCK_HEAD_BYTES = 4, STREAM_INFO_BYTES = 34 };
-enum { STREAM_INFO = 0, APPLICATION = 2, SEEK_TABLE = 3, TAGS = 4, LAST_KNOWN_TYPE = 6 };
-enum { IS_LAST_BLOCK = 0x80, APPLICATION_ID_BYTES = 4 };
+enum { STREAM_INFO = 0, APPLICATION = 2, SEEK_TABLE = 3, TAGS = 4, CUE_SHEET = 5, PICTURE = 6 };
+enum { IS_LAST_BLOCK = 0x80, APPLICATION_ID_BYTES = 4, PICTURE_HEAD_BYTES = 1024 };
 enum { FEWEST_BITS = 8, MOST_BITS = 24, LONGEST_PACKET = 65535 };
 /* The usual metadata fits in one such read, with its 8 KiB of padding. */
 enum { METADATA_READ = 10 << 10 };
@@ -101,22 +101,40 @@ static bool tags_are_sound(const byte *tags, int64_t size)
     return count == 0 && position == size;
 }
 
+/* A picture is its type, two texts, four numbers, and the image. Each text and the image has its
+ * size before it. Only the first `held` bytes are looked at. */
+static bool picture_is_sound(const byte *picture, int64_t held, int64_t size)
+{
+    static const int BYTES_BEFORE_EACH_SIZE[] = {4, 0, 16};
+    int64_t position = 0;
+    for (int n = 0; n < 3; n++) {
+        position += BYTES_BEFORE_EACH_SIZE[n];
+        if (position + 4 > held)
+            return false;
+        position += 4 + (int64_t)flac_number_at(picture + position, 4);
+    }
+    return position == size;
+}
+
 /* Gives DECLINED for a block that libsndfile might refuse. It skips the types not named here. */
 static int check_block(Stream *stream, int type, int64_t start, int64_t size)
 {
     bool is_first = start == SIGNATURE_BYTES + BLOCK_HEAD_BYTES;
-    if (type > LAST_KNOWN_TYPE || (type == STREAM_INFO && !is_first))
+    if (type > PICTURE || type == CUE_SHEET || (type == STREAM_INFO && !is_first))
         return DECLINED;
     if (type == APPLICATION)
         return size < APPLICATION_ID_BYTES ? DECLINED : DONE;
     if (type == SEEK_TABLE)
         return size == 0 || size % SEEK_POINT_BYTES ? DECLINED : DONE;
-    if (type != TAGS)
+    if (type != TAGS && type != PICTURE)
         return DONE;
-    int status = flac_cover(stream, start, size, size + METADATA_READ);
+    int64_t held = type == TAGS ? size : least(size, PICTURE_HEAD_BYTES);
+    int status = flac_cover(stream, start, held, held + METADATA_READ);
     if (status != DONE)
         return status;
-    return tags_are_sound(flac_bytes_at(stream, start), size) ? DONE : DECLINED;
+    const byte *block = flac_bytes_at(stream, start);
+    bool is_sound = type == TAGS ? tags_are_sound(block, size) : picture_is_sound(block, held, size);
+    return is_sound ? DONE : DECLINED;
 }
 
 static int skip_metadata(Stream *stream, bool is_strict)
