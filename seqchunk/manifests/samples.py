@@ -16,6 +16,7 @@ SampleMember = tuple[str, Member]
 
 # WebDataset's `__meta__`, and the `._a.wav` that macOS adds.
 _HIDDEN = re.compile(r"^__[^/]*__(/|$)|(^|/)\.[^./]")
+_DOT_OR_END = re.compile(r"\.(?!.*/)|\Z")
 _ANY_NAME = "*."
 _DECIMALS = re.compile(r"\d+s?[._-]")
 
@@ -39,7 +40,9 @@ def with_samples(members: list[Member]) -> list[SampleMember]:
 
 def up_to_each_dot(name: str) -> list[str]:
     """Returns "x.y/a", "x.y/a.b" and "x.y/a.b.c" for the last: dots in folders do not count."""
-    return [name[: dot.start()] for dot in re.finditer(r"\.(?!.*/)|\Z", name)]
+    if "." not in name:
+        return [name]
+    return [name[: dot.start()] for dot in _DOT_OR_END.finditer(name)]
 
 
 def split_field(spec: StreamSpec) -> tuple[str, str]:

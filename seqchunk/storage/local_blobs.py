@@ -31,11 +31,14 @@ class LocalBlobs:
     @staticmethod
     def at(paths: list[str], title: str) -> "LocalBlobs":
         """Looks at the files of these paths, and opens none. `title` is for the progress bar."""
-        members = {row: Member.at(path) for row, path in enumerate(paths) if "::" in path}
-        members_by_row = {row: member for row, member in members.items() if member}
         files = paths.copy()
-        for row, member in members_by_row.items():
-            files[row] = member.tar
+        member_rows = []
+        member_places = []
+        for row, path in enumerate(paths):
+            if "::" in path and (member := Member.at(path)):
+                files[row] = member.tar
+                member_rows.append(row)
+                member_places.append((member.start, member.size, *member.version))
         began = time.time_ns()
         facts = facts_of(files, title)
         identities = _identities(facts, began, time.time_ns())
@@ -43,13 +46,12 @@ class LocalBlobs:
         places = np.zeros(len(paths), PLACE)
         places["size"] = places["file_size"] = facts["size"]
         places["file_time"] = facts["modified"]
-        for row, member in members_by_row.items():
-            try:
-                places[row] = (member.start, member.size, *member.version)
-            except OverflowError:
-                places[row] = 0
+        try:
+            places[member_rows] = np.array(member_places, PLACE)
+        except OverflowError:  # no listing of a tar gives such a path
+            places[member_rows] = 0
         places["size"][facts["size"] == 0] = 0
-        return LocalBlobs(files, places, identities)
+        return LocalBlobs(files, places, np.where(places["size"] > 0, identities, 0))
 
 
 def facts_of(files: Sequence[str], title: str) -> np.ndarray:
@@ -78,4 +80,4 @@ def _identities(facts: np.ndarray, began: int, ended: int) -> np.ndarray:
     changed = facts["changed"]
     tick = np.where(changed % 10**9, blob.FRESH_NS, blob.FRESH_NS_IN_WHOLE_SECONDS)
     is_fresh = (began - tick < changed) & (changed < ended + tick)
-    return np.where(is_fresh | (facts["size"] == 0), 0, hashes.view(np.int64))
+    return np.where(is_fresh, 0, hashes.view(np.int64))

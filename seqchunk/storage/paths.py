@@ -354,8 +354,9 @@ def matches(path: str, folders: bool = False) -> list[tuple[str, str]]:
         ids = map(Pattern(pattern, any_case=True).id_in, names)
     else:
         ids = (os.path.splitext(name)[0] for name in names)
+    prefix = os.path.join(folder, "")
     files = [
-        (file_id, os.path.join(folder, name))
+        (file_id, prefix + name)
         for file_id, name in zip(ids, names, strict=True)
         if file_id is not None
     ]

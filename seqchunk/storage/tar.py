@@ -22,7 +22,7 @@ _COMPRESSIONS = {
 # A tar is filled up with zeros to a whole record, which is 10 KiB unless its writer chose more.
 _MOST_PADDING = 2**24
 _MOST_LINKS = 40
-_ADDRESS = re.compile(r"(.*?)::(\d+),(\d+),(\d+),(-?\d+)::(.*)", re.S)
+_ADDRESS = re.compile(r"::(\d+),(\d+),(\d+),(-?\d+)::")
 
 
 class Member(NamedTuple):
@@ -44,17 +44,18 @@ class Member(NamedTuple):
     @staticmethod
     def at(path: str) -> "Member | None":
         """Returns the member whose `path` this is, or None for any other path."""
-        match = "::" in path and _ADDRESS.fullmatch(path)
+        match = "::" in path and _ADDRESS.search(path)
         if not match:
             return None
-        start, size, tar_size, stamp = map(int, match.group(2, 3, 4, 5))
-        return Member(match[1], start, size, Version(tar_size, stamp), match[6])
+        start, size, tar_size, stamp = map(int, match.groups())
+        tar = path[: match.start()]
+        return Member(tar, start, size, Version(tar_size, stamp), path[match.end() :])
 
     @staticmethod
     def file_of(path: str) -> str:
         """Returns the tar of a member's path. Any other path stays as it is."""
-        match = "::" in path and _ADDRESS.fullmatch(path)
-        return match[1] if match else path
+        match = "::" in path and _ADDRESS.search(path)
+        return path[: match.start()] if match else path
 
 
 def list_members(path: str, tar: Blob) -> list[Member]:
