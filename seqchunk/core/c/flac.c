@@ -65,7 +65,7 @@ static int decode_from(Stream *stream, Span *span, int64_t position, Group *grou
         span->damaged_from = head->first + head->length;
         bool is_last = span->damaged_from >= span->start + span->count;
         if (is_last || (group->packet_count + 1) * span->channels > LANES)
-            status = flac_write_group(group, &stream->facts, span);
+            status = FASTEST(flac_write_group)(group, &stream->facts, span);
         if (is_last || status != DONE)
             return status;
     }

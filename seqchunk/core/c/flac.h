@@ -1,11 +1,13 @@
 /* The FLAC decoder, after RFC 9639. What the RFC calls a frame is a packet here, as in the other
  * codecs, since a frame is one sample of each channel. A subframe is one channel of a packet.
  *
- *   flac.c          decodes a span, and checks a file that is being opened
- *   flac_stream.c   reads the file and its metadata
- *   flac_search.c   finds the packet that holds a frame
- *   flac_packet.c   reads the bits of one packet, and checks its CRCs
- *   flac_predict.c  turns the residuals of several packets into samples */
+ *   flac.c            decodes a span, and checks a file that is being opened
+ *   flac_stream.c     reads the file and its metadata
+ *   flac_search.c     finds the packet that holds a frame
+ *   flac_packet.c     reads the head of a packet, and the bytes after it
+ *   flac_subframes.c  takes the predictors and residuals from those bytes, and checks their CRC
+ *   flac_predict.c    turns the residuals of several packets into samples
+ *   flac_avx2.c       compiles the last two again */
 #ifndef SEQCHUNK_FLAC_H
 #define SEQCHUNK_FLAC_H
 
@@ -13,11 +15,22 @@
 
 #pragma GCC visibility push(hidden)
 
-/* The inner loops are compiled twice: for any processor, and inside a function with this mark. */
-#ifdef __x86_64__
-#define WITH_AVX2 __attribute__((target("avx2,bmi,bmi2,lzcnt")))
+/* The inner loops have a portable form and one for AVX2. FORM names the one that is being compiled,
+ * and FASTEST the best that this processor can run. */
+#ifdef FOR_AVX2
+#define TARGET __attribute__((target("avx2,bmi,bmi2,lzcnt")))
+#define FORM(function) function##_avx2
+#else
+#define TARGET
+#define FORM(function) function
 #endif
-#define INLINE static inline __attribute__((always_inline))
+#define INLINE static inline __attribute__((always_inline)) TARGET
+
+#ifdef __x86_64__
+#define FASTEST(function) (has_avx2 ? function##_avx2 : function)
+#else
+#define FASTEST(function) function
+#endif
 
 static inline int64_t least(int64_t one, int64_t other) { return one < other ? one : other; }
 static inline int64_t most(int64_t one, int64_t other) { return one > other ? one : other; }
@@ -78,6 +91,18 @@ bool flac_read_head(const Stream *stream, int64_t position, Head *head);
 int flac_read_packet(Stream *stream, int64_t *position, const Head *head, int64_t wished,
                      Subframe *subframes);
 
+/* flac_subframes.c */
+
+/* Reading may go on beyond `size` bits, where it finds zeros. That is checked once, at the end. */
+typedef struct {
+    const byte *data;
+    int64_t position, size;
+} Bits;
+
+typedef bool TakeSubframes(Bits *bits, const FlacFacts *facts, const Head *head,
+                           Subframe *subframes);
+TakeSubframes flac_take_subframes, flac_take_subframes_avx2;
+
 /* flac_search.c */
 
 int64_t flac_bytes_for(const Stream *stream, int64_t frames);
@@ -96,7 +121,8 @@ typedef struct {
     Subframe subframes[LANES];
 } Group;
 
-int flac_write_group(Group *group, const FlacFacts *facts, Span *span);
+typedef int WriteGroup(Group *group, const FlacFacts *facts, Span *span);
+WriteGroup flac_write_group, flac_write_group_avx2;
 
 #pragma GCC visibility pop
 

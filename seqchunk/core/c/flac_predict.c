@@ -1,34 +1,47 @@
 /* Residuals into samples. Each sample depends on the one before it, so a vector cannot hold
- * neighbours. It holds one sample of each of eight subframes. */
+ * neighbours. It holds one sample of each of several subframes. */
 #include <string.h>
 
 #include "flac.h"
 
-/* Sums are unsigned, so that they may wrap. */
-typedef uint32_t Lanes __attribute__((vector_size(4 * LANES)));
-typedef int32_t SignedLanes __attribute__((vector_size(4 * LANES)));
-typedef uint32_t Four __attribute__((vector_size(16), may_alias));
+/* Compilers make poor code for vectors that are wider than the processor's. */
+#ifdef FOR_AVX2
+enum { VECTOR_LANES = 8 };
+#define IN_EACH_FOUR(a, b, c, d) a, b, c, d, a + 4, b + 4, c + 4, d + 4
+#else
+enum { VECTOR_LANES = 4 };
+#define IN_EACH_FOUR(a, b, c, d) a, b, c, d
+#endif
 
-#define SHIFT_RIGHT(lanes, counts) ((Lanes)((SignedLanes)(lanes) >> (SignedLanes)(counts)))
+/* Sums are unsigned, so that they may wrap. */
+typedef uint32_t Vector __attribute__((vector_size(4 * VECTOR_LANES), may_alias));
+typedef int32_t SignedVector __attribute__((vector_size(4 * VECTOR_LANES)));
+
+#define SHIFT_RIGHT(vector, counts) ((Vector)((SignedVector)(vector) >> (counts)))
 
 #ifdef __clang__
-#define SHUFFLE(one, other, ...) __builtin_shufflevector(one, other, __VA_ARGS__)
+#define SHUFFLE(one, other, ...) __builtin_shufflevector(one, other, IN_EACH_FOUR(__VA_ARGS__))
 #else
-#define SHUFFLE(one, other, ...) __builtin_shuffle(one, other, (Four){__VA_ARGS__})
+#define SHUFFLE(one, other, ...) __builtin_shuffle(one, other, (Vector){IN_EACH_FOUR(__VA_ARGS__)})
 #endif
+
+/* A row holds one sample of each subframe. */
+enum { VECTORS = LANES / VECTOR_LANES };
+typedef Vector Row[VECTORS];
 
 /* A sample is (sum + (residual << shift)) >> shift, where the sum is over the coefficients times
  * the samples before. The sum may wrap at 32 bits on the way: the result is right as long as the
- * sample's bits and the shift are at most 32 together. That is always so for 16 bits.
+ * sample's bits and the shift are at most 32 together. Up to 17 bits, that holds even for the
+ * largest shift, so all coefficients are scaled to that one.
  *
- * Otherwise the predictor is wide. It takes a second sum, over the samples without their lowest
- * `split` bits. What those bits add is the difference of the two, and is too small to wrap. From
- * both comes sum >> split, which leaves a shift that is small enough. */
-enum { MOST_SPLIT = 8 };
+ * With more bits the predictor is wide. It takes a second sum, over the samples without their
+ * lowest `split` bits. What those bits add is the difference of the two, and is too small to wrap.
+ * From both comes sum >> split, which leaves a shift that is small enough. */
+enum { LARGEST_SHIFT = 15, MOST_SPLIT = 8 };
 
 typedef struct {
-    Lanes coefficients[MOST_ORDER];
-    Lanes split, shift;
+    Row coefficients[MOST_ORDER];
+    SignedVector split[VECTORS], shift[VECTORS];
     int order; /* The highest. */
     bool is_wide;
 } Predictors;
@@ -36,45 +49,51 @@ typedef struct {
 INLINE void gather(const Subframe *subframes, int count, Predictors *predictors)
 {
     memset(predictors, 0, sizeof *predictors);
-    for (int lane = 0; lane < count; lane++) {
-        predictors->order = (int)most(predictors->order, subframes[lane].order);
-        predictors->is_wide |= subframes[lane].bits + subframes[lane].shift > 32;
+    for (int n = 0; n < count; n++) {
+        predictors->order = (int)most(predictors->order, subframes[n].order);
+        predictors->is_wide |= subframes[n].bits + LARGEST_SHIFT > 32;
     }
-    for (int lane = 0; lane < count; lane++) {
-        const Subframe *subframe = &subframes[lane];
-        for (int n = 0; n < subframe->order; n++)
-            predictors->coefficients[n][lane] = (uint32_t)subframe->coefficients[n];
-        int split = predictors->is_wide ? (int)least(subframe->shift, MOST_SPLIT) : 0;
-        predictors->split[lane] = (uint32_t)split;
-        predictors->shift[lane] = (uint32_t)(subframe->shift - split);
+    for (int n = 0; n < count; n++) {
+        const Subframe *subframe = &subframes[n];
+        int vector = n / VECTOR_LANES;
+        int lane = n % VECTOR_LANES;
+        uint32_t scale = predictors->is_wide ? 1 : 1u << (LARGEST_SHIFT - subframe->shift);
+        for (int back = 0; back < subframe->order; back++)
+            predictors->coefficients[back][vector][lane] = subframe->coefficients[back] * scale;
+        int split = (int)least(subframe->shift, MOST_SPLIT);
+        predictors->split[vector][lane] = split;
+        predictors->shift[vector][lane] = subframe->shift - split;
     }
 }
 
 /* Predicts one tile in place. The samples before it lie before `rows`. */
-INLINE void predict_tile(const Predictors *restrict predictors, Lanes *restrict rows, int order,
+INLINE void predict_tile(const Predictors *restrict predictors, Row *restrict rows, int order,
                          bool is_wide)
 {
-    const Lanes split = predictors->split;
-    const Lanes shift = predictors->shift;
-    Lanes newest = rows[-1];
-    for (int row = 0; row < TILE; row++) {
-        Lanes residual = rows[row] >> 1 ^ -(rows[row] & 1);
-        Lanes sum = {0};
-        Lanes high_sum = {0};
-        for (int back = order - 1; back >= 0; back--) {
-            Lanes sample = back ? rows[row - 1 - back] : newest;
-            sum += predictors->coefficients[back] * sample;
-            high_sum += predictors->coefficients[back] * SHIFT_RIGHT(sample, split);
+    for (int row = 0; row < TILE; row++)
+        for (int n = 0; n < VECTORS; n++) {
+            SignedVector split = predictors->split[n];
+            SignedVector shift = predictors->shift[n];
+            Vector residual = rows[row][n] >> 1 ^ -(rows[row][n] & 1);
+            Vector sum = is_wide ? (Vector){0} : residual << LARGEST_SHIFT;
+            Vector high_sum = {0};
+#pragma GCC unroll 32
+            for (int back = order - 1; back >= 0; back--) {
+                Vector sample = rows[row - 1 - back][n];
+                sum += predictors->coefficients[back][n] * sample;
+                high_sum += predictors->coefficients[back][n] * SHIFT_RIGHT(sample, split);
+            }
+            if (is_wide) {
+                sum = high_sum + SHIFT_RIGHT(sum - (high_sum << (Vector)split), split);
+                rows[row][n] = SHIFT_RIGHT(sum + (residual << (Vector)shift), shift);
+            } else {
+                rows[row][n] = SHIFT_RIGHT(sum, LARGEST_SHIFT);
+            }
         }
-        if (is_wide)
-            sum = high_sum + SHIFT_RIGHT(sum - (high_sum << split), split);
-        newest = SHIFT_RIGHT(sum + (residual << shift), shift);
-        rows[row] = newest;
-    }
 }
 
 /* With the order as a constant, the compiler unrolls the sum. Spare coefficients are 0. */
-INLINE void predict_tile_by_order(const Predictors *predictors, Lanes *rows, bool is_wide)
+INLINE void predict_tile_by_order(const Predictors *predictors, Row *rows, bool is_wide)
 {
     if (predictors->order <= 4)
         predict_tile(predictors, rows, 4, is_wide);
@@ -86,44 +105,77 @@ INLINE void predict_tile_by_order(const Predictors *predictors, Lanes *rows, boo
         predict_tile(predictors, rows, MOST_ORDER, is_wide);
 }
 
-/* Copies a square of four by four values, whose rows become columns. */
-INLINE void transpose(const uint32_t *from, int64_t from_stride, uint32_t *to, int64_t to_stride)
+/* Swaps rows and columns in each square of four by four lanes. */
+INLINE void transpose(Vector *square)
 {
-    Four rows[4];
-    for (int n = 0; n < 4; n++)
-        rows[n] = *(const Four *)(from + n * from_stride);
-    Four upper_left = SHUFFLE(rows[0], rows[1], 0, 4, 1, 5);
-    Four upper_right = SHUFFLE(rows[0], rows[1], 2, 6, 3, 7);
-    Four lower_left = SHUFFLE(rows[2], rows[3], 0, 4, 1, 5);
-    Four lower_right = SHUFFLE(rows[2], rows[3], 2, 6, 3, 7);
-    *(Four *)to = SHUFFLE(upper_left, lower_left, 0, 1, 4, 5);
-    *(Four *)(to + to_stride) = SHUFFLE(upper_left, lower_left, 2, 3, 6, 7);
-    *(Four *)(to + 2 * to_stride) = SHUFFLE(upper_right, lower_right, 0, 1, 4, 5);
-    *(Four *)(to + 3 * to_stride) = SHUFFLE(upper_right, lower_right, 2, 3, 6, 7);
+    enum { OTHER = VECTOR_LANES };
+    Vector upper_left = SHUFFLE(square[0], square[1], 0, OTHER, 1, OTHER + 1);
+    Vector upper_right = SHUFFLE(square[0], square[1], 2, OTHER + 2, 3, OTHER + 3);
+    Vector lower_left = SHUFFLE(square[2], square[3], 0, OTHER, 1, OTHER + 1);
+    Vector lower_right = SHUFFLE(square[2], square[3], 2, OTHER + 2, 3, OTHER + 3);
+    square[0] = SHUFFLE(upper_left, lower_left, 0, 1, OTHER, OTHER + 1);
+    square[1] = SHUFFLE(upper_left, lower_left, 2, 3, OTHER + 2, OTHER + 3);
+    square[2] = SHUFFLE(upper_right, lower_right, 0, 1, OTHER, OTHER + 1);
+    square[3] = SHUFFLE(upper_right, lower_right, 2, 3, OTHER + 2, OTHER + 3);
+}
+
+/* These two move four values of a subframe and, if there is room, of the fourth after it. */
+INLINE Vector load_fours(const uint32_t *values, int64_t stride)
+{
+#ifdef FOR_AVX2
+    __m256i low = _mm256_castsi128_si256(*(const __m128i *)values);
+    return (Vector)_mm256_inserti128_si256(low, *(const __m128i *)(values + 4 * stride), 1);
+#else
+    (void)stride;
+    return *(const Vector *)values;
+#endif
+}
+
+INLINE void store_fours(uint32_t *values, int64_t stride, Vector fours)
+{
+    memcpy(values, &fours, 4 * sizeof *values);
+#ifdef FOR_AVX2
+    *(__m128i *)(values + 4 * stride) = _mm256_extracti128_si256((__m256i)fours, 1);
+#else
+    (void)stride;
+#endif
+}
+
+/* Copies a tile from the subframes, which lie `stride` apart, into rows, or back. */
+INLINE void move_tile(uint32_t *values, int64_t stride, Row *rows, bool into_rows)
+{
+    for (int vector = 0; vector < VECTORS; vector++, values += VECTOR_LANES * stride)
+        for (int row = 0; row < TILE; row += 4) {
+            Vector square[4];
+            for (int n = 0; n < 4; n++)
+                square[n] = into_rows ? load_fours(values + n * stride + row, stride)
+                                      : rows[row + n][vector];
+            transpose(square);
+            for (int n = 0; n < 4; n++)
+                if (into_rows)
+                    rows[row + n][vector] = square[n];
+                else
+                    store_fours(values + n * stride + row, stride, square[n]);
+        }
 }
 
 /* Lanes that are spare or shorter than `length` compute something that nobody reads. */
-INLINE void predict(Subframe *subframes, int count, int length)
+INLINE void predict(Subframe *subframes, int count, int64_t stride, int length)
 {
     Predictors predictors;
     gather(subframes, count, &predictors);
-    int64_t stride = subframes[1].values - subframes[0].values;
-    Lanes history[MOST_ORDER + TILE] = {0};
-    Lanes *rows = history + MOST_ORDER;
+    Row history[MOST_ORDER + TILE] = {0};
+    Row *rows = history + MOST_ORDER;
     for (int first = 0; first < length; first += TILE) {
-        for (int lane = 0; lane < count; lane += 4)
-            for (int row = 0; row < TILE; row += 4)
-                transpose(subframes[lane].values + first + row, stride,
-                          (uint32_t *)&rows[row] + lane, LANES);
+        move_tile(subframes->values + first, stride, rows, true);
         if (predictors.is_wide)
             predict_tile_by_order(&predictors, rows, true);
         else
             predict_tile_by_order(&predictors, rows, false);
-        for (int lane = 0; lane < count; lane += 4)
-            for (int row = 0; row < TILE; row += 4)
-                transpose((uint32_t *)&rows[row] + lane, LANES,
-                          subframes[lane].values + first + row, stride);
-        memcpy(history, history + TILE, MOST_ORDER * sizeof(Lanes));
+        move_tile(subframes->values + first, stride, rows, false);
+        for (int back = 1; back <= predictors.order; back++)
+            for (int n = 0; n < VECTORS; n++)
+                rows[-back][n] = rows[TILE - back][n];
     }
 }
 
@@ -197,13 +249,14 @@ INLINE void write_packet(const Head *head, const uint32_t *values, int64_t strid
         interleave(samples, stride, count, scale, out, span->is_int16, span->channels);
 }
 
-INLINE int write_group(Group *group, const FlacFacts *facts, Span *span)
+/* Predicts a group's packets, writes their frames to the span, and empties the group. */
+TARGET int FORM(flac_write_group)(Group *group, const FlacFacts *facts, Span *span)
 {
     int length = 0;
     for (int packet = 0; packet < group->packet_count; packet++)
         length = (int)most(length, group->heads[packet].length);
-    predict(group->subframes, group->packet_count * facts->channels, length);
     int64_t stride = group->subframes[1].values - group->subframes[0].values;
+    predict(group->subframes, group->packet_count * facts->channels, stride, length);
     for (int packet = 0; packet < group->packet_count; packet++) {
         const Head *head = &group->heads[packet];
         const Subframe *subframes = &group->subframes[packet * facts->channels];
@@ -215,21 +268,4 @@ INLINE int write_group(Group *group, const FlacFacts *facts, Span *span)
     }
     group->packet_count = 0;
     return DONE;
-}
-
-#ifdef WITH_AVX2
-WITH_AVX2 static int write_group_with_avx2(Group *group, const FlacFacts *facts, Span *span)
-{
-    return write_group(group, facts, span);
-}
-#endif
-
-/* Predicts a group's packets, writes their frames to the span, and empties the group. */
-int flac_write_group(Group *group, const FlacFacts *facts, Span *span)
-{
-#ifdef WITH_AVX2
-    if (has_avx2)
-        return write_group_with_avx2(group, facts, span);
-#endif
-    return write_group(group, facts, span);
 }
