@@ -8,7 +8,7 @@ from time import perf_counter
 
 from benchmarks import loaders
 from benchmarks.processes import process
-from seqchunk.sources.audio.decoder import indexes
+from seqchunk._util.memo import Memo
 
 # Lhotse needs many seconds for some epochs. It delivers evenly, so a part tells its rate.
 PATIENCE = {"lhotse": 0.7, "spans": 1.0}
@@ -34,8 +34,10 @@ def ready(name, workload, workers, number, warm=True, **options):
 
 
 def forget_packets():
-    """Drops the lists of packets that outlive a factory, so that a first epoch pays for them."""
-    indexes.clear()
+    """Lists of packets outlive a factory, and a first epoch must pay for them. So all memos go."""
+    for candidate in gc.get_objects():
+        if type(candidate) is Memo:
+            candidate.clear()
 
 
 def epoch(name, workload, workers=None, number=1, before=None, **options):

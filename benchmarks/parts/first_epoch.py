@@ -12,7 +12,7 @@ from benchmarks.processes import fresh
 from benchmarks.speech import Clips, corpus_of
 from benchmarks.tables import table, text, verdict
 from benchmarks.targets import PER_CENT_WAITING_FOR_DECODES, TIMES_DECODING
-from benchmarks.timing import epoch, forget_packets, holds, medians, race, ready, waiting
+from benchmarks.timing import epoch, forget_packets, holds, race, ready, waiting
 
 # They are stored as LibriSpeech, Common Voice and MLS are.
 CORPORA = {
@@ -75,7 +75,7 @@ def waiting_for(name, workload, workers, step_seconds):
     build_iter = ready(name, workload, workers, 1)
     forget_packets()
     patience = float("inf") if name == "seqchunk" else PATIENCE
-    return {"share": waiting(build_iter(1), partial(holds, step_seconds), patience)}
+    return waiting(build_iter(1), partial(holds, step_seconds), patience)
 
 
 def waiting_shares(bench, workload, results):
@@ -84,9 +84,8 @@ def waiting_shares(bench, workload, results):
     step_seconds = 2 * cpu_seconds / max(limits.CORES - 1, 1) / results["seqchunk"]["steps"]
     shares = {}
     for name in "seqchunk", *bench.decoders:
-        run_once = partial(waiting_for, name, workload, results[name]["workers"], step_seconds)
-        rounds = min(bench.rounds, 3) if name == "seqchunk" else 1
-        shares[LABELS[name]] = medians([fresh(run_once) for _ in range(rounds)])["share"]
+        workers = results[name]["workers"]
+        shares[LABELS[name]] = fresh(waiting_for, name, workload, workers, step_seconds)
     return 1000 * step_seconds, shares
 
 
@@ -124,7 +123,7 @@ def run(bench):
     yield table("First epoch over short compressed files", note, speed, measured)
     note = (
         "Per cent of the time outside a step that holds the GIL, and that leaves the other cores"
-        " twice the time that decoding needs. seqchunk runs whole first epochs, and a peer runs"
-        f" once for {PATIENCE} s, in processes."
+        " twice the time that decoding needs. Each runs once: seqchunk for a whole first epoch,"
+        f" and a peer for {PATIENCE} s, in processes."
     )
     yield table("Waiting for decodes", note, waits)
