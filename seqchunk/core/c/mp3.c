@@ -49,7 +49,7 @@ static bool walk_to(const Chain *chain, Place *place, int64_t number)
     return place->number == number;
 }
 
-/* Gives false if the whole file is not regular. Even far from the span, the twin may refuse that. */
+/* Gives false unless the whole file is regular, since the twin may refuse it for any part. */
 static bool start_at_the_beginning(Chain *chain)
 {
     Bytes packet = {chain->data.data, mpeg_size_at(&chain->coding, chain->data, 0)};

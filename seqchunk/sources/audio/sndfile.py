@@ -41,7 +41,7 @@ class _SoundFile(soundfile.SoundFile):
 
     # soundfile opens all files under one lock, so that reads of headers could not overlap, and a
     # fork could copy it held. It guards only the reason for a failure, which we do not use. There
-    # is no public way around it. This is the only private name of soundfile's that we rely on.
+    # is no public way around it.
     _sf_error_lock: Any = nullcontext()
     byte_position: Callable[[], int]
 
