@@ -30,3 +30,16 @@ def test_an_error_stops_long_work_and_waits_for_it():
     with pytest.raises(KeyError):
         walker.map(work, [0, 1])
     assert ended == [1]
+
+
+@pytest.mark.parametrize("count", [0, 1, 5000])
+def test_ranges_cover_each_unit_once_however_little_a_call_does(count):
+    covered = []
+
+    def work(first, stop):
+        some = range(first, stop)[:7]
+        covered.extend(some)
+        return len(some)
+
+    Walker("", count, "file", 3).cover(work)
+    assert sorted(covered) == list(range(count))

@@ -242,7 +242,7 @@ class Walker:
         )
         self._bar_lock = threading.Lock()
         self.stopped = False
-        """Whether an error or an interruption has ended the pass. Long work should then return."""
+        """Whether an error, Ctrl-C or the work has ended the pass. Long work should then return."""
 
     def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """Returns `work(item)` for each item, in order, or raises the first item's error.

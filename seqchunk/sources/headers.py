@@ -14,7 +14,7 @@ from seqchunk.core.layout import Layout
 from seqchunk.errors import Unreadable
 from seqchunk.sources.formats.base import Format, Header
 from seqchunk.sources.header_cache import CACHE_TOPIC, RECORD, HeaderCache
-from seqchunk.sources.scan import raise_unless_bad_data, threads_for
+from seqchunk.sources.scan import for_each_header, raise_unless_bad_data
 from seqchunk.sources.source import READ_ERRORS, reason
 from seqchunk.storage import cache
 from seqchunk.storage.blob import Blob, Version
@@ -213,6 +213,7 @@ class _Scan:
         self._paths = list(map(file_format.file_of, entries))
         self._cached = cached
         self._name = name
+        self._title = f"reading the headers of {name}"
         self._headers = Headers.unread(len(entries))
         self._keys = keys
         self._records = cached.look_up(self._keys)
@@ -230,9 +231,6 @@ class _Scan:
         self._headers.sort_layouts()
         self._headers.broken = dict(sorted(self._headers.broken.items()))
         return self._headers
-
-    def _walker(self, count: int, threads: int) -> Walker:
-        return Walker(f"reading the headers of {self._name}", count, "file", threads)
 
     def _read_local(self) -> None:
         # An empty path names no file, and so stands in for one that lies on a server.
@@ -262,12 +260,12 @@ class _Scan:
             self._headers.put_local(read, blobs.places[read], records[passed], plain.layouts)
             return len(records)
 
-        self._walker(len(rows), FILES_IN_FLIGHT).cover(read_some)
+        Walker(self._title, len(rows), "file", FILES_IN_FLIGHT).cover(read_some)
 
     def _read_rest(self) -> None:
         rows = np.flatnonzero(self._headers.rows[:, SIZE] == 0).tolist()
         if rows:
-            self._walker(len(rows), threads_for(self._paths[rows[0]])).map(self._read_one, rows)
+            for_each_header(self._read_one, rows, self._title, is_url(self._paths[rows[0]]))
 
     def _read_one(self, row: int) -> None:
         entry = self._entries[row]

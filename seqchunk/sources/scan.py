@@ -1,5 +1,6 @@
 """Passes in threads over many files or many frames, and the errors that must end such a pass."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -15,6 +16,9 @@ Result = TypeVar("Result")
 
 LOCAL_THREADS = 8
 REQUESTS_IN_FLIGHT = 64
+# A file that takes longer is being decoded, which threads can share.
+_MOST_SECONDS_OF_A_QUICK_FILE = 0.002
+_MOST_SECONDS_BEHIND = 0.03
 
 SPAN_BYTES = 2**22
 # A format that cannot seek may have to decode from the start for each span.
@@ -32,13 +36,46 @@ class Span(NamedTuple):
 
 def for_each_file(work: Callable[[str], Result], paths: Sequence[str], title: str) -> list[Result]:
     """Returns `work(path)` for each path, from more threads where the files lie on a server."""
-    threads = threads_for(paths[0]) if paths else 1
+    is_remote = bool(paths) and is_url(paths[0])
+    threads = REQUESTS_IN_FLIGHT if is_remote else LOCAL_THREADS
     return Walker(title, len(paths), "file", threads).map(work, paths)
 
 
-def threads_for(path: str) -> int:
-    """Returns how many files Python works on at once, if they lie where this one does."""
-    return REQUESTS_IN_FLIGHT if is_url(path) else LOCAL_THREADS
+def for_each_header(
+    work: Callable[[int], None], rows: Sequence[int], title: str, is_remote: bool
+) -> None:
+    """Calls `work` for each row, in one thread for as long as more could gain nothing.
+
+    Parsing a header holds the GIL, and threads that pass it around at each read are several times
+    slower than one. They pay once the work waits for its storage, or takes long.
+    """
+    done = 0 if is_remote else _work_while_quick(work, rows, title)
+    threads = REQUESTS_IN_FLIGHT if is_remote else LOCAL_THREADS
+    if done < len(rows):
+        Walker(title, len(rows) - done, "file", threads).map(work, rows[done:])
+
+
+def _work_while_quick(work: Callable[[int], None], rows: Sequence[int], title: str) -> int:
+    """Returns the number of rows that were done before the work fell behind."""
+    walker = Walker(title, len(rows), "file", threads=1)
+    done = 0
+    seconds_behind = 0.0
+
+    def work_on_one(first: int, _: int) -> int:
+        nonlocal done, seconds_behind
+        began = time.perf_counter()
+        began_computing = time.thread_time()
+        work(rows[first])
+        computing = time.thread_time() - began_computing
+        allowed = min(2 * computing, _MOST_SECONDS_OF_A_QUICK_FILE)
+        seconds_behind = max(seconds_behind + time.perf_counter() - began - allowed, 0)
+        if seconds_behind > _MOST_SECONDS_BEHIND:
+            walker.stopped = True
+        done += 1
+        return 1
+
+    walker.cover(work_on_one)
+    return done
 
 
 def for_each_span(

@@ -1,9 +1,13 @@
 """The columns in which the headers of many files are held."""
 
+import threading
+import time
+
 import numpy as np
 
 from seqchunk.sources.formats.npy import Npy
 from seqchunk.sources.headers import Headers, read_headers
+from seqchunk.sources.scan import LOCAL_THREADS, for_each_header
 
 
 def test_blocks_of_headers_end_to_end_are_the_headers_of_all_files(tmp_path):
@@ -24,3 +28,20 @@ def test_blocks_of_headers_end_to_end_are_the_headers_of_all_files(tmp_path):
         header, version = joined.get(number)
         assert header.layout.dtype == dtypes[number]
         assert version.size == (tmp_path / f"{number}.npy").stat().st_size
+
+
+def test_once_the_storage_is_slow_many_files_are_in_flight():
+    all_threads = threading.Barrier(LOCAL_THREADS, timeout=30)
+    waited = set()
+    done = []
+
+    def work(row):
+        if row == 0:
+            time.sleep(0.05)
+        elif threading.get_ident() not in waited:
+            waited.add(threading.get_ident())
+            all_threads.wait()
+        done.append(row)
+
+    for_each_header(work, range(100), "", is_remote=False)
+    assert sorted(done) == list(range(100))
