@@ -20,7 +20,7 @@ from seqchunk.sources.audio.decoder import audio_layout, fill_from_blocks
 from seqchunk.sources.audio.in_core import table_for
 from seqchunk.sources.audio.sound import DECODERS, OGG, Sound
 from seqchunk.sources.formats.base import Header
-from seqchunk.storage.blob import Bytes
+from seqchunk.storage.blob import Bytes, LocalFile
 
 pytestmark = pytest.mark.skipif(not fill.compiled, reason="the compiled core was not built")
 FFMPEG = "ffmpeg -v error -i in.wav -page_duration 150000"
@@ -28,7 +28,7 @@ OPUSENC = "opusenc --quiet --comp 0"
 ENCODERS = {
     "oggenc": "oggenc -Q -q 4 in.wav -o -",
     "ffmpeg vorbis": f"{FFMPEG} -ac 1 -ar 44100 -c:a libvorbis -f ogg -",
-    "opusenc": f"{OPUSENC} --bitrate 12 --framesize 60 --padding 30000 in.wav -",
+    "opusenc": f"{OPUSENC} --bitrate 12 --framesize 60 in.wav -",
     "tiny packets": f"{OPUSENC} --bitrate 64 --framesize 2.5 in.wav -",
     "ffmpeg opus": f"{FFMPEG} -ac 1 -ar 48000 -compression_level 0 -f opus -",
 }
@@ -160,8 +160,38 @@ def test_spans_are_the_twins_with_and_without_seek_points(encoded, name, number)
         assert recording.by_the_core(start, count, with_points=True) == expected
 
 
+def test_long_headers_are_read_from_a_file_and_not_fetched(tmp_path):
+    soundfile.write(tmp_path / "in.wav", np.sin(np.arange(20000) * 0.03) / 2, 8000)
+    subprocess.run(f"{OPUSENC} --padding 90000 in.wav a.opus", shell=True, cwd=tmp_path, check=True)
+    recording = Recording((tmp_path / "a.opus").read_bytes(), fast=True)
+    assert recording.by_the_core(15000, 99, with_points=True) is None
+    with LocalFile(str(tmp_path / "a.opus")) as recording.blob:
+        assert recording.by_the_core(15000, 99, True) == recording.by_the_twin(15000, 99)
+
+
+def test_a_fetched_span_takes_one_read(encoded, monkeypatch):
+    class Counting(Bytes):
+        def read(self, position, count):
+            positions.append(position)
+            return super().read(position, count)
+
+    positions = []
+    recording = Recording(encoded["tiny packets"], fast=True)
+    expected = recording.by_the_twin(39000, 99)
+    monkeypatch.setattr(OGG, "most_bytes_without_points", 0)
+    monkeypatch.delattr(type(OGG), "read_span")
+    blob = Counting(encoded["tiny packets"], "a", identity=recording.blob.identity)
+    header = recording.header._replace(decoder=DECODERS.index(OGG))
+    form = Sound("fast")
+    for _ in range(2):
+        positions.clear()
+        form.decode("a", blob, header, 39000, out := header.layout.empty(99))
+        assert out.tobytes() == expected
+    assert len(positions) == 1 and positions[0] > 0
+
+
 def harmed(rng, data):
-    """Changes bytes or pages. Mostly the CRCs are mended, as an encoder with a fault writes them."""
+    """Changes bytes or pages. Mostly the CRCs are mended, as a faulty encoder writes them."""
     pages = pages_of(data)
     place = int(rng.integers(len(pages)) if rng.random() < 0.6 else rng.choice([-1, 0, 2]))
     page = pages[place]

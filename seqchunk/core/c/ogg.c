@@ -160,11 +160,12 @@ static int decode_from(const Stream *stream, int64_t fed_from, const Span *span)
     const OggRun *run = &stream->audio;
     const OggCodec *codec = &stream->codec;
     int64_t stop = packets_by(run, time_of_frame(codec, span->start + span->count) - 1) + 1;
-    if (run->start_time > (fed_from > 0 ? fed_from : 0) || stop > run->packet_count)
+    bool lacks_the_run_up = run->start_time > 0 && run->start_time > fed_from;
+    if (lacks_the_run_up || stop > run->packet_count)
         return DECLINED;
     int64_t first = packets_by(run, fed_from);
     int64_t output_start = first ? run->packets[first - 1].time : run->start_time;
-    /* A Vorbis decoder's first packet gives nothing. It ends at the run's start, so there is one. */
+    /* A Vorbis decoder's first packet gives nothing. The run's own first ends by `fed_from`. */
     if (!codec->is_opus)
         first--;
     Bytes file = ogg_write(codec->headers, codec->header_count, run->packets + first, stop - first,

@@ -4,7 +4,7 @@
 
 #include "ogg.h"
 
-/* Vorbis: each packet has a short or a long window, and gives the frames since the previous middle. */
+/* Vorbis: each packet has a short or a long window, and gives the frames since the last middle. */
 
 enum { VORBIS_HEADERS = 3, VORBIS_FIRST_HEADER_BYTES = 30, VORBIS_WINDOWS_AT = 28 };
 /* A mode has a flag for the long window, 32 zero bits, and 8 bits for a mapping under 64. */

@@ -53,8 +53,8 @@ static uint32_t extend_crc(uint32_t crc, const byte *data, int64_t size)
         uint32_t next = 0;
         for (int place = CRC_BYTES; place < CRC_STEP; place++)
             next ^= crc_tables[CRC_STEP - 1 - place][data[place]];
-        for (int place = 0; place < CRC_BYTES; place++)
-            next ^= crc_tables[CRC_STEP - 1 - place][data[place] ^ (byte)(crc >> (24 - 8 * place))];
+        for (int place = 0; place < CRC_BYTES; place++, crc <<= 8)
+            next ^= crc_tables[CRC_STEP - 1 - place][data[place] ^ crc >> 24];
         crc = next;
     }
     for (int64_t place = 0; place < size; place++)
@@ -64,7 +64,7 @@ static uint32_t extend_crc(uint32_t crc, const byte *data, int64_t size)
 
 #ifdef __x86_64__
 /* Does the same for a step or more. The bytes so far are folded into one step with the same CRC: as
- * each half of it moves up by a step, it is multiplied by that power of x, modulo the polynomial. */
+ * each half of it moves up by a step, it is multiplied by a power of x, modulo the polynomial. */
 __attribute__((target("avx2,pclmul")))
 static uint32_t extend_crc_by_folding(uint32_t crc, const byte *data, int64_t size)
 {

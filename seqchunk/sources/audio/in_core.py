@@ -60,8 +60,8 @@ def decode_in_core(blob: Blob, table: Decodes, out: np.ndarray) -> bool:
 
 def _execute(blob: Blob, table: Decodes, span: int, out: np.ndarray) -> Decodes:
     """Executes one span, with more pieces of the blob until none is missing."""
-    pieces: list[np.ndarray] = []
-    piece_starts: list[int] = []
+    pieces = list(table.memories)
+    piece_starts = list(table.memory_starts)
     while True:
         table = replace(table, memories=pieces, memory_starts=piece_starts)
         Executable(table).execute(span, span + 1, out)

@@ -24,6 +24,8 @@ asks for it. For example, take frames 95,000 to 97,000 at 48 kHz, with packets o
     tile from   run-up from   packets     thrown away   kept
     48,000      38,400        40 to 99    56,912        688
     96,000      86,400        90 to 101   9,600         1,312
+
+core/c/ogg.c does all this without the GIL. This module is its twin, and takes what it declines.
 """
 
 import numpy as np
@@ -55,6 +57,8 @@ from seqchunk.storage.blob import Blob, Bytes
 # See Note [Ogg run-up].
 _OPUS_TILE = ogg.OPUS_RATE
 _OPUS_RUN_UP = ogg.OPUS_RATE // 5
+# The core reads so much for each span, and more if the headers are longer.
+_HEAD_BYTES_OF_THE_CORE = 2**13
 # Even silence takes a byte for each packet.
 _MOST_FRAMES_IN_A_BYTE = 2**13
 
@@ -98,10 +102,13 @@ class OggAudio(Decoder):
     def seek_points(self, blob: Blob, header: Header) -> SeekPoints:
         """Returns a point for each page. Its mark is the time at the page's end."""
         index = Index(blob)
-        if index.starts_early:
-            return NO_POINTS
         codec = index.codec
         times, last_packet_starts, page_ends = index.rows.T
+        is_local = blob.in_file() is not None
+        # Headers with a picture are too long to keep, or to fetch for each span.
+        has_long_headers = page_ends[0] > _HEAD_BYTES_OF_THE_CORE
+        if index.starts_early or (has_long_headers and not is_local):
+            return NO_POINTS
         first_served = times
         if isinstance(codec, ogg.Opus):
             first_served = ceil_div(times + _OPUS_RUN_UP, _OPUS_TILE) * _OPUS_TILE
@@ -115,6 +122,7 @@ class OggAudio(Decoder):
             stops=times // per_frame - skipped,
             to_bytes=page_ends,
             marks_the_end=True,
+            head=b"" if is_local else blob.read(0, _HEAD_BYTES_OF_THE_CORE),
         )
 
     def read_span(self, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:

@@ -41,6 +41,8 @@ class SeekPoints(NamedTuple):
     to_bytes: np.ndarray
     marks_the_end: bool = False
     """Whether `marks` belong to the places to end instead."""
+    head: bytes = b""
+    """The first bytes, if the codec reads them for every span and they would have to be fetched."""
 
     def plan(self, table: Decodes, spans: np.ndarray) -> None:
         """Tells these spans their bytes, and takes the codec from those that no point serves."""
@@ -65,7 +67,7 @@ NO_POINTS = SeekPoints(_NOTHING, _NOTHING, _NOTHING, _NOTHING, _NOTHING)
 
 def _size_of(points: SeekPoints) -> int:
     columns = (points.starts, points.from_bytes, points.marks, points.stops, points.to_bytes)
-    return _OVERHEAD_OF_POINTS + sum(column.nbytes for column in columns)
+    return _OVERHEAD_OF_POINTS + len(points.head) + sum(column.nbytes for column in columns)
 
 
 _points: Memo[SeekPoints] = Memo(POINT_BYTES_IN_MEMORY, _size_of)

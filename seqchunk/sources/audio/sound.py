@@ -8,6 +8,7 @@ import threading
 import weakref
 from collections.abc import Hashable, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cache, partial
 from importlib import metadata
 
@@ -111,7 +112,11 @@ class Sound(Format):
         decoder.plan_decodes(table, _needing_no_spool(table, table.spans))
         if (table.columns[CODEC] != NONE).all() and _wants_points(decoder, audio, header, count):
             make = partial(decoder.seek_points, audio, header)
-            self._points.get(table, audio.identity, make).plan(table, table.spans)
+            points = self._points.get(table, audio.identity, make)
+            points.plan(table, table.spans)
+            if points.head:
+                head = np.frombuffer(points.head, np.uint8)
+                return replace(table, memories=[head], memory_starts=[0])
         return table
 
 
