@@ -26,7 +26,7 @@ from seqchunk.errors import import_extra
 # the first few dozen frames by up to 0.08. It is linear too, and is measured as `corrections`.
 
 # These are as in c/resample.h.
-_LANES = 8
+_FIRST_RADIX = 8
 _LARGEST_RADIX = 31
 # These count frames of the lower rate. soxr's weights beyond its reach add up to less than 1e-6.
 _REACH = 100
@@ -74,7 +74,7 @@ def filter_between(rate_in: int, rate_out: int) -> Filter | None:
     """Returns the filter from one rate to another, or None if their ratio does not suit one."""
     periods_a_second = math.gcd(rate_in, rate_out)
     ratio = _Ratio(rate_in // periods_a_second, rate_out // periods_a_second)
-    periods = _LANES
+    periods = _FIRST_RADIX
     while periods * min(ratio) < _SHORTEST_WINDOW:
         periods *= 2
     if periods * max(ratio) > _LONGEST_WINDOW or not all(map(_has_small_factors, ratio)):
@@ -111,7 +111,7 @@ def _has_small_factors(number: int) -> bool:
 
 
 def _roots(window: int) -> np.ndarray:
-    turns = np.outer(np.arange(_LANES + 1), np.arange(window // _LANES)) / window
+    turns = np.outer(np.arange(_FIRST_RADIX + 1), np.arange(window // _FIRST_RADIX)) / window
     angles = -2 * np.pi * turns
     return np.array([np.cos(angles), np.sin(angles)], np.float32)
 

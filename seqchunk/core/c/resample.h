@@ -8,12 +8,12 @@
 
 /* fourier.c */
 
-enum { LANES = 8, LARGEST_RADIX = 31 };
+enum { FIRST_RADIX = 8, LARGEST_RADIX = 31 };
 
 /* A discrete Fourier transform. */
 typedef struct {
     int size;
-    /* Floats by part (real, imaginary), by k from 0 to LANES, and by n below size / LANES: those of
+    /* Floats by part (real, imaginary), by k from 0 to 8, and by n below size / 8: those of
      * exp(-2 pi i k n / size). */
     Bytes roots;
 } Transform;
@@ -22,9 +22,12 @@ typedef struct {
     float *real, *imaginary;
 } Signal;
 
+/* The factor of `size` that the next pass takes out. */
+int radix_for(int size);
 bool transform_is_sound(const Transform *transform);
 /* Gives the spectrum of `in`, which lies in one of the two rooms. `in` may be the second. */
 Signal fourier(const Transform *transform, Signal in, Signal first_room, Signal second_room);
+Signal fourier_with_avx2(const Transform *transform, Signal in, Signal room, Signal other_room);
 
 /* resample.c */
 
