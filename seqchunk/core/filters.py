@@ -31,10 +31,12 @@ _LARGEST_RADIX = 31
 # These count frames of the lower rate. soxr's weights beyond its reach add up to less than 1e-6.
 _REACH = 100
 _SHORTEST_WINDOW = 1024
-# This counts frames of the higher rate. A thread needs 28 bytes for each.
+# This counts frames of the higher rate, and bounds a thread's scratch memory to about 1 MB.
 _LONGEST_WINDOW = 32768
 # soxr's own rounding moves a full-scale sample by up to half as much.
 _NOTICEABLE = 2e-6
+# The time that it takes to measure the corrections grows with the square of this.
+_MOST_IRREGULAR_FRAMES = 600
 
 
 class Side(NamedTuple):
@@ -79,8 +81,13 @@ def filter_between(rate_in: int, rate_out: int) -> Filter | None:
         periods *= 2
     if periods * max(ratio) > _LONGEST_WINDOW or not all(map(_has_small_factors, ratio)):
         return None
+    irregular_frames = _irregular_old_frames(ratio)
+    if irregular_frames > _MOST_IRREGULAR_FRAMES:
+        return None
+    corrections = np.zeros((0, 0), np.float32)
+    if irregular_frames:
+        corrections = _moves_at_the_start(ratio, np.eye(irregular_frames))
     margin = ratio.periods_of_reach
-    corrections = _corrections(ratio)
     old, new = (
         Side(periods * period, _roots(periods * period), margin * period, irregular)
         for period, irregular in zip(ratio, corrections.shape, strict=True)
@@ -127,20 +134,17 @@ def _gains(ratio: _Ratio, periods: int) -> np.ndarray:
     return np.concatenate([gains[:half], [0], gains[1 - half :]]).astype(np.float32)
 
 
-def _corrections(ratio: _Ratio) -> np.ndarray:
-    """Returns what each of the first old frames adds to each of the first new ones."""
+def _irregular_old_frames(ratio: _Ratio) -> int:
+    """Returns a bound on the old frames that act otherwise at the start than after silence."""
     reach = ceil_div(_REACH * max(ratio), ratio.new)
     frames = np.arange(reach)[:, None]
-    # An impulse for each frame is costly. Chirps that start ever later show how many are needed.
+    # An impulse for each frame is costly, so chirps that start ever later are tried.
     delays = np.append(0, 2 ** np.arange(reach.bit_length()))
     chirps = np.cos(frames**2) * (frames >= delays)
-    is_moved = np.abs(_moves_at_the_start(ratio, chirps)) > _NOTICEABLE
+    is_moved = np.abs(_moves_at_the_start(ratio, chirps)).max(axis=1) > _NOTICEABLE
     if not is_moved.any():
-        return np.zeros((0, 0), np.float32)
-    last_new_frame = np.flatnonzero(is_moved.any(axis=0))[-1]
-    last_delay = delays[is_moved.any(axis=1)][-1]
-    impulses = np.eye(min(2 * last_delay + 1, reach))
-    return _moves_at_the_start(ratio, impulses)[:, : last_new_frame + 1].copy()
+        return 0
+    return min(2 * int(delays[is_moved][-1]) + 1, reach)
 
 
 def _moves_at_the_start(ratio: _Ratio, signals: np.ndarray) -> np.ndarray:
@@ -153,4 +157,5 @@ def _moves_at_the_start(ratio: _Ratio, signals: np.ndarray) -> np.ndarray:
     # soxr takes long to set up a channel, so these follow each other in one.
     in_a_row = ratio.resample(np.roll(padded.ravel(), reach * ratio.old))
     after_silence = in_a_row.reshape(count, -1)[:, reach * ratio.new :]
-    return at_the_start - after_silence
+    new_frames = ceil_div(_REACH * max(ratio), ratio.old)
+    return np.ascontiguousarray((at_the_start - after_silence)[:, :new_frames])
