@@ -38,7 +38,7 @@ class FileTable:
         encoded = list(map(os.fsencode, paths))
         return FileTable(
             np.frombuffer(b"".join(encoded), np.uint8),
-            np.cumsum([0, *map(len, encoded)], dtype=np.int64),
+            np.array([0, *map(len, encoded)], np.int64).cumsum(),
             np.ascontiguousarray(sizes, np.int64),
             np.ascontiguousarray(times, np.int64),
         )

@@ -6,7 +6,7 @@ import numpy as np
 
 from seqchunk.core import decodes
 from seqchunk.core.decodes import Decodes
-from seqchunk.core.extents import DAMAGED, DONE, MISSING, NONE, FileTable
+from seqchunk.core.extents import DAMAGED, DONE, MISSING, NO_FILES, NONE, FileTable
 from seqchunk.core.fill import Executable
 from seqchunk.errors import Unreadable
 from seqchunk.sources.formats.base import Header
@@ -30,19 +30,19 @@ def table_for(blob: Blob, header: Header, start: int, count: int) -> Decodes:
         rate=int(header.layout.rate or 0),
     )
     columns[decodes.PLACE] = (starts - start) * header.layout.stored_bytes
-    table = Decodes(columns, np.arange(len(starts)), [header.layout])
+    files = NO_FILES
     if place := blob.in_file():
         path, offset = place
         columns[decodes.FILE] = 0
         columns[decodes.OFFSET] = offset
         size, stamp = blob.version
-        return replace(table, files=FileTable.of([path], [size], [stamp]))
-    return table
+        files = FileTable.of([path], [size], [stamp])
+    return Decodes(columns, np.arange(len(starts)), [header.layout], files)
 
 
 def decode_in_core(blob: Blob, table: Decodes, out: np.ndarray) -> bool:
     """Fills `out` from a table of `table_for`, or returns False if that is left to Python."""
-    if (table.columns[decodes.CODEC] == NONE).any():
+    if NONE in table.columns[decodes.CODEC].tolist():
         return False
     for span in range(len(table)):
         done = _execute(blob, table, span, out)
@@ -63,7 +63,6 @@ def _execute(blob: Blob, table: Decodes, span: int, out: np.ndarray) -> Decodes:
     pieces = list(table.memories)
     piece_starts = list(table.memory_starts)
     while True:
-        table = replace(table, memories=pieces, memory_starts=piece_starts)
         Executable(table).execute(span, span + 1, out)
         if table.status[span] != MISSING:
             return table
@@ -75,3 +74,4 @@ def _execute(blob: Blob, table: Decodes, span: int, out: np.ndarray) -> Decodes:
             raise ends_early(len(data), stop - start)
         pieces.append(np.frombuffer(data, np.uint8))
         piece_starts.append(start)
+        table = replace(table, memories=pieces, memory_starts=piece_starts)
