@@ -1,5 +1,7 @@
 """Writes FLAC that uses all of RFC 9639 and not only what encoders choose, and has it decoded."""
 
+import sys
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -236,3 +238,11 @@ def random_stream(seed):
     start = metadata(lengths.sum(), channels, bits, 8000, fixed_length)
     recording = Recording(start + b"".join(packets), np.concatenate(blocks), bits, 8000)
     return recording, start, list(zip(firsts, packets, strict=True))
+
+
+if __name__ == "__main__":
+    # These are the seeds of fuzz_flac.c.
+    folder = Path(sys.argv[1])
+    folder.mkdir(parents=True, exist_ok=True)
+    for seed in range(300):
+        (folder / f"{seed}.flac").write_bytes(random_stream(seed)[0].data)

@@ -129,6 +129,13 @@ def test_a_flac_that_holds_more_than_it_claims(tmp_path):
         assert "did not finish" in refusal(listed(tmp_path / "out"))
 
 
+def test_two_flac_files_of_one_length_that_do_not_state_their_sizes(tmp_path):
+    path = made_by("flac -sc in.wav | cat > out", tmp_path, signal(200000))
+    assert len(whole(listed(path))) == 200000
+    path.write_bytes(2 * path.read_bytes())
+    assert "another recording starts" in refusal(listed(path))
+
+
 def test_a_flac_that_was_cut_out_of_another_without_decoding(tmp_path):
     path = made_by(f"{FFMPEG} a.flac && ffmpeg -i a.flac -ss 1 -c copy -f flac out", tmp_path)
     assert_chunks(listed(path), {"a": decoded_by_ffmpeg(path)}, 9000)

@@ -1,6 +1,7 @@
 /* Decodes a span of a FLAC file, and checks a file that is being opened. */
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "flac.h"
 
@@ -13,6 +14,8 @@ enum { MISPLACED = -100 };
 enum { MOST_FALSE_HEADS = 8 };
 /* The end of a file may hold tags. */
 enum { SPARE_TAIL = 1 << 10, LARGEST_TAIL = 1 << 20, USUAL_TAIL = 1 << 16 };
+/* These are as in sources/audio/flac.py. */
+enum { SHORT_AUDIO = 1 << 16, SHORT_AUDIO_WITHOUT_SIZES = 1 << 20 };
 enum { CACHE_LINE = 64 };
 
 /* Gives each of `count` subframes its room, and gives what is to be freed, or NULL. */
@@ -202,6 +205,24 @@ static int check_end(Stream *stream)
     return check_packets(stream, position, &head, last_position, &last);
 }
 
+/* Two short files of one length can pass `is_in_its_place`, and so can any two that do not state
+ * their largest packet. Short audio is therefore searched for the start of another file. */
+static int check_for_a_second_file(Stream *stream)
+{
+    int64_t size = stream->input->size - stream->audio_start;
+    if (size > (stream->largest_packet ? SHORT_AUDIO : SHORT_AUDIO_WITHOUT_SIZES))
+        return DONE;
+    int status = flac_cover(stream, stream->audio_start, size, size);
+    if (status != DONE)
+        return status;
+    const byte *next = flac_bytes_at(stream, stream->audio_start);
+    const byte *end = next + size;
+    for (; (next = memchr(next, 'f', end - next)); next++)
+        if (flac_is_start_of_file(next))
+            return DAMAGED;
+    return DONE;
+}
+
 int flac_probe(Input *input, FlacFacts *facts)
 {
     Stream stream;
@@ -211,6 +232,8 @@ int flac_probe(Input *input, FlacFacts *facts)
         status = DECLINED;
     if (status == DONE)
         status = check_first_head(&stream);
+    if (status == DONE)
+        status = check_for_a_second_file(&stream);
     if (status == DONE)
         status = check_end(&stream);
     *facts = stream.facts;

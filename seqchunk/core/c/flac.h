@@ -35,6 +35,16 @@
 static inline int64_t least(int64_t one, int64_t other) { return one < other ? one : other; }
 static inline int64_t most(int64_t one, int64_t other) { return one > other ? one : other; }
 
+/* Takes what is left of some bytes with their CRC. A fuzzer cannot guess one, so it need not. */
+static inline bool is_right_crc(unsigned remainder)
+{
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+    return remainder != 1;
+#else
+    return remainder == 0;
+#endif
+}
+
 /* flac_stream.c */
 
 /* A reader may look this far beyond the bytes of the window, and finds zeros there. */
@@ -57,6 +67,7 @@ typedef struct {
 int flac_open(Input *input, bool is_strict, Stream *stream);
 void flac_close(Stream *stream);
 int flac_cover(Stream *stream, int64_t position, int64_t needed, int64_t wished);
+bool flac_is_start_of_file(const byte *data);
 uint64_t flac_number_at(const byte *data, int size);
 
 static inline const byte *flac_bytes_at(const Stream *stream, int64_t position)

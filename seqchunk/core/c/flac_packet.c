@@ -23,7 +23,7 @@ static bool head_crc_is_right(const byte *data, int size)
         for (int bit = 0; bit < 8; bit++)
             remainder = remainder << 1 ^ (remainder & 0x80 ? 0x107 : 0);
     }
-    return remainder == 0;
+    return is_right_crc(remainder);
 }
 
 static int take_bytes(const byte **next, int size)

@@ -54,6 +54,14 @@ int flac_cover(Stream *stream, int64_t position, int64_t needed, int64_t wished)
     return status;
 }
 
+/* Gives whether these bytes are the signature and the head of the stream info. */
+bool flac_is_start_of_file(const byte *data)
+{
+    const byte *block = data + SIGNATURE_BYTES;
+    return !memcmp(data, "fLaC", SIGNATURE_BYTES) && (*block & ~IS_LAST_BLOCK) == STREAM_INFO
+        && flac_number_at(block + 1, 3) == STREAM_INFO_BYTES;
+}
+
 static int read_stream_info(Stream *stream)
 {
     int size = SIGNATURE_BYTES + BLOCK_HEAD_BYTES + STREAM_INFO_BYTES;
@@ -62,12 +70,10 @@ static int read_stream_info(Stream *stream)
     int status = flac_cover(stream, 0, size, METADATA_READ);
     if (status != DONE)
         return status;
-    const byte *block = stream->window + SIGNATURE_BYTES;
-    if (memcmp(stream->window, "fLaC", SIGNATURE_BYTES) || (*block & ~IS_LAST_BLOCK) != STREAM_INFO
-        || flac_number_at(block + 1, 3) != STREAM_INFO_BYTES)
+    if (!flac_is_start_of_file(stream->window))
         return DECLINED;
 
-    const byte *info = block + BLOCK_HEAD_BYTES;
+    const byte *info = stream->window + SIGNATURE_BYTES + BLOCK_HEAD_BYTES;
     int fewest_frames = (int)flac_number_at(info, 2);
     int most_frames = (int)flac_number_at(info + 2, 2);
     stream->fixed_length = fewest_frames == most_frames ? most_frames : 0;

@@ -37,7 +37,7 @@ INLINE bool packet_crc_is_right(const byte *data, int64_t size)
         unsigned overflow = remainder >> 7;
         remainder = ((remainder & 0x7F) << 8 | folded[n]) ^ overflow ^ overflow << 1;
     }
-    return remainder == 0 && !__builtin_parityll(parity);
+    return is_right_crc(remainder << 1 | (unsigned)__builtin_parityll(parity));
 }
 
 /* Bits */
@@ -136,17 +136,19 @@ INLINE uint32_t *take_short_codes(Bits *bits, int low_bits, uint32_t *first, con
                                   int at_once, bool through_floats)
 {
     const uint64_t fixed_bits = low_bits + 1;
-    const uint64_t fewest_used = at_once * fixed_bits;
-    const uint64_t most_used =
-        through_floats ? least(FLOAT_PRECISION - fixed_bits + fewest_used, PEEKED) : PEEKED;
+    /* Zeros are counted down from the bits of a load that the codes' fixed bits leave. */
+    const int64_t most_spare = PEEKED - at_once * (low_bits + 1);
+    const int64_t least_spare =
+        through_floats ? most(most_spare - (FLOAT_PRECISION - (low_bits + 1)), 0) : 0;
     const byte *further_data = bits->data + PEEKED / 8;
     int64_t position = bits->position;
     int64_t loads = least((stop - first) / at_once, (bits->size - position) / 64);
-    uint32_t *values = first;
+    /* Otherwise the compiler packs the stores into a vector, which is slower. */
+    volatile uint32_t *values = first;
     uint64_t word = peek(bits);
     for (const uint32_t *end = first + most(loads, 0) * at_once; values < end; values += at_once) {
         uint64_t further = bits_at(further_data, position);
-        uint64_t used = fewest_used;
+        int64_t spare = most_spare;
         for (int n = 0; n < at_once; n++) {
             uint64_t zeros = leading_zeros(word);
             if (through_floats) {
@@ -157,17 +159,18 @@ INLINE uint32_t *take_short_codes(Bits *bits, int low_bits, uint32_t *first, con
                 values[n] = (uint32_t)(code + ((zeros - 1) << low_bits));
             }
             word = word << fixed_bits << (zeros & 63);
-            used += zeros;
+            spare -= (int64_t)zeros;
         }
-        if (used > most_used)
+        if (spare < least_spare)
             break;
-        word |= further >> (PEEKED - used);
-        position += (int64_t)used;
+        word |= further >> spare;
+        position += PEEKED - spare;
     }
     bits->position = position;
+    int64_t count = values - first;
     if (through_floats)
-        codes_to_values(first, values - first, low_bits);
-    return values;
+        codes_to_values(first, count, low_bits);
+    return first + count;
 }
 
 INLINE bool take_rice_codes(Bits *bits, int low_bits, uint32_t *values, const uint32_t *stop)

@@ -11,11 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from seqchunk.errors import Unreadable
-from seqchunk.sources.audio.decoder import seek_index
+from seqchunk.sources.audio.decoder import joined, seek_index
 from seqchunk.storage.blob import Blob
 
 # A file is this signature, blocks of metadata of which the first is the stream info, and packets.
 _SIGNATURE = b"fLaC"
+_START_OF_A_FILE = re.compile(rb"fLaC[\0\x80]\0\0\x22")
 _METADATA_HEAD_BYTES = 4  # a byte for the type, and three for the size
 _IS_LAST_METADATA = 0x80
 _MOST_METADATA = 100
@@ -38,6 +39,9 @@ _LONGEST_HEAD = 16
 
 _TAIL_BYTES = 2**16
 _SCAN_BYTES = 2**20
+# These are as in core/c/flac.c.
+_SHORT_AUDIO_BYTES = 2**16
+_SHORT_AUDIO_BYTES_WITHOUT_SIZES = 2**20
 
 
 def _crc_table(polynomial: int) -> list[int]:
@@ -102,8 +106,19 @@ def check_end(blob: Blob, frames: int) -> None:
     stream = _read_stream(blob)
     if not stream:
         return
-    tail_start = max(blob.size - _TAIL_BYTES, stream.audio_start)
-    tail = blob.read(tail_start, _TAIL_BYTES)
+    # Two short files of one length can pass for one, and so can any two that do not state their
+    # largest packet. Short audio is therefore searched for the start of another file.
+    states_sizes = any(stream.info[_MOST_BYTES_FIELD])
+    short_bytes = _SHORT_AUDIO_BYTES if states_sizes else _SHORT_AUDIO_BYTES_WITHOUT_SIZES
+    is_short = blob.size - stream.audio_start <= short_bytes
+    tail_start = stream.audio_start if is_short else blob.size - _TAIL_BYTES
+    tail = blob.read(tail_start, blob.size - tail_start)
+    _check_last_numbers(stream, frames, tail_start, tail)
+    if is_short and (second_file := _START_OF_A_FILE.search(tail)):
+        raise joined(tail_start + second_file.start())
+
+
+def _check_last_numbers(stream: _StreamInfo, frames: int, tail_start: int, tail: bytes) -> None:
     places: list[_Place] = []
     offset = len(tail)
     while len(places) < 2:
