@@ -42,14 +42,24 @@ int64_t group_size(const Layout *layout)
     return layout->size * (layout->picked ? layout->picked : 1);
 }
 
+INLINE void copy_channel(const byte *restrict in, int64_t in_step, byte *restrict out,
+                         int64_t out_step, int64_t groups, int size)
+{
+    for (int64_t group = 0; group < groups; group++)
+        memcpy(out + group * out_step * size, in + group * in_step * size, size);
+}
+
 INLINE void pick(const Layout *layout, const byte *in, byte *out, int groups, int size)
 {
-    for (int n = 0; n < layout->picked; n++) {
-        const byte *channel = in + layout->picks[n] * size;
-        int from = layout->channels * size, to = layout->picked * size;
-        for (int group = 0; group < groups; group++)
-            memcpy(out + group * to + n * size, channel + group * from, size);
-    }
+    /* With constant steps, the usual choices are vectorised. */
+    if (layout->picked == 1 && layout->channels == 1)
+        memcpy(out, in, groups * size);
+    else if (layout->picked == 1 && layout->channels == 2)
+        copy_channel(in + layout->picks[0] * size, 2, out, 1, groups, size);
+    else
+        for (int n = 0; n < layout->picked; n++)
+            copy_channel(in + layout->picks[n] * size, layout->channels, out + n * size,
+                         layout->picked, groups, size);
 }
 
 INLINE void reverse(const byte *restrict in, byte *restrict out, int bytes, int size)
@@ -63,6 +73,7 @@ INLINE void reverse(const byte *restrict in, byte *restrict out, int bytes, int 
 #define WITH_SIZE(size, function, ...)              \
     switch (size) {                                 \
     case 2: function(__VA_ARGS__, 2); break;        \
+    case 3: function(__VA_ARGS__, 3); break;        \
     case 4: function(__VA_ARGS__, 4); break;        \
     default: function(__VA_ARGS__, size);           \
     }
@@ -103,13 +114,12 @@ INLINE void to_values(const Layout *layout, const byte *in, void *out, int64_t c
         to_floats(layout, in, out, count);
 }
 
-/* Rounding depends on the order of the additions, so this is the order of numpy's sum. */
-static float sum(const float *values, int count)
+/* Rounding depends on the order of the additions, so these follow the order of numpy's sum. */
+enum { LONGEST_RUN = 128 };
+
+/* It is inlined, since a call from AVX2 into SSE2 code can cost hundreds of cycles. */
+INLINE float sum_of_run(const float *values, int count)
 {
-    if (count > 128) {
-        int half = count / 16 * 8;
-        return sum(values, half) + sum(values + half, count - half);
-    }
     float total = 0;
     int whole = count / 8 * 8;
     if (whole) {
@@ -123,11 +133,26 @@ static float sum(const float *values, int count)
     return total;
 }
 
+static float sum(const float *values, int count)
+{
+    if (count <= LONGEST_RUN)
+        return sum_of_run(values, count);
+    int half = count / 16 * 8;
+    return sum(values, half) + sum(values + half, count - half);
+}
+
 INLINE void average(const float *restrict in, float *restrict out, int groups, int channels)
 {
-    if (channels == 2)
-        for (int n = 0; n < groups; n++)
+    /* A sum starts at 0, which turns -0 into 0. Only a 64-bit index lets the loops be vectorised. */
+    if (channels == 1)
+        for (int64_t n = 0; n < groups; n++)
+            out[n] = 0.0f + in[n];
+    else if (channels == 2)
+        for (int64_t n = 0; n < groups; n++)
             out[n] = (0.0f + in[2 * n] + in[2 * n + 1]) / 2;
+    else if (channels <= LONGEST_RUN)
+        for (int n = 0; n < groups; n++)
+            out[n] = sum_of_run(in + n * channels, channels) / (float)channels;
     else
         for (int n = 0; n < groups; n++)
             out[n] = sum(in + n * channels, channels) / (float)channels;
