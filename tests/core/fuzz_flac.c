@@ -15,7 +15,7 @@
 #include "flac.h"
 
 /* The decoder ignores the stream info's MD5, so its bytes choose the span. */
-enum { MD5_START = 26, MD5_END = 42, MOST_FRAMES = 1 << 15 };
+enum { MD5_START = 26, MD5_END = 42, MOST_FRAMES = 1 << 15, LENGTH_OF_A_PIPE = 1000 };
 
 bool has_avx2;
 
@@ -65,6 +65,8 @@ int LLVMFuzzerTestOneInput(const byte *data, size_t size)
     FlacFacts facts;
     int status = flac_probe(&input, &facts);
     assert(status == DONE || status == DECLINED);
+    if (facts.rate && !facts.length)
+        facts.length = LENGTH_OF_A_PIPE;
     if (facts.length)
         decode_twice(&input, choose_span(&facts, data + MD5_START));
     return 0;

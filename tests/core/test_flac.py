@@ -101,6 +101,11 @@ def test_files_from_encoders(from_encoders, case):
     assert np.array_equal(decode(recording, 0, len(floats), "<FLOAT").samples, floats)
 
 
+def test_a_file_that_was_written_to_a_pipe(from_encoders):
+    recording = from_encoders[FLAC_CASES[0]]
+    assert_decodes(recording._replace(data=recording.data[:22] + bytes(4) + recording.data[26:]))
+
+
 def test_real_recordings(real):
     for path in real.glob("*.flac"):
         assert_decodes(by_libsndfile(path.read_bytes(), 16))

@@ -1,7 +1,8 @@
 /* The FLAC decoder, after RFC 9639. What the RFC calls a frame is a packet here, as in the other
  * codecs, since a frame is one sample of each channel. A subframe is one channel of a packet.
  *
- *   flac.c            decodes a span, and checks a file that is being opened
+ *   flac.c            decodes a span
+ *   flac_probe.c      checks a file that is being opened
  *   flac_stream.c     reads the file and its metadata
  *   flac_search.c     finds the packet that holds a frame
  *   flac_packet.c     reads the head of a packet, and the bytes after it
@@ -49,6 +50,9 @@ static inline bool is_right_crc(unsigned remainder)
 
 /* A reader may look this far beyond the bytes of the window, and finds zeros there. */
 enum { WINDOW_PADDING = 32 };
+/* The usual metadata fits in one such read, with its 8 KiB of padding. */
+enum { METADATA_READ = 10 << 10 };
+enum { STREAM_INFO = 0, APPLICATION = 2, SEEK_TABLE = 3, TAGS = 4, CUE_SHEET = 5, PICTURE = 6 };
 enum { SEEK_POINT_BYTES = 18 };
 
 typedef struct {
@@ -64,7 +68,10 @@ typedef struct {
     int64_t start, stop, capacity;
 } Stream;
 
-int flac_open(Input *input, bool is_strict, Stream *stream);
+/* Gives a status for the block of metadata that has these bytes. */
+typedef int CheckBlock(Stream *stream, int type, int64_t start, int64_t size);
+
+int flac_open(Input *input, CheckBlock *check_block, Stream *stream);
 void flac_close(Stream *stream);
 int flac_cover(Stream *stream, int64_t position, int64_t needed, int64_t wished);
 bool flac_is_start_of_file(const byte *data);
@@ -98,6 +105,8 @@ typedef struct {
     uint32_t *values;
 } Subframe;
 
+void *flac_make_room(Subframe *subframes, int count, int length);
+int flac_check_first_head(Stream *stream);
 bool flac_read_head(const Stream *stream, int64_t position, Head *head);
 int flac_read_packet(Stream *stream, int64_t *position, const Head *head, int64_t wished,
                      Subframe *subframes);
@@ -122,7 +131,7 @@ int flac_scan(Stream *stream, int64_t frame, int64_t *position);
 
 /* flac_predict.c */
 
-/* Subframes are predicted side by side, one in each lane of a vector, a tile of frames at a time. */
+/* So many subframes are predicted side by side, for a tile of frames at a time. */
 enum { LANES = 8, TILE = 64 };
 
 /* Packets that wait for their prediction. Each `values` has room for a whole number of tiles. */

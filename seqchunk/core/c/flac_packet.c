@@ -1,4 +1,6 @@
 /* One packet of a stream: its head, and the bytes for its subframes. */
+#include <stdlib.h>
+
 #include "flac.h"
 
 /* The stream info has 24 bits for the size of a packet. */
@@ -102,12 +104,39 @@ bool flac_read_head(const Stream *stream, int64_t position, Head *head)
     return true;
 }
 
+/* Gives DECLINED if the first packet contradicts the stream info, and DAMAGED if it has no head. */
+int flac_check_first_head(Stream *stream)
+{
+    int status = flac_cover(stream, stream->audio_start, LONGEST_HEAD, LONGEST_HEAD);
+    if (status != DONE)
+        return status;
+    Head head;
+    if (!flac_read_head(stream, stream->audio_start, &head))
+        return DAMAGED;
+    return head.is_foreign || head.first != 0 ? DECLINED : DONE;
+}
+
+enum { CACHE_LINE = 64 };
+
+/* Gives each of `count` subframes its room, and gives what is to be freed, or NULL. */
+void *flac_make_room(Subframe *subframes, int count, int length)
+{
+    /* A further line keeps the subframes from competing for one set of the cache. */
+    size_t size = (length + TILE - 1) / TILE * TILE * sizeof(uint32_t) + CACHE_LINE;
+    byte *room = malloc(count * size + CACHE_LINE);
+    for (int n = 0; room && n < count; n++)
+        subframes[n].values = (uint32_t *)(room + -(uintptr_t)room % CACHE_LINE + n * size);
+    return room;
+}
+
 /* Reads the packet at `position`, whose head is given, and moves `position` to its end. A packet
  * does not state its size, so one that runs out of the window is tried again in a larger one. */
 int flac_read_packet(Stream *stream, int64_t *position, const Head *head, int64_t wished,
                      Subframe *subframes)
 {
-    for (int64_t needed = most(least(stream->largest_packet, wished), LONGEST_HEAD);;) {
+    /* With more than half, a false `largest_packet` would have the window moved for each packet. */
+    int64_t needed = most(least(stream->largest_packet, wished / 2), LONGEST_HEAD);
+    for (;;) {
         int status = flac_cover(stream, *position, needed, wished);
         if (status != DONE)
             return status;

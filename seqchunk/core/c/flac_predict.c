@@ -227,7 +227,7 @@ INLINE void interleave(const int32_t *restrict samples, int64_t stride, int64_t 
     else
         for (int64_t n = 0; n < count; n++)
             for (int channel = 0; channel < channels; channel++)
-                ((float *)out)[n * channels + channel] = (float)samples[channel * stride + n] * scale;
+                ((float *)out)[n * channels + channel] = samples[channel * stride + n] * scale;
 }
 
 /* Writes those of a packet's frames that are in the span. */

@@ -41,7 +41,8 @@ static void consult_table(const Stream *stream, int64_t frame, Point *low, Point
     for (int64_t at = stream->table_start; at + SEEK_POINT_BYTES <= stop; at += SEEK_POINT_BYTES) {
         uint64_t first = flac_number_at(flac_bytes_at(stream, at), 8);
         uint64_t offset = flac_number_at(flac_bytes_at(stream, at + 8), 8);
-        if (first >= (uint64_t)high->frame || offset >= (uint64_t)(high->byte - stream->audio_start))
+        uint64_t high_offset = (uint64_t)(high->byte - stream->audio_start);
+        if (first >= (uint64_t)high->frame || offset >= high_offset)
             return;
         Point point = {(int64_t)first, stream->audio_start + (int64_t)offset};
         if (point.frame > frame)

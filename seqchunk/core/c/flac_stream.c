@@ -7,11 +7,8 @@
 
 /* A file is a signature, blocks of metadata of which the first is the stream info, and packets. */
 enum { SIGNATURE_BYTES = 4, BLOCK_HEAD_BYTES = 4, STREAM_INFO_BYTES = 34 };
-enum { STREAM_INFO = 0, APPLICATION = 2, SEEK_TABLE = 3, TAGS = 4, CUE_SHEET = 5, PICTURE = 6 };
-enum { IS_LAST_BLOCK = 0x80, APPLICATION_ID_BYTES = 4, PICTURE_HEAD_BYTES = 1024 };
+enum { IS_LAST_BLOCK = 0x80 };
 enum { FEWEST_BITS = 8, MOST_BITS = 24, LONGEST_PACKET = 65535 };
-/* The usual metadata fits in one such read, with its 8 KiB of padding. */
-enum { METADATA_READ = 10 << 10 };
 
 /* Gives the big-endian number in `size` bytes. */
 uint64_t flac_number_at(const byte *data, int size)
@@ -87,63 +84,10 @@ static int read_stream_info(Stream *stream)
     facts->bits = (int)(fields >> 36 & 31) + 1;
     facts->length = (int64_t)(fields & ((1ULL << 36) - 1));
     bool has_usual_bits = facts->bits >= FEWEST_BITS && facts->bits <= MOST_BITS;
-    return has_usual_bits && facts->rate && facts->length ? DONE : DECLINED;
+    return has_usual_bits && facts->rate ? DONE : DECLINED;
 }
 
-static int64_t little_endian_at(const byte *data)
-{
-    return __builtin_bswap32((uint32_t)flac_number_at(data, 4));
-}
-
-/* Tags are a text, a count, and so many more texts. Each text has its size before it. */
-static bool tags_are_sound(const byte *tags, int64_t size)
-{
-    if (size < 4 || little_endian_at(tags) > size - 8)
-        return false;
-    int64_t position = 4 + little_endian_at(tags);
-    int64_t count = little_endian_at(tags + position);
-    for (position += 4; count > 0 && position + 4 <= size; count--)
-        position += 4 + little_endian_at(tags + position);
-    return count == 0 && position == size;
-}
-
-/* A picture is its type, two texts, four numbers, and the image. Each text and the image has its
- * size before it. Only the first `held` bytes are looked at. */
-static bool picture_is_sound(const byte *picture, int64_t held, int64_t size)
-{
-    static const int BYTES_BEFORE_EACH_SIZE[] = {4, 0, 16};
-    int64_t position = 0;
-    for (int n = 0; n < 3; n++) {
-        position += BYTES_BEFORE_EACH_SIZE[n];
-        if (position + 4 > held)
-            return false;
-        position += 4 + (int64_t)flac_number_at(picture + position, 4);
-    }
-    return position == size;
-}
-
-/* Gives DECLINED for a block that libsndfile might refuse. It skips the types not named here. */
-static int check_block(Stream *stream, int type, int64_t start, int64_t size)
-{
-    bool is_first = start == SIGNATURE_BYTES + BLOCK_HEAD_BYTES;
-    if (type > PICTURE || type == CUE_SHEET || (type == STREAM_INFO && !is_first))
-        return DECLINED;
-    if (type == APPLICATION)
-        return size < APPLICATION_ID_BYTES ? DECLINED : DONE;
-    if (type == SEEK_TABLE)
-        return size == 0 || size % SEEK_POINT_BYTES ? DECLINED : DONE;
-    if (type != TAGS && type != PICTURE)
-        return DONE;
-    int64_t held = type == TAGS ? size : least(size, PICTURE_HEAD_BYTES);
-    int status = flac_cover(stream, start, held, held + METADATA_READ);
-    if (status != DONE)
-        return status;
-    const byte *block = flac_bytes_at(stream, start);
-    bool is_sound = type == TAGS ? tags_are_sound(block, size) : picture_is_sound(block, held, size);
-    return is_sound ? DONE : DECLINED;
-}
-
-static int skip_metadata(Stream *stream, bool is_strict)
+static int skip_metadata(Stream *stream, CheckBlock *check_block)
 {
     int64_t position = SIGNATURE_BYTES;
     for (bool is_last = false; !is_last;) {
@@ -158,7 +102,7 @@ static int skip_metadata(Stream *stream, bool is_strict)
         position = start + size;
         if (position >= stream->input->size)
             return DECLINED;
-        status = is_strict ? check_block(stream, type, start, size) : DONE;
+        status = check_block ? check_block(stream, type, start, size) : DONE;
         if (status != DONE)
             return status;
         if (type == SEEK_TABLE) {
@@ -170,12 +114,12 @@ static int skip_metadata(Stream *stream, bool is_strict)
     return DONE;
 }
 
-/* Reads the metadata, of which a decode needs only the sizes. Whatever it gives, `flac_close` must follow. */
-int flac_open(Input *input, bool is_strict, Stream *stream)
+/* Reads the metadata. `check_block` may be NULL. Whatever this gives, `flac_close` must follow. */
+int flac_open(Input *input, CheckBlock *check_block, Stream *stream)
 {
     *stream = (Stream){.input = input};
     int status = read_stream_info(stream);
-    return status == DONE ? skip_metadata(stream, is_strict) : status;
+    return status == DONE ? skip_metadata(stream, check_block) : status;
 }
 
 void flac_close(Stream *stream) { free(stream->window); }

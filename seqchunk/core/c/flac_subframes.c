@@ -6,8 +6,8 @@
 /* The CRC of a packet */
 
 /* A packet with its CRC-16 is a multiple of (x + 1)(x^15 + x + 1). The first factor says that its
- * parity is even. Squaring the second six times gives its multiple W^15 + W + 1, where W is x^64 and
- * so moves a word by one place. Whole words can thus be folded into 15 by nothing but XOR. */
+ * parity is even. Squaring the second six times gives its multiple W^15 + W + 1, where W is x^64
+ * and moves a word by one place. Whole words can thus be folded into 15 by nothing but XOR. */
 INLINE bool packet_crc_is_right(const byte *data, int64_t size)
 {
     enum { WORDS = 15, ROW = WORDS * sizeof(uint64_t) };
@@ -103,7 +103,10 @@ INLINE int64_t take_unary(Bits *bits)
 
 /* Residuals */
 
-INLINE uint32_t fold(int32_t residual) { return (uint32_t)residual << 1 ^ (uint32_t)(residual >> 31); }
+INLINE uint32_t fold(int32_t residual)
+{
+    return (uint32_t)residual << 1 ^ (uint32_t)(residual >> 31);
+}
 
 INLINE void take_plain_values(Bits *bits, int width, uint32_t *values, const uint32_t *stop)
 {
@@ -219,7 +222,8 @@ INLINE bool take_residuals(Bits *bits, const Subframe *subframe, int length)
 
 /* Subframes */
 
-enum { CONSTANT = 0, VERBATIM = 1, FIRST_FIXED = 8, LAST_FIXED = 12, FIRST_LPC = 32, LAST_LPC = 63 };
+enum { CONSTANT = 0, VERBATIM = 1 };
+enum { FIRST_FIXED = 8, LAST_FIXED = 12, FIRST_LPC = 32, LAST_LPC = 63 };
 enum { FORBIDDEN_PRECISION = 16 };
 
 static const int32_t FIXED_COEFFICIENTS[][4] = {{0}, {1}, {2, -1}, {3, -3, 1}, {4, -6, 4, -1}};
@@ -292,7 +296,7 @@ static bool is_side(const Head *head, int channel)
     return head->stereo >= LEFT_AND_SIDE && channel == (head->stereo == SIDE_AND_RIGHT ? 0 : 1);
 }
 
-/* Gives whether the packet that starts at `data` is sound, and moves `position` as far as it read. */
+/* Gives whether the packet that starts at `data` is sound, and moves `position` as it reads. */
 TARGET bool FORM(flac_take_subframes)(Bits *shared, const FlacFacts *facts, const Head *head,
                                       Subframe *subframes)
 {

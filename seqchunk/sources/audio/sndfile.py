@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import soundfile
 
-from seqchunk.core.decodes import CODEC, FLAC, LAYOUT, Decodes
+from seqchunk.core.decodes import CODEC, COUNT, FLAC, MOST_FRAMES, Decodes
 from seqchunk.core.layout import RAW, RAW_CODINGS, SEEK, SEQUENTIAL, Layout
 from seqchunk.errors import Unreadable
 from seqchunk.sources.audio import flac
@@ -159,8 +159,7 @@ class Sndfile(Decoder):
 
     def plan_decodes(self, table: Decodes, spans: np.ndarray) -> None:
         # A header does not tell FLAC from ADPCM, which the core declines after one small read.
-        can_seek = np.array([layout.access == SEEK for layout in table.layouts])
-        table.columns[CODEC, spans[can_seek[table.columns[LAYOUT, spans]]]] = FLAC
+        table.columns[CODEC, spans[table.columns[COUNT, spans] <= MOST_FRAMES]] = FLAC
 
     def read_span(self, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
         flac.check_order(blob, start + len(out))
