@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 
 from seqchunk._util.memo import Memo
-from seqchunk.sources.audio import decoder
+from seqchunk.sources.audio import decoder, points
+from seqchunk.sources.audio.in_core import table_for
+from seqchunk.sources.formats.base import Header
 from seqchunk.storage.blob import Bytes
 
 
@@ -120,6 +122,19 @@ def test_many_small_audio_indexes_stay_within_their_memory():
     finally:
         tracemalloc.stop()
         decoder.indexes.clear()
+
+
+@pytest.mark.slow
+def test_many_small_tables_of_seek_points_stay_within_their_memory():
+    table = table_for(Bytes(b"", "a"), Header(1, decoder.audio_layout(1, 8000, "seek")), 0, 1)
+    kept = points.KeptPoints()
+    tracemalloc.start()
+    try:
+        for identity in range(2**60, 2**60 + 16000):
+            kept.get(table, identity, lambda: points.SeekPoints(*map(np.arange, 5 * [20])))
+        assert tracemalloc.get_traced_memory()[1] < points.POINT_BYTES_IN_MEMORY
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_pickle_is_empty():

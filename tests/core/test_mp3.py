@@ -4,7 +4,6 @@ import io
 import os
 import pickle
 import subprocess
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,7 +15,7 @@ from seqchunk.core import decodes, fill
 from seqchunk.core.extents import DECLINED, DONE, NONE
 from seqchunk.corpus import sequences_of
 from seqchunk.errors import Unreadable
-from seqchunk.sources.audio import mpeg, points
+from seqchunk.sources.audio import mpeg
 from seqchunk.sources.audio.in_core import table_for
 from seqchunk.sources.audio.sound import MP3
 from seqchunk.storage.blob import Bytes
@@ -290,17 +289,3 @@ def test_points_do_not_outlive_their_stream(long_files):
     os.utime(path, ns=(info.st_atime_ns, info.st_mtime_ns))
     source_of(folder).decode(0, 900000, out)
     assert np.array_equal(out, Recording(data).by_the_twin(900000, 500))
-
-
-@pytest.mark.slow
-def test_kept_points_stay_within_their_memory(encoded):
-    recording = Recording(encoded["constant"])
-    table = table_for(recording.blob, recording.header, 0, 1)
-    kept = points.KeptPoints()
-    tracemalloc.start()
-    try:
-        for identity in range(2**60, 2**60 + 16000):
-            kept.get(table, identity, lambda: points.SeekPoints(*map(np.arange, 5 * [20])))
-        assert tracemalloc.get_traced_memory()[1] < points.POINT_BYTES_IN_MEMORY
-    finally:
-        tracemalloc.stop()

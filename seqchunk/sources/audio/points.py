@@ -87,7 +87,7 @@ class KeptPoints:
         """Plans spans of local files. Those of a file whose points are not kept lose the codec."""
         if not len(spans):
             return
-        recordings = table.columns[np.ix_([FILE, OFFSET], spans)]
+        recordings = table.columns[[FILE, OFFSET]][:, spans]
         order = np.lexsort(recordings)
         is_another = np.diff(recordings[:, order]).any(axis=0)
         for of_one_recording in np.split(spans[order], np.flatnonzero(is_another) + 1):

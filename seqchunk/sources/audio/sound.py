@@ -125,7 +125,7 @@ def _needing_no_spool(table: Decodes, spans: np.ndarray) -> np.ndarray:
     can_seek = np.array([layout.access == SEEK for layout in table.layouts])
     if can_seek.all():
         return spans
-    layouts, lengths, rates, counts = table.columns[np.ix_([LAYOUT, LENGTH, RATE, COUNT], spans)]
+    layouts, lengths, rates, counts = table.columns[[LAYOUT, LENGTH, RATE, COUNT]][:, spans]
     is_spooled = (lengths >= FEWEST_SPOOLED_FRAMES) & (counts < lengths)
     is_long = lengths >= LONG_SECONDS * rates
     return spans[can_seek[layouts] | ~(is_spooled | is_long)]
