@@ -45,7 +45,7 @@ typedef struct {
     const Frames *stored, *wanted;
     int64_t channels;
     float *samples;     /* One channel of a tile's old frames, with the margins. */
-    float *interleaved; /* Those of its old frames that are stored, if there are several channels. */
+    float *interleaved; /* Its stored frames, where there are several channels. */
     Signal rooms[2];
 } Work;
 
@@ -138,8 +138,9 @@ static void resample_tile(const Work *work, int64_t tile)
     memset(work->samples, 0, size_of_floats(first));
     memset(work->samples + stop, 0, size_of_floats(count - stop));
     bool is_mono = work->channels == 1;
-    convert_frames(work, start + first, stop - first,
-                   is_mono ? work->samples + first : work->interleaved);
+    float *converted = is_mono ? work->samples + first : work->interleaved;
+    if (first < stop)
+        convert_frames(work, start + first, stop - first, converted);
     for (int64_t channel = 0; channel < work->channels; channel++) {
         if (!is_mono)
             copy_floats(work->samples + first, 1, work->interleaved + channel, work->channels,
@@ -159,7 +160,7 @@ static float *allocate_scratch(Work *work)
 {
     const Filter *filter = work->filter;
     int64_t longer = most(filter->in.window.size, filter->out.window.size);
-    int64_t part = (longer / FLOATS_IN_A_LINE + 3) * FLOATS_IN_A_LINE;
+    int64_t part = (longer / FLOATS_IN_A_LINE + 1) * FLOATS_IN_A_LINE;
     int64_t samples = old_frames_of_a_tile(filter);
     int64_t interleaved = (least(samples, work->stored->count) + 1) * work->channels;
     void *memory;
