@@ -1,7 +1,7 @@
 """Looks at many local files without the GIL: at their sizes and times, plain headers and tars.
 
-A call returns after a short while however slow the storage is, so that its caller can show
-progress and be interrupted. It then has rows only for the first of its paths, one at least.
+A call for many paths returns after a short while however slow the storage is, so that its caller
+can show progress and be interrupted. It then has rows only for the first, one at least.
 """
 
 import os
@@ -17,6 +17,7 @@ import numpy as np
 from seqchunk.core import fill
 
 SECONDS_OF_A_CALL = 0.05
+_AT_FILES, _AT_HEADERS, _AT_TARS = range(3)
 
 # These are the fields of `Facts`, a `Probe` and a `Listing` in c/probe.h. Times are in ns.
 FACTS = np.dtype([(name, np.int64) for name in ("size", "modified", "changed", "inode")])
@@ -43,7 +44,7 @@ def stat_files(paths: Sequence[str]) -> np.ndarray:
     """Returns `FACTS` of the first paths. They are 0 unless a regular file was seen there."""
     facts = np.zeros(len(paths), FACTS)
     if fill.compiled:
-        return facts[: fill.compiled.stat_files(_encoded(paths), facts, SECONDS_OF_A_CALL)]
+        return facts[: _look(_AT_FILES, paths, facts)]
     deadline = time.monotonic() + SECONDS_OF_A_CALL
     for row, path in enumerate(paths):
         with suppress(OSError, ValueError, OverflowError):
@@ -68,7 +69,7 @@ def probe_audio(paths: Sequence[str], places: np.ndarray) -> np.ndarray:
         return probes
     for name in _PLACE:
         probes[name] = places[name]
-    return probes[: fill.compiled.probe_audio(_encoded(paths), probes, SECONDS_OF_A_CALL)]
+    return probes[: _look(_AT_HEADERS, paths, probes)]
 
 
 class TarListing(NamedTuple):
@@ -96,12 +97,19 @@ def list_tar(path: str, size: int, stamp: int) -> TarListing | None:
     names: list[str] = []
     spans = []
     while not listing["has_ended"]:
-        fill.compiled.list_tar(_encoded([path]), rows, SECONDS_OF_A_CALL)
+        _look(_AT_TARS, [path], rows)
         if not listing["is_plain"]:
             return None
         names += os.fsdecode(listing["names"][: listing["name_bytes"]].tobytes()).split("\0")[:-1]
         spans.append(listing["spans"][: listing["count"]].copy())
-    return TarListing(names, np.concatenate(spans), int(listing["position"])) if names else None
+    if not names:
+        return None
+    return TarListing(names, np.concatenate(spans), int(listing["position"]))
+
+
+def _look(look: int, paths: Sequence[str], rows: np.ndarray) -> int:
+    """Has the core fill in a row for each of the first paths, and returns how many those are."""
+    return fill.compiled.look_at_files(look, _encoded(paths), rows, SECONDS_OF_A_CALL)
 
 
 def _encoded(paths: Sequence[str]) -> bytes:

@@ -432,43 +432,29 @@ static PyObject *find_steady_ogg_pages(PyObject *Py_UNUSED(module), PyObject *ar
 
 /* Probes */
 
-static PyObject *look_at_files(PyObject *arguments, Look *look, int64_t row_size)
+static PyObject *look_at_files(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *given_paths, *given_rows;
     Views views = {allocate(2, sizeof(Py_buffer)), 0};
     Bytes paths, rows;
+    int look;
     double seconds;
     int64_t count = -1;
-    if (views.views && PyArg_ParseTuple(arguments, "OOd", &given_paths, &given_rows, &seconds)
+    if (views.views
+        && PyArg_ParseTuple(arguments, "iOOd", &look, &given_paths, &given_rows, &seconds)
+        && require(look >= 0 && look < LOOKS, "no such look")
         && hold(&views, given_paths, PyBUF_SIMPLE, 1, &paths)
         && hold(&views, given_rows, PyBUF_WRITABLE, 8, &rows)) {
         Py_BEGIN_ALLOW_THREADS
-        count = look_at_each(look, paths, rows, row_size, seconds);
+        count = look_at_each(look, paths, rows, seconds);
         Py_END_ALLOW_THREADS
     }
     release(&views);
     return count < 0 ? NULL : PyLong_FromLongLong(count);
 }
 
-static PyObject *stat_files(PyObject *Py_UNUSED(module), PyObject *arguments)
-{
-    return look_at_files(arguments, look_at_file, sizeof(Facts));
-}
-
-static PyObject *probe_audio(PyObject *Py_UNUSED(module), PyObject *arguments)
-{
-    return look_at_files(arguments, look_at_header, sizeof(Probe));
-}
-
-static PyObject *list_tar(PyObject *Py_UNUSED(module), PyObject *arguments)
-{
-    return look_at_files(arguments, look_at_tar, sizeof(Listing));
-}
-
 static PyMethodDef functions[] = {
-    {"stat_files", stat_files, METH_VARARGS, "(paths, facts, seconds) -> rows that are done"},
-    {"list_tar", list_tar, METH_VARARGS, "(paths, listings, seconds) -> rows that are done"},
-    {"probe_audio", probe_audio, METH_VARARGS, "(paths, probes, seconds) -> rows that are done"},
+    {"look_at_files", look_at_files, METH_VARARGS, "(look, paths, rows, seconds) -> rows done"},
     {"use_libsndfile", use_libsndfile, METH_VARARGS,
      "(library, sf_open_virtual, sf_readf_float, sf_close)"},
     {"find_steady_ogg_pages", find_steady_ogg_pages, METH_VARARGS,

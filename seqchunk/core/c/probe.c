@@ -18,13 +18,14 @@ static bool in_nanoseconds(struct timespec time, int64_t *nanoseconds)
         && !__builtin_add_overflow(*nanoseconds, time.tv_nsec, nanoseconds);
 }
 
-void look_at_file(const char *path, void *row)
+static void look_at_file(const char *path, void *row)
 {
     struct stat info;
     if (stat(path, &info) != 0 || !S_ISREG(info.st_mode))
         return;
     Facts facts = {.size = info.st_size, .inode = (int64_t)info.st_ino};
-    if (in_nanoseconds(info.st_mtim, &facts.modified) && in_nanoseconds(info.st_ctim, &facts.changed))
+    if (in_nanoseconds(info.st_mtim, &facts.modified)
+        && in_nanoseconds(info.st_ctim, &facts.changed))
         *(Facts *)row = facts;
 }
 
@@ -79,7 +80,7 @@ static bool read_file(const char *path, int64_t size, int64_t time, FileWork *wo
     return with_file(&file, false, work, argument) == DONE;
 }
 
-void look_at_header(const char *path, void *row)
+static void look_at_header(const char *path, void *row)
 {
     Probe probe = *(Probe *)row;
     if (fits(probe.start, probe.size, 1, probe.file_size)
@@ -95,11 +96,20 @@ static int read_members(int fd, void *argument)
     return probe_tar(&window, listing) ? DONE : DECLINED;
 }
 
-void look_at_tar(const char *path, void *row)
+static void look_at_tar(const char *path, void *row)
 {
     Listing *listing = row;
     listing->is_plain = read_file(path, listing->file_size, listing->file_time, read_members, row);
 }
+
+static const struct {
+    void (*fill_in)(const char *path, void *row);
+    int64_t row_size;
+} looks[LOOKS] = {
+    [AT_FILES] = {look_at_file, sizeof(Facts)},
+    [AT_HEADERS] = {look_at_header, sizeof(Probe)},
+    [AT_TARS] = {look_at_tar, sizeof(Listing)},
+};
 
 static double now(void)
 {
@@ -110,15 +120,16 @@ static double now(void)
 
 /* Each path ends with a zero byte. It stops early after about so many seconds, and gives the
  * number of rows that it came to. */
-int64_t look_at_each(Look *look, Bytes paths, Bytes rows, int64_t row_size, double seconds)
+int64_t look_at_each(int look, Bytes paths, Bytes rows, double seconds)
 {
+    int64_t row_size = looks[look].row_size;
     double deadline = now() + seconds;
     int64_t count = 0, position = 0;
     while (count < rows.size / row_size && position < paths.size) {
         const byte *path_end = memchr(paths.data + position, 0, paths.size - position);
         if (!path_end)
             break;
-        look((const char *)paths.data + position, rows.data + count * row_size);
+        looks[look].fill_in((const char *)paths.data + position, rows.data + count * row_size);
         count++;
         position = path_end + 1 - paths.data;
         if (now() >= deadline)

@@ -19,7 +19,7 @@ typedef struct {
     int64_t size, modified, changed, inode;
 } Facts;
 
-/* A recording that lies at `start` in a file, and its header. `coding` stays 0 unless it is plain. */
+/* A recording at `start` in a file, and its header. `coding` stays 0 unless it is plain. */
 typedef struct {
     int64_t start, size, file_size, file_time;
     int64_t coding, bits, channels, rate, frames, offset;
@@ -35,11 +35,10 @@ typedef struct {
     char names[NAMES_BYTES];       /* Each ends with a zero byte. */
 } Listing;
 
-/* Fills in one row, which is `Facts`, a `Probe` or a `Listing`. */
-typedef void Look(const char *path, void *row);
-Look look_at_file, look_at_header, look_at_tar;
+/* These fill in rows of `Facts`, of `Probe` and of `Listing`. */
+enum { AT_FILES, AT_HEADERS, AT_TARS, LOOKS };
 
-int64_t look_at_each(Look *look, Bytes paths, Bytes rows, int64_t row_size, double seconds);
+int64_t look_at_each(int look, Bytes paths, Bytes rows, double seconds);
 
 enum { WINDOW_BYTES = 4096 };
 

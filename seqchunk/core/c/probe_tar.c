@@ -85,7 +85,9 @@ static bool starts_with(const char *text, const char *start)
 
 static bool has_no_bearing(const char *record)
 {
-    static const char *const KEYS[] = {"mtime=", "atime=", "ctime=", "uid=", "gid=", "uname=", "gname="};
+    static const char *const KEYS[] = {
+        "mtime=", "atime=", "ctime=", "uid=", "gid=", "uname=", "gname=",
+    };
     for (size_t n = 0; n < sizeof KEYS / sizeof *KEYS; n++)
         if (starts_with(record, KEYS[n]))
             return true;
@@ -136,7 +138,8 @@ static bool read_member(Window *window, int64_t position, Member *member)
 {
     if (!read_header(window, position, member))
         return false;
-    if ((member->type == LONG_NAME || member->type == PAX_RECORDS) && !read_described(window, member))
+    bool is_extra = member->type == LONG_NAME || member->type == PAX_RECORDS;
+    if (is_extra && !read_described(window, member))
         return false;
     if (member->type == FOLDER)
         return member->size == 0;
@@ -148,7 +151,8 @@ bool probe_tar(Window *window, Listing *listing)
 {
     Member member;
     listing->count = listing->name_bytes = 0;
-    while (listing->count < MOST_LISTED && listing->name_bytes + sizeof member.name <= NAMES_BYTES) {
+    while (listing->count < MOST_LISTED
+           && listing->name_bytes + sizeof member.name <= NAMES_BYTES) {
         const byte *block = peek(window, listing->position, BLOCK_BYTES);
         listing->has_ended = block && sum_of(block, BLOCK_BYTES) == 0;
         if (listing->has_ended)

@@ -7,7 +7,8 @@
 enum { NAME_BYTES = 4, HEAD_BYTES = 8, FIRST_CHUNK = 12 };
 enum { PCM = 1, FLOAT = 3, ALAW = 6, ULAW = 7, EXTENSIBLE = 0xFFFE };
 /* The fields of a `fmt ` chunk by their first byte, and the three sizes that it usually has. */
-enum { CODING_AT = 0, CHANNELS_AT = 2, RATE_AT = 4, FRAME_BYTES_AT = 12, BITS_AT = 14, GUID_AT = 24 };
+enum { CODING_AT = 0, CHANNELS_AT = 2, RATE_AT = 4, FRAME_BYTES_AT = 12, BITS_AT = 14 };
+enum { GUID_AT = 24 };
 enum { SHORT_FORMAT = 16, LONG_FORMAT = 18, EXTENSIBLE_FORMAT = 40 };
 /* These stay well within what libsndfile takes. */
 enum { MOST_WAV_CHANNELS = 256, MOST_CHUNKS = 32, MOST_OTHER_BYTES = 1 << 14, LONGEST_TAG = 1024 };
@@ -35,7 +36,10 @@ static bool is_named(const void *bytes, const char *name)
     return memcmp(bytes, name, NAME_BYTES) == 0;
 }
 
-static int64_t padded_end(const Chunk *chunk) { return chunk->start + chunk->size + chunk->size % 2; }
+static int64_t padded_end(const Chunk *chunk)
+{
+    return chunk->start + chunk->size + chunk->size % 2;
+}
 
 static bool read_chunk(Window *window, int64_t position, Chunk *chunk)
 {
@@ -59,7 +63,8 @@ static bool is_usual_coding(int64_t coding, int64_t bits)
 
 static bool read_format(Window *window, const Chunk *chunk, Probe *probe)
 {
-    if (chunk->size != SHORT_FORMAT && chunk->size != LONG_FORMAT && chunk->size != EXTENSIBLE_FORMAT)
+    if (chunk->size != SHORT_FORMAT && chunk->size != LONG_FORMAT
+        && chunk->size != EXTENSIBLE_FORMAT)
         return false;
     const byte *format = peek(window, chunk->start, chunk->size);
     if (!format)
