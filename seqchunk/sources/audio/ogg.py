@@ -165,14 +165,14 @@ class Packets:
         self._body = b"".join([page.body for page in run])
         self._lacing = b"".join([page.lacing for page in run])
         sizes = np.frombuffer(self._lacing, np.uint8)
-        bounds = np.flatnonzero(sizes < FULL_SEGMENT) + 1
+        bounds = (sizes < FULL_SEGMENT).nonzero()[0] + 1
         starts_within_a_packet = run and run[0].flags & _CONTINUES
         if not starts_within_a_packet:
-            bounds = np.append(0, bounds)
+            bounds = np.concatenate([[0], bounds])
         # Packet n lies between the entries n and n + 1 of these two.
         self._segment_bounds = bounds
-        self._byte_bounds = np.append(0, np.cumsum(sizes, dtype=np.int64))[bounds]
-        page_ends = np.cumsum([len(page.lacing) for page in run])
+        self._byte_bounds = np.concatenate([[0], sizes.cumsum(dtype=np.int64)])[bounds]
+        page_ends = np.array([len(page.lacing) for page in run]).cumsum()
         self.first_page = page_ends.searchsorted(bounds[:-1], "right")
         self.last_page = page_ends.searchsorted(bounds[1:])
 

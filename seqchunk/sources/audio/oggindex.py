@@ -158,7 +158,7 @@ def length_from_the_ends(blob: Blob, stream: _LogicalStream) -> int | None:
     for tail_bytes in (_BYTES_AT_AN_END, _PAGES_AT_AN_END * ogg.LONGEST_PAGE):
         tail_start = max(blob.size - tail_bytes, stream.audio_start)
         tail = list(_timed_pages(blob, ogg.pages(blob, tail_start, blob.size), stream))
-        if len(tail) >= _PAGES_AT_AN_END:
+        if len(tail) >= _PAGES_AT_AN_END or tail_start == stream.audio_start:
             break
     if not (head and tail and tail[-1].page.is_last) or tail[-1].page.granule == ogg.NO_GRANULE:
         return None
