@@ -77,7 +77,7 @@ INLINE void predict_tile(const Predictors *restrict predictors, Row *restrict ro
             Vector residual = rows[row][n] >> 1 ^ -(rows[row][n] & 1);
             Vector sum = is_wide ? (Vector){0} : residual << LARGEST_SHIFT;
             Vector high_sum = {0};
-#pragma GCC unroll 32
+#pragma GCC unroll 12
             for (int back = order - 1; back >= 0; back--) {
                 Vector sample = rows[row - 1 - back][n];
                 sum += predictors->coefficients[back][n] * sample;
