@@ -412,15 +412,17 @@ static PyObject *find_steady_ogg_pages(PyObject *Py_UNUSED(module), PyObject *ar
     const char *first, *last, *data;
     Py_ssize_t first_size, last_size, size;
     unsigned serial;
-    if (!PyArg_ParseTuple(arguments, "y#y#Iy#", &first, &first_size, &last, &last_size, &serial,
-                          &data, &size))
+    int checks_crcs;
+    if (!PyArg_ParseTuple(arguments, "y#y#Iy#p", &first, &first_size, &last, &last_size, &serial,
+                          &data, &size, &checks_crcs))
         return NULL;
     OggPacket first_header = {.data = (const byte *)first, .size = first_size};
     OggPacket last_header = {.data = (const byte *)last, .size = last_size};
     OggCodec codec;
     if (!ogg_parse_headers(&first_header, &last_header, &codec))
         return Py_BuildValue("yi", "", 0);
-    OggRows steady = ogg_find_steady_pages((Bytes){(byte *)data, size}, &codec, serial);
+    Bytes pages = {(byte *)data, size};
+    OggRows steady = ogg_find_steady_pages(pages, &codec, serial, checks_crcs);
     if (!steady.rows)
         return PyErr_NoMemory();
     Py_ssize_t table_size = steady.count * sizeof(OggRow);
@@ -458,7 +460,7 @@ static PyMethodDef functions[] = {
     {"use_libsndfile", use_libsndfile, METH_VARARGS,
      "(library, sf_open_virtual, sf_readf_float, sf_close)"},
     {"find_steady_ogg_pages", find_steady_ogg_pages, METH_VARARGS,
-     "(first header, last header, serial, data) -> (rows, start granule)"},
+     "(first header, last header, serial, data, checks CRCs) -> (rows, start granule)"},
     {"find_mpeg_ends", find_mpeg_ends, METH_VARARGS,
      "(head, data, ends) -> the number of packets of that coding with which the data starts"},
     {"new_table", new_table, METH_VARARGS,

@@ -48,7 +48,7 @@ static int read_headers(Input *input, int64_t size, int64_t most, Stream *stream
         return status;
     int count = ogg_header_count(stream->head);
     ogg_free_run(run);
-    status = ogg_read_run(stream->head, count, run);
+    status = ogg_read_run(stream->head, count, OGG_IN_FULL, run);
     if (status != DONE)
         return status;
     if (run->packet_count < count && size < most)
@@ -60,9 +60,9 @@ static int read_headers(Input *input, int64_t size, int64_t most, Stream *stream
 }
 
 /* Reads and times the pages of one stream's audio with which these bytes start. */
-static int read_audio(Bytes bytes, const OggCodec *codec, uint32_t serial, OggRun *run)
+static int read_audio(Bytes bytes, const OggCodec *codec, uint32_t serial, int care, OggRun *run)
 {
-    int status = ogg_read_run(bytes, INT64_MAX, run);
+    int status = ogg_read_run(bytes, INT64_MAX, care, run);
     if (status != DONE)
         return status;
     if (!run->packet_count || run->pages[0].serial != serial || run->pages[0].flags & OGG_FIRST)
@@ -77,7 +77,8 @@ static int read_audio(Bytes bytes, const OggCodec *codec, uint32_t serial, OggRu
 /* Takes the stream's audio from bytes that must hold nothing else. */
 static int take_audio(Bytes bytes, Stream *stream)
 {
-    int status = read_audio(bytes, &stream->codec, stream->headers.pages[0].serial, &stream->audio);
+    uint32_t serial = stream->headers.pages[0].serial;
+    int status = read_audio(bytes, &stream->codec, serial, OGG_IN_FULL, &stream->audio);
     return status == DONE && stream->audio.size < bytes.size ? DECLINED : status;
 }
 
@@ -270,11 +271,11 @@ static void add_steady_pages(const OggRun *run, OggRows *steady)
     }
 }
 
-OggRows ogg_find_steady_pages(Bytes data, const OggCodec *codec, uint32_t serial)
+OggRows ogg_find_steady_pages(Bytes data, const OggCodec *codec, uint32_t serial, bool checks_crcs)
 {
     OggRun run;
     OggRows steady = {0};
-    int status = read_audio(data, codec, serial, &run);
+    int status = read_audio(data, codec, serial, checks_crcs ? OGG_CHECKS_CRCS : 0, &run);
     if (status != ENOMEM)
         steady.rows = malloc((run.page_count + 1) * sizeof(OggRow));
     if (status == DONE && steady.rows)

@@ -34,14 +34,18 @@ typedef struct {
     int64_t page_count, packet_count;
     OggPage *pages;
     OggPacket *packets;
-    byte *body;   /* The packets lie here, one after another. */
+    byte *body;   /* Joined packets lie here, one after another. */
     bool ends_within_a_packet;
     int64_t start_time; /* At which the output of a decoder starts, if it gets all the packets. */
 } OggRun;
 
+/* How much is done with the pages. Without JOINS, only a packet's first segment lies at its `data`,
+ * which is among the bytes that were read. That is enough to time it. */
+enum { OGG_CHECKS_CRCS = 1, OGG_JOINS = 2, OGG_IN_FULL = OGG_CHECKS_CRCS | OGG_JOINS };
+
 /* Reads pages from the start of `data` for as long as they make a run, or until `enough` packets
  * have ended. It gives DONE or ENOMEM, and either way the run must be freed. */
-int ogg_read_run(Bytes data, int64_t enough, OggRun *run);
+int ogg_read_run(Bytes data, int64_t enough, int care, OggRun *run);
 void ogg_free_run(OggRun *run);
 bool ogg_follows(const OggPage *page, const OggPage *before, bool is_within_a_packet);
 
@@ -90,7 +94,7 @@ typedef struct {
 } OggRows;
 
 /* Finds the steady pages with which these bytes of audio start. */
-OggRows ogg_find_steady_pages(Bytes data, const OggCodec *codec, uint32_t serial);
+OggRows ogg_find_steady_pages(Bytes data, const OggCodec *codec, uint32_t serial, bool checks_crcs);
 
 #pragma GCC visibility pop
 

@@ -131,14 +131,15 @@ bool ogg_follows(const OggPage *page, const OggPage *before, bool is_within_a_pa
 }
 
 /* Finds where the run ends, and how many pages and at most how many packets it has. */
-static void measure_run(Bytes data, int64_t enough, OggRun *run)
+static void measure_run(Bytes data, int64_t enough, bool checks_crcs, OggRun *run)
 {
     OggPage page, before = {0};
     while (run->packet_count < enough && page_at(data, run->size, &page)) {
         const byte *head = data.data + page.start;
         if (run->page_count && !ogg_follows(&page, &before, run->ends_within_a_packet))
             return;
-        if (crc_of_page(head, page.end - page.start) != load_field(head + CRC_AT, CRC_BYTES))
+        uint32_t stated_crc = load_field(head + CRC_AT, CRC_BYTES);
+        if (checks_crcs && crc_of_page(head, page.end - page.start) != stated_crc)
             return;
         if (head[COUNT_AT])
             run->ends_within_a_packet = head[COUNT_AT + head[COUNT_AT]] == FULL_SEGMENT;
@@ -149,45 +150,49 @@ static void measure_run(Bytes data, int64_t enough, OggRun *run)
     }
 }
 
-/* Joins the bodies of the pages, and cuts them into packets. */
+/* Cuts the bodies of the pages into packets, after joining them if the run has room for that. */
 static void unpack_run(Bytes data, OggRun *run)
 {
-    byte *body_end = run->body;
-    OggPacket packet = {.data = body_end};
+    byte *joined_end = run->body;
+    OggPacket packet = {0};
     bool lacks_its_start = run->page_count && data.data[FLAGS_AT] & OGG_CONTINUES;
     run->packet_count = 0;
     for (int64_t place = 0; place < run->page_count; place++) {
         OggPage *page = &run->pages[place];
         page_at(data, place ? page[-1].end : 0, page);
         const byte *lacing = data.data + page->start + OGG_HEAD_BYTES;
-        const byte *body = lacing + lacing[-1];
-        int64_t body_size = data.data + page->end - body;
-        memcpy(body_end, body, body_size);
-        body_end += body_size;
-        for (const byte *segment = lacing; segment < body; segment++) {
+        const byte *lacing_end = lacing + lacing[-1];
+        const byte *body = lacing_end;
+        if (run->body) {
+            int64_t body_size = data.data + page->end - body;
+            body = memcpy(joined_end, body, body_size);
+            joined_end += body_size;
+        }
+        for (const byte *segment = lacing; segment < lacing_end; body += *segment++) {
             if (!packet.size)
-                packet.page_start = page->start;
+                packet = (OggPacket){.data = body, .page_start = page->start};
             packet.size += *segment;
             if (*segment == FULL_SEGMENT)
                 continue;
             if (!lacks_its_start)
                 run->packets[run->packet_count++] = packet;
             lacks_its_start = false;
-            packet = (OggPacket){.data = packet.data + packet.size};
+            packet.size = 0;
         }
         page->packet_count = run->packet_count;
     }
 }
 
-int ogg_read_run(Bytes data, int64_t enough, OggRun *run)
+int ogg_read_run(Bytes data, int64_t enough, int care, OggRun *run)
 {
     *run = (OggRun){0};
-    measure_run(data, enough, run);
+    measure_run(data, enough, care & OGG_CHECKS_CRCS, run);
     /* Each takes one more, since malloc may refuse to give nothing. */
     run->pages = malloc((run->page_count + 1) * sizeof(OggPage));
     run->packets = malloc((run->packet_count + 1) * sizeof(OggPacket));
-    run->body = malloc(run->size + 1);
-    if (!run->pages || !run->packets || !run->body)
+    if (care & OGG_JOINS && !(run->body = malloc(run->size + 1)))
+        return ENOMEM;
+    if (!run->pages || !run->packets)
         return ENOMEM;
     unpack_run(data, run);
     return DONE;

@@ -14,6 +14,7 @@ from seqchunk.core.layout import Layout
 from seqchunk.errors import Unreadable
 from seqchunk.sources.audio.points import SeekPoints
 from seqchunk.sources.formats.base import Header
+from seqchunk.storage.archives import FLAT
 from seqchunk.storage.blob import Blob
 from seqchunk.storage.cache import NamedArrays, cached
 
@@ -153,5 +154,5 @@ def seek_index(blob: Blob, topic: str, build: Callable[[], NamedArrays]) -> Name
     if not blob.identity:
         return build()
     if blob.size >= SMALLEST_WITH_A_STORED_INDEX:
-        build = partial(cached, blob, topic, build)
+        build = partial(cached, blob, topic, build, FLAT)
     return indexes.get((topic, blob.identity), build)

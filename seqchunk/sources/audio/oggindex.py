@@ -246,7 +246,7 @@ class Index:
         return run
 
 
-def _steady_rows(blob: Blob, stream: _LogicalStream) -> tuple[np.ndarray, int]:
+def _steady_rows(blob: Blob, stream: _LogicalStream, checks: bool) -> tuple[np.ndarray, int]:
     """Returns an index's rows up to the first unusual page, and the granule at time 0.
 
     The core finds them many times faster. A page that may be the last is left out.
@@ -261,7 +261,7 @@ def _steady_rows(blob: Blob, stream: _LogicalStream) -> tuple[np.ndarray, int]:
         time, start, _ = blocks[-1][-1].tolist()
         data = blob.read(start, _BYTES_AT_ONCE_IN_THE_CORE)
         table, start_granule = fill.compiled.find_steady_ogg_pages(
-            headers[0], headers[-1], stream.serial, data
+            headers[0], headers[-1], stream.serial, data, checks
         )
         if not time:
             first_granule = start_granule
@@ -283,7 +283,7 @@ def _build_index(blob: Blob, checks: bool) -> NamedArrays:
     stream = read_headers(blob)
     if not stream:
         raise damaged(0)
-    steady_rows, first_granule = _steady_rows(blob, stream)
+    steady_rows, first_granule = _steady_rows(blob, stream, checks)
     rows = steady_rows.tolist()
     time, first_byte, steady_end = rows[-1]
     granule_before = first_granule + time if time else None
