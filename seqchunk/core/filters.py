@@ -27,7 +27,7 @@ from seqchunk.errors import import_extra
 
 # These are as in c/resample.h.
 _FIRST_RADIX = 8
-_LARGEST_RADIX = 31
+_LARGEST_RADIX = 7
 # These count frames of the lower rate. soxr's weights beyond its reach add up to less than 1e-6.
 _REACH = 100
 _SHORTEST_WINDOW = 1024

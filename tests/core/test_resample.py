@@ -30,8 +30,7 @@ PAIRS = [
     (44100, 48000),
     (48000, 44100),
     (11025, 48000),
-    (16000, 17600),
-    (31000, 29000),
+    (16000, 14400),
     (500, 16000),
 ]
 
@@ -182,13 +181,13 @@ def test_what_is_resampled_twice_is_not_planned(tmp_path):
     np.testing.assert_allclose(source.frames(0, 0, 4500), expected, rtol=0, atol=1e-5)
 
 
-@pytest.mark.parametrize(("rate", "new_rate"), [(44100, 16001), (37, 16), (16000, 100), (17, 1)])
+@pytest.mark.parametrize(("rate", "new_rate"), [(44100, 16001), (11, 10), (16000, 100), (441, 40)])
 def test_large_primes_and_steep_ratios_are_left_to_soxr(rate, new_rate):
     assert filter_between(rate, new_rate) is None
 
 
 def test_portable_instructions_give_the_same_bits(tmp_path):
-    for rate in (44100, 48000, 17600, 8000):
+    for rate in (44100, 48000, 14400, 8000):
         source = source_of(tmp_path / f"{rate}.wav", noise(9000, 2), rate, 16000)
     script = (
         "import sys, seqchunk\n"
@@ -231,7 +230,7 @@ def test_a_filter_that_contradicts_itself_is_refused(tmp_path):
     (filter,) = table.filters
     sides = [
         filter.old._replace(window=filter.old.window + 8),
-        filter.old._replace(window=8 * 37, roots=np.zeros((2, 9, 37), np.float32), margin=0),
+        filter.old._replace(window=8 * 11, roots=np.zeros((2, 9, 11), np.float32), margin=0),
         filter.old._replace(margin=-1),
         filter.old._replace(margin=filter.old.window // 2),
         filter.old._replace(irregular=1),

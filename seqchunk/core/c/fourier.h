@@ -111,15 +111,15 @@ INLINE void butterfly_8(Complex *values)
 INLINE void butterfly_odd(Complex *values, int radix, const float *cosines, const float *sines)
 {
     Complex first = values[0], sums[LARGEST_RADIX / 2 + 1], rests[LARGEST_RADIX / 2 + 1];
-    UNROLLED for (int n = 1; n <= radix / 2; n++) {
+    for (int n = 1; n <= radix / 2; n++) {
         sums[n] = plus(values[n], values[radix - n]);
         rests[n] = minus(values[n], values[radix - n]);
         values[0] = plus(values[0], sums[n]);
     }
-    UNROLLED for (int k = 1; k <= radix / 2; k++) {
+    for (int k = 1; k <= radix / 2; k++) {
         Complex even = plus(first, scaled(sums[1], cosines[k]));
         Complex odd = scaled(rests[1], sines[k]);
-        UNROLLED for (int n = 2; n <= radix / 2; n++) {
+        for (int n = 2; n <= radix / 2; n++) {
             even = plus(even, scaled(sums[n], cosines[n * k % radix]));
             odd = plus(odd, scaled(rests[n], sines[n * k % radix]));
         }
@@ -178,7 +178,7 @@ INLINE void pass(const Transform *transform, int64_t signals, Signal in, Signal 
     Signal roots = roots_of(transform, FIRST_RADIX);
     int64_t butterflies = transform->size / radix;
     float cosines[LARGEST_RADIX], sines[LARGEST_RADIX];
-    UNROLLED for (int k = 0; k < radix; k++) {
+    for (int k = 0; k < radix; k++) {
         cosines[k] = roots.real[k * butterflies / FIRST_RADIX];
         sines[k] = roots.imaginary[k * butterflies / FIRST_RADIX];
     }
@@ -203,14 +203,13 @@ INLINE Signal all_passes(const Transform *shared, Signal in, Signal room, Signal
     const Transform transform = *shared; /* No store can change this copy. */
     first_pass(&transform, in, room);
     for (int signals = FIRST_RADIX, radix; signals < transform.size; signals *= radix) {
-        /* With the usual radices as constants, the values stay in registers. */
+        /* With each radix as a constant, the values stay in registers. */
         switch (radix = radix_for(transform.size / signals)) {
         case 2: pass(&transform, signals, room, other_room, 2); break;
         case 3: pass(&transform, signals, room, other_room, 3); break;
         case 4: pass(&transform, signals, room, other_room, 4); break;
         case 5: pass(&transform, signals, room, other_room, 5); break;
-        case 7: pass(&transform, signals, room, other_room, 7); break;
-        default: pass(&transform, signals, room, other_room, radix);
+        default: pass(&transform, signals, room, other_room, 7);
         }
         Signal written = other_room;
         other_room = room;

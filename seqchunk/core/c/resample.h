@@ -8,7 +8,7 @@
 
 /* fourier.c */
 
-enum { FIRST_RADIX = 8, LARGEST_RADIX = 31 };
+enum { FIRST_RADIX = 8, LARGEST_RADIX = 7 };
 
 /* A discrete Fourier transform. */
 typedef struct {
