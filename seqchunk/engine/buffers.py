@@ -8,6 +8,7 @@ once it is whole. So neither Ctrl-C nor a fork can leave one half-claimed.
 
 import mmap
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -31,8 +32,8 @@ BYTES_IN_A_LOAD_OF_PYTHON = 2**16
 BYTES_IN_A_LOAD_OF_THE_CORE = 2**21
 ITEMS_CHECKED_IN_A_LOAD = 256
 ALIGNMENT = 16
-# From this size on, numpy asks for huge pages. They fill faster, but each block touched takes up
-# 2 MiB, and on a virtual machine it can stall for milliseconds.
+# From this size on, a buffer is mapped, so that it takes room only where it is touched, and gives
+# all of it back when it is freed.
 MAPPED_BYTES = 2**22
 
 
@@ -46,6 +47,18 @@ def for_items(source: Source, items: np.ndarray, of_layouts: Sequence[int]) -> n
 def stored_bytes(source: Source, items: np.ndarray) -> np.ndarray:
     """Returns for each item the bytes that one of its frames takes in storage."""
     return for_items(source, items, [layout.stored_bytes for layout in source.layouts])
+
+
+def _allocate(size: int, is_dense: bool) -> np.ndarray:
+    if size < MAPPED_BYTES:
+        return np.empty(size, np.uint8)
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    if is_dense:
+        # Touching small pages costs half as much as decoding FLAC into them. Huge ones are five
+        # times cheaper, but each block that is touched takes up 2 MiB. Only Linux has them.
+        with suppress(AttributeError, OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -67,10 +80,10 @@ class Runs:
 class Buffer:
     """Room for `blocks` of a source's stored frames, end to end. Those of one item come together.
 
-    `at_once` says that nearly all will be loaded right away.
+    `is_dense` says that nearly all of them will be loaded.
     """
 
-    def __init__(self, source: Source, blocks: Spans, at_once: bool = False) -> None:
+    def __init__(self, source: Source, blocks: Spans, is_dense: bool) -> None:
         self.source = source
         self.blocks = blocks
         sizes = blocks.count * stored_bytes(source, blocks.item)
@@ -79,11 +92,7 @@ class Buffer:
         item_sizes = np.diff(offsets(sizes)[item_edges])
         sizes[item_edges[1:] - 1] += -item_sizes % ALIGNMENT
         self.offsets = offsets(sizes)
-        size = int(self.offsets[-1])
-        if at_once or size < MAPPED_BYTES:
-            self.memory = np.empty(size, np.uint8)
-        else:
-            self.memory = np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
+        self.memory = _allocate(int(self.offsets[-1]), is_dense)
         self.loaded = np.zeros(len(blocks), bool)
         self.failed = np.zeros(len(blocks), bool)
         """The blocks whose latest load or check failed. Their rows are read one by one."""

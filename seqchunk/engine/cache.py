@@ -203,24 +203,24 @@ class Cache:
         # The first demand may have been that of a resumed epoch's last few batches.
         if self._demand is None or demand.window_bytes > 2 * self._demand.window_bytes:
             frames = what_to_keep(self._streams, self._memory, demand).frames
-            self._pages = {name: self._pages_for(name, frames[name]) for name in frames}
+            self._pages = {name: self._pages_for(name, frames[name], demand) for name in frames}
             self._demand = demand
         pages_of_stream = self._pages  # Another thread's epoch may replace the attribute.
         used_bytes = sum(pages.buffer.memory.nbytes for pages in pages_of_stream.values())
         kept = {name: KeptFrames(pages, demand.read_all) for name, pages in pages_of_stream.items()}
         return kept, max(self._memory - used_bytes, 0)
 
-    def _pages_for(self, name: str, frames: np.ndarray) -> "_Pages":
+    def _pages_for(self, name: str, frames: np.ndarray, demand: Demand) -> "_Pages":
         earlier = self._pages.get(name)
         if earlier and np.array_equal(earlier.frames, frames):
             return earlier
-        return _Pages(self._streams[name].source, frames)
+        return _Pages(self._streams[name].source, frames, demand.read_all)
 
 
 class _Pages:
     """A buffer for the first `frames` of each item, whose blocks are pages of a fixed size."""
 
-    def __init__(self, source: Source, frames: np.ndarray) -> None:
+    def __init__(self, source: Source, frames: np.ndarray, read_all: bool) -> None:
         self.frames = frames
         self.is_costly = any(_costly_layouts(source))
         self._page_frames = [_frames_in_a_page(source, layout) for layout in source.layouts]
@@ -230,7 +230,7 @@ class _Pages:
         item, page_in_item = unroll(pages_in_item)
         start = page_in_item * page_frames[item]
         count = np.minimum(frames[item] - start, page_frames[item])
-        self.buffer = Buffer(source, Spans(item, start, count, count), at_once=not self.is_costly)
+        self.buffer = Buffer(source, Spans(item, start, count, count), is_dense=read_all)
         self.item_offsets = self.buffer.offsets[self._first_pages]
         """The byte at which each item starts."""
 

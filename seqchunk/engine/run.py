@@ -237,7 +237,8 @@ class _Engine:
         return _StartedJob(fill, lambda: True, deliveries)
 
     def _start_in_a_worker(self, job: Job, started_loads: list[StartedLoad]) -> _StartedJob:
-        loads = [task for load in started_loads if (task := load.hand_to_a_thread())]
+        tasks = [load.hand_to_a_thread() for load in started_loads]
+        loads = [task for task in tasks if task]
         made: deque[Delivery] = deque()
         is_reading = True
 

@@ -271,7 +271,7 @@ class Route:
             in_cache, loads = self.kept.request(kept_spans, self.kept_rows)
             buffered.append(in_cache)
         if len(self.passing_rows):
-            buffer = Buffer(self.source, self.blocks)
+            buffer = Buffer(self.source, self.blocks, is_dense=True)
             passing = spans[self.passing_rows]
             frames_into_block = passing.start - self.blocks.start[self.block_of_row]
             bytes_into_block = frames_into_block * stored_bytes(self.source, passing.item)
