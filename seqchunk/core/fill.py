@@ -180,7 +180,7 @@ def _for_the_core(layout: Layout, pad_value: float | str) -> tuple[object, ...] 
     if pad_value != "edge":
         with np.errstate(all="ignore"):
             pad = np.array(pad_value).astype(layout.dtype).tobytes()
-    # These are the fields of a `Layout` of c/core.h, in the order that c/module.c parses them.
+    # These are the fields of a `Layout` of c/core.h, in the order that `parse_layout` takes them.
     fields = {
         "conversion": _CONVERSIONS.index(conversion),
         "stored_size": stored.itemsize,

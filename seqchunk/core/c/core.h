@@ -1,5 +1,5 @@
 /* The compiled core executes tables of extents. ../extents.py describes them, and ../twin.py does
- * the same work in numpy. Only module.c knows Python. */
+ * the same work in numpy. Only the files named module* know Python. */
 #ifndef SEQCHUNK_CORE_H
 #define SEQCHUNK_CORE_H
 
