@@ -156,8 +156,8 @@ class Work:
 @cache
 def _warn_of_the_twin() -> None:
     logger.warning(
-        "seqchunk's compiled core was not built, so it reads several times slower. The batches "
-        "are the same. Install a C compiler and Python's headers, then install seqchunk again."
+        "seqchunk's compiled core was not built, so it reads several times slower. "
+        "Install a C compiler and Python's headers, then install seqchunk again."
     )
 
 
