@@ -6,8 +6,8 @@
  *   python -m tests.core.flac_streams /tmp/seeds
  *   /tmp/fuzz_flac -max_total_time=600 -timeout=5 -malloc_limit_mb=64 /tmp/seeds
  *
- * The definition lets it past the CRCs. Each input is probed and decoded with both sets of
- * instructions, which must agree. */
+ * The definition lets it past the CRCs, and narrows the scan around damage to suit small files.
+ * Each input is probed and decoded with both sets of instructions, which must agree. */
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>

@@ -247,6 +247,48 @@ def test_false_heads_and_stray_runs_do_not_mislead_the_search():
             )
 
 
+@pytest.fixture(scope="module")
+def loud_one():
+    """12 MB of noise, in packets of 1152 frames."""
+    samples = np.random.default_rng(0).integers(-(2**15), 2**15, (6 * 2**20, 1), np.int16)
+    file = io.BytesIO()
+    soundfile.write(file, samples, 16000, format="FLAC", compression_level=0)
+    return Recording(file.getvalue(), samples, 16, 16000)
+
+
+def byte_of_packet(recording, number):
+    prefix = recording.data[recording.data.index(b"\xff\xf8") :][:4]
+    head = prefix + flac_streams.to_bytes(flac_streams.coded_number(number))
+    return recording.data.index(flac_streams.with_crc(head, 8))
+
+
+@pytest.mark.parametrize("lost_bytes", [slice(0, 1), slice(99, 100), slice(0, 50000)], ids=str)
+def test_damage_does_not_fetch_the_whole_file(loud_one, lost_bytes):
+    data = bytearray(loud_one.data)
+    byte = byte_of_packet(loud_one, 3000)
+    del data[byte + lost_bytes.start : byte + lost_bytes.stop]
+    result = decode(loud_one._replace(data=data), 3000 * 1152, 9000, from_a_server=True)
+    assert (result.status, result.damaged_from) == (DAMAGED, 3000 * 1152)
+    assert sum(stop - first for first, stop in result.fetches) < 3 * 2**20
+
+
+def test_a_search_that_is_misled_far_away_finds_back(loud_one):
+    packets = [byte_of_packet(loud_one, number) for number in (10, 1000, 3500)]
+    early_run = loud_one.data[packets[0] : packets[1]]
+    data = loud_one.data[: packets[2]] + early_run + loud_one.data[packets[2] :]
+    for start in range(2900 * 1152, 4500 * 1152, 150 * 1152):
+        result = decode(loud_one._replace(data=data), start, 99)
+        assert np.array_equal(result.samples, loud_one.expected(start, 99))
+
+
+def test_a_second_file_after_the_last_packet_is_damage(from_encoders):
+    recording = from_encoders[FLAC_CASES[0]]
+    length = len(recording.samples)
+    tagged = recording.data + b"TAG" + bytes(125)
+    assert decode(recording._replace(data=tagged), 0, length).status == DONE
+    assert decode(recording._replace(data=2 * tagged), 0, length).status == DAMAGED
+
+
 def test_numbers_of_frames_beyond_32_bits():
     rng = np.random.default_rng(0)
     samples = rng.integers(-999, 999, (16, 1))

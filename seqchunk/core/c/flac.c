@@ -33,11 +33,20 @@ static int add_packet(Stream *stream, const Span *span, int64_t frame, int64_t *
     Head *head = &group->heads[group->packet_count];
     if (!flac_read_head(stream, *position, head) || head->is_foreign)
         return DAMAGED;
-    if (frame > span->start && head->first != frame)
+    if (!holds(head, frame) || (frame > span->start && head->first != frame))
         return MISPLACED;
     Subframe *subframes = &group->subframes[group->packet_count++ * span->channels];
     status = flac_read_packet(stream, position, head, wished, subframes);
     return status == DAMAGED && frame == span->start ? MISPLACED : status;
+}
+
+/* Tags may follow the last packet. If other bytes and a first packet do, two files were joined. */
+static int check_after_last_packet(Stream *stream, int64_t end)
+{
+    int64_t position = end + 1;
+    int status = flac_scan(stream, 0, &position, stream->input->size);
+    bool has_found_none = status == DAMAGED;
+    return has_found_none ? DONE : status == DONE ? DAMAGED : status;
 }
 
 /* Decodes the span from a head that claims to hold its first frame. */
@@ -54,30 +63,23 @@ static int decode_from(Stream *stream, Span *span, int64_t position, Group *grou
         bool is_last = frame >= span->start + span->count;
         if (is_last || (group->packet_count + 1) * span->channels > LANES)
             status = FASTEST(flac_write_group)(group, &stream->facts, span);
+        if (status == DONE && frame >= span->length)
+            status = check_after_last_packet(stream, position);
         if (is_last || status != DONE)
             return status;
     }
 }
 
-/* If the search leads nowhere or to a head that may be false, only a scan can prove damage. */
-static int find_and_decode(Stream *stream, Span *span, Group *group)
+/* Tries each head around a place that claims to hold the span's first frame. */
+static int scan_and_decode(Stream *stream, Span *span, int64_t place, Group *group)
 {
-    int64_t position;
-    span->damaged_from = span->start;
-    int status = flac_search(stream, span->start, &position);
-    if (status == DONE) {
-        status = decode_from(stream, span, position, group);
-        if (status != MISPLACED)
-            return status;
-        if (position == stream->audio_start) /* No head there is false. */
-            return DAMAGED;
-    } else if (status != DAMAGED) {
+    int64_t position, stop;
+    int status = flac_surround(stream, span->start, place, &position, &stop);
+    if (status != DONE)
         return status;
-    }
     int64_t damaged_from = span->damaged_from;
-    position = stream->audio_start;
     for (int heads = 0; heads < MOST_FALSE_HEADS; heads++, position++) {
-        status = flac_scan(stream, span->start, &position);
+        status = flac_scan(stream, span->start, &position, stop);
         if (status == DONE)
             status = decode_from(stream, span, position, group);
         damaged_from = most(damaged_from, span->damaged_from);
@@ -86,6 +88,21 @@ static int find_and_decode(Stream *stream, Span *span, Group *group)
     }
     span->damaged_from = damaged_from;
     return status == MISPLACED ? DAMAGED : status;
+}
+
+/* If the search leads nowhere or to a head that may be false, only a scan can prove damage. */
+static int find_and_decode(Stream *stream, Span *span, Group *group)
+{
+    int64_t position;
+    span->damaged_from = span->start;
+    int status = flac_search(stream, span->start, &position);
+    if (status != DONE)
+        return status == DAMAGED ? scan_and_decode(stream, span, position, group) : status;
+    status = decode_from(stream, span, position, group);
+    if (status != MISPLACED)
+        return status;
+    bool may_be_false = position != stream->audio_start;
+    return may_be_false ? scan_and_decode(stream, span, position, group) : DAMAGED;
 }
 
 static int decode(Stream *stream, Span *span)

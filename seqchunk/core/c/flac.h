@@ -95,6 +95,11 @@ typedef struct {
     bool is_foreign;  /* Its rate, bits, channels or length are not those of the stream. */
 } Head;
 
+static inline bool holds(const Head *head, int64_t frame)
+{
+    return head->first <= frame && frame < head->first + head->length;
+}
+
 /* Every sort of subframe is read as a linear predictor, which may have the order 0. */
 typedef struct {
     int bits, wasted_bits;
@@ -127,7 +132,8 @@ TakeSubframes flac_take_subframes, flac_take_subframes_avx2;
 
 int64_t flac_bytes_for(const Stream *stream, int64_t frames);
 int flac_search(Stream *stream, int64_t frame, int64_t *position);
-int flac_scan(Stream *stream, int64_t frame, int64_t *position);
+int flac_surround(Stream *stream, int64_t frame, int64_t place, int64_t *start, int64_t *stop);
+int flac_scan(Stream *stream, int64_t frame, int64_t *position, int64_t stop);
 
 /* flac_predict.c */
 

@@ -35,13 +35,13 @@ typedef Vector Row[VECTORS];
  * largest shift, so all coefficients are scaled to that one.
  *
  * With more bits the predictor is wide. It takes a second sum, over the samples without their
- * lowest `split` bits. What those bits add is the difference of the two, and is too small to wrap.
- * From both comes sum >> split, which leaves a shift that is small enough. */
-enum { LARGEST_SHIFT = 15, MOST_SPLIT = 8 };
+ * LOW_BITS. What those bits add is the difference of the two, and is too small to wrap. From both
+ * comes the sum after a first shift of up to LOW_BITS, and the second is then small enough. */
+enum { LARGEST_SHIFT = 15, LOW_BITS = 8 };
 
 typedef struct {
     Row coefficients[MOST_ORDER];
-    SignedVector split[VECTORS], shift[VECTORS];
+    Row first_shift, second_shift;
     int order; /* The highest. */
     bool is_wide;
 } Predictors;
@@ -60,9 +60,9 @@ INLINE void gather(const Subframe *subframes, int count, Predictors *predictors)
         uint32_t scale = predictors->is_wide ? 1 : 1u << (LARGEST_SHIFT - subframe->shift);
         for (int back = 0; back < subframe->order; back++)
             predictors->coefficients[back][vector][lane] = subframe->coefficients[back] * scale;
-        int split = (int)least(subframe->shift, MOST_SPLIT);
-        predictors->split[vector][lane] = split;
-        predictors->shift[vector][lane] = subframe->shift - split;
+        int first_shift = (int)least(subframe->shift, LOW_BITS);
+        predictors->first_shift[vector][lane] = first_shift;
+        predictors->second_shift[vector][lane] = subframe->shift - first_shift;
     }
 }
 
@@ -72,8 +72,6 @@ INLINE void predict_tile(const Predictors *restrict predictors, Row *restrict ro
 {
     for (int row = 0; row < TILE; row++)
         for (int n = 0; n < VECTORS; n++) {
-            SignedVector split = predictors->split[n];
-            SignedVector shift = predictors->shift[n];
             Vector residual = rows[row][n] >> 1 ^ -(rows[row][n] & 1);
             Vector sum = is_wide ? (Vector){0} : residual << LARGEST_SHIFT;
             Vector high_sum = {0};
@@ -81,11 +79,15 @@ INLINE void predict_tile(const Predictors *restrict predictors, Row *restrict ro
             for (int back = order - 1; back >= 0; back--) {
                 Vector sample = rows[row - 1 - back][n];
                 sum += predictors->coefficients[back][n] * sample;
-                high_sum += predictors->coefficients[back][n] * SHIFT_RIGHT(sample, split);
+                high_sum += predictors->coefficients[back][n] * SHIFT_RIGHT(sample, LOW_BITS);
             }
             if (is_wide) {
-                sum = high_sum + SHIFT_RIGHT(sum - (high_sum << (Vector)split), split);
-                rows[row][n] = SHIFT_RIGHT(sum + (residual << (Vector)shift), shift);
+                Vector first_shift = predictors->first_shift[n];
+                Vector second_shift = predictors->second_shift[n];
+                Vector low_sum = sum - (high_sum << LOW_BITS);
+                sum = (high_sum << (LOW_BITS - first_shift)) + (residual << second_shift);
+                sum += SHIFT_RIGHT(low_sum, (SignedVector)first_shift);
+                rows[row][n] = SHIFT_RIGHT(sum, (SignedVector)second_shift);
             } else {
                 rows[row][n] = SHIFT_RIGHT(sum, LARGEST_SHIFT);
             }

@@ -1,4 +1,5 @@
 /* Finds the packet that holds a frame, by the numbers in the packets' heads. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "flac.h"
@@ -7,6 +8,12 @@
 enum { TRUSTED_GUESSES = 6 };
 /* A read from a server costs about the same for any size up to `SMALLEST_FETCH`. */
 enum { SMALLEST_READ = 1 << 12, SMALLEST_FETCH = 1 << 16, LARGEST_SCAN = 1 << 23 };
+/* At least so many bytes are scanned on each side of a place at which a search went wrong. */
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+enum { SMALLEST_REACH = 1 << 8 };
+#else
+enum { SMALLEST_REACH = 1 << 20 };
+#endif
 
 /* A frame, and about the byte at which it is stored. */
 typedef struct {
@@ -74,11 +81,6 @@ static int next_head(Stream *stream, int64_t *position, int64_t stop, int64_t *s
     return DAMAGED;
 }
 
-static bool holds(const Head *head, int64_t frame)
-{
-    return head->first <= frame && frame < head->first + head->length;
-}
-
 /* Gives a byte a little before the packet that holds the frame, if the bytes are spread evenly. */
 static int64_t interpolate(int64_t frame, int margin, Point low, Point high)
 {
@@ -88,7 +90,7 @@ static int64_t interpolate(int64_t frame, int margin, Point low, Point high)
 
 /* Finds a head that claims to hold the frame, in a few reads. The packet starts between two points,
  * and each guess moves one of them. Audio that looks like a head and packets that are out of place
- * can mislead it, so that it gives a false head or DAMAGED. `flac_scan` then has the last word. */
+ * can mislead it, so that it gives a false head, or DAMAGED and the place at which it ended. */
 int flac_search(Stream *stream, int64_t frame, int64_t *position)
 {
     Point low = file_start(stream);
@@ -123,16 +125,51 @@ int flac_search(Stream *stream, int64_t frame, int64_t *position)
         else
             low = (Point){head.first, *position + 1};
     }
+    *position = low.byte;
     return DAMAGED;
 }
 
-/* Finds the first head from `position` on that claims to hold the frame, by reading all bytes. */
-int flac_scan(Stream *stream, int64_t frame, int64_t *position)
+/* Finds the first head between two bytes that claims to hold the frame, by reading them all. */
+int flac_scan(Stream *stream, int64_t frame, int64_t *position, int64_t stop)
 {
     for (int64_t step = SMALLEST_FETCH;; ++*position) {
         Head head;
-        int status = next_head(stream, position, stream->input->size, &step, &head);
+        int status = next_head(stream, position, stop, &step, &head);
         if (status != DONE || holds(&head, frame))
+            return status;
+    }
+}
+
+/* Gives DONE if the next packet from a byte on is near the frame, and on the expected side of it.
+ * It counts only if another follows it, since two numbers in a row are no accident. */
+static int check_edge(Stream *stream, int64_t frame, int64_t position, int64_t reach, bool is_after)
+{
+    int64_t stop = least(position + reach, stream->input->size);
+    int64_t step = SMALLEST_FETCH;
+    Head heads[2];
+    for (int n = 0; n < 2; n++, position++) {
+        int status = next_head(stream, &position, stop, &step, &heads[n]);
+        if (status != DONE)
+            return status;
+    }
+    bool is_followed = heads[0].first + heads[0].length == heads[1].first;
+    bool is_near = flac_bytes_for(stream, llabs(heads[0].first - frame)) <= 2 * reach;
+    return is_followed && is_near && (heads[0].first > frame) == is_after ? DONE : DAMAGED;
+}
+
+/* Widens a place at which a search went wrong to a range whose edges have the frame between them.
+ * It grows with the damage, or with how far the search was misled, and not with the file. */
+int flac_surround(Stream *stream, int64_t frame, int64_t place, int64_t *start, int64_t *stop)
+{
+    for (int64_t reach = SMALLEST_REACH;; reach *= 2) {
+        *start = most(place - reach, stream->audio_start);
+        *stop = least(place + reach, stream->input->size);
+        int status = DONE;
+        if (*start > stream->audio_start)
+            status = check_edge(stream, frame, *start, reach, false);
+        if (status == DONE && *stop < stream->input->size)
+            status = check_edge(stream, frame, *stop, reach, true);
+        if (status != DAMAGED)
             return status;
     }
 }
