@@ -31,6 +31,8 @@ _LARGEST_RADIX = 7
 # These count frames of the lower rate. soxr's weights beyond its reach add up to less than 1e-6.
 _REACH = 100
 _SHORTEST_WINDOW = 1024
+# The filter's slope is at so many cycles in a frame of the lower rate.
+_RINGING_CYCLES = 0.475
 # This counts frames of the higher rate, and bounds a thread's scratch memory to about 1 MB.
 _LONGEST_WINDOW = 32768
 # soxr's own rounding moves a full-scale sample by up to half as much.
@@ -138,10 +140,14 @@ def _irregular_old_frames(ratio: _Ratio) -> int:
     """Returns a bound on the old frames that act otherwise at the start than after silence."""
     reach = ceil_div(_REACH * max(ratio), ratio.new)
     frames = np.arange(reach)[:, None]
-    # An impulse for each frame is costly, so chirps that start ever later are tried.
+    # An impulse for each frame is costly, so signals that start ever later are tried: a chirp, and
+    # both phases of the tone at which the filter rings.
     delays = np.append(0, 2 ** np.arange(reach.bit_length()))
-    chirps = np.cos(frames**2) * (frames >= delays)
-    is_moved = np.abs(_moves_at_the_start(ratio, chirps)).max(axis=1) > _NOTICEABLE
+    angles = 2 * np.pi * _RINGING_CYCLES * min(ratio) / ratio.old * frames
+    signals = [np.cos(frames**2), np.cos(angles), np.sin(angles)]
+    delayed = np.hstack([signal * (frames >= delays) for signal in signals])
+    moves = _moves_at_the_start(ratio, delayed).reshape(len(signals), len(delays), -1)
+    is_moved = np.abs(moves).max(axis=(0, 2)) > _NOTICEABLE
     if not is_moved.any():
         return 0
     return min(2 * int(delays[is_moved][-1]) + 1, reach)
