@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from seqchunk._util.ranges import ceil_div, numbers_in
 from seqchunk.core.extents import NO_FILES, NONE, FileTable
 from seqchunk.core.filters import Filter
 from seqchunk.core.layout import Layout
@@ -40,7 +41,7 @@ class Decodes:
 
     columns: np.ndarray
     spans: np.ndarray
-    """For each span, its place among those that were asked for."""
+    """For each span, the place among those asked for of the one that it is, or is a part of."""
     layouts: Sequence[Layout]
     files: FileTable = NO_FILES
     memories: Sequence[np.ndarray] = ()
@@ -61,6 +62,19 @@ class Decodes:
         """Returns a table of some of the spans."""
         columns = np.ascontiguousarray(self.columns[:, chosen])
         return replace(self, columns=columns, spans=self.spans[chosen])
+
+    def frames_given(self) -> np.ndarray:
+        """Returns for each span the number of frames that it gives to the output."""
+        return np.where(self.columns[FILTER] == NONE, self.columns[COUNT], self.columns[NEW_COUNT])
+
+
+def cut(counts: np.ndarray, most: np.ndarray | int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Cuts spans into parts. Returns for each part its span, its start in that, and its count."""
+    most = np.broadcast_to(most, counts.shape)
+    parts = ceil_div(counts, most)
+    span = np.repeat(np.arange(len(counts)), parts)
+    skipped = numbers_in(np.zeros_like(parts), parts) * most[span]
+    return span, skipped, np.minimum(counts[span] - skipped, most[span])
 
 
 def new_columns(

@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqchunk._util.ranges import ceil_div, numbers_in
+from seqchunk._util.ranges import numbers_in
 from seqchunk.batch.assembly import Spans
-from seqchunk.core.decodes import MOST_FRAMES, PLACE
+from seqchunk.core.decodes import MOST_FRAMES, PLACE, cut
 from seqchunk.core.extents import DONE, NONE, Extents, new_columns
 from seqchunk.core.fill import Executable
 from seqchunk.core.layout import RAW, SEEK
@@ -177,26 +177,22 @@ class Buffer:
         source = self.source
         items, starts, counts = self._spans_of(runs)
         can_seek = [layout.access in (RAW, SEEK) for layout in source.layouts]
-        spans_in_run = np.where(
-            for_items(source, items, can_seek), ceil_div(counts, MOST_FRAMES), 1
-        )
-        run, span_in_run = unroll(spans_in_run)
-        skipped = span_in_run * MOST_FRAMES
-        is_last = span_in_run == spans_in_run[run] - 1
-        span_counts = np.where(is_last, counts[run] - skipped, MOST_FRAMES)
+        most_frames = np.where(for_items(source, items, can_seek), MOST_FRAMES, counts)
+        run, skipped, span_counts = cut(counts, most_frames)
         places = self.offsets[runs.first[run]] + skipped * stored_bytes(source, items[run])
 
         loads = []
         is_left = np.ones(len(runs), bool)
         for table in source.decodes(items[run], starts[run] + skipped, span_counts):
-            is_whole = np.bincount(run[table.spans], minlength=len(runs)) == spans_in_run
-            in_order = stable_order(table.spans)
-            table = table.take(in_order[is_whole[run[table.spans[in_order]]]])
-            table.columns[PLACE] = places[table.spans]
+            run_of_row = run[table.spans]
+            is_whole = np.bincount(run_of_row, table.frames_given(), len(runs)) == counts
+            in_order = stable_order(run_of_row)
+            table = table.take(in_order[is_whole[run_of_row[in_order]]])
+            table.columns[PLACE] += places[table.spans]
             decodes = Executable(table)
             if decodes.compiled is not None:
-                span_edges = offsets(spans_in_run[is_whole])
-                loads += self._loads_of_the_core(decodes, runs[is_whole], span_edges, self._decode)
+                edges = offsets(np.bincount(run_of_row, minlength=len(runs))[is_whole])
+                loads += self._loads_of_the_core(decodes, runs[is_whole], edges, self._decode)
                 is_left &= ~is_whole
         return loads, runs[is_left]
 

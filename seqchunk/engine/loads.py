@@ -9,6 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from seqchunk._util.threads import Task, Threads
+from seqchunk.core.decodes import Decodes
 from seqchunk.core.fill import CoreThreads, ExtentRange, Work
 
 _SECONDS_BETWEEN_LOOKS = 0.1
@@ -28,7 +29,10 @@ class Load(NamedTuple):
         """Does all of it in this thread."""
         if self.in_core:
             table, first, stop, out = self.in_core
-            table.execute(first, stop, out)
+            # A load may hold hours of audio, so Ctrl-C gets a turn after each decode.
+            step = 1 if isinstance(table.table, Decodes) else stop - first
+            for row in range(first, stop, step):
+                table.execute(row, row + step, out)
         self.finish()
 
 

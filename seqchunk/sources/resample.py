@@ -19,8 +19,8 @@ from seqchunk.sources.source import Source, Wrapper, decodes_of_some
 from seqchunk.sources.soxr_tiles import resample_with_soxr
 from seqchunk.storage.mapped import loaded
 
-# A span's old frames are held while it is resampled, so a long one is taken in pieces.
-_MOST_OLD_BYTES = 2**25
+# A span's old frames are held while it is resampled, so a long one is taken in parts.
+_MOST_OLD_BYTES = 2**23
 # A rate that was written in kHz is off by this much.
 _ABSURD_RATIO = 1000
 # So low a rate is that of a video's frames, unless the sound's is low too.
@@ -106,29 +106,36 @@ class Resampled(Wrapper):
             if filter := self._filter(number):
                 chosen = np.flatnonzero(layout_of == number)
                 spans = (items[chosen], starts[chosen], counts[chosen])
-                for table in self._filtered_decodes(filter, self.inner.layouts[number], *spans):
+                for table in self._filtered_decodes(filter, number, *spans):
                     tables.append(replace(table, spans=chosen[table.spans]))
         return tables
 
     def _filtered_decodes(
         self,
         filter: Filter,
-        layout: Layout,
+        layout_number: int,
         items: np.ndarray,
         starts: np.ndarray,
         counts: np.ndarray,
     ) -> list[Decodes]:
-        """Returns the decodes of spans whose items all have this inner layout."""
+        """Returns the decodes of spans whose items all have this layout."""
+        layout = self.inner.layouts[layout_number]
+        can_seek = layout.access in (RAW, SEEK)
+        most_frames = _frames_in_a_part(filter, layout) if can_seek else counts
+        span, skipped, counts = decodes.cut(counts, most_frames)
+        items = items[span]
+        starts = starts[span] + skipped
+        places = skipped * self.layouts[layout_number].stored_bytes
         old_starts, old_counts = filter.old_spans(starts, counts, self.inner.lengths[items])
-        is_short = old_counts <= _most_old_frames(layout)
+        short = np.flatnonzero(old_counts <= _most_old_frames(layout))
         tables = []
-        for inner in decodes_of_some(
-            self.inner, np.flatnonzero(is_short), items, old_starts, old_counts
-        ):
+        for inner in decodes_of_some(self.inner, short, items, old_starts, old_counts):
             # A row has one filter at most, so what is resampled twice is left to `decode`.
             table = inner.take(inner.columns[decodes.FILTER] == NONE)
-            _add_filter(table.columns, starts[table.spans], counts[table.spans])
-            tables.append(replace(table, layouts=[layout], filters=[filter]))
+            parts = table.spans
+            _add_filter(table.columns, starts[parts], counts[parts])
+            table.columns[decodes.PLACE] = places[parts]
+            tables.append(replace(table, spans=span[parts], layouts=[layout], filters=[filter]))
         return tables
 
     def decode(self, item: int, start: int, out: np.ndarray) -> None:
@@ -140,21 +147,19 @@ class Resampled(Wrapper):
         elif why := self._why_absurd(layout_number):
             raise Unreadable(why)
         elif filter := self._filter(layout_number):
-            self._decode_in_pieces(filter, item, start, out)
+            self._decode_in_parts(filter, item, start, out)
         else:
             resample_with_soxr(self.inner, item, (rate_in, rate_out), start, out)
 
-    def _decode_in_pieces(self, filter: Filter, item: int, start: int, out: np.ndarray) -> None:
+    def _decode_in_parts(self, filter: Filter, item: int, start: int, out: np.ndarray) -> None:
         """Has the inner source read the old frames in any way it can, and filters them."""
         length = self.inner.lengths[item]
-        # A piece may begin and end within a tile, and has a margin on each side.
-        tiles = _most_old_frames(self.inner.layout(item)) // filter.old.tile - 2
-        step = max(tiles, 1) * filter.new.tile
+        step = _frames_in_a_part(filter, self.inner.layout(item))
         for first in range(0, len(out), step):
-            piece = out[first : first + step]
-            old_start, old_count = map(int, filter.old_spans(start + first, len(piece), length))
+            part = out[first : first + step]
+            old_start, old_count = map(int, filter.old_spans(start + first, len(part), length))
             frames = self.inner.frames(item, old_start, old_count)
-            _filter_frames(filter, frames, old_start, start + first, piece)
+            _filter_frames(filter, frames, old_start, start + first, part)
 
     def identity(self, item: int) -> int:
         identity = self.inner.identity(item)
@@ -207,6 +212,13 @@ def _add_filter(
 
 def _most_old_frames(layout: Layout) -> int:
     return min(decodes.MOST_FRAMES, _MOST_OLD_BYTES // layout.stored_bytes)
+
+
+def _frames_in_a_part(filter: Filter, old_layout: Layout) -> int:
+    """Returns the most new frames that are made at once."""
+    # A part may begin and end within a tile, and has a margin on each side.
+    tiles = _most_old_frames(old_layout) // filter.old.tile - 2
+    return min(max(tiles, 1) * filter.new.tile, decodes.MOST_FRAMES)
 
 
 def at_stated_rates(source: Source, stated_rates: Sequence[int]) -> Source:

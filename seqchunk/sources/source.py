@@ -69,7 +69,8 @@ class Source(ABC):
     def decodes(self, items: np.ndarray, starts: np.ndarray, counts: np.ndarray) -> list[Decodes]:
         """Returns tables of those spans that the core can read by itself, and touches no file.
 
-        They give the frames that `decode` gives, which is left with the other spans.
+        They give the frames that `decode` gives, which is left with the other spans. A span may
+        come in parts, each with the PLACE at which it lies in the span.
         """
         return []
 

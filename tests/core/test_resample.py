@@ -151,12 +151,39 @@ def test_what_skip_found_in_other_tiles_is_not_reused(tmp_path, monkeypatch):
     assert in_the_core != source.identity(0)
 
 
-def test_long_spans_are_read_in_pieces(tmp_path, monkeypatch):
-    source = source_of(tmp_path / "a.wav", noise(60000), 48000, 16000)
-    expected = whole(source)
-    monkeypatch.setattr(resample, "_MOST_OLD_BYTES", 80000)
-    assert not any(map(len, source.decodes(np.array([0]), np.array([5]), np.array([19000]))))
-    assert source.frames(0, 5, 19000).tobytes() == expected[5:19005].tobytes()
+def test_long_spans_are_read_in_parts(tmp_path, monkeypatch):
+    source = source_of(tmp_path / "a.wav", noise(60000, 2), 48000, 16000)
+    expected = whole(source)[5:19005].tobytes()
+    monkeypatch.setattr(resample, "_MOST_OLD_BYTES", 160000)
+    table, out = plan(source, 5, 19000), np.empty((19000, 2), np.float32)
+    assert len(table) > 3 and table.columns[decodes.COUNT].max() <= 20000
+    assert not fill.Executable(table).execute(0, len(table), out)
+    assert out.tobytes() == source.frames(0, 5, 19000).tobytes() == expected
+
+
+@pytest.mark.parametrize(("rate", "new_rate"), [(56000, 16000), (30000, 14000)])
+def test_a_loud_start_at_the_filters_slope_is_soxrs(tmp_path, rate, new_rate):
+    angles = 2 * np.pi * 0.475 * new_rate / rate * np.arange(500)
+    samples = np.column_stack([np.cos(angles), np.sin(angles)]).astype(np.float32)
+    resampled = whole(source_of(tmp_path / "a.wav", samples, rate, new_rate))
+    expected = soxr.resample(samples, rate, new_rate)
+    np.testing.assert_allclose(resampled, expected, rtol=0, atol=5e-6)
+
+
+def test_a_state_is_refused_if_a_nan_now_spoils_other_spans(tmp_path, monkeypatch):
+    samples = noise(48000)
+    samples[20000] = np.nan
+    soundfile.write(tmp_path / "a.wav", samples, 48000, "FLOAT")
+
+    def factory():
+        corpus = seqchunk.Corpus({"x": {"path": tmp_path, "sample_rate": 16000}}, skip="nan")
+        return seqchunk.ChunkIterFactory(corpus, 1, chunk_length=1000)
+
+    with monkeypatch.context() as without_a_core:
+        without_a_core.setattr(fill, "compiled", None)
+        state = factory().build_iter(0).state_dict()
+    with pytest.raises(seqchunk.ConfigError, match="skipped spans"):
+        factory().resume(state)
 
 
 def test_spans_of_mixed_rates_are_planned_together(tmp_path):

@@ -4,6 +4,7 @@ import gc
 import itertools
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -96,6 +97,28 @@ def test_a_child_forked_in_the_middle_of_a_load_can_use_the_factory():
     go_on.set()
     thread.join()
     assert code == 0
+
+
+@pytest.mark.parametrize("suffix", ["flac", "mp3", "opus", "wav"])
+def test_a_factory_works_after_a_fork_and_ctrl_c_amid_the_cores_decodes(tmp_path, suffix):
+    how = {"format": "OGG", "subtype": "OPUS"} if suffix == "opus" else {}
+    soundfile.write(tmp_path / f"0.{suffix}", np.sin(np.arange(16_000) / 5) / 2, 16_000, **how)
+    for number in range(1, 16):
+        os.link(tmp_path / f"0.{suffix}", tmp_path / f"{number}.{suffix}")
+    corpus = Corpus({"x": {"path": tmp_path, "sample_rate": 48_000}})
+    settings = {"chunk_length": 2000, "num_cache_chunks": 48, "shuffle": True, "num_workers": 2}
+    fresh, factory = (ChunkIterFactory(corpus, 2, **settings) for _ in range(2))
+
+    def first_batches(factory):
+        with factory.build_iter(0) as batches:
+            return frozen(itertools.islice(batches, 40))
+
+    want = first_batches(fresh)
+    with pytest.raises(KeyboardInterrupt), factory.build_iter(1) as batches:
+        next(batches)
+        assert in_a_child(lambda: sys.exit(first_batches(factory) != want)) == 0
+        signal.raise_signal(signal.SIGINT)
+    assert first_batches(factory) == want
 
 
 def fork_in_every_function(folder):

@@ -11,6 +11,7 @@ import soundfile
 from seqchunk import ChunkIterFactory, Corpus
 from seqchunk.core import fill
 from seqchunk.engine import windows
+from seqchunk.sources import resample
 from tests.helpers import chunks, frozen, write_audio
 from tests.storage.server import serving
 
@@ -96,6 +97,26 @@ def test_a_recording_longer_than_one_decode_arrives_whole(tmp_path):
     table, audio = write_audio(tmp_path, [2**22 + 12_345, 2**21], "flac")
     chosen = {"chunk_length": 2**19, "tail": "drop", "emit_starts": True}
     assert_chunks(ChunkIterFactory(Corpus({"x": table}), 2, **chosen).build_iter(0), audio)
+
+
+@needs_core
+@pytest.mark.parametrize("memory", [0, "1GiB"])
+def test_long_resampled_spans_stay_in_the_core(tmp_path, monkeypatch, memory):
+    write(tmp_path, "flac", 3, 60_000), write(tmp_path, "wav", 2, 9000)
+    corpus = Corpus({"x": {"path": tmp_path, "sample_rate": 8000}})
+    audio = {name: fields["x"] for name, fields in corpus}
+    monkeypatch.setattr(resample, "_MOST_OLD_BYTES", 30_000)
+    monkeypatch.setattr(resample.Resampled, "decode", None)
+    assert_chunks(ChunkIterFactory(corpus, 1, memory=memory, **SETTINGS).build_iter(0), audio)
+
+
+@pytest.mark.parametrize("suffix", ["flac", "mp3"])
+def test_two_iterators_of_one_factory_may_load_the_same_frames(tmp_path, suffix):
+    audio = write(tmp_path, suffix, 12)
+    factory = ChunkIterFactory(Corpus({"x": tmp_path}), 2, **SETTINGS)
+    pairs = list(zip(factory.build_iter(0), factory.build_iter(1), strict=False))
+    for batches in zip(*pairs, strict=True):
+        assert_chunks(batches, audio, tolerance=1e-6)
 
 
 @needs_core
