@@ -15,6 +15,8 @@ COLUMNS = range(16)
 FILE, OFFSET, SIZE, CODEC, LAYOUT, LENGTH, RATE, START, COUNT, PLACE = COLUMNS[:10]
 FROM_BYTE, TO_BYTE, MARK, FILTER, NEW_START, NEW_COUNT = COLUMNS[10:]
 UNCODED, FLAC, MP3, OGG, OGG_FROM_START = range(5)
+PLAN_AGAIN = -2
+"""This stands for a span's codec until `Source.decode` has read an earlier span of its file."""
 
 # A thread cannot be stopped within a decode, and may need room for all its frames.
 MOST_FRAMES = 2**21

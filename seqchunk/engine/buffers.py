@@ -18,7 +18,7 @@ import numpy as np
 
 from seqchunk._util.ranges import numbers_in
 from seqchunk.batch.assembly import Spans
-from seqchunk.core.decodes import MOST_FRAMES, PLACE, cut
+from seqchunk.core.decodes import CODEC, MOST_FRAMES, PLACE, PLAN_AGAIN, cut
 from seqchunk.core.extents import DONE, NONE, Extents, new_columns
 from seqchunk.core.fill import Executable
 from seqchunk.core.layout import RAW, SEEK
@@ -31,6 +31,8 @@ from seqchunk.sources.source import READ_ERRORS, Source
 BYTES_IN_A_LOAD_OF_PYTHON = 2**16
 BYTES_IN_A_LOAD_OF_THE_CORE = 2**21
 ITEMS_CHECKED_IN_A_LOAD = 256
+# A batch waits for the whole of a load. So that the first comes soon, its runs stay in small ones.
+FIRST_BYTES_NOT_PUT_OFF = 2**22
 ALIGNMENT = 16
 # From this size on, a buffer is mapped, so that it takes room only where it is touched, and gives
 # all of it back when it is freed.
@@ -103,12 +105,16 @@ class Buffer:
         runs = runs[stable_order(runs.first_row)]
         is_raw = self.source.locations(self.blocks.item[runs.first]).offset != NONE
         copies = self._copies(runs[is_raw])
-        decodes, left = self._decodes(runs[~is_raw])
-        in_python = [
-            Load(int(left.first_row[first]), None, partial(self._decode, left[first:stop]))
-            for first, stop in self._groups(left, BYTES_IN_A_LOAD_OF_PYTHON)
+        runs = runs[~is_raw]
+        decodes, is_left, is_put_off = self._decodes(runs)
+        is_put_off &= self._bytes_before(runs) >= FIRST_BYTES_NOT_PUT_OFF
+        left = runs[is_left & ~is_put_off]
+        return [
+            *copies,
+            *decodes,
+            *self._loads_of_python(self._decode, left, BYTES_IN_A_LOAD_OF_PYTHON),
+            *self._loads_of_python(self._plan_again, runs[is_put_off], BYTES_IN_A_LOAD_OF_THE_CORE),
         ]
-        return copies + decodes + in_python
 
     def checks(self, items: np.ndarray, first_rows: np.ndarray) -> list[Load]:
         """Returns loads that only drop the blocks of these items if their files have changed."""
@@ -143,12 +149,15 @@ class Buffer:
         stops = blocks.start[runs.stop - 1] + blocks.count[runs.stop - 1]
         return blocks.item[runs.first], starts, stops - starts
 
+    def _bytes_before(self, runs: Runs) -> np.ndarray:
+        """Returns for each run the size of all those before it."""
+        return offsets(self.offsets[runs.stop] - self.offsets[runs.first])[:-1]
+
     def _groups(self, runs: Runs, bytes_in_a_load: int) -> list[tuple[int, int]]:
         """Returns the first and the stop of the runs of each load."""
         if not len(runs):
             return []
-        sizes = self.offsets[runs.stop] - self.offsets[runs.first]
-        load_numbers = offsets(sizes)[:-1] // bytes_in_a_load
+        load_numbers = self._bytes_before(runs) // bytes_in_a_load
         return list(pairwise(run_edges(load_numbers).tolist()))
 
     def _copies(self, runs: Runs) -> list[Load]:
@@ -170,10 +179,12 @@ class Buffer:
         copies = Executable(Extents(columns, layouts, locations.files, locations.memories))
         return self._loads_of_the_core(copies, runs, np.arange(len(runs) + 1), second_try=None)
 
-    def _decodes(self, runs: Runs) -> tuple[list[Load], Runs]:
-        """Returns loads for the runs that the core can decode, and the other runs."""
+    def _decodes(self, runs: Runs) -> tuple[list[Load], np.ndarray, np.ndarray]:
+        """Returns the core's loads, which runs they leave, and which of those to plan again."""
+        is_left = np.ones(len(runs), bool)
+        is_put_off = np.zeros(len(runs), bool)
         if not len(runs):
-            return [], runs
+            return [], is_left, is_put_off
         source = self.source
         items, starts, counts = self._spans_of(runs)
         can_seek = [layout.access in (RAW, SEEK) for layout in source.layouts]
@@ -182,10 +193,12 @@ class Buffer:
         places = self.offsets[runs.first[run]] + skipped * stored_bytes(source, items[run])
 
         loads = []
-        is_left = np.ones(len(runs), bool)
         for table in source.decodes(items[run], starts[run] + skipped, span_counts):
             run_of_row = run[table.spans]
             is_whole = np.bincount(run_of_row, table.frames_given(), len(runs)) == counts
+            unplanned = run_of_row[table.columns[CODEC] == PLAN_AGAIN]
+            is_put_off[unplanned] = is_whole[unplanned]
+            is_whole[unplanned] = False
             in_order = stable_order(run_of_row)
             table = table.take(in_order[is_whole[run_of_row[in_order]]])
             table.columns[PLACE] += places[table.spans]
@@ -194,7 +207,7 @@ class Buffer:
                 edges = offsets(np.bincount(run_of_row, minlength=len(runs))[is_whole])
                 loads += self._loads_of_the_core(decodes, runs[is_whole], edges, self._decode)
                 is_left &= ~is_whole
-        return loads, runs[is_left]
+        return loads, is_left, is_put_off
 
     def _loads_of_the_core(
         self,
@@ -223,6 +236,21 @@ class Buffer:
             in_core = (reads, int(edges[first]), int(edges[stop]), self.memory)
             loads.append(Load(int(runs.first_row[first]), in_core, partial(finish, first, stop)))
         return loads
+
+    def _loads_of_python(
+        self, read: Callable[[Runs], None], runs: Runs, bytes_in_a_load: int
+    ) -> list[Load]:
+        return [
+            Load(int(runs.first_row[first]), None, partial(read, runs[first:stop]))
+            for first, stop in self._groups(runs, bytes_in_a_load)
+        ]
+
+    def _plan_again(self, runs: Runs) -> None:
+        """Loads runs whose files have mostly been indexed by now, since loads go in order."""
+        loads, is_left, _ = self._decodes(runs)
+        self._decode(runs[is_left])
+        for load in loads:
+            load.run()
 
     def _decode(self, runs: Runs) -> None:
         spans = np.column_stack([runs.first, runs.stop, *self._spans_of(runs)]).tolist()

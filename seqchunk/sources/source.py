@@ -70,7 +70,8 @@ class Source(ABC):
         """Returns tables of those spans that the core can read by itself, and touches no file.
 
         They give the frames that `decode` gives, which is left with the other spans. A span may
-        come in parts, each with the PLACE at which it lies in the span.
+        come in parts, each with the PLACE at which it lies in the span. A row whose CODEC is
+        PLAN_AGAIN cannot be executed.
         """
         return []
 

@@ -17,8 +17,9 @@ from seqchunk.corpus import sequences_of
 from seqchunk.errors import Unreadable
 from seqchunk.sources.audio import mpeg
 from seqchunk.sources.audio.in_core import table_for
-from seqchunk.sources.audio.sound import MP3
+from seqchunk.sources.audio.sound import MP3, Sound
 from seqchunk.storage.blob import Bytes
+from tests.helpers import chunks
 
 pytestmark = pytest.mark.skipif(not fill.compiled, reason="the compiled core was not built")
 LAME = "lame --quiet -q 9"
@@ -249,6 +250,7 @@ def assert_planned(source, recordings, planned_items):
     items = rng.integers(len(recordings), size=60)
     starts = rng.integers(source.lengths[items] - 500)
     [table] = source.decodes(items, starts, np.full(len(items), 500))
+    table = table.take(table.columns[decodes.CODEC] != decodes.PLAN_AGAIN)
     assert table.spans.tolist() == np.flatnonzero(np.isin(items, planned_items)).tolist()
     out = np.empty((len(table), 500, 2), np.float32)
     table.columns[decodes.PLACE] = np.arange(len(table)) * out[0].nbytes
@@ -273,6 +275,22 @@ def test_a_long_file_is_planned_once_it_has_been_read(long_files, monkeypatch, i
         assert np.array_equal(out, recordings[item].by_the_twin(900000, 500))
         assert_planned(source, recordings, planned_items)
     assert_planned(pickle.loads(pickle.dumps(source)), recordings, [2])
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_first_window_plans_again_once_its_files_have_points(long_files, monkeypatch, workers):
+    folder, recordings = long_files
+    one_by_one = []
+    decode = Sound.decode
+    monkeypatch.setattr(Sound, "decode", lambda *x: one_by_one.append(1) or decode(*x))
+    monkeypatch.setattr("seqchunk.engine.buffers.FIRST_BYTES_NOT_PUT_OFF", 2**17)
+    chosen = {"crops": 30, "shuffle": True, "emit_starts": True, "num_workers": workers}
+    factory = seqchunk.ChunkIterFactory(seqchunk.Corpus({"x": folder}), 4, None, 2000, **chosen)
+    crops = list(chunks(factory.build_iter(0)))
+    assert len(crops) == 88 and len(one_by_one) < 20
+    for name, crop in crops:
+        expected = recordings[int(name)].by_the_twin(int(crop["chunk_starts"]), 2000)
+        assert np.array_equal(crop["x"], expected)
 
 
 def test_points_do_not_outlive_their_stream(long_files):

@@ -13,6 +13,7 @@ from seqchunk.core.decodes import (
     FROM_BYTE,
     MARK,
     OFFSET,
+    PLAN_AGAIN,
     START,
     TO_BYTE,
     Decodes,
@@ -84,7 +85,7 @@ class KeptPoints:
         self._owner = object()
 
     def plan(self, table: Decodes, spans: np.ndarray) -> None:
-        """Plans spans of local files. Those of a file whose points are not kept lose the codec."""
+        """Plans spans of local files. If a file has no points yet, its first span makes them."""
         if not len(spans):
             return
         recordings = table.columns[[FILE, OFFSET]][:, spans]
@@ -93,7 +94,8 @@ class KeptPoints:
         for of_one_recording in np.split(spans[order], np.flatnonzero(is_another) + 1):
             points = _points.peek(self._key(table, of_one_recording[0]))
             if points is None:
-                table.columns[CODEC, of_one_recording] = NONE
+                table.columns[CODEC, of_one_recording] = PLAN_AGAIN
+                table.columns[CODEC, of_one_recording[0]] = NONE
             else:
                 points.plan(table, of_one_recording)
 
