@@ -17,8 +17,10 @@ Result = TypeVar("Result")
 LOCAL_THREADS = 8
 REQUESTS_IN_FLIGHT = 64
 # A file that takes longer is being decoded, which threads can share.
-_MOST_SECONDS_OF_A_QUICK_FILE = 0.002
-_MOST_SECONDS_BEHIND = 0.03
+_MOST_SECONDS_OF_A_QUICK_FILE = 0.001
+# One thread may wait for this share of the time that it computes, and for so much more in all.
+_WAITING_SHARE = 0.25
+_MOST_SECONDS_BEHIND = 0.01
 
 SPAN_BYTES = 2**22
 # A format that cannot seek may have to decode from the start for each span.
@@ -46,8 +48,8 @@ def for_each_header(
 ) -> None:
     """Calls `work` for each row, in one thread for as long as more could gain nothing.
 
-    Parsing a header holds the GIL, and threads that pass it around at each read are several times
-    slower than one. They pay once the work waits for its storage, or takes long.
+    Parsing a header holds the GIL, and threads that pass it around at each read are slower than
+    one. They pay once the work waits for its storage, or takes long.
     """
     done = 0 if is_remote else _work_while_quick(work, rows, title)
     threads = REQUESTS_IN_FLIGHT if is_remote else LOCAL_THREADS
@@ -67,7 +69,7 @@ def _work_while_quick(work: Callable[[int], None], rows: Sequence[int], title: s
         began_computing = time.thread_time()
         work(rows[first])
         computing = time.thread_time() - began_computing
-        allowed = min(2 * computing, _MOST_SECONDS_OF_A_QUICK_FILE)
+        allowed = min((1 + _WAITING_SHARE) * computing, _MOST_SECONDS_OF_A_QUICK_FILE)
         seconds_behind = max(seconds_behind + time.perf_counter() - began - allowed, 0)
         if seconds_behind > _MOST_SECONDS_BEHIND:
             walker.stopped = True

@@ -249,8 +249,9 @@ def test_an_interrupted_scan_keeps_its_work(tmp_path, wavs):
     assert sorted(first.read + second.read) == sorted(paths)
 
 
-def test_a_lack_of_descriptors_breaks_no_file(tmp_path, wavs):
-    paths = write_files(tmp_path, wavs)
+@pytest.mark.parametrize("count", [headers.FEWEST_FOR_THE_CORE - 1, headers.FEWEST_FOR_THE_CORE])
+def test_a_lack_of_descriptors_breaks_no_file(tmp_path, wavs, count):
+    paths = write_files(tmp_path, wavs[:count])
     headers.read_headers(Sound(), paths, "for the imports")
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))

@@ -202,6 +202,11 @@ def test_flac_whose_last_packet_or_whose_uncoded_rate_differs(rates, packet):
         Spans(metadata + b"".join(packets)).read(0, 10**6)
 
 
+def test_flac_whose_metadata_has_lost_bytes_is_refused_at_once():
+    with pytest.raises(Unreadable, match="cannot be decoded"):
+        Spans(METADATA[:60] + METADATA[68:] + b"".join(PACKETS))
+
+
 def test_flac_with_packets_of_varying_length_keeps_its_chunks_before_damage():
     # The stream info allows packets of many lengths.
     metadata = METADATA[:8] + b"\0\x10" + METADATA[10:]
@@ -248,6 +253,13 @@ def test_joined_uncompressed_files_are_refused(container, frames):
     data = encode(lively(frames), 16000, container, "ULAW")
     with pytest.raises(Unreadable, match=r"another recording starts|did not finish"):
         Spans(data + data)
+
+
+@pytest.mark.parametrize("frames", [len(NOISE), 20000])
+def test_joined_flac_files_with_packets_of_two_lengths_are_refused(tmp_path, frames):
+    second = made_by(f"flac -s -b 1000 --until={frames} in.wav -o out", tmp_path, NOISE)
+    with pytest.raises(Unreadable, match=f"damaged from frame {len(NOISE)} on"):
+        Spans(METADATA + b"".join(PACKETS) + second.read_bytes())
 
 
 @pytest.mark.parametrize("options", ["-f ipod", "-c:a flac -f ogg"])

@@ -87,6 +87,7 @@ class _StreamInfo(NamedTuple):
     audio_start: int
     prefix: bytes
     """The bytes with which each packet of that length starts."""
+    coding: tuple[int, int, bytes]
 
 
 def is_flac(blob: Blob) -> bool:
@@ -116,6 +117,18 @@ def check_end(blob: Blob, frames: int) -> None:
     _check_last_numbers(stream, frames, tail_start, tail)
     if is_short and (second_file := _START_OF_A_FILE.search(tail)):
         raise joined(tail_start + second_file.start())
+    if _ends_with_a_stray_head(stream, frames, tail):
+        check_order(blob)
+
+
+def _ends_with_a_stray_head(stream: _StreamInfo, frames: int, tail: bytes) -> bool:
+    """Finds what `_check_last_numbers` cannot: packets of another length or coding at the end."""
+    position = len(tail)
+    while (position := tail.rfind(_FIXED_LENGTH_SYNC, 0, position)) >= 0:
+        if last := _head_at(tail, position):
+            stop = last.number * stream.packet_frames + last.frames
+            return stop != frames or last.coding != stream.coding
+    return False
 
 
 def _check_last_numbers(stream: _StreamInfo, frames: int, tail_start: int, tail: bytes) -> None:
@@ -147,11 +160,11 @@ def _check_last_numbers(stream: _StreamInfo, frames: int, tail_start: int, tail:
     )
 
 
-def frames_in_last_packets(blob: Blob, frames: int) -> int:
-    """Returns how many frames the last two packets hold, or 1 if that is not known."""
+def frames_in_last_packets(blob: Blob, frames: int) -> int | None:
+    """Returns how many frames the last two packets hold, or None if that is not known."""
     stream = _read_stream(blob)
     if not stream:
-        return 1
+        return None
     last_packet = (frames - 1) // stream.packet_frames
     return frames - max(last_packet - 1, 0) * stream.packet_frames
 
@@ -220,9 +233,10 @@ def _read_stream(blob: Blob) -> _StreamInfo | None:
         return None
     audio_start = _after_metadata(blob)
     head = blob.read(audio_start, _LONGEST_HEAD)
-    if not head.startswith(_FIXED_LENGTH_SYNC) or _packet_number(head) != 0:
+    first = _read_head(head)
+    if not head.startswith(_FIXED_LENGTH_SYNC) or not first or first.number != 0:
         return None
-    return _StreamInfo(info, packet_frames, audio_start, head[:_PREFIX_BYTES])
+    return _StreamInfo(info, packet_frames, audio_start, head[:_PREFIX_BYTES], first.coding)
 
 
 def _after_metadata(blob: Blob) -> int:

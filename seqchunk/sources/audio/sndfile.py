@@ -146,10 +146,13 @@ class Sndfile(Decoder):
 
     def _can_decode_end(self, blob: Blob, header: Header) -> bool:
         """Tries the last frames, without the look at all of a FLAC file that `read_span` takes."""
-        out = header.layout.empty(flac.frames_in_last_packets(blob, header.frames))
+        last_frames = flac.frames_in_last_packets(blob, header.frames)
+        out = header.layout.empty(last_frames or 1)
         start = header.frames - len(out)
         table = table_for(blob, header, start, len(out))
-        self.plan_decodes(table, table.spans)
+        # The core finds the end even where the audio does not start right after the metadata.
+        if last_frames:
+            self.plan_decodes(table, table.spans)
         try:
             if not decode_in_core(blob, table, out):
                 self._seek_and_read(blob, start, out)
