@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from seqchunk.cli import main
+from seqchunk.core import fill
 from seqchunk.core.layout import Layout
 from seqchunk.errors import Unreadable
 from seqchunk.sources.audio import flac, ogg
@@ -192,6 +193,29 @@ def test_flac_out_of_order_fails_check_and_spares_the_other_chunks(tmp_path, cap
     (tmp_path / "r.yaml").write_text(json.dumps(recipe))
     assert main(["check", str(tmp_path / "r.yaml")]) == 1
     assert "lost or repeated" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("disorder", list(DISORDERS)[:-1])
+def test_flac_out_of_order_without_the_core(monkeypatch, disorder):
+    monkeypatch.setattr(fill, "compiled", None)
+    without_sizes = METADATA[:12] + bytes(6) + METADATA[18:]  # or else extra packets are refused
+    spans = Spans(without_sizes + b"".join(DISORDERS[disorder](3)))
+    assert spans.try_to_read(0, len(NOISE)) is None
+    for start in range(0, len(NOISE), 1500):
+        samples = spans.try_to_read(start, 5000)
+        if samples is None:
+            assert 3 * PACKET - 5000 < start < 5 * PACKET
+        else:
+            assert np.array_equal(samples, NOISE[start : start + 5000])
+
+
+def test_a_sound_span_of_flac_needs_no_look_at_the_whole_file(monkeypatch):
+    monkeypatch.setattr(fill, "compiled", None)
+    samples = np.resize(NOISE, 2**21)
+    spans = Spans(encode(samples, 16000, "FLAC"))
+    monkeypatch.delattr(flac, "check_order")
+    for start in (0, 10**6, len(samples) - 1):
+        assert np.array_equal(spans.read(start, 9000), samples[start : start + 9000])
 
 
 @pytest.mark.parametrize(("rates", "packet"), [((16000, 22050), 9), ((11025, 11001), 4)])

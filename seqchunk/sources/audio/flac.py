@@ -5,7 +5,7 @@ as it comes.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +39,9 @@ _LONGEST_HEAD = 16
 
 _TAIL_BYTES = 2**16
 _SCAN_BYTES = 2**20
-# These are as in core/c/flac.c.
+# After a seek, libFLAC has read the packet that it sought, and a buffer more.
+_MOST_BYTES_READ_AHEAD = 2**17
+# These are as in core/c/flac_probe.c.
 _SHORT_AUDIO_BYTES = 2**16
 _SHORT_AUDIO_BYTES_WITHOUT_SIZES = 2**20
 
@@ -173,29 +175,54 @@ def check_order(blob: Blob, stop: int | None = None) -> None:
     """Refuses a FLAC file whose packets are out of order before frame `stop`, or else anywhere."""
     if not is_flac(blob):
         return
-    index = seek_index(blob, "flac-1", lambda: {"facts": np.array(_follow_packets(blob))})
-    ordered_frames, is_broken = index["facts"].tolist()
+
+    def follow_all() -> dict[str, np.ndarray]:
+        heads = _heads(blob, _after_metadata(blob), blob.size)
+        return {"facts": np.array(_follow_packets(blob, heads))}
+
+    ordered_frames, is_broken = seek_index(blob, "flac-1", follow_all)["facts"].tolist()
     if is_broken and (stop is None or stop > ordered_frames):
-        raise _out_of_order(ordered_frames)
+        raise Unreadable(
+            f"it is damaged from frame {ordered_frames} on: FLAC frames are lost or repeated "
+            "there, or their rate changes. Copy or write it again."
+        )
 
 
-def _out_of_order(frame: int) -> Unreadable:
-    return Unreadable(
-        f"it is damaged from frame {frame} on: FLAC frames are lost or repeated there, or their "
-        "rate changes. Copy or write it again."
-    )
+def check_span(blob: Blob, start: int, stop: int, bytes_read: range) -> None:
+    """Refuses a span whose packets are out of order, given what libsndfile read after its seek.
+
+    Only if those bytes leave a doubt is the whole file looked at.
+    """
+    stream = _read_stream(blob)
+    if not stream or not _is_in_order(blob, stream, start, stop, bytes_read):
+        check_order(blob, stop)
+
+
+def _is_in_order(blob: Blob, stream: _StreamInfo, start: int, stop: int, bytes_read: range) -> bool:
+    first_byte = max(bytes_read.start - _MOST_BYTES_READ_AHEAD, stream.audio_start)
+    heads = list(_heads(blob, first_byte, bytes_read.stop))
+    packet = start // stream.packet_frames
+    matches = [
+        position
+        for position, (_, head) in enumerate(heads)
+        if head.number == packet and head.coding == stream.coding
+    ]
+    if len(matches) != 1:
+        return False
+    ordered_frames, _ = _follow_packets(blob, heads[matches[0] :])
+    return packet * stream.packet_frames + ordered_frames >= stop
 
 
 def _head_at(data: bytes, position: int) -> _Head | None:
     return _read_head(data[position : position + _LONGEST_HEAD].ljust(_LONGEST_HEAD))
 
 
-def _follow_packets(blob: Blob) -> tuple[int, bool]:
+def _follow_packets(blob: Blob, heads: Iterable[tuple[int, _Head]]) -> tuple[int, bool]:
     """Returns the frames in the packets that follow each other, and whether a stray one is next."""
     frames = 0
     last = None
     byte_before = 0
-    for byte, head in _heads(blob):
+    for byte, head in heads:
         step = head.number - last.number if last else 0
         if last is None or (head.coding == last.coding and step in (1, last.frames)):
             frames += head.frames
@@ -207,11 +234,12 @@ def _follow_packets(blob: Blob) -> tuple[int, bool]:
     return frames, False
 
 
-def _heads(blob: Blob) -> Iterator[tuple[int, _Head]]:
-    """Yields all that looks like the head of a packet, with its byte."""
-    for position in range(_after_metadata(blob), blob.size, _SCAN_BYTES):
-        data = blob.read(position, _SCAN_BYTES + _LONGEST_HEAD)
-        for sync in _ANY_SYNC.finditer(data, 0, _SCAN_BYTES + 1):
+def _heads(blob: Blob, first_byte: int, stop_byte: int) -> Iterator[tuple[int, _Head]]:
+    """Yields all that looks like the head of a packet in a range of bytes, with its byte."""
+    for position in range(first_byte, stop_byte, _SCAN_BYTES):
+        count = min(stop_byte - position, _SCAN_BYTES)
+        data = blob.read(position, count + _LONGEST_HEAD)
+        for sync in _ANY_SYNC.finditer(data, 0, count + 1):
             if head := _head_at(data, sync.start()):
                 yield position + sync.start(), head
 

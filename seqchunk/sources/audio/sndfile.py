@@ -145,7 +145,7 @@ class Sndfile(Decoder):
         return header
 
     def _can_decode_end(self, blob: Blob, header: Header) -> bool:
-        """Tries the last frames, without the look at all of a FLAC file that `read_span` takes."""
+        """Tries the last frames, without the look at a whole FLAC file that `read_span` may take."""
         last_frames = flac.frames_in_last_packets(blob, header.frames)
         out = header.layout.empty(last_frames or 1)
         start = header.frames - len(out)
@@ -165,14 +165,25 @@ class Sndfile(Decoder):
         table.columns[CODEC, spans[table.columns[COUNT, spans] <= MOST_FRAMES]] = FLAC
 
     def read_span(self, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
-        flac.check_order(blob, start + len(out))
-        self._seek_and_read(blob, start, out)
+        stop = start + len(out)
+        try:
+            bytes_read = self._seek_and_read(blob, start, out)
+        except (soundfile.LibsndfileError, TooFewFrames):
+            flac.check_order(blob, stop)  # for the better message
+            raise
+        if len(out) == header.frames:
+            flac.check_order(blob)  # which also finds a second file after the last frame
+        else:
+            flac.check_span(blob, start, stop, bytes_read)
 
-    def _seek_and_read(self, blob: Blob, start: int, out: np.ndarray) -> None:
+    def _seek_and_read(self, blob: Blob, start: int, out: np.ndarray) -> range:
+        """Fills `out`, and returns the bytes that libsndfile has read after its seek."""
         with _open_blob(blob) as file:
             if start:
                 file.seek(start)
+            first_byte = file.byte_position()
             check_count(len(file.read(out=out)), len(out))
+            return range(first_byte, file.byte_position())
 
     def read_blocks(self, blob: Blob, header: Header) -> Blocks:
         flac.check_order(blob)
