@@ -24,7 +24,7 @@ from seqchunk.storage.remote import is_url
 from seqchunk.storage.tar import Member
 
 FEWEST_FOR_THE_CORE = 8
-"""The core only stands in for the format's probe, and for fewer files saves under 2 ms in all."""
+"""Fewer files gain nothing from the core. In Python, a test can inject a fault by `os.open`."""
 
 # The fields of a row of `Headers.rows`. An index stores them in this order.
 OFFSET = 0  # where the frames start in the blob
