@@ -19,36 +19,32 @@ from seqchunk._util.atomic import replacing
 from seqchunk._util.digests import hash_key
 from seqchunk._util.ranges import ceil_div
 from seqchunk._util.waiting import pause
-from seqchunk.storage import archives
-from seqchunk.storage.archives import NPZ, Archive
 from seqchunk.storage.blob import Blob
 
-NamedArrays = archives.NamedArrays
+NamedArrays = dict[str, np.ndarray]
 
 SIZE_VARIABLE = "SEQCHUNK_CACHE_SIZE"
 DEFAULT_SIZE = "4GiB"
 # The folder is looked through whenever all processes together have saved such a share of the size.
 _SHARE_BETWEEN_TRIMS = 1 / 16
 _BLOCK_BYTES = 4096
-_ENTRY = re.compile(r".+-[0-9a-f]{16}\.(npz|flat)")
+_ENTRY = re.compile(r".+-[0-9a-f]{16}\.npz")
 _LEFT_BY_A_KILL = re.compile(r".+-[0-9a-f]{16}\.lock|\.[0-9a-f]{32}\.partial")
 _DAY = 24 * 3600
 _TALLY = ".tally"
 """This file has a byte for each block that was saved since the folder was last looked through."""
 
 
-def cached(
-    blob: Blob, topic: str, build: Callable[[], NamedArrays], archive: Archive = NPZ
-) -> NamedArrays:
+def cached(blob: Blob, topic: str, build: Callable[[], NamedArrays]) -> NamedArrays:
     """Returns what `build` gives for these bytes, and keeps it in one file for each blob.
 
     `topic` starts the file's name, and holds a number that rises when `build` changes: "tar-1".
     """
-    arrays = load(topic, blob.name, archive) if blob.identity else {}
+    arrays = load(topic, blob.name) if blob.identity else {}
     if arrays.pop("_identity", None) != blob.identity:
         arrays = build()
         if blob.identity:
-            save(topic, blob.name, arrays | {"_identity": np.array(blob.identity)}, archive)
+            save(topic, blob.name, arrays | {"_identity": np.array(blob.identity)})
     return arrays
 
 
@@ -64,7 +60,7 @@ def one_process_first(topic: str, name: str) -> Iterator[None]:
 
     The lock goes with its process, and no fork inherits it. Where there are no locks, nobody waits.
     """
-    path = _file(topic, name, ".lock")
+    path = _file(topic, name).with_suffix(".lock")
     with ExitStack() as stack:
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -93,24 +89,25 @@ def _remove(path: Path) -> None:
         path.unlink()
 
 
-def load(topic: str, name: str, archive: Archive = NPZ) -> NamedArrays:
+def load(topic: str, name: str) -> NamedArrays:
     """Returns the saved arrays, or none if anything is wrong. The archive has checksums."""
-    with suppress(Exception), open(_file(topic, name, archive.suffix), "rb") as file:
-        arrays = archive.read(file)
-        with suppress(OSError):
-            os.utime(file.fileno())  # what was used longest ago is removed first
-        return arrays
+    with suppress(Exception), open(_file(topic, name), "rb") as file, np.load(file) as saved:
+        # A damaged directory can hide a member, so the first one counts them.
+        if saved["_count"] == len(saved) - 1:
+            with suppress(OSError):
+                os.utime(file.fileno())  # what was used longest ago is removed first
+            return {key: saved[key] for key in saved if key != "_count"}
     return {}
 
 
-def save(topic: str, name: str, arrays: Mapping[str, Any], archive: Archive = NPZ) -> None:
+def save(topic: str, name: str, arrays: Mapping[str, Any]) -> None:
     """Saves the arrays, or does nothing if the cache folder cannot be written."""
-    path = _file(topic, name, archive.suffix)
+    path = _file(topic, name)
     limit = values.byte_count(SIZE_VARIABLE, os.environ.get(SIZE_VARIABLE) or DEFAULT_SIZE)
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as draft, open(draft, "wb") as file:
-            archive.write(file, arrays)
+            np.savez(file, _count=len(arrays), **arrays)
             size = _on_disk(file.tell())
         if size > limit:  # it must not push out all the others first
             path.unlink()
@@ -152,6 +149,6 @@ def _trim(folder: Path, limit: float, keep: Path) -> None:
             total -= size
 
 
-def _file(topic: str, name: str, suffix: str) -> Path:
+def _file(topic: str, name: str) -> Path:
     folder = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(folder, "seqchunk", f"{topic}-{hash_key(name):016x}{suffix}")
+    return Path(folder, "seqchunk", f"{topic}-{hash_key(name):016x}.npz")

@@ -17,8 +17,6 @@ from seqchunk.core.layout import RAW
 from seqchunk.errors import MachineFault, Unreadable
 from seqchunk.sources.formats.npy import Npy
 from seqchunk.storage import blob as blob_module
-from seqchunk.storage import cache
-from seqchunk.storage.archives import FLAT
 from seqchunk.storage.blob import Bytes
 from seqchunk.storage.cache import cached
 from seqchunk.storage.paths import open_blob
@@ -71,23 +69,6 @@ def test_an_index_is_built_once_for_each_version():
 
     seen = [cached(Bytes(DATA, "a", n), "test", build)["n"][0] for n in (7, 7, 8, 8, 0, 0)]
     assert seen == [1, 1, 2, 2, 3, 4]
-
-
-def test_a_flat_entry_gives_its_arrays_back_or_nothing(cache_folder):
-    arrays = {
-        "bytes": np.frombuffer(b"a\nb", np.uint8),
-        "columns": np.arange(6).reshape(2, 3).T,
-        "large": np.array(2**64 - 1),
-        "none": np.empty((0, 3)),
-    }
-    cache.save("test", "a", arrays, FLAT)
-    np.testing.assert_equal(cache.load("test", "a", FLAT), arrays)
-    [path] = cache_folder.glob("*.flat")
-    good = path.read_bytes()
-    for place in range(len(good)):
-        for bad in (good[:place], good[:place] + bytes([good[place] ^ 1]) + good[place + 1 :]):
-            path.write_bytes(bad)
-            assert cache.load("test", "a", FLAT) == {}
 
 
 @pytest.mark.parametrize("shape", [(7,), (4, 7), (1, 7), (3, 5, 7), (3, 10000)])

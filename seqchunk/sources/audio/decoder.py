@@ -14,7 +14,6 @@ from seqchunk.core.layout import Layout
 from seqchunk.errors import Unreadable
 from seqchunk.sources.audio.points import SeekPoints
 from seqchunk.sources.formats.base import Header
-from seqchunk.storage.archives import FLAT
 from seqchunk.storage.blob import Blob
 from seqchunk.storage.cache import NamedArrays, cached
 
@@ -154,5 +153,5 @@ def seek_index(blob: Blob, topic: str, build: Callable[[], NamedArrays]) -> Name
     if not blob.identity:
         return build()
     if blob.size >= SMALLEST_WITH_A_STORED_INDEX:
-        build = partial(cached, blob, topic, build, FLAT)
+        build = partial(cached, blob, topic, build)
     return indexes.get((topic, blob.identity), build)
