@@ -34,16 +34,18 @@ ENCODERS = {
     "MPEG-2.5": f"{LAME} -p --abr 16 --resample 8 in.wav out; cat out",
     "layer 2": f"{TWOLAME} -",
 }
-NAMES = [*ENCODERS, "cut", "layer 1"]
+NAMES = [*ENCODERS, "cut", "layer 1", "stereo layer 1"]
 
 
-def layer_1(rng, packets):
-    """No encoder writes it. Eight bands of mono at 44.1 kHz get 4 bits each, which are random."""
+def layer_1(rng, packets, channels):
+    """No encoder writes it. Eight bands at 44.1 kHz get 4 bits each, which are random."""
     data = b""
-    for padding in rng.integers(2, size=packets).tolist():
-        head = bytes([0xFF, 0xFF, 0x40 | padding << 1, 0xC0])
+    # libsndfile's full decode would stop early if the first packet were a padded one.
+    for padding in [0, *rng.integers(2, size=packets - 1).tolist()]:
+        head = bytes([0xFF, 0xFF, 0x40 | padding << 1, 0xC0 if channels == 1 else 0])
         scales = int("".join(f"{scale:06b}" for scale in rng.integers(9, 40, 8)), 2)
-        packet = head + 4 * b"\x33" + bytes(12) + scales.to_bytes(6, "big") + rng.bytes(48)
+        bits_of_bands = (4 * b"\x33").ljust(16 * channels, b"\0")
+        packet = head + bits_of_bands + scales.to_bytes(6, "big") + rng.bytes(48)
         data += packet.ljust(136 + 4 * padding, b"\0")
     return data
 
@@ -60,7 +62,8 @@ def encoded(tmp_path_factory):
     }
     lean = files["lean"]
     files["cut"] = lean[mpeg.packet_bounds(lean, 0, mpeg.coding_of(lean), 20)[-1] :]
-    files["layer 1"] = layer_1(rng, 200)
+    files["layer 1"] = layer_1(rng, 200, 1)
+    files["stereo layer 1"] = layer_1(rng, 200, 2)
     return files
 
 

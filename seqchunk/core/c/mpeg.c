@@ -3,7 +3,8 @@
 
 #include "mpeg.h"
 
-enum { SYNC_BYTE = 0xFF, SYNC_BITS = 0xE0, RATE_BITS = 0x0C, PADDED = 0x02, MONO_BITS = 0xC0 };
+enum { SYNC_BYTE = 0xFF, SYNC_BITS = 0xE0, RATE_BITS = 0x0C, PADDED = 0x02 };
+enum { STEREO_BITS = 0x00, JOINT_STEREO_BITS = 0x40, MONO_BITS = 0xC0 };
 enum { MPEG_2_5, RESERVED_VERSION, MPEG_2, MPEG_1 };
 enum { RESERVED_LAYER = 4, LOWEST_BIT_RATE = 0x10, BYTES_IN_A_KILOBIT = 125, ID3V1_BYTES = 128 };
 
@@ -49,6 +50,8 @@ bool mpeg_coding_at(Bytes data, int64_t position, MpegCoding *coding)
         return false;
     bool is_mpeg1 = version == MPEG_1;
     int halvings = (version != MPEG_1) + (version == MPEG_2_5);
+    /* The smallest packet of layer 1 may have no room to list the bands of separate channels. */
+    int stereo_bits = layer == 1 ? JOINT_STEREO_BITS : STEREO_BITS;
     *coding = (MpegCoding){
         .is_mpeg1 = is_mpeg1,
         .is_mono = is_mono(head),
@@ -57,7 +60,7 @@ bool mpeg_coding_at(Bytes data, int64_t position, MpegCoding *coding)
         .frames = frames_in_a_packet(is_mpeg1, layer),
         .side_bytes = side_bytes[is_mpeg1][is_mono(head)],
         .smallest_head = {SYNC_BYTE, head[1] | MPEG_NO_CRC, LOWEST_BIT_RATE | rate_bits,
-                          is_mono(head) ? MONO_BITS : 0},
+                          is_mono(head) ? MONO_BITS : stereo_bits},
     };
     return mpeg_size_by_head(coding, head) > 0;
 }

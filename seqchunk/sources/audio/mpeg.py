@@ -25,6 +25,7 @@ ID3V1_BYTES = 128
 _SYNC = re.compile(rb"\xff(?=[\xe2-\xe7\xf2-\xf7\xfa-\xff])")
 _RATE_BITS = 0x0C
 _RESERVED_RATE = 0x0C
+_JOINT_STEREO = b"\x40"
 _FIRST_MONO_BYTE = 0xC0
 _MPEG_1 = 3
 # The keys are the codes of MPEG-1, 2 and 2.5.
@@ -119,6 +120,9 @@ def _coding(second_byte: int, rate_bits: int, is_mono: bool) -> Coding:
                 start = bytes([0xFF, with_crc_bit, third_byte])
                 sizes |= {start + bytes([fourth_byte]): size for fourth_byte in fourth_bytes}
     lowest_head = next(iter(sizes))
+    if layer == 1 and not is_mono:
+        # The packet may be too small to list the bands of two separate channels.
+        lowest_head = lowest_head[:-1] + _JOINT_STEREO
     silence = lowest_head.ljust(sizes[lowest_head], b"\0")
     side_bytes = _SIDE_BYTES[is_mpeg1, channels]
     return Coding(is_mpeg1, layer, rate, channels, frames, side_bytes, sizes, silence)
