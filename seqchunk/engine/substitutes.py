@@ -48,6 +48,7 @@ def replace_unreadable(
         order[suspect] = len(rows) + len(new_rows)
         new_rows.append(substitutes.find(assembler, row, error))
         problems.append(error.problem)
+        del error  # Its traceback leads here, so it would keep the window's buffers in a cycle.
     return Rows.join([rows, *new_rows])[order], problems
 
 
@@ -91,10 +92,10 @@ class Substitutes:
         tries_in_class = 0 if inventory.labels is None else TRIES
         tries = tries_in_class + TRIES
         substitute = row
-        fault = why
+        problem = why.problem
         for attempt in range(tries):
             bits = Draws("replace", attempt).at(row.bits)
-            if fault.problem and fault.problem.stream in self._random_streams:
+            if problem and problem.stream in self._random_streams:
                 substitute = replace(substitute, bits=bits)
             else:
                 choices = self._choices_like(sequence, by_class=attempt < tries_in_class)
@@ -105,7 +106,7 @@ class Substitutes:
             error = error_in_row(assembler, substitute)
             if error is None:
                 return substitute
-            fault = error
+            problem = error.problem
         raise DataError(
             f"on_error is replace, but {tries} substitutes in a row were unreadable too. "
             f"`seqchunk check` lists every problem. The first: {why}"

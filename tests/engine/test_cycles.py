@@ -7,6 +7,7 @@ import pytest
 
 import seqchunk.espnet
 from seqchunk import ChunkIterFactory, Corpus, SequenceIterFactory
+from tests.helpers import write_audio
 
 SAMPLES = [(f"u{n}", {"x": np.arange(9000.0 + n)}) for n in range(12)]
 KEYS = [[n] for n in range(len(SAMPLES))]
@@ -45,7 +46,19 @@ FACTORIES = {
 @pytest.mark.parametrize("stops_early", [False, True])
 @pytest.mark.parametrize("name", FACTORIES)
 def test_an_epoch_leaves_nothing_in_a_cycle(name, stops_early):
-    factory = FACTORIES[name]()
+    assert_no_cycle(FACTORIES[name](), stops_early)
+
+
+@pytest.mark.parametrize("removed", [0, 3])
+def test_decodes_and_replaced_chunks_leave_nothing_in_a_cycle(tmp_path, removed):
+    table, _ = write_audio(tmp_path, [9000] * 12, "flac")
+    factory = ours(Corpus({"x": table}), on_error="replace", memory=0)
+    for number in range(removed):
+        (tmp_path / f"u{number}.flac").unlink()
+    assert_no_cycle(factory, stops_early=False)
+
+
+def assert_no_cycle(factory, stops_early):
     gc.collect()
     gc.set_debug(gc.DEBUG_SAVEALL)
     try:
