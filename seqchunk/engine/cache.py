@@ -318,6 +318,8 @@ class KeptFrames:
         """
         range_number, page_in_range = unroll(lasts - firsts + 1)
         wanted_pages = firsts[range_number] + page_in_range
+        # Another iterator may have loaded some meanwhile, and be reading them.
+        self._page_is_requested[wanted_pages] |= self._buffer.loaded[wanted_pages]
         is_new = ~self._page_is_requested[wanted_pages]
         pages, earliest = np.unique(wanted_pages[is_new], return_index=True)
         if not len(pages):

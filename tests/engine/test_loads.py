@@ -119,6 +119,18 @@ def test_two_iterators_of_one_factory_may_load_the_same_frames(tmp_path, suffix)
         assert_chunks(batches, audio, tolerance=1e-6)
 
 
+def test_frames_that_another_iterator_has_loaded_are_not_written_over(tmp_path):
+    audio = write(tmp_path, "flac", 12)
+    chosen = SETTINGS | {"num_workers": 0, "num_cache_chunks": 4}
+    factory = ChunkIterFactory(Corpus({"x": tmp_path}), 2, **chosen)
+    slow = factory.build_iter(0)
+    first = next(slow)
+    list(factory.build_iter(0))
+    for path in tmp_path.iterdir():
+        soundfile.write(path, np.zeros(12_000), 16_000)
+    assert_chunks([first, *slow], audio)
+
+
 @needs_core
 def test_fetched_bytes_are_decoded_by_the_cores_threads(tmp_path, monkeypatch):
     audio = write(tmp_path / "audio", "flac") | write(tmp_path / "audio", "mp3")
