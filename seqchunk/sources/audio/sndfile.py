@@ -145,7 +145,7 @@ class Sndfile(Decoder):
         return header
 
     def _can_decode_end(self, blob: Blob, header: Header) -> bool:
-        """Tries the last frames, without the look at a whole FLAC file that `read_span` may take."""
+        """Tries the last frames, without the look at all of a file that `read_span` may take."""
         last_frames = flac.frames_in_last_packets(blob, header.frames)
         out = header.layout.empty(last_frames or 1)
         start = header.frames - len(out)
