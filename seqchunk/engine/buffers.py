@@ -31,8 +31,8 @@ from seqchunk.sources.source import READ_ERRORS, Source
 BYTES_IN_A_LOAD_OF_PYTHON = 2**16
 BYTES_IN_A_LOAD_OF_THE_CORE = 2**21
 ITEMS_CHECKED_IN_A_LOAD = 256
-# A batch waits for the whole of a load. So that the first comes soon, its runs stay in small ones.
-FIRST_BYTES_NOT_PUT_OFF = 2**22
+# A job waits for the whole of a load, so the runs of the first jobs stay in small ones.
+FIRST_BYTES_NOT_PUT_OFF = 2**23
 ALIGNMENT = 16
 # From this size on, a buffer is mapped, so that it takes room only where it is touched, and gives
 # all of it back when it is freed.
