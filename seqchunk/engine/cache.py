@@ -16,7 +16,7 @@ from seqchunk.batch.assembly import Assembler, Spans
 from seqchunk.catalog.streams import Stream
 from seqchunk.core.layout import RAW, SEEK, Layout
 from seqchunk.engine.buffers import Buffer, BufferedRows, Runs, for_items, stored_bytes
-from seqchunk.engine.loads import Load
+from seqchunk.engine.loads import Load, checks_for, loads_for
 from seqchunk.plan.indices import offsets, stable_order, unroll
 from seqchunk.plan.rows import Batches
 from seqchunk.sources.source import Source
@@ -292,7 +292,7 @@ class KeptFrames:
             return []
         items, earliest = np.unique(items[is_unchecked], return_index=True)
         self._item_is_unchecked[items] = False
-        return self._buffer.checks(items, rows[is_unchecked][earliest])
+        return checks_for(self._buffer, items, rows[is_unchecked][earliest])
 
     def _loads_of_neighbours(self, spans: Spans, rows: np.ndarray) -> list[Load]:
         """Returns loads that decode neighbouring spans as one, for the first of their rows."""
@@ -331,4 +331,4 @@ class KeptFrames:
         opens_run = np.append(True, is_break)
         closes_run = np.append(is_break, True)
         runs = Runs(pages[opens_run], pages[closes_run] + 1, first_rows[opens_run])
-        return self._buffer.loads(runs)
+        return loads_for(self._buffer, runs)

@@ -24,9 +24,9 @@ from seqchunk._util.waiting import check_interrupted
 from seqchunk.batch.assembly import Assembler, Draft
 from seqchunk.batch.steps import apply_transform
 from seqchunk.core.fill import CoreThreads, Work
-from seqchunk.engine.loads import Loads, StartedLoad
 from seqchunk.engine.outputs import Output, Outputs, PinnedOutputs, can_pin, tensor_maker
 from seqchunk.engine.processes import Processes, SpareWorkers
+from seqchunk.engine.started_loads import StartedLoad, StartedLoads
 from seqchunk.engine.substitutes import Substitutes, error_in_row, replace_unreadable
 from seqchunk.engine.waits import PATIENCE_SECONDS, Waits
 from seqchunk.engine.windows import Job, Window, batches_in_a_job
@@ -189,7 +189,7 @@ class _Engine:
         self._core = PerProcess(CoreThreads)
         self._core.get().grow(speed.num_workers)
         self._has_decoders = False
-        self._loads = Loads(self._loaders)
+        self._loads = StartedLoads(self._loaders)
         self._waits = Waits()
 
     def close(self) -> None:

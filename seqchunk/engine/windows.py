@@ -55,7 +55,7 @@ from seqchunk.engine.cache import (
     KeptFrames,
     steps_between_pools,
 )
-from seqchunk.engine.loads import Load
+from seqchunk.engine.loads import Load, loads_for
 from seqchunk.engine.outputs import Output, Outputs
 from seqchunk.errors import ConfigError
 from seqchunk.plan.rows import Batches
@@ -278,7 +278,7 @@ class Route:
             offset = buffer.offsets[self.block_of_row] + bytes_into_block
             buffered.append(BufferedRows(buffer, self.passing_rows, offset, passing))
             blocks, earliest = np.unique(self.block_of_row, return_index=True)
-            loads += buffer.loads(Runs(blocks, blocks + 1, self.passing_rows[earliest]))
+            loads += loads_for(buffer, Runs(blocks, blocks + 1, self.passing_rows[earliest]))
         return buffered, loads
 
 

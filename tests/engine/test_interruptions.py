@@ -16,7 +16,7 @@ import soundfile
 
 import seqchunk
 from seqchunk import ChunkIterFactory, ConfigError, Corpus, DataError
-from seqchunk.engine import buffers, cache
+from seqchunk.engine import buffers, cache, loads
 from tests.helpers import frozen, ramps, write_audio
 
 PATIENCE = 10
@@ -60,7 +60,7 @@ def interrupt_at(moment):
     lines = itertools.count()
 
     def trace(frame, event, _):
-        if frame.f_code.co_filename not in (buffers.__file__, cache.__file__):
+        if frame.f_code.co_filename not in (buffers.__file__, cache.__file__, loads.__file__):
             return None
         if event == "line" and next(lines) == moment:
             raise KeyboardInterrupt
