@@ -8,7 +8,6 @@ once it is whole. So neither Ctrl-C nor a fork can leave one half-claimed.
 
 import mmap
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,8 +19,8 @@ from seqchunk.plan.indices import offsets, run_edges, unroll
 from seqchunk.sources.source import Source
 
 ALIGNMENT = 16
-# From this size on, a buffer is mapped, so that it takes room only where it is touched, and gives
-# all of it back when it is freed.
+# From this size on, numpy asks for huge pages. They are five times cheaper to touch than small
+# ones, which cost half as much as decoding FLAC into them. But each block touched takes up 2 MiB.
 MAPPED_BYTES = 2**22
 
 
@@ -35,18 +34,6 @@ def for_items(source: Source, items: np.ndarray, of_layouts: Sequence[int]) -> n
 def stored_bytes(source: Source, items: np.ndarray) -> np.ndarray:
     """Returns for each item the bytes that one of its frames takes in storage."""
     return for_items(source, items, [layout.stored_bytes for layout in source.layouts])
-
-
-def _allocate(size: int, is_dense: bool) -> np.ndarray:
-    if size < MAPPED_BYTES:
-        return np.empty(size, np.uint8)
-    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-    if is_dense:
-        # Touching small pages costs half as much as decoding FLAC into them. Huge ones are five
-        # times cheaper, but each block that is touched takes up 2 MiB. Only Linux has them.
-        with suppress(AttributeError, OSError):
-            memory.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(memory, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -80,7 +67,11 @@ class Buffer:
         item_sizes = np.diff(offsets(sizes)[item_edges])
         sizes[item_edges[1:] - 1] += -item_sizes % ALIGNMENT
         self.offsets = offsets(sizes)
-        self.memory = _allocate(int(self.offsets[-1]), is_dense)
+        size = int(self.offsets[-1])
+        if is_dense or size < MAPPED_BYTES:
+            self.memory = np.empty(size, np.uint8)
+        else:
+            self.memory = np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
         self.loaded = np.zeros(len(blocks), bool)
         self.failed = np.zeros(len(blocks), bool)
         """The blocks whose latest load or check failed. Their rows are read one by one."""
