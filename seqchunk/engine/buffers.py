@@ -8,6 +8,7 @@ once it is whole. So neither Ctrl-C nor a fork can leave one half-claimed.
 
 import mmap
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,8 +20,8 @@ from seqchunk.plan.indices import offsets, run_edges, unroll
 from seqchunk.sources.source import Source
 
 ALIGNMENT = 16
-# From this size on, numpy asks for huge pages. They are five times cheaper to touch than small
-# ones, which cost half as much as decoding FLAC into them. But each block touched takes up 2 MiB.
+# From this size on, a buffer is mapped, so that it takes room only where it is touched, and gives
+# all of it back when it is freed.
 MAPPED_BYTES = 2**22
 
 
@@ -34,6 +35,16 @@ def for_items(source: Source, items: np.ndarray, of_layouts: Sequence[int]) -> n
 def stored_bytes(source: Source, items: np.ndarray) -> np.ndarray:
     """Returns for each item the bytes that one of its frames takes in storage."""
     return for_items(source, items, [layout.stored_bytes for layout in source.layouts])
+
+
+def _mapped(size: int, is_dense: bool) -> np.ndarray:
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    if is_dense:
+        # Touching small pages costs half as much as decoding FLAC into them. Huge ones are five
+        # times cheaper, but each block that is touched takes up 2 MiB. Only Linux has them.
+        with suppress(AttributeError, OSError):
+            memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -55,10 +66,13 @@ class Runs:
 class Buffer:
     """Room for `blocks` of a source's stored frames, end to end. Those of one item come together.
 
-    `is_dense` says that nearly all of them will be loaded.
+    `is_dense` says that nearly all of them will be loaded. Without `is_mapped`, the room comes from
+    the C library, which may have some at hand, but may also hold on to it afterwards.
     """
 
-    def __init__(self, source: Source, blocks: Spans, is_dense: bool) -> None:
+    def __init__(
+        self, source: Source, blocks: Spans, is_dense: bool, is_mapped: bool = True
+    ) -> None:
         self.source = source
         self.blocks = blocks
         sizes = blocks.count * stored_bytes(source, blocks.item)
@@ -68,10 +82,10 @@ class Buffer:
         sizes[item_edges[1:] - 1] += -item_sizes % ALIGNMENT
         self.offsets = offsets(sizes)
         size = int(self.offsets[-1])
-        if is_dense or size < MAPPED_BYTES:
-            self.memory = np.empty(size, np.uint8)
+        if is_mapped and size >= MAPPED_BYTES:
+            self.memory = _mapped(size, is_dense)
         else:
-            self.memory = np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
+            self.memory = np.empty(size, np.uint8)
         self.loaded = np.zeros(len(blocks), bool)
         self.failed = np.zeros(len(blocks), bool)
         """The blocks whose latest load or check failed. Their rows are read one by one."""

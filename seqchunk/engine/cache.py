@@ -230,7 +230,8 @@ class _Pages:
         item, page_in_item = unroll(pages_in_item)
         start = page_in_item * page_frames[item]
         count = np.minimum(frames[item] - start, page_frames[item])
-        self.buffer = Buffer(source, Spans(item, start, count, count), is_dense=read_all)
+        pages = Spans(item, start, count, count)
+        self.buffer = Buffer(source, pages, is_dense=read_all, is_mapped=self.is_costly)
         self.item_offsets = self.buffer.offsets[self._first_pages]
         """The byte at which each item starts."""
 
