@@ -286,7 +286,7 @@ def test_a_first_window_plans_again_once_its_files_have_points(long_files, monke
     one_by_one = []
     decode = Sound.decode
     monkeypatch.setattr(Sound, "decode", lambda *x: one_by_one.append(1) or decode(*x))
-    monkeypatch.setattr("seqchunk.engine.buffers.FIRST_BYTES_NOT_PUT_OFF", 2**17)
+    monkeypatch.setattr("seqchunk.engine.loads.FIRST_BYTES_NOT_PUT_OFF", 2**17)
     chosen = {"crops": 30, "shuffle": True, "emit_starts": True, "num_workers": workers}
     factory = seqchunk.ChunkIterFactory(seqchunk.Corpus({"x": folder}), 4, None, 2000, **chosen)
     crops = list(chunks(factory.build_iter(0)))
