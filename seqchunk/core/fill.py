@@ -148,7 +148,7 @@ class Work:
         """Waits or helps for about so long at most, and tells whether all is done."""
         if self.failed is None:
             failed = compiled.wait_for_job(self._job, seconds, helps)
-            if failed is not None:  # Another thread may have seen the end meanwhile.
+            if failed is not None:  # None must not undo the end that another thread has seen.
                 self.failed = failed
         return self.failed is not None
 

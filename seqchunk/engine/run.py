@@ -152,7 +152,10 @@ def _far_ahead(jobs: Iterator[_LoadingJob], depth: int) -> Iterator[_LoadingJob]
 def _may_take_another(latest: Job, waiting: int, depth: int) -> bool:
     if not latest.window.loads or waiting >= JOBS_LOADED_AHEAD:
         return False
-    return not latest.ends_window or latest.number + 1 - waiting >= depth
+    if not latest.ends_window:
+        return True
+    yielded_of_its_window = latest.number + 1 - waiting
+    return yielded_of_its_window >= depth
 
 
 class _StartedJob(NamedTuple):
@@ -188,7 +191,6 @@ class _Engine:
         self._workers = Threads(speed.num_workers, abort)
         self._core = PerProcess(CoreThreads)
         self._core.get().grow(speed.num_workers)
-        self._has_decoders = False
         self._loads = StartedLoads(self._loaders)
         self._waits = Waits()
 
@@ -205,8 +207,8 @@ class _Engine:
 
     def start_loads(self, job: Job) -> _LoadingJob:
         self._workers.check_usable()
-        if job.loads and self._adapts and not self._has_decoders:
-            self._has_decoders = True
+        has_the_first_loads = bool(job.loads) and not self._loads.started
+        if has_the_first_loads and self._adapts:
             self._core.get().grow(min(cores_of_this_rank(), MOST_AUTOMATIC_DECODERS))
         self._loads.start(job.loads, self._core.get())
         return _LoadingJob(job, self._loads.started)

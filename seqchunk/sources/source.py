@@ -218,7 +218,7 @@ class Wrapper(Source):
 
     @abstractmethod
     def _changes_layout(self) -> np.ndarray:
-        """Returns for each layout whether its items are changed, which the core cannot do."""
+        """Returns for each layout whether its items are changed, and so cannot be read raw."""
 
     def locations(self, items: np.ndarray) -> Locations:
         inner = self.inner.locations(items)

@@ -120,9 +120,13 @@ class Sound(Format):
         return table
 
 
+def _layouts_that_seek(table: Decodes) -> np.ndarray:
+    return np.array([layout.access == SEEK for layout in table.layouts])
+
+
 def _needing_no_spool(table: Decodes, spans: np.ndarray) -> np.ndarray:
     """Leaves out the spans of long files that cannot seek, which `decode` spools and warns of."""
-    can_seek = np.array([layout.access == SEEK for layout in table.layouts])
+    can_seek = _layouts_that_seek(table)
     if can_seek.all():
         return spans
     layouts, lengths, rates, counts = table.columns[[LAYOUT, LENGTH, RATE, COUNT]][:, spans]
@@ -136,7 +140,7 @@ def _needing_points(decoder: Decoder, table: Decodes, spans: np.ndarray) -> np.n
     if decoder.most_bytes_without_points is None:
         return spans[:0]
     columns = table.columns
-    can_seek = np.array([layout.access == SEEK for layout in table.layouts])
+    can_seek = _layouts_that_seek(table)
     is_long = columns[SIZE, spans] > decoder.most_bytes_without_points
     return spans[is_long & can_seek[columns[LAYOUT, spans]] & (columns[CODEC, spans] != NONE)]
 
