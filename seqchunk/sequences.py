@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from seqchunk._util import values
-from seqchunk.batch.steps import numbers, stack
+from seqchunk.batch.stacking import numbers, stack
 from seqchunk.catalog.arrays import check_same_streams
 from seqchunk.drivers.samples import Loading, SampleWorkers, call_collate, id_and_fields
 from seqchunk.engine.outputs import can_pin, tensor_maker

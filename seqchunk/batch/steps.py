@@ -4,17 +4,15 @@ To add a step, subclass `assembly.Step` in a file of its own, and list it in `ba
 that recipes name under `augment`, subclass `augment.AugmentStep`, and list it in `AUGMENT_STEPS`.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from seqchunk.batch.assembly import Assembler, Draft, Step, TransformJob
+from seqchunk.batch.assembly import Assembler, Draft, Step
 from seqchunk.batch.augment import Augment, AugmentStep
 from seqchunk.batch.effects import Add, Gain, Reverb
-from seqchunk.errors import DataError, show
-from seqchunk.sources.arrays import as_array
+from seqchunk.batch.stacking import stack
+from seqchunk.batch.transform import Transform
 
 AUGMENT_STEPS: list[type[AugmentStep]] = [
     Reverb,
@@ -79,38 +77,6 @@ class AddLengths(Step):
         draft.values = values
 
 
-def numbers(sequence_id: str, key: str, value: Any) -> np.ndarray | None:
-    """Returns the value as an array, or None if it is text, a ragged list or some other object."""
-    try:
-        array = np.asarray(as_array(value))
-    except ValueError:
-        return None
-    except TypeError as error:
-        raise DataError(
-            f"id {sequence_id!r}, {key!r}: {error}: convert it, as with .float()"
-        ) from error
-    if array.dtype.kind not in "biufc":
-        return None
-    return array
-
-
-def stack(key: str, ids: list[str], values: list[Any]) -> np.ndarray | list[Any]:
-    """Returns the rows' values as one array if they are numbers, and else as they are."""
-    arrays: list[np.ndarray] = []
-    for sequence_id, value in zip(ids, values, strict=True):
-        array = numbers(sequence_id, key, value)
-        if array is None:
-            return values
-        arrays.append(array)
-    for sequence_id, array in zip(ids, arrays, strict=True):
-        if array.shape != arrays[0].shape:
-            raise DataError(
-                f"{key!r} has the shape {arrays[0].shape} for id {ids[0]!r}, but {array.shape} for "
-                f"id {sequence_id!r}, so they cannot share a batch: pad or crop it to one shape"
-            )
-    return np.stack(arrays)
-
-
 @dataclass(frozen=True)
 class AddColumns(Step):
     """Adds the values of which each sequence has one, such as labels."""
@@ -143,47 +109,3 @@ class AddStarts(Step):
 
     def apply(self, draft: Draft) -> None:
         draft.values["chunk_starts"] = draft.assembler.starts_of(draft.rows)
-
-
-@dataclass(frozen=True)
-class Transform(Step):
-    """Hands the batch to `apply_transform`. The engine runs that, since it owns the processes."""
-
-    function: Callable[..., Any] | None
-    is_slow = True
-
-    def is_needed(self, assembler: Assembler) -> bool:
-        return self.function is not None
-
-    def apply(self, draft: Draft) -> None:
-        seeds = draft.rows.bits.tolist()
-        draft.values = draft.run_transform((draft.ids, draft.values, seeds))
-
-
-def apply_transform(transform: Callable[..., Any], job: TransformJob) -> dict[str, Any]:
-    """Returns the transformed batch. A chunk is its own row, so the transform may write into it."""
-    ids, batch, seeds = job
-    results: list[Mapping[str, Any]] = []
-    for row, (sequence_id, seed) in enumerate(zip(ids, seeds, strict=True)):
-        chunk = {key: values[row] for key, values in batch.items()}
-        try:
-            result = transform(chunk, np.random.default_rng(seed))
-        except Exception as error:
-            raise DataError(f"the transform failed on id {sequence_id!r}: {error!r}") from error
-        if not isinstance(result, Mapping) or (results and result.keys() != results[0].keys()):
-            raise _wrong_result(result, results, ids)
-        results.append(result)
-    return {key: stack(key, ids, [result[key] for result in results]) for key in results[0]}
-
-
-def _wrong_result(result: object, earlier: list[Mapping[str, Any]], ids: list[str]) -> DataError:
-    if isinstance(result, Mapping):
-        returned = f"the keys {list(result)}"
-    else:
-        returned = show(result)
-    returned += f" for id {ids[len(earlier)]!r}"
-    if earlier:
-        returned += f", but {list(earlier[0])} for id {ids[0]!r}"
-    return DataError(
-        f"the transform returned {returned}: return a dict with the same keys for every chunk"
-    )

@@ -12,7 +12,7 @@ import torch
 
 from seqchunk._util.threads import in_order
 from seqchunk.batch.assembly import Assembler, Spans, Step
-from seqchunk.batch.steps import numbers
+from seqchunk.batch.stacking import numbers
 from seqchunk.engine.processes import Processes, SpareWorkers
 from seqchunk.engine.windows import JOB_BATCHES, Job, jobs_for
 from seqchunk.errors import ConfigError, DataError, Unreadable, show

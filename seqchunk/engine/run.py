@@ -22,7 +22,7 @@ from seqchunk._util.forks import PerProcess
 from seqchunk._util.threads import Task, Threads, ahead, drain
 from seqchunk._util.waiting import check_interrupted
 from seqchunk.batch.assembly import Assembler, Draft
-from seqchunk.batch.steps import apply_transform
+from seqchunk.batch.transform import apply_transform
 from seqchunk.core.fill import CoreThreads, Work
 from seqchunk.engine.outputs import Output, Outputs, PinnedOutputs, can_pin, tensor_maker
 from seqchunk.engine.processes import Processes, SpareWorkers

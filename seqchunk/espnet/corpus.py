@@ -10,7 +10,8 @@ import torch
 
 from seqchunk.batch.assembly import Draft, Step
 from seqchunk.batch.roles import CorpusAssembler
-from seqchunk.batch.steps import batch_steps, stack
+from seqchunk.batch.stacking import stack
+from seqchunk.batch.steps import batch_steps
 from seqchunk.catalog.alignment import align
 from seqchunk.catalog.streams import Column, Sequences
 from seqchunk.catalog.timebase import Alignment

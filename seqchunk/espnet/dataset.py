@@ -9,7 +9,8 @@ import numpy as np
 from torch.utils.data import DataLoader
 
 from seqchunk.batch.assembly import Draft, Step
-from seqchunk.batch.steps import AddColumns, AddLengths, stack
+from seqchunk.batch.stacking import stack
+from seqchunk.batch.steps import AddColumns, AddLengths
 from seqchunk.catalog.arrays import check_same_streams
 from seqchunk.drivers.base import Run
 from seqchunk.drivers.samples import (
