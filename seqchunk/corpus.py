@@ -155,12 +155,12 @@ class Corpus:
         fields: dict[str, Any] = {}
         for name, stream in sequences.streams.items():
             fields[name] = sequences.read(name, position, 0, int(stream.lengths[position]))
-        for name in sequences.columns:
+        for name in [*sequences.columns, *sequences.texts]:
             fields[name] = sequences.value(name, position)
         return sequences.ids[position], fields
 
     def __repr__(self) -> str:
-        names = [*self._sequences.streams, *self._sequences.columns]
+        names = [*self._sequences.streams, *self._sequences.columns, *self._sequences.texts]
         return f"<Corpus of {len(self)} sequences with the streams {names}>"
 
 

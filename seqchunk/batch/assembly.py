@@ -192,6 +192,15 @@ class Assembler(ABC):
     with_mask: Sequence[str]
     """The streams that have margins, and so get `<name>_mask`."""
 
+    @property
+    def text_names(self) -> list[str]:
+        """The streams that give text."""
+        return []
+
+    def texts_of(self, rows: Rows) -> dict[str, list[Any]]:
+        """Returns what each stream of text gives each row."""
+        return {}
+
     @abstractmethod
     def ids_of(self, rows: Rows) -> list[str]:
         """Returns each row's id. Ask for many batches at once, since ids may need decoding."""

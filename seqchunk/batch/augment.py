@@ -125,7 +125,7 @@ class Augment(Step):
         return bool(self.steps)
 
     def check(self, assembler: Assembler) -> None:
-        taken = {*assembler.added_keys(), *assembler.columns}
+        taken = {*assembler.added_keys(), *assembler.columns, *assembler.text_names}
         for step in self.steps:
             if step.into in taken:
                 raise ConfigError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -93,6 +94,16 @@ class CorpusAssembler(Assembler):
         if len(ids) > MOST_IDS_KEPT or ids.is_mapped:
             return None
         return np.fromiter(ids, object, len(ids))
+
+    @property
+    def text_names(self) -> list[str]:
+        return list(self.sequences.texts)
+
+    def texts_of(self, rows: Rows) -> dict[str, list[Any]]:
+        start = self.starts_of(rows)
+        stop = start + np.minimum(rows.width, self.alignment.lengths[rows.sequence] - rows.start)
+        streams = self.sequences.texts.items()
+        return {name: texts.of_rows(rows.sequence, start, stop) for name, texts in streams}
 
     def ids_in(self, name: str, rows: Rows) -> list[str]:
         if name in self.random:

@@ -32,6 +32,7 @@ def batch_steps(
         Augment(augment),
         AddLengths(),
         AddColumns(),
+        AddTexts(),
         AddStarts(emit_starts),
         Transform(transform),
     ]
@@ -93,6 +94,16 @@ class AddColumns(Step):
             if chosen.dtype == object:
                 chosen = self.join(name, draft.ids, list(chosen))
             draft.values[name] = chosen
+
+
+class AddTexts(Step):
+    """Adds each stream of text, as a list with an entry for each row."""
+
+    def is_needed(self, assembler: Assembler) -> bool:
+        return bool(assembler.text_names)
+
+    def apply(self, draft: Draft) -> None:
+        draft.values |= draft.assembler.texts_of(draft.rows)
 
 
 @dataclass(frozen=True)

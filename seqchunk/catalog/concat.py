@@ -10,6 +10,7 @@ from seqchunk.catalog.alignment import align, clock_of
 from seqchunk.catalog.classes import numbered_alike
 from seqchunk.catalog.spelling import check_numbers_beside_names
 from seqchunk.catalog.streams import Column, Sequences, Stream, parts_end_to_end
+from seqchunk.catalog.texts import Texts
 from seqchunk.errors import ConfigError, Problem, show
 from seqchunk.manifests.intervals import Intervals
 from seqchunk.sources.source import Concatenated
@@ -44,6 +45,7 @@ def concat(corpora: Mapping[str, Sequences]) -> Sequences:
         problems=_problems(corpora),
         random={name: _pool(name, corpora) for name in first.random},
         regions=_regions(catalogs),
+        texts={name: _texts(name, catalogs) for name in first.texts},
     )
     counts = [len(sequences.ids) for sequences in corpora.values()]
     corpus_numbers = np.repeat(np.arange(len(corpora)), counts)
@@ -82,6 +84,9 @@ def _facts_to_share(sequences: Sequences) -> dict[str, object]:
     }
     for name, column in sequences.all_columns.items():
         facts[f"what stream {name!r} holds"] = "numbers" if column.classes is None else "labels"
+    for name, texts in sequences.texts.items():
+        facts[f"what stream {name!r} holds"] = texts.kind
+        facts[f"the role of stream {name!r}"] = texts.spec.role
     random = {name: pool.streams[name] for name, pool in sequences.random.items()}
     for name, stream in random.items():
         facts[f"the sample_rate of stream {name!r}"] = stream.spec.sample_rate
@@ -214,6 +219,11 @@ def _columns(of_each_corpus: Sequence[dict[str, Column]]) -> dict[str, Column]:
             aliases = {}
         combined[name] = Column(numbers, first.classes, aliases=aliases)
     return combined
+
+
+def _texts(name: str, catalogs: list[Sequences]) -> Texts:
+    first, *others = [sequences.texts[name] for sequences in catalogs]
+    return first.followed_by(others)
 
 
 def _regions(catalogs: list[Sequences]) -> Intervals[Column] | None:

@@ -376,7 +376,7 @@ def _with_a_whole_frame(placement: Placement, alignment: Alignment) -> Intervals
 
 
 def _check_label_is_free(sequences: Sequences, label: str) -> None:
-    if label in {*sequences.streams, *sequences.columns, *sequences.random}:
+    if label in {*sequences.streams, *sequences.columns, *sequences.texts, *sequences.random}:
         raise ConfigError(
             f"regions.label adds the stream {label!r}, which data has too: rename one"
         )

@@ -13,6 +13,7 @@ import numpy as np
 
 from seqchunk._util.forks import cached_property
 from seqchunk.catalog.parts import Parts
+from seqchunk.catalog.texts import Texts
 from seqchunk.catalog.timebase import Alignment
 from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind
@@ -136,6 +137,8 @@ class Sequences:
     """While it is opened: what tables leave of it, before NaN and silence are skipped."""
     cut_from: Intervals[Column] | None = None
     """Where each sequence lies in the corpus, once regions.py has made each region a sequence."""
+    texts: dict[str, Texts] = field(default_factory=dict)
+    """The streams that give text, and no array."""
 
     @staticmethod
     def empty() -> "Sequences":
@@ -157,7 +160,7 @@ class Sequences:
     @property
     def stream_names(self) -> list[str]:
         """Returns the names of all streams, whatever they hold and whatever their role."""
-        return [*self.streams, *self.all_columns, *self.random]
+        return [*self.streams, *self.all_columns, *self.texts, *self.random]
 
     def check_free(self, name: str) -> None:
         """Raises if a stream has the name of something that is about to be added to the batch."""
@@ -169,13 +172,15 @@ class Sequences:
         self.check_free(name)
         return replace(self, random=self.random | {name: pool})
 
-    def with_stream(self, name: str, stream: Stream | Column) -> "Sequences":
+    def with_stream(self, name: str, stream: Stream | Column | Texts) -> "Sequences":
         """Returns the catalog with one more stream, which has a row for each of its sequences."""
         if isinstance(stream, Stream) and stream.role == "random":
             return self.with_pool(name, Sequences(self.ids, {name: stream}))
         self.check_free(name)
         if isinstance(stream, Column):
             return replace(self, columns=self.columns | {name: stream})
+        if isinstance(stream, Texts):
+            return replace(self, texts=self.texts | {name: stream})
         return replace(self, streams=self.streams | {name: stream})
 
     def take(self, rows: np.ndarray) -> "Sequences":
@@ -185,6 +190,7 @@ class Sequences:
             ids=self.ids.take(rows),
             streams={name: stream.take(rows) for name, stream in self.streams.items()},
             columns={name: column.take(rows) for name, column in self.columns.items()},
+            texts={name: texts.take(rows) for name, texts in self.texts.items()},
             regions=None if self.regions is None else self.regions.of_owners(rows),
         )
         return taken.without_problems_of_others()
@@ -274,9 +280,11 @@ class Sequences:
         return [row for row in map(self.position, ids) if row is not None]
 
     def value(self, name: str, sequence: int) -> Any:
-        """Returns a sequence's label or number."""
+        """Returns a sequence's label, number or text."""
         if problem := self._faults.get((sequence, name)):
             raise DataError.of(problem)
+        if name in self.texts:
+            return self.texts[name].of_sequence(sequence)
         return self.columns[name].values[sequence]
 
     def read(self, name: str, sequence: int, start: int, count: int) -> np.ndarray:

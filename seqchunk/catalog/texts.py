@@ -106,6 +106,7 @@ class Text(Texts):
 
     @classmethod
     def from_columns(cls, spec: StreamSpec, columns: Mapping[str, Any]) -> "Text":
+        check_text_role(spec)
         return Text(spec, columns["texts"], columns["checksums"])
 
 

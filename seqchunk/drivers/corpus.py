@@ -218,6 +218,8 @@ def describe_corpus(assembler: CorpusAssembler) -> dict[str, Any]:
             digests[f"parts of {name}"] = digest([digest(column) for column in columns])
     for name, column in sequences.columns.items():
         digests[f"stream {name}"] = digest(column.values)
+    for name, texts in sequences.texts.items():
+        digests[f"stream {name}"] = texts.digest
     if sequences.cut_from is not None:
         digests["regions and skipped spans"] = digest(sequences.cut_from.start)
         if sequences.cut_from.context is not None:

@@ -24,6 +24,8 @@ from seqchunk.storage.paths import is_file, open_stream
 from seqchunk.storage.strings import Strings, TextWriter
 
 VERSION = 2
+TEXT_VERSION = 3
+"""That of a folder that holds text. Others keep `VERSION`, which earlier releases read too."""
 # The kinds of stream, by which a recipe names such a folder.
 PACKED = "packed"
 INDEXED = "indexed"
@@ -69,7 +71,7 @@ class StoredStream:
 
     @property
     def kind(self) -> str:
-        """One of files, frames, labels, numbers, regions, turns and events."""
+        """One of files, frames, labels, numbers, regions, turns, events, text and spans."""
         return self.head["kind"]
 
 
@@ -102,7 +104,7 @@ def load_head(path: str) -> dict[str, Any]:
     if path.endswith(VERSION_1_HEAD_FILE):
         return load_stream(path).head
     head = json.loads(_content(path))
-    _check_version(os.path.dirname(path), head["version"], VERSION)
+    _check_version(os.path.dirname(path), head["version"], VERSION, TEXT_VERSION)
     checksum = head.pop("checksum")
     if checksum != digest([json.dumps(head)]):
         raise ValueError("its checksum is wrong")
@@ -126,11 +128,11 @@ def _load_version_1(folder: str, content: bytes) -> StoredStream:
     return StoredStream(head, columns | {"ids": Strings.of(head["ids"])})
 
 
-def _check_version(folder: str, version: object, expected: int) -> None:
-    if version != expected:
+def _check_version(folder: str, version: object, *expected: int) -> None:
+    if version not in expected:
         raise DataError(
             f"{folder} has the stored format {show(version)}, and this seqchunk reads up to "
-            f"version {VERSION}: upgrade seqchunk"
+            f"version {TEXT_VERSION}: upgrade seqchunk"
         )
 
 

@@ -260,7 +260,8 @@ class _BlockIndexer:
 
     def _merge_stream(self, spec: StreamSpec, folder: Path) -> None:
         classes = None
-        column = self._stored_block(0).columns.get(spec.name)
+        first_block = self._stored_block(0)
+        column = first_block.columns.get(spec.name)
         if column is not None and column.classes is not None:
             # Each block has found its own classes.
             labels: set[str] = set()
@@ -268,7 +269,7 @@ class _BlockIndexer:
                 labels.update(block.columns[spec.name].classes or ())
             table = ClassTable.of_stream(spec, class_order(labels, spec.classes))
             _, classes = number_classes([table], self.group.data.before_data)
-        is_any_resampled = column is None and any(
+        is_any_resampled = spec.name in first_block.streams and any(
             isinstance(block.streams[spec.name].source, Resampled)
             for block in self._stored_blocks()
         )

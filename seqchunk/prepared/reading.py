@@ -15,6 +15,7 @@ from seqchunk.catalog.kinds.base import FRAME_KEYS, Kind, ListedStream, OpenedSt
 from seqchunk.catalog.kinds.frames import adapt
 from seqchunk.catalog.parts import Parts
 from seqchunk.catalog.streams import Column, Stream
+from seqchunk.catalog.texts import Text, Texts
 from seqchunk.catalog.timebase import Alignment
 from seqchunk.core.extents import FileTable, Locations
 from seqchunk.core.twin import has_changed
@@ -56,6 +57,7 @@ from seqchunk.storage.strings import Strings
 
 FormatRestorer = Callable[[dict[str, Any]], Format]
 """A function that makes the format of an index's files from the keys that the index holds."""
+_TEXT_CLASSES: dict[str, type[Texts]] = {Text.kind: Text}
 
 
 def prepared_kinds(restore_format: FormatRestorer) -> tuple[Kind, Kind]:
@@ -74,11 +76,13 @@ def prepared_kinds(restore_format: FormatRestorer) -> tuple[Kind, Kind]:
 def _list_stored(
     restore_format: FormatRestorer, spec: StreamSpec, _: Manifest, is_index: bool
 ) -> ListedStream:
-    content: Stream | Column
+    content: Stream | Column | Texts
     with _open_stored(spec.name, spec.path) as stored:
         aliases = stored.head.get("aliases", {})
         if stored.kind in ("labels", "numbers"):
             content = Column(stored.columns["numbers"], stored.head.get("classes"), aliases=aliases)
+        elif stored.kind in _TEXT_CLASSES:
+            content = _TEXT_CLASSES[stored.kind].from_columns(spec, stored.columns)
         else:
             content = _stream(spec, stored, restore_format)
         faults = stored.head.get("faults", [])
@@ -87,6 +91,8 @@ def _list_stored(
     extra_columns = {}
     if isinstance(content, Column):
         spec.disallow("a label or number", "hop", "length", "sample_rate", "channel", "tolerance")
+    elif isinstance(content, Texts):
+        spec.disallow(content.kind, *(key for key in FRAME_KEYS if key != "role"))
     elif isinstance(content.source, Activity):
         spec.disallow("turns or events", "sample_rate", "channel")
         if not content.classes:
@@ -100,14 +106,13 @@ def _list_stored(
         return whole if len(rows) == len(ids) else whole.take(rows)
 
     def files(rows: np.ndarray) -> list[str]:
-        if isinstance(content, Column):
+        if not isinstance(content, Stream):
             return []
         return [origin.file for origin in content.source.origins(content.item[rows])]
 
     manifest = Manifest(spec.path, ids, [])
-    return ListedStream(
-        spec, manifest, open_rows, content.classes or (), files=files, aliases=aliases
-    )
+    classes = stored.head.get("classes") or ()
+    return ListedStream(spec, manifest, open_rows, classes, files=files, aliases=aliases)
 
 
 @contextmanager

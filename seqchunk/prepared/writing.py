@@ -1,6 +1,6 @@
 """Stores one stream of an open catalog in a folder, which reading.py opens.
 
-Labels, numbers, turns and events are stored as values. Of other frames, a pack stores a copy
+Labels, numbers, turns, events and text are stored as values. Of other frames, a pack stores a copy
 (`add_frames`), and an index where they lie (`add_locations`).
 """
 
@@ -20,12 +20,19 @@ from seqchunk.catalog.kinds.files import format_keys
 from seqchunk.catalog.kinds.registry import stream_kind
 from seqchunk.catalog.same_files import file_key
 from seqchunk.catalog.streams import Column, Sequences, Stream
+from seqchunk.catalog.texts import Texts
 from seqchunk.catalog.timebase import Alignment
 from seqchunk.catalog.tracks import origins_of
 from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError, show_bytes, without_secrets
 from seqchunk.manifests.intervals import Intervals
-from seqchunk.prepared.format import StreamWriter, places_in_shards, shard_checksums, shard_name
+from seqchunk.prepared.format import (
+    TEXT_VERSION,
+    StreamWriter,
+    places_in_shards,
+    shard_checksums,
+    shard_name,
+)
 from seqchunk.sources.activity import Activity
 from seqchunk.sources.converted import Converted
 from seqchunk.sources.files import Files
@@ -70,6 +77,9 @@ def store_stream(
 
         if name in block.columns:
             _add_column(writer, block.columns[name], classes, faulty_sequences)
+            continue
+        if name in block.texts:
+            _add_texts(writer, block.texts[name])
             continue
         stream = block.streams[name]
         if isinstance(stream.source, Activity) and block.clock:
@@ -125,6 +135,16 @@ def _add_column(
         if column.aliases:
             writer.head["aliases"] = column.aliases
     writer.numbers("numbers").add(values)
+
+
+def _add_texts(writer: StreamWriter, texts: Texts) -> None:
+    writer.head["version"] = TEXT_VERSION
+    writer.head["kind"] = texts.kind
+    for name, column in texts.to_columns().items():
+        if isinstance(column, Strings):
+            writer.texts(name).add(column)
+        else:
+            writer.numbers(name).add(column)
 
 
 def _add_turns(writer: StreamWriter, stream: Stream, source: Activity, clock: Stream) -> None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from seqchunk.catalog.streams import Column, Stream
+from seqchunk.catalog.texts import Texts
 from seqchunk.errors import Problem
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.reader import KindTraits
@@ -26,13 +27,13 @@ class OpenedStream:
     """A stream with a row for each sequence that was asked for.
 
     Attributes:
-        content: Its frames, or its one value for each sequence.
+        content: Its frames, its one value for each sequence, or its text.
         problems: What was found to be wrong while it was opened.
         extra_columns: More columns that it adds to the batch, by name.
         written: For labels, the second column of `number_labels`, which selections look at.
     """
 
-    content: Stream | Column
+    content: Stream | Column | Texts
     problems: Sequence[Problem] = ()
     extra_columns: Mapping[str, Column] = field(default_factory=dict)
     written: Column | None = None

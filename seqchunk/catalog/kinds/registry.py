@@ -6,7 +6,7 @@ prepared/.
 
 from typing import Any
 
-from seqchunk.catalog.kinds import activity, files, labels, stores
+from seqchunk.catalog.kinds import activity, files, labels, stores, text
 from seqchunk.catalog.kinds.base import Kind
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.prepared import reading
@@ -49,6 +49,7 @@ KINDS: dict[str, Kind] = {
         labels.TEXT_INT,
         labels.LABEL,
         labels.NUMBER,
+        text.TEXT,
         activity.rttm_kind(stream_kind),
         activity.EVENTS,
         files.LHOTSE,
