@@ -55,6 +55,8 @@ class SpanTable:
     margin: tuple[values.Duration, values.Duration] | None = None
     context: bool | None = None
     """Whether a stream's margin may read past a region's edge. None: if there is a label."""
+    join: values.Duration | None = None
+    """The longest window into which neighbouring regions are joined."""
 
 
 @dataclass(frozen=True)
@@ -227,7 +229,8 @@ def parse_part(given: Mapping[str, Any]) -> PartSpec:
 
 
 def parse_regions(given: object) -> SpanTable:
-    return _parse_span_table("regions", given, "label", "id_field", "classes", "margin", "context")
+    keys = ("label", "id_field", "classes", "margin", "context", "join")
+    return _parse_span_table("regions", given, *keys)
 
 
 def skip_rules(given: Any) -> list[Any]:
@@ -289,6 +292,8 @@ def _parse_span_table(key: str, given: object, *other_keys: str) -> SpanTable:
     for name, value in written.items():
         if name == "context" and value is not None:
             parsed[name] = values.flag(f"{key}.context", value)
+        elif name == "join" and value is not None:
+            parsed[name] = values.duration(f"{key}.join", value)
         elif value is not None:
             # `label` is no stream key, but it names a column just as `id_field` does.
             stream_key = "id_field" if name == "label" else name

@@ -22,6 +22,7 @@ from seqchunk.catalog.classes import (
     renumbered,
     rows_of_no_class,
 )
+from seqchunk.catalog.joined_regions import distinct, windows_of
 from seqchunk.catalog.keys import PartSpec, Selection, SpanTable
 from seqchunk.catalog.kinds.registry import holds_regions, stored_regions
 from seqchunk.catalog.misspelt import (
@@ -194,6 +195,11 @@ class Narrowing:
         """Returns the regions that the key `regions` names, and adds to `problems`."""
         label = table.label
         if table not in self._annotations:
+            if table.join:
+                raise ConfigError(
+                    f"regions.join cannot join the stored regions of {table.paths[0]}, whose gaps "
+                    "may have been skipped: set it in the first recipe, or name the table of spans"
+                )
             regions = stored_regions(table.paths[0], label, sequences.ids)
             if label is None or not table.classes:
                 return regions
@@ -204,18 +210,24 @@ class Narrowing:
         placement = self._place(table, sequences, corpus, problems)
         regions = _with_a_whole_frame(placement, align(sequences))
         rows = placement.rows
+        if label is None and table.join:
+            limits = _room_in_windows(regions, table.join, table, clock_of(sequences))
+            return distinct(windows_of(regions, np.zeros_like(rows), limits))
         if label is None:
             return regions.merged()
 
         _check_label_is_free(sequences, label)
         annotations = self._annotations[table]
         _, written = number_labels(annotations.labels, table.classes)
+        if table.join:  # before any region is dropped, so that no window reaches across one
+            limits = _room_in_windows(regions, table.join, table, clock_of(sequences))
+            regions = windows_of(regions, written.values[rows], limits)
 
         def where(region: int) -> str:
             return annotations.manifest.where(rows[region])
 
         labelled = self._labelled(table, regions, written.take(rows), where, sequences, problems)
-        return labelled.merged()
+        return distinct(labelled) if table.join else labelled.merged()
 
     def _with_context(
         self, regions: Intervals[Column], table: SpanTable, lengths: np.ndarray
@@ -343,17 +355,29 @@ def _named(names: set[str], ids: list[str], recordings: list[str], clock: Stream
     return is_named
 
 
+def _frames_in(duration: Duration, regions: Intervals, clock: Stream) -> np.ndarray:
+    """Returns a duration in frames, at the rate of each region."""
+    source = clock.source
+    layouts, layout_of = np.unique(source.layout_of[clock.item[regions.owner]], return_inverse=True)
+    frames = [duration.frames(source.layouts[layout].rate) for layout in layouts.tolist()]
+    return np.array(frames, np.int64)[layout_of]
+
+
+def _room_in_windows(
+    regions: Intervals, join: Duration, table: SpanTable, clock: Stream
+) -> np.ndarray:
+    """Returns for each region the frames that `join` allows, less the margin that is to come."""
+    margins = [_frames_in(side, regions, clock) for side in table.margin or ()]
+    return _frames_in(join, regions, clock) - sum(margins)
+
+
 def _widened(
     regions: Intervals[Column], margin: tuple[Duration, Duration], clock: Stream
 ) -> Intervals[Column]:
     """Starts each region earlier and stops it later by the margin, within its sequence."""
-    source = clock.source
-    layouts, layout_of = np.unique(source.layout_of[clock.item[regions.owner]], return_inverse=True)
-    rates = [source.layouts[layout].rate for layout in layouts.tolist()]
-    before = np.array([margin[0].frames(rate) for rate in rates], np.int64)
-    after = np.array([margin[1].frames(rate) for rate in rates], np.int64)
-    start = np.maximum(regions.start - before[layout_of], 0)
-    stop = np.minimum(regions.stop + after[layout_of], clock.lengths[regions.owner])
+    before, after = (_frames_in(side, regions, clock) for side in margin)
+    start = np.maximum(regions.start - before, 0)
+    stop = np.minimum(regions.stop + after, clock.lengths[regions.owner])
     if regions.context is not None:  # stored regions know where spans were skipped
         start = np.maximum(start, regions.context[:, 0])
         stop = np.minimum(stop, regions.context[:, 1])

@@ -1,0 +1,91 @@
+"""Joins neighbouring spans into windows of at most some length, for `join` on regions.
+
+Note [Joined windows]
+---------------------
+A window opens at the earliest span that has none, and takes the next ones for as long as they fit.
+Spans that overlap go in together or not at all, so that no window ends in the middle of one:
+
+    join       |------------|
+    spans      [ a ] [ b ] [ c ]   [ e ]
+                              [ d ]
+    windows    [         ] [           ]
+
+Only where such a chain is itself too long are its spans taken one by one. Their windows then
+overlap. A span that is too long alone is a window, together with the spans that lie within it.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from seqchunk.catalog.streams import Column
+from seqchunk.manifests.intervals import Intervals
+
+
+def windows_of(spans: Intervals[Column], classes: np.ndarray, limits: np.ndarray) -> Intervals:
+    """Returns for each span the window that it lies in. See Note [Joined windows].
+
+    `classes` and `limits` have a number for each span. Spans of different classes never share a
+    window, and one of another class parts its neighbours.
+    """
+    start, stop = _with_chains_as_one(spans, classes, limits)
+    order = np.lexsort((classes, -stop, start, spans.owner))
+    columns = (order, spans.owner[order], classes[order], start[order], stop[order], limits[order])
+
+    window_of = np.zeros(len(spans), np.int64)
+    starts: list[int] = []
+    stops: list[int] = []
+    open_group: tuple[int, int] | None = None
+    closed_until = 0
+    for row, owner, number, first, end, limit in zip(*(x.tolist() for x in columns), strict=True):
+        joins = (owner, number) == open_group and end <= max(starts[-1] + limit, stops[-1])
+        # An earlier window of another class may reach into the gap.
+        if joins and min(first, closed_until) <= stops[-1]:
+            stops[-1] = max(stops[-1], end)
+        else:
+            is_same_owner = open_group and open_group[0] == owner
+            closed_until = max(closed_until, stops[-1]) if is_same_owner else 0
+            open_group = (owner, number)
+            starts.append(first)
+            stops.append(end)
+        window_of[row] = len(starts) - 1
+    edges = np.array([starts, stops], np.int64)[:, window_of]
+    return replace(spans, start=edges[0], stop=edges[1])
+
+
+def _with_chains_as_one(
+    spans: Intervals[Column], classes: np.ndarray, limits: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each span's start and stop, or those of what it cannot be parted from.
+
+    That is its chain of overlapping spans if this fits, and else any span that holds it.
+    """
+    start = spans.start.copy()
+    stop = spans.stop.copy()
+    if not len(spans):
+        return start, stop
+    order = np.lexsort((-stop, start, classes, spans.owner))
+    opens_group = (np.diff(spans.owner[order]) != 0) | (np.diff(classes[order]) != 0)
+
+    # Each class of each owner gets a stretch of its own on one axis.
+    offset = np.append(0, np.cumsum(opens_group)) * stop.max()
+    reach = np.maximum.accumulate(stop[order] + offset)
+    reach_before = np.append(0, reach[:-1])
+    opens_chain = start[order] + offset >= reach_before
+    firsts = np.flatnonzero(opens_chain)
+    chain_lengths = np.maximum.reduceat(stop[order], firsts) - start[order][firsts]
+    is_too_long = chain_lengths[np.cumsum(opens_chain) - 1] > limits[order]
+
+    opens_unit = opens_chain | (is_too_long & (reach > reach_before))
+    firsts = np.flatnonzero(opens_unit)
+    unit = np.cumsum(opens_unit) - 1
+    start[order] = start[order][firsts][unit]
+    stop[order] = np.maximum.reduceat(stop[order], firsts)[unit]
+    return start, stop
+
+
+def distinct(windows: Intervals[Column]) -> Intervals[Column]:
+    """Returns each window once, in order."""
+    columns = [column.values for column in windows.labels.values()]
+    keys = np.column_stack([windows.owner, windows.start, windows.stop, *columns])
+    return windows.take(np.unique(keys, axis=0, return_index=True)[1]).in_order()
