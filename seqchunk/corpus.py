@@ -65,7 +65,7 @@ class Corpus:
         Args:
             arrays: `{id: {stream: array}}`, with time on the first axis. Memory maps, tensors,
                 and h5py or zarr arrays work too. A number is repeated for each chunk, and text
-                becomes a label.
+                becomes a label unless its stream has `type: text`.
             streams: Stream keys for some of the streams, as in `{"y": {"hop": 160}}`.
             select: As for `Corpus`.
             exclude: As for `Corpus`.
@@ -115,6 +115,7 @@ class Corpus:
             stream: The name of a label or events stream.
         """
         classes_of = classes_by_stream(self._sequences)
+        self._sequences.check_not_text("classes", stream)
         if stream not in classes_of:
             hint = suggest(stream, classes_of) if classes_of else "the corpus has none"
             raise ConfigError(f"{show(stream)} is no label stream; {hint}")

@@ -276,6 +276,7 @@ def label_column(sequences: Sequences, key: str, name: str) -> Column:
     """Returns the label stream `name`, which the setting `key` has named."""
     if name in sequences.columns:
         return sequences.columns[name]
+    sequences.check_not_text(key, name)
     advice = "add one with type: label"
     if sequences.columns:
         advice = suggest(name, sequences.columns)

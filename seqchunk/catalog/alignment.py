@@ -85,6 +85,8 @@ def align(sequences: Sequences) -> Alignment:
 def clock_of(sequences: Sequences) -> Stream:
     """Returns the clock stream, or raises if there is none."""
     clock = sequences.clock
+    if sequences.texts and not sequences.streams:
+        raise ConfigError("text has no length of its own: add a stream of frames, such as audio")
     if clock is None:
         raise ConfigError("no stream can be cut into chunks: give one the role `aligned`")
     return clock

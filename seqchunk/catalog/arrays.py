@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from seqchunk.catalog.kinds.frames import adapt
 from seqchunk.catalog.kinds.registry import KINDS, stream_kind
 from seqchunk.catalog.spelling import check_labels
 from seqchunk.catalog.streams import Column, Sequences, Stream
+from seqchunk.catalog.texts import Text, check_text_role
 from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, Unreadable, show
 from seqchunk.manifests.spec import KEYS, StreamSpec, parse_spec
@@ -30,7 +32,7 @@ Sample = Mapping[str, object]
 def join_arrays(
     ids: list[str], samples: Sequence[Sample], stream_keys: Mapping[str, object]
 ) -> Sequences:
-    """Returns the samples as a catalog, in which arrays are frames and texts are labels."""
+    """Returns the samples as a catalog, in which arrays are frames and texts by default labels."""
     names = list(samples[0])
     for sample_id, sample in zip(ids, samples, strict=True):
         check_same_streams(sample_id, sample, ids[0], samples[0])
@@ -40,6 +42,9 @@ def join_arrays(
     sequences = Sequences(Strings.of(ids))
     for name in names:
         spec = parse_spec(name, stream_keys.get(name, {}))
+        if spec.type == Text.kind:
+            sequences = _with_text(sequences, spec, [sample[name] for sample in samples])
+            continue
         arrays = _checked_arrays(spec, ids, samples)
         if _are_labels(spec, arrays):
             spec.disallow("a label", "dtype")
@@ -62,8 +67,35 @@ def check_same_streams(sample_id: str, sample: Sample, first_id: str, first: Sam
         )
 
 
+def _with_text(sequences: Sequences, spec: StreamSpec, given: list[object]) -> Sequences:
+    """Adds a stream of text, and a problem for each sequence that has something else in it."""
+    spec.disallow("text", *(key for key in KEYS if key not in ("path", "type", "role")))
+    check_text_role(spec)
+    texts = []
+    problems = list(sequences.problems)
+    for row, value in enumerate(given):
+        text = _as_text(value)
+        texts.append(text or "")
+        if text is None:
+            sample_id = sequences.ids[row]
+            what = f'has {show(value)}, which is no text: give a str or UTF-8, and "" for none'
+            message = f"id {sample_id!r}, stream {spec.name!r} {what}"
+            problems.append(Problem(ProblemKind.ENTRY, message, sample_id, spec.name))
+    return replace(sequences.with_stream(spec.name, Text.of(spec, texts)), problems=problems)
+
+
+def _as_text(value: object) -> str | None:
+    """Returns the text in a str, in bytes as h5py gives them, or in an array without axes."""
+    if isinstance(value, np.ndarray) and not value.shape:
+        value = value.item()
+    if isinstance(value, bytes):
+        with suppress(UnicodeDecodeError):
+            return value.decode()
+    return value if isinstance(value, str) else None
+
+
 def _asks_for_labels(spec: StreamSpec) -> bool:
-    """Returns whether the keys make numbers classes. That is the only type that arrays take."""
+    """Returns whether the keys make numbers classes. Beside text, arrays take no other type."""
     if spec.type is None:
         return spec.classes is not None
     return spec.type in KINDS and stream_kind(spec).holds_labels

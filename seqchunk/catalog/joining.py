@@ -3,7 +3,7 @@
 import bisect
 import difflib
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -13,9 +13,10 @@ from seqchunk.catalog.alignment import share_starts
 from seqchunk.catalog.kinds.base import AnyStream, ListedStream, OpenedStream
 from seqchunk.catalog.random import has_own_ids, with_pools
 from seqchunk.catalog.streams import Sequences, Stream
+from seqchunk.catalog.texts import Texts, other_ways_to_cut
 from seqchunk.errors import ConfigError, Problem, ProblemKind, counted
 from seqchunk.manifests.manifest import Manifest
-from seqchunk.storage.mapped import Mapped
+from seqchunk.storage.mapped import Mapped, loaded
 from seqchunk.storage.strings import Strings
 
 # Finding the nearest ids is slow, and a few pairs show the pattern.
@@ -68,6 +69,10 @@ def _open_streams(
         listed[joined.spec.name] = opened
         if isinstance(opened.content, Stream):
             of_frames[joined.spec.name] = opened.content
+    for joined in joined_by_id(streams):
+        content = listed[joined.spec.name].content
+        if joined.inheriting and isinstance(content, Texts) and not content.may_be_cut:
+            _check_whole_recordings(joined, ids, of_frames.values())
     moved = share_starts(of_frames)
 
     sequences = Sequences(Strings.of(ids))
@@ -84,6 +89,27 @@ def _open_streams(
             sequences = sequences.with_stream(column_name, column)
         problems = problems + [problem.of_stream(name) for problem in opened.problems]
     return replace(sequences, problems=problems).without_problems_of_others()
+
+
+def _check_whole_recordings(
+    text: ListedStream, ids: Sequence[str], streams: Iterable[Stream]
+) -> None:
+    """Raises if a segment that takes its recording's text is only a part of that recording."""
+    name = text.spec.name
+    for stream in streams:
+        if stream.recordings is None or stream.role != "aligned":
+            continue
+        lengths = loaded(stream.lengths)
+        recording_lengths = stream.source.lengths[loaded(stream.item)]
+        for row in np.flatnonzero((lengths > 0) & (lengths < recording_lengths)).tolist():
+            if ids[row] in text.inheriting:
+                recording = stream.recordings[int(stream.item[row])]
+                raise ConfigError(
+                    f"stream {name!r} has the text of the whole recording {recording!r}, but "
+                    f"segments cut it: id {ids[row]!r} is {lengths[row]} of its "
+                    f"{recording_lengths[row]} frames. List a text for each segment's id in "
+                    f"{text.manifest.path}. {other_ways_to_cut(name)}"
+                )
 
 
 def _open_rows(stream: ListedStream, rows: np.ndarray) -> OpenedStream:
@@ -226,7 +252,8 @@ def listed_by_segment(values: ListedStream, segmented: ListedStream) -> ListedSt
         origins=[manifest.origins[row] for row in rows] if manifest.origins else (),
         problems=_for_each_segment(manifest.problems, listed_as),
     )
-    return replace(values, manifest=of_segments, open=open_segments)
+    inheriting = frozenset(segment for segment, name in listed_as.items() if segment != name)
+    return replace(values, manifest=of_segments, open=open_segments, inheriting=inheriting)
 
 
 def _for_each_segment(problems: Sequence[Problem], listed_as: dict[str, str]) -> list[Problem]:

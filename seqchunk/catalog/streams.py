@@ -167,6 +167,14 @@ class Sequences:
         if name in self.stream_names:
             raise ConfigError(f"seqchunk adds {name!r} to the batch itself: rename that stream")
 
+    def check_not_text(self, key: str, name: str) -> None:
+        """Raises if a stream that `key` names, and whose classes it needs, gives text."""
+        if name in self.texts:
+            raise ConfigError(
+                f"{key} needs a label stream, but {name!r} is of type {self.texts[name].kind}, "
+                "which has no classes: add a stream with type: label"
+            )
+
     def with_pool(self, name: str, pool: "Sequences") -> "Sequences":
         """Returns the catalog with one more random stream, which draws from these sequences."""
         self.check_free(name)

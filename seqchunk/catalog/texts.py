@@ -120,3 +120,11 @@ def check_text_role(spec: StreamSpec) -> None:
     """Raises unless the stream's role has a meaning for text."""
     if spec.role != "whole":
         spec.disallow("text, whose only role is whole", "role")
+
+
+def other_ways_to_cut(name: str) -> str:
+    """Returns the end of a message about a stream whose text would be cut."""
+    return (
+        "For text with times, use type: spans. If the text suits any part, as a caption may, "
+        f"give stream {name!r} role: whole."
+    )

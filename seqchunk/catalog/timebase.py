@@ -119,3 +119,5 @@ class Alignment:
     """The time base of each aligned stream. `align` adds them to an alignment that was stored."""
     key: str | None = None
     """If a pack or index stored it, the `alignment_key` of the streams for which it holds."""
+    extremes: list[tuple[int, int]] | None = None
+    """If it was stored beside text, the least and the most of `lengths` above 0 in each form."""

@@ -139,6 +139,14 @@ def run(arguments: Namespace) -> Outcome:
     return _time_epoch(open_epochs(parse_choice(arguments)), arguments.epoch)
 
 
+def _type_and_shape(value: Any) -> str:
+    """Describes a tensor, or the list that a stream of text gives."""
+    if isinstance(value, list):
+        return f"{type(value[0]).__name__} [{len(value)}]"
+    dtype = str(value.dtype).removeprefix("torch.")
+    return f"{dtype} {list(value.shape)}"
+
+
 def _time_epoch(epochs: Epochs, epoch: int) -> Outcome:
     chunks_read = 0
     bytes_read = 0
@@ -147,11 +155,9 @@ def _time_epoch(epochs: Epochs, epoch: int) -> Outcome:
     with epochs.open(epoch) as batches:
         for ids, batch in tqdm(batches, f"epoch {epoch}", unit="batch", leave=False, disable=None):
             chunks_read += len(ids)
-            bytes_read += sum(tensor.nbytes for tensor in batch.values())
+            bytes_read += sum(getattr(value, "nbytes", 0) for value in batch.values())
             if not first_batch:
-                for name, tensor in batch.items():
-                    dtype = str(tensor.dtype).removeprefix("torch.")
-                    first_batch[name] = f"{dtype} {list(tensor.shape)}"
+                first_batch = {name: _type_and_shape(value) for name, value in batch.items()}
     seconds = time.perf_counter() - began
 
     report = corpus_driver(epochs).schedule(epochs.run()).report(epoch)

@@ -15,7 +15,7 @@ from seqchunk.cli import plot
 from seqchunk.cli.commands import Outcome, open_epochs, parse_choice, show_length
 from seqchunk.cli.survey import Survey
 from seqchunk.epochs import Epochs, next_delivery
-from seqchunk.errors import counted, one_line, show_bytes
+from seqchunk.errors import counted, one_line, show, show_bytes
 from seqchunk.factory import corpus_driver
 from seqchunk.manifests.reader import Detection
 from seqchunk.manifests.spec import StreamSpec
@@ -42,6 +42,8 @@ def inspect(arguments: Namespace) -> Outcome:
     epochs = open_epochs(choice, Hooks(on_detection=describe))
     survey = Survey(epochs, arguments.epoch)
     facts = survey.facts() | {"streams": _by_stream(descriptions, choice.data)}
+    if survey.sequences.texts:
+        facts["texts"] = _first_texts(survey)
     lines = _describe(facts)
     if arguments.dump is not None:
         with staged(resolved(arguments.dump)) as folder:
@@ -65,6 +67,14 @@ def _by_stream(descriptions: dict[str, str], spec: DataSpec, prefix: str = "") -
     return by_stream
 
 
+def _first_texts(survey: Survey) -> dict[str, dict[str, Any]]:
+    """Returns what each stream of text gives the epoch's first row, which shows a wrong column."""
+    row = next(filter(len, survey.global_epoch.batches())).rows[:1]
+    [row_id] = survey.assembler.ids_of(row)
+    by_stream = survey.assembler.texts_of(row)
+    return {name: {"id": row_id, "text": texts[0]} for name, texts in by_stream.items()}
+
+
 def _keys_as_text(spec: StreamSpec) -> str:
     """Returns what tells a stream from all others. It leaves out `type`, which detection sets."""
     return repr(replace(spec, type=None))
@@ -86,6 +96,8 @@ def _describe(facts: dict[str, Any]) -> list[Line]:
     lines.append(("chunks", _spread(facts["chunk_lengths"], unit)))
     for stream, chunks_by_class in facts["classes"].items():
         lines.append((stream, _class_shares(chunks_by_class)))
+    for stream, example in facts.get("texts", {}).items():
+        lines.append((stream, f"id {example['id']!r} has {show(example['text'])}"))
     if facts["rounds"]:
         lines.append(("goes round", _rounds(facts["rounds"], unit)))
     for stream, counts in facts["random"].items():
@@ -193,7 +205,7 @@ def _dump_first_batch(epochs: Epochs, epoch: int, folder: Path) -> None:
         else:
             # A stream may itself be called `ids`.
             key = path.name if name in ("ids", "drawn_ids") else name
-            as_json[key] = tensor.tolist()
+            as_json[key] = tensor if name in assembler.text_names else tensor.tolist()
     (folder / "batch.json").write_text(json.dumps(as_json) + "\n")
 
 

@@ -48,6 +48,11 @@ class EspnetCorpusDriver(EspnetDriver):
     ) -> None:
         super().__init__(key_factory, settings, speed)
         sequences = sequences_of(key_factory.dataset)
+        for name, texts in sequences.texts.items():
+            raise ConfigError(
+                f"stream {name!r} is of type {texts.kind}, but ESPnet's chunks hold only numbers: "
+                "give its tokens as type: text_int, or use seqchunk.ChunkIterFactory"
+            )
         collate_fn = _common_collate_fn(key_factory.collate_fn)
         names = [*sequences.streams, *sequences.columns]
         self._last_step = _CastAndCollate(names, self._collated_again, collate_fn)

@@ -149,6 +149,8 @@ class SequenceIterFactory(Factory):
         data = {"sequences": len(sequences.ids), "ids": digest(sequences.ids)}
         for name, stream in sequences.streams.items():
             data[f"stream {name}"] = digest(stream.lengths)
+        for name, texts in sequences.texts.items():
+            data[f"stream {name}"] = texts.digest
         return settings, data
 
 

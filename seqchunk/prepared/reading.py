@@ -246,6 +246,7 @@ def _alignment(stored: StoredStream) -> Alignment | None:
         lost={name: columns[column] for name, column in written["lost"].items()},
         broken=broken,
         key=written["key"],
+        extremes=written.get("extremes"),
     )
 
 

@@ -303,6 +303,7 @@ class _AlignmentWriter:
             "broken": [],
         }
         self._hashes_of_lengths: dict[str, Any] = {}
+        self._extremes: dict[int, tuple[int, int]] = {}
 
     def add(self, block: Sequences, first_row: int) -> None:
         self._last_block = block
@@ -311,6 +312,8 @@ class _AlignmentWriter:
         self._writer.numbers("aligned").add(alignment.lengths)
         self._writer.numbers("forms").add(forms)
         self._writer.numbers("unaligned").add(alignment.stored)
+        if block.texts:
+            self._note_extremes(loaded(alignment.lengths), forms)
         for number, (name, stream) in enumerate(block.streams.items()):
             lost = alignment.lost.get(name, np.zeros_like(forms))
             self._writer.numbers(f"lost-{number}").add(lost)
@@ -323,6 +326,13 @@ class _AlignmentWriter:
             for problem in problems:
                 fields = (problem.kind.value, problem.text, problem.id, problem.stream)
                 self._head["broken"].append((row, *fields))
+
+    def _note_extremes(self, lengths: np.ndarray, forms: np.ndarray) -> None:
+        """Notes what shows at once, when the corpus is opened, that no text is cut."""
+        for form in np.unique(forms[lengths > 0]).tolist():
+            usable = lengths[(forms == form) & (lengths > 0)]
+            ends = [int(usable.min()), int(usable.max()), *self._extremes.get(form, ())]
+            self._extremes[form] = (min(ends), max(ends))
 
     def _forms_in_corpus(
         self, block: Sequences, alignment: Alignment, first_row: int
@@ -348,6 +358,9 @@ class _AlignmentWriter:
     def close(self) -> None:
         if self._last_block is None or not self._form_numbers:
             return
+        if self._extremes:
+            forms = range(len(self._form_numbers))
+            self._head["extremes"] = [self._extremes.get(form, (0, 0)) for form in forms]
         lost = self._head["lost"]
         in_order = {name: lost[name] for name in self._last_block.streams if name in lost}
         hashers = self._hashes_of_lengths.items()

@@ -56,6 +56,7 @@ class ListedStream:
         recordings: The id of each row's recording, if the sequences are segments.
         files: Gives the `Origin.file` of these rows, and opens none of them.
         aliases: The class that each number in its table means, if it is a `ClassLabel`.
+        inheriting: The segments that have no entry of their own, and take their recording's.
     """
 
     spec: StreamSpec
@@ -65,6 +66,7 @@ class ListedStream:
     recordings: Sequence[str] | None = None
     files: Callable[[np.ndarray], list[str]] | None = None
     aliases: dict[str, str] | None = None
+    inheriting: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
