@@ -13,12 +13,15 @@ import numpy as np
 
 from seqchunk._util.forks import cached_property
 from seqchunk.catalog.timebase import Rate
+from seqchunk.plan.indices import offsets
 from seqchunk.plan.rows import Batches, Rows
 from seqchunk.sources.source import Source
 from seqchunk.storage.mapped import Numbers
 
 # A longer block shares more of a decode, but holds up the first batch that needs it.
 LONGEST_BLOCK_IN_CHUNKS = 16
+# From this width on, padding is quicker row by row than through a mask.
+WIDE_ROW_FRAMES = 2**10
 
 TransformJob = tuple[list[str], dict[str, Any], list[int]]
 """A batch's ids, its values, and a seed for each row."""
@@ -36,19 +39,23 @@ class Spans:
     """Whether a short row is filled up with its own frames, and not with padding."""
     before: np.ndarray | int = 0
     """The frames of padding that come first in a row."""
+    after: np.ndarray | int = 0
+    """The frames at the end of a row that are padding even if it `repeats`."""
+    end_to_end: bool = False
+    """Whether a batch is an `EndToEnd`, in which the rows may differ in width."""
 
     def __len__(self) -> int:
         return len(self.item)
 
     def __getitem__(self, index: np.ndarray | slice) -> "Spans":
-        """Returns what is to be read for these rows, without `repeats` and `before`."""
+        """Returns what is to be read for these rows, and not how they are filled up."""
         return Spans(self.item[index], self.start[index], self.count[index], self.width[index])
 
     @cached_property
     def lengths(self) -> np.ndarray:
         """The number of frames in each row that are no padding."""
         is_filled_up = self.repeats & (self.count > 0)
-        return np.where(is_filled_up, self.width - self.before, self.count)
+        return np.where(is_filled_up, self.width - self.before - self.after, self.count)
 
     def blocks(self, gap: int) -> tuple["Spans", np.ndarray]:
         """Joins spans within `gap` frames of each other. Returns the blocks, and each row's."""
@@ -72,6 +79,29 @@ class Spans:
 
 
 @dataclass(frozen=True)
+class EndToEnd:
+    """One stream of a batch under `fit: concat`. Row n is `frames[edges[n]:edges[n + 1]]`."""
+
+    frames: np.ndarray
+    edges: np.ndarray
+
+    @staticmethod
+    def of(rows: Sequence[np.ndarray]) -> "EndToEnd":
+        lengths = np.array([len(row) for row in rows])
+        return EndToEnd(np.concatenate(rows), offsets(lengths))
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return self.frames[self.edges[row] : self.edges[row + 1]]
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.edges)
+
+
+@dataclass(frozen=True)
 class Unpadded:
     """In row n of a batch, the frames from `first[n]` up to `stop[n]` are data, and no padding."""
 
@@ -91,11 +121,17 @@ class Unpadded:
         run_values = np.tile([False, True, False], len(runs))
         return np.repeat(run_values, runs.ravel()).reshape(len(runs), width)
 
-    def fill_padding(self, array: np.ndarray, value: float | str) -> None:
+    def fill_padding(self, array: np.ndarray | EndToEnd, value: float | str) -> None:
         """Overwrites the padding with `value`. With "edge", it takes the nearest frame of data."""
+        if isinstance(array, EndToEnd):
+            return
         width = array.shape[1]
         padded_rows = np.flatnonzero(self.stop - self.first < width)
         if not len(padded_rows):
+            return
+        if width >= WIDE_ROW_FRAMES:
+            for number in padded_rows.tolist():
+                _fill_around(array[number], self.of_row(number), value)
             return
         among_padded, frame = np.nonzero(~self[padded_rows].mask(width))
         row = padded_rows[among_padded]
@@ -104,6 +140,15 @@ class Unpadded:
             array[row, frame] = array[row, nearest]
         else:
             array[row, frame] = value
+
+
+def _fill_around(row: np.ndarray, data: slice, value: float | str) -> None:
+    if value == "edge":
+        row[: data.start] = row[min(data.start, data.stop - 1)]
+        row[data.stop :] = row[data.stop - 1]
+    else:
+        row[: data.start] = value
+        row[data.stop :] = value
 
 
 @dataclass(slots=True)
@@ -117,7 +162,8 @@ class Draft:
     """What the batch holds so far, which steps change.
 
     At first it is one `(row, frame, ...)` array for each stream that was read. A stream whose rows
-    differ in dtype or in the shape of a frame has a list.
+    differ in dtype or in the shape of a frame has a list. Under `fit: concat`, a stream that
+    follows the row is an `EndToEnd`.
     """
     spans: Mapping[str, Spans]
     """What was read for a whole window of batches."""
@@ -145,6 +191,8 @@ class Signal:
     """The shape of one frame."""
     dtype: np.dtype
     rate: Rate
+    follows_row: bool = False
+    """Whether rows are whole sequences, and this stream is as long as each of them."""
 
 
 class Step(ABC):
@@ -191,6 +239,10 @@ class Assembler(ABC):
     """The streams that get `<name>_lengths`."""
     with_mask: Sequence[str]
     """The streams that have margins, and so get `<name>_mask`."""
+    fit: str | None = None
+    """How whole sequences share a batch: "pad", "crop" or "concat". It is None for chunks."""
+    repeated_into_padding: Sequence[str] = ()
+    """The streams whose spans may have both `repeats` and `after`."""
 
     @property
     def text_names(self) -> list[str]:
@@ -215,11 +267,18 @@ class Assembler(ABC):
 
     @abstractmethod
     def locate(self, batches: Batches) -> dict[str, Spans]:
-        """Returns a span of each stream for each row. Within a batch, a stream has one width."""
+        """Returns a span of each stream for each row.
+
+        Within a batch, a stream has one width, unless its spans lie `end_to_end`.
+        """
 
     @abstractmethod
     def check_free(self, name: str) -> None:
         """Raises a `ConfigError` if the data has a stream of this name."""
+
+    def follows_row(self, name: str) -> bool:
+        """Returns whether rows are whole sequences, and this stream is as long as each of them."""
+        return False
 
     def pad_value(self, name: str) -> float | str:
         return 0
@@ -230,8 +289,9 @@ class Assembler(ABC):
 
     def unpadded(self, origin: str, draft: Draft) -> Unpadded:
         """Returns the frames that are no padding, in a stream that was read."""
-        first = np.zeros(len(draft.rows), np.int64)
-        return Unpadded(first, draft.spans[origin].lengths[draft.place])
+        spans = draft.spans[origin]
+        first = np.broadcast_to(spans.before, len(spans))[draft.place]
+        return Unpadded(first, first + spans.lengths[draft.place])
 
     def examples(self) -> Iterator[tuple[str, dict[str, Signal]]]:
         """Yields the id and the streams of a few chunks that stand for all, if they are known."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from seqchunk._util import values
 from seqchunk._util.forks import cached_property
-from seqchunk.batch.assembly import Assembler, Draft, Signal, Step, Unpadded
+from seqchunk.batch.assembly import Assembler, Draft, EndToEnd, Signal, Step, Unpadded
 from seqchunk.errors import ConfigError, show, suggest
 from seqchunk.plan.draws import Draws
 
@@ -165,10 +165,12 @@ class Augment(Step):
         bits = draft.rows.bits
         for step in self.steps:
             if step.into:
-                arrays[step.into] = np.empty_like(arrays[step.to[0]])
+                arrays[step.into] = _room_like(arrays[step.to[0]])
         drawn = [_draw(step, number, bits) for number, step in enumerate(self.steps)]
-        row_bytes = max(arrays[step.to[0]][0].nbytes for step in self.steps)
-        group_size = max(1, GROUP_BYTES // row_bytes)
+        group_size = 1  # whole rows differ in length
+        if not draft.assembler.fit:
+            row_bytes = max(arrays[step.to[0]][0].nbytes for step in self.steps)
+            group_size = max(1, GROUP_BYTES // row_bytes)
 
         for first in range(0, len(bits), group_size):
             self._apply_to_group(draft, slice(first, first + group_size), drawn)
@@ -177,13 +179,13 @@ class Augment(Step):
         self, draft: Draft, rows: slice, drawn: list[tuple[np.ndarray, np.ndarray]]
     ) -> None:
         def frames_of(name: str) -> Frames:
-            return Frames(draft.values[name][rows], draft.unpadded(name)[rows])
+            return Frames(_group_of(draft, name, rows), draft.unpadded(name)[rows])
 
         # A step silences the rows that it does not add, and a later step may still add them.
         unsilenced: dict[str, Frames] = {}
         for step, (happens, decibels) in zip(self.steps, drawn, strict=True):
             if step.into:
-                draft.values[step.into][rows] = draft.values[step.to[0]][rows]
+                _group_of(draft, step.into, rows)[:] = _group_of(draft, step.to[0], rows)
             other = frames_of(step.other) if step.other else None
             if other and step.changes_other and step.other in self._added_again:
                 if step.other in unsilenced:
@@ -201,6 +203,26 @@ class Augment(Step):
         """The streams that several steps scale and add."""
         added = [step.other for step in self.steps if step.changes_other and step.other]
         return {name for name in added if added.count(name) > 1}
+
+
+def _room_like(stream: np.ndarray | EndToEnd) -> np.ndarray | EndToEnd:
+    if isinstance(stream, EndToEnd):
+        return EndToEnd(np.empty_like(stream.frames), stream.edges)
+    return np.zeros(stream.shape, stream.dtype)  # the copy of a whole row leaves out its padding
+
+
+def _group_of(draft: Draft, name: str, rows: slice) -> np.ndarray:
+    """Returns a view of these rows. A whole row comes as wide as it would be in a batch of its own.
+
+    Even zeros change the order in which a sum is taken, and so its last bits.
+    """
+    stream = draft.values[name]
+    if not draft.assembler.follows_row(name):
+        return stream[rows]
+    row = stream[rows.start]
+    spans = draft.spans[draft.assembler.origins[name]]
+    padding = np.broadcast_to(spans.after, len(spans))[draft.place][rows.start]
+    return row[None, : len(row) - padding]
 
 
 def _draw(step: AugmentStep, number: int, bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

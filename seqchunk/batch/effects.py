@@ -68,6 +68,12 @@ class Add(AugmentStep):
             or _check_same_rate(name, self.other, signals)
             or _check_same_shape(name, self.other, signals)
         )
+        if not fault and added.follows_row != target.follows_row:
+            fixed = self.other if target.follows_row else name
+            return (
+                f"with chunk_length: whole, the rows differ in length, but {fixed!r} has a length "
+                "of its own. A random stream without length is as long as each row."
+            )
         if not fault and added.frames != target.frames:
             return (
                 f"{name!r} has {target.frames} frames, but {self.other!r} has {added.frames}. Make "

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from seqchunk._util.forks import cached_property
-from seqchunk.batch.assembly import Assembler, Draft, Signal, Spans, Step, Unpadded
+from seqchunk.batch.assembly import Assembler, Signal, Spans, Step
 from seqchunk.batch.random import RandomStream, draw_parts
 from seqchunk.catalog.streams import Sequences, Stream
 from seqchunk.catalog.timebase import Alignment
@@ -34,6 +34,7 @@ class CorpusAssembler(Assembler):
     repeats: bool = False
     pads: bool = False
     """Whether chunks may be padded, so that every stream needs its lengths."""
+    fit: str | None = None
     shuffle: bool = False
     crop_widths: dict[str, np.ndarray] = field(default_factory=dict)
     """For each stream with the role `crop`, its length in each form."""
@@ -65,13 +66,26 @@ class CorpusAssembler(Assembler):
 
     @cached_property
     def with_lengths(self) -> list[str]:  # type: ignore[override]
-        if self.pads:
+        if self.pads or self.fit:
             return list(self.origins)
         return [name for name, origin in self.origins.items() if self._is_ragged(origin)]
 
     @cached_property
     def with_mask(self) -> list[str]:  # type: ignore[override]
         return [name for name, origin in self.origins.items() if origin in self.margins]
+
+    @cached_property
+    def repeated_into_padding(self) -> list[str]:  # type: ignore[override]
+        if self.fit == "pad":
+            return [name for name in self.random if self.follows_row(name)]
+        if self.repeats and not self.fit:
+            return list(self.margins)
+        return []
+
+    def follows_row(self, name: str) -> bool:
+        stream = self.streams[self.origins[name]]
+        takes_the_rows_length = stream.role == "random" and stream.spec.length is None
+        return bool(self.fit) and (stream.role == "aligned" or takes_the_rows_length)
 
     def _is_ragged(self, name: str) -> bool:
         stream = self.streams[name]
@@ -133,7 +147,13 @@ class CorpusAssembler(Assembler):
         return self.alignment.forms[rows.sequence]
 
     def locate(self, batches: Batches) -> dict[str, Spans]:
-        return {name: ROLES[x.role](self, name, batches) for name, x in self.streams.items()}
+        located = {}
+        for name, stream in self.streams.items():
+            if self.follows_row(name):
+                located[name] = _fitted(self, name, batches)
+            else:
+                located[name] = ROLES[stream.role](self, name, batches)
+        return located
 
     def starts_of(self, rows: Rows) -> np.ndarray:
         starts = rows.start.copy()
@@ -141,18 +161,6 @@ class CorpusAssembler(Assembler):
         if regions is not None:
             starts += regions.start[rows.sequence]
         return starts
-
-    def unpadded(self, origin: str, draft: Draft) -> Unpadded:
-        if origin not in self.margins:
-            return super().unpadded(origin, draft)
-        spans = draft.spans[origin]
-        first = np.asarray(spans.before)[draft.place]
-        stop = first + spans.lengths[draft.place]
-        if self.repeats:
-            # A repeated sequence fills its chunk, but the margin after that counts as padding.
-            after = self.margins[origin][self.forms_of(draft.rows), 1]
-            stop -= np.asarray(spans.repeats)[draft.place] * after
-        return Unpadded(first, stop)
 
     def examples(self) -> Iterator[tuple[str, dict[str, Signal]]]:
         for row in self.example_rows():
@@ -163,13 +171,19 @@ class CorpusAssembler(Assembler):
                 is_whole = "whole" in (spec.role, spec.length)
                 frames = None if is_whole else int(spans[origin].width[0])
                 layout = self.layout(name, row)
-                signals[name] = Signal(frames, layout.shape, layout.dtype, layout.rate)
+                follows_row = self.follows_row(name)
+                signals[name] = Signal(frames, layout.shape, layout.dtype, layout.rate, follows_row)
             yield self.sequences.ids[int(row.sequence[0])], signals
 
     def check_free(self, name: str) -> None:
         self.sequences.check_free(name)
 
     def check(self) -> None:
+        if self.fit == "concat" and self.margins:
+            raise ConfigError(
+                f"data.{next(iter(self.margins))}.margin does not go with fit: concat, whose rows "
+                "lie end to end and have no padding: remove the margin, or use fit: pad"
+            )
         for name, stream in self.streams.items():
             value = self.pad_value(name)
             for dtype in {layout.dtype for layout in stream.source.layouts}:
@@ -188,6 +202,27 @@ def _can_pad(dtype: np.dtype, value: float | str) -> bool:
     if dtype.kind == "b":
         return value == 1
     return np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+
+
+def _fitted(assembler: CorpusAssembler, name: str, batches: Batches) -> Spans:
+    """Returns the spans of a stream that follows whole rows.
+
+    Each row is located as if it were alone, and only then widened. So neither what it draws nor
+    its margins depend on what it is padded to.
+    """
+    rows = batches.rows
+    frames_left = assembler.alignment.lengths[rows.sequence] - rows.start
+    unpadded = replace(rows, width=np.minimum(rows.width, frames_left))
+    role = ROLES[assembler.streams[name].role]
+    spans = role(assembler, name, Batches(unpadded, batches.edges))
+    if assembler.fit == "concat":
+        return replace(spans, end_to_end=True)
+    if name in assembler.random:
+        from_clock = assembler.random[name].time_base.from_clock
+    else:
+        from_clock = assembler.alignment.time_bases[name].from_clock
+    padding = from_clock(rows.width, rows.sequence) - from_clock(unpadded.width, rows.sequence)
+    return replace(spans, width=spans.width + padding, after=padding)
 
 
 def _aligned(assembler: CorpusAssembler, name: str, batches: Batches) -> Spans:
@@ -217,7 +252,8 @@ def _aligned(assembler: CorpusAssembler, name: str, batches: Batches) -> Spans:
     stop = np.minimum(start + width + after, from_clock(latest, rows.sequence))
     full_width = before + width + after
     spans = _in_the_source(stream, rows.sequence, first, stop - first, full_width, repeats)
-    return replace(spans, before=first - (start - before))
+    # A repeated sequence fills its chunk, but the margin after that counts as padding.
+    return replace(spans, before=first - (start - before), after=repeats * after)
 
 
 def _whole(assembler: CorpusAssembler, name: str, batches: Batches) -> Spans:
@@ -251,10 +287,12 @@ def _random(assembler: CorpusAssembler, name: str, batches: Batches) -> Spans:
     if random.stream.spec.length == "whole":
         return _all_frames(random.stream, sequence, batches)
     if random.widths is None:
-        width = np.maximum(random.time_base.from_clock(rows.width, rows.sequence), 1)
+        width = random.time_base.from_clock(rows.width, rows.sequence)
+        if not assembler.fit:  # a whole row may be shorter than a frame, as in an aligned stream
+            width = np.maximum(width, 1)
     else:
         width = np.broadcast_to(random.widths[forms], len(rows))
-    first, length = draw_parts(random.stream, sequence, width, rows.bits)
+    first, length = draw_parts(random.stream, sequence, np.maximum(width, 1), rows.bits)
     count = np.minimum(width, length)
     start = crop_starts(length - count, 1, Draws("random span", name).at(rows.bits))
     return _in_the_source(random.stream, sequence, first + start, count, width, repeats=True)

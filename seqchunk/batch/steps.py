@@ -28,7 +28,7 @@ def batch_steps(
 ) -> list[Step]:
     """Returns all steps in their order. An assembler leaves out those that it does not need."""
     return [
-        PadMargins(),
+        PadAfterRepeats(),
         Augment(augment),
         AddLengths(),
         AddColumns(),
@@ -38,17 +38,16 @@ def batch_steps(
     ]
 
 
-class PadMargins(Step):
-    """Pads the margin after a repeated sequence, into which the core has repeated it too."""
+class PadAfterRepeats(Step):
+    """Restores the padding at the end of a repeated row, which the core has filled up too."""
 
     def is_needed(self, assembler: Assembler) -> bool:
-        return assembler.repeats and bool(assembler.with_mask)
+        return bool(assembler.repeated_into_padding)
 
     def apply(self, draft: Draft) -> None:
         assembler = draft.assembler
-        for name, array in draft.values.items():
-            if name in assembler.with_mask:
-                draft.unpadded(name).fill_padding(array, assembler.pad_value(name))
+        for name in assembler.repeated_into_padding:
+            draft.unpadded(name).fill_padding(draft.values[name], assembler.pad_value(name))
 
 
 class AddLengths(Step):

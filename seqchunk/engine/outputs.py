@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from seqchunk._util.ranges import ceil_div
+from seqchunk.batch.assembly import EndToEnd
 
 SMALLEST_REUSED_BYTES = 2**15
 MOST_REMEMBERED = 256
@@ -19,7 +20,7 @@ ALIGNMENT = 64
 # So much is kept for the next epoch. The C library may hold on to as much by itself.
 MOST_SPARE_BYTES = 2**26
 
-Output = np.ndarray | list[np.ndarray]
+Output = np.ndarray | EndToEnd | list[np.ndarray]
 """One stream of a batch: a list where its rows differ in dtype or in the shape of a frame."""
 
 

@@ -21,7 +21,7 @@ from seqchunk._util.cores import cores_of_this_rank
 from seqchunk._util.forks import PerProcess
 from seqchunk._util.threads import Task, Threads, ahead, drain
 from seqchunk._util.waiting import check_interrupted
-from seqchunk.batch.assembly import Assembler, Draft
+from seqchunk.batch.assembly import Assembler, Draft, EndToEnd
 from seqchunk.batch.transform import apply_transform
 from seqchunk.core.fill import CoreThreads, Work
 from seqchunk.engine.outputs import Output, Outputs, PinnedOutputs, can_pin, tensor_maker
@@ -330,6 +330,8 @@ class _Engine:
             for key, value in batch.items():
                 if isinstance(value, np.ndarray):
                     batch[key] = self._to_tensor(value)
+                elif isinstance(value, EndToEnd):
+                    batch[key] = self._to_tensor(value.frames)
             yield Delivery(draft.ids, batch, rows, problems)
 
     def _fill_again(self, assembler: Assembler, rows: Rows) -> Draft:

@@ -42,7 +42,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from seqchunk.batch.assembly import Assembler, Spans
+from seqchunk.batch.assembly import Assembler, EndToEnd, Spans
 from seqchunk.core.extents import FILE, MEMORY, NONE, OFFSET, Extents, new_columns
 from seqchunk.core.fill import Executable, ExtentRange
 from seqchunk.core.layout import RAW, SEEK
@@ -58,6 +58,7 @@ from seqchunk.engine.cache import (
 from seqchunk.engine.loads import Load, loads_for
 from seqchunk.engine.outputs import Output, Outputs
 from seqchunk.errors import ConfigError
+from seqchunk.plan.indices import offsets
 from seqchunk.plan.rows import Batches
 from seqchunk.sources.source import Source, numbered
 
@@ -293,25 +294,25 @@ class _StreamExtents:
         self.name = name
         self._edges = edges.tolist()
         self._widths = spans.width[first_rows].tolist()
+        self._frames_before = offsets(spans.width) if spans.end_to_end else None
         self._layouts = source.layouts
         self._layout_of_row = source.layout_of[spans.item]
         is_mixed = _mixed_batches(source, self._layout_of_row, first_rows)
         self._mixed_steps = set(np.flatnonzero(is_mixed).tolist())
 
-        row_bytes = spans.width[first_rows] * route.frame_bytes()[first_rows]
-        batch_bytes = row_bytes * batch_sizes
-        self.held_bytes = int(batch_bytes.sum()) + route.passing_bytes
-        self._largest_batch_bytes = int(batch_bytes.max())
+        bytes_before = offsets(spans.width * route.frame_bytes())
+        self.held_bytes = int(bytes_before[-1]) + route.passing_bytes
+        self._largest_batch_bytes = int(np.diff(bytes_before[edges]).max())
 
-        # In a mixed batch, each row is at the start of an array of its own.
-        row_strides = np.where(is_mixed, 0, row_bytes)
-        row_in_batch = np.arange(len(spans)) - np.repeat(first_rows, batch_sizes)
+        place = bytes_before[:-1] - np.repeat(bytes_before[first_rows], batch_sizes)
+        if self._mixed_steps:  # each of their rows is at the start of an array of its own
+            place[np.repeat(is_mixed, batch_sizes)] = 0
         columns = new_columns(
             len(spans),
             offset=0,
             frames=spans.count,
             layout=self._layout_of_row,
-            place=row_in_batch * np.repeat(row_strides, batch_sizes),
+            place=place,
             width=spans.width,
             before=spans.before,
             repeats=spans.repeats,
@@ -332,14 +333,28 @@ class _StreamExtents:
             for row, array in enumerate(arrays, first):
                 ranges.append((self.executable, row, row + 1, array))
             return arrays
+        if self._frames_before is None:
+            return self._allocate_rows(first, stop, (stop - first, width), outputs, ranges)
+        edges = self._frames_before[first : stop + 1] - self._frames_before[first]
+        frames = self._allocate_rows(first, stop, (int(edges[-1]),), outputs, ranges)
+        return EndToEnd(frames, edges)
+
+    def _allocate_rows(
+        self,
+        first: int,
+        stop: int,
+        axes: tuple[int, ...],
+        outputs: Outputs,
+        ranges: list[ExtentRange],
+    ) -> np.ndarray:
         layout = self._layouts[self._layout_of_row[first]]
-        shape = (stop - first, width, *layout.shape)
+        shape = (*axes, *layout.shape)
         try:
             out = outputs.empty(self.name, shape, layout.dtype, self._largest_batch_bytes)
         except MemoryError:
             raise ConfigError(
                 f"there is no memory for stream {self.name!r} of a batch, whose shape is {shape}: "
-                "lower batch_size, chunk_length, or the stream's margin or length"
+                "lower batch_size, batch_frames, chunk_length, or the stream's margin or length"
             ) from None
         ranges.append((self.executable, first, stop, out))
         return out

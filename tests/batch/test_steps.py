@@ -42,7 +42,7 @@ def only_batch(data, **settings):
 
 @pytest.mark.parametrize("dataset_of", [dict, Corpus.from_arrays])
 def test_a_listed_step_is_checked_and_applied_by_both_drivers(monkeypatch, dataset_of):
-    monkeypatch.setattr(steps, "PadMargins", AddPeak)
+    monkeypatch.setattr(steps, "PadAfterRepeats", AddPeak)
     assert only_batch(dataset_of(ARRAYS))["peak"] == [3, 7, 13]
     clashing = {name: arrays | {"peak": arrays["x"]} for name, arrays in ARRAYS.items()}
     with pytest.raises(ConfigError, match="adds 'peak' to the batch itself"):
