@@ -40,14 +40,15 @@ class ChunkIterFactory(AbsIterFactory):
 
     Args:
         dataset: A `Corpus`, or a plain dataset: an object whose `[key]` gives a sample.
-        batch_size: The chunks in a batch on this rank.
+        batch_size: The chunks in a batch on this rank. With `batch_frames` it is an optional cap.
         batches: The ids or positions that this process reads, as `[[key], ...]`. They are not
             divided among the ranks. The default is all, divided.
-        chunk_length: Frames (`300`, `"3-5,8"`, or a list of such) or time (`"4s"`, `"2s-4s"`). It
-            is required.
+        chunk_length: Frames (`300`, `"3-5,8"`, or a list of such) or time (`"4s"`, `"2s-4s"`), or
+            `"whole"` for whole sequences. It is required.
         chunk_shift_ratio: The distance between two starts, as a share of the chunk's length.
         num_cache_chunks: How many chunks are shuffled together over all ranks, or `"all"`. The
-            default is 1024, or 32 global batches if that is more.
+            default is 1024, or 32 global batches if that is more. Whole sequences are sorted within
+            so many, by default 128 global batches.
         num_samples_per_epoch: How many sequences an epoch visits. The next takes the next ones.
         seed: With the epoch, it decides every random choice.
         shuffle: Whether the order of sequences, the grid's offset and the order of chunks are
@@ -56,6 +57,10 @@ class ChunkIterFactory(AbsIterFactory):
             default is this rank's cores, up to 4, and more reads at once if storage is slow.
         collate_fn: For a plain dataset, a function that turns a list of one sample into a batch.
         pin_memory: Whether batches come in pinned memory, if there is a GPU.
+        batch_frames: For whole sequences, the most frames or time in a batch on this rank, padding
+            included. See docs/whole.md.
+        fit: How whole sequences share a batch: `"pad"`, `"crop"` or `"concat"`.
+        max_length: A whole sequence that is longer is cropped to this.
         chunk_shift: The shift in frames or as a time, in place of `chunk_shift_ratio`.
         short: What to do with a sequence that is shorter than every allowed length: `"drop"`,
             `"pad"` or `"repeat"`.
@@ -89,7 +94,7 @@ class ChunkIterFactory(AbsIterFactory):
     def __init__(
         self,
         dataset: Any,
-        batch_size: int,
+        batch_size: int | None = None,
         batches: Iterable[Sequence[Any]] | None = None,
         chunk_length: int | str | Sequence[int | str] | None = None,
         chunk_shift_ratio: float = 0.5,
@@ -101,6 +106,9 @@ class ChunkIterFactory(AbsIterFactory):
         collate_fn: Callable[..., Any] | None = None,
         pin_memory: bool = False,
         *,
+        batch_frames: int | str | None = None,
+        fit: str = "pad",
+        max_length: int | str | None = None,
         chunk_shift: int | str | None = None,
         short: str = "drop",
         tail: str = "drop",

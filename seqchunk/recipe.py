@@ -28,6 +28,7 @@ from seqchunk.corpus import Corpus, corpus_of, opened_or_written
 from seqchunk.errors import ConfigError, show, suggest
 from seqchunk.factory import ChunkIterFactory, factory_of
 from seqchunk.manifests.spec import KEYS, PATH_KEYS
+from seqchunk.plan.whole_settings import means_whole
 from seqchunk.settings import Settings
 from seqchunk.storage.paths import absolute, open_stream, shown
 from seqchunk.storage.remote import is_url
@@ -190,9 +191,11 @@ def lacking_key(written: Mapping[str, Any]) -> str | None:
     """Returns the first required key that is not set, if there is one."""
     if written.get("data") is None and written.get("corpora") is None:
         return "data"
-    for key in ("batch_size", "chunk_length"):
-        if written.get(key) is None:
-            return key
+    has_other_limit = written.get("batch_frames") is not None
+    if written.get("batch_size") is None and not has_other_limit:
+        return "batch_frames" if means_whole(written.get("chunk_length")) else "batch_size"
+    if written.get("chunk_length") is None:
+        return "chunk_length"
     return None
 
 

@@ -48,7 +48,7 @@ class Settings:
         """Checks `given`, which has every argument of the factory apart from the dataset."""
         if given["chunk_length"] is None:
             raise ConfigError(
-                'chunk_length is required: give frames (300, "3-5,8") or seconds ("4s")'
+                'chunk_length is required: give frames (300, "3-5,8"), seconds ("4s") or "whole"'
             )
         collate_fn = check_function("collate_fn", given["collate_fn"])
         if of_corpus and collate_fn is not None:

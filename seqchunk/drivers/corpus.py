@@ -65,7 +65,7 @@ class CorpusDriver(Driver):
             pads=settings.order.pads,
             crop_widths=crops,
             random=random,
-            example_rows=partial(example_rows, self.inventory),
+            example_rows=partial(example_rows, self.inventory, settings.order.whole is not None),
         )
         self.assembler.check()
         self._shuffling_assembler = replace(self.assembler, shuffle=True)

@@ -176,6 +176,9 @@ class DatasetDriver(Driver):
 
 
 def _check_needs_no_corpus(settings: Settings) -> None:
+    if settings.order.whole:
+        why = "chunk_length: whole needs the lengths before it reads any sequence"
+        raise needs_corpus_error(why)
     if settings.order.balance_by:
         why = "balance_by needs every sequence's class and length before it reads any"
         raise needs_corpus_error(why)

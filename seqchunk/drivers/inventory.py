@@ -16,6 +16,7 @@ from seqchunk.catalog.regions import Cut
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.catalog.timebase import Alignment, Rate
 from seqchunk.drivers.rounding import check_rounding
+from seqchunk.drivers.whole import check_whole
 from seqchunk.errors import ConfigError, DataError, counted, show, suggest
 from seqchunk.plan.indices import slices
 from seqchunk.plan.rows import Rows
@@ -85,13 +86,16 @@ def take_inventory(
     crops: dict[str, np.ndarray],
 ) -> Inventory:
     """Returns the inventory. It loads no column of an index that the settings do not need."""
-    rates = _rates(sequences, alignment, clock_of(sequences), settings.chunk_length)
-    if settings.chunk_shift and not settings.chunk_shift.seconds:
-        _check_one_rate(sequences, alignment, rates, settings.chunk_shift)
+    clock = clock_of(sequences)
+    rates = _rates(sequences, alignment, clock, settings.chunk_length)
+    max_length = settings.whole.max_length if settings.whole else None
+    for duration in (settings.chunk_shift, settings.batch_frames, max_length):
+        if duration and not duration.seconds:
+            _check_one_rate(sequences, alignment, rates, duration)
     candidates = list(map(settings.candidates, rates, alignment.multiples))
     check_rounding(sequences, alignment, settings, candidates)
     pads = settings.short != "drop"
-    if advice := channels_first(clock_of(sequences), candidates[0].shortest, pads):
+    if advice := channels_first(clock, candidates[0].shortest, pads):
         raise DataError(f"every sequence is shorter than chunk_length. {advice}")
     _warn_of_a_lost_unit(settings.chunk_length, rates[0])
 
@@ -112,7 +116,8 @@ def take_inventory(
         for name, column in sequences.columns.items()
         if column.classes
     }
-    return Inventory(
+    margins = [sum(side.frames(rate) for side in clock.spec.margin or ()) for rate in rates]
+    inventory = Inventory(
         lengths=lengths,
         forms=alignment.forms,
         candidates=candidates,
@@ -124,7 +129,12 @@ def take_inventory(
         unaligned=alignment.lost,
         short_in=short_in,
         classes=classes,
+        rates=rates,
+        margin_frames=margins,
     )
+    if settings.whole:
+        check_whole(sequences, inventory, settings)
+    return inventory
 
 
 def with_losses_of_recordings(
@@ -158,7 +168,7 @@ def with_losses_of_recordings(
     return replace(inventory, unaligned=unaligned, skipped=by_region(cut.skipped))
 
 
-def example_rows(inventory: Inventory) -> Iterator[Rows]:
+def example_rows(inventory: Inventory, whole: bool = False) -> Iterator[Rows]:
     """Yields the shortest and the longest chunk of each form, on which steps are checked."""
     members = inventory.members
     if len(inventory.candidates) == 1 and inventory.lengths[members[0]]:
@@ -169,7 +179,10 @@ def example_rows(inventory: Inventory) -> Iterator[Rows]:
     zero = np.zeros(1, np.int64)
     for form, sequence in zip(forms.tolist(), usable[firsts].tolist(), strict=True):
         candidates = inventory.candidates[form]
-        for width in candidates.at(np.array([0, candidates.count - 1])).tolist():
+        widths = [candidates.shortest, candidates.longest]
+        if whole:
+            widths = [min(int(inventory.lengths[sequence]), candidates.longest)]
+        for width in widths:
             yield Rows(
                 sequence=np.array([sequence]),
                 start=zero,

@@ -12,6 +12,7 @@ _COSTS = {
     "visits": (80, "lower num_samples_per_epoch"),
     "runs": (32, "remove num_cache_chunks, raise chunk_length or the shift, or lower crops"),
     "pools": (40, "raise num_cache_chunks, chunk_length or the shift, or lower crops"),
+    "rows": (100, "give the largest class more weight, or set num_samples_per_epoch"),
     "chunks": (100, "lower num_cache_chunks, batch_size or crops"),
 }
 # Any machine has this much, so smaller plans need not ask.

@@ -7,6 +7,7 @@ themselves, so that each frame counts once.
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,6 +43,8 @@ class Losses:
         unaligned_by_stream: Those frames, by the stream that lacks them.
         short_by_stream: The short sequences that are short in each crop stream.
         lost_classes: For each label stream, the classes of which no sequence is in use.
+        long_sequences: The whole sequences that would pass `batch_frames` by themselves.
+        long_frames: The frames of those.
     """
 
     sequences: int = 0
@@ -56,6 +59,8 @@ class Losses:
     unaligned_by_stream: dict[str, int] = field(default_factory=dict, hash=False)
     short_by_stream: dict[str, int] = field(default_factory=dict, hash=False)
     lost_classes: dict[str, list[str]] = field(default_factory=dict, hash=False)
+    long_sequences: int = 0
+    long_frames: int = 0
 
     @staticmethod
     def of(grid: Grid) -> "Losses":
@@ -93,6 +98,11 @@ class Losses:
                 f"{self.short_sequences} of {self.sequences} sequences as too short{where} "
                 f"({self._percent(self.short_frames)} of frames; short: pad keeps them)"
             )
+        if self.long_sequences:
+            lines.append(
+                f"{self.long_sequences} of {self.sequences} sequences as longer than batch_frames "
+                f"({self._percent(self.long_frames)} of frames; raise it, or max_length crops them)"
+            )
         if self.tail_frames:
             lines.append(
                 f"{self.tail_frames} frames that the grid misses "
@@ -128,7 +138,7 @@ class Losses:
         """Logs one line, which is a warning if the losses are more than the usual ones."""
         much_unaligned = self.unaligned_frames > USUAL_UNALIGNED * self.frames
         level = logging.INFO
-        if self.short_sequences or self.lost_classes or much_unaligned:
+        if self.short_sequences or self.long_sequences or self.lost_classes or much_unaligned:
             level = logging.WARNING
         left_out = "; ".join(self.causes()) or "nothing"
         logger.log(level, "epoch %d: %d batches; left out: %s", epoch, steps, left_out)
@@ -136,6 +146,16 @@ class Losses:
     def why_empty(self, settings: OrderSettings) -> str:
         """Returns the message for an epoch that has no batch."""
         left_out = "; ".join(self.causes()) or "nothing, but there is no data"
+        if settings.whole:
+            limit = f"a global batch_size of {settings.global_batch_size}"
+            advice = "Lower batch_size"
+            if settings.batch_frames:
+                limit = f"batch_frames {settings.batch_frames} and world_size {settings.world_size}"
+                advice = "Use fewer ranks"
+            return (
+                f"the epoch has no batch: with {limit}, it leaves out {left_out}. "
+                f"{advice}, or change those settings."
+            )
         more_crops = "raise crops, " if settings.crops else ""
         return (
             f"the epoch has no batch: with chunk_length {settings.chunk_length} and a global "
@@ -158,6 +178,10 @@ class Report(Losses):
         leftover_frames: The frames that lie only in chunks that fill no batch.
         trimmed_frames: The unused frames that were cut off the ends of chunks.
         unreached_frames: The frames that this epoch's crops, weights or steps do not reach.
+        cropped_frames: The frames that `fit: crop` and `max_length` take off whole sequences.
+        padding: The share of the rows' frames that is padding. Margins are not counted.
+        rows_in_batch: The fewest and the most rows that a rank gets at a step.
+        fullness: The mean share of `batch_frames` that a batch takes, with its padding.
     """
 
     epoch: int
@@ -167,9 +191,18 @@ class Report(Losses):
     leftover_frames: int
     trimmed_frames: int
     unreached_frames: int
+    cropped_frames: int = 0
+    padding: float = 0
+    rows_in_batch: tuple[int, int] = (0, 0)
+    fullness: float | None = None
 
     def causes(self) -> list[str]:
         lines = super().causes()
+        if self.cropped_frames:
+            lines.append(
+                f"{self.cropped_frames} frames that fit: crop or max_length takes off "
+                f"({self._percent(self.cropped_frames)})"
+            )
         if self.unreached_frames:
             lines.append(
                 f"{self.unreached_frames} frames that this epoch's crops, weights or steps do not "
@@ -187,8 +220,17 @@ class Report(Losses):
             f"{self.sequences} sequences; {self.frames_used} of {self.frames} frames used "
             f"({self._percent(self.frames_used)})"
         )
+        if self.padding or self.fullness:
+            head += f"\n  {self._shapes()}"
         causes = self.causes() or ["nothing"]
         return "\n  left out: ".join([head, *causes])
+
+    def _shapes(self) -> str:
+        rows = " to ".join(map(str, dict.fromkeys(self.rows_in_batch)))
+        shapes = f"rows in a batch: {rows}; padding: {self.padding:.1%}"
+        if self.fullness is not None:
+            shapes += f"; batch_frames is {self.fullness:.1%} full"
+        return shapes
 
 
 def count_losses(order: Order) -> Losses:
@@ -212,7 +254,7 @@ def _visits_in_use(order: Order) -> np.ndarray:
     if len(order.leftovers.dropped) == 0:
         return has_chunks
     group = order.inventory.groups[grid.sequence]
-    fills_a_batch = np.bincount(group, grid.count) >= grid.settings.global_batch_size
+    fills_a_batch = np.bincount(group, grid.count) >= grid.settings.fewest_rows
     return has_chunks & fills_a_batch[group]
 
 
@@ -221,6 +263,7 @@ def _sequence_losses(order: Order, visited: np.ndarray, in_use: np.ndarray) -> L
     inventory = order.inventory
     unused = visited[~in_use]
     short = unused[inventory.is_too_short(unused, order.settings)]
+    long = unused[inventory.is_too_long(unused, order.settings)]
 
     short_by_stream = {}
     frames_short_in_crops = 0
@@ -250,6 +293,8 @@ def _sequence_losses(order: Order, visited: np.ndarray, in_use: np.ndarray) -> L
         unaligned_by_stream=unaligned_by_stream,
         short_by_stream=short_by_stream,
         lost_classes=_lost_classes(inventory, visited, in_use),
+        long_sequences=len(long),
+        long_frames=int(inventory.lengths[long].sum()),
     )
 
 
@@ -312,13 +357,44 @@ class Coverage:
         self._unmerged = 0
 
 
-def measure(
-    epoch: int, inventory: Inventory, passes: Iterable[tuple[Order, Iterable[Batches]]]
-) -> Report:
-    """Measures an epoch, given each pass's order and the batches that all ranks take from it.
+class Listing(NamedTuple):
+    """What an epoch takes from one pass."""
 
-    A frame that is not used counts under the first cause that holds for it: it was trimmed off, it
-    lies in a leftover chunk, it lies in a chunk that was not reached, or it lies in no chunk.
+    order: Order
+    batches: Iterable[Batches]
+    """Each holds the rows of all ranks."""
+    rows_of_ranks: np.ndarray
+    """It has each number of rows that some rank gets."""
+
+
+@dataclass
+class _Filling:
+    """Sums how much of the batches is padding, and how much of their limit they take."""
+
+    frames: int = 0
+    padding: int = 0
+    limits: float = 0
+
+    def add(self, rows: Rows, order: Order) -> None:
+        inventory = order.inventory
+        settings = order.settings
+        self.frames += int(rows.width.sum())
+        if settings.pads:
+            padding = np.maximum(rows.start + rows.width - inventory.lengths[rows.sequence], 0)
+            if settings.short == "repeat" and not settings.whole:
+                padding = padding[rows.start > 0]
+            self.padding += int(padding.sum())
+        if settings.batch_frames:
+            forms = inventory.forms[rows.sequence]
+            taken = rows.width + inventory.margins()[forms]
+            self.limits += float((taken / inventory.limits(settings)[forms]).sum())
+
+
+def measure(epoch: int, inventory: Inventory, listings: Iterable[Listing]) -> Report:
+    """Measures an epoch.
+
+    A frame that is not used counts under the first cause that holds for it: it was cropped or
+    trimmed off, it lies in a leftover chunk, in a chunk that was not reached, or in no chunk.
     """
     explained = Coverage(inventory.lengths)
     in_any_chunk = Coverage(inventory.lengths)
@@ -327,12 +403,19 @@ def measure(
     steps = 0
     chunks = 0
     all_leftovers = []
-    for order, listed in passes:
+    filling = _Filling()
+    uncropped = Coverage(inventory.lengths)
+    batch_sizes: set[int] = set()
+    for order, listed, rows_of_ranks in listings:
+        batch_sizes.update(distinct(rows_of_ranks).tolist())
         for batches in listed:
             steps += len(batches)
             chunks += len(batches.rows)
             explained.add(batches.rows)
             in_any_chunk.add(batches.rows)
+            filling.add(batches.rows, order)
+            if order.settings.whole:
+                uncropped.add(_uncropped(batches.rows, inventory))
         for spans in order.grid.covered():
             in_any_chunk.add(spans)
         sequences = order.grid.sequence
@@ -342,31 +425,46 @@ def measure(
 
     # Each cause explains the frames that it adds to those before it.
     frames_used = explained.frames()
+    if order.settings.whole:
+        explained = uncropped
+    with_cropped = explained.frames()
     trimmed = Rows.join([leftovers.trimmed_off for leftovers in all_leftovers])
     explained.add(trimmed)
     with_trimmed = explained.frames()
     dropped = Rows.join([leftovers.dropped for leftovers in all_leftovers])
-    explained.add(dropped)
+    explained.add(_uncropped(dropped, inventory) if order.settings.whole else dropped)
     with_dropped = explained.frames()
     with_unreached = in_any_chunk.frames()
 
     is_in_use = np.zeros(len(visited), bool)
     is_in_use[np.searchsorted(visited, in_use)] = True
     losses = _sequence_losses(order, visited, is_in_use)
-    unusable = losses.short_frames + losses.skipped_frames + losses.unaligned_frames
+    unusable = losses.short_frames + losses.long_frames
+    unusable += losses.skipped_frames + losses.unaligned_frames
     losses = replace(
         losses,
         tail_frames=losses.frames - unusable - with_unreached,
         leftover_chunks=len(dropped),
         trimmed_chunks=len(trimmed),
     )
+    fullness = None
+    if order.settings.batch_frames:
+        fullness = filling.limits / (steps * order.settings.world_size)
     return Report(
         **vars(losses),
         epoch=epoch,
         batches=steps,
         chunks=chunks,
         frames_used=frames_used,
-        trimmed_frames=with_trimmed - frames_used,
+        trimmed_frames=with_trimmed - with_cropped,
         leftover_frames=with_dropped - with_trimmed,
         unreached_frames=with_unreached - with_dropped,
+        cropped_frames=with_cropped - frames_used,
+        padding=filling.padding / max(filling.frames, 1),
+        rows_in_batch=(min(batch_sizes, default=0), max(batch_sizes, default=0)),
+        fullness=fullness,
     )
+
+
+def _uncropped(rows: Rows, inventory: Inventory) -> Rows:
+    return replace(rows, start=np.zeros_like(rows.start), width=inventory.lengths[rows.sequence])

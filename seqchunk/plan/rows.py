@@ -143,11 +143,8 @@ def _local_batches_needed(sizes: np.ndarray, batch_size: int, world_size: int) -
     return ceil_div(fewest, world_size) * world_size
 
 
-def redeal(batches: Batches, batch_size: int, rank: int | None, world_size: int) -> Batches:
-    """Splits global batches into equally many local ones for each rank, and returns the rank's.
-
-    With `rank` None, each batch holds the rows that all ranks get at that step.
-    """
+def redeal(batches: Batches, batch_size: int, world_size: int) -> Batches:
+    """Splits global batches into local ones, equally many for each rank, which takes its turn."""
     sizes = batches.sizes
     splits = ceil_div(sizes, batch_size)
     missing = _local_batches_needed(sizes, batch_size, world_size) - int(splits.sum())
@@ -155,9 +152,15 @@ def redeal(batches: Batches, batch_size: int, rank: int | None, world_size: int)
         splits[np.argmax(sizes / splits)] += 1
     global_batch, number = unroll(splits)
     even, odd = np.divmod(sizes[global_batch], splits[global_batch])
-    local_sizes = even + (number < odd)
-    edges = offsets(local_sizes)
+    return Batches(batches.rows, offsets(even + (number < odd)))
+
+
+def turns_of_rank(local: Batches, rank: int | None, world_size: int) -> Batches:
+    """Returns the rank's batches among those that all ranks take in turn.
+
+    With `rank` None, each batch holds the rows that all ranks get at that step.
+    """
     if rank is None:
-        return Batches(batches.rows, edges[::world_size])
+        return Batches(local.rows, local.edges[::world_size])
     of_rank = slice(rank, None, world_size)
-    return Batches.pick(batches.rows, edges[:-1][of_rank], local_sizes[of_rank])
+    return Batches.pick(local.rows, local.edges[:-1][of_rank], local.sizes[of_rank])

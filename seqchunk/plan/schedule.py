@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from seqchunk._util.forks import cached_property
 from seqchunk.errors import ConfigError, DataError
 from seqchunk.plan.grid import MAX_CHUNKS
@@ -10,14 +12,22 @@ from seqchunk.plan.limits import check_listed
 from seqchunk.plan.orders import Order
 from seqchunk.plan.orders.pooled import PooledOrder
 from seqchunk.plan.orders.weighted import WeightedOrder
-from seqchunk.plan.report import Losses, Report, count_losses, measure
-from seqchunk.plan.rows import Batches, first_steps, redeal, share_of_rank, steps_to_redeal
+from seqchunk.plan.orders.whole import WholeOrder
+from seqchunk.plan.report import Listing, Losses, Report, count_losses, measure
+from seqchunk.plan.rows import (
+    Batches,
+    first_steps,
+    redeal,
+    share_of_rank,
+    steps_to_redeal,
+    turns_of_rank,
+)
 from seqchunk.plan.settings import OrderSettings
 from seqchunk.plan.strata import Strata
 from seqchunk.plan.visits import Inventory, Visits
 
 # The first that applies is taken.
-ORDERS: list[type[Order]] = [WeightedOrder, PooledOrder]
+ORDERS: list[type[Order]] = [WholeOrder, WeightedOrder, PooledOrder]
 MAX_COUNTED_PASSES = 200_000
 
 
@@ -45,21 +55,33 @@ class Pass:
         self.portable_steps = global_steps - redealt_steps
         self._redealt = Batches.empty()
         if redealt_steps:
-            ending = Batches.join(list(self._global_batches(self.portable_steps)))
-            self._redealt = redeal(ending, batch_size, rank, world_size)
+            ending = Batches.join(list(self._as_ordered(None, self.portable_steps)))
+            self._redealt = redeal(ending, batch_size, world_size)
 
     def __len__(self) -> int:
-        return self.portable_steps + len(self._redealt)
+        return self.portable_steps + len(self._redealt) // self.order.settings.world_size
 
-    def _global_batches(self, step: int) -> Iterator[Batches]:
-        yield from self.order.full_batches(step)
-        yield from _from_step(self.order.leftovers.batches, step - self.order.full_steps)
+    def _as_ordered(self, rank: int | None, step: int) -> Iterator[Batches]:
+        """Yields a rank's share of the order's batches, of which none is dealt anew."""
+        order = self.order
+        yield from order.full_batches_of(rank, step)
+        for batches in _from_step(order.leftovers.batches, step - order.full_steps):
+            yield share_of_rank(batches, rank, order.settings.world_size)
 
     def batches(self, step: int) -> Iterator[Batches]:
         """Yields this rank's batches from `step` on."""
-        for batches in first_steps(self._global_batches(step), self.portable_steps - step):
-            yield share_of_rank(batches, self._rank, self.order.settings.world_size)
-        yield from _from_step(self._redealt, step - self.portable_steps)
+        yield from first_steps(self._as_ordered(self._rank, step), self.portable_steps - step)
+        redealt = turns_of_rank(self._redealt, self._rank, self.order.settings.world_size)
+        yield from _from_step(redealt, step - self.portable_steps)
+
+    def listing(self, first: int, steps: int) -> Listing:
+        """Returns so many steps from `first` on, for a report."""
+        stop = first + steps
+        rows_of_ranks = self.order.rows_of_ranks(first, min(stop, self.portable_steps))
+        redealt = self._redealt.sizes.reshape(-1, self.order.settings.world_size)
+        redealt = redealt[max(first - self.portable_steps, 0) : max(stop - self.portable_steps, 0)]
+        batches = first_steps(self.batches(first), steps)
+        return Listing(self.order, batches, np.append(rows_of_ranks, redealt))
 
 
 def _from_step(batches: Batches, step: int) -> Iterator[Batches]:
@@ -201,15 +223,15 @@ class Schedule:
         """Measures what the epoch uses and loses over all ranks."""
         if steps := self.settings.steps_per_epoch:
             self._check_can_list(steps)
-        passes = (
-            (planned.order, first_steps(planned.batches(first), steps))
-            for planned, first, steps in self.all_ranks().epoch(epoch).passes()
-        )
-        return measure(epoch, self.inventory, passes)
+        passes = self.all_ranks().epoch(epoch).passes()
+        listings = (planned.listing(first, steps) for planned, first, steps in passes)
+        return measure(epoch, self.inventory, listings)
 
     def _check_can_list(self, steps: int) -> None:
         chunks = steps * self.settings.global_batch_size
         passes = steps // self.steps_in(0)
+        if self.settings.batch_frames:
+            chunks = min(chunks, passes * len(self.inventory.members))
         if chunks > MAX_CHUNKS or passes > MAX_COUNTED_PASSES:
             raise ConfigError(
                 f"with steps_per_epoch {steps}, an epoch holds {chunks} chunks from about {passes} "

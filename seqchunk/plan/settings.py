@@ -13,6 +13,7 @@ from seqchunk._util.ranges import ceil_div
 from seqchunk.errors import ConfigError, show
 from seqchunk.plan.draws import Draws, below
 from seqchunk.plan.indices import offsets, run_at
+from seqchunk.plan.whole_settings import WholeSettings
 
 MAX_BATCH = 2**24
 MAX_CROPS = 2**24
@@ -41,6 +42,7 @@ class Candidates:
         self.shift = shift
         self.count = int(self._edges[-1])
         self.shortest = int(lows.min()) * multiple
+        self.longest = int(highs.max()) * multiple
 
     def at(self, index: np.ndarray) -> np.ndarray:
         """Returns the lengths that have these numbers."""
@@ -96,9 +98,10 @@ class Lengths:
 
     key: str
     terms: tuple[Term, ...]
+    """There are none for `chunk_length: whole`."""
 
     def __str__(self) -> str:
-        return ",".join(map(str, self.terms))
+        return ",".join(map(str, self.terms)) or "whole"
 
     @property
     def needs_rate(self) -> bool:
@@ -214,9 +217,10 @@ def _parse_term(key: str, value: object, text: str) -> Term:
 
 
 def _bad_lengths(key: str, value: object, why: str) -> ConfigError:
+    or_whole = ', or "whole"' if key == "chunk_length" else ""
     return ConfigError(
         f'{key} cannot be {show(value)}: {why}. Write frames (300, "3-5,8") or a time '
-        '("4s", "2s-4s", "250ms", "2min", "1h").'
+        f'("4s", "2s-4s", "250ms", "2min", "1h"){or_whole}.'
     )
 
 
@@ -225,7 +229,7 @@ class OrderSettings:
     """The checked settings that a plan depends on. `ChunkIterFactory` describes each of them."""
 
     batch_size: int
-    """The rows that one rank gets at a step."""
+    """The rows that one rank gets at a step. Under `batch_frames` it is the most."""
     chunk_length: Lengths
     chunk_shift_ratio: Fraction
     num_cache_chunks: int | str | None
@@ -242,6 +246,8 @@ class OrderSettings:
     steps_per_epoch: int | None
     chunk_shift: values.Duration | None = None
     weights: tuple[tuple[str, Fraction], ...] | None = None
+    whole: WholeSettings | None = None
+    """It is None unless `chunk_length` is whole."""
     world_size: int = 1
 
     @classmethod
@@ -254,9 +260,16 @@ class OrderSettings:
         for key in ("num_samples_per_epoch", "chunks_per_class", "steps_per_epoch"):
             counts[key] = values.optional_whole(key, given[key], most=2**31)
         shift = given.get("chunk_shift")
+        whole = WholeSettings.parse(given)
+        batch_size = given["batch_size"]
+        if whole:
+            chunk_length = Lengths("chunk_length", ())
+            batch_size = MAX_BATCH if batch_size is None else batch_size
+        else:
+            chunk_length = parse_lengths("chunk_length", given["chunk_length"])
         settings = cls(
-            batch_size=values.whole("batch_size", given["batch_size"], most=MAX_BATCH),
-            chunk_length=parse_lengths("chunk_length", given["chunk_length"]),
+            batch_size=values.whole("batch_size", batch_size, most=MAX_BATCH),
+            chunk_length=chunk_length,
             chunk_shift_ratio=values.positive("chunk_shift_ratio", given["chunk_shift_ratio"]),
             num_cache_chunks=cache_chunks,
             seed=values.whole("seed", given["seed"], 0, 2**64),
@@ -269,6 +282,7 @@ class OrderSettings:
             balance_by=_parse_stream_name("balance_by", given["balance_by"]),
             chunk_shift=None if shift is None else values.duration("chunk_shift", shift),
             weights=_parse_weights(given.get("weights")),
+            whole=whole,
             **counts,
         )
         settings._check_contradictions()
@@ -308,13 +322,27 @@ class OrderSettings:
         return self.batch_size * self.world_size
 
     @property
+    def batch_frames(self) -> values.Duration | None:
+        return self.whole.batch_frames if self.whole else None
+
+    @property
+    def fit(self) -> str | None:
+        """Returns how whole sequences share a batch, and None for chunks."""
+        return self.whole.fit if self.whole else None
+
+    @property
+    def fewest_rows(self) -> int:
+        """Returns the fewest rows over all ranks that make a step, under `drop_last`."""
+        return self.world_size if self.batch_frames else self.global_batch_size
+
+    @property
     def slot_size(self) -> int:
         """Returns the rows that a batch takes from one class at once, under `balance_by`."""
         return self.chunks_per_class or 1
 
     @property
     def pads(self) -> bool:
-        return "pad" in (self.short, self.tail)
+        return "pad" in (self.short, self.tail, self.fit)
 
     @property
     def pool_batches(self) -> int:
@@ -331,6 +359,8 @@ class OrderSettings:
 
     def candidates(self, rate: Fraction | int | None, multiple: int = 1) -> Candidates:
         """Returns the lengths and the shift in frames, for data of this sample rate."""
+        if self.whole:
+            return _up_to(self.whole.max_length, rate, multiple)
         shift = 0
         if self.chunk_shift:
             shift = max(self.chunk_shift.frames(rate), 1)
@@ -338,6 +368,8 @@ class OrderSettings:
 
     def leaves_gaps(self, candidates: Candidates) -> bool:
         """Tells whether frames may lie between the chunks of a sequence."""
+        if self.whole:
+            return self.fit == "crop" or self.whole.max_length is not None
         shift = candidates.shift // candidates.multiple * candidates.multiple
         return bool(self.crops) or self.chunk_shift_ratio > 1 or shift > candidates.shortest
 
@@ -349,12 +381,29 @@ class OrderSettings:
         saved["chunk_length"] = str(self.chunk_length)
         saved["chunk_shift_ratio"] = str(self.chunk_shift_ratio)
         # Settings that are newer than the first states are left out unless they are set.
-        del saved["chunk_shift"], saved["weights"]
+        del saved["chunk_shift"], saved["weights"], saved["whole"]
+        if self.whole:
+            saved |= self.whole.as_json()
+        if self.batch_frames:  # the order depends on the ranks anyway
+            saved["batch_size"] = self.batch_size
         if self.chunk_shift:
             saved["chunk_shift"] = str(self.chunk_shift)
         if self.weights:
             saved["weights"] = {name: str(weight) for name, weight in self.weights}
         return saved
+
+
+def _up_to(
+    max_length: values.Duration | None, rate: Fraction | int | None, multiple: int
+) -> Candidates:
+    """Returns the lengths that a whole sequence's row may have."""
+    longest = max_length.frames(rate) if max_length else values.LARGEST
+    if longest < multiple:
+        raise ConfigError(
+            f"max_length {max_length} allows {longest} frames, but it must come to at least "
+            f"{multiple}, which is one frame of every stream"
+        )
+    return Candidates([(1, longest // multiple)], multiple, shift=0)
 
 
 def _parse_weights(value: object) -> tuple[tuple[str, Fraction], ...] | None:

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from fractions import Fraction
 
 import numpy as np
 
+from seqchunk._util.forks import cached_property
 from seqchunk.errors import ConfigError
 from seqchunk.plan.draws import Draws
 from seqchunk.plan.grid import MAX_CHUNKS, Grid
@@ -12,6 +14,9 @@ from seqchunk.plan.indices import slices, walk
 from seqchunk.plan.settings import Candidates, OrderSettings
 from seqchunk.plan.widths import Widths, shared_widths
 from seqchunk.storage.mapped import Numbers, loaded
+
+# It stands for `batch_frames` where that is unset.
+NO_LIMIT = 2**62
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,11 @@ class Inventory:
     of_corpora: bool = False
     """Whether the classes are combined corpora, and not those of a label."""
 
+    rates: Sequence[Fraction | int | None] = ()
+    """Each form has the clock stream's rate. Only `batch_frames` needs it, and the next."""
+    margin_frames: Sequence[int] = ()
+    """Each form has the frames that the clock stream's margins add to a row."""
+
     # Only losses need the rest. With `lengths`, these frames add up to the lengths as stored.
     unaligned: Mapping[str, Numbers] = field(default_factory=dict)
     """The frames that each stream does not cover."""
@@ -62,10 +72,35 @@ class Inventory:
 
     def is_too_short(self, sequences: np.ndarray, settings: OrderSettings) -> np.ndarray:
         """Tells for each of these sequences whether it is too short to give a chunk."""
-        if settings.short != "drop":
+        if settings.short != "drop" or settings.whole:
             return self.lengths[sequences] < 1
         shortest = np.array([candidates.shortest for candidates in self.candidates])
         return self.lengths[sequences] < shortest[self.forms[sequences]]
+
+    def is_too_long(self, sequences: np.ndarray, settings: OrderSettings) -> np.ndarray:
+        """Tells for each of these sequences whether it would pass `batch_frames` by itself."""
+        room = self._of_forms(self.limits(settings) - self.margins(), sequences)
+        return self.cropped(sequences, self.lengths[sequences]) > room
+
+    def cropped(self, sequences: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """Returns what `max_length` leaves of the lengths of these sequences."""
+        longest = np.array([candidates.longest for candidates in self.candidates])
+        return np.minimum(lengths, self._of_forms(longest, sequences))
+
+    def limits(self, settings: OrderSettings) -> np.ndarray:
+        """Returns `batch_frames` in the frames of each form."""
+        rates = self.rates or [None] * len(self.candidates)
+        limit = settings.batch_frames
+        return np.array([limit.frames(rate) if limit else NO_LIMIT for rate in rates])
+
+    def margins(self) -> np.ndarray:
+        return np.array(self.margin_frames or [0] * len(self.candidates))
+
+    def _of_forms(self, value_of_form: np.ndarray, sequences: np.ndarray) -> np.ndarray:
+        """Returns each sequence's value. With one form it has one element, to be broadcast."""
+        if len(value_of_form) == 1:
+            return value_of_form
+        return value_of_form[self.forms[sequences]]
 
 
 class Visits:
@@ -77,7 +112,6 @@ class Visits:
         sequence: The sequence of each visit. With `num_samples_per_epoch`, one may come twice.
         length: The frames of each visit.
         draws: The pass's random numbers. Without `shuffle`, all passes have the same.
-        widths: The widths that the pass's chunks share.
     """
 
     def __init__(
@@ -106,12 +140,16 @@ class Visits:
         if len(inventory.candidates) > 1:
             self._form = inventory.forms[self.sequence]
 
+    @cached_property
+    def widths(self) -> Widths:
+        """The widths that the pass's chunks share."""
+        inventory = self.inventory
         draws = self.draws.fork("palette")
         shared = [
-            shared_widths(candidates, self.lengths_of_form(form), settings, draws)
+            shared_widths(candidates, self.lengths_of_form(form), self.settings, draws)
             for form, candidates in enumerate(inventory.candidates)
         ]
-        self.widths = Widths(inventory.forms, inventory.candidates, shared)
+        return Widths(inventory.forms, inventory.candidates, shared)
 
     def lengths_of_form(self, form: int) -> np.ndarray:
         """Returns the frames of each visit of this form."""
@@ -156,6 +194,21 @@ class Visits:
                 "raise chunk_length or the shift, or lower crops"
             )
         return grid
+
+    def whole(self) -> Grid:
+        """Makes each visit one chunk, unless it is empty or no batch can hold it."""
+        length = self.length
+        is_usable = (length > 0) & ~self.inventory.is_too_long(self.sequence, self.settings)
+        return Grid(
+            settings=self.settings,
+            sequence=self.sequence,
+            length=length,
+            multiple=self._by_form([of_form.multiple for of_form in self.inventory.candidates]),
+            width=length,
+            first=np.zeros(len(length), np.int64),
+            shift=length,
+            count=is_usable.view(np.int8),
+        )
 
     def _by_form(self, value_of_form: list[int]) -> np.ndarray:
         """Returns the value of each visit's form. With one form, that takes no memory."""

@@ -70,7 +70,7 @@ def test_losses_and_report_count_what_a_plain_loop_counts(case, number):
 
     batches = listed(plan.batches(0))
     assume(batches)
-    report = measure(7, case.schedule().inventory, [(plan.order, plan.batches(0))])
+    report = measure(7, case.schedule().inventory, [plan.listing(0, len(plan))])
     assert (report.epoch, report.batches, report.chunks) == (7, len(batches), len(flat(batches)))
     assert report.frames_used == len(covered(case, flat(batches)))
     assert f"{report.frames_used} of {report.frames} frames used" in str(report)
@@ -93,7 +93,7 @@ def test_trimmed_frames_are_counted_and_make_less_than_a_batch(case):
         ends += [(sequence, start + width, whole - width)] if whole > width else []
     assert count_losses(plan.order).trimmed_chunks == len(ends)
     unseen = covered(case, ends) - covered(case, flat(listed(plan.batches(0))))
-    report = measure(0, case.schedule().inventory, [(plan.order, plan.batches(0))])
+    report = measure(0, case.schedule().inventory, [plan.listing(0, len(plan))])
     assert report.trimmed_frames == len(unseen)
     assert max(trimmed.values(), default=0) < case.settings.batch_size * max(drawn.values())
 

@@ -116,6 +116,7 @@ class WeightedOrder(Order):
 
     def __init__(self, visits: Visits) -> None:
         super().__init__(visits)
+        self._widths = visits.widths
         self.grid = visits.cut(draw_widths=False)
         self.moves_repeats = visits.settings.shuffle and not visits.settings.crops
         self.keeps_to_grid = not self.moves_repeats and not visits.widths.vary
