@@ -11,6 +11,7 @@ from seqchunk._util import values
 from seqchunk._util.ranks import check_ranks
 from seqchunk.batch.augment import AugmentStep, parse_augment
 from seqchunk.batch.steps import AUGMENT_STEPS
+from seqchunk.batch.transform import call_with_info
 from seqchunk.engine.run import SpeedSettings
 from seqchunk.engine.windows import JOB_BATCHES
 from seqchunk.errors import ConfigError, show
@@ -79,6 +80,8 @@ def check_function(key: str, value: Any) -> Callable[..., Any] | None:
     """Returns `collate_fn` or `transform`, after checking that it takes the right arguments."""
     if value is None:
         return None
+    if key == "transform" and callable(value) and call_with_info(value):
+        return value
     expected, wording = _FUNCTIONS[key]
     try:
         return check_type(value, expected)

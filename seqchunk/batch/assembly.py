@@ -23,9 +23,6 @@ LONGEST_BLOCK_IN_CHUNKS = 16
 # From this width on, padding is quicker row by row than through a mask.
 WIDE_ROW_FRAMES = 2**10
 
-TransformJob = tuple[list[str], dict[str, Any], list[int]]
-"""A batch's ids, its values, and a seed for each row."""
-
 
 @dataclass(frozen=True)
 class Spans:
@@ -169,7 +166,7 @@ class Draft:
     """What was read for a whole window of batches."""
     place: slice
     """Where this batch's rows lie among `spans`."""
-    run_transform: Callable[[TransformJob], dict[str, Any]]
+    run_transform: Callable[[Any], dict[str, Any]]
     """Calls the user's transform, in the engine's processes if it has any."""
     _unpadded: dict[str, Unpadded] = field(default_factory=dict)
 
@@ -282,6 +279,10 @@ class Assembler(ABC):
 
     def pad_value(self, name: str) -> float | str:
         return 0
+
+    def rate(self, name: str, rows: Rows) -> Rate:
+        """Returns the frames in a second that this stream has in the batch of these rows."""
+        return None
 
     def starts_of(self, rows: Rows) -> np.ndarray:
         """Returns a new array of each chunk's first frame in its recording."""

@@ -10,7 +10,7 @@ from seqchunk._util.forks import cached_property
 from seqchunk.batch.assembly import Assembler, Signal, Spans, Step
 from seqchunk.batch.random import RandomStream, draw_parts
 from seqchunk.catalog.streams import Sequences, Stream
-from seqchunk.catalog.timebase import Alignment
+from seqchunk.catalog.timebase import Alignment, Rate
 from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError
 from seqchunk.plan.draws import Draws
@@ -139,6 +139,12 @@ class CorpusAssembler(Assembler):
             form = self.alignment.forms[sequence]
             sequence = self.random[origin].sequences_for(rows[:1], form)[0]
         return self.streams[origin].layout(sequence)
+
+    def rate(self, name: str, rows: Rows) -> Rate:
+        time_base = self.alignment.time_bases.get(self.origins[name])
+        if time_base is None:
+            return self.layout(name, rows).rate
+        return time_base.rates[self.alignment.forms[rows.sequence[0]]]
 
     def forms_of(self, rows: Rows) -> np.ndarray | int:
         """Returns each row's form, or just 0 if the corpus has only one."""

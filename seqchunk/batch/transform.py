@@ -1,14 +1,38 @@
 """The user's `transform`: the step that hands it a batch, and the calls for each row."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from seqchunk.batch.assembly import Assembler, Draft, Step, TransformJob
-from seqchunk.batch.stacking import stack
-from seqchunk.errors import DataError, show
+from seqchunk.batch.assembly import Assembler, Draft, Step
+from seqchunk.batch.transformed import Given, put_together
+from seqchunk.errors import ConfigError, DataError, show
+
+
+@dataclass(frozen=True)
+class Info:
+    """What a transform with a parameter named `info` learns of its row."""
+
+    id: str
+    start: int
+    """The row's first frame in its sequence, as in `chunk_starts`."""
+    sample_rates: dict[str, float | None]
+    """The frames in a second of each stream of frames, or None where that is not known."""
+
+
+@dataclass(frozen=True)
+class TransformJob:
+    """One batch, as it is sent to a worker process."""
+
+    given: Given
+    seeds: list[int]
+    starts: list[int]
+    sample_rates: dict[str, float | None]
 
 
 @dataclass(frozen=True)
@@ -22,24 +46,95 @@ class Transform(Step):
         return self.function is not None
 
     def apply(self, draft: Draft) -> None:
-        seeds = draft.rows.bits.tolist()
-        draft.values = draft.run_transform((draft.ids, draft.values, seeds))
+        assembler = draft.assembler
+        sample_rates: dict[str, float | None] = {}
+        for name in assembler.origins:
+            rate = assembler.rate(name, draft.rows)
+            if isinstance(rate, Fraction):
+                sample_rates[name] = int(rate) if rate.denominator == 1 else float(rate)
+            else:
+                sample_rates[name] = rate
+        job = TransformJob(
+            given=Given.of(draft),
+            seeds=draft.rows.bits.tolist(),
+            starts=assembler.starts_of(draft.rows).tolist(),
+            sample_rates=sample_rates,
+        )
+        draft.values = draft.run_transform(job)
 
 
 def apply_transform(transform: Callable[..., Any], job: TransformJob) -> dict[str, Any]:
     """Returns the transformed batch. A chunk is its own row, so the transform may write into it."""
-    ids, batch, seeds = job
+    ids = job.given.ids
+    with_info = call_with_info(transform)
     results: list[Mapping[str, Any]] = []
-    for row, (sequence_id, seed) in enumerate(zip(ids, seeds, strict=True)):
-        chunk = {key: values[row] for key, values in batch.items()}
+    for row, sequence_id in enumerate(ids):
+        chunk = job.given.row(row)
+        rng = np.random.default_rng(job.seeds[row])
         try:
-            result = transform(chunk, np.random.default_rng(seed))
+            if with_info:
+                info = Info(sequence_id, job.starts[row], dict(job.sample_rates))
+                result = with_info(chunk, rng, info)
+            else:
+                result = transform(chunk, rng)
         except Exception as error:
             raise DataError(f"the transform failed on id {sequence_id!r}: {error!r}") from error
         if not isinstance(result, Mapping) or (results and result.keys() != results[0].keys()):
             raise _wrong_result(result, results, ids)
         results.append(result)
-    return {key: stack(key, ids, [result[key] for result in results]) for key in results[0]}
+    return put_together(job.given, results, takes_info=with_info is not None)
+
+
+def call_with_info(transform: Callable[..., Any]) -> Callable[[Any, Any, Any], Any] | None:
+    """Returns the transform as a function of a chunk, an rng and `info`, if it takes the last."""
+    signature = _signature(transform)
+    if signature is None or "info" not in signature.parameters:
+        return None
+    default = signature.parameters["info"].default
+    if default is not None and default is not signature.empty:
+        return None  # the user has bound a value of their own, as `partial` does
+
+    positional = [
+        name
+        for name, parameter in signature.parameters.items()
+        if parameter.kind not in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD)
+    ]
+    by_position = ["chunk", "rng"][: max(len(positional), 1)]
+    if "info" in positional[1:3]:
+        by_position = [*by_position[: positional.index("info")], "info"]
+    by_keyword = [
+        name for name in ("rng", "info") if name in signature.parameters and name not in by_position
+    ]
+    try:
+        signature.bind(*by_position, **dict.fromkeys(by_keyword))
+    except TypeError as error:
+        raise ConfigError(
+            f"transform must be a function of a chunk, an rng and info, but it takes {signature}"
+        ) from error
+
+    def call(chunk: Any, rng: Any, info: Any) -> Any:
+        arguments = {"chunk": chunk, "rng": rng, "info": info}
+        keywords = {name: arguments[name] for name in by_keyword}
+        return transform(*[arguments[name] for name in by_position], **keywords)
+
+    return call
+
+
+def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
+    try:
+        signature = inspect.signature(function)
+        # A torch module takes anything, and hands it to `forward`.
+        if list(signature.parameters) == ["args", "kwargs"]:
+            return inspect.signature(_forward_of(function))
+    except (TypeError, ValueError):
+        return None
+    return signature
+
+
+def _forward_of(function: Callable[..., Any]) -> Callable[..., Any]:
+    if isinstance(function, partial):
+        return partial(_forward_of(function.func), *function.args, **function.keywords)
+    return getattr(function, "forward", function)
 
 
 def _wrong_result(result: object, earlier: list[Mapping[str, Any]], ids: list[str]) -> DataError:

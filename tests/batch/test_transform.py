@@ -60,7 +60,7 @@ def test_its_error_arrives_with_the_cause(executor):
     [
         (lambda chunk, rng: None, "returned None"),
         (lambda chunk, rng: {str(rng.random()): 1}, "same keys"),
-        (lambda chunk, rng: {"x": chunk["x"][: rng.integers(1, 8)]}, "'x' has the shape"),
+        (lambda chunk, rng: {"x": chunk["x"][None, : rng.integers(1, 8)]}, "'x' has the shape"),
         (lambda chunk, rng: {"x": torch.ones(2).bfloat16()}, "'x'.*BFloat16"),
     ],
 )

@@ -1,0 +1,198 @@
+"""Takes a batch apart for a transform, and puts the results together with padding and lengths.
+
+Note [Lengths after a transform]
+
+A key that only some batches have would stop a training run at random, and one batch cannot tell
+whether the rows of another will differ. So every array gets `<name>_lengths` in every batch
+wherever the transform sees whole rows, text or `info`. Without those, rows of one shape are only
+stacked, and rows that differ get their lengths with a warning.
+
+Say a row comes with `audio_lengths` 1000, and the transform returns 1100 frames. If it handed
+`audio_lengths` on as it came, that is out of date and becomes 1100. If it set any value, that
+stays, even 1000: it may have padded the row itself.
+"""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from seqchunk.batch.assembly import Draft, EndToEnd
+from seqchunk.batch.stacking import numbers, stack
+from seqchunk.errors import DataError
+
+logger = logging.getLogger("seqchunk")
+
+
+@dataclass(frozen=True)
+class Given:
+    """A batch before the transform."""
+
+    ids: list[str]
+    values: dict[str, Any]
+    pad_values: dict[str, float | str]
+    """The padding of each stream of frames."""
+    masks: list[str]
+    texts: list[str]
+    unpadded: dict[str, list[int]]
+    """With whole rows: for each stream and mask, the frames that the transform sees of each row."""
+
+    @staticmethod
+    def of(draft: Draft) -> "Given":
+        assembler = draft.assembler
+        masks = {f"{name}_mask": name for name in assembler.with_mask}
+        unpadded = {}
+        if assembler.fit:
+            for name in assembler.origins:
+                unpadded[name] = draft.values[f"{name}_lengths"].tolist()
+            unpadded |= {mask: unpadded[name] for mask, name in masks.items()}
+        pad_values = {name: assembler.pad_value(name) for name in assembler.origins}
+        texts = assembler.text_names
+        return Given(draft.ids, draft.values, pad_values, list(masks), texts, unpadded)
+
+    def row(self, row: int) -> dict[str, Any]:
+        chunk = {key: values[row] for key, values in self.values.items()}
+        for key, frames in self.unpadded.items():
+            chunk[key] = chunk[key][: frames[row]]
+        return chunk
+
+    def frames_seen(self, name: str) -> list[int]:
+        """Returns the length of each row of a stream, as the transform got it."""
+        return self.unpadded.get(name) or [len(row) for row in self.values[name]]
+
+
+def put_together(
+    given: Given, results: list[Mapping[str, Any]], takes_info: bool
+) -> dict[str, Any]:
+    """Returns the batch of the transform's results. See Note [Lengths after a transform]."""
+    always_measures = takes_info or bool(given.unpadded or given.texts)
+    batch: dict[str, Any] = {}
+    lengths = {}
+    for key in results[0]:
+        values = [result[key] for result in results]
+        arrays = _arrays(given, key, values)
+        if arrays is None:
+            batch[key] = values
+            continue
+        is_even = len({array.shape for array in arrays}) == 1
+        has_single_numbers = not all(array.ndim for array in arrays)
+        if has_single_numbers or (is_even and not always_measures):
+            batch[key] = stack(key, given.ids, arrays)
+            continue
+        batch[key] = _joined(given, key, arrays, _empty_row(given, key, values, arrays))
+        if key in given.masks:
+            continue
+        measured = _lengths(given, key, arrays, results)
+        if measured is not None:
+            batch[f"{key}_lengths"] = lengths[f"{key}_lengths"] = measured
+            if not always_measures:
+                _warn_of_chance(key)
+    return batch | lengths
+
+
+def _arrays(given: Given, key: str, values: list[Any]) -> list[np.ndarray] | None:
+    """Returns the rows as arrays, or None if they stay a list, as text and spans do."""
+    held_spans = key in given.texts and isinstance(given.values[key][0], list)
+    if held_spans and all(isinstance(value, list) and not value for value in values):
+        return None
+    arrays = []
+    for sequence_id, value in zip(given.ids, values, strict=True):
+        array = numbers(sequence_id, key, value)
+        if array is None:
+            return None
+        arrays.append(array)
+    return arrays
+
+
+def _empty_row(given: Given, key: str, values: list[Any], arrays: list[np.ndarray]) -> np.ndarray:
+    """Returns no frames, of the dtype and the shape that the rows have in common."""
+    # An empty list has no say in either, though numpy and torch make floats of it.
+    telling = [row for row, array in enumerate(arrays) if array.shape != (0,)]
+    if not telling:
+        default_float = np.float32 if hasattr(values[0], "detach") else np.float64
+        is_untyped = arrays[0].dtype == default_float and key not in given.pad_values
+        return np.zeros(0, np.int64 if is_untyped else arrays[0].dtype)
+    first = arrays[telling[0]]
+    for row in telling:
+        if arrays[row].shape[1:] != first.shape[1:]:
+            raise DataError(
+                f"{key!r} has the shape {first.shape} for id {given.ids[telling[0]]!r}, but "
+                f"{arrays[row].shape} for id {given.ids[row]!r}, and only the first axis may "
+                "differ: have the transform put time first"
+            )
+    dtype = np.result_type(*{arrays[row].dtype for row in telling})
+    return np.zeros((0, *first.shape[1:]), dtype)
+
+
+def _joined(
+    given: Given, key: str, arrays: list[np.ndarray], empty_row: np.ndarray
+) -> np.ndarray | EndToEnd:
+    """Returns the rows end to end if they came so, and else padded."""
+    if isinstance(given.values.get(key), EndToEnd):
+        return EndToEnd.of([array if len(array) else empty_row for array in arrays])
+    pad_value = given.pad_values.get(key, 0)
+    fill = np.array(0 if pad_value == "edge" else pad_value)
+    shape = (len(arrays), _width(given, key, arrays), *empty_row.shape[1:])
+    padded = np.empty(shape, empty_row.dtype)
+    with np.errstate(invalid="ignore"):
+        cannot_pad = padded.dtype.kind in "biu" and fill.astype(padded.dtype) != fill
+    if cannot_pad and (given.unpadded or any(len(array) < shape[1] for array in arrays)):
+        raise DataError(
+            f"data.{key}.pad_value is {pad_value}, which the {padded.dtype} frames from the "
+            "transform cannot hold: return another dtype, or return them under another name"
+        )
+    for row, array in zip(padded, arrays, strict=True):
+        frames = len(array)
+        if frames:
+            row[:frames] = array
+        row[frames:] = array[-1] if frames and pad_value == "edge" else fill
+    return padded
+
+
+def _width(given: Given, key: str, arrays: list[np.ndarray]) -> int:
+    """Returns the longest row, or the width that all ranks share if the rows match a stream's."""
+    frames = [len(array) for array in arrays]
+    for name in [key] if key in given.unpadded else given.unpadded:
+        before = given.values[name]
+        if given.unpadded[name] == frames and isinstance(before, np.ndarray):
+            return before.shape[1]
+    return max(frames)
+
+
+def _lengths(
+    given: Given, key: str, arrays: list[np.ndarray], results: list[Mapping[str, Any]]
+) -> np.ndarray | None:
+    """Returns each row's frames without padding, or None if the transform's own lengths hold."""
+    lengths_key = f"{key}_lengths"
+    is_returned = lengths_key in results[0]
+    frames = np.array([len(array) for array in arrays], np.int64)
+    if key not in given.pad_values or lengths_key not in given.values:
+        return None if is_returned else frames
+
+    before = given.values[lengths_key]
+    has_changed = frames != given.frames_seen(key)
+    if not is_returned:
+        return np.where(has_changed, frames, before)
+    returned = [result[lengths_key] for result in results]
+    lengths = stack(lengths_key, given.ids, returned)
+    if not isinstance(lengths, np.ndarray) or lengths.ndim != 1:
+        return None
+    # A length is handed over as numpy's integer, so one of Python's was set by the transform.
+    is_handed_on = (lengths == before) & [not isinstance(length, int) for length in returned]
+    is_stale = has_changed & is_handed_on
+    if not is_stale.any():
+        return None
+    return np.where(is_stale, frames, lengths)
+
+
+@lru_cache(64)
+def _warn_of_chance(key: str) -> None:
+    logger.warning(
+        "the transform returns %r in unequal lengths, and only batches whose rows differ gain a "
+        "true %r: return that key too, or give the transform a parameter named info",
+        key,
+        f"{key}_lengths",
+    )
