@@ -4,7 +4,8 @@ It takes four steps, each of which looks further than the one before:
 
 1. The stream's keys and its path may tell the kind: `level` means label, and `a.h5` hdf5.
 2. The path tells the layout: tar shards, a table with a header, a list without one, or files.
-   detect_globs.py first puts the tables in place of a glob or folder of them.
+   detect_globs.py first puts the tables in place of a glob or folder of them, and detect_text.py
+   looks for a file of text for each id.
 3. A header and the first rows tell the columns, and whether a row is a sequence or a frame. That
    is in detect_columns.py.
 4. If the kind is still open, most of the first entries tell it, or the suffixes in a folder.
@@ -26,6 +27,7 @@ from seqchunk.errors import ConfigError, DataError, Unreadable, show
 from seqchunk.manifests import lists, rows, tars
 from seqchunk.manifests.detect_columns import with_table_reader
 from seqchunk.manifests.detect_globs import is_binary, with_tables_listed
+from seqchunk.manifests.detect_text import TEXT_SUFFIXES, with_text_files
 from seqchunk.manifests.intervals import seconds
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.paths import FOLDER, is_listing, is_relative, list_paths, suffix_of
@@ -44,8 +46,8 @@ from seqchunk.manifests.tables import (
     ROWS_FOR_EXAMPLES,
     CsvTable,
     first_line,
+    first_lines,
     plain_name,
-    read_lines,
     read_text,
 )
 from seqchunk.sources.arrays import split_store_path, store_type
@@ -158,15 +160,28 @@ def _detect_reader(spec: StreamSpec, kinds: Kinds, shared: SharedReads) -> Detec
             return detection
     # The first table of a glob stands for all, which spares a look at each.
     is_one_path = not spec.more_paths
-    spec = with_tables_listed(detection)
+    if detection.told.holds_text:
+        detection = with_text_files(detection)
+        if detection.text_files:
+            return detection
+    # Text may have had its tables listed just now.
+    spec = with_tables_listed(detection) if detection.spec is spec else detection.spec
     detection = replace(detection, spec=spec)
     layout = _layout(detection, spec.path) if is_one_path else _layout_of_all_paths(detection)
     if layout is _Layout.HEADED:
         return with_table_reader(detection)
     if layout is _Layout.TARS:
         spec.disallow(layout.value, "id_field")
+        if detection.told.holds_text and not spec.field:
+            detection = replace(detection, spec=replace(spec, field="txt"))
         return replace(detection, reader=tars.TAR_SHARDS, id_rule=IdRule.SAMPLES)
     spec.disallow(layout.value, *TABLE_KEYS)
+    if layout is _Layout.FILES and detection.told.holds_text:
+        raise DataError(
+            f"data.{spec.name}: {spec.path} holds no file that ends in "
+            f"{' or '.join(TEXT_SUFFIXES)}. Name the table of its text, or its files, as in "
+            '"txt/{id}.txt".'
+        )
     if layout is _Layout.FILES:
         return replace(detection, reader=FOLDER, id_rule=IdRule.PATHS)
     return _with_list_reader(detection)
@@ -263,7 +278,7 @@ def has_header(path: str) -> bool:
         return True
     if len(cells) == len(words) == 2 and cells[1].isidentifier():
         # A word above a column of files names it.
-        below = [text for _, text in islice(read_lines(path), 1, 4)]
+        below = first_lines(path, 4)[1:]
         if below and all(map(_PATH_ON_A_LINE.fullmatch, below)):
             return True
     ends_in_a_value = re.search(r"\.\w+$|(^|\s)-?\d+$|\d]$", cells[-1])
@@ -273,7 +288,7 @@ def has_header(path: str) -> bool:
 def _line_of_header(path: str) -> str:
     """Returns the line that is the header if the file has one: the first below any title."""
     try:
-        header, _ = split_header(read_text(path))
+        header, _ = split_header(read_text(path, allows_zeros=True))
     except Unreadable:
         return first_line(path)
     return header.text
@@ -283,6 +298,8 @@ def _is_single_file(spec: StreamSpec, path: str, kinds: Kinds) -> bool:
     """Returns whether the file holds one sequence, and no table. A table may have any name."""
     if spec.type == "raw" or (spec.dtype and not spec.type):
         return ".scp" not in os.path.basename(path).lower()
+    if spec.type and kinds[spec.type].holds_text:
+        return False
     suffix = suffix_of(path)
     is_known = any(suffix in kind.all_suffixes for kind in kinds.values())
     if not os.path.isfile(path):
@@ -303,6 +320,8 @@ def _is_single_file(spec: StreamSpec, path: str, kinds: Kinds) -> bool:
 
 def _with_list_reader(detection: Detection) -> Detection:
     spec = detection.spec
+    if detection.told.holds_text:
+        return replace(detection, reader=lists.KALDI_TEXT, id_rule=IdRule.FIRST_WORD)
     if _starts_with_its_root(spec.path):
         reader = lists.ROOTED_LIST
     elif _is_bare_list(spec):
@@ -319,7 +338,7 @@ def _with_list_reader(detection: Detection) -> Detection:
 
 def _starts_with_its_root(path: str) -> bool:
     """Returns whether it is fairseq's manifest: a folder, and then a file and its length a line."""
-    lines = [line for _, line in islice(read_lines(path), 2)]
+    lines = first_lines(path, 2)
     if len(lines) < 2 or "\t" in lines[0] or not lists.FILE_AND_LENGTH.fullmatch(lines[1]):
         return False
     return not is_relative(lines[0]) or len(lines[0].split()) == 1
@@ -368,7 +387,7 @@ def _kind_of_manifest(detection: Detection, manifest: Manifest) -> str:
     raise ConfigError(
         f"cannot tell the type of data.{spec.name} from {show(manifest.entries[0])} in "
         f"{spec.path}: write an id and then a path on each line, or set its type to one of "
-        f"{', '.join(detection.kinds)}"
+        f"{', '.join(detection.kinds)}. For transcripts, set type: text."
     )
 
 

@@ -20,6 +20,7 @@ from seqchunk.storage.paths import shown
 _PATH = re.compile(r"\.[A-Za-z]\w{1,4}(:\d+(\[.*\])?)?$")
 _PLACE_IN_AN_ARCHIVE = re.compile(r"\.ark:\d+(\[.*\])?$")
 
+_TEXT_COLUMNS = ("text", "sentence", "transcript", "transcription")
 _NAMING_COLUMNS = ("key", "name", "uid", "utt", "utt_id", "utterance", *RECORDING_COLUMNS)
 
 
@@ -110,9 +111,14 @@ def _with_columns(detection: Detection) -> Detection:
         field = str(first.usual(*lhotse_nemo.NEMO_PATH_KEYS))
     elif takes_paths:
         field = _only_file_column(detection)
+    elif detection.told.holds_text and _has_cuts(first):
+        field = lhotse_nemo.TEXT_OF_A_CUT
     else:
         field = _only_value_column(detection)
     detection = replace(detection, field=field, entry_column=field)
+    if detection.told.holds_text:
+        for table in detection.tables:
+            table.keep_text(field)
 
     example = first.typical(field, _is_path)
     if isinstance(example, (list, dict, bytes)):
@@ -145,6 +151,8 @@ def _with_value_reader(detection: Detection, field: str) -> Detection:
         detection = replace(detection, entry_column=path_column)
     if _is_nemo(first):
         return _with_nemo_ids(replace(detection, reader=lhotse_nemo.NEMO_VALUES))
+    if detection.told.holds_text and _has_cuts(first) and not detection.spec.field:
+        return _with_ids(replace(detection, reader=lhotse_nemo.LHOTSE_TEXT), None)
     return _with_ids(replace(detection, reader=rows.VALUE_ROWS), None)
 
 
@@ -241,6 +249,8 @@ def _only_value_column(detection: Detection) -> str:
         if usual := first.usual("label", "class", "category"):
             return usual
         candidates = [name for name in candidates if name.lower() not in ("offset", "duration")]
+    if detection.told.holds_text and (usual := first.usual(*_TEXT_COLUMNS)):
+        return usual
     if spec.type == "number":
         candidates = [name for name in candidates if first.holds_numbers(name)]
     return _only_one(detection, candidates, "its values")
@@ -292,6 +302,8 @@ def _is_lhotse(table: TableFile) -> bool:
 
 
 def _has_cuts(table: TableFile) -> bool:
+    if not isinstance(table, JsonTable):
+        return False
     return str(table.example("type")).endswith("Cut") or "recording.sources" in table.names
 
 

@@ -38,12 +38,16 @@ def with_tables_listed(detection: Detection) -> StreamSpec:
     if not files or _is_of_a_kind(detection, files[0]):
         return spec
     if is_mixed:
-        files = [file for file in files if not _name_of(file).startswith(_NOTES)]
+        files = [file for file in files if not is_note(file)]
         if not _are_of_one_sort(files):
             return spec
     if not _is_table(detection, files[0]) or (names_columns and not starts_as_json(files[0])):
         return spec
     return replace(spec, path=files[0], more_paths=tuple(files[1:]))
+
+
+def is_note(path: str) -> bool:
+    return _name_of(path).startswith(_NOTES)
 
 
 def _name_of(path: str) -> str:

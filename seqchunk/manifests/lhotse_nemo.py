@@ -16,7 +16,7 @@ from seqchunk.manifests.intervals import Times, nearest_frame, seconds
 from seqchunk.manifests.manifest import TO_THE_END, WHOLE, Channels, Manifest, Segments
 from seqchunk.manifests.paths import below_shared_folder, is_relative
 from seqchunk.manifests.reader import Detection, Reader, RootRule
-from seqchunk.manifests.rows import split_rows, with_values
+from seqchunk.manifests.rows import split_rows, values_in, with_values
 from seqchunk.manifests.tables import is_list_of_objects
 from seqchunk.manifests.tars import nemo_members
 from seqchunk.storage.paths import shown
@@ -54,6 +54,8 @@ _CUT_KEYS: list[str | None] = [
     *("id", "type", "start", "duration", "channel"),
     *("recording.id", "recording.sources", "recording.transforms", "recording.sampling_rate"),
 ]
+TEXT_OF_A_CUT = "supervisions.0.text"
+_SECOND_SUPERVISION = "supervisions.1"
 _HIGHEST_RATE = 2**31
 _CUT_TYPES = (None, "MonoCut", "MultiCut", "Cut")
 
@@ -109,6 +111,17 @@ def _read_cuts(detection: Detection) -> Manifest:
     cuts = cuts.with_wrong_entries(faults).with_duplicates_noted()
     names = list(map(str, columns["recording.id"]))
     return _recordings_of(Segments.of(cuts, times, channels), names)
+
+
+def _read_text_of_cuts(detection: Detection) -> Manifest:
+    """Reads the text of each cut's only supervision. The first of several would be a part of it."""
+    places, columns = detection.read_columns()
+    what = (
+        "has several supervisions, each with a text of its own: read them with type: spans, or "
+        f"only the first with field: {TEXT_OF_A_CUT}"
+    )
+    faults = {row: what for row, second in enumerate(columns[_SECOND_SUPERVISION]) if second}
+    return values_in(detection, places, columns).with_wrong_entries(faults)
 
 
 def _located_as_by_lhotse(file: str, table_path: str, root: str | None) -> str:
@@ -202,6 +215,12 @@ LHOTSE_CUTS = Reader(
     _read_cuts,
     RootRule.WORKING_DIRECTORY,
     columns=lambda _: _CUT_KEYS,
+    split=split_rows,
+)
+LHOTSE_TEXT = Reader(
+    "Lhotse's cuts",
+    _read_text_of_cuts,
+    columns=lambda detection: [detection.id_column, TEXT_OF_A_CUT, _SECOND_SUPERVISION],
     split=split_rows,
 )
 

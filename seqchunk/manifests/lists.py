@@ -12,10 +12,11 @@ import numpy as np
 from tqdm import tqdm
 
 from seqchunk.errors import DataError, Problem, ProblemKind, show
-from seqchunk.manifests.manifest import Manifest
+from seqchunk.manifests.manifest import Manifest, name_for_all
 from seqchunk.manifests.paths import ids_of_files, is_relative, located
 from seqchunk.manifests.reader import Blocks, BlockSize, Detection, Reader, RootRule, block_name
 from seqchunk.manifests.tables import ROWS_FOR_EXAMPLES, read_lines
+from seqchunk.sources.scan import for_small_files
 from seqchunk.storage.paths import shown
 from seqchunk.storage.remote import is_url
 from seqchunk.storage.strings import Strings
@@ -23,6 +24,7 @@ from seqchunk.storage.strings import Strings
 # A list is read in blocks of this many lines, so that its texts are never all Python objects.
 _LINES_AT_ONCE = 2**14
 _MOST_DIGITS_IN_A_LENGTH = 12
+_ID_AND_TEXT = re.compile(r"(\S+)\s?[ \t]*(.*)")
 FILE_AND_LENGTH = re.compile(r"([^\t]+\.\w+)\t\d+")
 
 
@@ -48,15 +50,16 @@ def read_list(path: str) -> Manifest:
     return replace(manifest, ids=ids).with_duplicates_noted()
 
 
-def _read_blocks(paths: Sequence[str], size: int) -> Iterator[Manifest]:
+def _read_blocks(paths: Sequence[str], size: int, holds_text: bool = False) -> Iterator[Manifest]:
     """Yields the lists, end to end, in blocks of `size` lines. Duplicates are not noted."""
     runs = []
     room = size
+    parse = _parse_text if holds_text else _parse
     for path in paths:
-        lines = read_lines(path)
+        lines = read_lines(path, holds_text)
         for first_line in lines:
             rest = islice(lines, min(room, _LINES_AT_ONCE) - 1)
-            run = _parse(path, chain([first_line], rest))
+            run = parse(path, chain([first_line], rest))
             runs.append(run)
             room -= len(run.ids) + len(run.problems)
             if not room:
@@ -85,6 +88,36 @@ def _parse(path: str, numbered: Iterable[tuple[int, str]]) -> Manifest:
     return Manifest(path, ids, paths, line_numbers, problems, may_hold_commands=True)
 
 
+def _parse_text(path: str, numbered: Iterable[tuple[int, str]]) -> Manifest:
+    """Parses lines of Kaldi's `text`, in which an id alone has the empty text."""
+    ids = []
+    texts = []
+    line_numbers = array("I")
+    for number, line in numbered:
+        _, row_id, text, _ = _ID_AND_TEXT.split(line, maxsplit=1)
+        ids.append(row_id)
+        texts.append(text)
+        line_numbers.append(number)
+    return Manifest(path, ids, texts, line_numbers)
+
+
+def _read_kaldi_texts(detection: Detection) -> Manifest:
+    """Reads tables of text, of which a corpus may have thousands."""
+    paths = detection.spec.paths
+
+    def read(path: str) -> Manifest:
+        return _parse_text(path, read_lines(path, holds_text=True))
+
+    manifest = Manifest.concat(for_small_files(read, paths, "reading text"), name_for_all(paths))
+    if not manifest.ids:
+        raise DataError(f"{manifest.path} has no entries: write an id and its text on each line")
+    advice = ""
+    if len(paths) > 1:
+        advice = '. If each file is one text, mark its id in the path, as in "txt/{id}.txt".'
+    duplicates = [replace(problem, text=problem.text + advice) for problem in manifest.duplicates()]
+    return manifest.with_problems(duplicates)
+
+
 def _read_kaldi_lists(detection: Detection) -> Manifest:
     manifests = [detection.shared.once(read_list, path) for path in detection.spec.paths]
     return _located_on_servers(detection, Manifest.of_several_files(manifests))
@@ -107,7 +140,7 @@ def _split_kaldi_lists(streams: Sequence[Detection], size: BlockSize) -> Blocks 
         return None
 
     def walk(rows: int = size.rows) -> Iterator[list[Detection]]:
-        readers = [_read_blocks(stream.spec.paths, rows) for stream in streams]
+        readers = [_blocks_of_stream(stream, rows) for stream in streams]
         for blocks in zip(*readers, strict=True):
             yield list(map(_narrowed, streams, blocks))
 
@@ -115,9 +148,13 @@ def _split_kaldi_lists(streams: Sequence[Detection], size: BlockSize) -> Blocks 
     return Blocks(count, files, walk, top=next(walk(min(size.rows, ROWS_FOR_EXAMPLES))))
 
 
+def _blocks_of_stream(stream: Detection, rows: int) -> Iterator[Manifest]:
+    return _read_blocks(stream.spec.paths, rows, stream.told.holds_text)
+
+
 def _count_matching_blocks(streams: Sequence[Detection], rows: int) -> int:
     """Returns the number of blocks, or 0 if a line lacks its entry or the ids differ."""
-    readers = [_read_blocks(stream.spec.paths, rows) for stream in streams]
+    readers = [_blocks_of_stream(stream, rows) for stream in streams]
     count = 0
     with tqdm(desc="comparing tables", unit_scale=True, delay=1, leave=False, disable=None) as bar:
         for blocks in zip_longest(*readers):
@@ -190,6 +227,7 @@ def _read_paths(
 KALDI_LIST = Reader(
     "a Kaldi list", _read_kaldi_lists, RootRule.WORKING_DIRECTORY, split=_split_kaldi_lists
 )
+KALDI_TEXT = Reader("a Kaldi table", _read_kaldi_texts, split=_split_kaldi_lists)
 BARE_LIST = Reader("a list of paths", partial(_read_paths, _bare_rows), RootRule.EITHER)
 ROOTED_LIST = Reader("a fairseq manifest", partial(_read_paths, _rooted_rows), RootRule.FIRST_LINE)
 

@@ -24,6 +24,7 @@ class KindTraits:
         suffixes: The files that it takes from a folder. An entry that ends so tells the kind.
         fallback_suffixes: Like `suffixes`, but taken from a folder only if it holds none of those.
         holds_values: Whether a table's entries are the data itself, and no paths.
+        holds_text: Whether those entries are taken exactly as they are written, and may be empty.
         takes_lists: Whether a cell may hold a list, whose items are the frames of a sequence.
         reads_own_path: Whether it reads its path by itself, so that no reader is needed.
         path_is_json: Whether it says that the path is a JSON manifest, whatever its name.
@@ -34,6 +35,7 @@ class KindTraits:
     suffixes: tuple[str, ...] = ()
     fallback_suffixes: tuple[str, ...] = ()
     holds_values: bool = False
+    holds_text: bool = False
     takes_lists: bool = False
     reads_own_path: bool = False
     path_is_json: bool = False
@@ -110,6 +112,7 @@ class Detection:
         unused_times: The columns of times, if `tables` have some that the stream does not use.
         manifest: The manifest, if it has been read already.
         block_name: What the rows are called, if they are only one block of the table.
+        text_files: The files of a stream of text, if each holds the text of one id.
         tar_streams: The keys of all streams of the corpus that are read from tar shards.
     """
 
@@ -127,6 +130,7 @@ class Detection:
     unused_times: TimeColumns | None = None
     manifest: Manifest | None = None
     block_name: str | None = None
+    text_files: Manifest | None = None
     tar_streams: Sequence[StreamSpec] = ()
 
     @property

@@ -37,6 +37,7 @@ from seqchunk.manifests.reader import (
 from seqchunk.manifests.registry import TABLE_SUFFIXES, open_table
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.manifests.tables import ROWS_FOR_EXAMPLES, JsonTable, NumberedRow, TextTable
+from seqchunk.manifests.texts import with_texts
 
 
 def list_tables(detection: Detection) -> Manifest:
@@ -163,7 +164,13 @@ def _as_segments(
 
 
 def _read_values(detection: Detection) -> Manifest:
-    places, columns = detection.read_columns()
+    return values_in(detection, *detection.read_columns())
+
+
+def values_in(
+    detection: Detection, places: Manifest, columns: dict[str | None, list[Any]]
+) -> Manifest:
+    """Returns the manifest of a stream of values, given what `read_columns` returned."""
     manifest = replace(places, ids=_ids(detection, places, columns[detection.id_column]))
     cells = columns[detection.entry_column]
     if detection.field and "classes" in detection.told.keys:
@@ -174,6 +181,8 @@ def _read_values(detection: Detection) -> Manifest:
 
 def with_values(detection: Detection, manifest: Manifest, values: list[Any]) -> Manifest:
     """Returns the manifest with these cells as its entries, and a problem for each unfit one."""
+    if detection.told.holds_text:
+        return with_texts(detection, manifest, values)
     takes_lists = detection.told.takes_lists
     entries = [_as_text(value, takes_lists) for value in values]
     faults = {

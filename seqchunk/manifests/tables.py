@@ -24,6 +24,7 @@ from seqchunk.sources.formats.text import (
     blocks_of,
     unzipped,
 )
+from seqchunk.sources.formats.written import WrittenNumber, rows_with_text
 from seqchunk.storage.paths import open_stream, shown
 
 ROWS_FOR_EXAMPLES = 100
@@ -49,8 +50,9 @@ def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _decode_json = json.JSONDecoder(parse_float=Decimal).decode
+_decode_json_with_text = json.JSONDecoder(parse_float=WrittenNumber).decode
 _decode_checked_json = json.JSONDecoder(
-    parse_float=Decimal, object_pairs_hook=_without_repeated_keys
+    parse_float=WrittenNumber, object_pairs_hook=_without_repeated_keys
 ).decode
 
 
@@ -68,40 +70,49 @@ def naming(path: str) -> Iterator[None]:
         raise DataError.of(Problem(kind_of(error), text)) from error
 
 
-def read_text(path: str, limit: LineLimit | None = None) -> Iterator[str]:
+def read_text(
+    path: str, limit: LineLimit | None = None, allows_zeros: bool = False
+) -> Iterator[str]:
     """Yields every line as it is written."""
-    return chain.from_iterable(_written_lines(path, limit or DISTINCT_LINES))
+    return chain.from_iterable(_written_lines(path, limit or DISTINCT_LINES, allows_zeros))
 
 
-def read_lines(path: str) -> Iterator[tuple[int, str]]:
+def read_lines(path: str, holds_text: bool = False) -> Iterator[tuple[int, str]]:
     """Yields the lines that hold something, stripped, each after its number.
 
     Comments at the top are passed over. `#` needs a space after it there, since an id may start so.
+    With `holds_text`, a line keeps the white space before its ending, and may hold zero bytes.
     """
-    lines = chain.from_iterable(_numbered_lines(path))
+    lines = chain.from_iterable(_numbered_lines(path, holds_text))
     return dropwhile(lambda numbered: _COMMENT.match(numbered[1]), lines)
 
 
 def first_line(path: str) -> str:
     """Returns the first line that holds something, or else an empty text."""
-    for _, line in read_lines(path):
-        return line
-    return ""
+    return next(iter(first_lines(path, 1)), "")
 
 
-def _numbered_lines(path: str) -> Iterator[Iterable[tuple[int, str]]]:
+def first_lines(path: str, count: int) -> list[str]:
+    """Returns the first lines that hold something, stripped, to tell what sort of table it is."""
+    return [line.strip() for _, line in islice(read_lines(path, holds_text=True), count)]
+
+
+def _numbered_lines(path: str, holds_text: bool) -> Iterator[Iterable[tuple[int, str]]]:
     next_number = 1
-    for written in _written_lines(path, DISTINCT_LINES):
+    for written in _written_lines(path, DISTINCT_LINES, holds_text):
         numbers = range(next_number, next_number + len(written))
         next_number = numbers.stop
         # Joining files leaves byte order marks in the middle too.
-        lines = [line.lstrip(_BYTE_ORDER_MARK).strip() for line in written]
+        if holds_text:
+            lines = [line.lstrip(_BYTE_ORDER_MARK).lstrip().rstrip("\r\n") for line in written]
+        else:
+            lines = [line.lstrip(_BYTE_ORDER_MARK).strip() for line in written]
         yield zip(compress(numbers, lines), filter(None, lines), strict=True)
 
 
-def _written_lines(path: str, limit: LineLimit) -> Iterator[list[str]]:
+def _written_lines(path: str, limit: LineLimit, allows_zeros: bool) -> Iterator[list[str]]:
     with naming(path), open_stream(path) as file:
-        yield from blocks_of(unzipped(file, shown(path)), limit)
+        yield from blocks_of(unzipped(file, shown(path)), limit, allows_zeros)
 
 
 class TableFile(ABC):
@@ -132,6 +143,7 @@ class TableFile(ABC):
         self._expected: Counter[str] = Counter()
         self._kept: dict[str, list[Any]] = {}
         self._places: Sequence[int] = ()
+        self._text_columns: set[str] = set()
 
     @abstractmethod
     def example(self, name: str) -> Any:
@@ -180,6 +192,10 @@ class TableFile(ABC):
             f"{self.path} has no column {name!r}, which {key} names; "
             f"{suggest(name, self.names[:50])}{self.advice}"
         )
+
+    def keep_text(self, name: str) -> None:
+        """Notes that `as_written` will be asked for a column's cells: Note [Cells as written]."""
+        self._text_columns.add(name)
 
     def expect(self, names: Iterable[str | None]) -> None:
         """Notes that one more stream will ask `read_shared` for these columns."""
@@ -283,7 +299,7 @@ class CsvTable(TextTable):
     def __init__(self, path: str) -> None:
         super().__init__(path)
         with naming(path):
-            header, lines = split_header(read_text(path))
+            header, lines = split_header(read_text(path, allows_zeros=True))
             self.header = header
             self.names = header.names
             self._first_rows = [row for _, row in islice(header.rows(lines), ROWS_FOR_EXAMPLES)]
@@ -313,14 +329,24 @@ class CsvTable(TextTable):
         for number, row in self._rows_to_read():
             numbers.append(number)
             for column, position in targets:
-                cell = row[position] if position < len(row) else None
-                column.append(cell or None)
+                column.append(row[position] if position < len(row) else "")
+        for name, column in zip(names, columns, strict=True):
+            if name not in self._text_columns:
+                self._check_no_zeros(column, numbers)
+                column[:] = [cell or None for cell in column]
         return numbers, columns
+
+    def _check_no_zeros(self, cells: list[str], numbers: Sequence[int]) -> None:
+        for number, cell in zip(numbers, cells, strict=True):
+            if "\0" in cell:
+                raise DataError(f"{self.path}: line {number} holds a zero byte: remove it")
 
     def rows(self) -> Iterator[NumberedRow]:
         with naming(self.path):
-            header, lines = split_header(read_text(self.path))
-            for row in header.rows(lines):
+            header, lines = split_header(read_text(self.path, allows_zeros=True))
+            positions = [find_column(name, self.names) for name in self._text_columns]
+            rows = rows_with_text(header, lines, positions) if positions else header.rows(lines)
+            for row in rows:
                 if any(row[1]):
                     yield row
 
@@ -368,9 +394,10 @@ class JsonTable(TextTable):
             yield from enumerate(self._document, 1)
             return
         checked_shapes = set()
+        decode = _decode_json_with_text if self._text_columns else _decode_json
         for number, line in read_lines(self.path):
             try:
-                row = _decode_json(line)
+                row = decode(line)
                 # The check is slow. A key that comes twice adds to the line, and not to the row.
                 shape = (line.count(_END_OF_A_KEY), len(row))
                 if shape not in checked_shapes:
@@ -388,7 +415,7 @@ class JsonTable(TextTable):
             yield number, row
 
     def _is_one_document(self) -> bool:
-        lines = [line for _, line in islice(read_lines(self.path), 2)]
+        lines = first_lines(self.path, 2)
         if not lines:
             return False
         if re.match(r"\{$|\[\s*(\{|$)", lines[0]):

@@ -21,6 +21,7 @@ from seqchunk.manifests.paths import below_shared_folder, suffix_of
 from seqchunk.manifests.reader import Blocks, BlockSize, Detection, Reader, usual_file_suffixes
 from seqchunk.manifests.samples import SampleMember
 from seqchunk.manifests.spec import StreamSpec
+from seqchunk.manifests.texts import item_at, text_in_file
 from seqchunk.sources.formats.text import MAX_LINE
 from seqchunk.sources.scan import for_each_file, raise_unless_bad_data
 from seqchunk.sources.source import READ_ERRORS
@@ -257,11 +258,11 @@ def _manifest_of(
     if not suffix and spec.level is not None:
         return Manifest(path, ids, ids)
     if detection.told.holds_values:
-        return _with_values(Manifest(path, ids, []), tar, members, spec)
+        return _with_values(Manifest(path, ids, []), tar, members, detection)
     if json_key or _is_of_unknown_kind(detection, members):
         raise ConfigError(
             f"data.{spec.name}.field is {spec.field}, which is neither audio nor an npy file: set "
-            "the stream's type, such as label or number"
+            "the stream's type, such as label or number. For transcripts, set type: text."
         )
     return Manifest(path, ids, [member.path for member in members])
 
@@ -273,11 +274,13 @@ def _is_of_unknown_kind(detection: Detection, members: list[Member]) -> bool:
 
 
 def _with_values(
-    manifest: Manifest, tar: Blob, members: list[Member], spec: StreamSpec
+    manifest: Manifest, tar: Blob, members: list[Member], detection: Detection
 ) -> Manifest:
     """Returns the manifest with what the members say as its entries. They are cached."""
-    field = str(spec.field)
-    _, json_key = samples.split_field(spec)
+    field = str(detection.spec.field)
+    _, json_key = samples.split_field(detection.spec)
+    holds_text = detection.told.holds_text
+    value_in = text_in_file if holds_text else _value
 
     def read() -> NamedArrays:
         values = []
@@ -286,13 +289,14 @@ def _with_values(
             # A failed read is no fault of the member, and must not be cached as one.
             content = tar.read(member.start, min(member.size, MAX_LINE + 1))
             try:
-                values.append(_value(content, json_key))
+                values.append(value_in(content, json_key))
             except Unreadable as error:
                 values.append("")
                 faults.append((row, f"has no {field}: {error}"))
         return {"values": np.frombuffer(json.dumps([values, faults]).encode(), np.uint8)}
 
-    cached = cached_for_all(tar, f"values-1-{hash_key(field):x}", read)
+    sort = "texts" if holds_text else "values"
+    cached = cached_for_all(tar, f"{sort}-1-{hash_key(field):x}", read)
     values, faults = json.loads(cached["values"].tobytes())
     return replace(manifest, entries=values).with_wrong_entries(dict(faults))
 
@@ -309,21 +313,10 @@ def _value(content: bytes, json_key: str) -> str:
         expected = "JSON" if json_key else "UTF-8 text"
         raise Unreadable(f"the member is no {expected} ({error})") from error
     if json_key:
-        for key in json_key.split("."):
-            value = _item_of(value, key)
+        value = item_at(value, json_key)
     if value is None or isinstance(value, (dict, list)) or not str(value).strip():
         raise Unreadable(f"it is {show(value)}")
     return str(value).strip()
-
-
-def _item_of(value: object, key: str) -> object:
-    if isinstance(value, list):
-        value = {str(number): item for number, item in enumerate(value)}
-    if not isinstance(value, dict):
-        raise Unreadable(f"in place of {key!r}, it has {show(value)}")
-    if key not in value:
-        raise Unreadable(f"in place of {key!r}, it has the keys {show(list(value))}")
-    return value[key]
 
 
 def nemo_members(

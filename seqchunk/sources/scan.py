@@ -43,6 +43,20 @@ def for_each_file(work: Callable[[str], Result], paths: Sequence[str], title: st
     return Walker(title, len(paths), "file", threads).map(work, paths)
 
 
+def for_small_files(
+    work: Callable[[str], Result], paths: Sequence[str], title: str
+) -> list[Result]:
+    """Returns what `for_each_file` would, for files that are as quick to parse as a header."""
+    results: dict[int, Result] = {}
+
+    def work_on_row(row: int) -> None:
+        results[row] = work(paths[row])
+
+    rows = range(len(paths))
+    for_each_header(work_on_row, rows, title, is_remote=bool(paths) and is_url(paths[0]))
+    return [results[row] for row in rows]
+
+
 def for_each_header(
     work: Callable[[int], None], rows: Sequence[int], title: str, is_remote: bool
 ) -> None:

@@ -17,5 +17,6 @@ TEXT = Kind(
     keys=("role", *TABLE_KEYS),
     list=_list_text,
     holds_values=True,
+    holds_text=True,
     is_per_sequence=True,
 )

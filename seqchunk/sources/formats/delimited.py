@@ -253,8 +253,8 @@ class CsvHeader:
         lines = filter(None, separator.join(cells).split("\n"))
         if separator in ",;":  # in prose, a space follows these
             lines = filter(None, [line.replace(f"{separator} ", " ") for line in lines])
-        counts = {line.count(separator) + 1 for line in lines}
-        if len(self.names) > 1 and counts == {len(self.names)}:
+        counts = [line.count(separator) + 1 for line in lines]
+        if len(self.names) > 1 and len(counts) > 1 and set(counts) == {len(self.names)}:
             raise _BadQuotes(
                 f"lines {first_line} to {last_line} each look like a row, but a quote that opens "
                 "in the first and closes in the last makes them one. Put such cells in quotes and "

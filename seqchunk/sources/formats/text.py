@@ -27,6 +27,9 @@ REPEATING_LINES = LineLimit(2**22, 16)
 FRAME_LINES = LineLimit(2**24, 16)
 
 _BLOCK = 2**13
+# A crash leaves a run of zero bytes in a file. A few may be text.
+_HOLE = "\0" * 8
+_ZERO_IN_FIRST_WORD = re.compile(r"\S*\0")
 _SIGNATURES = {
     b"\x93NUMPY": "an npy file: give it the extension .npy, or set type: npy",
     b"\x89HDF": "an HDF5 file: set type: hdf5",
@@ -48,8 +51,11 @@ def lines_of(file: IO[bytes], limit: LineLimit) -> Iterator[str]:
     return chain.from_iterable(blocks_of(file, limit))
 
 
-def blocks_of(file: IO[bytes], limit: LineLimit) -> Iterator[list[str]]:
-    """Yields the lines of a UTF-8 file with their endings, many at a time."""
+def blocks_of(file: IO[bytes], limit: LineLimit, allows_zeros: bool = False) -> Iterator[list[str]]:
+    """Yields the lines of a UTF-8 file with their endings, many at a time.
+
+    With `allows_zeros`, a zero byte is text, unless it is in the file's first word or a hole.
+    """
     text = io.TextIOWrapper(file, "utf-8", newline="")
     line_count = 0
     try:
@@ -57,8 +63,11 @@ def blocks_of(file: IO[bytes], limit: LineLimit) -> Iterator[list[str]]:
             rest_of_line = text.readline(MAX_LINE + 1)
             # The rest may be very long, and StringIO takes four bytes for each character.
             lines = io.StringIO(block + rest_of_line[:1], newline="").readlines()
-            if "\0" in block or "\0" in rest_of_line:
-                with_zero = (number for number, line in enumerate(lines, 1) if "\0" in line)
+            if line_count == 0 and _ZERO_IN_FIRST_WORD.match(block):  # as in UTF-16
+                allows_zeros = False
+            zeros = _HOLE if allows_zeros else "\0"
+            if zeros in block + rest_of_line:
+                with_zero = (number for number, line in enumerate(lines, 1) if zeros in line)
                 line_count += next(with_zero, len(lines))
                 raise UnicodeError(f"line {line_count} holds a zero byte")
             line_count += len(lines)
@@ -72,10 +81,43 @@ def blocks_of(file: IO[bytes], limit: LineLimit) -> Iterator[list[str]]:
             lines[-1] += rest_of_line[1:]
             yield lines
     except UnicodeError as error:
+        fault = str(error)
+        if isinstance(error, UnicodeDecodeError):
+            fault = _first_wrong_byte(file) or fault
         file.seek(0)
-        raise Unreadable(_why_no_text(file.read(4096), error)) from error
+        raise Unreadable(_why_no_text(file.read(4096), fault)) from error
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise Unreadable(f"it is no complete gzip file ({error})") from error
+
+
+def whole_text(content: bytes) -> str:
+    """Returns all that a UTF-8 file says, without a byte order mark and its last line ending."""
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        fault = _first_wrong_byte(io.BytesIO(content))
+        raise Unreadable(f"it is not UTF-8 text ({fault}): save it as UTF-8") from error
+    is_utf16 = len(content) >= 4 and not (any(content[::2]) and any(content[1::2]))
+    if is_utf16 or _HOLE in text:
+        raise Unreadable("it is not UTF-8 text (it is full of zero bytes): save it as UTF-8")
+    return text.removesuffix("\n").removesuffix("\r")
+
+
+def _first_wrong_byte(file: IO[bytes]) -> str | None:
+    """Reads a file again to say where it is not UTF-8. A decoder knows only its own block."""
+    file.seek(0)
+    text = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="")
+    number = 1
+    try:
+        while line := text.readline(MAX_LINE):
+            if wrong := re.search("[\udc80-\udcff]", line):
+                return f"line {number} has the byte {ord(wrong[0]) - 0xDC00:#x}"
+            number += line.endswith(("\n", "\r"))
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        pass
+    finally:
+        text.detach()  # which leaves the file open
+    return None
 
 
 def check_line_count(file: IO[bytes], limit: LineLimit) -> None:
@@ -99,7 +141,7 @@ def _check_packing(file: IO[bytes], line_count: int, limit: LineLimit) -> None:
         )
 
 
-def _why_no_text(head: bytes, error: UnicodeError) -> str:
+def _why_no_text(head: bytes, fault: str) -> str:
     for signature, description in _SIGNATURES.items():
         if head.startswith(signature):
             return f"it is no table, but {description}"
@@ -110,4 +152,4 @@ def _why_no_text(head: bytes, error: UnicodeError) -> str:
             "it is a binary file, not a table. If it holds nothing but numbers, set type: raw and "
             "their dtype."
         )
-    return f"it is not UTF-8 text ({error}): save it as UTF-8"
+    return f"it is not UTF-8 text ({fault}): save it as UTF-8"

@@ -1,0 +1,85 @@
+"""Part of step 2 of detect.py: whether the files of a stream of text each hold one id's.
+
+`{id}` in the path says so. A folder or a glob may hold those too, or else Kaldi's tables, as
+LibriSpeech does. A wrong guess gives ids that the other streams lack, and so never wrong text.
+"""
+
+import os
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from seqchunk.errors import ConfigError, DataError
+from seqchunk.manifests import tars
+from seqchunk.manifests.detect_globs import is_note
+from seqchunk.manifests.manifest import Manifest
+from seqchunk.manifests.paths import is_listing, list_paths, suffix_of
+from seqchunk.manifests.reader import Detection, IdRule, usual_file_suffixes
+from seqchunk.manifests.registry import TABLE_SUFFIXES
+from seqchunk.manifests.spec import TABLE_KEYS
+from seqchunk.manifests.tables import first_lines
+from seqchunk.manifests.texts import TEXT_FILES
+from seqchunk.storage.paths import ID, shown
+
+TEXT_SUFFIXES = (".txt", ".lab")
+_FILES_TRIED = 9
+
+
+def with_text_files(detection: Detection) -> Detection:
+    """Chooses the reader of a file for each id, or else puts tables in place of their folder."""
+    spec = detection.spec
+    if suffix_of(spec.path) in usual_file_suffixes(detection.kinds):
+        raise ConfigError(
+            f"data.{spec.name} is text, but {spec.path} names audio or arrays: name the "
+            'transcripts, as in "txt/{id}.txt"'
+        )
+    if tars.is_tar(spec.path) or not any(map(is_listing, spec.paths)):
+        return detection
+    is_marked = any(ID in path for path in spec.paths)
+    is_json = is_marked and suffix_of(spec.path) == ".json" and not spec.id_field
+    if not is_json and (spec.fields or shown(spec.path).lower().endswith(TABLE_SUFFIXES)):
+        return detection
+    files, is_mixed = detection.shared.once(list_paths, spec.paths)
+    if is_mixed:
+        files = _transcripts_among(files)
+    if not files.ids:
+        return detection
+    if not is_marked and not _seem_to_be_one_text_each(files):
+        first, *more = files.entries
+        return replace(detection, spec=replace(spec, path=first, more_paths=tuple(more)))
+    if not is_json:
+        spec.disallow("a file of text for each id", *TABLE_KEYS)
+    elif not spec.field:
+        raise ConfigError(f"data.{spec.name} needs a field: the key of the text in {spec.path}")
+    files = files.with_duplicates_noted()
+    return replace(detection, reader=TEXT_FILES, id_rule=IdRule.PATHS, text_files=files)
+
+
+def _transcripts_among(files: Manifest) -> Manifest:
+    """Chooses the files of text, unless they may only lie beside shards or tables."""
+    names = [file.lower() for file in files.entries]
+    is_text = [name.endswith(TEXT_SUFFIXES) and not is_note(name) for name in names]
+    others = sum(name.endswith((".tar", *TABLE_SUFFIXES)) for name in names)
+    rows = np.flatnonzero(is_text)
+    return files.take(rows if len(rows) >= others else rows[:0])
+
+
+def _seem_to_be_one_text_each(files: Manifest) -> bool:
+    tried = files.entries[:: len(files.entries) // _FILES_TRIED + 1]
+    return 2 * sum(map(_seems_to_be_one_text, tried)) > len(tried)
+
+
+def _seems_to_be_one_text(path: str) -> bool:
+    """Returns whether a file has at most one line, whose first word does not look like an id."""
+    stem, suffix = os.path.splitext(os.path.basename(shown(path)))
+    if suffix.lower() not in TEXT_SUFFIXES or stem.lower().endswith(("trans", "text")):
+        return False
+    try:
+        lines = first_lines(path, 2)
+    except DataError:  # which either reader reports in its own way
+        return True
+    if len(lines) != 1:
+        return not lines
+    first_word = lines[0].split()[0]
+    return first_word != stem and not re.fullmatch(r"[-.\w]*[\d_][-.\w]*", first_word, re.ASCII)

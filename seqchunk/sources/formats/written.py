@@ -1,0 +1,110 @@
+"""The cells of a table exactly as they are written, for the columns that hold text.
+
+Note [Cells as written]
+
+A table is read once for all of its streams, and most of them want a cell tidied: without the spaces
+around it, or as a number. So where a cell of a column of text is written otherwise than it is read,
+it carries that spelling along, and `as_written` gives it back.
+
+    in the file             other streams    text
+    a,  Yes. ,1             Yes.             '  Yes. '
+    a,"  Say ""no"" ",1     Say "no"         '  Say "no" '
+    a<tab>"Yes."<tab>1      Yes.             '"Yes."'
+    {"text": 1e5}           100000           '1e5'
+
+Lists of transcripts between tabs or bars quote nothing, as Common Voice and LJSpeech do not. So
+there a quote is text, unless the header is quoted too.
+"""
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
+from typing import Any
+
+from seqchunk.sources.formats.cells import BOM
+from seqchunk.sources.formats.delimited import CsvHeader, Row
+
+_QUOTED = r' *"(?P<quoted>[^"]*(?:""[^"]*)*)" *'
+
+
+class _WrittenCell(str):
+    """A tidied cell of a CSV or TSV file."""
+
+    written: str
+
+
+class WrittenNumber(Decimal):
+    """A number with a fraction or an exponent in JSON."""
+
+    def __init__(self, written: str) -> None:
+        self.written = written
+
+
+def as_written(cell: Any) -> str | None:
+    """Returns the text in a cell of a column that keeps it, or None if the cell holds none."""
+    if isinstance(cell, (_WrittenCell, WrittenNumber)):
+        return cell.written
+    if isinstance(cell, (str, int)) and not isinstance(cell, bool):
+        return str(cell)
+    return None
+
+
+def rows_with_text(
+    header: CsvHeader, lines: Iterable[str], positions: Sequence[int]
+) -> Iterator[Row]:
+    """Yields what `header.rows` does, with cells at these positions that know their spelling."""
+    splitter = _Splitter(header)
+    taken: deque[str] = deque()
+    first_taken = header.header_line + 1
+
+    def noted(line: str) -> str:
+        taken.append(line)
+        return line
+
+    for number, cells in header.rows(map(noted, lines)):
+        for _ in range(number - first_taken):
+            taken.popleft()
+        first_taken = number
+        written = splitter.cells(taken, len(cells))
+        for position in positions:
+            if position < min(len(cells), len(written)) and written[position] != cells[position]:
+                cell = _WrittenCell(cells[position])
+                cell.written = written[position]
+                cells[position] = cell
+        yield number, cells
+
+
+class _Splitter:
+    """Splits a row at the same places as the header's reader does, and tidies nothing."""
+
+    def __init__(self, header: CsvHeader) -> None:
+        separator = header.separator
+        self._separator = separator
+        self._quotes_are_text = separator in "\t|" and '"' not in header.text
+        # The header shows whether the file pads its cells.
+        outside_quotes = re.sub('"[^"]*"', "_", header.text)
+        has_padding = f" {separator}" in outside_quotes or f"{separator} " in outside_quotes
+        self._is_padded = has_padding or separator == " "
+        end = f"(?:[{separator}]|[\r\n]|\\Z)"
+        indent = " *" if separator == " " else ""
+        self._cell = re.compile(f"{_QUOTED}{end}|{indent}(?P<bare>[^{separator}\r\n]*){end}")
+
+    def cells(self, lines: Sequence[str], count: int) -> list[str]:
+        """Returns the `count` cells of the row that starts in the first of these lines."""
+        line = lines[0].lstrip(BOM).rstrip("\r\n")
+        if self._quotes_are_text or '"' not in line:
+            cells = line.split(self._separator)
+            if len(cells) == count:
+                return list(map(self._unpadded, cells)) if self._is_padded else cells
+        row = line if self._separator == "\t" else "".join(lines).lstrip(BOM)
+        cells = []
+        for match in self._cell.finditer(row):
+            if match["quoted"] is None:
+                cells.append(self._unpadded(match["bare"]))
+            else:
+                cells.append(match["quoted"].replace('""', '"'))
+        return cells
+
+    def _unpadded(self, cell: str) -> str:
+        return cell.strip(" ") if self._is_padded else cell
