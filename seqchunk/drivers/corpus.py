@@ -22,6 +22,7 @@ from seqchunk.drivers.inventory import (
     with_losses_of_recordings,
 )
 from seqchunk.drivers.listed_lengths import check_short_files
+from seqchunk.drivers.uncut_text import check_text_is_uncut
 from seqchunk.engine.cache import Cache, Demand, what_to_keep
 from seqchunk.engine.run import Deliveries, deliver
 from seqchunk.engine.substitutes import Substitutes
@@ -50,6 +51,7 @@ class CorpusDriver(Driver):
         crops = crop_widths(cut.sequences, cut.alignment)
         inventory = take_inventory(cut.sequences, cut.alignment, settings.order, cut.members, crops)
         check_short_files(cut.sequences, inventory, settings.order, settings.on_error)
+        check_text_is_uncut(cut, uncut, inventory, settings.order)
         self.inventory = with_losses_of_recordings(inventory, cut, uncut, recordings)
 
         random = {

@@ -59,11 +59,11 @@ def _check_some_fit(
         advice += f' It counts frames: for seconds, write "{limit}s".'
     raise ConfigError(
         f"no sequence fits batch_frames {limit}: the shortest, id {sequences.ids[shortest]!r}, has "
-        f"{_frames_and_time(int(inventory.lengths[shortest]), rate)}. {advice}"
+        f"{frames_and_time(int(inventory.lengths[shortest]), rate)}. {advice}"
     )
 
 
-def _frames_and_time(frames: int, rate: Rate) -> str:
+def frames_and_time(frames: int, rate: Rate) -> str:
     if not rate:
         return f"{frames} frames"
     return f"{frames} frames ({float(frames / rate):.4g}s)"

@@ -97,6 +97,8 @@ def parse_spec(name: object, given: object) -> StreamSpec:
 
 
 def _check_role(spec: StreamSpec) -> None:
+    if spec.type in ("text", "spans") and spec.role == "crop":
+        spec.disallow(f"{spec.type}, which has no frames to crop", "role")
     if spec.role == "crop" and spec.length is None:
         raise ConfigError(f'data.{spec.name} has role: crop, so it needs a length, such as "3s"')
     if spec.role not in ("crop", "random"):
