@@ -1,16 +1,23 @@
 """`Corpus`, the public face of an opened corpus. Its catalog is a `Sequences`."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from typing import Any
+
+import numpy as np
 
 from seqchunk.catalog.arrays import join_arrays
 from seqchunk.catalog.classes import classes_by_stream
 from seqchunk.catalog.composing import open_catalog
 from seqchunk.catalog.concat import concat
 from seqchunk.catalog.keys import DataSpec, corpus_names, parse_part
-from seqchunk.catalog.streams import Sequences
-from seqchunk.errors import ConfigError, DataError, show, suggest
+from seqchunk.catalog.lengths import without_length
+from seqchunk.catalog.streams import Sequences, Stream
+from seqchunk.errors import ConfigError, DataError, counted, show, suggest
+from seqchunk.storage.mapped import loaded
+
+logger = logging.getLogger("seqchunk")
 
 
 class Corpus:
@@ -21,7 +28,9 @@ class Corpus:
     Args:
         data: What a recipe has under that key: for each stream a path, or a mapping with `path`
             and other stream keys. It may also be a `Corpus`, of which a part is then chosen.
-        select: The sequences to keep: a file of ids, a list of ids, or `{label stream: classes}`.
+        select: The sequences to keep: a file of ids, a list of ids, or a mapping that gives the
+            classes of label streams, and ranges of number streams and of the `length`, as in
+            `{"speaker": ["a", "b"], "length": {"min": "0.3s", "max": "30s"}}`.
         exclude: The sequences to leave out, in the same forms.
         regions: A table of the spans that chunks may lie in: its path, or a mapping with `path`
             and any of `label`, `id_field`, `classes`, `margin` and `context`.
@@ -121,6 +130,37 @@ class Corpus:
             raise ConfigError(f"{show(stream)} is no label stream; {hint}")
         return list(classes_of[stream])
 
+    def lengths(self, stream: str | None = None) -> np.ndarray:
+        """Returns the frames that `corpus[id]` gives of a stream, for each of `ids`, as int64.
+
+        No samples are read. Where the stream cannot be opened, the length is 0, with a warning.
+
+        Args:
+            stream: The name of a stream of frames. By default it is the first that is aligned.
+
+        >>> import numpy as np, seqchunk
+        >>> corpus = seqchunk.Corpus.from_arrays({"a": {"x": np.ones(3)}, "b": {"x": np.ones(5)}})
+        >>> corpus.lengths().tolist()
+        [3, 5]
+        """
+        sequences = self._sequences
+        if stream is None and sequences.clock is not None:
+            stream = sequences.clock.spec.name
+        elif stream is None:
+            stream = next(iter(sequences.streams), sequences.stream_names[0])
+        if stream in sequences.random:
+            raise ConfigError(
+                f"{stream!r} has role: random, so its sequences are not those of the corpus: open "
+                "it as a Corpus of its own"
+            )
+        lengths = np.array(loaded(self._stream_of_frames(stream).lengths), np.int64)
+        if problems := without_length(sequences, stream):
+            lengths[list(problems)] = 0
+            count = counted(len(problems), "sequence")
+            first = next(iter(problems.values()))
+            logger.warning("the length is 0 for %s that cannot be opened: %s", count, first)
+        return lengths
+
     def sample_rate(self, stream: str, key: str | int = 0) -> float | None:
         """Returns the frames in a second of a stream, or None for an array that has no rate.
 
@@ -128,11 +168,15 @@ class Corpus:
             stream: The name of a stream of frames.
             key: The id or position of the sequence, since rates may differ between them.
         """
-        streams = self._sequences.streams
-        if stream not in streams:
-            raise ConfigError(f"{show(stream)} is no stream of frames; {suggest(stream, streams)}")
-        rate = streams[stream].layout(self._position(key)).rate
+        rate = self._stream_of_frames(stream).layout(self._position(key)).rate
         return float(rate) if isinstance(rate, Fraction) else rate
+
+    def _stream_of_frames(self, name: str) -> Stream:
+        streams = self._sequences.streams
+        if name not in streams:
+            hint = suggest(name, streams) if streams else "the corpus has none"
+            raise ConfigError(f"{show(name)} is no stream of frames; {hint}")
+        return streams[name]
 
     def _position(self, key: str | int) -> int:
         position = self._sequences.position(key)

@@ -17,8 +17,9 @@ from seqchunk.catalog.joining import join, joined_by_id, listed_by_segment
 from seqchunk.catalog.keys import DataSpec, Selection, naming_corpus
 from seqchunk.catalog.kinds.base import AnyStream, ListedStream
 from seqchunk.catalog.kinds.registry import stream_kind
+from seqchunk.catalog.lengths import chosen_by_length
 from seqchunk.catalog.opening import NO_HOOKS, Hooks, list_streams
-from seqchunk.catalog.random import has_own_ids, with_pools
+from seqchunk.catalog.random import has_own_ids, with_pools, with_rows
 from seqchunk.catalog.recipe_classes import RecipeClasses, recipe_classes
 from seqchunk.catalog.regions import Narrowing, RegionLabels
 from seqchunk.catalog.selection import Listed, Selectable, chosen_ids
@@ -83,8 +84,13 @@ def open_corpora(spec: DataSpec, hooks: Hooks) -> tuple[Corpora, Sequences]:
         corpora = _narrow_together(spec, corpora, numbering.of_regions)
     corpora = numbered_alike(corpora, numbering.classes)
 
+    # Only now is it known how long each row is.
+    opened = {name: Kept(corpora[name], choices[name]) for name in specs}
+    inner_ranges = {name: corpus.part.lengths for name, corpus in specs.items()}
+    outer_ranges = spec.part.lengths if spec.corpora else ()
+    kept = list(chosen_by_length(opened, inner_ranges, outer_ranges, draws).values())
+
     # What these keys hold out must not come back through a random or crop stream.
-    kept = [Kept(corpora[name], choices[name]) for name in specs]
     for (name, corpus), of_corpus in zip(specs.items(), kept, strict=True):
         with naming_corpus(name):
             skips_nan = spec.part.skips_nan or corpus.part.skips_nan
@@ -183,14 +189,7 @@ def _open_chosen(
     choice = Choice(corpus, selectable, is_chosen)
     if not isinstance(corpus, Sequences):
         return join(corpus, set(compress(selectable.ids, is_chosen))), choice
-
-    # The pools that are joined by id shrink with the corpus.
-    rows = np.flatnonzero(is_chosen)
-    pools = dict(corpus.random)
-    for name, pool in corpus.random.items():
-        if not has_own_ids(pool.streams[name].spec):
-            pools[name] = pool.take(rows)
-    return replace(corpus.take(rows), random=pools), choice
+    return with_rows(corpus, np.flatnonzero(is_chosen)), choice
 
 
 def _narrow(

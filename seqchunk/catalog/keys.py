@@ -18,6 +18,7 @@ import numpy as np
 
 from seqchunk._util import values
 from seqchunk._util.yamlfile import Verbatim
+from seqchunk.catalog.ranges import LENGTH, LengthRange, NumberRange
 from seqchunk.catalog.streams import Sequences
 from seqchunk.errors import ConfigError, DataError, show, suggest
 from seqchunk.manifests.spec import parse_value
@@ -31,12 +32,14 @@ _VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
 @dataclass(frozen=True)
 class Selection:
-    """The value of `select` or `exclude`: files of ids, ids, or classes of label streams."""
+    """The value of `select` or `exclude`: files of ids, ids, or conditions on streams."""
 
     key: str
     files: tuple[str, ...] = ()
     ids: tuple[str, ...] = ()
     labels: Mapping[str, tuple[str, ...]] | None = None
+    """The classes that it names of each label stream, or None if it names ids."""
+    numbers: Mapping[str, NumberRange] = field(default_factory=dict)
 
     @property
     def keeps(self) -> bool:
@@ -73,6 +76,8 @@ class PartSpec:
 
     select: Selection | None = None
     exclude: Selection | None = None
+    lengths: tuple[LengthRange, ...] = ()
+    """The `length` of `select` and of `exclude`. It is applied last, so they do not hold it."""
     regions: SpanTable | None = None
     skipped: tuple[SpanTable, ...] = ()
     skips_nan: bool = False
@@ -218,9 +223,11 @@ def parse_part(given: Mapping[str, Any]) -> PartSpec:
         else:
             skipped.append(_parse_span_table("skip", rule, "id_field"))
     regions = given.get("regions")
+    lengths = [_parse_length(key, given.get(key)) for key in ("select", "exclude")]
     return PartSpec(
         select=_parse_selection("select", given.get("select")),
         exclude=_parse_selection("exclude", given.get("exclude")),
+        lengths=tuple(filter(None, lengths)),
         regions=None if regions is None else parse_regions(regions),
         skipped=tuple(skipped),
         skips_nan=skips_nan,
@@ -255,17 +262,35 @@ def _parse_selection(key: str, given: Any) -> Selection | None:
     if isinstance(given, (str, os.PathLike)):
         return Selection(key, files=tuple(parse_value(key, "path", given)))
     if isinstance(given, Mapping) and given:
-        labels = {}
-        for stream, classes in given.items():
-            listed = classes if _is_collection(classes) else [classes]
-            labels[str(stream)] = _parse_names(f"{key}.{stream}", listed)
-        return Selection(key, labels=labels)
+        return _parse_conditions(key, given)
     if _is_collection(given):
         return Selection(key, ids=_parse_names(key, given))
     raise ConfigError(
-        f"{key} must be a file of ids, a list of ids or {{label stream: [values]}}, got "
-        f"{show(given)}"
+        f"{key} must be a file of ids, a list of ids, {{label stream: [values]}} or a range such "
+        f"as {{length: {{max: 30s}}}}, got {show(given)}"
     )
+
+
+def _parse_conditions(key: str, given: Mapping[Any, Any]) -> Selection | None:
+    """Returns the conditions on streams, or None if there is only one on the length."""
+    labels = {}
+    numbers = {}
+    for stream, condition in given.items():
+        if not isinstance(condition, Mapping):
+            listed = condition if _is_collection(condition) else [condition]
+            cure = ", or for a number stream write {min: ..., max: ...}"
+            labels[str(stream)] = _parse_names(f"{key}.{stream}", listed, cure)
+        elif stream != LENGTH:
+            numbers[str(stream)] = NumberRange.parse(f"{key}.{stream}", condition)
+    if not labels and not numbers:
+        return None
+    return Selection(key, labels=labels, numbers=numbers)
+
+
+def _parse_length(key: str, given: Any) -> LengthRange | None:
+    if not isinstance(given, Mapping) or not isinstance(given.get(LENGTH), Mapping):
+        return None
+    return LengthRange.parse(f"{key}.{LENGTH}", given[LENGTH], keeps=key == "select")
 
 
 def _is_collection(value: object) -> bool:
@@ -277,10 +302,10 @@ def _is_name(value: object) -> bool:
     return isinstance(value, (str, Integral)) and not isinstance(value, bool)
 
 
-def _parse_names(key: str, given: Any) -> tuple[str, ...]:
+def _parse_names(key: str, given: Any, other_cure: str = "") -> tuple[str, ...]:
     for name in given:
         if not _is_name(name):
-            raise ConfigError(f"{key} needs names, got {show(name)}: put it in quotes")
+            raise ConfigError(f"{key} needs names, got {show(name)}: put it in quotes{other_cure}")
     return tuple(map(str, given))
 
 

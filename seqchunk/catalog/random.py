@@ -42,6 +42,15 @@ def with_pools(sequences: Sequences, streams: Sequence[AnyStream]) -> Sequences:
     return replace(sequences, random=pools)
 
 
+def with_rows(sequences: Sequences, rows: np.ndarray) -> Sequences:
+    """Returns these sequences. The pools that are joined by id shrink with the corpus."""
+    pools = dict(sequences.random)
+    for name, pool in sequences.random.items():
+        if not has_own_ids(pool.streams[name].spec):
+            pools[name] = pool.take(rows)
+    return replace(sequences.take(rows), random=pools)
+
+
 def _rates_of_chunks(sequences: Sequences) -> set[int | None]:
     layouts = sequences.clock.source.layouts if sequences.clock else []
     return {waveform_rate(layout) for layout in layouts if layout.rate}

@@ -444,20 +444,25 @@ def cut_into_regions(sequences: Sequences, alignment: Alignment, members: Number
     return Cut(cut, align(cut), member_regions, skipped)
 
 
+def in_whole_frames(regions: Intervals, alignment: Alignment) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the starts and stops of regions, shrunk to whole frames of every aligned stream."""
+    multiple = np.array(alignment.multiples)[alignment.forms[regions.owner]]
+    start = ceil_div(regions.start, multiple) * multiple
+    stop = np.minimum(regions.stop // multiple * multiple, alignment.lengths[regions.owner])
+    return start, stop
+
+
 def as_sequences(sequences: Sequences, alignment: Alignment) -> Sequences:
     """Returns a sequence for each region, which shrinks to whole frames of every aligned stream."""
     regions = sequences.regions
     if regions is None:
         return sequences
-    multiple = np.array(alignment.multiples)[alignment.forms[regions.owner]]
-    start = ceil_div(regions.start, multiple) * multiple
-    stop = np.minimum(regions.stop // multiple * multiple, alignment.lengths[regions.owner])
+    start, stop = in_whole_frames(regions, alignment)
     context = None
     has_margins = any(stream.spec.margin for stream in sequences.streams.values())
     if regions.context is not None and has_margins:
-        first, last = regions.context.T
-        last = np.minimum(last // multiple * multiple, alignment.lengths[regions.owner])
-        context = np.column_stack([ceil_div(first, multiple) * multiple, last])
+        around: Intervals = Intervals(regions.owner, *regions.context.T)
+        context = np.column_stack(in_whole_frames(around, alignment))
         if np.array_equal(context, np.column_stack([start, stop])):
             context = None
     regions = replace(regions, start=start, stop=stop, context=context, cores=None).not_empty()

@@ -5,8 +5,9 @@ The answer is a mask, so a stored corpus needs no Python object for each of its 
 
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain, islice
 
 import numpy as np
@@ -15,10 +16,12 @@ from seqchunk.catalog.classes import NO_CLASS, labels_to_select
 from seqchunk.catalog.joining import all_rows, joined_by_id
 from seqchunk.catalog.keys import PartSpec, Selection
 from seqchunk.catalog.kinds.base import AnyStream, ListedStream, OpenedStream
+from seqchunk.catalog.kinds.labels import NUMBER
 from seqchunk.catalog.kinds.registry import stream_kind
 from seqchunk.catalog.near_misses import loose_form, near_miss
+from seqchunk.catalog.ranges import LENGTH
 from seqchunk.catalog.streams import Column, Sequences, Stream
-from seqchunk.errors import ConfigError, DataError, Problem, counted, show, suggest
+from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, counted, show, suggest
 from seqchunk.manifests.paths import match_names
 from seqchunk.manifests.tables import read_lines
 from seqchunk.storage.mapped import Numbers, loaded
@@ -37,6 +40,22 @@ Listed = list[AnyStream] | Sequences
 
 
 @dataclass(frozen=True)
+class NumberColumn:
+    """What a number stream has for each id of a corpus."""
+
+    values: np.ndarray
+    is_given: np.ndarray
+    """False where the stream lacks the id, or has NaN or anything else that is no number."""
+    wrong_entries: Mapping[int, Problem]
+
+    @staticmethod
+    def of(values: Numbers, wrong_entries: Mapping[int, Problem]) -> "NumberColumn":
+        is_given = ~np.isnan(loaded(values))
+        is_given[list(wrong_entries)] = False
+        return NumberColumn(loaded(values), is_given, wrong_entries)
+
+
+@dataclass(frozen=True)
 class Selectable:
     """The ids of a corpus, with all that a selection may ask about them."""
 
@@ -52,6 +71,8 @@ class Selectable:
     """The text that a selection writes before each id."""
     failed: dict[str, Problem] = field(default_factory=dict)
     """Why a label stream has no label for any id."""
+    numbers: Mapping[str, Callable[[], NumberColumn]] = field(default_factory=dict)
+    """For each number stream, a function that loads it."""
 
     @staticmethod
     def of(corpus: Listed) -> "Selectable":
@@ -59,11 +80,16 @@ class Selectable:
         if not isinstance(corpus, Sequences):
             return _in_manifests(joined_by_id(corpus))
         labels = labels_to_select(corpus)
+        numbers = {
+            name: partial(_numbers_in_catalog, corpus, name)
+            for name, column in corpus.columns.items()
+            if column.classes is None
+        }
         clock = corpus.clock
         recordings = clock and (clock.recordings or clock.source.recordings)
         if clock is None or not recordings:
-            return Selectable(corpus.ids, labels)
-        return Selectable(corpus.ids, labels, recordings, clock.item)
+            return Selectable(corpus.ids, labels, numbers=numbers)
+        return Selectable(corpus.ids, labels, recordings, clock.item, numbers=numbers)
 
     def within(self, corpus: str) -> "Selectable":
         """Returns it as the keys beside `corpora` see it: as `corpus/id`, with that label."""
@@ -105,6 +131,7 @@ def _in_manifests(streams: list[ListedStream]) -> Selectable:
 
     labels = {}
     failed = {}
+    number_streams = {}
     recordings: Sequence[str] | None = None
     recording_of = None
     for stream in streams:
@@ -120,6 +147,8 @@ def _in_manifests(streams: list[ListedStream]) -> Selectable:
                 labels[name] = replace(written, values=for_each_id(stream, written.values))
                 if stream.manifest.problems and (loaded(written.values) == NO_CLASS).all():
                     failed[name] = stream.manifest.problems[0].of_stream(name)
+        if kind is NUMBER or (isinstance(content, Column) and content.classes is None):
+            number_streams[stream.spec.name] = partial(_numbers_in_manifest, stream, ids)
         if recordings is not None:
             continue
         if isinstance(content, Stream) and (content.recordings or content.source.recordings):
@@ -128,7 +157,35 @@ def _in_manifests(streams: list[ListedStream]) -> Selectable:
         elif stream.recordings:
             recordings = stream.recordings
             recording_of = for_each_id(stream, all_rows(stream.manifest.ids))
-    return Selectable(ids, labels, recordings, recording_of, failed=failed)
+    return Selectable(ids, labels, recordings, recording_of, failed=failed, numbers=number_streams)
+
+
+def _numbers_in_catalog(sequences: Sequences, name: str) -> NumberColumn:
+    wrong_entries = {}
+    for problem in sequences.problems:
+        if problem.kind is ProblemKind.ENTRY and problem.stream == name:
+            row = sequences.position(problem.id)
+            if row is not None:
+                wrong_entries[row] = problem
+    return NumberColumn.of(sequences.columns[name].values, wrong_entries)
+
+
+def _numbers_in_manifest(stream: ListedStream, ids: Sequence[str]) -> NumberColumn:
+    name = stream.spec.name
+    listed_ids = stream.manifest.ids
+    opened = stream.open(all_rows(listed_ids))
+    problems = [problem.of_stream(name) for problem in stream.manifest.problems]
+    problems += [problem.of_stream(name) for problem in opened.problems]
+    alone = Sequences(Strings.of(listed_ids), problems=problems).with_stream(name, opened.content)
+    listed = _numbers_in_catalog(alone, name)
+    if listed_ids == ids:
+        return listed
+
+    row_of = {listed_id: row for row, listed_id in enumerate(listed_ids)}
+    rows = np.array([row_of.get(corpus_id, _ABSENT) for corpus_id in ids])
+    places = np.flatnonzero(np.isin(rows, list(listed.wrong_entries))).tolist()
+    wrong_entries = {place: listed.wrong_entries[rows[place]] for place in places}
+    return NumberColumn(listed.values[rows], _looked_up(listed.is_given, rows), wrong_entries)
 
 
 def _stored_labels(stream: ListedStream, opened: OpenedStream) -> Column | None:
@@ -151,6 +208,10 @@ def chosen_ids(
     for selection in part.selections:
         for meets in _conditions(corpora, selection, region_label):
             kept &= np.concatenate(meets) == selection.keeps
+    # These come last, since only a sequence that is still wanted needs a number.
+    for selection in reversed(part.selections):
+        for name in selection.numbers:
+            kept &= _in_range(corpora, selection, name, kept, region_label) == selection.keeps
     if len(kept) and not kept.any():
         keys = " and ".join(selection.key for selection in part.selections)
         raise ConfigError(
@@ -171,12 +232,7 @@ def _conditions(
         if label != region_label:
             columns = [corpus.labels[label] for corpus in corpora if label in corpus.labels]
             if not columns:
-                labels = [name for corpus in corpora for name in corpus.labels]
-                known = list(dict.fromkeys(filter(None, [*labels, region_label])))
-                hint = suggest(label, known) if known else "add one with type: label"
-                raise ConfigError(
-                    f"{selection.key} names {show(label)}, which is no label stream; {hint}"
-                )
+                raise _no_label_stream(corpora, selection, label, region_label)
             failures = [corpus.failed[label] for corpus in corpora if label in corpus.failed]
             if len(failures) == len(columns):
                 raise DataError.of(failures[0])
@@ -189,6 +245,76 @@ def _conditions(
             else:
                 meets.append(np.full(len(corpus.ids), label == region_label and selection.keeps))
         yield meets
+
+
+def _no_label_stream(
+    corpora: Sequence[Selectable], selection: Selection, name: str, region_label: str | None
+) -> ConfigError:
+    labels = [label for corpus in corpora for label in corpus.labels]
+    known = list(dict.fromkeys(filter(None, [*labels, region_label])))
+    hint = suggest(name, known) if known else "add one with type: label"
+    if name in (LENGTH, "min", "max"):
+        hint = f"a range of lengths is written {selection.key}: {{length: {{min: 1s, max: 30s}}}}"
+    if any(name in corpus.numbers for corpus in corpora):
+        hint = f"it holds numbers, so give a range, as in {name}: {{min: 0, max: 10}}"
+    return ConfigError(f"{selection.key} names {show(name)}, which is no label stream; {hint}")
+
+
+def _in_range(
+    corpora: Sequence[Selectable],
+    selection: Selection,
+    name: str,
+    is_wanted: np.ndarray,
+    region_label: str | None,
+) -> np.ndarray:
+    """Returns for the ids of all corpora, end to end, whether their number lies in its range."""
+    key = f"{selection.key}.{name}"
+    if not any(name in corpus.numbers for corpus in corpora):
+        raise _no_number_stream(corpora, key, name, region_label)
+    lies_within = np.zeros(len(is_wanted), bool)
+    stop = 0
+    for corpus in corpora:
+        rows = slice(stop, stop + len(corpus.ids))
+        stop = rows.stop
+        if name in corpus.numbers:
+            column = corpus.numbers[name]()
+            if column.values.dtype.kind == "c":
+                raise ConfigError(f"{key} is a range, but complex numbers have no order: remove it")
+            lies_within[rows] = selection.numbers[name].holds(column.values) & column.is_given
+            if selection.keeps:
+                _report_lacking_numbers(key, corpus, column, is_wanted[rows])
+    return lies_within
+
+
+def _no_number_stream(
+    corpora: Sequence[Selectable], key: str, name: str, region_label: str | None
+) -> ConfigError:
+    if name == region_label or any(name in corpus.labels for corpus in corpora):
+        return ConfigError(
+            f"{key} is a range, but {name!r} is a label, whose classes have no order: list the "
+            "classes, or add a stream with type: number"
+        )
+    known = dict.fromkeys([LENGTH, *(stream for corpus in corpora for stream in corpus.numbers)])
+    return ConfigError(
+        f"{key} is a range, but {show(name)} is no stream of type: number; {suggest(name, known)}"
+    )
+
+
+def _report_lacking_numbers(
+    key: str, corpus: Selectable, column: NumberColumn, is_wanted: np.ndarray
+) -> None:
+    """Warns of the ids that `select` leaves out for lack of a number. Most must not be wrong."""
+    wrong_entries = [problem for row, problem in column.wrong_entries.items() if is_wanted[row]]
+    if 2 * len(wrong_entries) > np.count_nonzero(is_wanted):
+        raise DataError.of(wrong_entries[0])
+    lacking = np.flatnonzero(is_wanted & ~column.is_given)
+    if not len(lacking):
+        return
+    example = f"the first is {corpus.prefix + corpus.ids[int(lacking[0])]!r}"
+    if wrong_entries:
+        example = str(wrong_entries[0])
+    count = counted(len(lacking), "sequence")
+    logger.warning("%s leaves out %s without a number: %s", key, count, example)
 
 
 def holds(column: Column, classes: Sequence[str]) -> np.ndarray:
