@@ -3,9 +3,11 @@
 import logging
 import math
 import threading
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -25,6 +27,10 @@ TRIES = 32
 ENOUGH_TO_GIVE_UP = 20
 logger = logging.getLogger("seqchunk")
 
+ChoicesT = TypeVar("ChoicesT")
+Move = Callable[[Rows, int, np.ndarray], Rows | None]
+"""Puts a row in another sequence, given the number of the attempt and its random bits."""
+
 
 def replace_unreadable(
     assembler: Assembler, rows: Rows, suspects: list[int], substitutes: "Substitutes | None"
@@ -35,21 +41,20 @@ def replace_unreadable(
     So the result does not depend on `memory`, the workers or the ranks. Without `substitutes`, the
     first fault is raised.
     """
-    order = np.arange(len(rows))
-    new_rows: list[Rows] = []
     problems = []
     for suspect in suspects:
-        row = rows[suspect : suspect + 1]
-        error = error_in_row(assembler, row)
+        error = error_in_row(assembler, rows[suspect : suspect + 1])
         if error is None:
             continue
         if substitutes is None or error.problem is None:
             raise error
-        order[suspect] = len(rows) + len(new_rows)
-        new_rows.append(substitutes.find(assembler, row, error))
+        substitute = substitutes.find(assembler, rows, suspect, error)
+        rows = Rows.join([rows[:suspect], substitute, rows[suspect + 1 :]])
         problems.append(error.problem)
         del error  # Its traceback leads here, so it would keep the window's buffers in a cycle.
-    return Rows.join([rows, *new_rows])[order], problems
+    if substitutes and problems:
+        rows = substitutes.as_a_batch(rows)
+    return rows, problems
 
 
 def error_in_row(assembler: Assembler, row: Rows) -> DataError | None:
@@ -68,41 +73,48 @@ def error_in_row(assembler: Assembler, row: Rows) -> DataError | None:
     return None
 
 
-class Substitutes:
-    """Draws a readable chunk from the inventory, in place of an unreadable one."""
+class Substitutes(ABC, Generic[ChoicesT]):
+    """Draws a readable row from the inventory, in place of an unreadable one.
+
+    It is drawn from the row's own bits, so it is the same for any workers or resume.
+    """
 
     def __init__(self, inventory: Inventory, random_streams: Collection[str]) -> None:
         self._inventory = inventory
         self._random_streams = random_streams
         self._sorted: dict[bool, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
-        self._choices: dict[tuple[bool, int], _Choices] = {}
+        self._choices: dict[tuple[bool, int], ChoicesT] = {}
         self._sorting_lock = PerProcess(threading.Lock)
 
-    def find(self, assembler: Assembler, row: Rows, why: DataError) -> Rows:
-        """Returns a readable row in place of one that failed by `why`.
+    @abstractmethod
+    def find(self, assembler: Assembler, rows: Rows, failed: int, why: DataError) -> Rows:
+        """Returns a readable row in place of the one among a batch's rows that failed by `why`."""
 
-        It is drawn from the chunk's own bits, so it is the same for any workers, ranks or resume.
-        If only what the chunk drew from a random stream is unreadable, it stays and draws again.
+    def as_a_batch(self, rows: Rows) -> Rows:
+        """Returns the rows that make the batch, once all of its substitutes are found."""
+        return rows
+
+    @abstractmethod
+    def _choices_among(self, sequences: np.ndarray) -> ChoicesT:
+        """Returns these members of one group or class, ready to be drawn from."""
+
+    def _first_readable(
+        self, assembler: Assembler, row: Rows, why: DataError, tries: int, move: Move
+    ) -> Rows | None:
+        """Moves the row until it can be read. Returns None if it has nowhere left to go.
+
+        If only what the row drew from a random stream is unreadable, it stays and draws again.
         """
-        inventory = self._inventory
-        sequence = row.sequence[0]
-        least_frames = int(min(row.width[0], inventory.lengths[sequence]))
-        multiple = inventory.candidates[inventory.forms[sequence]].multiple
-        # Under balance_by, the chunk's own class is tried first.
-        tries_in_class = 0 if inventory.labels is None else TRIES
-        tries = tries_in_class + TRIES
-        substitute = row
         problem = why.problem
+        substitute = row
         for attempt in range(tries):
             bits = Draws("replace", attempt).at(row.bits)
             if problem and problem.stream in self._random_streams:
                 substitute = replace(substitute, bits=bits)
+            elif moved := move(substitute, attempt, bits):
+                substitute = moved
             else:
-                choices = self._choices_like(sequence, by_class=attempt < tries_in_class)
-                other = choices.pick(least_frames, bits)
-                slack = np.maximum(inventory.lengths[other] - row.width, 0)
-                start = crop_starts(slack, multiple, bits)
-                substitute = replace(substitute, sequence=other, start=start)
+                return None
             error = error_in_row(assembler, substitute)
             if error is None:
                 return substitute
@@ -112,7 +124,7 @@ class Substitutes:
             f"`seqchunk check` lists every problem. The first: {why}"
         ) from why
 
-    def _choices_like(self, sequence: int, by_class: bool) -> "_Choices":
+    def _choices_like(self, sequence: int, by_class: bool) -> ChoicesT:
         """Returns the members of this sequence's group, or of its group and class."""
         # Without the lock, each worker that meets a bad chunk meanwhile would sort the corpus too.
         with self._sorting_lock.get():
@@ -122,8 +134,7 @@ class Substitutes:
             key = int(key_of_sequence[sequence])
             if (by_class, key) not in self._choices:
                 first, stop = keys.searchsorted((key, key + 1))
-                alike = members[first:stop]
-                self._choices[by_class, key] = _Choices(alike, self._inventory.lengths[alike])
+                self._choices[by_class, key] = self._choices_among(members[first:stop])
             return self._choices[by_class, key]
 
     def _sort_members(self, by_class: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -139,6 +150,32 @@ class Substitutes:
                 members = members[inventory.weights[labels[members]] > 0]
         members = members[stable_order(keys[members])]
         return keys, members, keys[members]
+
+
+class ChunkSubstitutes(Substitutes["_Choices"]):
+    """Draws any chunk of the same width and group, which is the same on any ranks too."""
+
+    def find(self, assembler: Assembler, rows: Rows, failed: int, why: DataError) -> Rows:
+        inventory = self._inventory
+        row = rows[failed : failed + 1]
+        sequence = row.sequence[0]
+        least_frames = int(min(row.width[0], inventory.lengths[sequence]))
+        multiple = inventory.candidates[inventory.forms[sequence]].multiple
+        # Under balance_by, the chunk's own class is tried first.
+        tries_in_class = 0 if inventory.labels is None else TRIES
+
+        def move(chunk: Rows, attempt: int, bits: np.ndarray) -> Rows:
+            choices = self._choices_like(sequence, by_class=attempt < tries_in_class)
+            other = choices.pick(least_frames, bits)
+            slack = np.maximum(inventory.lengths[other] - row.width, 0)
+            return replace(chunk, sequence=other, start=crop_starts(slack, multiple, bits))
+
+        substitute = self._first_readable(assembler, row, why, tries_in_class + TRIES, move)
+        assert substitute is not None
+        return substitute
+
+    def _choices_among(self, sequences: np.ndarray) -> "_Choices":
+        return _Choices(sequences, self._inventory.lengths[sequences])
 
 
 class _Choices:
