@@ -21,11 +21,12 @@ from seqchunk.drivers.inventory import (
     take_inventory,
     with_losses_of_recordings,
 )
-from seqchunk.drivers.listed_lengths import check_short_files
+from seqchunk.drivers.listed_lengths import check_files_left_out
 from seqchunk.drivers.uncut_text import check_text_is_uncut
 from seqchunk.engine.cache import Cache, Demand, what_to_keep
 from seqchunk.engine.run import Deliveries, deliver
-from seqchunk.engine.substitutes import Substitutes
+from seqchunk.engine.substitutes import ChunkSubstitutes, Substitutes
+from seqchunk.engine.whole_substitutes import WholeSubstitutes
 from seqchunk.engine.windows import jobs_for
 from seqchunk.plan.corrections import corpus_corrections
 from seqchunk.plan.indices import check_walk
@@ -50,7 +51,7 @@ class CorpusDriver(Driver):
         check_walk("num_samples_per_epoch", settings.order.num_samples_per_epoch, len(cut.members))
         crops = crop_widths(cut.sequences, cut.alignment)
         inventory = take_inventory(cut.sequences, cut.alignment, settings.order, cut.members, crops)
-        check_short_files(cut.sequences, inventory, settings.order, settings.on_error)
+        check_files_left_out(cut.sequences, inventory, settings.order, settings.on_error)
         check_text_is_uncut(cut, uncut, inventory, settings.order)
         self.inventory = with_losses_of_recordings(inventory, cut, uncut, recordings)
 
@@ -64,16 +65,19 @@ class CorpusDriver(Driver):
             steps=batch_steps(settings.augment, settings.emit_starts, settings.transform),
             origins=stream_origins(settings.augment, [*cut.sequences.streams, *random]),
             repeats=settings.order.short == "repeat",
-            pads=settings.order.pads,
+            pads="pad" in (settings.order.short, settings.order.tail),
+            fit=settings.order.fit,
             crop_widths=crops,
             random=random,
             example_rows=partial(example_rows, self.inventory, settings.order.whole is not None),
         )
         self.assembler.check()
         self._shuffling_assembler = replace(self.assembler, shuffle=True)
-        self._substitutes = None
-        if settings.on_error == "replace":
-            self._substitutes = Substitutes(self.inventory, list(random))
+        self._substitutes: Substitutes | None = None
+        if settings.on_error == "replace" and settings.order.whole:
+            self._substitutes = WholeSubstitutes(self.inventory, list(random), settings.order)
+        elif settings.on_error == "replace":
+            self._substitutes = ChunkSubstitutes(self.inventory, list(random))
         self._schedules: dict[tuple[OrderSettings, int], Schedule] = {}
         self._cache = Cache(self.assembler.streams, settings.speed.memory)
 

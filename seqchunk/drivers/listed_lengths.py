@@ -16,20 +16,23 @@ from seqchunk.storage.mapped import loaded
 
 logger = logging.getLogger("seqchunk")
 
-# The table is there to spare reading headers, so of many short files only a sample is read.
+# The table is there to spare reading headers, so of many such files only a sample is read.
 _MOST_CHECKED = 256
 
 
-def check_short_files(
+def check_files_left_out(
     sequences: Sequences, inventory: Inventory, settings: OrderSettings, on_error: str
 ) -> None:
-    """Raises, or warns under `on_error: replace`, if one that gives no chunk has another length."""
+    """Raises, or warns under `on_error: replace`, if one that gives no row has another length."""
     streams = [stream for stream in sequences.streams.values() if stream.source.trusts_lengths]
     if not streams:
         return
     members = loaded(inventory.members)
-    short = members[inventory.is_too_short(members, settings)]
-    if not len(short):
+    is_left_out = inventory.is_too_short(members, settings)
+    if settings.batch_frames:
+        is_left_out |= inventory.is_too_long(members, settings)
+    left_out = members[is_left_out]
+    if not len(left_out):
         return
 
     def fault_of(sequence: int) -> str | None:
@@ -42,7 +45,7 @@ def check_short_files(
                     return f"id {sequences.ids[sequence]!r}, {stream.where(sequence)}: {error}"
         return None
 
-    sample = short[:: ceil_div(len(short), _MOST_CHECKED)].tolist()
+    sample = left_out[:: ceil_div(len(left_out), _MOST_CHECKED)].tolist()
     is_remote = any(stream.source.medium == "network" for stream in streams)
     walker = Walker("checking lengths", len(sample), "file", REQUESTS_IN_FLIGHT if is_remote else 0)
     faults = list(filter(None, walker.map(fault_of, iter(sample))))
