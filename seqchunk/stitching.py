@@ -3,19 +3,22 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 
 from seqchunk._util import values
-from seqchunk._util.ranges import ceil_div
+from seqchunk.batch.model_frames import most_missing_frames, rows_of_output
+from seqchunk.batch.overlap_add import WeightedSum
 from seqchunk.drivers.corpus import CorpusDriver
 from seqchunk.epochs import Epochs, next_delivery
-from seqchunk.errors import ConfigError, DataError, show
+from seqchunk.errors import ConfigError, DataError
 from seqchunk.factory import ChunkIterFactory, epochs_of
+from seqchunk.manifests.intervals import Intervals
+from seqchunk.plan.report import Losses
 from seqchunk.plan.settings import Candidates, OrderSettings
+from seqchunk.storage.mapped import loaded
 
 
 def stitch(
@@ -29,7 +32,8 @@ def stitch(
 
     It runs without gradients and shuffling, and on all of the corpus whatever the rank. A
     sequence's chunks come with rising starts, and its output spans the frames that all its aligned
-    streams share.
+    streams share. Where `regions` or `skip` leave frames out, it is NaN, or 0 if its dtype has no
+    NaN.
 
     >>> import numpy as np, seqchunk
     >>> corpus = seqchunk.Corpus.from_arrays({"a": {"x": np.arange(7.0)}})
@@ -42,8 +46,10 @@ def stitch(
 
     Args:
         factory: A factory over a `Corpus` whose chunks cover every frame, as the one above does.
-        model: Takes a batch, and returns a `(batch, time, ...)` tensor or a dict of them.
+        model: Takes a batch, and returns a `(batch, time, ...)` tensor or a dict of them. Under
+            `fit: concat` it returns `(frames, ...)`, with the rows end to end.
         hop: The frames of the first stream for each frame of output: 0.5 if the rate is doubled.
+            Frame n of an output is the one whose receptive field begins at `n * hop`.
         window: The weights under which overlaps are averaged, "hann" or "flat".
     """
     exact_hop = values.positive("hop", hop)
@@ -57,17 +63,19 @@ def stitch(
             "Corpus (Corpus.from_arrays takes arrays in memory)"
         )
     _check_covering(driver.settings.order, driver.inventory.candidates)
-    if driver.assembler.sequences.cut_from is not None:
-        raise ConfigError("stitch needs chunks that cover every frame: remove regions and skip")
     epochs = replace(epochs_of(factory), shuffle=False, rank=0, world_size=1)
+    if driver.settings.order.whole:
+        _check_whole(driver, driver.schedule(epochs.run()).epoch(0).losses())
     return _stitched(epochs, driver, model, exact_hop, window)
 
 
 def _check_covering(settings: OrderSettings, candidates: list[Candidates]) -> None:
+    has_chunks = settings.whole is None
     wide_shift = settings.chunk_shift and any(map(settings.leaves_gaps, candidates))
     needed = {
-        "short: pad": settings.short == "drop",
-        "tail: overlap": settings.tail == "drop",
+        "short: pad": has_chunks and settings.short == "drop",
+        "tail: overlap": has_chunks and settings.tail == "drop",
+        "fit: pad": settings.fit == "crop",
         "drop_last: false": settings.drop_last,
         "crops: null": settings.crops,
         "balance_by: null": settings.balance_by,
@@ -76,6 +84,24 @@ def _check_covering(settings: OrderSettings, candidates: list[Candidates]) -> No
         "chunk_shift_ratio: 1 or less": settings.chunk_shift_ratio > 1,
         "chunk_shift: at most the shortest chunk_length": wide_shift,
     }
+    _check_none_is_needed(needed)
+
+
+def _check_whole(driver: CorpusDriver, losses: Losses) -> None:
+    """Raises if the plan crops a whole sequence, or leaves one out."""
+    inventory = driver.inventory
+    members = loaded(inventory.members)
+    lengths = inventory.lengths[members]
+    longest = lengths.max() + inventory.margins().max()
+    needed = {
+        "max_length: null": (inventory.cropped(members, lengths) < lengths).any(),
+        f"batch_frames: {longest} or more": losses.long_sequences,
+        "short: pad": losses.short_frames,
+    }
+    _check_none_is_needed(needed)
+
+
+def _check_none_is_needed(needed: Mapping[str, object]) -> None:
     missing = [setting for setting, is_needed in needed.items() if is_needed]
     if missing:
         raise ConfigError(f"stitch needs chunks that cover every frame: set {', '.join(missing)}")
@@ -88,11 +114,18 @@ def _stitched(
     hop: Fraction,
     window: str,
 ) -> Iterator[tuple[str, Any]]:
-    lengths = driver.inventory.lengths
-    epoch = driver.schedule(epochs.run()).epoch(0)
-    planned_sequences = [planned.rows.sequence for planned in epoch.batches()]
-    chunks_to_come = np.bincount(np.concatenate(planned_sequences), minlength=len(lengths))
-    unfinished: dict[int, dict[Any, _WeightedSum]] = {}
+    regions = driver.assembler.sequences.cut_from
+    if regions is None:
+        regions = Intervals.whole(loaded(driver.inventory.lengths))
+    rows_to_come = np.zeros(len(driver.uncut_lengths), np.int64)
+    widest_row = 1
+    for planned in driver.schedule(epochs.run()).epoch(0).batches():
+        np.add.at(rows_to_come, regions.owner[planned.rows.sequence], 1)
+        widest_row = int(planned.rows.width.max(initial=widest_row))
+    most_missing = most_missing_frames(widest_row, hop)
+    fit = driver.settings.order.fit
+
+    unfinished: dict[int, dict[Any, WeightedSum]] = {}
     with epochs.open(0) as batches:
         for _ in range(len(batches)):
             ids, batch, rows, problems = next_delivery(batches)
@@ -102,72 +135,22 @@ def _stitched(
                 result = model(batch)
             # A lone tensor goes under the key None.
             outputs = result if isinstance(result, Mapping) else {None: result}
-            for key, output in outputs.items():
-                _check_output(key, output, len(ids), int(rows.width[0]), hop)
-            arrays = {key: _in_double(output) for key, output in outputs.items()}
+            chunks = {
+                key: rows_of_output(key, output, rows, hop, most_missing, fit)
+                for key, output in outputs.items()
+            }
+            starts = driver.assembler.starts_of(rows).tolist()
             for row, sequence in enumerate(rows.sequence.tolist()):
-                sums = unfinished.setdefault(sequence, {})
-                for key, array in arrays.items():
+                recording = int(regions.owner[sequence])
+                region = (int(regions.start[sequence]), int(regions.stop[sequence]))
+                sums = unfinished.setdefault(recording, {})
+                for key in chunks:
                     if key not in sums:
-                        sums[key] = _WeightedSum(array, ceil_div(int(lengths[sequence]), hop))
-                    sums[key].add(round(int(rows.start[row]) / hop), array[row], window)
-                chunks_to_come[sequence] -= 1
-                if not chunks_to_come[sequence]:
-                    del unfinished[sequence]
+                        length = int(driver.uncut_lengths[recording])
+                        sums[key] = WeightedSum(chunks[key][row], length, hop, window)
+                    sums[key].add(chunks[key][row], starts[row], region)
+                rows_to_come[recording] -= 1
+                if not rows_to_come[recording]:
+                    del unfinished[recording]
                     means = {key: total.mean(outputs[key].dtype) for key, total in sums.items()}
                     yield ids[row], means.get(None, means)
-
-
-def _check_output(key: Any, output: Any, size: int, width: int, hop: Fraction) -> None:
-    named = "" if key is None else f" for {show(key)}"
-    if not isinstance(output, torch.Tensor):
-        raise ConfigError(
-            f"the model must return a tensor or a dict of them, got {show(output)}{named}"
-        )
-    expected_frames = width / hop
-    frames = output.shape[1] if output.ndim > 1 else 0
-    if not frames or len(output) != size or abs(frames - expected_frames) > 1:
-        raise ConfigError(
-            f"the model returned the shape {tuple(output.shape)}{named} from {size} chunks of "
-            f"{width} frames, but with hop {hop} it must start with "
-            f"({size}, {round(expected_frames) or 1}): put time on the second axis, or set hop to "
-            "the input frames for each output frame"
-        )
-
-
-def _in_double(output: torch.Tensor) -> np.ndarray:
-    # In double precision, equal values come back from their weighted mean unchanged.
-    dtype = torch.complex128 if output.is_complex() else torch.float64
-    return output.cpu().to(dtype).numpy(force=True)
-
-
-@lru_cache(64)
-def _weights(frames: int, window: str) -> np.ndarray:
-    if window == "flat":
-        return np.ones(frames)
-    # Taken at the centres of the frames, the window is nowhere zero.
-    return np.sin(np.pi * (np.arange(frames) + 0.5) / frames) ** 2
-
-
-class _WeightedSum:
-    """The sum of one output's chunks over a sequence, with the weight that each frame has got."""
-
-    def __init__(self, batch: np.ndarray, frames: int) -> None:
-        self._total = np.zeros((frames, *batch.shape[2:]), batch.dtype)
-        self._weight = np.zeros(frames)
-
-    def add(self, start: int, chunk: np.ndarray, window: str) -> None:
-        span = slice(start, start + len(chunk))
-        frames_inside = len(self._weight[span])
-        weights = _weights(len(chunk), window)[:frames_inside]
-        self._total[span] += (chunk[:frames_inside].T * weights).T
-        self._weight[span] += weights
-
-    def mean(self, dtype: torch.dtype) -> torch.Tensor:
-        # If chunks are no multiple of the hop, a frame can go uncovered: it takes the one before.
-        is_covered = self._weight > 0
-        nearest = np.maximum.accumulate(np.arange(len(self._weight)) * is_covered)
-        mean = (self._total[nearest].T / self._weight[nearest]).T
-        if not (dtype.is_floating_point or dtype.is_complex):
-            mean = mean.round()
-        return torch.from_numpy(mean).to(dtype)

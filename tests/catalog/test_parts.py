@@ -317,14 +317,12 @@ def test_a_name_in_a_table_that_seems_misspelt_gets_a_warning(key, names, select
     assert ("no sequence matches" in caplog.text) == warns
 
 
-def test_stitch_and_espnet_take_a_selection_and_name_regions():
+def test_stitch_and_espnet_take_a_selection_and_espnet_names_regions():
     whole = {"short": "pad", "tail": "overlap"}
     chosen = Corpus.concat({"c": Corpus.from_arrays(ramps([9, 9]), select=["u1"])})
     ((name, output),) = seqchunk.stitch(factory(chosen, 4, **whole), lambda batch: batch["x"])
     assert (name, output.tolist()) == ("c/u1", list(range(100_000, 100_009)))
     narrowed = Corpus.from_arrays(ramps([9]), skip="nan")
-    with pytest.raises(ConfigError, match="regions and skip"):
-        seqchunk.stitch(factory(narrowed, 4, **whole), lambda batch: batch["x"])
 
     def espnet(corpus):
         collate = seqchunk.espnet.CommonCollateFn()
