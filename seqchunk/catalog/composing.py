@@ -25,6 +25,7 @@ from seqchunk.catalog.regions import Narrowing, RegionLabels
 from seqchunk.catalog.selection import Listed, Selectable, chosen_ids
 from seqchunk.catalog.streams import Sequences
 from seqchunk.catalog.tracks import Choice, Kept
+from seqchunk.catalog.transcripts import text_searches, with_rows_for_missing_text
 from seqchunk.errors import Problem, ProblemKind
 
 logger = logging.getLogger("seqchunk")
@@ -126,7 +127,7 @@ def _ready_to_select(corpus: Listed) -> Listed:
     """Returns the corpus in the form that a selection looks at."""
     if isinstance(corpus, Sequences):
         return corpus
-    streams = _with_values_for_segments(corpus)
+    streams = with_rows_for_missing_text(_with_values_for_segments(corpus))
     # A pack or index opens at once, and is then chosen from without listing its ids.
     if _is_one_prepared_corpus(streams):
         return join(streams)
@@ -162,7 +163,7 @@ def _selectable(corpus: Listed, numbering: RecipeClasses) -> Selectable:
     for name, column in selectable.labels.items():
         classes = merged_classes([column.classes or (), numbering.earlier.get(name, ())])
         labels[name] = replace(column, classes=classes)
-    return replace(selectable, labels=labels)
+    return replace(selectable, labels=labels, texts=text_searches(corpus, selectable.ids))
 
 
 def _select_together(

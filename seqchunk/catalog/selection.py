@@ -21,6 +21,7 @@ from seqchunk.catalog.kinds.registry import stream_kind
 from seqchunk.catalog.near_misses import loose_form, near_miss
 from seqchunk.catalog.ranges import LENGTH
 from seqchunk.catalog.streams import Column, Sequences, Stream
+from seqchunk.catalog.transcripts import TextSearch
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, counted, show, suggest
 from seqchunk.manifests.paths import match_names
 from seqchunk.manifests.tables import read_lines
@@ -73,6 +74,7 @@ class Selectable:
     """Why a label stream has no label for any id."""
     numbers: Mapping[str, Callable[[], NumberColumn]] = field(default_factory=dict)
     """For each number stream, a function that loads it."""
+    texts: Mapping[str, TextSearch] = field(default_factory=dict)
 
     @staticmethod
     def of(corpus: Listed) -> "Selectable":
@@ -229,6 +231,13 @@ def _conditions(
         yield [corpus.among(names) for corpus in corpora]
         return
     for label, classes in selection.labels.items():
+        if all(label in corpus.texts for corpus in corpora):
+            meets = [corpus.texts[label](classes) for corpus in corpora]
+            if any(classes) and not any(map(np.any, meets)):
+                text = f"{selection.key}.{label} names {show(list(classes))}, but no text is that"
+                _report(selection, ConfigError(f"{text} (whole texts match, and no patterns)"))
+            yield meets
+            continue
         if label != region_label:
             columns = [corpus.labels[label] for corpus in corpora if label in corpus.labels]
             if not columns:

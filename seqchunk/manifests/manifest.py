@@ -29,6 +29,7 @@ class Manifest:
         ids: The id of each row.
         entries: The file of each row, or a value such as a label. Empty if there are only ids.
         lines: The place of each row in its file, from 1. Empty for a folder or a tar.
+            It is 0 for a row that the file lacks.
         problems: What is wrong with the rows.
         origins: The file of each row. Empty if it is `path` for all.
         unit: What `lines` count: "line", "entry" or "row".
@@ -113,7 +114,7 @@ class Manifest:
 
     def where(self, row: int) -> str:
         """Returns the row's place for a message, as in "wav.scp, line 3"."""
-        if self.lines:
+        if self.lines and self.lines[row]:
             return f"{self.origin(row)}, {self.unit} {self.lines[row]}"
         return self.origin(row)
 

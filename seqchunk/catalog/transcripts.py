@@ -1,0 +1,118 @@
+"""What streams of text need before they are joined: rows for what they lack, and a search."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from seqchunk.catalog.joining import all_rows, joined_by_id, nearest_id
+from seqchunk.catalog.kinds.base import AnyStream, ListedStream, OpenedStream
+from seqchunk.catalog.kinds.registry import stream_kind
+from seqchunk.catalog.streams import Sequences
+from seqchunk.catalog.texts import Text, checksums_of
+from seqchunk.errors import Problem, ProblemKind
+from seqchunk.storage.mapped import loaded
+
+TextSearch = Callable[[Sequence[str]], np.ndarray]
+"""Tells for each id of a corpus whether its text is one of these. A missing text is none."""
+
+
+def with_rows_for_missing_text(streams: list[AnyStream]) -> list[AnyStream]:
+    """Gives each sequence that a stream of text lacks a wrong entry there, which spoils only it.
+
+    An id that any other stream lacks stops the corpus. But corpora are often published with a few
+    transcripts missing, as VCTK is.
+    """
+    others = [stream for stream in joined_by_id(streams) if not _holds_text(stream)]
+    if not others:
+        return streams
+    completed = []
+    for stream in streams:
+        if isinstance(stream, ListedStream) and _holds_text(stream):
+            stream = _completed(stream, others[0])
+        completed.append(stream)
+    return completed
+
+
+def _holds_text(stream: ListedStream) -> bool:
+    return stream_kind(stream.spec).holds_text
+
+
+def _completed(stream: ListedStream, first: ListedStream) -> ListedStream:
+    manifest = stream.manifest
+    if manifest.ids == first.manifest.ids:
+        return stream
+    listed = manifest.skipped.union(manifest.ids)
+    missing = {name: row for row, name in enumerate(first.manifest.ids) if name not in listed}
+    # If no id matches, it is the ids that are wrong, which the join reports.
+    if len(missing) in (0, len(first.manifest.ids)):
+        return stream
+
+    unmatched = sorted(listed.difference(first.manifest.ids))
+    problems: list[Problem] = []
+    for name, row in missing.items():
+        hint = "" if problems else nearest_id(name, unmatched)
+        text = (
+            f"id {name!r} is in stream {first.spec.name!r} ({first.manifest.where(row)}), but is "
+            f"missing from stream {stream.spec.name!r} ({manifest.path}): add it there, or "
+            f"remove it{hint}"
+        )
+        problems.append(Problem(ProblemKind.ENTRY, text, name))
+    texts = stream.open(all_rows(manifest.ids)).content
+    assert isinstance(texts, Text), "its kind holds text"
+    opened = OpenedStream(texts.followed_by([Text.of(stream.spec, [""] * len(missing))]))
+    manifest = replace(
+        manifest,
+        ids=[*manifest.ids, *missing],
+        entries=[],
+        lines=manifest.lines and [*manifest.lines, *[0] * len(missing)],
+        origins=manifest.origins and [*manifest.origins, *[manifest.path] * len(missing)],
+    )
+    return replace(stream, manifest=manifest.with_problems(problems), open=opened.take)
+
+
+def text_searches(corpus: list[AnyStream] | Sequences, ids: Sequence[str]) -> dict[str, TextSearch]:
+    """Returns a search for each stream of text. `ids` are those of all of the corpus's streams."""
+    searches: dict[str, TextSearch] = {}
+    if isinstance(corpus, Sequences):
+        for name, texts in corpus.texts.items():
+            if isinstance(texts, Text):
+                searches[name] = partial(_search_catalog, corpus, name, texts)
+        return searches
+    for stream in joined_by_id(corpus):
+        if _holds_text(stream) or (stream_kind(stream.spec).is_prepared and stream.manifest.ids):
+            opened = stream.open(all_rows(stream.manifest.ids))
+            if isinstance(opened.content, Text):
+                problems = [*stream.manifest.problems, *opened.problems]
+                search = partial(_search_manifest, stream, opened.content, problems, ids)
+                searches[stream.spec.name] = search
+    return searches
+
+
+def _search_catalog(
+    sequences: Sequences, name: str, texts: Text, wanted: Sequence[str]
+) -> np.ndarray:
+    has_text = np.zeros(len(sequences.ids), bool)
+    has_text[_rows_with(texts, wanted)] = True
+    has_text[sequences.wrong_entries(name)] = False
+    return has_text
+
+
+def _search_manifest(
+    stream: ListedStream,
+    texts: Text,
+    problems: list[Problem],
+    ids: Sequence[str],
+    wanted: Sequence[str],
+) -> np.ndarray:
+    matching = {stream.manifest.ids[row] for row in _rows_with(texts, wanted).tolist()}
+    matching -= {problem.id for problem in problems if problem.kind is ProblemKind.ENTRY}
+    return np.fromiter(map(matching.__contains__, ids), bool, len(ids))
+
+
+def _rows_with(texts: Text, wanted: Sequence[str]) -> np.ndarray:
+    """Returns the rows that have one of these texts. The checksums spare decoding the others."""
+    rows = np.flatnonzero(np.isin(loaded(texts.checksums), checksums_of(wanted)))
+    distinct = set(wanted)
+    return rows[np.array([text in distinct for text in texts.strings.at(rows)], bool)]

@@ -1,0 +1,93 @@
+"""A missing transcript spoils only its sequence, and sequences are chosen by their text."""
+
+import pytest
+
+import seqchunk
+from seqchunk import ConfigError, DataError
+from seqchunk.catalog import opening
+from seqchunk.cli import main
+from seqchunk.manifests.spec import parse_spec
+from tests.manifests.common import recipe, recordings, write
+
+TEXTS = {"a": "one ", "b": "", "c": "<noise>", "d": "four"}
+
+
+@pytest.fixture(autouse=True)
+def audio(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    recordings(tmp_path / "audio", *(f"{name}.wav" for name in TEXTS))
+
+
+def data_with(path):
+    return {"audio": "audio", "text": {"path": path, "type": "text"}}
+
+
+def kaldi_text(tmp_path, names="abcd"):
+    return write(tmp_path / "text", "".join(f"{name} {TEXTS[name]}\n" for name in names))
+
+
+def texts_of(factory):
+    pairs = [zip(ids, batch["text"], strict=True) for ids, batch in factory.build_iter(1)]
+    return {name: text for batch in pairs for name, text in batch}
+
+
+def whole(corpus, **settings):
+    return seqchunk.ChunkIterFactory(corpus, batch_size=1, chunk_length="whole", **settings)
+
+
+@pytest.mark.parametrize("path", ["text", "txt/{id}.txt"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_missing_transcript(tmp_path, capsys, path, order):
+    kaldi_text(tmp_path, "dba")
+    for name in "abd":
+        write(tmp_path / f"txt/{name}.txt", TEXTS[name])
+    data = dict(list(data_with(path).items())[::order])
+    missing = r"id 'c' is in stream 'audio' .* missing from stream 'text'"
+    with pytest.raises(DataError, match=missing):
+        whole(seqchunk.Corpus(data))
+    expected = {name: TEXTS[name] for name in "abd"}
+    assert texts_of(whole(seqchunk.Corpus(data), on_error="replace")) == expected
+    assert texts_of(whole(seqchunk.Corpus(data, exclude=["c"]))) == expected
+    assert main(["check", str(recipe(tmp_path, data, chunk_length="whole"))]) == 1
+    assert "id 'c'" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("content", ["a one\n", "A one\nB two\n", "a\nb\nc\nd\ne no audio\n"])
+def test_a_table_that_does_not_fit_stops_the_corpus(tmp_path, content):
+    with pytest.raises(DataError, match="is missing from stream"):
+        seqchunk.Corpus(data_with(write(tmp_path / "text", content)))
+
+
+def test_choosing_by_text(tmp_path, caplog):
+    data = data_with(kaldi_text(tmp_path, "dcba"))
+    assert main(["index", str(recipe(tmp_path, data, chunk_length="whole")), "index"]) == 0
+    stored = {name: {"path": f"index/{name}", "type": "indexed"} for name in data}
+    for streams in (data, stored, stored | {"audio": "audio"}):
+        assert seqchunk.Corpus(streams, exclude={"text": ""}).ids == ["a", "c", "d"]
+        assert seqchunk.Corpus(streams, exclude={"text": ["", "<noise>"]}).ids == ["a", "d"]
+        assert seqchunk.Corpus(streams, select={"text": "one "}).ids == ["a"]
+    assert not caplog.text
+    with pytest.raises(ConfigError, match="no patterns"):
+        seqchunk.Corpus(data, select={"text": "one*"})
+
+
+def test_a_missing_transcript_is_not_an_empty_one(tmp_path):
+    corpus = seqchunk.Corpus(data_with(kaldi_text(tmp_path, "abd")), exclude={"text": ""})
+    with pytest.raises(DataError, match="id 'c'"):
+        whole(corpus)
+
+
+@pytest.mark.parametrize("layout", ["kaldi", "csv"])
+def test_an_index_reads_text_in_blocks(tmp_path, monkeypatch, layout):
+    monkeypatch.setattr(opening, "ROWS_IN_A_BLOCK", 3)
+    if layout == "kaldi":
+        audio = write(tmp_path / "wav.scp", "".join(f"{x} audio/{x}.wav\n" for x in TEXTS))
+        text = kaldi_text(tmp_path)
+    else:
+        rows = [f"{name},audio/{name}.wav,{text}\n" for name, text in TEXTS.items()]
+        audio = text = write(tmp_path / "t.csv", "id,wav,text\n" + "".join(rows))
+    data = data_with(text) | {"audio": audio}
+    assert opening.split_streams([parse_spec(*stream) for stream in data.items()]).count == 2
+    path = recipe(tmp_path, data, chunk_length="whole")
+    assert main(["index", str(path), "index"]) == 0
+    assert texts_of(seqchunk.from_recipe("index/recipe.yaml")) == TEXTS
