@@ -24,11 +24,12 @@ from seqchunk.catalog.keys import (
     skip_rules,
     substituted,
 )
+from seqchunk.catalog.streams import Sequences
 from seqchunk.corpus import Corpus, corpus_of, opened_or_written
 from seqchunk.errors import ConfigError, show, suggest
 from seqchunk.factory import ChunkIterFactory, factory_of
 from seqchunk.manifests.spec import KEYS, PATH_KEYS
-from seqchunk.plan.whole_settings import means_whole
+from seqchunk.plan.whole_settings import CHUNK_DEFAULTS, WHOLE_DEFAULTS, means_whole
 from seqchunk.settings import Settings
 from seqchunk.storage.paths import absolute, open_stream, shown
 from seqchunk.storage.remote import is_url
@@ -171,11 +172,18 @@ class Recipe:
     def _inherited(self, split: str, overrides: dict[str, Any]) -> dict[str, Any]:
         """Returns the keys that a split takes from the top level.
 
-        An unshuffled one is for evaluation, so each of its epochs must cover all of it.
+        An unshuffled one is for evaluation, so each of its epochs must cover all of it. One that
+        changes between chunks and whole sequences leaves the settings of the other kind behind.
         """
-        if (self.base | self.splits[split] | overrides).get("shuffle"):
-            return self.base
-        return {key: value for key, value in self.base.items() if key not in EPOCH_KEYS}
+        section = self.splits[split]
+        chosen = _overridden(_overridden(self.base, section), overrides)
+        left_behind = [] if chosen.get("shuffle") else list(EPOCH_KEYS)
+        kind = _kind_of_row(chosen)
+        if kind == _kind_of_row(section) != _kind_of_row(self.base):
+            left_behind += CHUNK_DEFAULTS if kind == "whole" else WHOLE_DEFAULTS
+            if kind == "whole" and not _has_crop_stream(_with_catalogs(chosen)):
+                left_behind.append("short")
+        return {key: value for key, value in self.base.items() if key not in left_behind}
 
     def _before(self, key: str, split: str | None, overrides: dict[str, Any]) -> Earlier:
         """Returns the sections before the one from which this split has this key."""
@@ -197,6 +205,29 @@ def lacking_key(written: Mapping[str, Any]) -> str | None:
     if written.get("chunk_length") is None:
         return "chunk_length"
     return None
+
+
+def _kind_of_row(section: Mapping[str, Any]) -> str | None:
+    """Returns "whole" or "chunks", or None if the section does not say."""
+    if section.get("chunk_length") is None:
+        return None
+    return "whole" if means_whole(section["chunk_length"]) else "chunks"
+
+
+def _has_crop_stream(section: Any) -> bool:
+    """Returns whether a section has a stream that `short` applies to beside whole sequences."""
+    if not isinstance(section, Mapping):
+        return False
+    data = section.get("data")
+    roles = []
+    if isinstance(data, Sequences):
+        roles = [stream.role for stream in data.streams.values()]
+    elif isinstance(data, Mapping):
+        roles = [keys.get("role") for keys in data.values() if isinstance(keys, Mapping)]
+    corpora = section.get("corpora")
+    if isinstance(corpora, Mapping) and any(map(_has_crop_stream, corpora.values())):
+        return True
+    return "crop" in roles
 
 
 def _overridden(written: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,10 @@ from seqchunk.catalog.regions import as_sequences
 from seqchunk.catalog.streams import Sequences
 from seqchunk.catalog.timebase import TimeBase
 from seqchunk.cli.commands import Outcome, parse_scope
+from seqchunk.drivers.corpus import CorpusDriver
+from seqchunk.drivers.whole import frames_and_time
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, counted
+from seqchunk.factory import corpus_driver
 from seqchunk.manifests.spec import parse_spec
 from seqchunk.prepared.output import SplitGroup, quiet_epochs
 from seqchunk.prepared.reading import holds_regions, verify
@@ -23,19 +26,22 @@ from seqchunk.storage.mapped import loaded
 
 def check(arguments: Namespace) -> Outcome:
     problems: list[str] = []
+    notes: list[str] = []
     sequence_counts: dict[str, int] = {}
     for group in parse_scope(arguments).groups():
         try:
             sequences = open_catalog(group.data)
             sequence_counts[group.name] = sequence_counts.get(group.name, 0) + len(sequences.ids)
             # They are added one by one, so that an error keeps those that came before it.
-            for problem in _problems_of_group(sequences, group):
+            for problem in _problems_of_group(sequences, group, notes):
                 problems.append(str(problem))
         except (ConfigError, DataError) as error:
             problems.append(str(error))
     problems = list(dict.fromkeys(problems))
-    text = "\n".join([*problems, _summary(len(problems), sequence_counts)])
-    facts = {"sequences": sequence_counts, "problems": problems}
+    text = "\n".join([*problems, *notes, _summary(len(problems), sequence_counts)])
+    facts: dict[str, object] = {"sequences": sequence_counts, "problems": problems}
+    if notes:
+        facts["notes"] = notes
     return Outcome(text, facts, status=1 if problems else 0)
 
 
@@ -48,7 +54,10 @@ def _summary(problem_count: int, sequence_counts: dict[str, int]) -> str:
     return summary
 
 
-def _problems_of_group(sequences: Sequences, group: SplitGroup) -> Iterator[Problem | str]:
+def _problems_of_group(
+    sequences: Sequences, group: SplitGroup, notes: list[str]
+) -> Iterator[Problem | str]:
+    """Yields all that is wrong, and adds to `notes` what a split loses without a fault."""
     yield from sequences.problems
     yield from _wrong_checksums(group.data)
     if not sequences.ids:
@@ -63,10 +72,42 @@ def _problems_of_group(sequences: Sequences, group: SplitGroup) -> Iterator[Prob
     if unusable or any(pool.broken() for pool in sequences.random.values()):
         return
     for split, settings in group.settings.items():
+        where = "" if split is None else f"split {split!r}: "
         try:
-            quiet_epochs(sequences, settings).open(1).close()
+            epochs = quiet_epochs(sequences, settings)
+            epochs.open(1).close()
         except (ConfigError, DataError) as error:
-            yield str(error) if split is None else f"split {split!r}: {error}"
+            yield f"{where}{error}"
+            continue
+        if note := _too_long(corpus_driver(epochs)):
+            notes.append(f"note: {where}{note}")
+
+
+def _too_long(driver: CorpusDriver) -> str | None:
+    """Says which sequences no epoch gives, since each would pass `batch_frames` by itself."""
+    inventory = driver.inventory
+    settings = driver.settings.order
+    if not settings.batch_frames:
+        return None
+    members = loaded(inventory.members)
+    too_long = members[inventory.is_too_long(members, settings)]
+    if not len(too_long):
+        return None
+    sequences = driver.assembler.sequences
+    rates = np.array([float(rate or 1) for rate in inventory.rates])[inventory.forms[too_long]]
+    longest = int(too_long[np.argmax(inventory.lengths[too_long] / rates)])
+    length = frames_and_time(
+        int(inventory.lengths[longest]), inventory.rates[inventory.forms[longest]]
+    )
+    noun = "sequence" if sequences.cut_from is None else "region"
+    # Cropping would part a sequence from its text.
+    may_crop = all(texts.may_be_cut for texts in sequences.texts.values())
+    cure = "Raise it, or set max_length to crop them." if may_crop else "Raise it to keep them."
+    return (
+        f"batch_frames {settings.batch_frames} leaves out {len(too_long):,} of "
+        f"{counted(len(members), noun)} as too long. The longest, id {sequences.ids[longest]!r}, "
+        f"has {length}. {cure}"
+    )
 
 
 def _wrong_checksums(spec: DataSpec) -> Iterator[Problem]:

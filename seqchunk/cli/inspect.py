@@ -2,6 +2,7 @@
 
 import json
 from argparse import Namespace
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -93,7 +94,10 @@ def _describe(facts: dict[str, Any]) -> list[Line]:
     for cause in facts["left_out"] or ["nothing"]:
         lines.append(("left out", cause))
     lines.append(("sequences", _spread(facts["sequence_lengths"], unit)))
-    lines.append(("chunks", _spread(facts["chunk_lengths"], unit)))
+    if "fit" in facts:
+        lines += _whole_rows(facts)
+    else:
+        lines.append(("chunks", _spread(facts["chunk_lengths"], unit)))
     for stream, chunks_by_class in facts["classes"].items():
         lines.append((stream, _class_shares(chunks_by_class)))
     for stream, example in facts.get("texts", {}).items():
@@ -103,8 +107,9 @@ def _describe(facts: dict[str, Any]) -> list[Line]:
     for stream, counts in facts["random"].items():
         pool = counted(counts["sequences"], "sequence")
         lines.append((stream, f"draws from {counts['drawn']:,} of its {pool}"))
-    mixing = f"{facts['sequences_in_a_batch']:.1f} different sequences in an average batch"
-    lines.append(("mixing", mixing))
+    if "fit" not in facts:
+        mixing = f"{facts['sequences_in_a_batch']:.1f} different sequences in an average batch"
+        lines.append(("mixing", mixing))
     lines.append(("memory", _memory(facts["memory"])))
     if facts["memory"]["to_keep_all"]:
         lines.append(("kept", _kept(facts["memory"])))
@@ -115,14 +120,43 @@ def _describe(facts: dict[str, Any]) -> list[Line]:
 
 def _batches(facts: dict[str, Any]) -> str:
     ranks = facts["world_size"]
-    batch_size = facts["batch_size"]
-    are_full = facts["chunks"] == facts["batches"] * batch_size * ranks
-    size = batch_size if are_full else f"up to {batch_size}"
+    if "fit" in facts:
+        noun = "row"
+        size = " to ".join(f"{rows:,}" for rows in dict.fromkeys(facts["rows_in_batch"]))
+    else:
+        noun = "chunk"
+        size = str(facts["batch_size"])
+        if facts["chunks"] != facts["batches"] * facts["batch_size"] * ranks:
+            size = f"up to {size}"
     on_ranks = f" on each of {ranks} ranks" if ranks > 1 else ""
     return (
         f"{counted(facts['batches'], 'batch')} of {size}{on_ranks}: "
-        f"{counted(facts['chunks'], 'chunk')} from {counted(facts['sequences'], 'sequence')}"
+        f"{counted(facts['chunks'], noun)} from {counted(facts['sequences'], 'sequence')}"
     )
+
+
+def _whole_rows(facts: dict[str, Any]) -> list[Line]:
+    """Returns the lines on how whole sequences fill their batches."""
+    how = {
+        "pad": "once padded to the longest of their batch",
+        "crop": "once cropped to the shortest of their batch",
+        "concat": "end to end",
+    }
+    lines = [("rows", f"{_spread(facts['chunk_lengths'], facts['unit'])}, {how[facts['fit']]}")]
+    if facts["fit"] == "pad":
+        lines.append(("padding", f"{facts['padding']:.1%} of the frames in the batches"))
+    if facts["batch_frames"]:
+        fullness = f"an average batch takes {facts['fullness']:.1%} of {facts['batch_frames']}"
+        if facts["rows_in_batch"][1] == facts["batch_size"]:
+            fullness += f"; batch_size stops some at {counted(facts['batch_size'], 'row')}"
+        lines.append(("batch_frames", fullness))
+    for stream, shapes in facts["shapes"].items():
+        text = f"{stream}: largest {shapes['largest']}"
+        for extreme in ("most_rows", "longest_rows"):
+            if facts["fit"] != "concat" and shapes[extreme] != shapes["largest"]:
+                text += f", {extreme.replace('_', ' ')} {shapes[extreme]}"
+        lines.append(("shape", text))
+    return lines
 
 
 def _share_of_total(facts: dict[str, Any], key: str) -> str:
@@ -199,7 +233,10 @@ def _dump_first_batch(epochs: Epochs, epoch: int, folder: Path) -> None:
         path = folder / file_name(number, name)
         has_frames = name in assembler.origins
         if has_frames and assembler.layout(name, rows).is_audio:
-            _write_chunks(path, ids, tensor.numpy(), assembler.layout(name, rows).rate)
+            chunks = tensor.numpy()
+            if assembler.fit == "concat" and assembler.follows_row(name):
+                chunks = np.split(chunks, np.cumsum(batch[f"{name}_lengths"].tolist())[:-1])
+            _write_chunks(path, ids, chunks, assembler.layout(name, rows).rate)
         elif has_frames or name in masks:
             np.save(f"{path}.npy", tensor.numpy())
         else:
@@ -209,7 +246,7 @@ def _dump_first_batch(epochs: Epochs, epoch: int, folder: Path) -> None:
     (folder / "batch.json").write_text(json.dumps(as_json) + "\n")
 
 
-def _write_chunks(folder: Path, ids: list[str], chunks: np.ndarray, rate: Any) -> None:
+def _write_chunks(folder: Path, ids: list[str], chunks: Iterable[np.ndarray], rate: Any) -> None:
     folder.mkdir()
     for row, chunk in enumerate(chunks):
         with open(folder / f"{file_name(row, ids[row])}.wav", "wb") as file:

@@ -1,4 +1,7 @@
-"""Draws one page about an epoch: a few sequences with their chunks, the lengths and the losses."""
+"""Draws one page about an epoch: a few sequences with their chunks, the lengths and the losses.
+
+Whole sequences have no chunks to show, so a few batches with their rows stand in that place.
+"""
 
 import warnings
 from dataclasses import dataclass, field
@@ -12,6 +15,7 @@ from seqchunk._util.ranges import ceil_div
 from seqchunk.cli.commands import show_length
 from seqchunk.cli.survey import Survey
 from seqchunk.errors import ConfigError, counted, import_extra, one_line
+from seqchunk.plan.rows import Rows
 
 FORMATS = ("png", "svg", "pdf")
 SEQUENCES_SHOWN = 5
@@ -21,6 +25,9 @@ CHUNKS_ACROSS = 10
 MOST_CHUNKS = 40
 MOST_LANES = 4
 """Overlapping chunks are drawn below each other, in up to this many lanes."""
+BATCHES_SHOWN = 5
+MOST_ROWS = 20
+"""Of a batch with more rows, this many are drawn, from the longest to the shortest."""
 
 USED = "#1f5f99"
 CHUNK = "#c5ddf2"
@@ -72,9 +79,9 @@ def draw(survey: Survey, path: Path) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    shown = _sequences_to_show(survey)
-    longest_chunk = max(survey.chunk_lengths)
-    longest_shown = max(sequence.length for sequence in shown)
+    shown = [] if survey.settings.whole else _sequences_to_show(survey)
+    longest_chunk = survey.chunk_lengths[-1]
+    longest_shown = max((sequence.length for sequence in shown), default=0)
     x_limit = min(max(longest_shown, longest_chunk), CHUNKS_ACROSS * longest_chunk) * 1.02
     has_overview = survey.sequences.cut_from is not None and longest_shown > x_limit
     heights = (3, 1.4, 2) if has_overview else (3, 2)
@@ -84,7 +91,10 @@ def draw(survey: Survey, path: Path) -> None:
         figure: Any = Figure((10, 1.44 * sum(heights)), layout="constrained")
         figure.get_layout_engine().set(w_pad=0.1, h_pad=0.1)
         top, *middle, bottom = figure.subfigures(len(heights), height_ratios=heights)
-        _draw_starts(top.subplots(), survey, shown, x_limit)
+        if survey.settings.whole:
+            _draw_batches(top.subplots(), survey)
+        else:
+            _draw_starts(top.subplots(), survey, shown, x_limit)
         if has_overview:
             _draw_overview(middle[0].subplots(), survey, shown)
         left, right = bottom.subplots(1, 2)
@@ -98,8 +108,9 @@ def _title(survey: Survey) -> str:
     report = survey.report
     ranks = survey.settings.world_size
     on_ranks = f" on each of {ranks} ranks" if ranks > 1 else ""
+    noun = "row" if survey.settings.whole else "chunk"
     return (
-        f"Epoch {report.epoch}: {counted(report.chunks, 'chunk')} from "
+        f"Epoch {report.epoch}: {counted(report.chunks, noun)} from "
         f"{counted(report.sequences, 'sequence')}, in {counted(report.batches, 'batch')}{on_ranks}"
     )
 
@@ -228,10 +239,107 @@ def _draw_chunks(axes: Any, sequence: _ShownSequence, top: float, x_limit: float
     return len(lane_ends)
 
 
+def _batches_to_show(survey: Survey) -> dict[int, Rows]:
+    """Picks a few of this rank's batches, from the widest to the narrowest, by their numbers."""
+    widths = []
+    for batches in filter(len, survey.epoch_of_rank.batches()):
+        row_widths = batches.rows.width / survey.rates(batches.rows.sequence)
+        combine = np.add if survey.settings.fit == "concat" else np.maximum
+        widths.append(combine.reduceat(row_widths, batches.edges[:-1]))
+    widest_first = np.argsort(-np.concatenate(widths), kind="stable")
+    picked = {}
+    for step in widest_first[_evenly(len(widest_first), BATCHES_SHOWN)].tolist():
+        batches = next(filter(len, survey.epoch_of_rank.batches(step)))
+        picked[step + 1] = next(iter(batches))
+    return picked
+
+
+def _evenly(count: int, most: int) -> np.ndarray:
+    """Returns up to `most` of the numbers below `count`, with the first and the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+
+def _draw_batches(axes: Any, survey: Survey) -> None:
+    from matplotlib.patches import Patch
+
+    report = survey.report
+    is_concat = survey.settings.fit == "concat"
+    picked = _batches_to_show(survey)
+    for depth, rows in enumerate(picked.values()):
+        if is_concat:
+            _draw_end_to_end(axes, survey, rows, depth)
+        else:
+            _draw_stacked(axes, survey, rows, depth)
+    names = [f"batch {number:,}\n{counted(len(rows), 'row')}" for number, rows in picked.items()]
+    axes.set(ylim=(len(picked) - 0.5, -0.5), xlabel=survey.unit)
+    axes.set_xlim(left=0)
+    axes.set_yticks(range(len(picked)), names, fontsize=9)
+    axes.tick_params(axis="y", length=0)
+    title = (
+        "Some batches, with their rows end to end" if is_concat else "Some batches and their rows"
+    )
+    if report.fullness is not None:
+        title += f"; batch_frames is {report.fullness:.1%} full on average"
+    axes.set_title(title)
+
+    legend = [Patch(color=USED, label="used")]
+    if report.padding:
+        legend.append(Patch(color=CHUNK, label=f"padding ({report.padding:.1%} of the epoch)"))
+    if report.cropped_frames and not is_concat:
+        legend.append(Patch(color=LOST, label="cropped off"))
+    if is_concat and survey.settings.batch_frames:
+        legend.append(Patch(color=CHUNK, label="room left under batch_frames"))
+    axes.get_figure().legend(handles=legend, loc="outside lower center", ncols=len(legend))
+
+
+def _draw_stacked(axes: Any, survey: Survey, rows: Rows, depth: int) -> None:
+    """Draws a bar for each row: all of its sequence, what it takes of that, and its padding."""
+    longest_first = np.argsort(-survey.inventory.lengths[rows.sequence], kind="stable")
+    rows = rows[longest_first[_evenly(len(rows), MOST_ROWS)]]
+    rates = survey.rates(rows.sequence)
+    lengths = survey.inventory.lengths[rows.sequence] / rates
+    starts = rows.start / rates
+    widths = rows.width / rates
+    height = 0.8 / len(rows)
+    middles = depth - 0.4 + height * (np.arange(len(rows)) + 0.5)
+    bar = {"height": 0.8 * height, "linewidth": 0}
+    axes.barh(middles, widths, left=starts, color=CHUNK, **bar)
+    axes.barh(middles, lengths, color=LOST, **bar)
+    axes.barh(middles, np.minimum(widths, lengths - starts), left=starts, color=USED, **bar)
+
+
+def _draw_end_to_end(axes: Any, survey: Survey, rows: Rows, depth: int) -> None:
+    rates = survey.rates(rows.sequence)
+    widths = rows.width / rates
+    if survey.settings.batch_frames:
+        form = survey.inventory.forms[rows.sequence[0]]
+        limit = survey.inventory.limits(survey.settings)[form] / rates[0]
+        axes.barh(depth, limit, 0.6, color=CHUNK)
+    spans = list(zip(np.cumsum(widths) - widths, widths, strict=True))
+    line_width = min(50 / len(rows), 1)
+    axes.broken_barh(spans, (depth - 0.3, 0.6), fc=USED, ec="white", linewidth=line_width)
+
+
+def _marked_lengths(survey: Survey) -> tuple[str, list[float]]:
+    """Returns the lengths that decide what becomes of a sequence, and what they are called."""
+    whole = survey.settings.whole
+    if whole is None:
+        return "chunk length", sorted({survey.chunk_lengths[0], survey.chunk_lengths[-1]})
+    inventory = survey.inventory
+    sequence = survey.visited[:1]
+    form = inventory.forms[sequence[0]]
+    rate = survey.rates(sequence)[0]
+    if whole.max_length:
+        return "max_length", [inventory.candidates[form].longest / rate]
+    if survey.report.long_sequences:
+        return "batch_frames", [inventory.limits(survey.settings)[form] / rate]
+    return "", []
+
+
 def _draw_lengths(axes: Any, survey: Survey) -> None:
     lengths = survey.lengths
-    shortest_chunk = min(survey.chunk_lengths)
-    longest_chunk = max(survey.chunk_lengths)
+    shortest_chunk = survey.chunk_lengths[0]
+    longest_chunk = survey.chunk_lengths[-1]
     least = min(lengths[lengths > 0].min(), shortest_chunk)
     most = max(lengths.max(), longest_chunk)
     if most > 50 * np.median(lengths) or most > 50 * longest_chunk:
@@ -247,12 +355,12 @@ def _draw_lengths(axes: Any, survey: Survey) -> None:
         bins,
         stacked=True,
         color=[USED, LOST],
-        label=["gives chunks", "gives none"],
+        label=["used", "left out"] if survey.settings.whole else ["gives chunks", "gives none"],
         edgecolor="white",
     )
-    dashed = {"ymax": 0.83, "color": INK, "linestyle": "--"}
-    axes.axvline(shortest_chunk, label="chunk length", **dashed)
-    axes.axvline(longest_chunk, visible=longest_chunk > shortest_chunk, **dashed)
+    name, marked = _marked_lengths(survey)
+    for length, label in zip(marked, [name, None], strict=False):
+        axes.axvline(length, label=label, ymax=0.83, color=INK, linestyle="--")
     counted_as = "sequences" if survey.sequences.cut_from is None else "regions"
     axes.set(title="Lengths", xlabel=survey.unit, ylabel=counted_as)
     axes.set_ylim(top=axes.get_ylim()[1] * 1.25)
@@ -266,18 +374,24 @@ def _draw_losses(axes: Any, survey: Survey) -> None:
         "used": report.frames_used,
         "off the grid": report.tail_frames,
         "too short": report.short_frames,
+        "too long": report.long_frames,
+        "cropped off": report.cropped_frames,
         "fills no batch": report.leftover_frames + report.trimmed_frames,
-    }
-    rarer_fates = {
         "not drawn": report.unreached_frames,
         "not in every stream": report.unaligned_frames,
         "skipped": report.skipped_frames,
     }
-    frames_by_fate |= {fate: frames for fate, frames in rarer_fates.items() if frames}
+    usual_fates = ["off the grid", "too short", "fills no batch"]
+    if survey.settings.whole:
+        usual_fates = ["too long", "cropped off", "fills no batch"]
+    frames_by_fate = {
+        fate: frames for fate, frames in frames_by_fate.items() if frames or fate in usual_fates
+    }
     cures = {
-        "off the grid": "tail: overlap",
-        "too short": "short: pad",
-        "fills no batch": "drop_last: false",
+        "off the grid": "set tail: overlap",
+        "too short": "set short: pad",
+        "too long": "raise batch_frames",
+        "fills no batch": "set drop_last: false",
     }
 
     shares = []
@@ -286,7 +400,7 @@ def _draw_losses(axes: Any, survey: Survey) -> None:
         share = 100 * frames / report.frames
         label = f"{share:.1f}%"
         if frames and fate in cures:
-            label += f"   (to keep it, set {cures[fate]})"
+            label += f"   (to keep it, {cures[fate]})"
         shares.append(share)
         labels.append(label)
     colors = [{"used": USED, "skipped": SKIPPED}.get(fate, LOST) for fate in frames_by_fate]

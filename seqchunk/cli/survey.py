@@ -1,18 +1,21 @@
 """Measures an epoch from its plan alone, for `seqchunk inspect`."""
 
-from collections import Counter
+import math
 from dataclasses import asdict
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from seqchunk.batch.assembly import Spans
 from seqchunk.engine.cache import WINDOWS_HELD, what_to_keep
 from seqchunk.engine.run import batches_held
 from seqchunk.epochs import Epochs, check_epoch
 from seqchunk.factory import corpus_driver
 from seqchunk.plan.indices import distinct
 from seqchunk.plan.report import Coverage
-from seqchunk.plan.rows import Rows
+from seqchunk.plan.rows import Batches, Rows
+from seqchunk.plan.settings import MAX_BATCH
+from seqchunk.sources.source import Source
 from seqchunk.storage.mapped import Numbers
 
 _QUANTILES = {"min": 0, "p10": 0.1, "median": 0.5, "p90": 0.9, "max": 1}
@@ -39,6 +42,7 @@ class Survey:
         self.report = self._schedule.report(check_epoch(epoch))
         self.global_epoch = self._schedule.all_ranks().epoch(epoch)
         """The epoch over all ranks."""
+        self.epoch_of_rank = self._schedule.epoch(epoch)
 
         clock = self.sequences.clock
         examples = self.assembler.alignment.examples
@@ -59,13 +63,14 @@ class Survey:
 
         self.chunk_counts = np.zeros(len(self.visited), np.int64)
         """How many chunks each visited sequence gives."""
-        self.chunk_lengths: Counter[float] = Counter()
-        """How many chunks have each length."""
         self._is_drawn = {}
         for name, stream in self.assembler.random.items():
             self._is_drawn[name] = np.zeros(len(stream.ids), bool)
-        for batches in self.global_epoch.batches():
-            self._count(batches.rows)
+        counted = [self._count(batches.rows) for batches in self.global_epoch.batches()]
+        lengths, counts = map(np.concatenate, zip(*counted, strict=True))
+        self.chunk_lengths, places = np.unique(lengths, return_inverse=True)
+        """The distinct lengths of the chunks, from the shortest."""
+        self._chunks_of_length = np.bincount(places, counts)
 
     def rates(self, sequences: np.ndarray) -> np.ndarray:
         """Returns the frames in one `unit`, for each of these sequences."""
@@ -75,12 +80,12 @@ class Survey:
         """Takes a column of the whole corpus, and converts the rows of the visited sequences."""
         return frames[self.visited] / self.rates(self.visited)
 
-    def _count(self, rows: Rows) -> None:
+    def _count(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """Notes the rows' sequences. Returns their distinct lengths, and how many have each."""
         np.add.at(self.chunk_counts, self.visited.searchsorted(rows.sequence), 1)
-        lengths, counts = np.unique(rows.width / self.rates(rows.sequence), return_counts=True)
-        self.chunk_lengths.update(dict(zip(lengths.tolist(), counts.tolist(), strict=True)))
         for name, stream in self.assembler.random.items():
             self._is_drawn[name][stream.draw(rows)] = True
+        return np.unique(rows.width / self.rates(rows.sequence), return_counts=True)
 
     def facts(self) -> dict[str, Any]:
         """Returns what `inspect --json` prints."""
@@ -110,7 +115,20 @@ class Survey:
             "rounds": self._rounds(),
             "random": random_draws,
             "slow": self.driver.slow_reads(self._run),
+            **self._settings_of_whole_rows(),
             **self._facts_of_this_rank(),
+        }
+
+    def _settings_of_whole_rows(self) -> dict[str, Any]:
+        whole = self.settings.whole
+        if whole is None:
+            return {}
+        batch_size = self.settings.batch_size
+        return {
+            "batch_size": None if batch_size == MAX_BATCH else batch_size,
+            "batch_frames": whole.batch_frames and str(whole.batch_frames),
+            "max_length": whole.max_length and str(whole.max_length),
+            "fit": whole.fit,
         }
 
     def _used(self) -> float:
@@ -126,9 +144,9 @@ class Survey:
         return sum(coverage.frames() / rate for rate, coverage in coverages.items())
 
     def _chunk_length_quantiles(self) -> np.ndarray:
-        lengths, counts = np.array(sorted(self.chunk_lengths.items())).T
+        counts = self._chunks_of_length
         ranks = np.array(list(_QUANTILES.values())) * (counts.sum() - 1)
-        return lengths[np.searchsorted(np.cumsum(counts), ranks, "right")]
+        return self.chunk_lengths[np.searchsorted(np.cumsum(counts), ranks, "right")]
 
     def _sum_by_class(self, stream: str, values: np.ndarray) -> dict[str, float]:
         """Sums a value of each visited sequence, for the classes that occur among them."""
@@ -166,7 +184,9 @@ class Survey:
         batch_count = 0
         sequences_in_batches = 0
         largest_batch = 0
-        for batches in filter(len, self._schedule.epoch(self.report.epoch).batches()):
+        total_bytes = 0
+        shapes: dict[str, list[Shape]] = {name: [] for name in self.assembler.origins}
+        for batches in filter(len, self.epoch_of_rank.batches()):
             batch_of_row = np.repeat(np.arange(len(batches)), batches.sizes)
             pairs = batch_of_row * sequence_count + batches.rows.sequence
             sequences_in_batches += len(np.unique(pairs))
@@ -174,25 +194,33 @@ class Survey:
 
             batch_bytes = np.zeros(len(batches))
             located = self.assembler.locate(batches)
-            for origin in self.assembler.origins.values():
+            for name, origin in self.assembler.origins.items():
                 source = self.assembler.source(origin)
                 spans = located[origin]
                 frame_bytes = np.array([layout.frame_bytes for layout in source.layouts])
                 row_bytes = spans.width * frame_bytes[source.layout_of[spans.item]]
                 batch_bytes += np.bincount(batch_of_row, row_bytes)
+                if self.settings.whole:
+                    shapes[name] += _outstanding_shapes(source, spans, batches)
             largest_batch = max(largest_batch, int(batch_bytes.max()))
-        return {
+            total_bytes += int(batch_bytes.sum())
+        facts = {
             "sequences_in_a_batch": sequences_in_batches / batch_count,
-            "memory": self._memory(largest_batch),
+            "memory": self._memory(largest_batch, total_bytes // batch_count),
         }
+        if self.settings.whole:
+            facts["shapes"] = {name: _extremes(listed) for name, listed in shapes.items()}
+        return facts
 
-    def _memory(self, batch_bytes: int) -> dict[str, int]:
+    def _memory(self, batch_bytes: int, mean_bytes: int) -> dict[str, int]:
         """Returns upper bounds in bytes, on one rank."""
         speed = self.driver.settings.speed
         demand = self.driver.demand(self._run, self.report.epoch)
         keeping = what_to_keep(self.assembler.streams, speed.memory, demand)
         window_bytes = int(WINDOWS_HELD * demand.window_bytes)
-        batches_ahead = min(batches_held(speed, batch_bytes), self.report.batches)
+        # A job takes as many batches as suit their mean size, and those of whole rows vary widely.
+        usual_bytes = mean_bytes if self.settings.whole else batch_bytes
+        batches_ahead = min(batches_held(speed, usual_bytes), self.report.batches)
         return {
             "batch": batch_bytes,
             "prefetch": batches_ahead * batch_bytes,
@@ -200,6 +228,40 @@ class Survey:
             "kept": keeping.kept_bytes,
             "to_keep_all": keeping.wanted_bytes,
         }
+
+
+class Shape(NamedTuple):
+    """One stream of one batch. Its `axes` have none for the rows if those lie end to end."""
+
+    rows: int
+    longest: int
+    axes: list[int]
+
+
+def _outstanding_shapes(source: Source, spans: Spans, batches: Batches) -> list[Shape]:
+    """Returns the shapes of the largest batch, and of those with the most and the longest rows."""
+    first_rows = batches.edges[:-1]
+    sizes = batches.sizes
+    frames = np.add.reduceat(spans.width, first_rows)
+    longest = np.maximum.reduceat(spans.width, first_rows)
+    layout_of = source.layout_of[spans.item[first_rows]]
+    values = frames * np.array([math.prod(layout.shape) for layout in source.layouts])[layout_of]
+    shapes = []
+    for measure in (values, sizes, longest):
+        batch = np.lexsort((values, measure))[-1]
+        axes = [frames[batch]] if spans.end_to_end else [sizes[batch], longest[batch]]
+        axes += source.layouts[layout_of[batch]].shape
+        shapes.append(Shape(int(sizes[batch]), int(longest[batch]), list(map(int, axes))))
+    return shapes
+
+
+def _extremes(shapes: list[Shape]) -> dict[str, list[int]]:
+    largest_first = sorted(shapes, key=lambda shape: -math.prod(shape.axes))
+    return {
+        "largest": largest_first[0].axes,
+        "most_rows": max(largest_first, key=lambda shape: shape.rows).axes,
+        "longest_rows": max(largest_first, key=lambda shape: shape.longest).axes,
+    }
 
 
 def _named_quantiles(values: np.ndarray) -> dict[str, float]:
