@@ -11,6 +11,7 @@ from seqchunk._util.ranks import launched_ranks, resolve_ranks
 from seqchunk.drivers.base import Driver, Run
 from seqchunk.engine.run import Deliveries, Delivery
 from seqchunk.engine.substitutes import Replacements
+from seqchunk.plan.resumed import Stop
 from seqchunk.state import MAX_EPOCH, Differences, Position, check_step
 
 Batch = tuple[list[str], dict[str, Any]]
@@ -32,6 +33,8 @@ class Epochs:
     logs_losses: bool = True
     chooses_steps: bool = False
     """Whether a loader decides on `steps_per_epoch`, since the user has not set it."""
+    stop: Stop | None = None
+    """Under `batch_frames`, where the run was last resumed. Epochs after that go on from it."""
 
     def run(self, shuffle: bool | None = None) -> Run:
         """Returns the ranks and the settings that an epoch would have if it started here."""
@@ -41,7 +44,17 @@ class Epochs:
         else:
             rank, world_size = resolve_ranks(self.rank, self.world_size)
         shuffle = self.shuffle if shuffle is None else values.flag("shuffle", shuffle)
-        return Run(rank, world_size, shuffle, self.steps_per_epoch, self.logs_losses)
+        return Run(rank, world_size, shuffle, self.steps_per_epoch, self.logs_losses, self.stop)
+
+    def at(self, epoch: int, step: int = 0) -> "Epochs":
+        """Returns the epochs for a position. A resume has no say in what comes before it."""
+        stop = self.stop
+        if stop is None:
+            return self
+        is_later = (epoch, step) >= (stop.epoch, stop.step)
+        if is_later and (epoch == stop.epoch or self.steps_per_epoch):
+            return self
+        return replace(self, stop=None)
 
     def open(self, epoch: int, shuffle: bool | None = None, step: int = 0) -> "BatchIterator":
         """Returns the epoch's batches from `step` on."""
@@ -62,27 +75,28 @@ class Epochs:
                 "batches out, or pass world_size=1 if each rank has its own share."
             )
 
-    def resume(self, state: Mapping[str, Any]) -> "BatchIterator":
-        position = self.restore(state)
-        return self.open(position.epoch, position.shuffle, position.step)
-
     def save(self, run: Run, epoch: int, step: int) -> dict[str, Any]:
         """Returns the state after `step` batches of the epoch."""
         driver = self.driver
         # The settings hold the factory's own `shuffle`, and the position holds this epoch's.
         settings = driver.saved_settings(replace(run, shuffle=self.shuffle))
-        position = Position(epoch, step, run.shuffle, run.world_size, driver.start_of(run, epoch))
+        position = Position(epoch, step, run.shuffle, run.world_size, driver.course_of(run, epoch))
         return position.save(settings, driver.fingerprint)
 
     def restore(self, state: Mapping[str, Any]) -> Position:
         """Returns the state's position on the present ranks."""
         driver = self.driver
         position = Position.read(state)
-        differences = Differences(state, driver.saved_settings(self.run()), driver.fingerprint)
+        settings = driver.saved_settings(self.run())
+        differences = Differences(state, settings, driver.fingerprint)
         run = self.run(position.shuffle)
         explained = driver.explain(run, position, differences)
         # The first pass of an earlier order may have had another length.
         free_settings = ["steps_per_epoch"] if self.chooses_steps else []
+        if position.stop and "batch_frames" in settings:
+            differences.check([*free_settings, "batch_frames", "batch_size"])
+            stop = replace(position.stop, follows_the_pass=self.chooses_steps)
+            return replace(position, stop=stop)
         differences.check([*explained, *free_settings])
         corrections = [*driver.corrections(run, position), *dict.fromkeys(explained.values())]
         if not corrections:

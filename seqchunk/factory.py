@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from seqchunk.corpus import Corpus, sequences_of
@@ -91,6 +92,9 @@ class ChunkIterFactory(AbsIterFactory):
     ['a', 'a'] [[0, 1, 2, 3], [2, 3, 4, 5]]
     """
 
+    _resumed: Mapping[bool, Epochs] = {}
+    """The epochs of the last resume, by whether it was shuffled."""
+
     def __init__(
         self,
         dataset: Any,
@@ -140,7 +144,12 @@ class ChunkIterFactory(AbsIterFactory):
 
         The arguments are those of `AbsIterFactory.build_iter`.
         """
-        return self._epochs.open(epoch, shuffle)
+        return self._epochs_from(epoch, shuffle).open(epoch, shuffle)
+
+    def _epochs_from(self, epoch: int, shuffle: bool | None = None) -> Epochs:
+        """Returns the epochs that go on from the last resume, if this epoch follows that."""
+        resumed = self._resumed.get(self._epochs.shuffle if shuffle is None else bool(shuffle))
+        return (resumed or self._epochs).at(check_epoch(epoch))
 
     def resume(self, state: Mapping[str, Any]) -> BatchIterator:
         """Returns the rest of an epoch.
@@ -148,7 +157,11 @@ class ChunkIterFactory(AbsIterFactory):
         Args:
             state: What `state_dict()` gave in that epoch.
         """
-        return self._epochs.resume(state)
+        position = self._epochs.restore(state)
+        epochs = replace(self._epochs, stop=position.stop)
+        batches = epochs.open(position.epoch, position.shuffle, position.step)
+        self._resumed = {position.shuffle: epochs}
+        return batches
 
     def report(self, epoch: int) -> Report:
         """Returns what an epoch uses and loses over all ranks. It reads no samples.
@@ -156,7 +169,7 @@ class ChunkIterFactory(AbsIterFactory):
         Args:
             epoch: The number of the epoch.
         """
-        schedule = corpus_driver(self._epochs).schedule(self._epochs.run())
+        schedule = corpus_driver(self._epochs).schedule(self._epochs_from(epoch).run())
         return schedule.report(check_epoch(epoch))
 
     def loader(self) -> Loader:

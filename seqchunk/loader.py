@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
+from dataclasses import replace
 from operator import itemgetter
 from typing import Any
 
@@ -82,6 +83,8 @@ class Loader:
         cursor = self._cursor
         progress = cursor.begin(next_epoch=cursor.upcoming.epoch + 1)
         first_step = progress.step
+        epochs = epochs.at(progress.epoch, first_step)
+        self._epochs = replace(self._epochs, stop=epochs.stop)
         with epochs.open(progress.epoch, step=first_step) as batches:
             for batch in batches:
                 cursor.current = progress
@@ -93,7 +96,8 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         """Returns the position after the batches handed out, which is the same on every rank."""
         epochs, _ = self._epochs.of_one_length()
-        state = epochs.save(epochs.run(), self.epoch, self._cursor.current.step)
+        step = self._cursor.current.step
+        state = epochs.save(epochs.at(self.epoch, step).run(), self.epoch, step)
         if self._trainer_epoch not in (None, self.epoch):
             state["trainer_epoch"] = self._trainer_epoch
         return state
@@ -113,6 +117,7 @@ class Loader:
             )
         trainer_epoch = state.get("trainer_epoch")
         self._trainer_epoch = values.optional_whole("the state's trainer_epoch", trainer_epoch, 0)
+        self._epochs = replace(self._epochs, stop=position.stop)
         self._cursor.load(position.epoch, position.step)
 
     def for_transformers(self) -> DataLoader:
@@ -120,7 +125,7 @@ class Loader:
 
         The `Trainer` chooses the epoch, and resumes within it without reading what it skips.
         """
-        epochs, steps = self._epochs.of_one_length()
+        epochs, steps = replace(self._epochs, stop=None).of_one_length()
         if steps is None:
             raise ConfigError(
                 "the Trainer resumes by the length of an epoch, and a plain dataset has none: set "
@@ -148,6 +153,9 @@ class _LightningSampler(Loader):
         """Chooses the next pass, but keeps a position that was saved in this trainer's epoch."""
         epoch = values.whole("epoch", epoch, 0)
         cursor = self._cursor
+        if stop := self._epochs.stop:
+            # Lightning ends an epoch by its own count of the batches, whatever the ranks are now.
+            self._epochs = replace(self._epochs, stop=replace(stop, follows_the_pass=False))
         if self._trainer_epoch is None:
             cursor.set_epoch(epoch)
         elif self._trainer_epoch == epoch and cursor.upcoming.step:

@@ -10,6 +10,8 @@ from typing import Any
 
 from seqchunk._util import values
 from seqchunk.errors import ConfigError, show
+from seqchunk.plan.resumed import Course, Sharing, Stop, Stretch
+from seqchunk.plan.settings import MAX_BATCH
 
 VERSION = 3
 MAX_EPOCH = values.LARGEST**2
@@ -29,10 +31,16 @@ class Position:
     """The number of batches that were handed out."""
     shuffle: bool
     world_size: int
-    start: tuple[int, int] | None = None
-    """The pass in which the epoch starts, and the step in that pass. Version 1 lacks it."""
+    course: Course | None = None
+    """Where the epoch starts among the passes. Version 1 lacks it."""
     version: int = VERSION
     """The format of the state that it was loaded from. An earlier one may be of another order."""
+    stop: Stop | None = None
+    """Under `batch_frames`, a loaded state has all that is needed to go on with other ranks."""
+
+    @property
+    def start(self) -> tuple[int, int] | None:
+        return self.course.start if self.course else None
 
     def save(self, settings: dict[str, Any], data: dict[str, Any]) -> dict[str, Any]:
         """Returns the state, with the settings and the facts of the data that decide the order."""
@@ -45,8 +53,8 @@ class Position:
             "settings": dict(settings),
             "data": dict(data),
         }
-        if self.start is not None:
-            state.update(version=VERSION, start=list(self.start))
+        if self.course is not None:
+            state.update(version=VERSION, **_saved_course(self.course))
         return state
 
     @staticmethod
@@ -60,14 +68,27 @@ class Position:
     def read(state: Any) -> "Position":
         """Returns a state's position, whatever its settings and data."""
         version = check_version(state, VERSION)
-        return Position(
-            values.whole("the state's epoch", state.get("epoch"), 0, MAX_EPOCH),
-            values.whole("the state's step", state.get("step"), 0),
-            values.flag("the state's shuffle", state.get("shuffle")),
-            values.whole("the state's world_size", state.get("world_size"), 1, 2**20),
-            _start(state.get("start")) if version >= 2 else None,
-            version,
+        epoch = values.whole("the state's epoch", state.get("epoch"), 0, MAX_EPOCH)
+        step = values.whole("the state's step", state.get("step"), 0)
+        shuffle = values.flag("the state's shuffle", state.get("shuffle"))
+        world_size = values.whole("the state's world_size", state.get("world_size"), 1, 2**20)
+        if version == 1:
+            return Position(epoch, step, shuffle, world_size, None, version)
+        settings = state.get("settings")
+        if not isinstance(settings, Mapping) or settings.get("batch_frames") is None:
+            course = Course(_start(state.get("start"), least_step=0))
+            return Position(epoch, step, shuffle, world_size, course, version)
+        course = Course(
+            start=_start(state.get("start"), least_step=-step),
+            earlier=_stretches(state.get("earlier", [])),
+            steps=values.optional_whole("the state's steps", state.get("steps"), step),
         )
+        sharing = _sharing({**settings, "world_size": world_size})
+        steps = values.optional_whole(
+            "the state's steps_per_epoch", settings.get("steps_per_epoch")
+        )
+        stop = Stop(epoch, step, course, sharing, steps)
+        return Position(epoch, step, shuffle, world_size, course, version, stop)
 
 
 class Differences:
@@ -102,11 +123,46 @@ class Differences:
             )
 
 
-def _start(value: Any) -> tuple[int, int]:
+def _saved_course(course: Course) -> dict[str, Any]:
+    saved: dict[str, Any] = {"start": list(course.start)}
+    if course.earlier:
+        saved["earlier"] = [
+            {
+                "world_size": stretch.sharing.world_size,
+                "batch_size": stretch.sharing.batch_size,
+                "batch_frames": str(stretch.sharing.batch_frames),
+                "steps": stretch.steps,
+            }
+            for stretch in course.earlier
+        ]
+    if course.steps is not None:
+        saved["steps"] = course.steps
+    return saved
+
+
+def _stretches(value: Any) -> tuple[Stretch, ...]:
+    if not values.is_list(value) or not all(isinstance(saved, Mapping) for saved in value):
+        raise ConfigError(f"the state's earlier must be a list of settings, got {show(value)}")
+    return tuple(
+        Stretch(_sharing(saved), values.whole("the state's earlier steps", saved.get("steps")))
+        for saved in value
+    )
+
+
+def _sharing(saved: Mapping[str, Any]) -> Sharing:
+    limit = values.duration("the state's batch_frames", saved.get("batch_frames"))
+    return Sharing(
+        world_size=values.whole("the state's world_size", saved.get("world_size"), 1, 2**20),
+        batch_size=values.whole("the state's batch_size", saved.get("batch_size"), 1, MAX_BATCH),
+        batch_frames=replace(limit, key="batch_frames"),
+    )
+
+
+def _start(value: Any, least_step: int) -> tuple[int, int]:
     if not values.is_list(value) or len(value) != 2:
         raise ConfigError(f"the state's start must be a pass and a step, got {show(value)}")
     pass_number = values.whole("the state's start", value[0], 0, MAX_EPOCH**2)
-    step = values.whole("the state's start", value[1], 0, MAX_EPOCH**2)
+    step = values.whole("the state's start", value[1], least_step, MAX_EPOCH**2)
     return pass_number, step
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from seqchunk._util.forks import cached_property
 from seqchunk.engine.run import Deliveries
 from seqchunk.errors import ConfigError
+from seqchunk.plan.resumed import Course, Stop
 from seqchunk.plan.settings import OrderSettings
 from seqchunk.state import Differences, Position
 
@@ -28,6 +29,8 @@ class Run:
     shuffle: bool
     steps_per_epoch: int | None
     logs_losses: bool
+    stop: Stop | None = None
+    """Under `batch_frames`, the run goes on from this, if it was resumed."""
 
     def applied_to(self, settings: OrderSettings) -> OrderSettings:
         return replace(
@@ -57,10 +60,10 @@ class Driver(ABC):
     def fingerprint(self) -> dict[str, Any]:
         return self.describe_data()
 
-    def start_of(self, run: Run, epoch: int) -> tuple[int, int] | None:
-        """Returns the pass and the step at which the epoch starts.
+    def course_of(self, run: Run, epoch: int) -> Course | None:
+        """Returns where the epoch starts among the passes.
 
-        With None, the state is one of version 1, which does not record them.
+        With None, the state is one of version 1, which does not record that.
         """
         return None
 

@@ -30,6 +30,7 @@ from seqchunk.engine.whole_substitutes import WholeSubstitutes
 from seqchunk.engine.windows import jobs_for
 from seqchunk.plan.corrections import corpus_corrections
 from seqchunk.plan.indices import check_walk
+from seqchunk.plan.resumed import Course, ResumedSchedule, Stop, resumed_schedule
 from seqchunk.plan.schedule import Schedule
 from seqchunk.plan.settings import OrderSettings
 from seqchunk.settings import Settings
@@ -79,16 +80,28 @@ class CorpusDriver(Driver):
         elif settings.on_error == "replace":
             self._substitutes = ChunkSubstitutes(self.inventory, list(random))
         self._schedules: dict[tuple[OrderSettings, int], Schedule] = {}
+        self._resumed: tuple[Run, ResumedSchedule] | None = None
         self._cache = Cache(self.assembler.streams, settings.speed.memory)
 
     def schedule(self, run: Run) -> Schedule:
         """Returns this run's schedule, which is kept since it remembers where epochs start."""
         settings = run.applied_to(self.settings.order)
+        if run.stop:
+            return self._resumed_schedule(run, run.stop)
         key = (settings, run.rank)
         if key not in self._schedules:
             # Threads that come here at once all get the first one.
             self._schedules.setdefault(key, Schedule(self.inventory, settings, run.rank))
         return self._schedules[key]
+
+    def _resumed_schedule(self, run: Run, stop: Stop) -> ResumedSchedule:
+        """Only the latest is kept, since it holds the plan of a pass."""
+        latest = self._resumed
+        if latest is None or latest[0] != run:
+            settings = run.applied_to(self.settings.order)
+            latest = (run, resumed_schedule(self.inventory, settings, run.rank, stop))
+            self._resumed = latest
+        return latest[1]
 
     def open(self, run: Run, epoch: int, step: int) -> tuple[Deliveries, int]:
         scheduled = self.schedule(run).epoch(epoch)
@@ -136,8 +149,9 @@ class CorpusDriver(Driver):
     def steady_steps(self, run: Run) -> tuple[int, bool]:
         if run.steps_per_epoch:
             return run.steps_per_epoch, True
-        schedule = self.schedule(run)
-        return schedule.steps_in(0), schedule.steady
+        schedule = self.schedule(replace(run, stop=None))
+        # Under a limit, a resume on other ranks changes the length of a pass.
+        return schedule.steps_in(0), schedule.steady and not self.settings.order.batch_frames
 
     def saved_settings(self, run: Run) -> dict[str, Any]:
         saved = run.applied_to(self.settings.order).as_json()
@@ -151,8 +165,10 @@ class CorpusDriver(Driver):
             "batches": digest(self.inventory.members),
         }
 
-    def start_of(self, run: Run, epoch: int) -> tuple[int, int]:
-        return self.schedule(run).start_of(epoch)
+    def course_of(self, run: Run, epoch: int) -> Course:
+        if run.stop:
+            return self._resumed_schedule(run, run.stop).course_of(epoch)
+        return Course(self.schedule(run).start_of(epoch))
 
     def restore(self, run: Run, saved: Position) -> Position:
         if saved.world_size != run.world_size and not self.settings.order.drop_last:

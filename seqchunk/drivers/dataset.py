@@ -40,6 +40,7 @@ from seqchunk.plan.grid import MAX_CHUNKS, Grid
 from seqchunk.plan.indices import check_walk, offsets, run_sizes, shuffled, stable_order, unroll
 from seqchunk.plan.orders.pooled import OPEN_POOLS, bucket_numbers, last_batches, mix
 from seqchunk.plan.report import Losses
+from seqchunk.plan.resumed import Course
 from seqchunk.plan.rows import Batches, Rows
 from seqchunk.plan.settings import OrderSettings
 from seqchunk.plan.visits import visit_order
@@ -162,8 +163,8 @@ class DatasetDriver(Driver):
         lines = [self._keys] if isinstance(self._keys, range) else self._keys
         return {"sequences": len(self._keys), "keys": digest(lines)}
 
-    def start_of(self, run: Run, epoch: int) -> tuple[int, int]:
-        return epoch, 0  # without a start, the state would be of version 1
+    def course_of(self, run: Run, epoch: int) -> Course:
+        return Course((epoch, 0))  # without one, the state would be of version 1
 
     def restore(self, run: Run, saved: Position) -> Position:
         if saved.step and saved.world_size != run.world_size:

@@ -136,7 +136,8 @@ class ChunkIterFactory(Factory):
         """
         if not isinstance(self.dataset, Corpus):
             raise ConfigError(NO_RESUME)
-        return self._epochs.resume(state)
+        position = self._epochs.restore(state)
+        return self._epochs.open(position.epoch, position.shuffle, position.step)
 
 
 class CategoryChunkIterFactory(ChunkIterFactory):

@@ -379,7 +379,7 @@ class _Filling:
         inventory = order.inventory
         settings = order.settings
         self.frames += int(rows.width.sum())
-        if settings.pads:
+        if settings.pads or settings.fit == "pad":
             padding = np.maximum(rows.start + rows.width - inventory.lengths[rows.sequence], 0)
             if settings.short == "repeat" and not settings.whole:
                 padding = padding[rows.start > 0]

@@ -106,9 +106,12 @@ class Schedule:
         self._steps_of_pass: dict[int, int] = {}
         self._start_of_epoch: dict[int, tuple[int, int]] = {}
 
+    def for_rank(self, rank: int | None) -> "Schedule":
+        return Schedule(self.inventory, self.settings, rank)
+
     def all_ranks(self) -> "Schedule":
         """Returns the schedule whose batches hold the rows of all ranks."""
-        together = Schedule(self.inventory, self.settings, None)
+        together = self.for_rank(None)
         # All ranks make the same steps.
         together._steps_of_pass = self._steps_of_pass
         together._start_of_epoch = self._start_of_epoch
@@ -140,9 +143,11 @@ class Schedule:
             visited = self._strata.visited(number)
         return Visits(self.inventory, self.settings, number, visited)
 
+    def order(self, number: int) -> Order:
+        return self._order_type(self.visits(number))
+
     def plan(self, number: int) -> Pass:
-        order = self._order_type(self.visits(number))
-        planned = Pass(order, number, self.rank)
+        planned = Pass(self.order(number), number, self.rank)
         self._steps_of_pass[number] = len(planned)
         return planned
 
@@ -168,13 +173,17 @@ class Schedule:
             return Epoch(self, only_pass, 0, self.steps_in(epoch))
         number, step = self.start_of(epoch)
         first_pass = self.plan(number)
-        if step >= len(first_pass):
+        # Only a resume on other ranks can leave nothing of a pass.
+        if step >= len(first_pass) + bool(self.settings.batch_frames):
             self._start_of_epoch.pop(epoch, None)
             raise ConfigError(
                 f"the state is damaged: it puts epoch {epoch} at step {step} of pass {number}, "
                 f"which has {len(first_pass)} steps"
             )
-        return Epoch(self, first_pass, step, self.settings.steps_per_epoch)
+        return Epoch(self, first_pass, step, self.steps_of_epoch(epoch))
+
+    def steps_of_epoch(self, epoch: int) -> int:
+        return self.settings.steps_per_epoch or self.steps_in(epoch)
 
     def remember(self, epoch: int, start: tuple[int, int]) -> None:
         """Takes an epoch's start from a state, which saves counting the passes before it."""
@@ -200,19 +209,21 @@ class Schedule:
         return self._start_of_epoch[epoch]
 
     def _find_start(self, epoch: int, steps_per_epoch: int) -> tuple[int, int]:
-        run_step = epoch * steps_per_epoch
         if self.steady:
-            return divmod(run_step, self.steps_in(0))
+            return divmod(epoch * steps_per_epoch, self.steps_in(0))
         known_starts = self._start_of_epoch.copy()  # another thread may add to them
         nearest = max((known for known in known_starts if known < epoch), default=0)
         number, step = known_starts.get(nearest, (0, 0))
         step += (epoch - nearest) * steps_per_epoch
+        return self.later_place(number, step)
+
+    def later_place(self, number: int, step: int) -> tuple[int, int]:
+        """Returns the pass and the step in it that lie `step` steps after this pass's start."""
         passes_to_count = step // self.steps_in(number)
         if passes_to_count > MAX_COUNTED_PASSES:
             raise ConfigError(
-                f"with steps_per_epoch, step {run_step} lies about {number + passes_to_count} "
-                f"passes into the run, and the limit is {MAX_COUNTED_PASSES}: use a smaller epoch "
-                "number"
+                f"with steps_per_epoch, this epoch starts about {number + passes_to_count} passes "
+                f"into the run, and the limit is {MAX_COUNTED_PASSES}: use a smaller epoch number"
             )
         while step >= self._count_steps(number):
             step -= self._count_steps(number)

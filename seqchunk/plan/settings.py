@@ -342,7 +342,7 @@ class OrderSettings:
 
     @property
     def pads(self) -> bool:
-        return "pad" in (self.short, self.tail, self.fit)
+        return "pad" in (self.short, self.tail)
 
     @property
     def pool_batches(self) -> int:

@@ -21,6 +21,16 @@ TOLERANCE = 2e-4
 # Two fixed directions. Their length is prime, so that no two rows of a batch meet the same weights.
 DIRECTIONS = np.random.RandomState(0).uniform(-1, 1, (2, 100_003))
 
+# tests/plan/test_whole.py holds these to a plain loop.
+UNPINNED_IN_REPORTS = [
+    "long_sequences",
+    "long_frames",
+    "cropped_frames",
+    "padding",
+    "rows_in_batch",
+    "fullness",
+]
+
 
 def digest(*parts):
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:5]
@@ -73,6 +83,8 @@ def pin_facts(factory, labels):
     if labels is not None:
         facts["classes"] = {name: factory.dataset.classes(name) for name in labels}
         facts["report"] = dataclasses.asdict(factory.report(1))
+        for name in UNPINNED_IN_REPORTS:
+            del facts["report"][name]
     return json.loads(json.dumps(facts))
 
 
