@@ -115,9 +115,14 @@ class CorpusAssembler(Assembler):
 
     def texts_of(self, rows: Rows) -> dict[str, list[Any]]:
         start = self.starts_of(rows)
-        stop = start + np.minimum(rows.width, self.alignment.lengths[rows.sequence] - rows.start)
-        streams = self.sequences.texts.items()
-        return {name: texts.of_rows(rows.sequence, start, stop) for name, texts in streams}
+        count = np.minimum(rows.width, self.alignment.lengths[rows.sequence] - rows.start)
+        filled = count
+        if self.repeats and not self.fit:
+            filled = np.where(rows.start == 0, rows.width, count)
+        return {
+            name: texts.of_rows(rows.sequence, start, start + count, filled)
+            for name, texts in self.sequences.texts.items()
+        }
 
     def ids_in(self, name: str, rows: Rows) -> list[str]:
         if name in self.random:

@@ -14,6 +14,7 @@ from seqchunk.catalog.kinds.base import AnyStream, ListedStream, OpenedStream
 from seqchunk.catalog.random import has_own_ids, with_pools
 from seqchunk.catalog.streams import Sequences, Stream
 from seqchunk.catalog.texts import Texts, other_ways_to_cut
+from seqchunk.catalog.timed_text import TimedText
 from seqchunk.errors import ConfigError, Problem, ProblemKind, counted
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.storage.mapped import Mapped, loaded
@@ -88,7 +89,11 @@ def _open_streams(
         for column_name, column in opened.extra_columns.items():
             sequences = sequences.with_stream(column_name, column)
         problems = problems + [problem.of_stream(name) for problem in opened.problems]
-    return replace(sequences, problems=problems).without_problems_of_others()
+    texts = dict(sequences.texts)
+    for name, content in texts.items():
+        if isinstance(content, TimedText) and sequences.clock:
+            texts[name] = content.on_clock(sequences.clock)
+    return replace(sequences, texts=texts, problems=problems).without_problems_of_others()
 
 
 def _check_whole_recordings(

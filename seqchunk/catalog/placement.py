@@ -68,6 +68,8 @@ class Placement:
     """For each of `intervals`, its row in the table."""
     middles: np.ndarray
     """For each of `intervals`, the middle frame of all of it, which may lie in another sequence."""
+    unclipped: np.ndarray
+    """For each of `intervals`, the start and stop of all of it, which may lie outside too."""
     listed: np.ndarray
     """For each sequence, whether the table names it or its recording."""
     timelines: list[Timeline]
@@ -118,9 +120,9 @@ def place(annotations: Annotations, ids: list[str], clock: Stream) -> Placement:
             problems.append(Problem(ProblemKind.ENTRY, fault, ids[sequences[position]]))
     unmatched = [name for name in annotations.owners if name not in id_of]
 
-    intervals, rows, middles = axis.cut(sequences, origins, lengths)
+    intervals, rows, middles, unclipped = axis.cut(sequences, origins, lengths)
     listed = np.array([timeline.id in listed_ids for timeline in timelines], bool)
-    return Placement(intervals, rows, middles, listed, timelines, unmatched, problems)
+    return Placement(intervals, rows, middles, unclipped, listed, timelines, unmatched, problems)
 
 
 def _timelines(
@@ -234,8 +236,11 @@ class _Axis:
         self._offset_of: dict[Timeline, int] = {}
         self._fitting = 0
         self._fit_of_late: dict[Timeline, _Fit] = {}
-        self._placed: list[tuple[int, int, int, int]] = []
-        """The start, the stop, the middle and the table's row of each interval on the axis."""
+        self._placed: list[tuple[int, ...]] = []
+        """Of each interval, its row in the table, and then five places on the axis.
+
+        They are the start and stop of what its timeline holds, its middle, and its own two edges.
+        """
 
     def add(self, timeline: Timeline) -> int:
         """Appends a timeline if it is new, and returns its start."""
@@ -270,9 +275,10 @@ class _Axis:
 
     def cut(
         self, sequences: np.ndarray, origins: np.ndarray, lengths: np.ndarray
-    ) -> tuple[Intervals[Column], np.ndarray, np.ndarray]:
-        """Returns what lies in these sequences, and the table's row and the middle of each."""
-        starts, stops, middles, rows = np.array(self._placed, np.int64).reshape(-1, 4).T
+    ) -> tuple[Intervals[Column], np.ndarray, np.ndarray, np.ndarray]:
+        """Returns what lies in these sequences, and the row, the middle and the edges of each."""
+        placed = np.array(self._placed, np.int64).reshape(-1, 6)
+        rows, starts, stops, middles = placed[:, :4].T
         position, interval = overlapping(origins, origins + lengths, starts, stops)
         order = np.lexsort((rows[interval], sequences[position]))
         position = position[order]
@@ -280,7 +286,8 @@ class _Axis:
         start = np.maximum(starts[interval] - origins[position], 0)
         stop = np.minimum(stops[interval] - origins[position], lengths[position])
         intervals: Intervals[Column] = Intervals(sequences[position], start, stop)
-        return intervals, rows[interval], middles[interval] - origins[position]
+        unclipped = placed[interval, 4:] - origins[position, None]
+        return intervals, rows[interval], middles[interval] - origins[position], unclipped
 
     def _place_intervals(self, timeline: Timeline) -> None:
         rows = self._rows_of.get(timeline.id)
@@ -305,11 +312,12 @@ class _Axis:
                 start -= 1  # an instant at the very end
                 stop -= 1
             middle = (start + stop - 1) // 2
+            edges = (offset + start, offset + stop)
             start = max(start, 0)
             stop = min(stop, timeline.frames)
             if start < stop:
                 middle = min(max(middle, -1), timeline.frames)
-                self._placed.append((offset + start, offset + stop, offset + middle, row))
+                self._placed.append((row, offset + start, offset + stop, offset + middle, *edges))
         self._fitting += fit.fitting
         # ESPnet's END lines have shown the unit to be right.
         if fit.late_rows and self._annotations.unit != "frames":

@@ -43,11 +43,14 @@ class Texts(ABC):
         """Returns what goes with the whole of a sequence."""
 
     @abstractmethod
-    def of_rows(self, sequence: np.ndarray, start: np.ndarray, stop: np.ndarray) -> list[Any]:
+    def of_rows(
+        self, sequence: np.ndarray, start: np.ndarray, stop: np.ndarray, filled: np.ndarray
+    ) -> list[Any]:
         """Returns what goes with each row.
 
         `start` and `stop` count the clock's frames from the start of the sequence, even if the row
-        lies in a region of it. They leave out padding.
+        lies in a region of it. They leave out padding. `filled` counts the frames that each row
+        has of them, which are more if it repeats them.
         """
 
     @property
@@ -94,7 +97,9 @@ class Text(Texts):
     def of_sequence(self, sequence: int) -> str:
         return self.strings[sequence]
 
-    def of_rows(self, sequence: np.ndarray, start: np.ndarray, stop: np.ndarray) -> list[str]:
+    def of_rows(
+        self, sequence: np.ndarray, start: np.ndarray, stop: np.ndarray, filled: np.ndarray
+    ) -> list[str]:
         return self.strings.at(sequence)
 
     @property

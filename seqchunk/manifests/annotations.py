@@ -1,6 +1,6 @@
 """Reads tables of intervals: those with a header, Lhotse's cuts, and UEM files.
 
-They serve `regions`, `skip`, and streams of events or speaker turns. detect.py tells their
+They serve `regions`, `skip`, and streams of events, speaker turns or spans. detect.py tells their
 formats, and detect_spans.py their columns.
 """
 
@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from seqchunk.errors import DataError, Problem, ProblemKind, show
+from seqchunk.errors import DataError, Problem, ProblemKind, Unreadable, show
 from seqchunk.manifests.detect import UEM_SUFFIXES, is_uem
 from seqchunk.manifests.detect_spans import (
     LABEL_COLUMNS,
@@ -21,6 +21,7 @@ from seqchunk.manifests.detect_spans import (
     is_of_lhotse,
     may_be_classes,
     places_in_file,
+    text_column,
     time_columns,
 )
 from seqchunk.manifests.intervals import Intervals, Times, Unit
@@ -28,6 +29,7 @@ from seqchunk.manifests.manifest import Manifest, name_for_all
 from seqchunk.manifests.paths import below_shared_folder, ending_in, is_listing, list_paths
 from seqchunk.manifests.registry import TABLE_SUFFIXES, open_table
 from seqchunk.manifests.tables import TableFile, is_list_of_objects, read_columns, read_lines
+from seqchunk.manifests.texts import text_of
 
 COMMENT_MARKS = (";", "#")
 
@@ -63,7 +65,9 @@ class Annotations:
 class Collector:
     """Gathers the rows of one or more files into `Annotations`."""
 
-    def __init__(self) -> None:
+    def __init__(self, holds_text: bool = False) -> None:
+        self.holds_text = holds_text
+        """Whether the labels are text, which is taken as it is written and may not be missing."""
         self.line_unit = "line"
         self.has_clock_times = False
         self.has_labels = False
@@ -91,6 +95,12 @@ class Collector:
     def add(
         self, path: str, line: int, owner: str, times: Times, label: object, channel: object
     ) -> None:
+        if self.holds_text:
+            try:
+                label = text_of(label)
+            except Unreadable as error:
+                self.add_fault(path, line, owner, f"a span has no text: {error}")
+                return
         self._owners.setdefault(owner, None)
         self._paths.append(path)
         self._lines.append(line)
@@ -154,13 +164,15 @@ def read_annotations(
     label: str | None = None,
     id_field: str | None = None,
     looks_for_labels: bool = False,
+    holds_text: bool = False,
 ) -> Annotations:
     """Reads tables with a header, Lhotse's cuts and UEM files.
 
     `label` and `id_field` name columns, where the usual names do not. With `looks_for_labels`, the
-    other columns of a table without labels are read too, for `Annotations.possible_labels`.
+    other columns of a table without labels are read too, for `Annotations.possible_labels`. With
+    `holds_text`, the labels are each span's text.
     """
-    collector = Collector()
+    collector = Collector(holds_text)
     for path, file_id in files_and_ids(paths, (*TABLE_SUFFIXES, *UEM_SUFFIXES)):
         if is_uem(path):
             _add_uem(collector, path, label)
@@ -205,6 +217,10 @@ def _add_rows(
     label_name = table.usual(*LABEL_COLUMNS)
     if label:
         label_name = table.named(label, "the recipe")
+    elif collector.holds_text:
+        label_name = text_column(table, [id_name, *time_names.names])
+    if label_name and collector.holds_text:
+        table.keep_text(label_name)
     collector.has_labels |= label_name is not None
     channel_name = "channel" if is_of_lhotse(table) else None
     collector.counts_from_zero |= channel_name is not None
@@ -219,10 +235,12 @@ def _add_rows(
     if id_name is None:
         columns[0] = [file_id] * len(places.lines)
         collector.add_owner(file_id)
+    if label_name is None:
+        columns[1] = [""] * len(places.lines)
     for line, owner, row_label, channel, *cells in zip(places.lines, *columns, strict=True):
         if owner is None:
             collector.add_fault(path, line, None, f"it has no {id_name}: add it, or remove the row")
-        elif row_label is None and cells == [None, None]:
+        elif row_label in (None, "") and cells == [None, None]:
             collector.add_owner(str(owner))  # how DCASE lists a recording without events
         elif times := time_names.times_in(*cells):
             collector.add(path, line, str(owner), times, row_label, channel)
@@ -245,7 +263,11 @@ def _add_cuts(collector: Collector, table: TableFile, label: str | None) -> None
     collector.of_sequences = True
     collector.counts_from_zero = True
     collector.add_unit(table.path, "seconds")
-    label_key = (label or "speaker").removeprefix("custom.")
+    usual_key = "speaker"
+    if collector.holds_text:
+        usual_key = "text"
+        table.keep_text("supervisions")
+    label_key = (label or usual_key).removeprefix("custom.")
     of_channels = [table.usual("channel"), table.usual("recording.sources")]
     places, (ids, *columns) = read_columns([table], ["id", "supervisions", *of_channels])
     rows = zip(places.lines, map(str, ids), *columns, strict=True)
@@ -291,7 +313,7 @@ def _add_uem(collector: Collector, path: str, label: str | None) -> None:
                 faults.append((number, what))
             continue
         has_spans = True
-        collector.add(path, number, recording, times, None, fields[0])
+        collector.add(path, number, recording, times, "", fields[0])
         # Nobody writes frames as 60.000.
         if not (fields[1] + fields[2]).isdecimal():
             unit = "seconds"

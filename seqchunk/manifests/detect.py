@@ -48,6 +48,7 @@ from seqchunk.manifests.tables import (
     first_line,
     first_lines,
     plain_name,
+    read_lines,
     read_text,
 )
 from seqchunk.sources.arrays import split_store_path, store_type
@@ -74,6 +75,7 @@ _USUAL_FIRST_COLUMNS = {
 }
 _KALDI_TABLES_OF_NUMBERS = ("utt2dur", "utt2num_frames", "utt2num_samples")
 _PATH_ON_A_LINE = re.compile(r".*\.[A-Za-z]\w{1,4}(\?\S*)?")
+_RTTM_LINE = re.compile(r"(?:SPEAKER|SPKR-INFO|END)\s.*\d")
 _LONG_RANGE = 1000
 _PATHS_TRIED = 30
 _OWN_PATH = Reader("its own path", lambda detection: Manifest(detection.spec.path, [], []))
@@ -466,3 +468,17 @@ def is_rttm(path: str) -> bool:
     if not name.endswith(CsvTable.suffixes):
         return not name.endswith(TABLE_SUFFIXES)
     return first_line(path).startswith(("SPEAKER ", "SPEAKER\t", "SPKR-", ";;"))
+
+
+def holds_rttm(path: str, prefers_tables: bool) -> bool:
+    """Tells whether a file, folder or pattern that may hold any table of spans holds RTTM."""
+    if is_listing(path):
+        files = list_paths([path])[0].entries
+        if prefers_tables and any(file.lower().endswith(TABLE_SUFFIXES) for file in files):
+            return False
+        return any(suffix_of(file) == ".rttm" for file in files)
+    name = shown(path).lower()
+    if name.endswith(TABLE_SUFFIXES) and not name.endswith(CsvTable.suffixes):
+        return False
+    lines = (line for _, line in read_lines(path, holds_text=True) if not line.startswith(";"))
+    return name.endswith((".rttm", ".rttm.gz")) or bool(_RTTM_LINE.match(next(lines, "")))

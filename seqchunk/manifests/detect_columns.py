@@ -6,7 +6,7 @@ from functools import partial
 
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.manifests import lhotse_nemo, rows
-from seqchunk.manifests.detect_spans import RECORDING_COLUMNS, time_columns
+from seqchunk.manifests.detect_spans import RECORDING_COLUMNS, TEXT_COLUMNS, time_columns
 from seqchunk.manifests.manifest import name_for_all
 from seqchunk.manifests.paths import suffix_of
 from seqchunk.manifests.reader import Detection, IdRule, Kinds
@@ -20,7 +20,6 @@ from seqchunk.storage.paths import shown
 _PATH = re.compile(r"\.[A-Za-z]\w{1,4}(:\d+(\[.*\])?)?$")
 _PLACE_IN_AN_ARCHIVE = re.compile(r"\.ark:\d+(\[.*\])?$")
 
-_TEXT_COLUMNS = ("text", "sentence", "transcript", "transcription")
 _NAMING_COLUMNS = ("key", "name", "uid", "utt", "utt_id", "utterance", *RECORDING_COLUMNS)
 
 
@@ -249,7 +248,7 @@ def _only_value_column(detection: Detection) -> str:
         if usual := first.usual("label", "class", "category"):
             return usual
         candidates = [name for name in candidates if name.lower() not in ("offset", "duration")]
-    if detection.told.holds_text and (usual := first.usual(*_TEXT_COLUMNS)):
+    if detection.told.holds_text and (usual := first.usual(*TEXT_COLUMNS)):
         return usual
     if spec.type == "number":
         candidates = [name for name in candidates if first.holds_numbers(name)]

@@ -1,4 +1,4 @@
-"""Tells which columns of a table of spans hold the times, and in which unit."""
+"""Tells which columns of a table of spans hold the times and the text, and in which unit."""
 
 import re
 from collections import Counter
@@ -8,7 +8,11 @@ from typing import Any, NamedTuple
 
 from seqchunk.errors import DataError, show
 from seqchunk.manifests.intervals import TIME_LIMIT, Times, Unit, clock_time, number_in
-from seqchunk.manifests.tables import TableFile, is_list_of_objects, plain_name
+from seqchunk.manifests.tables import (
+    TableFile,
+    is_list_of_objects,
+    plain_name,
+)
 
 # The usual columns. Where a table has several, the first counts: a supervision's `id` is not its
 # recording's.
@@ -17,6 +21,7 @@ RECORDING_COLUMNS = (
     *("audio_filename", "file_id", "uri", "path", "id", "segment_id"),
 )
 LABEL_COLUMNS = ("event_label", "label", "class", "event", "category", "speaker", "trial_type")
+TEXT_COLUMNS = ("text", "sentence", "transcript", "transcription")
 _START_COLUMNS = ("onset", "start", "start_time", "onset_time", "begin", "begin_time")
 _END_COLUMNS = ("offset", "end", "end_time", "offset_time", "stop", "stop_time")
 
@@ -154,6 +159,19 @@ def _start_and_second(columns: dict[str, TimeColumn]) -> TimeColumns | None:
     if start and "duration" in columns:
         return TimeColumns(start, columns["duration"], has_durations=True)
     return None
+
+
+def text_column(table: TableFile, taken: list[str | None]) -> str | None:
+    """Returns the column with a usual name for text, or else the only one that is not `taken`."""
+    if usual := table.usual(*TEXT_COLUMNS):
+        return usual
+    others = [name for name in table.names if name and name not in taken]
+    if len(others) > 1:
+        raise DataError(
+            f"no column of {table.path} has a usual name for text: set field to one of "
+            f"{show(others)}"
+        )
+    return others[0] if others else None
 
 
 def has_clock_times(starts: list[Any], seconds: list[Any]) -> bool:

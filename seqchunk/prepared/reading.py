@@ -17,6 +17,7 @@ from seqchunk.catalog.parts import Parts
 from seqchunk.catalog.streams import Column, Stream
 from seqchunk.catalog.texts import Text, Texts
 from seqchunk.catalog.timebase import Alignment
+from seqchunk.catalog.timed_text import TimedText
 from seqchunk.core.extents import FileTable, Locations
 from seqchunk.core.twin import has_changed
 from seqchunk.errors import DataError, Problem, ProblemKind
@@ -57,7 +58,7 @@ from seqchunk.storage.strings import Strings
 
 FormatRestorer = Callable[[dict[str, Any]], Format]
 """A function that makes the format of an index's files from the keys that the index holds."""
-_TEXT_CLASSES: dict[str, type[Texts]] = {Text.kind: Text}
+_TEXT_CLASSES: dict[str, type[Texts]] = {Text.kind: Text, TimedText.kind: TimedText}
 
 
 def prepared_kinds(restore_format: FormatRestorer) -> tuple[Kind, Kind]:

@@ -102,9 +102,21 @@ def _open_events(
             faults[owner] = manifest.fault(row, unknown_class(events.labels[row], classes)).text
 
     placement = place(replace(events, owners=faults), ids, clock)
-    if events.owners and not placement.listed.any():
+    check_listed(spec, events, placement, ids, clock)
+    source = _activity(manifest.path, spec, clock, placement, np.maximum(numbers, 0), classes)
+    stream = replace(Stream.of(spec, source), classes=classes)
+    unmatched = unmatched_problems(manifest.path, placement.unmatched, ids)
+    return OpenedStream(stream, placement.problems + unmatched)
+
+
+def check_listed(
+    spec: StreamSpec, table: Annotations, placement: Placement, ids: list[str], clock: Stream
+) -> None:
+    """Raises if a table names no sequence, or misspells one. It warns of those that it lacks."""
+    manifest = table.manifest
+    if table.owners and not placement.listed.any():
         raise DataError(
-            f"no id in {manifest.path} matches a sequence: it has {show(list(events.owners))}, and "
+            f"no id in {manifest.path} matches a sequence: it has {show(list(table.owners))}, and "
             f"stream {clock.spec.name!r} has {show(ids)}. Set id_field, or mark the part of the "
             "paths that is the id with {id}."
         )
@@ -114,17 +126,14 @@ def _open_events(
         unlisted_ids.update(ids[sequence] for sequence in unlisted.tolist())
         check_near_misses(manifest.path, placement.unmatched, sorted(unlisted_ids))
         logger.warning(
-            "stream %r: %s does not list %s of %s, such as %r. They have no events.",
+            "stream %r: %s does not list %s of %s, such as %r. They have no %s.",
             spec.name,
             manifest.path,
             len(unlisted),
             counted(len(ids), "sequence"),
             ids[unlisted[0]],
+            spec.type,
         )
-    source = _activity(manifest.path, spec, clock, placement, np.maximum(numbers, 0), classes)
-    stream = replace(Stream.of(spec, source), classes=classes)
-    unmatched = unmatched_problems(manifest.path, placement.unmatched, ids)
-    return OpenedStream(stream, placement.problems + unmatched)
 
 
 EVENTS = Kind(
@@ -155,9 +164,7 @@ def _open_turns(
     stream_kind: Callable[[StreamSpec], Kind], spec: StreamSpec, ids: list[str], clock: Stream
 ) -> OpenedStream:
     turns = read_turns(spec)
-    # A pack's recipe keeps `sample_rate`, though its audio has that rate already.
-    if turns.unit == "frames" and clock.spec.sample_rate and not stream_kind(clock.spec).is_pack:
-        clock.spec.disallow(f"audio whose turns ({spec.path}) count its own samples", "sample_rate")
+    check_own_samples(spec, turns, clock, stream_kind(clock.spec))
     placement = place(turns, ids, clock)
     speakers = class_numbers(turns.labels, class_order(turns.labels))
     source = _activity(spec.path, spec, clock, placement, speakers)
@@ -165,6 +172,13 @@ def _open_turns(
     problems = [*placement.problems, *unmatched, *_misfits(spec, ids, clock, turns, placement)]
     speaker_counts = {f"{spec.name}_speakers": Column(source.speakers)}
     return OpenedStream(Stream.of(spec, source), problems, speaker_counts)
+
+
+def check_own_samples(spec: StreamSpec, turns: Annotations, clock: Stream, of_clock: Kind) -> None:
+    """Raises if ESPnet's RTTM counts the samples of audio that is resampled."""
+    # A pack's recipe keeps `sample_rate`, though its audio has that rate already.
+    if turns.unit == "frames" and clock.spec.sample_rate and not of_clock.is_pack:
+        clock.spec.disallow(f"audio whose turns ({spec.path}) count its own samples", "sample_rate")
 
 
 def _misfits(

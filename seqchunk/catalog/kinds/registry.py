@@ -6,7 +6,7 @@ prepared/.
 
 from typing import Any
 
-from seqchunk.catalog.kinds import activity, files, labels, stores, text
+from seqchunk.catalog.kinds import activity, files, labels, spans, stores, text
 from seqchunk.catalog.kinds.base import Kind
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.prepared import reading
@@ -52,6 +52,7 @@ KINDS: dict[str, Kind] = {
         text.TEXT,
         activity.rttm_kind(stream_kind),
         activity.EVENTS,
+        spans.spans_kind(stream_kind),
         files.LHOTSE,
         files.NEMO,
         *reading.prepared_kinds(restore_format),

@@ -1,0 +1,63 @@
+"""The kind `spans`, which gives each row the table's spans that overlap it, with their text."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from seqchunk.catalog.kinds.activity import check_listed, check_own_samples
+from seqchunk.catalog.kinds.base import Kind, OpenedStream, OverlayStream
+from seqchunk.catalog.misspelt import unmatched_problems
+from seqchunk.catalog.placement import place
+from seqchunk.catalog.streams import Stream
+from seqchunk.catalog.timed_text import TimedText
+from seqchunk.errors import DataError
+from seqchunk.manifests.annotations import Annotations, read_annotations
+from seqchunk.manifests.detect import holds_rttm
+from seqchunk.manifests.intervals import Intervals
+from seqchunk.manifests.manifest import Manifest
+from seqchunk.manifests.rttm import read_turns
+from seqchunk.manifests.spec import TABLE_KEYS, StreamSpec
+
+
+def spans_kind(stream_kind: Callable[[StreamSpec], Kind]) -> Kind:
+    """Returns the kind `spans`. It asks for its clock's kind, which only the registry can tell."""
+
+    def list_spans(spec: StreamSpec, _: Manifest) -> OverlayStream:
+        return OverlayStream(spec, partial(_open_spans, stream_kind, spec, _read_spans(spec)))
+
+    return Kind(name=TimedText.kind, keys=TABLE_KEYS, list=list_spans, reads_own_path=True)
+
+
+def _read_spans(spec: StreamSpec) -> Annotations:
+    if holds_rttm(spec.path, prefers_tables=bool(spec.field or spec.id_field)):
+        table = read_turns(spec)
+    else:
+        table = read_annotations(spec.paths, spec.one_field(), spec.id_field, holds_text=True)
+    if not table.owners and not table.manifest.problems:
+        raise DataError(f"{table.manifest.path} has no entries: write a row for each span")
+    return table
+
+
+def _open_spans(
+    stream_kind: Callable[[StreamSpec], Kind],
+    spec: StreamSpec,
+    table: Annotations,
+    ids: list[str],
+    clock: Stream,
+) -> OpenedStream:
+    check_own_samples(spec, table, clock, stream_kind(clock.spec))
+    placement = place(table, ids, clock)
+    check_listed(spec, table, placement, ids, clock)
+
+    written = table.intervals
+    rows = placement.rows
+    start, stop = placement.unclipped.T
+    stop = np.where((written.start == written.stop)[rows], start, stop)
+    spans: Intervals = Intervals(placement.intervals.owner, start, stop)
+    # Spans that start within one frame still come in the order of their times.
+    order = np.lexsort((written.start.astype(float)[rows], start, spans.owner))
+    texts = [table.labels[row] for row in rows[order].tolist()]
+    unmatched = unmatched_problems(table.manifest.path, placement.unmatched, ids)
+    content = TimedText.of(spec, spans.take(order), texts, clock)
+    return OpenedStream(content, placement.problems + unmatched)
