@@ -67,8 +67,8 @@ class TimedText(Texts):
         hashes = np.arange(len(spans)) - first[spans.owner]
         for column in (spans.start, spans.stop, checksums_of(texts)):
             hashes = _mixed(hashes, column)
-        checksums = np.zeros(len(count), np.int64)
-        np.add.at(checksums, spans.owner, hashes)
+        checksums = np.zeros(len(count), np.uint32)
+        np.add.at(checksums, spans.owner, hashes.astype(np.uint32))
         return TimedText(
             spec,
             first=first,
