@@ -33,7 +33,7 @@ class Corpus:
             `{"speaker": ["a", "b"], "length": {"min": "0.3s", "max": "30s"}}`.
         exclude: The sequences to leave out, in the same forms.
         regions: A table of the spans that chunks may lie in: its path, or a mapping with `path`
-            and any of `label`, `id_field`, `classes`, `margin` and `context`.
+            and any of `label`, `id_field`, `classes`, `margin`, `context` and `join`.
         skip: What no chunk may touch: a table of spans, `"nan"`, a silence such as
             `{"silence": -50, "length": "0.5s"}`, or a list of these.
 

@@ -14,12 +14,18 @@ Only where such a chain is itself too long are its spans taken one by one. Their
 overlap. A span that is too long alone is a window, together with the spans that lie within it.
 """
 
+import logging
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from seqchunk._util.values import Duration
 from seqchunk.catalog.streams import Column
+from seqchunk.errors import counted
 from seqchunk.manifests.intervals import Intervals
+
+logger = logging.getLogger("seqchunk")
 
 
 def windows_of(spans: Intervals[Column], classes: np.ndarray, limits: np.ndarray) -> Intervals:
@@ -89,3 +95,16 @@ def distinct(windows: Intervals[Column]) -> Intervals[Column]:
     columns = [column.values for column in windows.labels.values()]
     keys = np.column_stack([windows.owner, windows.start, windows.stop, *columns])
     return windows.take(np.unique(keys, axis=0, return_index=True)[1]).in_order()
+
+
+def warn_of_long_windows(
+    windows: Intervals[Column], join: Duration, limits: np.ndarray, ids: Sequence[str]
+) -> None:
+    """Warns of windows that pass their limit, since a model's front end may cut them silently."""
+    owners = windows.owner[windows.stop - windows.start > limits]
+    if len(owners):
+        logger.warning(
+            f"regions.join is {join}, but a single span is longer in "
+            f"{counted(len(owners), 'region')}, as in id {ids[owners[0]]!r}. To leave such regions "
+            f"out, set select: {{length: {{max: {join}}}}}."
+        )

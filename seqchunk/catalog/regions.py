@@ -22,7 +22,7 @@ from seqchunk.catalog.classes import (
     renumbered,
     rows_of_no_class,
 )
-from seqchunk.catalog.joined_regions import distinct, windows_of
+from seqchunk.catalog.joined_regions import distinct, warn_of_long_windows, windows_of
 from seqchunk.catalog.keys import PartSpec, Selection, SpanTable
 from seqchunk.catalog.kinds.registry import holds_regions, stored_regions
 from seqchunk.catalog.misspelt import (
@@ -149,6 +149,10 @@ class Narrowing:
             problems += unreadable
             for skipped in by_stream:
                 regions = regions.without(skipped, lengths)
+        ranges = [selection.numbers for selection in (*part.selections, *self._outer)]
+        if part.regions and part.regions.join and not any("length" in x for x in ranges):
+            join = part.regions.join
+            warn_of_long_windows(regions, join, _frames_in(join, regions, clock), sequences.ids)
         return replace(sequences, regions=regions, problems=problems)
 
     def check_names(

@@ -84,6 +84,15 @@ def test_worked_examples(tmp_path, spans, expected):
     assert joined(tmp_path, spans, 30) == expected
 
 
+def test_a_span_that_is_too_long_gets_a_warning_whose_advice_works(tmp_path, caplog):
+    spans = [(0, 30), (40, 71)]
+    assert joined(tmp_path, spans, 30, select={"length": {"max": 30}}) == [(0, 30)]
+    assert not caplog.text
+    assert joined(tmp_path, spans, 30) == spans
+    assert "longer in 1 region, as in id 'a'" in caplog.text
+    assert "select: {length: {max: 30}}" in caplog.text
+
+
 @pytest.mark.parametrize("classes", [None, ["x"]])
 @pytest.mark.parametrize(
     ("other", "first"), [((9, 11, "y"), [(0, 8)]), ((0, 11, "y"), [(0, 4), (5, 8)])]
