@@ -13,6 +13,7 @@ import numpy as np
 from seqchunk.catalog.classes import merged_classes, numbered_alike
 from seqchunk.catalog.concat import concat
 from seqchunk.catalog.held_out import draws_spans, with_shared_pools_narrowed, without_held_out
+from seqchunk.catalog.joined_regions import warn_of_long_windows
 from seqchunk.catalog.joining import join, joined_by_id, listed_by_segment
 from seqchunk.catalog.keys import DataSpec, Selection, naming_corpus
 from seqchunk.catalog.kinds.base import AnyStream, ListedStream
@@ -90,6 +91,9 @@ def open_corpora(spec: DataSpec, hooks: Hooks) -> tuple[Corpora, Sequences]:
     inner_ranges = {name: corpus.part.lengths for name, corpus in specs.items()}
     outer_ranges = spec.part.lengths if spec.corpora else ()
     kept = list(chosen_by_length(opened, inner_ranges, outer_ranges, draws).values())
+    for corpus, of_corpus in zip(specs.values(), kept, strict=True):
+        for table in {corpus.part.regions, spec.part.regions}:
+            warn_of_long_windows(table, of_corpus.sequences)
 
     # What these keys hold out must not come back through a random or crop stream.
     for (name, corpus), of_corpus in zip(specs.items(), kept, strict=True):

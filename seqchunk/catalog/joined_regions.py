@@ -15,25 +15,30 @@ overlap. A span that is too long alone is a window, together with the spans that
 """
 
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from seqchunk._util.values import Duration
-from seqchunk.catalog.streams import Column
+from seqchunk.catalog.keys import SpanTable
+from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.errors import counted
 from seqchunk.manifests.intervals import Intervals
 
 logger = logging.getLogger("seqchunk")
 
 
-def windows_of(spans: Intervals[Column], classes: np.ndarray, limits: np.ndarray) -> Intervals:
+def windows_of(
+    spans: Intervals[Column], classes: np.ndarray, table: SpanTable, clock: Stream
+) -> Intervals[Column]:
     """Returns for each span the window that it lies in. See Note [Joined windows].
 
-    `classes` and `limits` have a number for each span. Spans of different classes never share a
-    window, and one of another class parts its neighbours.
+    `classes` has a number for each span. Spans of different classes never share a window, and one
+    of another class parts its neighbours. A window leaves room for the table's margin.
     """
+    assert table.join, "only a table with that key is joined"
+    limits = clock.frames_in(table.join, spans.owner)
+    for side in table.margin or ():
+        limits -= clock.frames_in(side, spans.owner)
     start, stop = _with_chains_as_one(spans, classes, limits)
     order = np.lexsort((classes, -stop, start, spans.owner))
     columns = (order, spans.owner[order], classes[order], start[order], stop[order], limits[order])
@@ -97,14 +102,17 @@ def distinct(windows: Intervals[Column]) -> Intervals[Column]:
     return windows.take(np.unique(keys, axis=0, return_index=True)[1]).in_order()
 
 
-def warn_of_long_windows(
-    windows: Intervals[Column], join: Duration, limits: np.ndarray, ids: Sequence[str]
-) -> None:
+def warn_of_long_windows(table: SpanTable | None, sequences: Sequences) -> None:
     """Warns of windows that pass their limit, since a model's front end may cut them silently."""
+    windows = sequences.regions
+    if not table or not table.join or not windows or not sequences.clock:
+        return
+    join = table.join
+    limits = sequences.clock.frames_in(join, windows.owner)
     owners = windows.owner[windows.stop - windows.start > limits]
     if len(owners):
         logger.warning(
             f"regions.join is {join}, but a single span is longer in "
-            f"{counted(len(owners), 'region')}, as in id {ids[owners[0]]!r}. To leave such regions "
-            f"out, set select: {{length: {{max: {join}}}}}."
+            f"{counted(len(owners), 'region')}, as in id {sequences.ids[owners[0]]!r}. To leave "
+            f"such regions out, set select: {{length: {{max: {join}}}}}."
         )

@@ -22,7 +22,7 @@ from seqchunk.catalog.classes import (
     renumbered,
     rows_of_no_class,
 )
-from seqchunk.catalog.joined_regions import distinct, warn_of_long_windows, windows_of
+from seqchunk.catalog.joined_regions import distinct, windows_of
 from seqchunk.catalog.keys import PartSpec, Selection, SpanTable
 from seqchunk.catalog.kinds.registry import holds_regions, stored_regions
 from seqchunk.catalog.misspelt import (
@@ -149,10 +149,6 @@ class Narrowing:
             problems += unreadable
             for skipped in by_stream:
                 regions = regions.without(skipped, lengths)
-        ranges = [selection.numbers for selection in (*part.selections, *self._outer)]
-        if part.regions and part.regions.join and not any("length" in x for x in ranges):
-            join = part.regions.join
-            warn_of_long_windows(regions, join, _frames_in(join, regions, clock), sequences.ids)
         return replace(sequences, regions=regions, problems=problems)
 
     def check_names(
@@ -215,8 +211,7 @@ class Narrowing:
         regions = _with_a_whole_frame(placement, align(sequences))
         rows = placement.rows
         if label is None and table.join:
-            limits = _room_in_windows(regions, table.join, table, clock_of(sequences))
-            return distinct(windows_of(regions, np.zeros_like(rows), limits))
+            return distinct(windows_of(regions, np.zeros_like(rows), table, clock_of(sequences)))
         if label is None:
             return regions.merged()
 
@@ -224,8 +219,7 @@ class Narrowing:
         annotations = self._annotations[table]
         _, written = number_labels(annotations.labels, table.classes)
         if table.join:  # before any region is dropped, so that no window reaches across one
-            limits = _room_in_windows(regions, table.join, table, clock_of(sequences))
-            regions = windows_of(regions, written.values[rows], limits)
+            regions = windows_of(regions, written.values[rows], table, clock_of(sequences))
 
         def where(region: int) -> str:
             return annotations.manifest.where(rows[region])
@@ -359,27 +353,11 @@ def _named(names: set[str], ids: list[str], recordings: list[str], clock: Stream
     return is_named
 
 
-def _frames_in(duration: Duration, regions: Intervals, clock: Stream) -> np.ndarray:
-    """Returns a duration in frames, at the rate of each region."""
-    source = clock.source
-    layouts, layout_of = np.unique(source.layout_of[clock.item[regions.owner]], return_inverse=True)
-    frames = [duration.frames(source.layouts[layout].rate) for layout in layouts.tolist()]
-    return np.array(frames, np.int64)[layout_of]
-
-
-def _room_in_windows(
-    regions: Intervals, join: Duration, table: SpanTable, clock: Stream
-) -> np.ndarray:
-    """Returns for each region the frames that `join` allows, less the margin that is to come."""
-    margins = [_frames_in(side, regions, clock) for side in table.margin or ()]
-    return _frames_in(join, regions, clock) - sum(margins)
-
-
 def _widened(
     regions: Intervals[Column], margin: tuple[Duration, Duration], clock: Stream
 ) -> Intervals[Column]:
     """Starts each region earlier and stops it later by the margin, within its sequence."""
-    before, after = (_frames_in(side, regions, clock) for side in margin)
+    before, after = (clock.frames_in(side, regions.owner) for side in margin)
     start = np.maximum(regions.start - before, 0)
     stop = np.minimum(regions.stop + after, clock.lengths[regions.owner])
     if regions.context is not None:  # stored regions know where spans were skipped

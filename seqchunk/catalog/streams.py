@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from seqchunk._util.forks import cached_property
+from seqchunk._util.values import Duration
 from seqchunk.catalog.parts import Parts
 from seqchunk.catalog.texts import Texts
 from seqchunk.catalog.timebase import Alignment
@@ -95,6 +96,13 @@ class Stream:
 
     def layout(self, sequence: int) -> Layout:
         return self.source.layout(self.item[sequence])
+
+    def frames_in(self, duration: Duration, sequences: np.ndarray) -> np.ndarray:
+        """Returns a duration in frames, at the rate of each of these sequences."""
+        source = self.source
+        layouts, layout_of = np.unique(source.layout_of[self.item[sequences]], return_inverse=True)
+        frames = [duration.frames(source.layouts[layout].rate) for layout in layouts.tolist()]
+        return np.array(frames, np.int64)[layout_of]
 
     def where(self, sequence: int) -> str:
         """Returns the stream's name and the place of the sequence's frames, for a message."""
