@@ -134,6 +134,8 @@ class CorpusAssembler(Assembler):
         return self.streams[name].source
 
     def pad_value(self, name: str) -> float | str:
+        if name in self.sequences.texts:
+            return self.sequences.texts[name].spec.pad_value or 0
         return self.streams[self.origins[name]].spec.pad_value or 0
 
     def layout(self, name: str, rows: Rows) -> Layout:

@@ -33,10 +33,12 @@ class Given:
 
     ids: list[str]
     values: dict[str, Any]
-    pad_values: dict[str, float | str]
-    """The padding of each stream of frames."""
+    streams: list[str]
+    """The streams of frames."""
     masks: list[str]
     texts: list[str]
+    pad_values: dict[str, float | str]
+    """The padding of each stream. That of a text is for the tokens that take its place."""
     unpadded: dict[str, list[int]]
     """With whole rows: for each stream and mask, the frames that the transform sees of each row."""
 
@@ -49,9 +51,10 @@ class Given:
             for name in assembler.origins:
                 unpadded[name] = draft.values[f"{name}_lengths"].tolist()
             unpadded |= {mask: unpadded[name] for mask, name in masks.items()}
-        pad_values = {name: assembler.pad_value(name) for name in assembler.origins}
+        streams = list(assembler.origins)
         texts = assembler.text_names
-        return Given(draft.ids, draft.values, pad_values, list(masks), texts, unpadded)
+        pad_values = {name: assembler.pad_value(name) for name in [*streams, *texts]}
+        return Given(draft.ids, draft.values, streams, list(masks), texts, pad_values, unpadded)
 
     def row(self, row: int) -> dict[str, Any]:
         chunk = {key: values[row] for key, values in self.values.items()}
@@ -113,7 +116,7 @@ def _empty_row(given: Given, key: str, values: list[Any], arrays: list[np.ndarra
     telling = [row for row, array in enumerate(arrays) if array.shape != (0,)]
     if not telling:
         default_float = np.float32 if hasattr(values[0], "detach") else np.float64
-        is_untyped = arrays[0].dtype == default_float and key not in given.pad_values
+        is_untyped = arrays[0].dtype == default_float and key not in given.streams
         return np.zeros(0, np.int64 if is_untyped else arrays[0].dtype)
     first = arrays[telling[0]]
     for row in telling:
@@ -169,7 +172,7 @@ def _lengths(
     lengths_key = f"{key}_lengths"
     is_returned = lengths_key in results[0]
     frames = np.array([len(array) for array in arrays], np.int64)
-    if key not in given.pad_values or lengths_key not in given.values:
+    if key not in given.streams or lengths_key not in given.values:
         return None if is_returned else frames
 
     before = given.values[lengths_key]

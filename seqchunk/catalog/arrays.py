@@ -69,7 +69,8 @@ def check_same_streams(sample_id: str, sample: Sample, first_id: str, first: Sam
 
 def _with_text(sequences: Sequences, spec: StreamSpec, given: list[object]) -> Sequences:
     """Adds a stream of text, and a problem for each sequence that has something else in it."""
-    spec.disallow("text", *(key for key in KEYS if key not in ("path", "type", "role")))
+    allowed = ("path", "type", "role", "pad_value")
+    spec.disallow("text", *(key for key in KEYS if key not in allowed))
     check_text_role(spec)
     texts = []
     problems = list(sequences.problems)

@@ -87,6 +87,7 @@ def _facts_to_share(sequences: Sequences) -> dict[str, object]:
     for name, texts in sequences.texts.items():
         facts[f"what stream {name!r} holds"] = texts.kind
         facts[f"the role of stream {name!r}"] = texts.spec.role
+        facts[f"the pad_value of stream {name!r}"] = str(texts.spec.pad_value or 0)
     random = {name: pool.streams[name] for name, pool in sequences.random.items()}
     for name, stream in random.items():
         facts[f"the sample_rate of stream {name!r}"] = stream.spec.sample_rate
