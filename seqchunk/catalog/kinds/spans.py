@@ -26,7 +26,8 @@ def spans_kind(stream_kind: Callable[[StreamSpec], Kind]) -> Kind:
     def list_spans(spec: StreamSpec, _: Manifest) -> OverlayStream:
         return OverlayStream(spec, partial(_open_spans, stream_kind, spec, _read_spans(spec)))
 
-    return Kind(name=TimedText.kind, keys=TABLE_KEYS, list=list_spans, reads_own_path=True)
+    keys = ("pad_value", *TABLE_KEYS)
+    return Kind(name=TimedText.kind, keys=keys, list=list_spans, reads_own_path=True)
 
 
 def _read_spans(spec: StreamSpec) -> Annotations:
