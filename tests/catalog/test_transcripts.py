@@ -61,7 +61,8 @@ def test_a_table_that_does_not_fit_stops_the_corpus(tmp_path, content):
 def test_choosing_by_text(tmp_path, caplog):
     data = data_with(kaldi_text(tmp_path, "dcba"))
     assert main(["index", str(recipe(tmp_path, data, chunk_length="whole")), "index"]) == 0
-    stored = {name: {"path": f"index/{name}", "type": "indexed"} for name in data}
+    folders = {"audio": "index/00-data/00-audio", "text": "index/00-data/01-text"}
+    stored = {name: {"path": folder, "type": "indexed"} for name, folder in folders.items()}
     for streams in (data, stored, stored | {"audio": "audio"}):
         assert seqchunk.Corpus(streams, exclude={"text": ""}).ids == ["a", "c", "d"]
         assert seqchunk.Corpus(streams, exclude={"text": ["", "<noise>"]}).ids == ["a", "d"]
