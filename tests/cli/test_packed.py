@@ -45,6 +45,22 @@ def test_the_stored_sample_of_version_2_opens():
     assert two["sounds"].T.tolist() == [[0, 0, 1, 1], [0, 1, 1, 0], [0, 0, 0, 0]]
 
 
+def test_the_stored_sample_of_text_and_spans_opens():
+    factory = seqchunk.from_recipe(SAMPLE.with_name("packed_3") / "recipe.yaml")
+    batches = factory.build_iter(1)
+    digests = batches.state_dict()["data"]
+    assert (digests["stream text"], digests["stream lines"]) == (
+        "5b8e107588cc1600",
+        "63815ee357a0c0a9",
+    )
+    [(ids, batch)] = batches
+    assert sorted(zip(ids, batch["text"], batch["lines"], strict=True)) == [
+        ("one", 'a\n"é"\0 ', [(0, 3.5, "long"), (1, 1.5, "語")]),
+        ("three", "12", []),
+        ("two", "", [(0.5, 6, "")]),
+    ]
+
+
 def test_the_stored_sample_of_regions_and_turns_opens():
     factory = seqchunk.from_recipe(SAMPLE.with_name("packed_2_regions") / "recipe.yaml")
     assert factory.dataset.classes("sound") == ["cat", "dog"]
