@@ -23,6 +23,7 @@ ALIGNMENT = 16
 # From this size on, a buffer is mapped, so that it takes room only where it is touched, and gives
 # all of it back when it is freed.
 MAPPED_BYTES = 2**22
+HUGE_PAGE_BYTES = 2**21
 
 
 def for_items(source: Source, items: np.ndarray, of_layouts: Sequence[int]) -> np.ndarray:
@@ -38,13 +39,17 @@ def stored_bytes(source: Source, items: np.ndarray) -> np.ndarray:
 
 
 def _mapped(size: int, is_dense: bool) -> np.ndarray:
-    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-    if is_dense:
-        # Touching small pages costs half as much as decoding FLAC into them. Huge ones are five
-        # times cheaper, but each block that is touched takes up 2 MiB. Only Linux has them.
-        with suppress(AttributeError, OSError):
-            memory.madvise(mmap.MADV_HUGEPAGE)
-    return np.frombuffer(memory, np.uint8)
+    if not is_dense:
+        return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
+    # Touching small pages costs half as much as decoding FLAC into them. Huge ones are five times
+    # cheaper, but each block that is touched takes up 2 MiB. Only Linux has them.
+    memory = mmap.mmap(-1, size + 2 * HUGE_PAGE_BYTES, mmap.MAP_PRIVATE)
+    with suppress(AttributeError, OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    # Without room on either side, the two ends of the buffer would lie in small pages.
+    room = np.frombuffer(memory, np.uint8)
+    first = -room.ctypes.data % HUGE_PAGE_BYTES
+    return room[first : first + size]
 
 
 @dataclass(frozen=True)

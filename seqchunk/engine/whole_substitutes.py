@@ -51,7 +51,7 @@ class _ByLength:
         return range(first, stop)
 
     def near(self, length: int, fitting: range, bits: np.ndarray) -> Iterator[int]:
-        """Yields up to `TRIES` different sequences, drawn among ever more neighbours of a length."""
+        """Yields up to `TRIES` different sequences, drawn ever further around this length."""
         tolerance = int(length * NEAR)
         alike = self.between(length - tolerance, length + tolerance)
         nearest = int(np.clip(self._lengths.searchsorted(length), fitting.start, fitting.stop))

@@ -86,7 +86,7 @@ def test_a_substitute_is_of_the_same_class_and_of_a_near_length(tmp_path):
     [planned] = epochs_of_ranks(corpus, 1, **settings)
     os.remove(tmp_path / "u11.wav")
     [epoch] = epochs_of_ranks(corpus, 1, **settings)
-    pairs = zip(sum((x for x, _ in planned), []), sum((x for x, _ in epoch), []), strict=True)
+    pairs = zip(np.ravel([x for x, _ in planned]), np.ravel([x for x, _ in epoch]), strict=True)
     [(old, new)] = [pair for pair in pairs if pair[0] != pair[1]]
     assert old == "u11"
     assert new in ("u3", "u5", "u7", "u9", "u13", "u15", "u17")
