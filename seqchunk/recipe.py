@@ -219,7 +219,7 @@ def _has_crop_stream(section: Any) -> bool:
     if not isinstance(section, Mapping):
         return False
     data = section.get("data")
-    roles = []
+    roles: list[object] = []
     if isinstance(data, Sequences):
         roles = [stream.role for stream in data.streams.values()]
     elif isinstance(data, Mapping):

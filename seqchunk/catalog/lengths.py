@@ -7,6 +7,7 @@ whose length cannot be read always stays, so that it is reported as any other un
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 
 import numpy as np
 
@@ -25,7 +26,7 @@ from seqchunk.storage.mapped import loaded
 
 logger = logging.getLogger("seqchunk")
 
-SHORTEST_LIKELY = 0.004
+_SHORTEST_LIKELY = 0.004
 """A length in frames that lasts fewer seconds than this has probably lost its unit."""
 
 
@@ -129,7 +130,7 @@ def chosen_by_length(
                 emptied[name] = _nothing_left(lengths, ranges)
                 if len(emptied) == len(filled) or not lengths.are_kept(inner[name]).any():
                     raise ConfigError(f"{emptied[name]}: choose more")
-        _warn_of_a_lost_unit(ranges, lengths.rates[0])
+        _warn_of_lost_units(ranges, lengths.rates[0])
         if is_kept.all():  # the columns of an index then stay mapped
             continue
         if kept.sequences.regions is None:
@@ -159,14 +160,21 @@ def _nothing_left(lengths: _RowLengths, ranges: Sequence[LengthRange]) -> str:
     return f"nothing is left of {lengths} after {' and '.join(map(str, ranges))}"
 
 
-def _warn_of_a_lost_unit(ranges: Sequence[LengthRange], rate: Rate) -> None:
+def _warn_of_lost_units(ranges: Sequence[LengthRange], rate: Rate) -> None:
     for length_range in ranges:
         for end in filter(None, (length_range.low, length_range.high)):
-            if rate and not end.seconds and 0 < end.amount < rate * SHORTEST_LIKELY:
-                logger.warning(
-                    f"{end.key} {end} counts frames, and at {rate} Hz that is only "
-                    f'{float(1000 * end.amount / rate):.2f} ms. For seconds, write "{end}s".'
-                )
+            if not end.seconds and (warning := lost_unit(end.key, end, end.amount, rate)):
+                logger.warning(warning)
+
+
+def lost_unit(key: str, written: object, frames: Fraction, rate: Rate) -> str | None:
+    """Returns a warning if a length in frames is so short that it was probably meant as a time."""
+    if not rate or not 0 < frames < rate * _SHORTEST_LIKELY:
+        return None
+    return (
+        f"{key} {written} counts frames, and at {rate} Hz that is only "
+        f'{float(1000 * frames / rate):.2f} ms. For seconds, write "{written}s".'
+    )
 
 
 def _with_sequences(kept: Kept, is_kept: np.ndarray, draws: bool) -> Kept:

@@ -12,6 +12,7 @@ from seqchunk._util.values import Duration
 from seqchunk.batch.random import check_may_leave_out, label_column
 from seqchunk.catalog.alignment import clock_of
 from seqchunk.catalog.axes import channels_first
+from seqchunk.catalog.lengths import lost_unit
 from seqchunk.catalog.regions import Cut
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.catalog.timebase import Alignment, Rate
@@ -24,8 +25,6 @@ from seqchunk.plan.settings import Lengths, OrderSettings, parse_lengths
 from seqchunk.plan.visits import Inventory
 from seqchunk.storage.mapped import Numbers, loaded
 
-# A chunk_length under this many seconds has probably lost its unit.
-SHORTEST_LIKELY = 0.004
 logger = logging.getLogger("seqchunk")
 
 
@@ -218,11 +217,8 @@ def _check_one_rate(
 
 def _warn_of_a_lost_unit(chunk_length: Lengths, rate: Rate) -> None:
     for term in chunk_length.terms:
-        if rate and not term.seconds and term.high < rate * SHORTEST_LIKELY:
-            logger.warning(
-                f"chunk_length {term} counts frames, and at {rate} Hz that is only "
-                f'{float(1000 * term.high / rate):.2f} ms. For seconds, write "{term}s".'
-            )
+        if not term.seconds and (warning := lost_unit(chunk_length.key, term, term.high, rate)):
+            logger.warning(warning)
             return
 
 
