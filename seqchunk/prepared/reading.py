@@ -93,7 +93,8 @@ def _list_stored(
     if isinstance(content, Column):
         spec.disallow("a label or number", "hop", "length", "sample_rate", "channel", "tolerance")
     elif isinstance(content, Texts):
-        spec.disallow(content.kind, *(key for key in FRAME_KEYS if key != "role"))
+        allowed = ("role", "pad_value")
+        spec.disallow(content.kind, *(key for key in FRAME_KEYS if key not in allowed))
     elif isinstance(content.source, Activity):
         spec.disallow("turns or events", "sample_rate", "channel")
         if not content.classes:

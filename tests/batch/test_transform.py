@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from seqchunk import ChunkIterFactory, ConfigError, Corpus, DataError
+from seqchunk import ChunkIterFactory, ConfigError, Corpus, DataError, from_recipe
+from seqchunk.cli import main
 from tests.helpers import chunks, frozen, ramps
 
 CORPUS = Corpus.from_arrays(ramps([40, 60, 80]))
@@ -256,3 +257,32 @@ def test_a_padded_chunk_keeps_its_length():
     chosen = {"short": "pad", "transform": lambda chunk, rng, info: {"x": -chunk["x"]}}
     factory = ChunkIterFactory(Corpus.from_arrays(ramps([3, 8])), 2, None, 8, **chosen)
     assert next(factory.build_iter(0))[1]["x_lengths"].tolist() == [3, 8]
+
+
+@pytest.mark.parametrize("command", ["pack", "index"])
+def test_stored_text_and_spans_keep_their_pad_values(command, tmp_path):
+    for name in "ab":
+        np.save(tmp_path / f"{name}.npy", np.zeros(9))
+    (tmp_path / "text").write_text("a hi\nb x\n")
+    (tmp_path / "spans.csv").write_text("id,start,end,text\na,0,1,so\n")
+    (tmp_path / "recipe.yaml").write_text(
+        "data:\n"
+        "  x: {path: '*.npy', sample_rate: 1}\n"
+        "  text: {path: text, type: text, pad_value: -100}\n"
+        "  words: {path: spans.csv, type: spans, pad_value: -1}\n"
+        "chunk_length: whole\n"
+        "batch_size: 2\n"
+    )
+    assert main([command, str(tmp_path / "recipe.yaml"), str(tmp_path / "out")]) == 0
+
+    def tokenise(chunk, rng):
+        words = np.array([len(text) for _, _, text in chunk["words"]])
+        return {"text": list(chunk["text"].encode()), "words": words}
+
+    stored = tmp_path / "out/recipe.yaml"
+    [(ids, batch)] = from_recipe(stored, transform=tokenise).build_iter(0)
+    assert batch["text"][ids.index("b")].tolist() == [120, -100]
+    assert dict(zip(ids, batch["words"].tolist(), strict=True)) == {"a": [2], "b": [-1]}
+    unchanged = from_recipe(stored, batch_size=1, transform=lambda chunk, rng: chunk)
+    words = {ids[0]: batch["words"] for ids, batch in unchanged.build_iter(0)}
+    assert words == {"a": [[(0, 1, "so")]], "b": [[]]}
