@@ -78,7 +78,8 @@ class ChunkIterFactory(AbsIterFactory):
         world_size: The number of ranks. The default is looked up in the same way.
         emit_starts: Whether to add `batch["chunk_starts"]`, in frames of the first stream.
         augment: Steps that add noise, reverberation and gain. See docs/mixing.md.
-        transform: A function `f(chunk, rng)` that returns each chunk's new values.
+        transform: A function `f(chunk, rng)` that returns each chunk's new values. A parameter
+            named `info` gets the chunk's `id`, `start` and `sample_rates`.
         on_error: `"raise"`, or `"replace"` to go on past bad data.
         executor: `"thread"`, or `"process"` to run a transform or a plain dataset outside the GIL.
             The default is `"thread"` for a `Corpus`, and else `"process"`.
