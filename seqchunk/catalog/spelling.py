@@ -33,6 +33,7 @@ def check_labels(key: str, path: str, labels: Sequence[str], earlier: Sequence[s
         raise DataError(
             f"{key}: {path} has the label {show(tags)}, which looks like several tags, but a label "
             f"is one class. Keep one in each cell, or if it is one, list all under {key}.classes."
+            f"{_advice_for_sentences(key, new_labels)}"
         )
     if len(earlier) + len(new_labels) <= _FEW_CLASSES:
         pairs = _lookalikes(new_labels, earlier)
@@ -44,7 +45,14 @@ def check_labels(key: str, path: str, labels: Sequence[str], earlier: Sequence[s
         raise DataError(
             f"{key}: {path} has the label {label!r}, and {place} has {other!r}. If they are one "
             f"class, spell them alike. If they are two, list all classes under {key}.classes."
+            f"{_advice_for_sentences(key, new_labels)}"
         )
+
+
+def _advice_for_sentences(key: str, labels: Sequence[str]) -> str:
+    if key.startswith("data.") and any(" " in label for label in labels):
+        return " If the column holds transcripts, set type: text."
+    return ""
 
 
 def check_numbers_beside_names(

@@ -403,6 +403,8 @@ def _kind_of_entry(detection: Detection, manifest: Manifest, entry: str) -> str 
     for kind in detection.kinds.values():
         if suffix in kind.suffixes:
             return kind.name
+    if manifest.ids_are_paths and suffix in TEXT_SUFFIXES and not is_binary(entry):
+        return None
     if manifest.ids_are_paths and detection.shared.once(is_listing, spec.path):
         return "sound"  # a pattern's extension need not be one that we know
     if entry.endswith("|"):

@@ -93,6 +93,7 @@ def _rows_are_frames(detection: Detection, first: TableFile, file_count: int) ->
         raise ConfigError(
             f"data.{spec.name}.field is {spec.field}, whose first value in {first.path} is "
             f"{value}: set type to label or number, or to columns if each row is a frame"
+            f"{_advice_for_text(first)}"
         )
     return True
 
@@ -248,8 +249,10 @@ def _only_value_column(detection: Detection) -> str:
         if usual := first.usual("label", "class", "category"):
             return usual
         candidates = [name for name in candidates if name.lower() not in ("offset", "duration")]
-    if detection.told.holds_text and (usual := first.usual(*TEXT_COLUMNS)):
-        return usual
+    if detection.told.holds_text:
+        if usual := first.usual(*TEXT_COLUMNS):
+            return usual
+        candidates = [name for name in candidates if not first.holds_numbers(name)]
     if spec.type == "number":
         candidates = [name for name in candidates if first.holds_numbers(name)]
     return _only_one(detection, candidates, "its values")
@@ -265,7 +268,14 @@ def _only_one(detection: Detection, candidates: list[str], contents: str) -> str
     raise ConfigError(
         f"data.{detection.spec.name} needs a field, since {how_many} of {first.path} can be told "
         f"to hold {contents}: name one of {show(candidates or first.names)}{first.advice}"
+        f"{'' if detection.spec.type else _advice_for_text(first)}"
     )
+
+
+def _advice_for_text(table: TableFile) -> str:
+    if column := table.usual(*TEXT_COLUMNS):
+        return f". For the column {column!r}, set type: text."
+    return ""
 
 
 def _check_nested_cells(

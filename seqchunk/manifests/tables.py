@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
+from functools import partial
 from itertools import chain, compress, dropwhile, islice
 from typing import Any, ClassVar
 
@@ -343,9 +344,12 @@ class CsvTable(TextTable):
 
     def rows(self) -> Iterator[NumberedRow]:
         with naming(self.path):
-            header, lines = split_header(read_text(self.path, allows_zeros=True))
-            positions = [find_column(name, self.names) for name in self._text_columns]
-            rows = rows_with_text(header, lines, positions) if positions else header.rows(lines)
+            read = partial(read_text, self.path, allows_zeros=True)
+            if positions := [find_column(name, self.names) for name in self._text_columns]:
+                rows = rows_with_text(read, positions)
+            else:
+                header, lines = split_header(read())
+                rows = header.rows(lines)
             for row in rows:
                 if any(row[1]):
                     yield row

@@ -7,8 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from seqchunk.errors import Unreadable, show
+from seqchunk.manifests.detect_spans import TEXT_COLUMNS
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.reader import Detection, Reader
+from seqchunk.manifests.tables import ROWS_FOR_EXAMPLES, plain_name
 from seqchunk.sources.formats.text import MAX_LINE, unzipped, whole_text
 from seqchunk.sources.formats.written import WrittenNumber, as_written
 from seqchunk.sources.scan import for_small_files, raise_unless_bad_data
@@ -17,6 +19,9 @@ from seqchunk.storage.paths import open_stream, shown
 
 logger = logging.getLogger("seqchunk")
 
+# Three words, or a long run in a script that needs no spaces.
+_SENTENCE = re.compile(r"\S\s+\S+\s+\S|[^\x00-\u0dff]{8}")
+_FEWEST_SENTENCES = 8
 # JSON can escape these, but they are no Unicode text.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -42,6 +47,20 @@ def with_texts(detection: Detection, manifest: Manifest, cells: list[Any]) -> Ma
             texts.append("")
             faults[row] = f"has no {detection.field}: {error}"
     return replace(manifest, entries=texts).with_wrong_entries(faults).with_duplicates_noted()
+
+
+def warn_of_sentences(detection: Detection, labels: list[str]) -> None:
+    """Warns if a column without a `type`, which is therefore a label, seems to hold text."""
+    tried = labels[:ROWS_FOR_EXAMPLES]
+    sentences = {label for label in tried if _SENTENCE.search(label)}
+    are_sentences = len(sentences) >= max(_FEWEST_SENTENCES, 0.8 * len(tried))
+    field = plain_name(str(detection.field)).rpartition(".")[2]
+    if are_sentences or field in TEXT_COLUMNS:
+        logger.warning(
+            "data.%s has no type, so each value of %r is a class, such as %s. To get the strings, "
+            "set type: text, or else type: label.",
+            *(detection.spec.name, detection.field, show(max(tried, key=len))),
+        )
 
 
 def text_in_file(content: bytes, json_key: str) -> str:

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 import seqchunk
 from seqchunk import ConfigError, DataError
-from seqchunk.sources.formats.delimited import split_header
 from seqchunk.sources.formats.written import as_written, rows_with_text
 from tests.manifests.common import jsonl, recordings, write
 from tests.storage.server import serving
@@ -119,10 +118,9 @@ def test_a_csv_file_is_unquoted(tmp_path, dialect):
 )
 def test_cells_equal_those_of_the_csv_module(texts, is_last):
     rows = [("x.wav", "1", text) if is_last else (text, "1", "x.wav") for text in texts]
-    lines = io.StringIO(csv_of([("id", "path", "label"), *rows]), newline="")
-    header, below = split_header(iter(lines))
+    content = csv_of([("id", "path", "label"), *rows])
     position = 2 if is_last else 0
-    read = rows_with_text(header, below, [position])
+    read = rows_with_text(lambda: io.StringIO(content, newline=""), [position])
     assert [as_written(cells[position]) for _, cells in read] == texts
 
 
@@ -145,6 +143,15 @@ def test_quotes_are_text_between_tabs_and_bars(tmp_path, separator):
 )
 def test_the_header_shows_how_cells_are_quoted(tmp_path, content):
     assert texts_in(write(tmp_path / "t.csv", content), field="text") == {"a": ' Say "no", b'}
+
+
+@pytest.mark.parametrize("separator", ["\t", "|"])
+def test_a_file_that_a_csv_writer_made_is_unquoted_between_tabs_and_bars_too(tmp_path, separator):
+    expected = numbered(ON_ONE_LINE)
+    content = csv_of([("id", "text"), *expected.items()], delimiter=separator)
+    assert texts_in(write(tmp_path / "t.tsv", content)) == expected
+    content = f'id{separator}text\na{separator}"Whole."\n'
+    assert texts_in(write(tmp_path / "t.tsv", content)) == {"a": '"Whole."'}
 
 
 def test_padding_is_no_text_where_the_header_has_it_too(tmp_path):
@@ -303,3 +310,40 @@ def test_paths_that_hold_no_text(tmp_path, audio):
     for name in "ab":
         write(tmp_path / f"txt/{name}.txt", "The first line\nThe second\n")
     assert "{id}" in error_of("txt")
+
+
+def test_a_column_of_numbers_is_not_taken_for_the_text(tmp_path):
+    table = write(tmp_path / "t.csv", "id,duration\na,1.5\n")
+    assert "needs a field" in error_of(table, error=ConfigError)
+
+
+@pytest.mark.parametrize(
+    ("stream", "content"),
+    [
+        ("text", "a some words\n"),
+        ("{id}.txt", "some words\n"),
+        ("a.csv", "id,sentence\na,some words\n"),
+        ({"path": "a.csv", "field": "text"}, "id,text\na,007\n"),
+        ({"path": "a.csv", "field": "said"}, "id,said\na,Thank you\nb,thank you\n"),
+    ],
+)
+def test_an_error_about_text_without_a_type_names_the_type(tmp_path, stream, content):
+    for name in ("text", "a.txt", "a.csv"):
+        write(tmp_path / name, content)
+    with pytest.raises((ConfigError, DataError), match="type: text"):
+        seqchunk.Corpus({"text": stream})
+
+
+@pytest.mark.parametrize(
+    ("column", "label", "warns"),
+    [("sentence", "yes", True), ("said", "this is take {}", True), ("speaker", "Ann {}", False)],
+)
+def test_sentences_without_a_type_are_classes_with_a_warning(
+    tmp_path, caplog, column, label, warns
+):
+    rows = "".join(f"u{number},{label.format(number)}\n" for number in range(10))
+    stream = {"path": write(tmp_path / "t.csv", f"id,{column}\n{rows}"), "field": column}
+    classes = seqchunk.Corpus({"y": stream | {"type": "label"}}).classes("y")
+    assert not caplog.text
+    assert seqchunk.Corpus({"y": stream}).classes("y") == classes
+    assert ("set type: text" in caplog.text) == warns

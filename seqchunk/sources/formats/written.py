@@ -13,17 +13,19 @@ it carries that spelling along, and `as_written` gives it back.
     {"text": 1e5}           100000           '1e5'
 
 Lists of transcripts between tabs or bars quote nothing, as Common Voice and LJSpeech do not. So
-there a quote is text, unless the header is quoted too.
+there a quote is text, unless the file shows that a CSV writer made it: its header is quoted, or
+each of its quotes belongs to a well-quoted cell, and some are doubled.
 """
 
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
+from seqchunk._util.forks import cached_property
 from seqchunk.sources.formats.cells import BOM
-from seqchunk.sources.formats.delimited import CsvHeader, Row
+from seqchunk.sources.formats.delimited import CsvHeader, Row, split_header
 
 _QUOTED = r' *"(?P<quoted>[^"]*(?:""[^"]*)*)" *'
 
@@ -50,11 +52,13 @@ def as_written(cell: Any) -> str | None:
     return None
 
 
-def rows_with_text(
-    header: CsvHeader, lines: Iterable[str], positions: Sequence[int]
-) -> Iterator[Row]:
-    """Yields what `header.rows` does, with cells at these positions that know their spelling."""
-    splitter = _Splitter(header)
+def rows_with_text(read: Callable[[], Iterator[str]], positions: Sequence[int]) -> Iterator[Row]:
+    """Yields the rows of a CSV or TSV file, whose cells at these positions know their spelling.
+
+    `read` gives the file's lines. It is called again if it takes them all to tell what quotes mean.
+    """
+    header, lines = split_header(read())
+    splitter = _Splitter(header, read)
     taken: deque[str] = deque()
     first_taken = header.header_line + 1
 
@@ -78,10 +82,11 @@ def rows_with_text(
 class _Splitter:
     """Splits a row at the same places as the header's reader does, and tidies nothing."""
 
-    def __init__(self, header: CsvHeader) -> None:
+    def __init__(self, header: CsvHeader, read: Callable[[], Iterable[str]]) -> None:
         separator = header.separator
         self._separator = separator
-        self._quotes_are_text = separator in "\t|" and '"' not in header.text
+        self._header = header
+        self._read = read
         # The header shows whether the file pads its cells.
         outside_quotes = re.sub('"[^"]*"', "_", header.text)
         has_padding = f" {separator}" in outside_quotes or f"{separator} " in outside_quotes
@@ -93,7 +98,7 @@ class _Splitter:
     def cells(self, lines: Sequence[str], count: int) -> list[str]:
         """Returns the `count` cells of the row that starts in the first of these lines."""
         line = lines[0].lstrip(BOM).rstrip("\r\n")
-        if self._quotes_are_text or '"' not in line:
+        if '"' not in line or self._quotes_are_text:
             cells = line.split(self._separator)
             if len(cells) == count:
                 return list(map(self._unpadded, cells)) if self._is_padded else cells
@@ -105,6 +110,20 @@ class _Splitter:
             else:
                 cells.append(match["quoted"].replace('""', '"'))
         return cells
+
+    @cached_property
+    def _quotes_are_text(self) -> bool:
+        if self._separator not in "\t|" or '"' in self._header.text:
+            return False
+        has_doubled_quotes = False
+        for line in self._read():
+            if '"' not in line:
+                continue
+            for match in self._cell.finditer(line.lstrip(BOM)):
+                if '"' in (match["bare"] or ""):
+                    return True
+                has_doubled_quotes |= '"' in (match["quoted"] or "")
+        return not has_doubled_quotes
 
     def _unpadded(self, cell: str) -> str:
         return cell.strip(" ") if self._is_padded else cell
