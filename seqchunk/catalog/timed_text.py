@@ -25,7 +25,7 @@ _NO_RATE = "0"
 _OF_SEQUENCES = ("first", "count", "rate_of", "checksums")
 _OF_SPANS = ("start", "stop", "reach")
 # Up to this many spans for each row, looking at all is quicker than a search.
-_MOST_WITHOUT_A_SEARCH = 32
+_MOST_WITHOUT_A_SEARCH = 128
 
 
 @dataclass(frozen=True)

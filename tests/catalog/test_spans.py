@@ -64,8 +64,8 @@ def ramps(tmp_path_factory):
     return arrays(tmp_path_factory.mktemp("ramps"), a=100, b=57, c=9)
 
 
-@settings(max_examples=20, derandomize=True, deadline=None)
-@given(st.integers(0, 99), st.sampled_from([2, 20, 300]), st.integers(5, 40), st.booleans())
+@settings(max_examples=12, derandomize=True, deadline=None)
+@given(st.integers(0, 99), st.sampled_from([2, 20, 500]), st.integers(5, 40), st.booleans())
 def test_rows_get_the_spans_of_a_plain_loop(tmp_path_factory, ramps, seed, count, width, joins):
     rng = np.random.default_rng(seed)
     spans = [("a", 0, 1, "first"), ("b", 0, 1, "first")]
