@@ -23,6 +23,7 @@ from seqchunk.catalog.keys import SpanTable
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.errors import counted
 from seqchunk.manifests.intervals import Intervals
+from seqchunk.storage.mapped import loaded
 
 logger = logging.getLogger("seqchunk")
 
@@ -97,7 +98,7 @@ def _with_chains_as_one(
 
 def distinct(windows: Intervals[Column]) -> Intervals[Column]:
     """Returns each window once, in order."""
-    columns = [column.values for column in windows.labels.values()]
+    columns = [loaded(column.values) for column in windows.labels.values()]
     keys = np.column_stack([windows.owner, windows.start, windows.stop, *columns])
     return windows.take(np.unique(keys, axis=0, return_index=True)[1]).in_order()
 

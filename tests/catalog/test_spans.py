@@ -64,8 +64,9 @@ def ramps(tmp_path_factory):
     return arrays(tmp_path_factory.mktemp("ramps"), a=100, b=57, c=9)
 
 
-@settings(max_examples=12, derandomize=True, deadline=None)
-@given(st.integers(0, 99), st.sampled_from([2, 20, 500]), st.integers(5, 40), st.booleans())
+@pytest.mark.parametrize("count", [6, 400], ids=["few", "enough for a search"])
+@settings(max_examples=6, derandomize=True, deadline=None)
+@given(seed=st.integers(0, 99), width=st.integers(5, 40), joins=st.booleans())
 def test_rows_get_the_spans_of_a_plain_loop(tmp_path_factory, ramps, seed, count, width, joins):
     rng = np.random.default_rng(seed)
     spans = [("a", 0, 1, "first"), ("b", 0, 1, "first")]
@@ -141,6 +142,18 @@ def test_segments_and_cuts_do_not_clip_a_span(tmp_path):
     cut = {"id": "s2", "supervisions": [{"start": -1, "duration": 1.5, "text": " early "}]}
     cuts = write(tmp_path / "cuts.jsonl", json.dumps(cut))
     assert corpus(clock, cuts)["s2"][1]["said"] == [(-1, 0.5, " early ")]
+
+
+def test_a_window_that_shrinks_to_a_hop_keeps_the_times_true(tmp_path):
+    path = table(tmp_path, [("a", 3, 18, "so")])
+    (tmp_path / "coarse").mkdir()
+    data = {
+        "x": arrays(tmp_path, a=20),
+        "y": {"path": arrays(tmp_path / "coarse", a=5), "hop": 4},
+        "said": {"path": path, "type": "spans"},
+    }
+    windows = seqchunk.Corpus(data, regions={"path": path, "join": 20})
+    assert list(rows_of(windows, chunk_length="whole")) == [("a", 4, 12, [(-1, 14, "so")])]
 
 
 def test_a_repeated_sequence_repeats_its_spans(tmp_path):

@@ -53,8 +53,9 @@ def _open_spans(
 
     written = table.intervals
     rows = placement.rows
-    start, stop = placement.unclipped.T
-    stop = np.where((written.start == written.stop)[rows], start, stop)
+    start = placement.unclipped[:, 0]
+    is_instant: np.ndarray = (written.start == written.stop)[rows]
+    stop = np.where(is_instant, start, placement.unclipped[:, 1])
     spans: Intervals = Intervals(placement.intervals.owner, start, stop)
     # Spans that start within one frame still come in the order of their times.
     order = np.lexsort((written.start.astype(float)[rows], start, spans.owner))
