@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset
 from seqchunk._util import values
 from seqchunk.epochs import Batch, BatchIterator, Epochs
 from seqchunk.errors import ConfigError
+from seqchunk.plan.resumed import Stop
 from seqchunk.state import Cursor, Progress
 
 
@@ -153,9 +154,8 @@ class _LightningSampler(Loader):
         """Chooses the next pass, but keeps a position that was saved in this trainer's epoch."""
         epoch = values.whole("epoch", epoch, 0)
         cursor = self._cursor
-        if stop := self._epochs.stop:
-            # Lightning ends an epoch by its own count of the batches, whatever the ranks are now.
-            self._epochs = replace(self._epochs, stop=replace(stop, follows_the_pass=False))
+        if self._epochs.stop:
+            self._count_as_lightning(self._epochs.stop, epoch)
         if self._trainer_epoch is None:
             cursor.set_epoch(epoch)
         elif self._trainer_epoch == epoch and cursor.upcoming.step:
@@ -163,6 +163,19 @@ class _LightningSampler(Loader):
         else:
             cursor.current = cursor.upcoming = Progress(epoch, chosen=True)
         self._trainer_epoch = epoch
+
+    def _count_as_lightning(self, stop: Stop, epoch: int) -> None:
+        """Makes epochs end where Lightning's count of batches does, whatever the ranks are now."""
+        self._epochs = replace(self._epochs, stop=replace(stop, follows_the_pass=False))
+        goes_on_to_the_next = self._trainer_epoch is None and epoch == stop.epoch + 1
+        if not (goes_on_to_the_next and stop.ends_its_epoch and stop.step < len(self)):
+            return
+        # Lightning carries the count of a finished epoch over, if epochs are now longer than that.
+        epochs, _ = self._epochs.of_one_length()
+        state = epochs.save(epochs.run(), epoch, stop.step)
+        state["start"][1] -= stop.step
+        self.load_state_dict(state)
+        self.set_epoch(epoch)
 
 
 class _Steps:

@@ -37,7 +37,7 @@ def test_the_examples_run(page, demo, tmp_path, monkeypatch):
         if line.removeprefix("$ ").startswith("seqchunk ") and " demo/" in line:
             assert main(shlex.split(line.removeprefix("$ "), comments=True)[1:]) == 0, line
     for text in blocks(page, "yaml"):
-        if "batch_size" in text and "data:" in text:
+        if re.search("batch_size|batch_frames", text) and "data:" in text:
             Path("example.yaml").write_text(text)
             recipe = Recipe.read("example.yaml")
             assert all(recipe.choose(split, {}) for split in [None, *recipe.splits])

@@ -17,6 +17,7 @@ An epoch's steps are counted on too, so its start may lie before step 0 of its p
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from seqchunk._util.forks import cached_property
 from seqchunk._util.ranges import ceil_div
@@ -63,7 +64,7 @@ class Course:
     earlier: tuple[Stretch, ...] = ()
     """The stretches of that pass that ran under other settings."""
     steps: int | None = None
-    """Its length, where a resume has made that other than `steps_per_epoch`."""
+    """Its length in place of `steps_per_epoch`, if it was resumed with other settings."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,10 @@ class Stop:
     steps_per_epoch: int | None
     follows_the_pass: bool = False
     """Whether the epoch stands for one pass, so that its length changes with the pass's."""
+
+    @property
+    def ends_its_epoch(self) -> bool:
+        return self.step == (self.course.steps or self.steps_per_epoch)
 
 
 class ResumedSchedule(Schedule):
@@ -169,17 +174,31 @@ def resumed_schedule(
     order = WholeOrder(Schedule(inventory, settings).visits(number), given)
 
     steps = None
-    if settings.steps_per_epoch and stop.follows_the_pass:
+    if settings.steps_per_epoch:
+        in_pass = _Change(order_then.full_steps - step, order.full_steps - step)
         steps_left = then.steps_of_epoch(stop.epoch) - stop.step
-        in_pass_then = order_then.full_steps - step
-        in_pass_now = order.full_steps - step
-        beyond = max(steps_left - in_pass_then, 0)
-        steps = stop.step + ceil_div((steps_left - beyond) * in_pass_now, max(in_pass_then, 1))
-        steps += beyond * settings.steps_per_epoch // (stop.steps_per_epoch or 1)
-    elif settings.steps_per_epoch and stop.step > settings.steps_per_epoch:
-        steps = stop.step
+        steps = stop.step + _steps_left_now(stop, steps_left, in_pass, settings.steps_per_epoch)
     course = Course((number, step - stop.step), earlier, steps)
     return ResumedSchedule(inventory, settings, rank, stop.epoch, course, order)
+
+
+class _Change(NamedTuple):
+    """The steps that the rest of a pass took, and those that it takes now."""
+
+    then: int
+    now: int
+
+
+def _steps_left_now(stop: Stop, steps_left: int, in_pass: _Change, steps_per_epoch: int) -> int:
+    """Returns the rest of an epoch of a fixed length, which had `steps_left` before the change."""
+    if steps_left <= 0:
+        return 0
+    if not stop.follows_the_pass:
+        return max(steps_per_epoch - stop.step, 0)
+    if steps_left <= in_pass.then:
+        return ceil_div(steps_left * in_pass.now, in_pass.then)
+    in_later_passes = steps_left - in_pass.then
+    return in_pass.now + in_later_passes * steps_per_epoch // (stop.steps_per_epoch or 1)
 
 
 def _given_before(order: WholeOrder, step: int) -> Given:

@@ -127,6 +127,27 @@ def add_balance():
         add_crowd(f"weights/{name}", balance_by="label", weights={0: 2, 20: 0, 50: 1.5}, **keys)
 
 
+def add_whole_sequences():
+    whole = {"chunk_length": "whole", "chunk_shift_ratio": 0.5, "batch_size": None}
+    whole["batch_frames"] = 300
+    variants = {
+        "pad": {"epochs": TWO_EPOCHS},
+        "crop": {"fit": "crop"},
+        "concat": {"fit": "concat"},
+        "unshuffled": {"shuffle": False, "max_length": 30},
+        "max-length": {"max_length": 30, "batch_size": 12},
+        "no-limit": {"batch_frames": None, "batch_size": 8},
+        "small-cache": {"num_cache_chunks": 20},
+        "groups": {"group_by": "side"},
+        "weights": {"balance_by": "side", "fit": "crop"},
+        "second-of-seven-ranks": {"rank": 1, "world_size": 7},
+        "kept-on-seven-ranks": {"rank": 6, "world_size": 7, "drop_last": False},
+        "concat-on-three-ranks": {"rank": 2, "world_size": 3, "fit": "concat"},
+    }
+    for name, keys in variants.items():
+        add_crowd(f"whole/{name}", **whole | keys)
+
+
 def add_ranks():
     variants = {
         "plain": {},
@@ -650,6 +671,7 @@ def add_facts():
 add_conf()
 add_orders()
 add_balance()
+add_whole_sequences()
 add_ranks()
 add_roles()
 add_random_streams()

@@ -106,7 +106,16 @@ def test_what_is_no_state_is_refused(wrong):
         make().resume(wrong)
 
 
+def whole_sequences(world_size, limit):
+    settings = {"chunk_length": "whole", "batch_size": None, "max_length": 40}
+    return make(batch_frames=limit, rank=0, world_size=world_size, **settings).loader()
+
+
 def rest_of(kind, state):
+    if kind == "whole sequences":
+        loader = whole_sequences(1, 90)
+        loader.load_state_dict(state)
+        return loader
     if kind == "loader":
         loader = make(chunk_length="4,16").loader()
         loader.load_state_dict(state)
@@ -116,7 +125,12 @@ def rest_of(kind, state):
 
 @pytest.mark.parametrize(
     ("version", "kind"),
-    [(2, "corpus"), (2, "loader"), *product([1, 3], ["corpus", "plain dataset", "loader"])],
+    [
+        (2, "corpus"),
+        (2, "loader"),
+        *product([1, 3], ["corpus", "plain dataset", "loader"]),
+        (3, "whole sequences"),
+    ],
 )
 def test_stored_states_still_resume(version, kind):
     """Users hold such states, so the samples are never made anew."""

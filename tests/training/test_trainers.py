@@ -6,7 +6,7 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 from seqchunk import ConfigError
-from tests.training.data import Augmented, listed, make, rows
+from tests.training.data import LENGTHS, Augmented, listed, make, rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:::lightning", "ignore:.*no accelerator")
 
@@ -49,22 +49,62 @@ def test_lightning_resumes_two_loaders_of_different_lengths(tmp_path):
         assert with_two_loaders(load_from=tmp_path / f"step={step}.ckpt") == seen[step:], step
 
 
+class OneLoader(TwoLoaders):
+    def training_step(self, pair):
+        self.seen.append(pair[0])
+        return self.weight.sum()
+
+
+def whole_sequences(limit):
+    return make(chunk_length="whole", batch_size=None, batch_frames=limit, max_length=60).loader()
+
+
+@pytest.mark.parametrize("limits", [(120, 120), (60, 300), (300, 60)])
+def test_lightning_goes_on_with_the_sequences_that_it_has_not_seen(tmp_path, limits):
+    def fit(limit, load_from=None):
+        saver = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1)
+        trainer = lightning.Trainer(
+            accelerator="cpu",
+            max_epochs=4 if load_from else 2,
+            callbacks=[] if load_from else [saver],
+            enable_checkpointing=not load_from,
+            enable_model_summary=False,
+            enable_progress_bar=False,
+            logger=False,
+        )
+        module = OneLoader()
+        trainer.fit(module, whole_sequences(limit), ckpt_path=load_from)
+        return module.seen
+
+    seen = fit(limits[0])
+    steps = len(seen) // 2
+    for step in (1, steps - 1, steps, steps + 1):
+        batches = seen[:step] + fit(limits[1], tmp_path / f"step={step}.ckpt")
+        if limits[0] == limits[1]:
+            assert batches[: len(seen)] == seen
+        names = [name for ids in batches for name in ids]
+        assert len(names) > 2 * len(LENGTHS)
+        for first in range(0, len(names), len(LENGTHS)):
+            one_pass = names[first : first + len(LENGTHS)]
+            assert len(set(one_pass)) == len(one_pass), step
+
+
 class Model(torch.nn.Module):
     def __init__(self):
         super().__init__()
         self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), []
 
-    def forward(self, x, speaker):
+    def forward(self, x, speaker, x_lengths=None):
         self.seen.append(x.tolist())
         return {"loss": (self.weight * torch.dropout(x / 1e4, 0.5, True)).square().mean()}
 
 
-def with_transformers(folder, transform, accumulation, load_from=None):
+def with_transformers(folder, transform, accumulation, settings, load_from=None):
     transformers = pytest.importorskip("transformers")
 
     class Trainer(transformers.Trainer):
         def get_train_dataloader(self):
-            return make(chunk_length="4,16", transform=transform).loader().for_transformers()
+            return make(transform=transform, **settings).loader().for_transformers()
 
     arguments = transformers.TrainingArguments(
         folder,
@@ -82,22 +122,31 @@ def with_transformers(folder, transform, accumulation, load_from=None):
     return model.seen, model.weight.item()
 
 
-@pytest.mark.parametrize("accumulation", [1, 3])
-def test_the_transformers_trainer_resumes_without_reading_what_it_skips(tmp_path, accumulation):
+@pytest.mark.parametrize(
+    ("accumulation", "settings"),
+    [
+        (1, {"chunk_length": "4,16"}),
+        (3, {"chunk_length": "4,16"}),
+        (2, {"chunk_length": "whole", "batch_frames": 250}),
+    ],
+)
+def test_the_transformers_trainer_resumes_without_reading_what_it_skips(
+    tmp_path, accumulation, settings
+):
     read = []
 
     def noting(chunk, rng):
         read.append(chunk)
         return chunk
 
-    seen, weight = with_transformers(tmp_path, noting, accumulation)
-    loader = make(chunk_length="4,16").loader()
+    seen, weight = with_transformers(tmp_path, noting, accumulation, settings)
+    loader = make(**settings).loader()
     assert seen == [batch["x"].tolist() for _ in range(2) for _, batch in loader]
     updates = -(-len(loader) // accumulation)
     for update in {1, updates - 1, updates, updates + 1}:
         read.clear()
         resumed = with_transformers(
-            tmp_path, noting, accumulation, tmp_path / f"checkpoint-{update}"
+            tmp_path, noting, accumulation, settings, tmp_path / f"checkpoint-{update}"
         )
         step = update // updates * len(loader) + update % updates * accumulation
         assert resumed == (seen[step:], weight)

@@ -29,8 +29,8 @@ class LinedUp(NamedTuple):
     """The rows of a pass, group after group."""
 
     visit: np.ndarray
-    group: np.ndarray
-    """The groups that have rows are numbered from 0 on."""
+    rows_of_group: np.ndarray
+    """Only the groups that have rows are listed."""
     cycle: np.ndarray | None
     """Under `balance_by`, the row's visit has come this many times before."""
     cycles_of_group: np.ndarray
@@ -50,7 +50,7 @@ def line_up(visits: Visits, is_usable: np.ndarray, given: np.ndarray | None) -> 
     group = visits.groups()[visit]
     order = _within(group, visit, visits)
     rows_of_group = run_sizes(group[order])
-    return LinedUp(visit[order], run_of_items(rows_of_group), None, np.ones_like(rows_of_group))
+    return LinedUp(visit[order], rows_of_group, None, np.ones_like(rows_of_group))
 
 
 def _within(key: np.ndarray, visit: np.ndarray, visits: Visits) -> np.ndarray:
@@ -83,8 +83,7 @@ def _by_shares(visits: Visits, visit: np.ndarray, given: np.ndarray | None) -> L
     group = group_of_queue[queue[order]]
     cycles = np.maximum.reduceat(ceil_div(rows_of_queue, size), run_edges(group_of_queue)[:-1])
     edges = run_edges(group)
-    numbered = run_of_items(np.diff(edges))
-    return LinedUp(visit[order], numbered, cycle[order], cycles[group[edges[:-1]]])
+    return LinedUp(visit[order], np.diff(edges), cycle[order], cycles[group[edges[:-1]]])
 
 
 def _count_rows(

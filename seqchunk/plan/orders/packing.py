@@ -145,7 +145,6 @@ def _sort_once(
     first = edges[:-1]
     size = np.diff(edges)
     pool = run_at(pool_edges, first)
-    # Where a class goes round, the ends of all pools would hold the same few sequences.
     keeps_its_end = (pools[pool] == 1) | (cycles[line.group[first]] > 1)
     is_finished = (size == full_size[first]) | keeps_its_end
     unfinished = line[numbers_in(first[~is_finished], size[~is_finished])]

@@ -12,7 +12,8 @@ The terms are explained in `__init__.py`.
 3. The rest is divided into pools, and each is sorted, longest first. A batch takes as many units as
    fit at the length of its first row. So no rank passes the limit, and all get one shape.
 4. Each pool ends in a batch that is not full. Those ends are a new, short line, which goes through
-   step 3 again. So a group has one batch that is not full, and loses none of it.
+   step 3 again. So a group has one batch that is not full, and loses none of it. Only where a class
+   goes round do the ends stay as they are, or they would gather the repeats of a few sequences.
 5. The batches of each pool are shuffled, and the pools of all groups are spread over the pass.
 
 Example: two ranks, `batch_frames: 12`, `num_cache_chunks: 8`, and 17 rows of these lengths.
@@ -35,8 +36,8 @@ import numpy as np
 from seqchunk._util.ranges import ceil_div, numbers_in
 from seqchunk.errors import ConfigError
 from seqchunk.plan.draws import scramble
-from seqchunk.plan.grid import Grid, crop_starts
-from seqchunk.plan.indices import offsets, run_edges, run_sizes
+from seqchunk.plan.grid import crop_starts
+from seqchunk.plan.indices import offsets, run_edges
 from seqchunk.plan.orders import Leftovers, Order
 from seqchunk.plan.orders.lines import line_up
 from seqchunk.plan.orders.packing import (
@@ -87,10 +88,11 @@ class WholeOrder(Order):
         self._visit_of_row = lined_up.visit
         self._cycle_of_row = lined_up.cycle
 
-        length = self._cropped_lengths(lined_up.visit)
-        line = Line(np.arange(len(length)), lined_up.group, length)
-        room = self._room(line)
-        line, spare = _without_spare(line, settings.fewest_rows)
+        rows = lined_up.rows_of_group
+        spare_rows = rows % settings.fewest_rows
+        line = self._line(offsets(rows)[:-1], rows - spare_rows)
+        spare = self._line(offsets(rows)[1:] - spare_rows, spare_rows)
+        room = self._room(lined_up.visit[offsets(rows)[:-1]])
         if settings.fit == "concat":
             steps = unsorted_steps(line, room, settings)
         else:
@@ -102,10 +104,14 @@ class WholeOrder(Order):
     def _cropped_lengths(self, visit: np.ndarray) -> np.ndarray:
         return self.inventory.cropped(self.grid.sequence[visit], self.grid.length[visit])
 
-    def _room(self, line: Line) -> Room:
-        a_row_of_each_group = run_edges(line.group)[:-1]
-        sequence = self.grid.sequence[self._visit_of_row[a_row_of_each_group]]
-        forms = self.inventory.forms[sequence]
+    def _line(self, first: np.ndarray, count: np.ndarray) -> Line:
+        """Returns so many rows of each group. Small types keep a large pass's plan small."""
+        row = numbers_in(first, count).astype(np.min_scalar_type(len(self._visit_of_row)))
+        groups = np.arange(len(count), dtype=np.min_scalar_type(len(count)))
+        return Line(row, np.repeat(groups, count), self._cropped_lengths(self._visit_of_row[row]))
+
+    def _room(self, visit_of_group: np.ndarray) -> Room:
+        forms = self.inventory.forms[self.grid.sequence[visit_of_group]]
         limits = self.inventory.limits(self.settings)
         return Room(self.settings.batch_size, limits[forms], self.inventory.margins()[forms])
 
@@ -202,7 +208,7 @@ class WholeOrder(Order):
 
     def _rows(self, row: np.ndarray, width: np.ndarray, pool: np.ndarray | int) -> Rows:
         """Returns these rows. One that is cropped starts at random, or unshuffled is centred."""
-        grid: Grid = self.grid
+        grid = self.grid
         visit = self._visit_of_row[row]
         bits = self._draws.fork("chunks").at(visit)
         if self._cycle_of_row is not None:
@@ -214,14 +220,3 @@ class WholeOrder(Order):
         else:
             start = room // multiple // 2 * multiple
         return Rows(grid.sequence[visit], start, width, bits, np.zeros_like(start) + pool)
-
-
-def _without_spare(line: Line, unit: int) -> tuple[Line, Line]:
-    """Returns the line with a whole number of units in each group, and the rows beyond those."""
-    spare_of_group = run_sizes(line.group) % unit
-    spare = numbers_in(run_edges(line.group)[1:] - spare_of_group, spare_of_group)
-    if not len(spare):
-        return line, line[spare]
-    is_kept = np.ones(len(line), bool)
-    is_kept[spare] = False
-    return line[is_kept], line[spare]
