@@ -74,16 +74,22 @@ def test_the_text_says_how_the_batches_are_filled(cli, here, data):
     assert "padding" not in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fit", "words"), [("pad", "padding ("), ("concat", "room left under batch_frames")]
 )
-def test_the_plot_and_the_dump_show_the_rows(cli, here, data, fit, words):
+def test_the_plot_shows_the_rows(cli, here, data, fit, words):
     recipe = here.recipe(data, fit=fit, max_length=500, shuffle=True, **WHOLE)
-    assert cli("inspect", recipe, "--plot", "epoch.svg", "--dump", "dump").status == 0
+    assert cli("inspect", recipe, "--plot", "epoch.svg").status == 0
     drawn = (here.path / "epoch.svg").read_text()
     assert words in drawn
     assert "max_length" in drawn
 
+
+@pytest.mark.parametrize("fit", ["pad", "concat"])
+def test_the_dump_has_a_file_for_each_row(cli, here, data, fit):
+    recipe = here.recipe(data, fit=fit, max_length=500, shuffle=True, **WHOLE)
+    assert cli("inspect", recipe, "--dump", "dump").status == 0
     ids, batch = next(from_recipe(recipe).build_iter(1))
     rows = [soundfile.read(path)[0] for path in sorted(here.path.glob("dump/*-x/*.wav"))]
     assert len(rows) == len(ids)
