@@ -154,7 +154,7 @@ def _is_missing(path: str) -> bool:
 
 def _detect_reader(spec: StreamSpec, kinds: Kinds, shared: SharedReads) -> Detection:
     spec = replace(spec, type=_kind_told_by_path(spec))
-    detection = Detection(spec, kinds, shared, _OWN_PATH, spec.type)
+    detection = Detection(spec, kinds, shared, _OWN_PATH, spec.type, given=spec)
     if spec.type:
         kind = kinds[values.choice(f"data.{spec.name}.type", spec.type, list(kinds))]
         _check_keys(spec, kind)

@@ -112,6 +112,7 @@ class Detection:
         unused_times: The columns of times, if `tables` have some that the stream does not use.
         manifest: The manifest, if it has been read already.
         block_name: What the rows are called, if they are only one block of the table.
+        given: The keys as the recipe has them. In `spec`, a glob may have given way to its tables.
         text_files: The files of a stream of text, if each holds the text of one id.
         tar_streams: The keys of all streams of the corpus that are read from tar shards.
     """
@@ -130,6 +131,7 @@ class Detection:
     unused_times: TimeColumns | None = None
     manifest: Manifest | None = None
     block_name: str | None = None
+    given: StreamSpec | None = None
     text_files: Manifest | None = None
     tar_streams: Sequence[StreamSpec] = ()
 

@@ -92,3 +92,13 @@ def test_an_index_reads_text_in_blocks(tmp_path, monkeypatch, layout):
     path = recipe(tmp_path, data, chunk_length="whole")
     assert main(["index", str(path), "index"]) == 0
     assert texts_of(seqchunk.from_recipe("index/recipe.yaml")) == TEXTS
+
+
+def test_inspect_and_pack_take_a_glob_of_tables(tmp_path, capsys):
+    kaldi_text(tmp_path / "1", "ab")
+    kaldi_text(tmp_path / "2", "cd")
+    path = recipe(tmp_path, data_with("*/text"), chunk_length="whole")
+    assert main(["inspect", str(path)]) == 0
+    assert "text, from a Kaldi table" in capsys.readouterr().out
+    assert main(["pack", str(path), "pack"]) == 0
+    assert texts_of(seqchunk.from_recipe("pack/recipe.yaml")) == TEXTS
