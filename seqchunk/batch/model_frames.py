@@ -37,7 +37,9 @@ def rows_of_output(
         )
     returned = f"the model returned the shape {tuple(output.shape)}{named}"
     if fit == "concat":
-        edges = _edges(len(output), rows.width, hop, most_missing) if output.ndim else None
+        edges = None
+        if output.ndim:
+            edges = _edges(len(output), rows.width, hop, most_missing)
         if edges is None:
             total = int(rows.width.sum())
             raise ConfigError(
@@ -65,7 +67,7 @@ def most_missing_frames(widest_row: int, hop: Fraction) -> Fraction:
     room = widest_row / hop
     few = min(Fraction(MOST_MISSING_FRAMES), room / 5)
     # With a small hop, the next whole one would lose far more, so a field may cost up to 5%.
-    short_of_the_next_hop = room / max(hop + 1, 20) - 1
+    short_of_the_next_hop = room / max(hop + 1, Fraction(20)) - 1
     return max(Fraction(1), few, short_of_the_next_hop)
 
 

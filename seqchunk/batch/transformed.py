@@ -151,14 +151,18 @@ def _joined(
         frames = len(array)
         if frames:
             row[:frames] = array
-        row[frames:] = array[-1] if frames and pad_value == "edge" else fill
+        if frames and pad_value == "edge":
+            row[frames:] = array[-1]
+        else:
+            row[frames:] = fill
     return padded
 
 
 def _width(given: Given, key: str, arrays: list[np.ndarray]) -> int:
     """Returns the longest row, or the width that all ranks share if the rows match a stream's."""
     frames = [len(array) for array in arrays]
-    for name in [key] if key in given.unpadded else given.unpadded:
+    names = [key] if key in given.unpadded else list(given.unpadded)
+    for name in names:
         before = given.values[name]
         if given.unpadded[name] == frames and isinstance(before, np.ndarray):
             return before.shape[1]
