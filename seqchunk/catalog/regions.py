@@ -201,6 +201,10 @@ class Narrowing:
                     "may have been skipped: set it in the first recipe, or name the table of spans"
                 )
             regions = stored_regions(table.paths[0], label, sequences.ids)
+            clock = clock_of(sequences)
+            if clock.packed_lengths is not None:
+                regions = regions.resampled(loaded(clock.packed_lengths), loaded(clock.lengths))
+                regions = replace(regions, stop=np.maximum(regions.stop, regions.start + 1))
             if label is None or not table.classes:
                 return regions
             stored = regions.labels[label]

@@ -51,6 +51,8 @@ class Stream:
     """A warning, where reading in shuffled order decodes far more than the chunks."""
     parts: Parts | None = None
     """Where a `random` or `crop` stream may take its spans, unless that is anywhere."""
+    packed_lengths: Numbers | None = None
+    """The `lengths` in a pack, if they were resampled after it. Its regions count those frames."""
 
     @staticmethod
     def of(spec: StreamSpec, source: Source) -> "Stream":
@@ -70,6 +72,7 @@ class Stream:
             lengths=self.lengths[rows],
             trimmed=None if self.trimmed is None else self.trimmed[rows],
             known_alignment=None,
+            packed_lengths=None if self.packed_lengths is None else self.packed_lengths[rows],
             parts=self.parts and self.parts.take(rows),
         )
 

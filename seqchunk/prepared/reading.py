@@ -226,7 +226,10 @@ def _with_rate_and_channel(spec: StreamSpec, stream: Stream, is_index: bool) -> 
         return stream
     if is_index:
         unapplied.disallow("an index, unless its recipe had the same", "sample_rate", "channel")
-    return Stream.of(spec, adapt(unapplied, stream.source)).with_parts_of(stream)
+    adapted = Stream.of(spec, adapt(unapplied, stream.source)).with_parts_of(stream)
+    if unapplied.sample_rate is None:
+        return adapted
+    return replace(adapted, packed_lengths=stream.lengths)
 
 
 def _alignment(stored: StoredStream) -> Alignment | None:

@@ -8,10 +8,13 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+import yaml
 
 import seqchunk
+from seqchunk.cli import main
 from seqchunk.prepared import writing
 from seqchunk.sources import scan
+from tests.helpers import write_audio
 
 
 def assert_same(batches, others):
@@ -192,3 +195,23 @@ def test_a_failed_pack_leaves_the_earlier_one(cli, here):
     assert "id 'c'" in cli("pack", recipe, "out", "--overwrite").err
     assert_packed("copy/recipe.yaml", "out/recipe.yaml")
     assert sorted(os.listdir()) == ["copy", "out", "recipe.yaml", "x"]
+
+
+@pytest.mark.parametrize("rate", [4000, 11025, 16000])
+@pytest.mark.parametrize("select", [None, ["u1"]])
+def test_regions_keep_their_times_when_a_pack_is_read_at_another_rate(tmp_path, rate, select):
+    pytest.importorskip("soxr")
+    write_audio(tmp_path / "audio", [16000, 24001])
+    (tmp_path / "spans.csv").write_text("id,start,end\nu0,0.2,0.7\nu1,0.5,1.1\nu1,2,2.9\n")
+    recipe = {"data": {"x": {"path": "audio"}}, "regions": "spans.csv", "batch_size": 1}
+    (tmp_path / "recipe.yaml").write_text(json.dumps(recipe | {"chunk_length": "whole"}))
+    assert main(["pack", str(tmp_path / "recipe.yaml"), str(tmp_path / "pack")]) == 0
+
+    def spans(folder):
+        written = yaml.safe_load((folder / "recipe.yaml").read_text())
+        written["data"]["x"]["sample_rate"] = rate
+        factory = seqchunk.from_recipe(written, folder=folder, select=select, emit_starts=True)
+        batches = [batch for _, batch in factory.build_iter(0)]
+        return np.array([[x["chunk_starts"].item(), x["x"].shape[1]] for x in batches])
+
+    assert np.abs(spans(tmp_path / "pack") - spans(tmp_path)).max() <= 2
