@@ -1,6 +1,6 @@
-"""The targets in two tables, for batches and for decoding, from the parts that have run."""
+"""The targets for batches, for decoding and for whole sequences, from the parts that have run."""
 
-from benchmarks.tables import table, verdict
+from benchmarks.tables import table, text, verdict
 
 TIMES_ESPNET = {"separation": 15, "features": 12, "meetings": 11, "sensors": 20, "speaker": 5}
 LATER_FLAC_EPOCHS = 45
@@ -8,6 +8,11 @@ PER_CENT_WAITING = 2
 TIMES_DECODING = {"FLAC": 3, "MP3, 48 to 16 kHz": 0.85, "Opus": 0.95}
 PER_CENT_WAITING_FOR_DECODES = 3
 TIMES_INFO = 1
+PER_CENT_PADDING = {1: 2, 8: 3}  # by the number of ranks
+PER_CENT_OF_LIMIT = 95
+TIMES_LHOTSE = 4
+SECONDS_TO_START = 1
+TIMES_MEMORY_OF_CHUNKS = 1.05  # The same memory, give or take what differs between runs.
 
 
 def against_espnet(title, ours, results, target):
@@ -58,9 +63,51 @@ def decoding_rows(parts):
         yield from copied("first open, times soundfile.info", parts["scan"][0], "x soundfile.info")
 
 
+def target_row(title, reached, unit, target, is_met):
+    cells = {"": title, "reached": f"{text(reached)}{unit}"}
+    return cells | {"target": verdict(f"{target}{unit}", is_met)}
+
+
+def padding_rows(part_table):
+    for row in part_table["rows"]:
+        if row["sampler"] == "seqchunk":
+            ranks = row["ranks"]
+            padding = row["padding, %"]
+            most = PER_CENT_PADDING[ranks]
+            yield target_row(f"padding, ranks: {ranks}", padding, "%", most, padding < most)
+            used = row["limit used, %"]
+            title = f"limit used, with padding, ranks: {ranks}"
+            yield target_row(title, used, "%", PER_CENT_OF_LIMIT, used >= PER_CENT_OF_LIMIT)
+
+
+def million_rows(part_table):
+    for origin, results in part_table["measured"].items():
+        whole = results["whole"]
+        slowest = max(whole["first batch, s"], whole["resume, s"], whole["on other ranks, s"])
+        title = f"a million from {origin}: slowest first batch or resume"
+        yield target_row(title, slowest, " s", SECONDS_TO_START, slowest <= SECONDS_TO_START)
+        ratio = whole["peak, MB"] / results["chunks"]["peak, MB"]
+        title = f"a million from {origin}: memory, times that of chunks"
+        yield target_row(title, ratio, "x", TIMES_MEMORY_OF_CHUNKS, ratio <= TIMES_MEMORY_OF_CHUNKS)
+
+
+def whole_rows(parts):
+    if "padding" in parts:
+        yield from padding_rows(parts["padding"][0])
+    if "utterances" in parts:
+        results = parts["utterances"][0]["measured"]
+        if "Lhotse" in results:
+            ratio = results["seqchunk"]["rate"] / results["Lhotse"]["rate"]
+            title = "FLAC and text, first epoch, times Lhotse"
+            yield target_row(title, ratio, "x", TIMES_LHOTSE, ratio >= TIMES_LHOTSE)
+    if "million_texts" in parts:
+        yield from million_rows(parts["million_texts"][0])
+
+
 def summary(parts):
     tables = [
         table("Targets", "Times ESPnet at its best worker count.", list(batch_rows(parts))),
         table("Targets for decoding", "From the tables above.", list(decoding_rows(parts))),
+        table("Targets for whole sequences", "From the tables above.", list(whole_rows(parts))),
     ]
     return [targets for targets in tables if targets["rows"]]

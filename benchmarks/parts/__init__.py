@@ -20,4 +20,7 @@ PARTS = [
     "shards",
     "remote",
     "weights",
+    "padding",
+    "utterances",
+    "million_texts",
 ]
