@@ -38,7 +38,7 @@ def write_chapter(rng: np.random.Generator, folder: Path, name: str) -> None:
             for letter in text
         ]
         audio = np.concatenate(sounds)
-        audio += rng.normal(0, audio.std() * rng.uniform(0.5, 3), len(audio))
+        audio += rng.normal(0, audio.std() * rng.uniform(0.3, 2), len(audio))
         soundfile.write(folder / f"{key}.flac", audio / abs(audio).max() / 2, RATE)
         lines.append(f"{key} {text}\n")
     (folder / f"{name}.trans.txt").write_text("".join(lines))

@@ -91,8 +91,12 @@ def numbered(seconds):
 
 def rows(batches):
     """Id, start and fields of each chunk."""
+
+    def plain(value):
+        return value.numpy() if isinstance(value, torch.Tensor) else value
+
     found = [
-        (key, int(batch["chunk_starts"][row]), {k: v[row].numpy() for k, v in batch.items()})
+        (key, int(batch["chunk_starts"][row]), {k: plain(v[row]) for k, v in batch.items()})
         for ids, batch in batches
         for row, key in enumerate(ids)
     ]
@@ -521,3 +525,58 @@ def test_sound_events(site):
         assert main([command, str(site.path("sound_events.yaml")), str(site.path(command))]) == 0
         stored = seqchunk.from_recipe(site.folder / command / "recipe.yaml", emit_starts=True)
         assert frozen(stored.build_iter(1)) == frozen(batches)
+
+
+def whole_job(site, name):
+    """An epoch's batches, once a resume and the commands have been tried."""
+    factory, recipe = site.factory(name), str(site.folder / f"{name}.yaml")
+    with factory.build_iter(1) as epoch:
+        batches = [next(epoch)]
+        state = json.dumps(epoch.state_dict())
+        batches += epoch
+    assert len(batches) == len(epoch) > 1
+    assert frozen(site.factory(name).resume(json.loads(state))) == frozen(batches[1:])
+    assert main(["check", recipe]) == main(["inspect", recipe]) == 0
+    return batches
+
+
+def test_recognition(site):
+    speech, text = {}, {}
+    chapters = {
+        "train-clean-100/19/198": [0.5, 21, *range(10, 20)],
+        "train-other-500/20/205": [*range(2, 21)],
+        "dev-clean/84/121123": [0.5, 21],
+    }
+    for chapter, durations in chapters.items():
+        name = "-".join(chapter.split("/")[1:])
+        said = {f"{name}-{n:04}": f"IT'S LINE {n} OF {name}" for n in range(len(durations))}
+        site.table(f"data/LibriSpeech/{chapter}/{name}.trans.txt", said)
+        text |= said
+        for key, seconds in zip(said, durations, strict=True):
+            speech[key] = site.sound(f"data/LibriSpeech/{chapter}/{key}.flac", seconds, rate=1000)
+    train = whole_job(site, "recognition")
+    valid = list(site.factory("recognition", "valid").build_iter(1))
+    assert all(batch["speech"].numel() <= 200_000 for _, batch in train)
+    assert all(1000 <= len(speech[key]) <= 20_000 for key, _, _ in rows(train))
+    assert sorted(key for key, _, _ in rows(valid)) == ["84-121123-0000", "84-121123-0001"]
+    for key, _, row in rows(train + valid):
+        same(row["speech"], padded(speech[key], 0, len(row["speech"])))
+        assert (row["speech_lengths"], row["text"]) == (len(speech[key]), text[key])
+
+
+def test_long_form(site):
+    speech = {key: site.sound(f"data/audio/{key}.wav", 120) for key in ("call", "talk")}
+    starts = range(1, 110, 10)
+    lines = [f'{key},{n},{n + 8.5},"Well, {key} at {n}."\n' for key in speech for n in starts]
+    site.path("data/segments.csv").write_text("".join(["recording,start,end,text\n", *lines]))
+    windows = rows(whole_job(site, "long_form"))
+    expected = [(key, n * RATE) for key in speech for n in starts[::3]]
+    assert sorted((key, start) for key, start, _ in windows) == expected
+    for key, start, row in windows:
+        first = start // RATE
+        inside = [n for n in starts if first <= n < first + 30]
+        spans = [(n - first, n - first + 8.5, f"Well, {key} at {n}.") for n in inside]
+        assert row["segments"] == spans
+        samples = speech[key][start:][: round(spans[-1][1] * RATE)]
+        assert row["speech_lengths"] == len(samples)
+        same(row["speech"], padded(samples, 0, len(row["speech"])))

@@ -157,3 +157,24 @@ def test_diarization_error_with_more_speakers_than_outputs(load, tmp_path):
     missed, invented, confused, speech = 0.5, 0.75, 1.75, 4.75
     error = example["error_rate"](one_voice_throughout, valid)
     assert error == pytest.approx((missed + invented + confused) / speech)
+
+
+@pytest.mark.slow
+def test_recognition_learns(train, tmp_path):
+    before, after = train("recognition", tmp_path, 80)
+    assert after < 40 and before > 80
+
+
+def test_character_error_rate(load, tmp_path):
+    example, chapter = load("recognition"), tmp_path / "dev-clean/1/2"
+    write(chapter / "1-2-0000.flac", np.zeros(8 * 320), 16000)
+    write(chapter / "1-2-0001.flac", np.zeros(4 * 320), 16000)
+    (chapter / "1-2.trans.txt").write_text("1-2-0000 A LOOK\n1-2-0001 O\n")
+
+    def always_book(speech):
+        path = [example["ALPHABET"].index(letter) for letter in "BBO_OOKK_"]
+        return torch.eye(29)[path].expand(len(speech), -1, -1)
+
+    valid = seqchunk.from_recipe(example["RECIPE"], "valid", folder=tmp_path)
+    # "BOOK" misses two characters and has one wrong. The shorter row ends at "BOO": two too many.
+    assert example["error_rate"](always_book, valid) == pytest.approx((3 + 2) / (6 + 1))
