@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from seqchunk.errors import import_extra
+from seqchunk.errors import Unreadable, import_extra
 from seqchunk.manifests.tables import Columns, TableFile, naming
 from seqchunk.sources.formats.columns import find_column
 from seqchunk.sources.formats.parquet import (
@@ -64,13 +64,15 @@ class ParquetTable(TableFile):
         if not self.footer.num_rows:
             return None
         with self._opened() as file:
-            values = read_column(file, name, [0]).drop_null()[:1].to_pylist()
-        return values[0] if values else None
+            column = read_column(file, name, [0])
+            first = max(column.is_valid().index(True).as_py(), 0)
+            values = _cells_of(column[: first + 1], name)
+        return values[-1] if values else None
 
     def read(self, names: Sequence[str]) -> tuple[Sequence[int], Columns]:
         with self._opened() as file:
             spelled = [self._as_spelled(name) for name in names]
-            columns = [read_column(file, name).to_pylist() for name in spelled]
+            columns = [_cells_of(read_column(file, name), name) for name in spelled]
         return range(1, self.footer.num_rows + 1), columns
 
     def filled(self, name: str) -> list[bool]:
@@ -88,6 +90,21 @@ class ParquetTable(TableFile):
 
     def _as_spelled(self, name: str) -> str:
         return self.names[find_column(name, self.names)]
+
+
+def _cells_of(column: Any, name: str) -> list[Any]:
+    try:
+        return list(column.to_pylist())
+    except UnicodeDecodeError:
+        for number, cell in enumerate(column, 1):
+            try:
+                cell.as_py()
+            except UnicodeDecodeError as error:
+                raise Unreadable(
+                    f"row {number} of the column {name!r} is not UTF-8 text ({error}): save it as "
+                    "UTF-8"
+                ) from error
+        raise
 
 
 def cell_entries(tables: Sequence[TableFile], column: str) -> list[str | None]:

@@ -105,9 +105,10 @@ def _read_tars(detection: Detection, prefixes: Mapping[str, str] | None = None) 
         suffixes = show(sorted({suffix for shard in shards for suffix in shard.suffixes}))
         if "'llc'" in suffixes:
             suffixes += " (lilcom is not read: export the arrays as numpy)"
+        key = ", or to a key such as json.text" if detection.told.holds_text else ""
         raise DataError(
             f"stream {spec.name!r}: no sample in {manifest.path} has {wanted}. Its members end in "
-            f"{suffixes}: set field to one of these."
+            f"{suffixes}: set field to one of these{key}."
         )
     names = [name for shard in shards for name in shard.names]
     manifest = manifest.with_problems(replace(manifest, entries=names).duplicates())

@@ -190,6 +190,9 @@ def test_parquet(tmp_path):
     table = arrow.table({"id": list(expected), "sentence": ANY, "speaker": ANY})
     parquet.write_table(table, "t.parquet")
     assert texts_in("t.parquet") == expected
+    latin = arrow.array([None, b"caf\xe9"]).view(arrow.string())
+    parquet.write_table(arrow.table({"id": ["a", "b"], "text": latin}), "latin.parquet")
+    assert "row 2 of the column 'text' is not UTF-8" in error_of("latin.parquet")
 
 
 def test_nemo(tmp_path, audio):
