@@ -54,9 +54,9 @@ def add_crowd(name, **keys):
 
 def add_conf():
     split = ["diarization", "enhancement", "music_separation", "separation", "sleep_staging"]
-    split += ["speaker", "tokens", "vocoder"]
+    split += ["recognition", "speaker", "tokens", "vocoder"]
     unsplit = ["codec", "diarization_lhotse", "forecasting", "mixed_rates", "pretraining", "robot"]
-    unsplit += ["sensor", "sound_events", "target_speaker"]
+    unsplit += ["long_form", "sensor", "sound_events", "target_speaker"]
     inexact = {
         "codec": ("audio",),
         "enhancement": ("wet", "other", "noise", "mixture"),

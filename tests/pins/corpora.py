@@ -411,6 +411,15 @@ def conf_forecasting(folder):
         folder.lines(f"data/recordings/{key}.csv", ["time,ax,ay,az", *rows])
 
 
+def conf_long_form(folder):
+    lines = ["recording,start,end,text"]
+    for name in ("lecture", "podcast"):
+        folder.sound(f"data/audio/{name}.wav", 70 * 16000, 16000)
+        for start in range(1, 62, 12):
+            lines.append(f"{name},{start},{start + 8.5},{name} from {start}")
+    folder.lines("data/segments.csv", lines)
+
+
 def conf_mixed_rates(folder):
     rates = {f"u{number}": rate for number, rate in enumerate([400, 800, 2400] * 2)}
     for name in ("noisy", "clean"):
@@ -435,6 +444,16 @@ def conf_pretraining(folder):
             for number in range(9 * shard, 9 * shard + 9):
                 path = folder.sound("member.flac", 66_000 + 2000 * number, 16000)
                 _add_member(tar, f"u{number}.flac", path.read_bytes())
+
+
+def conf_recognition(folder):
+    for part, count in {"train-clean-100": 40, "dev-clean": 5}.items():
+        chapter = f"data/LibriSpeech/{part}/{count}/7/{count}-7"
+        for number in range(count):
+            frames = folder.random.randint(LOW_RATE // 2, 24 * LOW_RATE)
+            folder.sound(f"{chapter}-{number:04}.flac", frames, LOW_RATE)
+        lines = [f"{count}-7-{number:04} IT'S NUMBER {number}" for number in range(count)]
+        folder.lines(f"{chapter}.trans.txt", lines)
 
 
 def conf_robot(folder):
