@@ -23,7 +23,8 @@ from seqchunk.catalog.opening import NO_HOOKS, Hooks, list_streams
 from seqchunk.catalog.random import has_own_ids, with_pools, with_rows
 from seqchunk.catalog.recipe_classes import RecipeClasses, recipe_classes
 from seqchunk.catalog.regions import Narrowing, RegionLabels
-from seqchunk.catalog.selection import Listed, Selectable, chosen_ids
+from seqchunk.catalog.selectable import Listed, Selectable
+from seqchunk.catalog.selection import chosen_ids
 from seqchunk.catalog.streams import Sequences
 from seqchunk.catalog.tracks import Choice, Kept
 from seqchunk.catalog.transcripts import text_searches, with_rows_for_missing_text

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from seqchunk.catalog.random import has_own_ids, is_resampled_later
-from seqchunk.catalog.selection import Listed
+from seqchunk.catalog.selectable import Listed
 from seqchunk.catalog.skipping import find_nan
 from seqchunk.catalog.streams import Sequences
 from seqchunk.catalog.tracks import Kept, Tracks, has_the_aligned_files

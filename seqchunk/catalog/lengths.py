@@ -16,7 +16,7 @@ from seqchunk.catalog.keys import naming_corpus
 from seqchunk.catalog.random import with_rows
 from seqchunk.catalog.ranges import LENGTH, LengthRange
 from seqchunk.catalog.regions import in_whole_frames
-from seqchunk.catalog.selection import Selectable
+from seqchunk.catalog.selectable import Selectable
 from seqchunk.catalog.streams import Column, Sequences
 from seqchunk.catalog.timebase import Rate
 from seqchunk.catalog.tracks import Choice, Kept

@@ -25,7 +25,7 @@ from seqchunk.catalog.kinds.base import ListedStream
 from seqchunk.catalog.kinds.registry import KINDS, holds_regions, stored_classes, stream_kind
 from seqchunk.catalog.opening import list_stream
 from seqchunk.catalog.regions import RegionLabels, SpanReader, read_span_table
-from seqchunk.catalog.selection import Listed
+from seqchunk.catalog.selectable import Listed
 from seqchunk.catalog.spelling import check_labels, check_numbers_beside_names
 from seqchunk.catalog.streams import Sequences
 from seqchunk.errors import ConfigError, DataError

@@ -25,7 +25,7 @@ from seqchunk.catalog.alignment import align
 from seqchunk.catalog.joining import joined_by_id
 from seqchunk.catalog.random import has_own_ids
 from seqchunk.catalog.same_files import NO_FILE, FileNumbers
-from seqchunk.catalog.selection import Listed, Selectable
+from seqchunk.catalog.selectable import Listed, Selectable
 from seqchunk.catalog.streams import Sequences, Stream
 from seqchunk.manifests.intervals import Intervals, overlapping
 from seqchunk.storage.mapped import loaded
