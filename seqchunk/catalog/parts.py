@@ -48,7 +48,11 @@ class Parts:
 
     def scaled(self, lengths: np.ndarray, new_lengths: np.ndarray) -> "Parts | None":
         """Returns the parts of the sequences once they are resampled. None of them grows."""
-        return Parts.of(self.intervals().resampled(lengths, new_lengths), new_lengths)
+        old = self.intervals()
+        new = new_lengths[old.owner]
+        start = np.ceil(old.start / lengths[old.owner] * new).astype(np.int64)
+        stop = np.floor(old.stop / lengths[old.owner] * new).astype(np.int64)
+        return Parts.of(Intervals(old.owner, start, stop), new_lengths)
 
     def longest(self) -> np.ndarray:
         """Returns the length of each sequence's longest part, or 0 if it has none."""

@@ -202,9 +202,10 @@ class Narrowing:
                 )
             regions = stored_regions(table.paths[0], label, sequences.ids)
             clock = clock_of(sequences)
-            if clock.packed_lengths is not None:
-                regions = regions.resampled(loaded(clock.packed_lengths), loaded(clock.lengths))
-                regions = replace(regions, stop=np.maximum(regions.stop, regions.start + 1))
+            if clock.resampled_by is not None:
+                regions = regions.scaled(clock.resampled_by)
+                start = np.minimum(regions.start, clock.lengths[regions.owner] - 1).clip(0)
+                regions = replace(regions, start=start, stop=np.maximum(regions.stop, start + 1))
             if label is None or not table.classes:
                 return regions
             stored = regions.labels[label]

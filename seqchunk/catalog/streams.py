@@ -51,8 +51,8 @@ class Stream:
     """A warning, where reading in shuffled order decodes far more than the chunks."""
     parts: Parts | None = None
     """Where a `random` or `crop` stream may take its spans, unless that is anywhere."""
-    packed_lengths: Numbers | None = None
-    """The `lengths` in a pack, if they were resampled after it. Its regions count those frames."""
+    resampled_by: np.ndarray | None = None
+    """Its frames for one in its pack, if it was resampled later. Stored regions count those."""
 
     @staticmethod
     def of(spec: StreamSpec, source: Source) -> "Stream":
@@ -72,7 +72,7 @@ class Stream:
             lengths=self.lengths[rows],
             trimmed=None if self.trimmed is None else self.trimmed[rows],
             known_alignment=None,
-            packed_lengths=None if self.packed_lengths is None else self.packed_lengths[rows],
+            resampled_by=None if self.resampled_by is None else self.resampled_by[rows],
             parts=self.parts and self.parts.take(rows),
         )
 

@@ -92,10 +92,9 @@ class TimedText(Texts):
         new_rate = np.array([float(Fraction(rate)) for rate in rates])[layout_of]
         old_rate = np.divide(*self._terms[loaded(self.rate_of)].T)
         has_rates = (new_rate > 0) & (old_rate > 0)
-        scale = np.divide(new_rate, old_rate, out=np.ones(len(new_rate)), where=has_rates)[owner]
-        start = np.floor(self.start[rows] * scale + 0.5).astype(np.int64)
-        stop = np.floor(self.stop[rows] * scale + 0.5).astype(np.int64)
-        return TimedText.of(self.spec, Intervals(owner, start, stop), self.texts.at(rows), clock)
+        factors = np.divide(new_rate, old_rate, out=np.ones(len(new_rate)), where=has_rates)
+        spans: Intervals = Intervals(owner, self.start[rows], self.stop[rows])
+        return TimedText.of(self.spec, spans.scaled(factors), self.texts.at(rows), clock)
 
     def _all_spans(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns the spans of every sequence: for each, its sequence and its row."""

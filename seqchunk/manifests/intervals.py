@@ -119,21 +119,17 @@ class Intervals(Generic[Label]):
     def __len__(self) -> int:
         return len(self.owner)
 
-    def resampled(self, lengths: np.ndarray, new_lengths: np.ndarray) -> "Intervals[Label]":
-        """Returns the intervals once their owners have these new lengths. None of them grows."""
-        old = np.maximum(lengths[self.owner], 1)
-        new = new_lengths[self.owner]
+    def scaled(self, factors: np.ndarray) -> "Intervals[Label]":
+        """Returns the intervals at other rates, given each owner's new frames for an old one.
 
-        def inner(start: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            new_start = np.ceil(start / old * new).astype(np.int64)
-            new_stop = np.floor(stop / old * new).astype(np.int64)
-            return new_start, np.maximum(new_start, new_stop)
+        Every edge goes to the nearest frame, so intervals that only touched still do.
+        """
 
-        start, stop = inner(self.start, self.stop)
-        context = None
-        if self.context is not None:
-            context = np.column_stack(inner(*self.context.T))
-        return replace(self, start=start, stop=stop, context=context)
+        def moved(frames: np.ndarray) -> np.ndarray:
+            return np.floor(frames.T * factors[self.owner] + 0.5).astype(np.int64).T
+
+        context = None if self.context is None else moved(self.context)
+        return replace(self, start=moved(self.start), stop=moved(self.stop), context=context)
 
     def take(self, rows: np.ndarray) -> "Intervals[Label]":
         labels = {name: column.take(rows) for name, column in self.labels.items()}

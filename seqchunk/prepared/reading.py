@@ -227,9 +227,12 @@ def _with_rate_and_channel(spec: StreamSpec, stream: Stream, is_index: bool) -> 
     if is_index:
         unapplied.disallow("an index, unless its recipe had the same", "sample_rate", "channel")
     adapted = Stream.of(spec, adapt(unapplied, stream.source)).with_parts_of(stream)
-    if unapplied.sample_rate is None:
+    source = stream.source
+    if unapplied.sample_rate is None or not any(layout.is_audio for layout in source.layouts):
         return adapted
-    return replace(adapted, packed_lengths=stream.lengths)
+    new_rate = unapplied.sample_rate
+    factors = np.array([float(new_rate / (layout.rate or new_rate)) for layout in source.layouts])
+    return replace(adapted, resampled_by=factors[source.layout_of[loaded(stream.item)]])
 
 
 def _alignment(stored: StoredStream) -> Alignment | None:

@@ -293,6 +293,23 @@ def test_packs_and_indexes_hold_the_spans(tmp_path, command, capsys):
     assert "one a 0 é" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("rate", [400, 441, 1103])
+def test_packed_windows_keep_just_their_spans_at_another_rate(tmp_path, rate):
+    soundfile.write(tmp_path / "a.wav", np.zeros(8001), 800)
+    path = str(table(tmp_path, [("a", n * 0.31, (n + 1) * 0.31, str(n)) for n in range(1, 31)]))
+    data = {"x": {"path": str(tmp_path / "a.wav")}, "said": {"path": path, "type": "spans"}}
+    keys = {"data": data, "regions": {"path": path, "join": "1s"}, "chunk_length": "whole"}
+    recipe = write(tmp_path / "recipe.yaml", json.dumps(keys | {"batch_size": 1}))
+    assert not main(["pack", str(recipe), str(tmp_path / "out")])
+    keys = yaml.safe_load((tmp_path / "out/recipe.yaml").read_text())
+    keys["data"]["x"]["sample_rate"] = rate
+    packed = seqchunk.from_recipe(keys, folder=tmp_path / "out").dataset
+    rows = sorted(rows_of(packed, chunk_length="whole"))
+    assert [text for row in rows for *_, text in row[-1]] == list(map(str, range(1, 31)))
+    for _, _, length, said in rows:
+        assert (said[0][0], said[-1][1]) == (0, length / rate)
+
+
 def test_packed_spans_follow_audio_that_is_resampled_later(tmp_path):
     spans = {"path": str(table(tmp_path, [("a", 1, 1.5, "so")])), "type": "spans"}
     keys = {
