@@ -21,6 +21,7 @@ import numpy as np
 
 from seqchunk.catalog.keys import SpanTable
 from seqchunk.catalog.streams import Column, Sequences, Stream
+from seqchunk.catalog.timebase import lost_unit
 from seqchunk.errors import counted
 from seqchunk.manifests.intervals import Intervals
 from seqchunk.storage.mapped import loaded
@@ -111,7 +112,12 @@ def warn_of_long_windows(table: SpanTable | None, sequences: Sequences) -> None:
     join = table.join
     limits = sequences.clock.frames_in(join, windows.owner)
     owners = windows.owner[windows.stop - windows.start > limits]
-    if len(owners):
+    if not len(owners):
+        return
+    rate = sequences.clock.layout(int(owners[0])).rate
+    if not join.seconds and (warning := lost_unit(join.key, join, join.amount, rate)):
+        logger.warning(warning)
+    else:
         logger.warning(
             f"regions.join is {join}, but a single span is longer in "
             f"{counted(len(owners), 'region')}, as in id {sequences.ids[owners[0]]!r}. To leave "

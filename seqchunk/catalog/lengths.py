@@ -7,7 +7,6 @@ whose length cannot be read always stays, so that it is reported as any other un
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 
 import numpy as np
 
@@ -18,16 +17,13 @@ from seqchunk.catalog.ranges import LENGTH, LengthRange
 from seqchunk.catalog.regions import in_whole_frames
 from seqchunk.catalog.selectable import Selectable
 from seqchunk.catalog.streams import Column, Sequences
-from seqchunk.catalog.timebase import Rate
+from seqchunk.catalog.timebase import Rate, lost_unit
 from seqchunk.catalog.tracks import Choice, Kept
 from seqchunk.errors import ConfigError, Problem, counted
 from seqchunk.manifests.intervals import Intervals
 from seqchunk.storage.mapped import loaded
 
 logger = logging.getLogger("seqchunk")
-
-_SHORTEST_LIKELY = 0.004
-"""A length in frames that lasts fewer seconds than this has probably lost its unit."""
 
 
 def without_length(sequences: Sequences, stream: str) -> dict[int, Problem]:
@@ -165,16 +161,6 @@ def _warn_of_lost_units(ranges: Sequence[LengthRange], rate: Rate) -> None:
         for end in filter(None, (length_range.low, length_range.high)):
             if not end.seconds and (warning := lost_unit(end.key, end, end.amount, rate)):
                 logger.warning(warning)
-
-
-def lost_unit(key: str, written: object, frames: Fraction, rate: Rate) -> str | None:
-    """Returns a warning if a length in frames is so short that it was probably meant as a time."""
-    if not rate or not 0 < frames < rate * _SHORTEST_LIKELY:
-        return None
-    return (
-        f"{key} {written} counts frames, and at {rate} Hz that is only "
-        f'{float(1000 * frames / rate):.2f} ms. For seconds, write "{written}s".'
-    )
 
 
 def _with_sequences(kept: Kept, is_kept: np.ndarray, draws: bool) -> Kept:

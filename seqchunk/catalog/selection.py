@@ -53,13 +53,7 @@ def _conditions(
         return
     for label, classes in selection.labels.items():
         if all(label in corpus.texts for corpus in corpora):
-            meets = [corpus.texts[label](classes) for corpus in corpora]
-            if any(classes) and not any(map(np.any, meets)):
-                text = f"{selection.key}.{label} names {show(list(classes))}, but no text is that"
-                report_unmatched(
-                    selection, ConfigError(f"{text} (whole texts match, and no patterns)")
-                )
-            yield meets
+            yield _with_texts(corpora, selection, label, classes)
             continue
         if label != region_label:
             columns = [corpus.labels[label] for corpus in corpora if label in corpus.labels]
@@ -77,6 +71,20 @@ def _conditions(
             else:
                 meets.append(np.full(len(corpus.ids), label == region_label and selection.keeps))
         yield meets
+
+
+def _with_texts(
+    corpora: Sequence[Selectable], selection: Selection, name: str, texts: Sequence[str]
+) -> list[np.ndarray]:
+    """Returns which ids of each corpus have one of these texts in a stream."""
+    meets = [corpus.texts[name](texts) for corpus in corpora]
+    if any(texts) and not any(map(np.any, meets)):
+        error = ConfigError(
+            f"{selection.key}.{name} names {show(list(texts))}, but no text is that (whole texts "
+            "match, and no patterns)"
+        )
+        report_unmatched(selection, error)
+    return meets
 
 
 def _no_label_stream(

@@ -19,6 +19,18 @@ Rate = int | Fraction | None
 """Frames in a second, where that is known."""
 
 _ALL = slice(None)
+_SHORTEST_LIKELY = 0.004
+"""A length in frames that lasts fewer seconds than this has probably lost its unit."""
+
+
+def lost_unit(key: str, written: object, frames: Fraction, rate: Rate) -> str | None:
+    """Returns a warning if a length in frames is so short that it was probably meant as a time."""
+    if not rate or not 0 < frames < rate * _SHORTEST_LIKELY:
+        return None
+    return (
+        f"{key} {written} counts frames, and at {rate} Hz that is only "
+        f'{float(1000 * frames / rate):.2f} ms. For seconds, write "{written}s".'
+    )
 
 
 @dataclass(frozen=True)

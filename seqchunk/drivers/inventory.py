@@ -12,10 +12,9 @@ from seqchunk._util.values import Duration
 from seqchunk.batch.random import check_may_leave_out, label_column
 from seqchunk.catalog.alignment import clock_of
 from seqchunk.catalog.axes import channels_first
-from seqchunk.catalog.lengths import lost_unit
 from seqchunk.catalog.regions import Cut
 from seqchunk.catalog.streams import Column, Sequences, Stream
-from seqchunk.catalog.timebase import Alignment, Rate
+from seqchunk.catalog.timebase import Alignment, Rate, lost_unit
 from seqchunk.drivers.rounding import check_rounding
 from seqchunk.drivers.whole import check_whole
 from seqchunk.errors import ConfigError, DataError, counted, show, suggest

@@ -8,11 +8,7 @@ from typing import Any, NamedTuple
 
 from seqchunk.errors import DataError, show
 from seqchunk.manifests.intervals import TIME_LIMIT, Times, Unit, clock_time, number_in
-from seqchunk.manifests.tables import (
-    TableFile,
-    is_list_of_objects,
-    plain_name,
-)
+from seqchunk.manifests.tables import TableFile, is_list_of_objects, plain_name
 
 # The usual columns. Where a table has several, the first counts: a supervision's `id` is not its
 # recording's.
@@ -165,6 +161,7 @@ def text_column(table: TableFile, taken: list[str | None]) -> str | None:
     """Returns the column with a usual name for text, or else the only one that is not `taken`."""
     if usual := table.usual(*TEXT_COLUMNS):
         return usual
+    taken = [*taken, table.usual("duration")]  # which may stand beside an end
     others = [name for name in table.names if name and name not in taken]
     if len(others) > 1:
         raise DataError(

@@ -80,8 +80,8 @@ def _read_frame_tables(detection: Detection) -> Manifest:
 
 def table_of_spans_error(spec: StreamSpec, path: str) -> ConfigError:
     return ConfigError(
-        f"data.{spec.name}: {path} is a table of spans. Set type: events for classes, or type: "
-        "rttm for speakers, or name it as a stream's `segments`."
+        f"data.{spec.name}: {path} is a table of spans. Set type: events for classes, type: "
+        "rttm for speakers or type: spans for text, or name it as a stream's `segments`."
     )
 
 

@@ -6,8 +6,8 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from seqchunk.errors import Unreadable, show
-from seqchunk.manifests.detect_spans import TEXT_COLUMNS
+from seqchunk.errors import DataError, Unreadable, show
+from seqchunk.manifests.detect_spans import TEXT_COLUMNS, time_columns
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.reader import Detection, Reader
 from seqchunk.manifests.tables import ROWS_FOR_EXAMPLES, plain_name
@@ -46,6 +46,11 @@ def with_texts(detection: Detection, manifest: Manifest, cells: list[Any]) -> Ma
         except Unreadable as error:
             texts.append("")
             faults[row] = f"has no {detection.field}: {error}"
+    if cells and time_columns(detection.tables[0]) and 2 * len(set(manifest.ids)) <= len(cells):
+        raise DataError(
+            f"data.{detection.spec.name}: {manifest.path} has times, and several texts for an id. "
+            "Set type: spans, or name the column with an id for each text as id_field."
+        )
     return replace(manifest, entries=texts).with_wrong_entries(faults).with_duplicates_noted()
 
 

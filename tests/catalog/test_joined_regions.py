@@ -93,6 +93,14 @@ def test_a_span_that_is_too_long_gets_a_warning_whose_advice_works(tmp_path, cap
     assert "select: {length: {max: 30}}" in caplog.text
 
 
+def test_a_join_that_has_lost_its_unit_gets_a_warning(tmp_path, caplog):
+    regions = {"path": table(tmp_path, [("a", 0, 0.5, "x")]), "join": 30}
+    arrays = {"a": {"x": np.zeros(16000)}}
+    seqchunk.Corpus.from_arrays(arrays, {"x": {"sample_rate": 16000}}, regions=regions)
+    assert 'write "30s"' in caplog.text
+    assert "select" not in caplog.text
+
+
 @pytest.mark.parametrize("classes", [None, ["x"]])
 @pytest.mark.parametrize(
     ("other", "first"), [((9, 11, "y"), [(0, 8)]), ((0, 11, "y"), [(0, 4), (5, 8)])]

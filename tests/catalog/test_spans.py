@@ -197,6 +197,7 @@ SUPERVISION = {"id": "s", "recording_id": "a", "start": 1, "duration": 1.5, "cha
             {"field": "who", "id_field": "rec"},
             "ann",
         ),
+        ("t.csv", "id,start,end,duration\na,1,2.5,1.5", {}, ""),
         ("t.jsonl", json.dumps(SUPERVISION | {"text": "so", "speaker": "ann"}), {}, "so"),
     ],
 )
@@ -210,6 +211,8 @@ def test_every_table_of_spans_is_read(tmp_path, name, content, keys, text):
     [
         ("t.csv", "id,start,end,text\nother,1,2,so", {}, "no id in .* matches a sequence"),
         ("t.csv", "id,start,end,text", {}, "has no entries"),
+        ("t.csv", "id,start,end,text\na,1,2,so", {"type": None}, "type: spans"),
+        ("t.csv", "id,start,end,text\na,1,2,so\na,2,3,no", {"type": "text"}, "type: spans"),
         ("t.csv", "id,start,end,text\na,2,1,so", {}, "line 2: expected a start"),
         ("t.csv", "id,start,end,who,said\na,1,2,ann,so", {}, r"field to one of \['who', 'said'\]"),
         ("t.csv", "id,start,end,text\na,1,2,so", {"field": "txt"}, "no column 'txt'"),
