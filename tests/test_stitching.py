@@ -233,6 +233,16 @@ def test_a_model_may_stride_over_rows_that_lie_end_to_end():
         assert set(output.tolist()) <= set(factory.dataset[name][1]["x"].tolist())
 
 
+def test_frames_that_could_belong_to_either_row_are_refused():
+    def rounding(batch):
+        """Gives a row its length divided by the hop and rounded, as Kaldi's features may."""
+        return torch.cat([x[1::4] for x in batch["x"].split(batch["x_lengths"].tolist())])
+
+    factory = covering(Corpus.from_arrays(ramps([9, 11, 8])), chunk_length="whole", fit="concat")
+    with pytest.raises(ConfigError, match=r"where each row ends: use fit: pad"):
+        list(stitch(factory, rounding, hop=4))
+
+
 @pytest.mark.parametrize(
     ("chosen", "advice"),
     [

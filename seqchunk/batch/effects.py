@@ -75,9 +75,12 @@ class Add(AugmentStep):
                 "of its own. A random stream without length is as long as each row."
             )
         if not fault and added.frames != target.frames:
+            advice = "Make them equally long, with length or margin."
+            if target.follows_row:
+                advice = "Give both the same hop and margin. A random stream can have no margin."
             return (
-                f"{name!r} has {target.frames} frames, but {self.other!r} has {added.frames}. Make "
-                "them equally long, with length or margin."
+                f"{name!r} has {target.frames} frames, but {self.other!r} has {added.frames}. "
+                f"{advice}"
             )
         return fault
 

@@ -82,17 +82,24 @@ def _edges(
     def counts(extra: int) -> np.ndarray:
         return np.maximum((widths + extra) // step, 0).astype(np.int64)
 
-    is_between_roundings = counts(0).sum() < frames < counts(step - 1).sum()
-    if is_between_roundings and abs(frames * step - widths.sum()) < step:
-        # The model took all rows as one sequence.
-        return np.minimum(-(-widths.cumsum() // step), frames).astype(np.int64)
-
     # Each row gains or loses the same input, so the sum tells how much.
     extras = range(-math.floor(most_missing) * step, step + 1)
     place = bisect_left(extras, frames, key=lambda extra: counts(extra).sum())
-    if place == len(extras) or counts(extras[place]).sum() != frames or not frames:
-        return None
-    return counts(extras[place]).cumsum()
+    row_by_row = None
+    if frames and place < len(extras) and counts(extras[place]).sum() == frames:
+        row_by_row = counts(extras[place]).cumsum()
+
+    # The model may also have taken all rows as one sequence.
+    is_between_roundings = counts(0).sum() < frames < counts(step - 1).sum()
+    if not is_between_roundings or abs(frames * step - widths.sum()) >= step:
+        return row_by_row
+    as_one = np.minimum(-(-widths.cumsum() // step), frames).astype(np.int64)
+    if row_by_row is not None and (row_by_row != as_one).any():
+        raise ConfigError(
+            f"the model returned {frames} frames for {len(widths)} rows end to end, whose lengths "
+            f"hop {hop} does not divide, so stitch cannot tell where each row ends: use fit: pad"
+        )
+    return as_one
 
 
 def _in_double(output: torch.Tensor) -> np.ndarray:

@@ -23,14 +23,26 @@ def numbers(sequence_id: str, key: str, value: Any) -> np.ndarray | None:
     return array
 
 
-def stack(key: str, ids: list[str], values: list[Any]) -> np.ndarray | list[Any]:
-    """Returns the rows' values as one array if they are numbers, and else as they are."""
-    arrays: list[np.ndarray] = []
+def as_numbers(key: str, ids: list[str], values: list[Any]) -> list[np.ndarray] | None:
+    """Returns an array for each row, or None unless all rows are `numbers`."""
+    arrays = []
     for sequence_id, value in zip(ids, values, strict=True):
         array = numbers(sequence_id, key, value)
         if array is None:
-            return values
+            return None
         arrays.append(array)
+    return arrays
+
+
+def stack(key: str, ids: list[str], values: list[Any]) -> np.ndarray | list[Any]:
+    """Returns the rows' values as one array if they are numbers, and else as they are."""
+    arrays = as_numbers(key, ids, values)
+    if arrays is None:
+        return values
+    return stack_arrays(key, ids, arrays)
+
+
+def stack_arrays(key: str, ids: list[str], arrays: list[np.ndarray]) -> np.ndarray:
     for sequence_id, array in zip(ids, arrays, strict=True):
         if array.shape != arrays[0].shape:
             raise DataError(

@@ -3,14 +3,15 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from seqchunk._util.forks import cached_property
 from seqchunk.batch.assembly import Assembler, Draft, Step
 from seqchunk.batch.transformed import Given, put_together
+from seqchunk.catalog.timebase import Rate
 from seqchunk.errors import ConfigError, DataError, show
 
 
@@ -31,8 +32,8 @@ class TransformJob:
 
     given: Given
     seeds: list[int]
-    starts: list[int]
-    sample_rates: dict[str, float | None]
+    infos: list[Info]
+    """One for each row, or none if the transform takes no `info`."""
 
 
 @dataclass(frozen=True)
@@ -45,36 +46,40 @@ class Transform(Step):
     def is_needed(self, assembler: Assembler) -> bool:
         return self.function is not None
 
+    @cached_property
+    def _takes_info(self) -> bool:
+        return self.function is not None and call_with_info(self.function) is not None
+
     def apply(self, draft: Draft) -> None:
-        assembler = draft.assembler
-        sample_rates: dict[str, float | None] = {}
-        for name in assembler.origins:
-            rate = assembler.rate(name, draft.rows)
-            if isinstance(rate, Fraction):
-                sample_rates[name] = int(rate) if rate.denominator == 1 else float(rate)
-            else:
-                sample_rates[name] = rate
-        job = TransformJob(
-            given=Given.of(draft),
-            seeds=draft.rows.bits.tolist(),
-            starts=assembler.starts_of(draft.rows).tolist(),
-            sample_rates=sample_rates,
-        )
+        infos = _infos(draft) if self._takes_info else []
+        job = TransformJob(Given.of(draft), draft.rows.bits.tolist(), infos)
         draft.values = draft.run_transform(job)
+
+
+def _infos(draft: Draft) -> list[Info]:
+    assembler = draft.assembler
+    rates = {name: _as_number(assembler.rate(name, draft.rows)) for name in assembler.origins}
+    starts = assembler.starts_of(draft.rows).tolist()
+    return [Info(name, start, dict(rates)) for name, start in zip(draft.ids, starts, strict=True)]
+
+
+def _as_number(rate: Rate) -> float | None:
+    if rate is None:
+        return None
+    return int(rate) if rate.denominator == 1 else float(rate)
 
 
 def apply_transform(transform: Callable[..., Any], job: TransformJob) -> dict[str, Any]:
     """Returns the transformed batch. A chunk is its own row, so the transform may write into it."""
     ids = job.given.ids
-    with_info = call_with_info(transform)
+    with_info = call_with_info(transform) if job.infos else None
     results: list[Mapping[str, Any]] = []
     for row, sequence_id in enumerate(ids):
         chunk = job.given.row(row)
         rng = np.random.default_rng(job.seeds[row])
         try:
             if with_info:
-                info = Info(sequence_id, job.starts[row], dict(job.sample_rates))
-                result = with_info(chunk, rng, info)
+                result = with_info(chunk, rng, job.infos[row])
             else:
                 result = transform(chunk, rng)
         except Exception as error:

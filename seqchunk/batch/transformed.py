@@ -9,7 +9,7 @@ stacked, and rows that differ get their lengths with a warning.
 
 Say a row comes with `audio_lengths` 1000, and the transform returns 1100 frames. If it handed
 `audio_lengths` on as it came, that is out of date and becomes 1100. If it set any value, that
-stays, even 1000: it may have padded the row itself.
+stays, even 1000: it may have padded the row itself. If it set None, the batch has no such key.
 """
 
 import logging
@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from seqchunk.batch.assembly import Draft, EndToEnd
-from seqchunk.batch.stacking import numbers, stack
+from seqchunk.batch.stacking import as_numbers, stack, stack_arrays
 from seqchunk.errors import DataError
 
 logger = logging.getLogger("seqchunk")
@@ -62,9 +62,16 @@ class Given:
             chunk[key] = chunk[key][: frames[row]]
         return chunk
 
-    def frames_seen(self, name: str) -> list[int]:
-        """Returns the length of each row of a stream, as the transform got it."""
-        return self.unpadded.get(name) or [len(row) for row in self.values[name]]
+    def changed_length(self, name: str, arrays: list[np.ndarray]) -> np.ndarray:
+        """Returns for each row of a stream whether the transform has added or removed frames."""
+        if name in self.unpadded:
+            return np.not_equal([len(array) for array in arrays], self.unpadded[name])
+        # A chunk whose time has only moved to a later axis, as with channels first, is as long.
+        is_as_long = [
+            len(array) == len(chunk) or (array.size == chunk.size and len(chunk) in array.shape)
+            for array, chunk in zip(arrays, self.values[name], strict=True)
+        ]
+        return np.logical_not(is_as_long)
 
 
 def put_together(
@@ -72,42 +79,47 @@ def put_together(
 ) -> dict[str, Any]:
     """Returns the batch of the transform's results. See Note [Lengths after a transform]."""
     always_measures = takes_info or bool(given.unpadded or given.texts)
+    unwanted = _unwanted_lengths(results[0])
     batch: dict[str, Any] = {}
     lengths = {}
     for key in results[0]:
+        if key in unwanted:
+            continue
         values = [result[key] for result in results]
-        arrays = _arrays(given, key, values)
-        if arrays is None:
+        arrays = as_numbers(key, given.ids, values)
+        if arrays is None or _are_no_spans(given, key, values):
             batch[key] = values
             continue
-        is_even = len({array.shape for array in arrays}) == 1
-        has_single_numbers = not all(array.ndim for array in arrays)
-        if has_single_numbers or (is_even and not always_measures):
-            batch[key] = stack(key, given.ids, arrays)
+        shapes = {array.shape for array in arrays}
+        if () in shapes or (len(shapes) == 1 and not always_measures):
+            batch[key] = stack_arrays(key, given.ids, arrays)
             continue
-        batch[key] = _joined(given, key, arrays, _empty_row(given, key, values, arrays))
-        if key in given.masks:
+
+        lengths_key = f"{key}_lengths"
+        width = max(map(len, arrays))
+        if lengths_key not in unwanted:
+            width = _shared_width(given, key, arrays) or width
+        batch[key] = _joined(given, key, arrays, _empty_row(given, key, values, arrays), width)
+        if key in given.masks or lengths_key in unwanted:
             continue
         measured = _lengths(given, key, arrays, results)
         if measured is not None:
-            batch[f"{key}_lengths"] = lengths[f"{key}_lengths"] = measured
+            batch[lengths_key] = lengths[lengths_key] = measured
             if not always_measures:
                 _warn_of_chance(key)
     return batch | lengths
 
 
-def _arrays(given: Given, key: str, values: list[Any]) -> list[np.ndarray] | None:
-    """Returns the rows as arrays, or None if they stay a list, as text and spans do."""
+def _unwanted_lengths(result: Mapping[str, Any]) -> set[str]:
+    """Returns the `<name>_lengths` that the transform has set to None."""
+    without_value = {key for key, value in result.items() if value is None}
+    return without_value & {f"{key}_lengths" for key in result}
+
+
+def _are_no_spans(given: Given, key: str, values: list[Any]) -> bool:
+    """Returns whether these are empty lists of spans, which would pass for lists of numbers."""
     held_spans = key in given.texts and isinstance(given.values[key][0], list)
-    if held_spans and all(isinstance(value, list) and not value for value in values):
-        return None
-    arrays = []
-    for sequence_id, value in zip(given.ids, values, strict=True):
-        array = numbers(sequence_id, key, value)
-        if array is None:
-            return None
-        arrays.append(array)
-    return arrays
+    return held_spans and all(isinstance(value, list) and not value for value in values)
 
 
 def _empty_row(given: Given, key: str, values: list[Any], arrays: list[np.ndarray]) -> np.ndarray:
@@ -131,18 +143,17 @@ def _empty_row(given: Given, key: str, values: list[Any], arrays: list[np.ndarra
 
 
 def _joined(
-    given: Given, key: str, arrays: list[np.ndarray], empty_row: np.ndarray
+    given: Given, key: str, arrays: list[np.ndarray], empty_row: np.ndarray, width: int
 ) -> np.ndarray | EndToEnd:
     """Returns the rows end to end if they came so, and else padded."""
     if isinstance(given.values.get(key), EndToEnd):
         return EndToEnd.of([array if len(array) else empty_row for array in arrays])
     pad_value = given.pad_values.get(key, 0)
     fill = np.array(0 if pad_value == "edge" else pad_value)
-    shape = (len(arrays), _width(given, key, arrays), *empty_row.shape[1:])
-    padded = np.empty(shape, empty_row.dtype)
+    padded = np.empty((len(arrays), width, *empty_row.shape[1:]), empty_row.dtype)
     with np.errstate(invalid="ignore"):
         cannot_pad = padded.dtype.kind in "biu" and fill.astype(padded.dtype) != fill
-    if cannot_pad and (given.unpadded or any(len(array) < shape[1] for array in arrays)):
+    if cannot_pad and (given.unpadded or any(len(array) < width for array in arrays)):
         raise DataError(
             f"data.{key}.pad_value is {pad_value}, which the {padded.dtype} frames from the "
             "transform cannot hold: return another dtype, or return them under another name"
@@ -158,15 +169,15 @@ def _joined(
     return padded
 
 
-def _width(given: Given, key: str, arrays: list[np.ndarray]) -> int:
-    """Returns the longest row, or the width that all ranks share if the rows match a stream's."""
+def _shared_width(given: Given, key: str, arrays: list[np.ndarray]) -> int | None:
+    """Returns the width that all ranks share, if the rows are as long as those of a stream."""
     frames = [len(array) for array in arrays]
     names = [key] if key in given.unpadded else list(given.unpadded)
     for name in names:
         before = given.values[name]
         if given.unpadded[name] == frames and isinstance(before, np.ndarray):
             return before.shape[1]
-    return max(frames)
+    return None
 
 
 def _lengths(
@@ -180,7 +191,7 @@ def _lengths(
         return None if is_returned else frames
 
     before = given.values[lengths_key]
-    has_changed = frames != given.frames_seen(key)
+    has_changed = given.changed_length(key, arrays)
     if not is_returned:
         return np.where(has_changed, frames, before)
     returned = [result[lengths_key] for result in results]

@@ -253,10 +253,27 @@ def test_chunks_gain_lengths_always_with_info_and_else_with_a_warning(caplog):
         assert batch["cut_lengths"].tolist() == [batch["cut"].shape[1]]
 
 
-def test_a_padded_chunk_keeps_its_length():
-    chosen = {"short": "pad", "transform": lambda chunk, rng, info: {"x": -chunk["x"]}}
-    factory = ChunkIterFactory(Corpus.from_arrays(ramps([3, 8])), 2, None, 8, **chosen)
+@pytest.mark.parametrize("change", [np.negative, np.transpose, lambda x: x[None]])
+@pytest.mark.parametrize("frame", [(), (2,)])
+def test_a_padded_chunk_keeps_its_length(change, frame):
+    corpus = Corpus.from_arrays({str(n): {"x": np.ones((n, *frame))} for n in (3, 8)})
+    chosen = {"short": "pad", "transform": lambda row, rng, info: row | {"x": change(row["x"])}}
+    factory = ChunkIterFactory(corpus, 2, None, 8, **chosen)
     assert next(factory.build_iter(0))[1]["x_lengths"].tolist() == [3, 8]
+
+
+def test_lengths_of_none_leave_out_the_key_and_the_padding_of_other_ranks():
+    def without_lengths(chunk, rng):
+        arrays = {"text": list(chunk["text"].encode()), "vector": np.ones(23)}
+        return arrays | {"text_lengths": None, "vector_lengths": None, "other": None}
+
+    for ids, batch in whole_batches(without_lengths):
+        assert list(batch) == ["text", "vector", "other"]
+        assert batch["text"].tolist() == padded([TEXTS[name].encode() for name in ids], -100)
+    # Row "e" has 23 frames too, and shares its step with a longer one.
+    for rank in (0, 1):
+        batches = whole_batches(without_lengths, batch_size=1, rank=rank, world_size=2)
+        assert {batch["vector"].shape for _, batch in batches} == {(1, 23)}
 
 
 @pytest.mark.parametrize("command", ["pack", "index"])

@@ -134,6 +134,13 @@ def test_noise_of_a_fixed_length_cannot_be_added_to_whole_rows(fit):
         )
 
 
+def test_noise_cannot_be_added_to_whole_rows_with_a_margin():
+    arrays = {"a": {"x": np.ones(5), "noise": np.ones(9)}}
+    corpus = Corpus.from_arrays(arrays, {"x": {"margin": [1, 1]}, "noise": {"role": "random"}})
+    with pytest.raises(ConfigError, match="A random stream can have no margin"):
+        ChunkIterFactory(corpus, 1, **WHOLE, augment=[{"add": "noise", "to": "x", "snr": 0}])
+
+
 def test_the_margin_of_a_region_follows_its_last_frame(tmp_path):
     np.save(tmp_path / "a.npy", np.arange(1, 21))
     (tmp_path / "spans.csv").write_text("id,start,end\na,1,3\na,8,13\na,16,19\n")
