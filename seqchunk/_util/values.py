@@ -107,6 +107,13 @@ class Duration:
             raise ConfigError(f"{self.key} {self} is {frames} frames, and the limit is {LARGEST}")
         return frames
 
+    def frames_within(self, rate: Fraction | int | None) -> int:
+        """Returns the frames of a limit, which are rounded down so that it is never passed."""
+        nearest = self.frames(rate)
+        if rate and self.seconds and nearest > self.amount * rate:
+            return nearest - 1
+        return nearest
+
 
 def no_rate(key: str, value: object) -> ConfigError:
     return ConfigError(

@@ -397,7 +397,7 @@ def _up_to(
     max_length: values.Duration | None, rate: Fraction | int | None, multiple: int
 ) -> Candidates:
     """Returns the lengths that a whole sequence's row may have."""
-    longest = max_length.frames(rate) if max_length else values.LARGEST
+    longest = max_length.frames_within(rate) if max_length else values.LARGEST
     if longest < multiple:
         raise ConfigError(
             f"max_length {max_length} allows {longest} frames, but it must come to at least "

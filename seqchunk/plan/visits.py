@@ -91,7 +91,7 @@ class Inventory:
         """Returns `batch_frames` in the frames of each form."""
         rates = self.rates or [None] * len(self.candidates)
         limit = settings.batch_frames
-        return np.array([limit.frames(rate) if limit else NO_LIMIT for rate in rates])
+        return np.array([limit.frames_within(rate) if limit else NO_LIMIT for rate in rates])
 
     def margins(self) -> np.ndarray:
         return np.array(self.margin_frames or [0] * len(self.candidates))
