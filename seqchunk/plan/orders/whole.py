@@ -34,7 +34,7 @@ from typing import NamedTuple
 import numpy as np
 
 from seqchunk._util.ranges import ceil_div, numbers_in
-from seqchunk.errors import ConfigError
+from seqchunk.errors import ConfigError, counted
 from seqchunk.plan.draws import scramble
 from seqchunk.plan.grid import crop_starts
 from seqchunk.plan.indices import offsets, run_edges
@@ -87,18 +87,12 @@ class WholeOrder(Order):
         lined_up = line_up(visits, self.grid.count > 0, given.times if given else None)
         self._visit_of_row = lined_up.visit
         self._cycle_of_row = lined_up.cycle
+        self._cycles_of_group = lined_up.cycles_of_group
+        self._group_edges = offsets(lined_up.rows_of_group)
 
-        rows = lined_up.rows_of_group
-        spare_rows = rows % settings.fewest_rows
-        line = self._line(offsets(rows)[:-1], rows - spare_rows)
-        spare = self._line(offsets(rows)[1:] - spare_rows, spare_rows)
-        room = self._room(lined_up.visit[offsets(rows)[:-1]])
-        if settings.fit == "concat":
-            steps = unsorted_steps(line, room, settings)
-        else:
-            steps = sorted_steps(line, room, lined_up.cycles_of_group, settings)
-        self._packed = steps.packed.steps(self._order_steps(steps), settings.world_size)
-        self._place_spare(spare)
+        spare_rows = lined_up.rows_of_group % settings.fewest_rows
+        self._packed = self._pack(lined_up.rows_of_group - spare_rows, settings)
+        self._place_spare(self._line(self._group_edges[1:] - spare_rows, spare_rows))
         self.full_steps = self._first_step + len(self._packed) // settings.world_size
 
     def _cropped_lengths(self, visit: np.ndarray) -> np.ndarray:
@@ -110,7 +104,17 @@ class WholeOrder(Order):
         groups = np.arange(len(count), dtype=np.min_scalar_type(len(count)))
         return Line(row, np.repeat(groups, count), self._cropped_lengths(self._visit_of_row[row]))
 
-    def _room(self, visit_of_group: np.ndarray) -> Room:
+    def _pack(self, count: np.ndarray, settings: OrderSettings) -> Packed:
+        """Returns the batches of so many first rows of each group, in the order of their steps."""
+        line = self._line(self._group_edges[:-1], count)
+        if settings.fit == "concat":
+            steps = unsorted_steps(line, self._room(), settings)
+        else:
+            steps = sorted_steps(line, self._room(), self._cycles_of_group, settings)
+        return steps.packed.steps(self._order_steps(steps), settings.world_size)
+
+    def _room(self) -> Room:
+        visit_of_group = self._visit_of_row[self._group_edges[:-1]]
         forms = self.inventory.forms[self.grid.sequence[visit_of_group]]
         limits = self.inventory.limits(self.settings)
         return Room(self.settings.batch_size, limits[forms], self.inventory.margins()[forms])
@@ -146,20 +150,35 @@ class WholeOrder(Order):
         missing = -len(single_rows) % world_size
         rows_to_spare = self._packed.size.reshape(-1, world_size).sum(axis=1) - world_size
         if rows_to_spare.sum() < missing:
-            rows = int(self._packed.size.sum()) + len(single_rows)
-            raise ConfigError(
-                f"drop_last is false, but {rows} sequences cannot be shared among {world_size} "
-                f"ranks in equal steps within batch_frames {self.settings.batch_frames}. Set "
-                "drop_last: true, raise batch_frames, or use fewer ranks."
-            )
+            self._packed = self._pack_in_any_shapes()
+            return
         most_rows_first = np.argsort(-rows_to_spare, kind="stable")
         needed = np.searchsorted(offsets(rows_to_spare[most_rows_first]), missing)
         kept = self._packed.steps(np.sort(most_rows_first[needed:]), world_size)
         moved = self._packed.steps(most_rows_first[:needed], world_size)
         moved = replace(moved, rows=moved.listed(), first=offsets(moved.size)[:-1])
-        ending = Packed.join([moved, single_rows])
-        ending = halved_to_share(ending, np.zeros(len(ending), np.int64), world_size)
+        ending = self._halved(Packed.join([moved, single_rows]))
         self._packed = Packed.join([kept, ending])
+
+    def _pack_in_any_shapes(self) -> Packed:
+        """Packs all rows as for one rank, where they are too few for steps of one shape."""
+        settings = self.settings
+        alone = replace(settings, world_size=1, num_cache_chunks="all")
+        packed = self._halved(self._pack(np.diff(self._group_edges), alone))
+        if len(packed) % settings.world_size == 0:
+            return packed
+        rows = counted(len(self._visit_of_row), "sequence")
+        advice = "Set drop_last: true, use fewer ranks, or let a batch hold more rows."
+        if self._given:
+            rows += " that the pass has not yet given"
+            advice = "Resume on fewer ranks, or with the state's own ranks and limits."
+        raise ConfigError(
+            f"drop_last is false, but {rows} cannot be shared among {settings.world_size} ranks "
+            f"in equal steps within batch_frames {settings.batch_frames}. {advice}"
+        )
+
+    def _halved(self, packed: Packed) -> Packed:
+        return halved_to_share(packed, np.zeros(len(packed), np.int64), self.settings.world_size)
 
     def _of_steps(self, first: int, stop: int) -> Packed:
         world_size = self.settings.world_size
