@@ -116,7 +116,11 @@ class ResumedSchedule(Schedule):
     def order(self, number: int) -> WholeOrder:
         if number == self._course.start[0]:
             return self.first_order
-        return WholeOrder(self.visits(number))
+        order = WholeOrder(self.visits(number))
+        if order.full_steps == 0:
+            # This raises as a new run would. If no pass had a batch, an epoch would never end.
+            Schedule(self.inventory, self.settings).steps_in(0)
+        return order
 
     def for_rank(self, rank: int | None) -> "ResumedSchedule":
         return ResumedSchedule(
