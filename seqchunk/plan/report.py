@@ -45,6 +45,7 @@ class Losses:
         lost_classes: For each label stream, the classes of which no sequence is in use.
         long_sequences: The whole sequences that would pass `batch_frames` by themselves.
         long_frames: The frames of those.
+        whole: Whether the rows are whole sequences, and not chunks.
     """
 
     sequences: int = 0
@@ -61,6 +62,7 @@ class Losses:
     lost_classes: dict[str, list[str]] = field(default_factory=dict, hash=False)
     long_sequences: int = 0
     long_frames: int = 0
+    whole: bool = False
 
     @staticmethod
     def of(grid: Grid) -> "Losses":
@@ -92,7 +94,9 @@ class Losses:
                 f"{self.skipped_frames} frames outside the regions, or skipped "
                 f"({self._percent(self.skipped_frames)})"
             )
-        if self.short_sequences:
+        if self.short_sequences and self.whole and not self.short_by_stream:
+            lines.append(f"{self.short_sequences} of {self.sequences} sequences as empty")
+        elif self.short_sequences:
             where = "".join(f", {n} in stream {name!r}" for name, n in self.short_by_stream.items())
             lines.append(
                 f"{self.short_sequences} of {self.sequences} sequences as too short{where} "
@@ -101,7 +105,7 @@ class Losses:
         if self.long_sequences:
             lines.append(
                 f"{self.long_sequences} of {self.sequences} sequences as longer than batch_frames "
-                f"({self._percent(self.long_frames)} of frames; raise it, or max_length crops them)"
+                f"({self._percent(self.long_frames)} of frames; a higher limit keeps them)"
             )
         if self.tail_frames:
             lines.append(
@@ -112,7 +116,7 @@ class Losses:
         if self.leftover_chunks:
             verb = "fills" if self.leftover_chunks == 1 else "fill"
             lines.append(
-                f"{counted(self.leftover_chunks, 'chunk')} that {verb} no batch "
+                f"{counted(self.leftover_chunks, self._row)} that {verb} no batch "
                 f"({leftover_note}drop_last: false keeps them)"
             )
         if self.trimmed_chunks:
@@ -126,6 +130,10 @@ class Losses:
                 shown += " and more"
             lines.append(f"all of {counted(len(names), 'class')} of {stream!r} ({shown})")
         return lines
+
+    @property
+    def _row(self) -> str:
+        return "row" if self.whole else "chunk"
 
     def _notes_on_last_batches(self) -> tuple[str, str]:
         """Returns what more is known of the leftover chunks, and of the trimmed ones."""
@@ -204,19 +212,20 @@ class Report(Losses):
                 f"({self._percent(self.cropped_frames)})"
             )
         if self.unreached_frames:
+            settings = "weights or steps" if self.whole else "crops, weights or steps"
             lines.append(
-                f"{self.unreached_frames} frames that this epoch's crops, weights or steps do not "
+                f"{self.unreached_frames} frames that this epoch's {settings} do not "
                 f"reach ({self._percent(self.unreached_frames)})"
             )
         return lines
 
     def _notes_on_last_batches(self) -> tuple[str, str]:
-        note = "{} frames lie in no other; "
+        note = "{} frames; " if self.whole else "{} frames lie in no other; "
         return note.format(self.leftover_frames), note.format(self.trimmed_frames)
 
     def __str__(self) -> str:
         head = (
-            f"epoch {self.epoch}: {self.batches} batches, {self.chunks} chunks from "
+            f"epoch {self.epoch}: {self.batches} batches, {self.chunks} {self._row}s from "
             f"{self.sequences} sequences; {self.frames_used} of {self.frames} frames used "
             f"({self._percent(self.frames_used)})"
         )
@@ -295,6 +304,7 @@ def _sequence_losses(order: Order, visited: np.ndarray, in_use: np.ndarray) -> L
         lost_classes=_lost_classes(inventory, visited, in_use),
         long_sequences=len(long),
         long_frames=int(inventory.lengths[long].sum()),
+        whole=order.settings.whole is not None,
     )
 
 

@@ -25,6 +25,7 @@ DIRECTIONS = np.random.RandomState(0).uniform(-1, 1, (2, 100_003))
 UNPINNED_IN_REPORTS = [
     "long_sequences",
     "long_frames",
+    "whole",
     "cropped_frames",
     "padding",
     "rows_in_batch",

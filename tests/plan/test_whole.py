@@ -2,6 +2,7 @@
 
 from collections import Counter
 from fractions import Fraction
+from itertools import product
 
 import numpy as np
 import pytest
@@ -189,6 +190,20 @@ def test_batches_keep_the_limit_and_the_report_counts_them(case):
         assert report.fullness == pytest.approx(widths / limit / len(batches))
 
 
+@pytest.mark.parametrize("fit", ["pad", "crop", "concat"])
+def test_drop_last_false_shares_a_few_rows_whenever_that_is_possible(fit):
+    for count, groups, cap in product(range(1, 13), (1, 3), (1, 2, 9)):
+        group = [n % groups for n in range(count)]
+        fewest_batches = sum(-(-rows // cap) for rows in Counter(group).values())
+        chosen = {"fit": fit, "batch_size": cap, "batch_frames": 200, "drop_last": False}
+        of_ranks = schedules(range(1, count + 1), 4, group, **chosen)
+        if fewest_batches > count // 4 * 4:
+            with pytest.raises(ConfigError, match="cannot be shared among 4 ranks"):
+                steps_of(of_ranks)
+        else:
+            assert sorted(row[0] for row in flat(flat(steps_of(of_ranks)))) == list(range(count))
+
+
 def test_rows_end_to_end_keep_their_order_and_fill_each_batch():
     lengths = np.random.RandomState(0).randint(1, 30, 200).tolist()
     expected = [[]]
@@ -227,6 +242,14 @@ def test_speech_is_padded_little_and_comes_in_other_company_each_epoch(world):
     assert not company[0] & company[1]
     widths = [batch[0][2] for batch in first]
     assert abs(np.corrcoef(widths[:-1], widths[1:])[0, 1]) < 0.15
+
+
+def test_a_corpus_of_one_pool_comes_in_every_order_equally_often():
+    [schedule] = schedules(range(21, 27), batch_frames=60)
+    epochs = [listed(schedule.epoch(epoch).batches()) for epoch in range(180)]
+    orders = Counter(tuple(batch[0][0] for batch in epoch) for epoch in epochs)
+    assert len(orders) == 6
+    assert 15 < min(orders.values()) <= max(orders.values()) < 45
 
 
 def test_without_a_limit_global_batches_do_not_depend_on_the_ranks():

@@ -154,6 +154,38 @@ def test_a_loader_ends_its_epoch_with_the_pass_and_goes_on(worlds, shuffle):
     assert passes_in(names) >= 2
 
 
+@pytest.mark.parametrize(
+    ("drop_last", "error", "message"),
+    [(True, DataError, "Use fewer ranks"), (False, ConfigError, "Resume on fewer ranks")],
+)
+def test_a_resume_on_more_ranks_than_sequences_is_an_error(drop_last, error, message):
+    chosen = {"chunk_length": "whole", "batch_frames": 50, "steps_per_epoch": 9}
+    chosen |= {"drop_last": drop_last, "rank": 0}
+    batches = ChunkIterFactory(CORPUS, world_size=1, **chosen).build_iter(0)
+    take([batches], 50, 2)
+    with pytest.raises(error, match=message):
+        list(ChunkIterFactory(CORPUS, world_size=200, **chosen).resume(saved([batches])))
+
+
+@pytest.mark.parametrize("fit", ["pad", "crop", "concat"])
+def test_a_limit_between_two_frames_is_not_passed(fit):
+    arrays = {f"u{n}": {"x": np.ones(n)} for n in (4, 8)}
+    corpus = Corpus.from_arrays(arrays, {"x": {"sample_rate": 30}})
+    chosen = {"fit": fit, "batch_frames": "0.25s", "max_length": "0.25s"}
+    batches = ChunkIterFactory(corpus, chunk_length="whole", **chosen).build_iter(0)
+    assert sorted(batch["x"].numel() for _, batch in batches) == [4, 7]
+
+
+def test_the_report_speaks_of_rows_and_advises_only_what_they_allow():
+    arrays = {f"u{n}": {"x": np.ones(n)} for n in (0, 1, 2, 3, 9)}
+    chosen = {"chunk_length": "whole", "batch_frames": 8, "rank": 0, "world_size": 2}
+    report = str(ChunkIterFactory(Corpus.from_arrays(arrays), **chosen).report(0))
+    for part in ("2 rows from 5", "1 of 5 sequences as empty", "1 row that fills no batch"):
+        assert part in report
+    for word in ("chunk", "short", "max_length"):
+        assert word not in report
+
+
 def test_other_changes_are_refused_by_name():
     batches = factories(1, 50)[0].build_iter(0)
     take([batches], 50, 2)
