@@ -6,7 +6,7 @@ An `Assembler` tells the engine which `Spans` to read for them. The filled array
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,11 @@ class Spans:
         """The number of frames in each row that are no padding."""
         is_filled_up = self.repeats & (self.count > 0)
         return np.where(is_filled_up, self.width - self.before - self.after, self.count)
+
+    @cached_property
+    def unpadded(self) -> "Unpadded":
+        first = np.broadcast_to(self.before, len(self))
+        return Unpadded(first, first + self.lengths)
 
     def blocks(self, gap: int) -> tuple["Spans", np.ndarray]:
         """Joins spans within `gap` frames of each other. Returns the blocks, and each row's."""
@@ -168,14 +173,10 @@ class Draft:
     """Where this batch's rows lie among `spans`."""
     run_transform: Callable[[Any], dict[str, Any]]
     """Calls the user's transform, in the engine's processes if it has any."""
-    _unpadded: dict[str, Unpadded] = field(default_factory=dict)
 
     def unpadded(self, name: str) -> Unpadded:
         """Returns the frames of this stream that are no padding."""
-        origin = self.assembler.origins[name]
-        if origin not in self._unpadded:
-            self._unpadded[origin] = self.assembler.unpadded(origin, self)
-        return self._unpadded[origin]
+        return self.spans[self.assembler.origins[name]].unpadded[self.place]
 
 
 @dataclass(frozen=True)
@@ -287,12 +288,6 @@ class Assembler(ABC):
     def starts_of(self, rows: Rows) -> np.ndarray:
         """Returns a new array of each chunk's first frame in its recording."""
         return rows.start.copy()
-
-    def unpadded(self, origin: str, draft: Draft) -> Unpadded:
-        """Returns the frames that are no padding, in a stream that was read."""
-        spans = draft.spans[origin]
-        first = np.broadcast_to(spans.before, len(spans))[draft.place]
-        return Unpadded(first, first + spans.lengths[draft.place])
 
     def examples(self) -> Iterator[tuple[str, dict[str, Signal]]]:
         """Yields the id and the streams of a few chunks that stand for all, if they are known."""
