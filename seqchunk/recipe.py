@@ -178,10 +178,14 @@ class Recipe:
         section = self.splits[split]
         chosen = _overridden(_overridden(self.base, section), overrides)
         left_behind = [] if chosen.get("shuffle") else list(EPOCH_KEYS)
-        kind = _kind_of_row(chosen)
-        if kind == _kind_of_row(section) != _kind_of_row(self.base):
-            left_behind += CHUNK_DEFAULTS if kind == "whole" else WHOLE_DEFAULTS
-            if kind == "whole" and not _has_crop_stream(_with_catalogs(chosen)):
+        kind = _kind_of_row(section)
+        # What only a keyword changes is refused, as it is at the top level.
+        changes_kind = kind != _kind_of_row(self.base) and kind == _kind_of_row(chosen)
+        if changes_kind and kind == "chunks":
+            left_behind += WHOLE_DEFAULTS
+        if changes_kind and kind == "whole":
+            left_behind += CHUNK_DEFAULTS
+            if not _has_crop_stream(_with_catalogs(chosen)):
                 left_behind.append("short")
         return {key: value for key, value in self.base.items() if key not in left_behind}
 
