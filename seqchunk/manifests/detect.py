@@ -27,7 +27,7 @@ from seqchunk.errors import ConfigError, DataError, Unreadable, show
 from seqchunk.manifests import lists, rows, tars
 from seqchunk.manifests.detect_columns import with_table_reader
 from seqchunk.manifests.detect_globs import is_binary, with_tables_listed
-from seqchunk.manifests.detect_text import TEXT_SUFFIXES, with_text_files
+from seqchunk.manifests.detect_text import TEXT_SUFFIXES, has_columns_between_tabs, with_text_files
 from seqchunk.manifests.intervals import seconds
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.paths import FOLDER, is_listing, is_relative, list_paths, suffix_of
@@ -233,6 +233,8 @@ def _layout(detection: Detection, path: str) -> _Layout:
     if tars.is_tar(path) or _is_folder_of_tars(spec, path, kinds):
         return _Layout.TARS
     if is_json or _is_headed(spec, path):
+        return _Layout.HEADED
+    if detection.told.holds_text and has_columns_between_tabs(path):
         return _Layout.HEADED
     if is_listing(path) or _is_single_file(spec, path, kinds):
         return _Layout.FILES

@@ -198,7 +198,10 @@ def _with_ids(detection: Detection, file_column: str | None) -> Detection:
             rule = IdRule.COLUMN_OF_FILES
         return replace(detection, id_rule=rule, id_column=column)
     if file_column is None:
-        file_column = next(iter(_file_columns(first, detection.kinds)), None)
+        file_columns = _file_columns(first, detection.kinds)
+        if detection.told.holds_text:
+            file_columns = [name for name in file_columns if name != detection.field]
+        file_column = next(iter(file_columns), None)
     if file_column is None:
         if _has_only_rows_of_tokens(detection):
             return replace(detection, id_rule=IdRule.ROWS)
@@ -285,6 +288,8 @@ def _check_nested_cells(
     spec = detection.spec
     first = detection.tables[0]
     if detection.told.takes_lists and isinstance(example, list):
+        return
+    if detection.told.holds_text and isinstance(example, bytes):
         return
     if takes_paths and (_is_nemo(first) or _bytes_and_path_columns(first, field) != (None, field)):
         return

@@ -1,7 +1,7 @@
 """Part of step 2 of detect.py: whether the files of a stream of text each hold one id's.
 
 `{id}` in the path says so. A folder or a glob may hold those too, or else Kaldi's tables, as
-LibriSpeech does. A wrong guess gives ids that the other streams lack, and so never wrong text.
+LibriSpeech does. A wrong guess shows, since it gives ids that the other streams lack.
 """
 
 import os
@@ -13,12 +13,13 @@ import numpy as np
 from seqchunk.errors import ConfigError, DataError
 from seqchunk.manifests import tars
 from seqchunk.manifests.detect_globs import is_note
+from seqchunk.manifests.detect_spans import TEXT_COLUMNS
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.paths import is_listing, list_paths, suffix_of
 from seqchunk.manifests.reader import Detection, IdRule, usual_file_suffixes
 from seqchunk.manifests.registry import TABLE_SUFFIXES
 from seqchunk.manifests.spec import TABLE_KEYS
-from seqchunk.manifests.tables import first_lines
+from seqchunk.manifests.tables import CsvTable, first_line, first_lines, plain_name
 from seqchunk.manifests.texts import TEXT_FILES
 from seqchunk.storage.paths import ID, shown
 
@@ -54,6 +55,20 @@ def with_text_files(detection: Detection) -> Detection:
         raise ConfigError(f"data.{spec.name} needs a field: the key of the text in {spec.path}")
     files = files.with_duplicates_noted()
     return replace(detection, reader=TEXT_FILES, id_rule=IdRule.PATHS, text_files=files)
+
+
+def has_columns_between_tabs(path: str) -> bool:
+    """Returns whether the first line shows that a file of text is no Kaldi table."""
+    name = shown(path).lower()
+    if is_listing(path) or not name.endswith((".txt", *CsvTable.suffixes)):
+        return False
+    cells = first_line(path).split("\t")
+    # A first transcript may be the word "text", but an id mostly has a digit.
+    are_names = len(cells) > 1 and not re.search(r"\d", cells[0])
+    if are_names and {plain_name(cell.strip(' "')) for cell in cells} & {*TEXT_COLUMNS}:
+        return True
+    # A Kaldi table would run the columns of LibriTTS together, into one text.
+    return len(cells) > 2 and not name.endswith(".txt")
 
 
 def _transcripts_among(files: Manifest) -> Manifest:

@@ -56,6 +56,9 @@ _CUT_KEYS: list[str | None] = [
 ]
 TEXT_OF_A_CUT = "supervisions.0.text"
 _SECOND_SUPERVISION = "supervisions.1"
+_TIMES_OF_A_TEXT = ("duration", "supervisions.0.start", "supervisions.0.duration")
+# Rounding, and decoders that differ, let a supervision stick out of its cut by this many seconds.
+_MOST_OVERHANG = Decimal("0.1")
 _HIGHEST_RATE = 2**31
 _CUT_TYPES = (None, "MonoCut", "MultiCut", "Cut")
 
@@ -114,14 +117,25 @@ def _read_cuts(detection: Detection) -> Manifest:
 
 
 def _read_text_of_cuts(detection: Detection) -> Manifest:
-    """Reads the text of each cut's only supervision. The first of several would be a part of it."""
+    """Reads the text of each cut that has one supervision, and holds all of it."""
     places, columns = detection.read_columns()
-    what = (
-        "has several supervisions, each with a text of its own: read them with type: spans, or "
-        f"only the first with field: {TEXT_OF_A_CUT}"
+    advice = (
+        f"read the cuts with type: spans, or take the first text anyway with field: {TEXT_OF_A_CUT}"
     )
-    faults = {row: what for row, second in enumerate(columns[_SECOND_SUPERVISION]) if second}
+    faults = {}
+    for row, second in enumerate(columns[_SECOND_SUPERVISION]):
+        times = [seconds(columns[key][row]) for key in _TIMES_OF_A_TEXT]
+        if second:
+            faults[row] = f"has several supervisions, each with a text of its own: {advice}"
+        elif detection.spec.role != "whole" and _sticks_out(*times):
+            faults[row] = f"holds only a part of the supervision that has its text: {advice}"
     return values_in(detection, places, columns).with_wrong_entries(faults)
+
+
+def _sticks_out(of_cut: Decimal | None, start: Decimal | None, duration: Decimal | None) -> bool:
+    if of_cut is None or start is None or duration is None:
+        return False
+    return max(-start, start + duration - of_cut) > _MOST_OVERHANG
 
 
 def _located_as_by_lhotse(file: str, table_path: str, root: str | None) -> str:
@@ -220,7 +234,12 @@ LHOTSE_CUTS = Reader(
 LHOTSE_TEXT = Reader(
     "Lhotse's cuts",
     _read_text_of_cuts,
-    columns=lambda detection: [detection.id_column, TEXT_OF_A_CUT, _SECOND_SUPERVISION],
+    columns=lambda detection: [
+        detection.id_column,
+        TEXT_OF_A_CUT,
+        _SECOND_SUPERVISION,
+        *_TIMES_OF_A_TEXT,
+    ],
     split=split_rows,
 )
 

@@ -53,7 +53,7 @@ def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _decode_json = json.JSONDecoder(parse_float=Decimal).decode
 _decode_json_with_text = json.JSONDecoder(parse_float=WrittenNumber).decode
 _decode_checked_json = json.JSONDecoder(
-    parse_float=WrittenNumber, object_pairs_hook=_without_repeated_keys
+    parse_float=Decimal, object_pairs_hook=_without_repeated_keys
 ).decode
 
 
@@ -334,10 +334,13 @@ class CsvTable(TextTable):
         for name, column in zip(names, columns, strict=True):
             if name not in self._text_columns:
                 self._check_no_zeros(column, numbers)
-                column[:] = [cell or None for cell in column]
+                if not all(column):
+                    column[:] = [cell or None for cell in column]
         return numbers, columns
 
     def _check_no_zeros(self, cells: list[str], numbers: Sequence[int]) -> None:
+        if "\0" not in "".join(cells):
+            return
         for number, cell in zip(numbers, cells, strict=True):
             if "\0" in cell:
                 raise DataError(f"{self.path}: line {number} holds a zero byte: remove it")
@@ -364,7 +367,7 @@ class JsonTable(TextTable):
         super().__init__(path)
         self._document = None
         if self._is_one_document():
-            self._document = self._read_document()
+            self._document = self._read_document(_decode_checked_json)
             self.unit = "entry"
         self._first_rows = [row for _, row in islice(self.rows(), ROWS_FOR_EXAMPLES)]
         keys = (key for row in self._first_rows for key in _dotted_keys(row, "", _DEEPEST_KEY))
@@ -379,6 +382,12 @@ class JsonTable(TextTable):
         if self.example(name) is not None:
             return name
         return super().named(name, key)
+
+    def keep_text(self, name: str) -> None:
+        super().keep_text(name)
+        # Keeping the spelling of every number is slow, and few are text.
+        if any(type(_descend(row, name)) is Decimal for row in self._document or ()):
+            self._document = self._read_document(_decode_json_with_text)
 
     def read(self, names: Sequence[str]) -> tuple[Sequence[int], Columns]:
         numbers = array("I")
@@ -428,11 +437,11 @@ class JsonTable(TextTable):
         is_dump = len(lines) == 1 and shown(self.path).lower().endswith((".json", ".json.gz"))
         return is_dump and bool(re.match(r'\{"[^"]*": ?\{', lines[0]))
 
-    def _read_document(self) -> list[dict[str, Any]]:
+    def _read_document(self, decode: Callable[[str], Any]) -> list[dict[str, Any]]:
         try:
             with naming(self.path):
                 text = "".join(read_text(self.path, REPEATING_LINES))
-                document = _decode_checked_json(text.lstrip(_BYTE_ORDER_MARK))
+                document = decode(text.lstrip(_BYTE_ORDER_MARK))
         except DataError:
             raise
         except _JSON_ERRORS as error:

@@ -28,6 +28,11 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 def text_of(cell: Any) -> str:
     """Returns the text in a cell or a JSON value, and raises `Unreadable` if it holds none."""
+    if isinstance(cell, bytes):  # Some writers of Parquet do not mark their strings as such.
+        try:
+            return cell.decode()
+        except UnicodeDecodeError as error:
+            raise Unreadable(f"it is not UTF-8 text ({error}): save it as UTF-8") from error
     text = as_written(cell)
     if text is None:
         raise Unreadable(f'it is {show(cell)}. Write the text, or "" if there is none.')

@@ -147,11 +147,31 @@ def test_the_header_shows_how_cells_are_quoted(tmp_path, content):
 
 @pytest.mark.parametrize("separator", ["\t", "|"])
 def test_a_file_that_a_csv_writer_made_is_unquoted_between_tabs_and_bars_too(tmp_path, separator):
-    expected = numbered(ON_ONE_LINE)
-    content = csv_of([("id", "text"), *expected.items()], delimiter=separator)
-    assert texts_in(write(tmp_path / "t.tsv", content)) == expected
+    for texts in (ANY, ["two\nlines", "a\tb|c"]):
+        expected = numbered(texts)
+        for columns in (("id", "text"), ("id", "text", "n"), ("text", "id")):
+            cells = [{"id": name, "text": text, "n": 1} for name, text in expected.items()]
+            rows = [[row[name] for name in columns] for row in cells]
+            content = csv_of([columns, *rows], delimiter=separator)
+            assert texts_in(write(tmp_path / "t.tsv", content), field="text") == expected
     content = f'id{separator}text\na{separator}"Whole."\n'
     assert texts_in(write(tmp_path / "t.tsv", content)) == {"a": '"Whole."'}
+
+
+@pytest.mark.parametrize("columns", ["id text", "text id", "id text n"])
+def test_lone_quotes_between_tabs_join_no_rows(tmp_path, columns):
+    expected = numbered(['"opens', 'closes"', '"opens', "", "plain", '"', '"', '"opens'])
+    row = "\t".join(f"{{{name}}}" for name in columns.split())
+    lines = [row.format(id=name, text=text, n=1) for name, text in expected.items()]
+    content = "\n".join([columns.replace(" ", "\t"), *lines])
+    assert texts_in(write(tmp_path / "t.tsv", content)) == expected
+
+
+def test_columns_between_tabs_are_no_kaldi_table(tmp_path):
+    assert texts_in(write(tmp_path / "t.txt", "ID\tText\na\tone\n")) == {"a": "one"}
+    assert texts_in(write(tmp_path / "t.txt", "u1\ttext\nu2\tone\n")) == {"u1": "text", "u2": "one"}
+    libritts = write(tmp_path / "1_2.trans.tsv", "1_2_0\tPage 1\tPage 1\n1_2_1\tA\tA\n")
+    assert "header" in error_of(libritts, error=ConfigError)
 
 
 def test_padding_is_no_text_where_the_header_has_it_too(tmp_path):
@@ -190,6 +210,10 @@ def test_parquet(tmp_path):
     table = arrow.table({"id": list(expected), "sentence": ANY, "speaker": ANY})
     parquet.write_table(table, "t.parquet")
     assert texts_in("t.parquet") == expected
+    binary = [text.encode() for text in ANY]
+    files = [f"{name}.wav" for name in expected]
+    parquet.write_table(arrow.table({"text": binary, "file": files}), "binary.parquet")
+    assert texts_in("binary.parquet") == expected
     latin = arrow.array([None, b"caf\xe9"]).view(arrow.string())
     parquet.write_table(arrow.table({"id": ["a", "b"], "text": latin}), "latin.parquet")
     assert "row 2 of the column 'text' is not UTF-8" in error_of("latin.parquet")
@@ -226,6 +250,17 @@ def test_a_cut_with_several_supervisions_does_not_give_only_the_first(tmp_path):
     cuts = jsonl(tmp_path / "cuts.jsonl", cut("x", "one"), cut("y", "two", "three"))
     assert "line 2: id 'y' has several supervisions" in error_of(cuts)
     assert texts_in(cuts, field="supervisions.0.text") == {"x": "one", "y": "two"}
+
+
+@pytest.mark.parametrize(("start", "duration"), [(-0.5, 0.55), (0, 2)])
+def test_a_cut_does_not_give_the_text_of_more_than_it_holds(tmp_path, start, duration):
+    rounded = cut("x", "one")
+    rounded["supervisions"][0] |= {"start": -0.001, "duration": 0.06}
+    truncated = cut("y", "two")
+    truncated["supervisions"][0] |= {"start": start, "duration": duration}
+    cuts = jsonl(tmp_path / "cuts.jsonl", rounded, truncated)
+    assert "line 2: id 'y' holds only a part" in error_of(cuts)
+    assert texts_in(cuts, role="whole") == {"x": "one", "y": "two"}
 
 
 def test_kaldi_text_goes_by_segment(tmp_path, audio):

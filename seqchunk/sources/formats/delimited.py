@@ -7,7 +7,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, tee
 from typing import Any
 
 from seqchunk._util.forks import cached_property
@@ -89,6 +89,8 @@ class CsvHeader:
         first_line = first_line or self.header_line + 1
         if self.separator == "|" and not are_frames:
             rows = self._split_at_bars(lines, first_line)
+        elif self.separator == "\t" and not are_frames:
+            rows = self._split_at_tabs(lines, first_line)
         else:
             rows = self._split(lines, first_line)
         for row in rows:
@@ -214,9 +216,55 @@ class CsvHeader:
                     yield number, list(map(clean, cells))
                 number = next_number
         except csv.Error as error:
-            raise _BadQuotes(
-                f"line {number} is no valid CSV ({error}): check its quotes"
-            ) from error
+            advice = "check its quotes"
+            if "field limit" in str(error):
+                advice += ", or if a cell is that long, save the table as JSON lines"
+            raise _BadQuotes(f"line {number} is no valid CSV ({error}): {advice}") from error
+
+    def _split_at_tabs(self, lines: Iterable[str], first_line: int) -> Iterator[Row]:
+        """Like `_split`, but a row is one line, unless only its quotes can make it whole."""
+        count = len(self.names)
+        [numbered] = tee(enumerate(lines, first_line), 1)
+        for number, written in numbered:
+            line = written.lstrip(BOM).rstrip(" \r\n")
+            if not line:
+                continue
+            cells = line.split("\t")
+            if '"' in line and count > 1 and (len(cells) > count or line.count('"') % 2):
+                _, ahead = tee(numbered)
+                if quoted := self._quoted_at_tabs(line, (more for _, more in ahead)):
+                    cells, line_count = quoted
+                    for _ in range(line_count - 1):
+                        next(numbered)
+                    yield number, list(map(str.strip, cells))
+                    continue
+            yield number, list(map(unquoted, cells))
+
+    def _quoted_at_tabs(self, line: str, ahead: Iterator[str]) -> tuple[list[str], int] | None:
+        """Returns the cells and the number of lines of a row that quotes a tab or a line break.
+
+        A lone quote must not swallow the rows below it, so a cell ends before a later line's tab.
+        """
+        taken = [line + "\n"]
+
+        def lines_of_row() -> Iterator[str]:
+            yield taken[0]
+            for more in ahead:
+                if "\t" in more.partition('"')[0]:
+                    return
+                taken.append(more)
+                yield more
+
+        reader = csv.reader(lines_of_row(), delimiter="\t", skipinitialspace=True, strict=True)
+        try:
+            cells = next(reader)
+        except csv.Error:
+            return None
+        count = len(self.names)
+        are_rows = all(text.count("\t") + 1 == count for text in taken if text.strip())
+        if are_rows or len(cells) != count:
+            return None
+        return cells, len(taken)
 
     def _split_at_bars(self, lines: Iterable[str], first_line: int) -> Iterator[Row]:
         """Like `_split`, but a quote is text if it would spoil lines that are whole rows.
@@ -258,7 +306,8 @@ class CsvHeader:
             raise _BadQuotes(
                 f"lines {first_line} to {last_line} each look like a row, but a quote that opens "
                 "in the first and closes in the last makes them one. Put such cells in quotes and "
-                "double the quotes inside them, or separate the columns by tabs."
+                "double the quotes inside them, or separate the columns by tabs. If they are one "
+                "row, save the table as JSON lines."
             )
 
 

@@ -14,20 +14,21 @@ it carries that spelling along, and `as_written` gives it back.
 
 Lists of transcripts between tabs or bars quote nothing, as Common Voice and LJSpeech do not. So
 there a quote is text, unless the file shows that a CSV writer made it: its header is quoted, or
-each of its quotes belongs to a well-quoted cell, and some are doubled.
+each of its quotes belongs to a well-quoted cell, and some are doubled. Quotes that hold a separator
+or a line break within one cell are never text.
 """
 
 import re
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
+from itertools import chain, islice, pairwise, tee
 from typing import Any
 
 from seqchunk._util.forks import cached_property
 from seqchunk.sources.formats.cells import BOM
 from seqchunk.sources.formats.delimited import CsvHeader, Row, split_header
 
-_QUOTED = r' *"(?P<quoted>[^"]*(?:""[^"]*)*)" *'
+_QUOTED = r' *"([^"]*(?:""[^"]*)*)" *'
 
 
 class _WrittenCell(str):
@@ -59,18 +60,8 @@ def rows_with_text(read: Callable[[], Iterator[str]], positions: Sequence[int]) 
     """
     header, lines = split_header(read())
     splitter = _Splitter(header, read)
-    taken: deque[str] = deque()
-    first_taken = header.header_line + 1
-
-    def noted(line: str) -> str:
-        taken.append(line)
-        return line
-
-    for number, cells in header.rows(map(noted, lines)):
-        for _ in range(number - first_taken):
-            taken.popleft()
-        first_taken = number
-        written = splitter.cells(taken, len(cells))
+    for (number, cells), source in _rows_and_sources(header, lines):
+        written = splitter.cells(source, len(cells))
         for position in positions:
             if position < min(len(cells), len(written)) and written[position] != cells[position]:
                 cell = _WrittenCell(cells[position])
@@ -79,10 +70,21 @@ def rows_with_text(read: Callable[[], Iterator[str]], positions: Sequence[int]) 
         yield number, cells
 
 
+def _rows_and_sources(header: CsvHeader, lines: Iterator[str]) -> Iterator[tuple[Row, str]]:
+    """Yields each row with all that the file says from its start to that of the next."""
+    lines, to_split = tee(lines)
+    next_line = header.header_line + 1
+    for row, following in pairwise(chain(header.rows(to_split), [None])):
+        start = row[0] - next_line
+        stop = following[0] - next_line if following else None
+        yield row, "".join(islice(lines, start, stop)).lstrip(BOM)
+        next_line += stop or 0
+
+
 class _Splitter:
     """Splits a row at the same places as the header's reader does, and tidies nothing."""
 
-    def __init__(self, header: CsvHeader, read: Callable[[], Iterable[str]]) -> None:
+    def __init__(self, header: CsvHeader, read: Callable[[], Iterator[str]]) -> None:
         separator = header.separator
         self._separator = separator
         self._header = header
@@ -93,36 +95,35 @@ class _Splitter:
         self._is_padded = has_padding or separator == " "
         end = f"(?:[{separator}]|[\r\n]|\\Z)"
         indent = " *" if separator == " " else ""
-        self._cell = re.compile(f"{_QUOTED}{end}|{indent}(?P<bare>[^{separator}\r\n]*){end}")
+        self._cell = re.compile(f"{_QUOTED}{end}|{indent}([^{separator}\r\n]*){end}")
 
-    def cells(self, lines: Sequence[str], count: int) -> list[str]:
-        """Returns the `count` cells of the row that starts in the first of these lines."""
-        line = lines[0].lstrip(BOM).rstrip("\r\n")
-        if '"' not in line or self._quotes_are_text:
+    def cells(self, source: str, count: int) -> list[str]:
+        """Returns the `count` cells of the row that `source` starts with."""
+        line = source.partition("\n")[0].partition("\r")[0]
+        if '"' not in line or (self._quotes_are_text and not self._quotes_a_break(source)):
             cells = line.split(self._separator)
             if len(cells) == count:
                 return list(map(self._unpadded, cells)) if self._is_padded else cells
-        row = line if self._separator == "\t" else "".join(lines).lstrip(BOM)
         cells = []
-        for match in self._cell.finditer(row):
-            if match["quoted"] is None:
-                cells.append(self._unpadded(match["bare"]))
-            else:
-                cells.append(match["quoted"].replace('""', '"'))
+        for quoted, bare in self._cell.findall(source):
+            cells.append(quoted.replace('""', '"') or self._unpadded(bare))
         return cells
+
+    def _quotes_a_break(self, source: str) -> bool:
+        return any("\n" in quoted or "\r" in quoted for quoted, _ in self._cell.findall(source))
 
     @cached_property
     def _quotes_are_text(self) -> bool:
         if self._separator not in "\t|" or '"' in self._header.text:
             return False
         has_doubled_quotes = False
-        for line in self._read():
-            if '"' not in line:
+        for _, source in _rows_and_sources(*split_header(self._read())):
+            if '"' not in source:
                 continue
-            for match in self._cell.finditer(line.lstrip(BOM)):
-                if '"' in (match["bare"] or ""):
+            for quoted, bare in self._cell.findall(source):
+                if '"' in bare:
                     return True
-                has_doubled_quotes |= '"' in (match["quoted"] or "")
+                has_doubled_quotes |= '"' in quoted
         return not has_doubled_quotes
 
     def _unpadded(self, cell: str) -> str:
