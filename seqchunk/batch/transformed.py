@@ -64,12 +64,13 @@ class Given:
 
     def changed_length(self, name: str, arrays: list[np.ndarray]) -> np.ndarray:
         """Returns for each row of a stream whether the transform has added or removed frames."""
+        chunks = self.values[name]
         if name in self.unpadded:
-            return np.not_equal([len(array) for array in arrays], self.unpadded[name])
-        # A chunk whose time has only moved to a later axis, as with channels first, is as long.
+            chunks = [chunks[row][:frames] for row, frames in enumerate(self.unpadded[name])]
+        # A row whose time has only moved to a later axis, as with channels first, is as long.
         is_as_long = [
             len(array) == len(chunk) or (array.size == chunk.size and len(chunk) in array.shape)
-            for array, chunk in zip(arrays, self.values[name], strict=True)
+            for array, chunk in zip(arrays, chunks, strict=True)
         ]
         return np.logical_not(is_as_long)
 

@@ -1,6 +1,7 @@
 """The ranges in `select` and `exclude`, such as `{min: 0.3s, max: 30s}`. Both ends count."""
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -52,8 +53,8 @@ class NumberRange:
             return (numbers >= least) & (numbers <= most)
 
         # The ends are rounded as the numbers were, since a float32 of 0.1 is more than a tenth.
-        low = -math.inf if self.low is None else float(self.low)
-        high = math.inf if self.high is None else float(self.high)
+        low = -math.inf if self.low is None else _as_float(self.low)
+        high = math.inf if self.high is None else _as_float(self.high)
         with np.errstate(over="ignore"):
             ends = np.array([low, high]).astype(numbers.dtype)
         return np.asarray((numbers >= ends[0]) & (numbers <= ends[1]))
@@ -95,6 +96,12 @@ class LengthRange:
         fewest = [min(math.ceil(low), values.LARGEST) for low in lows]
         most = [min(math.floor(high), values.LARGEST) for high in highs]
         return np.array(fewest), np.array(most)
+
+
+def _as_float(number: Fraction) -> float:
+    if abs(number) > sys.float_info.max:
+        return math.inf if number > 0 else -math.inf
+    return float(number)
 
 
 def _exact_frames(length: values.Duration, rate: Rate) -> Fraction:

@@ -163,16 +163,17 @@ def _time_epoch(epochs: Epochs, epoch: int) -> Outcome:
     report = corpus_driver(epochs).schedule(epochs.run()).report(epoch)
     shapes = ", ".join(f"{name} {shape}" for name, shape in first_batch.items())
     share = " (one rank's share)" if chunks_read < report.chunks else ""
-    speed = f"{chunks_read / seconds:,.0f} chunks/s, {show_bytes(bytes_read / seconds)}/s"
+    row = "row" if report.whole else "chunk"
+    speed = f"{chunks_read / seconds:,.0f} {row}s/s, {show_bytes(bytes_read / seconds)}/s"
     lines = [
         str(report),
         f"first batch: {shapes}",
-        f"read {counted(chunks_read, 'chunk')}{share} in {seconds:.2f} s: {speed}",
+        f"read {counted(chunks_read, row)}{share} in {seconds:.2f} s: {speed}",
         f"core: {core_name()}",
     ]
     replaced = batches.replaced
     if replaced:
-        lines.append(f"replaced {counted(sum(replaced.values()), 'unreadable chunk')}")
+        lines.append(f"replaced {counted(sum(replaced.values()), f'unreadable {row}')}")
     facts = asdict(report) | {
         "first_batch": first_batch,
         "chunks_read": chunks_read,

@@ -262,6 +262,14 @@ def test_a_padded_chunk_keeps_its_length(change, frame):
     assert next(factory.build_iter(0))[1]["x_lengths"].tolist() == [3, 8]
 
 
+@pytest.mark.parametrize("change", [np.transpose, lambda x: x[None]])
+def test_a_cropped_row_keeps_its_length_with_channels_first(change):
+    corpus = Corpus.from_arrays({str(n): {"x": np.ones((n, 2))} for n in (5, 8)})
+    chosen = {"fit": "crop", "transform": lambda row, rng: row | {"x": change(row["x"])}}
+    factory = ChunkIterFactory(corpus, 2, None, "whole", **chosen)
+    assert next(factory.build_iter(0))[1]["x_lengths"].tolist() == [5, 5]
+
+
 def test_lengths_of_none_leave_out_the_key_and_the_padding_of_other_ranks():
     def without_lengths(chunk, rng):
         arrays = {"text": list(chunk["text"].encode()), "vector": np.ones(23)}

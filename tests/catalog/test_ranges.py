@@ -174,6 +174,8 @@ def test_what_is_no_number_lies_in_no_range(home, caplog):
     samples = {"a": {"x": np.ones(1), "n": math.nan}, "b": {"x": np.ones(1), "n": 1.0}}
     assert Corpus.from_arrays(samples, select={"n": {"min": 0}}).ids == ["b"]
     assert Corpus.from_arrays(samples, exclude={"n": {"min": 0}}).ids == ["a"]
+    past_floats = {"min": -(10**400), "max": 10**400}
+    assert Corpus.from_arrays(samples, select={"n": past_floats}).ids == ["b"]
 
     write(snr="a 1,5\nb 2,5\nc 3\nd 0,1\ne 4,4\nf 1\n")
     with pytest.raises(DataError, match="decimal point, got '1,5'"):
