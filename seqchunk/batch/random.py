@@ -23,6 +23,8 @@ from seqchunk.storage.strings import Strings
 
 logger = logging.getLogger("seqchunk")
 
+ADVICE_TO_LEAVE_OUT = "`on_error: replace` leaves them out."
+
 _REMEDIES = {
     "shape": "set channel on it, such as channel: mean",
     "rate": "set sample_rate on it",
@@ -220,7 +222,7 @@ def check_may_leave_out(first: Problem, count: int, total: int, among: str, on_e
     if on_error == "raise" or not is_minority:
         text = f"{first}\n{count} of {among} cannot be read; `seqchunk check` lists every problem."
         if is_minority:
-            text += " `on_error: replace` leaves them out."
+            text += f" {ADVICE_TO_LEAVE_OUT}"
         raise DataError.of(replace(first, text=text))
 
 

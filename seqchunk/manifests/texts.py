@@ -35,7 +35,8 @@ def text_of(cell: Any) -> str:
             raise Unreadable(f"it is not UTF-8 text ({error}): save it as UTF-8") from error
     text = as_written(cell)
     if text is None:
-        raise Unreadable(f'it is {show(cell)}. Write the text, or "" if there is none.')
+        value = "missing or null" if cell is None else show(cell)
+        raise Unreadable(f'it is {value}. Write the text, or "" if there is none.')
     if not text.isascii() and (wrong := _SURROGATE.search(text)):
         raise Unreadable(f"it is not UTF-8 text, since it holds {wrong[0]!a}")
     return text

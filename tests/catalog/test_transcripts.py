@@ -52,6 +52,15 @@ def test_a_missing_transcript(tmp_path, capsys, path, order):
     assert "id 'c'" in capsys.readouterr().out
 
 
+def test_a_pack_says_what_does_leave_out_a_missing_transcript(tmp_path, capsys):
+    data = data_with(kaldi_text(tmp_path, "abd"))
+    path = recipe(tmp_path, data, chunk_length="whole", on_error="replace")
+    assert main(["pack", str(path), "pack"]) != 0
+    assert "leave them out with `exclude`" in capsys.readouterr().err
+    path = recipe(tmp_path, data, chunk_length="whole", exclude=["c"])
+    assert main(["pack", str(path), "pack"]) == 0
+
+
 @pytest.mark.parametrize("content", ["a one\n", "A one\nB two\n", "a\nb\nc\nd\ne no audio\n"])
 def test_a_table_that_does_not_fit_stops_the_corpus(tmp_path, content):
     with pytest.raises(DataError, match="is missing from stream"):
