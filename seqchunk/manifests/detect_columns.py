@@ -7,6 +7,7 @@ from functools import partial
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.manifests import lhotse_nemo, rows
 from seqchunk.manifests.detect_spans import RECORDING_COLUMNS, TEXT_COLUMNS, time_columns
+from seqchunk.manifests.detect_text import warn_of_sentences
 from seqchunk.manifests.manifest import name_for_all
 from seqchunk.manifests.paths import suffix_of
 from seqchunk.manifests.reader import Detection, IdRule, Kinds
@@ -125,6 +126,7 @@ def _with_columns(detection: Detection) -> Detection:
         _check_nested_cells(detection, field, example, takes_paths)
     is_untold = spec.type is None and spec.dtype is None
     if is_untold and isinstance(example, str) and not _is_path(example):
+        warn_of_sentences(detection, field)
         return _with_value_reader(replace(detection, kind="label"), field)
     if detection.told.holds_values:
         return _with_value_reader(detection, field)

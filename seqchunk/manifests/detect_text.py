@@ -1,16 +1,17 @@
-"""Part of step 2 of detect.py: whether the files of a stream of text each hold one id's.
+"""The guesses of detect.py about text, above all whether its files each hold one id's.
 
 `{id}` in the path says so. A folder or a glob may hold those too, or else Kaldi's tables, as
 LibriSpeech does. A wrong guess shows, since it gives ids that the other streams lack.
 """
 
+import logging
 import os
 import re
 from dataclasses import replace
 
 import numpy as np
 
-from seqchunk.errors import ConfigError, DataError
+from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.manifests import tars
 from seqchunk.manifests.detect_globs import is_note
 from seqchunk.manifests.detect_spans import TEXT_COLUMNS
@@ -23,8 +24,13 @@ from seqchunk.manifests.tables import CsvTable, first_line, first_lines, plain_n
 from seqchunk.manifests.texts import TEXT_FILES
 from seqchunk.storage.paths import ID, shown
 
+logger = logging.getLogger("seqchunk")
+
 TEXT_SUFFIXES = (".txt", ".lab")
 _FILES_TRIED = 9
+# Three words, or a long run in a script that needs no spaces.
+_SENTENCE = re.compile(r"\S\s+\S+\s+\S|[^\x00-\u0dff]{8}")
+_FEWEST_SENTENCES = 8
 
 
 def with_text_files(detection: Detection) -> Detection:
@@ -69,6 +75,19 @@ def has_columns_between_tabs(path: str) -> bool:
         return True
     # A Kaldi table would run the columns of LibriTTS together, into one text.
     return len(cells) > 2 and not name.endswith(".txt")
+
+
+def warn_of_sentences(detection: Detection, field: str) -> None:
+    """Warns if a column without a `type`, which is therefore a label, seems to hold text."""
+    labels = list(map(str, detection.tables[0].examples(field)))
+    sentences = {label for label in labels if _SENTENCE.search(label)}
+    are_sentences = len(sentences) >= max(_FEWEST_SENTENCES, 0.8 * len(labels))
+    if are_sentences or plain_name(field).rpartition(".")[2] in TEXT_COLUMNS:
+        logger.warning(
+            "data.%s has no type, so each value of %r is a class, such as %s. To get the strings, "
+            "set type: text, or else type: label.",
+            *(detection.spec.name, field, show(max(labels, key=len))),
+        )
 
 
 def _transcripts_among(files: Manifest) -> Manifest:

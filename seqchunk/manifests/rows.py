@@ -37,7 +37,7 @@ from seqchunk.manifests.reader import (
 from seqchunk.manifests.registry import TABLE_SUFFIXES, open_table
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.manifests.tables import ROWS_FOR_EXAMPLES, JsonTable, NumberedRow, TextTable
-from seqchunk.manifests.texts import warn_of_sentences, with_texts
+from seqchunk.manifests.texts import with_texts
 
 
 def list_tables(detection: Detection) -> Manifest:
@@ -185,8 +185,6 @@ def with_values(detection: Detection, manifest: Manifest, values: list[Any]) -> 
         return with_texts(detection, manifest, values)
     takes_lists = detection.told.takes_lists
     entries = [_as_text(value, takes_lists) for value in values]
-    if detection.spec.type is None:
-        warn_of_sentences(detection, entries)
     faults = {
         row: f"needs one value as {detection.field}, got {show(values[row])}"
         for row, entry in enumerate(entries)

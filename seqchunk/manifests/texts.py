@@ -1,27 +1,20 @@
 """Text in the cells of a table, and in a file or tar member for each id. lists.py has Kaldi's."""
 
 import json
-import logging
 import re
 from dataclasses import replace
 from typing import Any
 
 from seqchunk.errors import DataError, Unreadable, show
-from seqchunk.manifests.detect_spans import TEXT_COLUMNS, time_columns
+from seqchunk.manifests.detect_spans import time_columns
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.reader import Detection, Reader
-from seqchunk.manifests.tables import ROWS_FOR_EXAMPLES, plain_name
 from seqchunk.sources.formats.text import MAX_LINE, unzipped, whole_text
 from seqchunk.sources.formats.written import WrittenNumber, as_written
 from seqchunk.sources.scan import for_small_files, raise_unless_bad_data
 from seqchunk.sources.source import READ_ERRORS, reason
 from seqchunk.storage.paths import open_stream, shown
 
-logger = logging.getLogger("seqchunk")
-
-# Three words, or a long run in a script that needs no spaces.
-_SENTENCE = re.compile(r"\S\s+\S+\s+\S|[^\x00-\u0dff]{8}")
-_FEWEST_SENTENCES = 8
 # JSON can escape these, but they are no Unicode text.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -58,20 +51,6 @@ def with_texts(detection: Detection, manifest: Manifest, cells: list[Any]) -> Ma
             "Set type: spans, or name the column with an id for each text as id_field."
         )
     return replace(manifest, entries=texts).with_wrong_entries(faults).with_duplicates_noted()
-
-
-def warn_of_sentences(detection: Detection, labels: list[str]) -> None:
-    """Warns if a column without a `type`, which is therefore a label, seems to hold text."""
-    tried = labels[:ROWS_FOR_EXAMPLES]
-    sentences = {label for label in tried if _SENTENCE.search(label)}
-    are_sentences = len(sentences) >= max(_FEWEST_SENTENCES, 0.8 * len(tried))
-    field = plain_name(str(detection.field)).rpartition(".")[2]
-    if are_sentences or field in TEXT_COLUMNS:
-        logger.warning(
-            "data.%s has no type, so each value of %r is a class, such as %s. To get the strings, "
-            "set type: text, or else type: label.",
-            *(detection.spec.name, detection.field, show(max(tried, key=len))),
-        )
 
 
 def text_in_file(content: bytes, json_key: str) -> str:

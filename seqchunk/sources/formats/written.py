@@ -19,6 +19,7 @@ or a line break within one cell are never text.
 """
 
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from itertools import chain, islice, pairwise, tee
@@ -74,11 +75,11 @@ def _rows_and_sources(header: CsvHeader, lines: Iterator[str]) -> Iterator[tuple
     """Yields each row with all that the file says from its start to that of the next."""
     lines, to_split = tee(lines)
     next_line = header.header_line + 1
-    for row, following in pairwise(chain(header.rows(to_split), [None])):
-        start = row[0] - next_line
-        stop = following[0] - next_line if following else None
-        yield row, "".join(islice(lines, start, stop)).lstrip(BOM)
-        next_line += stop or 0
+    end_of_file: Row = (sys.maxsize, [])
+    for row, following in pairwise(chain(header.rows(to_split), [end_of_file])):
+        source = "".join(islice(lines, row[0] - next_line, following[0] - next_line))
+        yield row, source.lstrip(BOM)
+        next_line = following[0]
 
 
 class _Splitter:
