@@ -1,12 +1,16 @@
 """Refuses the settings of whole sequences that do not suit the data."""
 
+import logging
+
 from seqchunk._util.values import Duration
 from seqchunk.catalog.streams import Sequences
-from seqchunk.catalog.timebase import Rate
+from seqchunk.catalog.timebase import Rate, lost_unit
 from seqchunk.errors import ConfigError
 from seqchunk.plan.indices import slices
 from seqchunk.plan.settings import OrderSettings
 from seqchunk.plan.visits import Inventory
+
+logger = logging.getLogger("seqchunk")
 
 
 def check_whole(sequences: Sequences, inventory: Inventory, settings: OrderSettings) -> None:
@@ -16,8 +20,13 @@ def check_whole(sequences: Sequences, inventory: Inventory, settings: OrderSetti
             f"chunk_length is whole, so no sequence is too short, and short: {settings.short} has "
             "nothing to do: remove it. To leave short ones out, select a range of lengths."
         )
-    if settings.whole and settings.batch_frames:
-        _check_max_length(inventory, settings, settings.whole.max_length)
+    max_length = settings.whole.max_length if settings.whole else None
+    if max_length and not max_length.seconds:
+        warning = lost_unit(max_length.key, max_length, max_length.amount, inventory.rates[0])
+        if warning:
+            logger.warning(warning)
+    if settings.batch_frames:
+        _check_max_length(inventory, settings, max_length)
         _check_some_fit(sequences, inventory, settings, settings.batch_frames)
 
 
@@ -54,7 +63,9 @@ def _check_some_fit(
     if shortest is None:
         return
     rate = inventory.rates[inventory.forms[shortest]]
-    advice = "Raise it, or set max_length to crop them."
+    advice = "Raise it."
+    if all(texts.may_be_cut for texts in sequences.texts.values()):
+        advice = "Raise it, or set max_length to crop them."
     if rate and not limit.seconds:
         advice += f' It counts frames: for seconds, write "{limit}s".'
     raise ConfigError(

@@ -229,7 +229,7 @@ class Report(Losses):
             f"{self.sequences} sequences; {self.frames_used} of {self.frames} frames used "
             f"({self._percent(self.frames_used)})"
         )
-        if self.padding or self.fullness:
+        if self.padding or self.whole:
             head += f"\n  {self._shapes()}"
         causes = self.causes() or ["nothing"]
         return "\n  left out: ".join([head, *causes])

@@ -231,12 +231,23 @@ def test_data_that_cannot_make_a_batch_is_refused():
     corpus = Corpus.from_arrays({"a": {"x": np.ones(9)}, "b": {"x": np.ones(7)}})
     with pytest.raises(ConfigError, match=r"no sequence fits batch_frames 6.*'b', has 7 frames"):
         ChunkIterFactory(corpus, chunk_length="whole", batch_frames=6)
+    with_text = Corpus.from_arrays({"a": {"x": np.ones(9), "t": "hi"}}, {"t": {"type": "text"}})
+    with pytest.raises(ConfigError, match=r"has 9 frames\. Raise it\.$"):
+        ChunkIterFactory(with_text, chunk_length="whole", batch_frames=6)
     with pytest.raises(DataError, match="no batch: with batch_frames 9 and world_size 3"):
         ChunkIterFactory(
             corpus, chunk_length="whole", batch_frames=9, rank=0, world_size=3
         ).build_iter(0)
     with pytest.raises(ConfigError, match="whole needs the lengths"):
         ChunkIterFactory([{"x": np.ones(9)}], chunk_length="whole", batch_frames=9)
+
+
+def test_a_max_length_that_has_lost_its_unit_is_named_in_a_warning(caplog):
+    corpus = Corpus.from_arrays({"a": {"x": np.ones(900)}}, {"x": {"sample_rate": 16000}})
+    for max_length in (20, 800, "1ms"):
+        ChunkIterFactory(corpus, 1, chunk_length="whole", max_length=max_length)
+    [record] = caplog.records
+    assert "max_length 20 counts frames" in record.getMessage()
 
 
 def test_sequences_that_no_batch_can_hold_are_named_in_a_warning(caplog):
