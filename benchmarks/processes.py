@@ -3,6 +3,8 @@
 import logging
 import multiprocessing
 import re
+import threading
+import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -29,3 +31,17 @@ def megabytes(field):
     """This process's resident memory: VmRSS is now, and VmHWM is the peak."""
     kibibytes = re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]
     return int(kibibytes) * 1024 / 1e6
+
+
+class PrivateMemory:
+    """Watches how far private memory rises. The kernel's own peak counts mapped files too."""
+
+    def __init__(self):
+        self._at_start = megabytes("RssAnon")
+        self.peak = 0.0
+        threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self):
+        while True:
+            self.peak = max(self.peak, megabytes("RssAnon") - self._at_start)
+            time.sleep(0.005)

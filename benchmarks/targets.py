@@ -86,9 +86,11 @@ def million_rows(part_table):
         slowest = max(whole["first batch, s"], whole["resume, s"], whole["on other ranks, s"])
         title = f"a million from {origin}: slowest first batch or resume"
         yield target_row(title, slowest, " s", SECONDS_TO_START, slowest <= SECONDS_TO_START)
-        ratio = whole["peak, MB"] / results["chunks"]["peak, MB"]
-        title = f"a million from {origin}: memory, times that of chunks"
-        yield target_row(title, ratio, "x", TIMES_MEMORY_OF_CHUNKS, ratio <= TIMES_MEMORY_OF_CHUNKS)
+        for kind in ("private", "resident"):
+            ratio = whole[f"{kind}, MB"] / results["chunks"][f"{kind}, MB"]
+            title = f"a million from {origin}: {kind} memory, times that of chunks"
+            is_met = ratio <= TIMES_MEMORY_OF_CHUNKS
+            yield target_row(title, ratio, "x", TIMES_MEMORY_OF_CHUNKS, is_met)
 
 
 def whole_rows(parts):

@@ -1,6 +1,5 @@
 """From a million sequences in tables to a hundred million in an index."""
 
-import threading
 from time import perf_counter
 
 import numpy as np
@@ -9,7 +8,7 @@ import yaml
 
 import seqchunk.recipe
 from benchmarks.extras import many_sequences
-from benchmarks.processes import fresh, megabytes
+from benchmarks.processes import PrivateMemory, fresh
 from benchmarks.tables import table, text, verdict
 from benchmarks.timing import medians
 from seqchunk.catalog.streams import Column, Sequences, Stream
@@ -54,13 +53,7 @@ def index_of(extra, count):
 
 
 def start(recipe, settings):
-    imports, peak, done = megabytes("RssAnon"), [0.0], threading.Event()
-
-    def watch():  # the kernel's own peak counts the mapped files too
-        while not done.wait(0.005):
-            peak[0] = max(peak[0], megabytes("RssAnon"))
-
-    threading.Thread(target=watch, daemon=True).start()
+    private = PrivateMemory()
     begun = perf_counter()
     factory = seqchunk.from_recipe(recipe, **settings)
     opened = perf_counter()
@@ -74,8 +67,7 @@ def start(recipe, settings):
     reopened = perf_counter()
     next(factory.resume(state))
     times = opened - begun, started - opened, perf_counter() - reopened
-    done.set()
-    return dict(zip(FIGURES, (*times, peak[0] - imports), strict=True))
+    return dict(zip(FIGURES, (*times, private.peak), strict=True))
 
 
 def state_in(recipe, settings, epoch):

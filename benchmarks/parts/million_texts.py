@@ -6,7 +6,7 @@ from time import perf_counter
 
 import torch  # noqa: F401 (its memory is not counted)
 
-from benchmarks.processes import fresh, megabytes
+from benchmarks.processes import PrivateMemory, fresh, megabytes
 from benchmarks.tables import table
 from benchmarks.timing import medians
 from benchmarks.utterances import LIMIT_SECONDS, many_utterances
@@ -29,8 +29,13 @@ def index_of(workload):
     return recipe
 
 
+def memory_used(imports, private):
+    return {"private, MB": private.peak, "resident, MB": megabytes("VmHWM") - imports}
+
+
 def start(recipe, settings):
     imports = megabytes("VmRSS")
+    private = PrivateMemory()
     begun = perf_counter()
     factory = from_recipe(recipe, **settings)
     opened = perf_counter()
@@ -39,7 +44,7 @@ def start(recipe, settings):
         return {
             "open, s": opened - begun,
             "first batch, s": perf_counter() - opened,
-            "peak, MB": megabytes("VmHWM") - imports,
+            "memory": memory_used(imports, private),
             "state": batches.state_dict(),
             "steps": len(batches),
         }
@@ -47,11 +52,12 @@ def start(recipe, settings):
 
 def resume(recipe, settings, state):
     imports = megabytes("VmRSS")
+    private = PrivateMemory()
     factory = from_recipe(recipe, **settings)
     opened = perf_counter()
     with factory.resume(state) as batches:
         next(batches)
-        return perf_counter() - opened, megabytes("VmHWM") - imports
+        return perf_counter() - opened, memory_used(imports, private)
 
 
 def start_and_resume(recipe, on_one_rank, on_two_ranks):
@@ -59,14 +65,14 @@ def start_and_resume(recipe, on_one_rank, on_two_ranks):
     figures = fresh(start, recipe, on_one_rank)
     state = figures.pop("state")
     steps = figures.pop("steps")
-    peak = figures.pop("peak, MB")
+    peaks = figures.pop("memory")
     for title, settings, step in (
         ("resume, s", on_one_rank, steps - 1),
         ("on other ranks, s", on_two_ranks | {"rank": 1, "world_size": 2}, steps // 2),
     ):
         figures[title], memory = fresh(resume, recipe, settings, state | {"step": step})
-        peak = max(peak, memory)
-    return figures | {"peak, MB": peak}
+        peaks = {kind: max(peaks[kind], memory[kind]) for kind in peaks}
+    return figures | peaks
 
 
 def run(bench):
@@ -86,7 +92,7 @@ def run(bench):
     note = (
         f"{count:,} sequences with their text, whose entries repeat a few files. The first batch"
         " and the resumes are timed from a newly opened factory. A resume goes to the epoch's last"
-        " batch, or to its middle on two ranks in place of one. Memory is the highest resident"
-        " peak of the three, above the imports."
+        " batch, or to its middle on two ranks in place of one. Memory is the highest peak of"
+        " the three, above the imports. Resident memory includes the mapped pages of an index."
     )
     yield table("A million utterances with text", note, rows, measured)
