@@ -1,4 +1,5 @@
 import gc
+import signal
 from pathlib import Path
 from uuid import uuid4
 
@@ -31,6 +32,14 @@ def cache_folder(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp(f"cache-{uuid4().hex}", numbered=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(folder))
     return folder / "seqchunk"
+
+
+@pytest.fixture
+def ctrl_c():
+    """Lets SIGINT interrupt, even where a shell ignores it for a job in the background."""
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, handler)
 
 
 @pytest.fixture

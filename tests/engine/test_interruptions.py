@@ -100,7 +100,7 @@ def test_a_child_forked_in_the_middle_of_a_load_can_use_the_factory():
 
 
 @pytest.mark.parametrize("suffix", ["flac", "mp3", "opus", "wav"])
-def test_a_factory_works_after_a_fork_and_ctrl_c_amid_the_cores_decodes(tmp_path, suffix):
+def test_a_factory_works_after_a_fork_and_ctrl_c_amid_the_cores_decodes(tmp_path, ctrl_c, suffix):
     how = {"format": "OGG", "subtype": "OPUS"} if suffix == "opus" else {}
     soundfile.write(tmp_path / f"0.{suffix}", np.sin(np.arange(16_000) / 5) / 2, 16_000, **how)
     for number in range(1, 16):

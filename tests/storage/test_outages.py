@@ -135,7 +135,7 @@ def test_the_host_of_an_index_is_waited_for_at_the_first_request(tmp_path, pause
         (503, "epoch"),
     ],
 )
-def test_ctrl_c_ends_the_wait(tmp_path, server, monkeypatch, fault, where):
+def test_ctrl_c_ends_the_wait(tmp_path, server, monkeypatch, ctrl_c, fault, where):
     monkeypatch.setattr(retries, "FIRST_PAUSE", 60)
     made = factory(listed(tmp_path, server.url, recordings(tmp_path, 1)), num_workers=1)
 
@@ -157,12 +157,8 @@ def test_ctrl_c_ends_the_wait(tmp_path, server, monkeypatch, fault, where):
         "epoch": lambda: list(made.build_iter(1)),
     }
     server.faults = interrupting()
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            waits[where]()
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    with pytest.raises(KeyboardInterrupt):
+        waits[where]()
     assert "seqchunk" not in [thread.name for thread in threading.enumerate()]
     assert not server.gave_up_hanging
 
