@@ -106,7 +106,7 @@ if __name__ == "__main__":
     [("spawn", None), ("fork", None), ("fork", signal.SIGINT), ("fork", signal.SIGKILL)],
 )
 @pytest.mark.slow
-def test_no_worker_outlives_the_program_even_one_that_is_stuck(tmp_path, method, ending):
+def test_no_worker_outlives_the_program_even_one_that_is_stuck(tmp_path, ctrl_c, method, ending):
     script = tmp_path / "train.py"
     script.write_text(SCRIPT)
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
