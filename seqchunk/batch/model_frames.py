@@ -86,12 +86,15 @@ def _edges(
     extras = range(-math.floor(most_missing) * step, step + 1)
     place = bisect_left(extras, frames, key=lambda extra: counts(extra).sum())
     row_by_row = None
-    if frames and place < len(extras) and counts(extras[place]).sum() == frames:
-        row_by_row = counts(extras[place]).cumsum()
+    if frames and place < len(extras):
+        edges = counts(extras[place]).cumsum()
+        if edges[-1] == frames:
+            row_by_row = edges
 
     # The model may also have taken all rows as one sequence.
     is_between_roundings = counts(0).sum() < frames < counts(step - 1).sum()
-    if not is_between_roundings or abs(frames * step - widths.sum()) >= step:
+    fits_all_rows = abs(frames * step - widths.sum()) < step
+    if not (is_between_roundings and fits_all_rows):
         return row_by_row
     as_one = np.minimum(-(-widths.cumsum() // step), frames).astype(np.int64)
     if row_by_row is not None and (row_by_row != as_one).any():

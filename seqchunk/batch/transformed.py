@@ -67,12 +67,15 @@ class Given:
         chunks = self.values[name]
         if name in self.unpadded:
             chunks = [chunks[row][:frames] for row, frames in enumerate(self.unpadded[name])]
-        # A row whose time has only moved to a later axis, as with channels first, is as long.
-        is_as_long = [
-            len(array) == len(chunk) or (array.size == chunk.size and len(chunk) in array.shape)
-            for array, chunk in zip(arrays, chunks, strict=True)
-        ]
+        is_as_long = [_is_as_long(*pair) for pair in zip(arrays, chunks, strict=True)]
         return np.logical_not(is_as_long)
+
+
+def _is_as_long(result: np.ndarray, chunk: np.ndarray) -> bool:
+    if len(result) == len(chunk):
+        return True
+    # Time may only have moved to a later axis, as with channels first.
+    return result.size == chunk.size and len(chunk) in result.shape
 
 
 def put_together(

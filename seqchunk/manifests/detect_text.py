@@ -86,7 +86,9 @@ def warn_of_sentences(detection: Detection, field: str) -> None:
         logger.warning(
             "data.%s has no type, so each value of %r is a class, such as %s. To get the strings, "
             "set type: text, or else type: label.",
-            *(detection.spec.name, field, show(max(labels, key=len))),
+            detection.spec.name,
+            field,
+            show(max(labels, key=len)),
         )
 
 

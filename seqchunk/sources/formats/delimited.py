@@ -224,21 +224,25 @@ class CsvHeader:
     def _split_at_tabs(self, lines: Iterable[str], first_line: int) -> Iterator[Row]:
         """Like `_split`, but a row is one line, unless only its quotes can make it whole."""
         count = len(self.names)
+        # Only an iterator that came from `tee` can be copied without being used up.
         [numbered] = tee(enumerate(lines, first_line), 1)
         for number, written in numbered:
             line = written.lstrip(BOM).rstrip(" \r\n")
             if not line:
                 continue
             cells = line.split("\t")
-            if '"' in line and count > 1 and (len(cells) > count or line.count('"') % 2):
+            may_need_quotes = '"' in line and (len(cells) > count or line.count('"') % 2)
+            quoted = None
+            if may_need_quotes and count > 1:
                 _, ahead = tee(numbered)
-                if quoted := self._quoted_at_tabs(line, (more for _, more in ahead)):
-                    cells, line_count = quoted
-                    for _ in range(line_count - 1):
-                        next(numbered)
-                    yield number, list(map(str.strip, cells))
-                    continue
-            yield number, list(map(unquoted, cells))
+                quoted = self._quoted_at_tabs(line, (more for _, more in ahead))
+            if quoted is None:
+                yield number, list(map(unquoted, cells))
+                continue
+            cells, line_count = quoted
+            for _ in range(line_count - 1):
+                next(numbered)
+            yield number, list(map(str.strip, cells))
 
     def _quoted_at_tabs(self, line: str, ahead: Iterator[str]) -> tuple[list[str], int] | None:
         """Returns the cells and the number of lines of a row that quotes a tab or a line break.
