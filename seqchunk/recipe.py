@@ -13,18 +13,10 @@ from typing import Any
 from seqchunk._util import values
 from seqchunk._util.yamlfile import parse_yaml, read_yaml
 from seqchunk.catalog.composing import open_catalog
-from seqchunk.catalog.keys import (
-    DATA_KEYS,
-    DataSpec,
-    Earlier,
-    check_variables,
-    is_all_random,
-    means_nan,
-    parse_data,
-    skip_rules,
-    substituted,
-)
+from seqchunk.catalog.keys import DATA_KEYS, DataSpec, Earlier, is_all_random, parse_data
+from seqchunk.catalog.span_keys import means_nan, skip_rules
 from seqchunk.catalog.streams import Sequences
+from seqchunk.catalog.variables import check_variables, substituted
 from seqchunk.corpus import Corpus, corpus_of, opened_or_written
 from seqchunk.errors import ConfigError, show, suggest
 from seqchunk.factory import ChunkIterFactory, factory_of

@@ -19,7 +19,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from seqchunk.catalog.keys import SpanTable
+from seqchunk.catalog.span_keys import SpanTable
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.catalog.timebase import lost_unit
 from seqchunk.errors import counted

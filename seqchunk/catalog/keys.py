@@ -1,13 +1,10 @@
 """Parses the keys of a recipe that say what is read. No file is opened here.
 
 They are `data` or `corpora`, and those that choose a part of a corpus: `select` and `exclude` for
-sequences, and `regions` and `skip` for the spans within them. Any value of a recipe may hold
-`${NAME}`, which is filled in here too.
+sequences, and `regions` and `skip` for the spans within them. span_keys.py parses those two.
 """
 
-import math
 import os
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,17 +14,14 @@ from typing import Any
 import numpy as np
 
 from seqchunk._util import values
-from seqchunk._util.yamlfile import Verbatim
 from seqchunk.catalog.ranges import LENGTH, LengthRange, NumberRange
+from seqchunk.catalog.span_keys import Silence, SpanTable, check_keys, parse_regions, parse_skip
 from seqchunk.catalog.streams import Sequences
-from seqchunk.errors import ConfigError, DataError, show, suggest
+from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.manifests.spec import parse_value
-from seqchunk.storage.paths import absolute
 
 PART_KEYS = ("select", "exclude", "regions", "skip")
 DATA_KEYS = ("data", "corpora", *PART_KEYS)
-_QUIETEST_DB = -300
-_VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 
 
 @dataclass(frozen=True)
@@ -45,29 +39,6 @@ class Selection:
     def keeps(self) -> bool:
         """Returns whether the sequences that it names are those that stay."""
         return self.key == "select"
-
-
-@dataclass(frozen=True)
-class SpanTable:
-    """The table of spans that `regions` or `skip` names, with the keys for reading it."""
-
-    paths: tuple[str, ...]
-    label: str | None = None
-    id_field: str | None = None
-    classes: tuple[str, ...] | None = None
-    margin: tuple[values.Duration, values.Duration] | None = None
-    context: bool | None = None
-    """Whether a stream's margin may read past a region's edge. None: if there is a label."""
-    join: values.Duration | None = None
-    """The longest window into which neighbouring regions are joined."""
-
-
-@dataclass(frozen=True)
-class Silence:
-    """A rule of `skip`: leave out what stays below this level for at least this length."""
-
-    decibels: float
-    length: values.Duration
 
 
 @dataclass(frozen=True)
@@ -204,24 +175,13 @@ def _parse_corpus(section: object) -> DataSpec | None:
         return None
     if not isinstance(section, Mapping) or section.get("data") is None:
         raise ConfigError(f"it needs data, as in {{data: {{audio: folder}}}}, got {show(section)}")
-    _check_keys("it", section, "data", *PART_KEYS)
+    check_keys("it", section, "data", *PART_KEYS)
     return parse_data(section)
 
 
 def parse_part(given: Mapping[str, Any]) -> PartSpec:
     """Parses those of `PART_KEYS` that are given and not None."""
-    skipped = []
-    silences = []
-    skips_nan = False
-    for rule in skip_rules(given.get("skip")):
-        if means_nan(rule):
-            skips_nan = True
-        elif isinstance(rule, Mapping) and "path" not in rule:
-            silences.append(_parse_silence(rule))
-        elif isinstance(rule, str) and rule == "silence":
-            raise ConfigError("skip needs a level for silence, as in {silence: -50, length: 0.5s}")
-        else:
-            skipped.append(_parse_span_table("skip", rule, "id_field"))
+    skipped, skips_nan, silences = parse_skip(given.get("skip"))
     regions = given.get("regions")
     lengths = [_parse_length(key, given.get(key)) for key in ("select", "exclude")]
     return PartSpec(
@@ -229,31 +189,10 @@ def parse_part(given: Mapping[str, Any]) -> PartSpec:
         exclude=_parse_selection("exclude", given.get("exclude")),
         lengths=tuple(filter(None, lengths)),
         regions=None if regions is None else parse_regions(regions),
-        skipped=tuple(skipped),
+        skipped=skipped,
         skips_nan=skips_nan,
-        silences=tuple(silences),
+        silences=silences,
     )
-
-
-def parse_regions(given: object) -> SpanTable:
-    keys = ("label", "id_field", "classes", "margin", "context", "join")
-    return _parse_span_table("regions", given, *keys)
-
-
-def skip_rules(given: Any) -> list[Any]:
-    """Returns the rules of `skip` as written. It holds none, one, or a list of them."""
-    if given is None:
-        return []
-    if values.is_list(given):
-        return list(given)
-    return [given]
-
-
-def means_nan(rule: object) -> bool:
-    """Returns whether a rule of `skip` is `nan`, which YAML may have read as a number."""
-    if isinstance(rule, float):
-        return math.isnan(rule)
-    return isinstance(rule, str) and rule.lower() == "nan"
 
 
 def _parse_selection(key: str, given: Any) -> Selection | None:
@@ -307,98 +246,3 @@ def _parse_names(key: str, given: Any, other_cure: str = "") -> tuple[str, ...]:
         if not _is_name(name):
             raise ConfigError(f"{key} needs names, got {show(name)}: put it in quotes{other_cure}")
     return tuple(map(str, given))
-
-
-def _parse_span_table(key: str, given: object, *other_keys: str) -> SpanTable:
-    written = dict(given) if isinstance(given, Mapping) else {"path": given}
-    _check_keys(key, written, "path", *other_keys)
-    paths = tuple(parse_value(key, "path", written.pop("path", None)))
-    parsed: dict[str, Any] = {}
-    for name, value in written.items():
-        if name == "context" and value is not None:
-            parsed[name] = values.flag(f"{key}.context", value)
-        elif name == "join" and value is not None:
-            parsed[name] = values.duration(f"{key}.join", value)
-        elif value is not None:
-            # `label` is no stream key, but it names a column just as `id_field` does.
-            stream_key = "id_field" if name == "label" else name
-            parsed[name] = parse_value(f"{key}.{name}", stream_key, value)
-    if "classes" in parsed and "label" not in parsed:
-        raise ConfigError(f"{key}.classes needs a label, the column that holds them")
-    return SpanTable(paths, **parsed)
-
-
-def _parse_silence(given: Mapping[str, Any]) -> Silence:
-    _check_keys("skip", given, "silence", "length")
-    level = values.exact(given.get("silence"))
-    if level is None or not _QUIETEST_DB <= level < 0:
-        raise ConfigError(
-            f"skip.silence must be a level in dB from {_QUIETEST_DB} to below 0, such as -50, got "
-            f"{show(given.get('silence'))}"
-        )
-    if given.get("length") is None:
-        raise ConfigError("skip.silence needs the shortest stretch to skip, as in length: 0.5s")
-    return Silence(float(level), values.duration("skip.length", given["length"]))
-
-
-def _check_keys(owner: str, given: Mapping[str, Any], *known: str) -> None:
-    for key in given:
-        if key not in known:
-            raise ConfigError(f"{owner} has the unknown key {show(key)}; {suggest(key, known)}")
-
-
-# Environment variables. Only the values that are used need theirs to be set, so `substituted` marks
-# a text whose variable is missing, and `check_variables` raises once that text is needed.
-
-
-@dataclass(frozen=True)
-class _Unset:
-    """A stand-in for a text that names a variable which is not set."""
-
-    text: str
-    variable: str
-
-
-def substituted(value: Any, folder: str) -> Any:
-    """Returns the value with the variables filled in, at any depth.
-
-    A path that exists below `folder` as it is written stays as it is. Dicts and lists take the
-    place of OmegaConf's containers and the like.
-    """
-    if isinstance(value, Mapping):
-        return {key: substituted(item, folder) for key, item in value.items()}
-    if values.is_list(value) and not isinstance(value, (tuple, range)):
-        return [substituted(item, folder) for item in value]
-    if isinstance(value, str):
-        return _substituted_text(value, folder)
-    return value
-
-
-def _substituted_text(text: str, folder: str) -> str | _Unset:
-    matches = list(_VARIABLE.finditer(text))
-    if isinstance(text, Verbatim):
-        return str(text)
-    if not matches:
-        return text
-    end = matches[-1].end()
-    rest_of_name = text[end:].partition("/")[0]
-    if os.path.exists(absolute(text[:end] + rest_of_name, folder)):
-        return text
-    for match in matches:
-        if match[1] not in os.environ:
-            return _Unset(text, match[1])
-    return _VARIABLE.sub(lambda match: os.environ[match[1]], text)
-
-
-def check_variables(where: str, value: object) -> None:
-    """Raises a `ConfigError` if a value that `substituted` returned lacks a variable."""
-    if isinstance(value, _Unset):
-        raise ConfigError(
-            f"{where} holds {show(value.text)}, but the environment variable {value.variable} is "
-            "not set: set it, or write the value in its place"
-        )
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list):
-        for item in value:
-            check_variables(where, item)

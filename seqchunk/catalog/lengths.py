@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from seqchunk.catalog.alignment import align, clock_of
+from seqchunk.catalog.cutting import in_whole_frames
 from seqchunk.catalog.keys import naming_corpus
 from seqchunk.catalog.random import with_rows
 from seqchunk.catalog.ranges import LENGTH, LengthRange
-from seqchunk.catalog.regions import in_whole_frames
 from seqchunk.catalog.selectable import Selectable
 from seqchunk.catalog.streams import Column, Sequences
 from seqchunk.catalog.timebase import Rate, lost_unit

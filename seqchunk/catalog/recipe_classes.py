@@ -13,21 +13,16 @@ from functools import cache
 from typing import Any
 
 from seqchunk.catalog.classes import class_order, classes_by_stream, merged_classes
-from seqchunk.catalog.keys import (
-    DataSpec,
-    Earlier,
-    SpanTable,
-    check_variables,
-    naming_corpus,
-    parse_regions,
-)
+from seqchunk.catalog.keys import DataSpec, Earlier, naming_corpus
 from seqchunk.catalog.kinds.base import ListedStream
 from seqchunk.catalog.kinds.registry import KINDS, holds_regions, stored_classes, stream_kind
 from seqchunk.catalog.opening import list_stream
 from seqchunk.catalog.regions import RegionLabels, SpanReader, read_span_table
 from seqchunk.catalog.selectable import Listed
+from seqchunk.catalog.span_keys import SpanTable, parse_regions
 from seqchunk.catalog.spelling import check_labels, check_numbers_beside_names
 from seqchunk.catalog.streams import Sequences
+from seqchunk.catalog.variables import check_variables
 from seqchunk.errors import ConfigError, DataError
 from seqchunk.manifests.spec import StreamSpec, parse_spec
 

@@ -9,7 +9,7 @@ import numpy as np
 from seqchunk._util.digests import hash_key
 from seqchunk._util.threads import Walker
 from seqchunk.catalog.alignment import align, clock_of
-from seqchunk.catalog.keys import Silence
+from seqchunk.catalog.span_keys import Silence
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.core.layout import RAW, SEEK
 from seqchunk.errors import DataError, Problem, ProblemKind

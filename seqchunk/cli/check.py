@@ -7,9 +7,9 @@ import numpy as np
 
 from seqchunk.catalog.alignment import align
 from seqchunk.catalog.composing import open_catalog
+from seqchunk.catalog.cutting import as_sequences
 from seqchunk.catalog.keys import DataSpec
 from seqchunk.catalog.kinds.registry import stream_kind
-from seqchunk.catalog.regions import as_sequences
 from seqchunk.catalog.streams import Sequences
 from seqchunk.catalog.timebase import TimeBase
 from seqchunk.cli.commands import Outcome, parse_scope

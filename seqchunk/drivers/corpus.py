@@ -10,7 +10,7 @@ from seqchunk.batch.random import random_stream
 from seqchunk.batch.roles import CorpusAssembler
 from seqchunk.batch.steps import batch_steps
 from seqchunk.catalog.alignment import align
-from seqchunk.catalog.regions import cut_into_regions
+from seqchunk.catalog.cutting import cut_into_regions
 from seqchunk.catalog.streams import Sequences
 from seqchunk.drivers.base import Driver, Run, other_ranks_error
 from seqchunk.drivers.corrections import corrected_facts, corrected_settings

@@ -12,7 +12,7 @@ from seqchunk._util.values import Duration
 from seqchunk.batch.random import check_may_leave_out, label_column
 from seqchunk.catalog.alignment import clock_of
 from seqchunk.catalog.axes import channels_first
-from seqchunk.catalog.regions import Cut
+from seqchunk.catalog.cutting import Cut
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.catalog.timebase import Alignment, Rate, lost_unit
 from seqchunk.drivers.rounding import check_rounding

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from seqchunk.catalog.regions import Cut
+from seqchunk.catalog.cutting import Cut
 from seqchunk.catalog.texts import other_ways_to_cut
 from seqchunk.catalog.timebase import Alignment
 from seqchunk.drivers.whole import frames_and_time

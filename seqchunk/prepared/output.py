@@ -21,9 +21,10 @@ from typing import Any
 from seqchunk._util.yamlfile import as_yaml
 from seqchunk.batch.random import ADVICE_TO_LEAVE_OUT
 from seqchunk.catalog.composing import open_corpora
-from seqchunk.catalog.keys import DATA_KEYS, DataSpec, check_variables
+from seqchunk.catalog.keys import DATA_KEYS, DataSpec
 from seqchunk.catalog.opening import Hooks
 from seqchunk.catalog.streams import Sequences
+from seqchunk.catalog.variables import check_variables
 from seqchunk.corpus import corpus_of
 from seqchunk.epochs import Epochs
 from seqchunk.errors import ConfigError, DataError

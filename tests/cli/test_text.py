@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import seqchunk
 from seqchunk._util.yamlfile import as_yaml, parse_yaml
-from seqchunk.catalog.keys import substituted
+from seqchunk.catalog.variables import substituted
 from tests.storage.server import serving
 
 WORDS = ["${HOME}", "${NOT_SET}", "{a,b}", "*", "no", "null", "007", "1e3", "=1+1", "a: #b", "<<"]

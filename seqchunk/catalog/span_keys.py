@@ -1,0 +1,111 @@
+"""Parses `regions` and `skip`, the keys that choose spans within sequences."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from seqchunk._util import values
+from seqchunk.errors import ConfigError, show, suggest
+from seqchunk.manifests.spec import parse_value
+
+_QUIETEST_DB = -300
+
+
+@dataclass(frozen=True)
+class SpanTable:
+    """The table of spans that `regions` or `skip` names, with the keys for reading it."""
+
+    paths: tuple[str, ...]
+    label: str | None = None
+    id_field: str | None = None
+    classes: tuple[str, ...] | None = None
+    margin: tuple[values.Duration, values.Duration] | None = None
+    context: bool | None = None
+    """Whether a stream's margin may read past a region's edge. None: if there is a label."""
+    join: values.Duration | None = None
+    """The longest window into which neighbouring regions are joined."""
+
+
+@dataclass(frozen=True)
+class Silence:
+    """A rule of `skip`: leave out what stays below this level for at least this length."""
+
+    decibels: float
+    length: values.Duration
+
+
+def parse_regions(given: object) -> SpanTable:
+    keys = ("label", "id_field", "classes", "margin", "context", "join")
+    return _parse_span_table("regions", given, *keys)
+
+
+def parse_skip(given: object) -> tuple[tuple[SpanTable, ...], bool, tuple[Silence, ...]]:
+    """Returns the tables of `skip`, whether it skips NaN, and its silences."""
+    skipped = []
+    silences = []
+    skips_nan = False
+    for rule in skip_rules(given):
+        if means_nan(rule):
+            skips_nan = True
+        elif isinstance(rule, Mapping) and "path" not in rule:
+            silences.append(_parse_silence(rule))
+        elif isinstance(rule, str) and rule == "silence":
+            raise ConfigError("skip needs a level for silence, as in {silence: -50, length: 0.5s}")
+        else:
+            skipped.append(_parse_span_table("skip", rule, "id_field"))
+    return tuple(skipped), skips_nan, tuple(silences)
+
+
+def skip_rules(given: Any) -> list[Any]:
+    """Returns the rules of `skip` as written. It holds none, one, or a list of them."""
+    if given is None:
+        return []
+    if values.is_list(given):
+        return list(given)
+    return [given]
+
+
+def means_nan(rule: object) -> bool:
+    """Returns whether a rule of `skip` is `nan`, which YAML may have read as a number."""
+    if isinstance(rule, float):
+        return math.isnan(rule)
+    return isinstance(rule, str) and rule.lower() == "nan"
+
+
+def _parse_span_table(key: str, given: object, *other_keys: str) -> SpanTable:
+    written = dict(given) if isinstance(given, Mapping) else {"path": given}
+    check_keys(key, written, "path", *other_keys)
+    paths = tuple(parse_value(key, "path", written.pop("path", None)))
+    parsed: dict[str, Any] = {}
+    for name, value in written.items():
+        if name == "context" and value is not None:
+            parsed[name] = values.flag(f"{key}.context", value)
+        elif name == "join" and value is not None:
+            parsed[name] = values.duration(f"{key}.join", value)
+        elif value is not None:
+            # `label` is no stream key, but it names a column just as `id_field` does.
+            stream_key = "id_field" if name == "label" else name
+            parsed[name] = parse_value(f"{key}.{name}", stream_key, value)
+    if "classes" in parsed and "label" not in parsed:
+        raise ConfigError(f"{key}.classes needs a label, the column that holds them")
+    return SpanTable(paths, **parsed)
+
+
+def _parse_silence(given: Mapping[str, Any]) -> Silence:
+    check_keys("skip", given, "silence", "length")
+    level = values.exact(given.get("silence"))
+    if level is None or not _QUIETEST_DB <= level < 0:
+        raise ConfigError(
+            f"skip.silence must be a level in dB from {_QUIETEST_DB} to below 0, such as -50, got "
+            f"{show(given.get('silence'))}"
+        )
+    if given.get("length") is None:
+        raise ConfigError("skip.silence needs the shortest stretch to skip, as in length: 0.5s")
+    return Silence(float(level), values.duration("skip.length", given["length"]))
+
+
+def check_keys(owner: str, given: Mapping[str, Any], *known: str) -> None:
+    for key in given:
+        if key not in known:
+            raise ConfigError(f"{owner} has the unknown key {show(key)}; {suggest(key, known)}")
