@@ -338,6 +338,8 @@ def _anchored_keys(given: Any, folder: str) -> dict[str, Any]:
 
 
 def _anchored_path(given: Any, folder: str) -> Any:
+    if isinstance(given, Mapping):  # the keys of `segments`
+        return _anchored_keys(given, folder)
     if values.is_list(given):
         return [_anchored_path(path, folder) for path in given]
     if isinstance(given, (str, os.PathLike)) and given:

@@ -64,7 +64,9 @@ def _may_be_renumbered(column: Column) -> bool:
 
 
 def _may_be_of_lhotse_or_nemo(stream: Stream) -> bool:
-    manifests = [stream.spec.path, str(stream.spec.segments)]
+    manifests = [stream.spec.path]
+    if stream.spec.segments:
+        manifests.append(stream.spec.segments.path)
     return any(path.removesuffix(".gz").endswith((".json", ".jsonl")) for path in manifests)
 
 

@@ -16,14 +16,16 @@ from seqchunk.manifests.intervals import Times, seconds
 from seqchunk.manifests.manifest import TO_THE_END, WHOLE, Channels, Manifest, Segments
 from seqchunk.manifests.paths import match_names
 from seqchunk.manifests.registry import open_table
+from seqchunk.manifests.spec import StreamSpec
 from seqchunk.manifests.tables import TableFile, read_columns, read_lines
 from seqchunk.storage.paths import shown
 
 _MOST_CHANNEL_DIGITS = 5
 
 
-def read_segments(path: str, recordings: list[str]) -> Segments:
+def read_segments(spec: StreamSpec, recordings: list[str]) -> Segments:
     """Reads Kaldi's `segments` file, or a table with a header, such as Lhotse's supervisions."""
+    path = spec.path
     if has_header(path):
         return _read_segment_table(path, recordings)
     segments = _read_kaldi_segments(path)

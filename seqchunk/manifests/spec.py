@@ -19,6 +19,8 @@ from seqchunk.storage.paths import absolute, expand_braces
 PATH_KEYS = ("path", "segments", "lengths", "root")
 TABLE_KEYS = ("field", "id_field")
 """The keys that name columns of a table."""
+SEGMENT_KEYS = ("path", "id_field", "unit")
+_MOST_AXES = 8
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,8 @@ class StreamSpec:
     role: str | None = None
     hop: int | None = None
     length: Any = None
-    segments: str | Literal[False] | None = None
+    segments: "StreamSpec | Literal[False] | None" = None
+    """The table of segments, with its `SEGMENT_KEYS`."""
     lengths: str | None = None
     sample_rate: int | Fraction | None = None
     channel: Channel = None
@@ -48,6 +51,11 @@ class StreamSpec:
     margin: tuple[values.Duration, values.Duration] | None = None
     same: str | None = None
     different: str | None = None
+    join: str | None = None
+    unit: str | None = None
+    pattern: str | None = None
+    offset: int | None = None
+    shape: tuple[int, ...] | None = None
     more_paths: tuple[str, ...] = ()
     """The paths after the first, where the key `path` is a list or holds a brace range."""
 
@@ -121,9 +129,9 @@ def parse_value(label: str, key: str, value: Any) -> Any:
     match key:
         case "path":
             return _paths(label, value)
-        case "segments" if value is False:
-            return False
-        case "segments" | "lengths" | "root":
+        case "segments":
+            return _segments(label, value)
+        case "lengths" | "root":
             return _path(label, value)
         case "field" if values.is_list(value):
             return _names(label, value)
@@ -139,6 +147,16 @@ def parse_value(label: str, key: str, value: Any) -> Any:
             return values.choice(label, value, ["exact", "fast"])
         case "dtype":
             return _dtype(label, value)
+        case "join":
+            return values.choice(label, value, ["position"])
+        case "unit":
+            return values.choice(label, value, ["s", "ms", "frames"])
+        case "pattern":
+            return _name(label, value)
+        case "offset":
+            return values.whole(label, value, 0)
+        case "shape":
+            return _shape(label, value)
         case "role":
             return values.choice(label, value, ["aligned", "whole", "crop", "random"])
         case "margin":
@@ -155,6 +173,31 @@ def parse_value(label: str, key: str, value: Any) -> Any:
         case "pad_value":
             return _pad_value(label, value)
     return value
+
+
+def _segments(label: str, value: object) -> StreamSpec | Literal[False]:
+    if value is False:
+        return False
+    name = label.removeprefix("data.")
+    if not isinstance(value, Mapping):
+        return StreamSpec(name, _path(label, value))
+    parsed = {}
+    for key, item in value.items():
+        if key not in SEGMENT_KEYS:
+            raise ConfigError(
+                f"{label} has the unknown key {show(key)}; {suggest(key, SEGMENT_KEYS)}"
+            )
+        if key != "path" and item is not None:
+            parsed[key] = parse_value(f"{label}.{key}", key, item)
+    return StreamSpec(name, _path(f"{label}.path", value.get("path")), **parsed)
+
+
+def _shape(label: str, value: object) -> tuple[int, ...]:
+    sizes = value if values.is_list(value) else [value]
+    if len(sizes) > _MOST_AXES:
+        raise ConfigError(f"{label} may have at most {_MOST_AXES} axes, got {show(value)}")
+    what = f"{label} (the sizes of one frame, without the axis of time)"
+    return tuple(values.whole(what, size, most=2**31) for size in sizes)
 
 
 def _margin(label: str, value: object) -> tuple[values.Duration, ...]:
