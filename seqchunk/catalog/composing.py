@@ -10,6 +10,7 @@ from itertools import compress
 
 import numpy as np
 
+from seqchunk.catalog.alignment import clock_of
 from seqchunk.catalog.classes import merged_classes, numbered_alike
 from seqchunk.catalog.concat import concat
 from seqchunk.catalog.held_out import draws_spans, with_shared_pools_narrowed, without_held_out
@@ -29,6 +30,7 @@ from seqchunk.catalog.streams import Sequences
 from seqchunk.catalog.tracks import Choice, Kept
 from seqchunk.catalog.transcripts import text_searches, with_rows_for_missing_text
 from seqchunk.errors import Problem, ProblemKind
+from seqchunk.storage.mapped import loaded
 
 logger = logging.getLogger("seqchunk")
 
@@ -102,10 +104,10 @@ def open_corpora(spec: DataSpec, hooks: Hooks) -> tuple[Corpora, Sequences]:
             skips_nan = spec.part.skips_nan or corpus.part.skips_nan
             corpora[name] = without_held_out(of_corpus, kept, skips_nan)
     if not spec.corpora:
-        return corpora, _with_problem_if_empty(corpora[None])
+        return corpora, _with_problem_if_empty(spec, corpora[None])
     names = [*spec.before_data.corpora_before(spec.corpora), *spec.corpora]
     corpora = {name: corpora.get(name, Sequences.empty()) for name in names}
-    return corpora, _with_problem_if_empty(_combine(spec, corpora, kept, hooks))
+    return corpora, _with_problem_if_empty(spec, _combine(spec, corpora, kept, hooks))
 
 
 def _combine(spec: DataSpec, corpora: Corpora, kept: list[Kept], hooks: Hooks) -> Sequences:
@@ -247,7 +249,7 @@ def _has_no_spans(sequences: Sequences) -> bool:
     return bool(sequences.ids) and sequences.regions is not None and not len(sequences.regions)
 
 
-def _with_problem_if_empty(sequences: Sequences) -> Sequences:
+def _with_problem_if_empty(spec: DataSpec, sequences: Sequences) -> Sequences:
     """Adds a problem that says why, if there is nothing to cut chunks from."""
     if not sequences.ids and not sequences.problems:
         text = "nothing is left after select and exclude: choose more"
@@ -256,6 +258,12 @@ def _with_problem_if_empty(sequences: Sequences) -> Sequences:
     elif broken := sequences.broken():
         first_problem = next(iter(broken.values()))[0]
         text = f"{first_problem}\nNothing else is left after regions and skip."
+    elif spec.part.bounds:
+        longest = loaded(clock_of(sequences).lengths).max()
+        text = (
+            f"nothing is left after regions {spec.part.bounds} and skip, where the longest "
+            f"sequence has {longest:,} frames: move start and end, or skip less"
+        )
     else:
         text = (
             "nothing is left after regions and skip: skip less, or list regions of these "

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from seqchunk._util import values
+from seqchunk.catalog.bounds import Bounds
 from seqchunk.catalog.ranges import LENGTH, LengthRange, NumberRange
 from seqchunk.catalog.span_keys import Silence, SpanTable, check_keys, parse_regions, parse_skip
 from seqchunk.catalog.streams import Sequences
@@ -50,6 +51,8 @@ class PartSpec:
     lengths: tuple[LengthRange, ...] = ()
     """The `length` of `select` and of `exclude`. It is applied last, so they do not hold it."""
     regions: SpanTable | None = None
+    bounds: Bounds | None = None
+    """The `start` and `end` of `regions`."""
     skipped: tuple[SpanTable, ...] = ()
     skips_nan: bool = False
     silences: tuple[Silence, ...] = ()
@@ -64,7 +67,7 @@ class PartSpec:
 
     @property
     def chooses_spans(self) -> bool:
-        return bool(self.regions or self.skipped or self.skips_nan or self.silences)
+        return bool(self.regions or self.bounds or self.skipped or self.skips_nan or self.silences)
 
 
 @dataclass(frozen=True)
@@ -182,13 +185,14 @@ def _parse_corpus(section: object) -> DataSpec | None:
 def parse_part(given: Mapping[str, Any]) -> PartSpec:
     """Parses those of `PART_KEYS` that are given and not None."""
     skipped, skips_nan, silences = parse_skip(given.get("skip"))
-    regions = given.get("regions")
+    regions, bounds = parse_regions(given.get("regions"))
     lengths = [_parse_length(key, given.get(key)) for key in ("select", "exclude")]
     return PartSpec(
         select=_parse_selection("select", given.get("select")),
         exclude=_parse_selection("exclude", given.get("exclude")),
         lengths=tuple(filter(None, lengths)),
-        regions=None if regions is None else parse_regions(regions),
+        regions=regions,
+        bounds=bounds,
         skipped=skipped,
         skips_nan=skips_nan,
         silences=silences,

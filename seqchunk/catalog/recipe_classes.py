@@ -204,7 +204,9 @@ def _in_section(stream: str, section: Mapping[str, Any]) -> Iterator[ClassTable]
         if regions.get("classes"):  # the table is not read, so its variables need not be set
             regions = {**regions, "path": "unread"}
         check_variables("regions", regions)
-        yield _of_regions(parse_regions(regions), read_span_table)
+        table, _ = parse_regions(regions)
+        if table:
+            yield _of_regions(table, read_span_table)
 
 
 def _in_stream(stream: str, keys: Any) -> Iterable[ClassTable]:

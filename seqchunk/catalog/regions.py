@@ -127,10 +127,13 @@ class Narrowing:
             if part.regions.margin:
                 listed = _widened(listed, part.regions.margin, clock)
             listed = self._with_context(listed, part.regions, lengths)
-            if regions is not None:
-                listed = regions.intersection(listed, lengths)
-            regions = listed
-        elif regions is None:
+            regions = _within(regions, listed, lengths)
+        if part.bounds:
+            bounded = part.bounds.regions(sequences)
+            if part.bounds.margin:
+                bounded = _widened(bounded, part.bounds.margin, clock)
+            regions = _within(regions, bounded, lengths)
+        if regions is None:
             regions = Intervals.whole(lengths)
         is_kept = _is_selected(regions.labels, part.selections, len(regions))
         excluded = regions.take(np.flatnonzero(~is_kept))
@@ -139,7 +142,7 @@ class Narrowing:
         for table in part.skipped:
             skipped = self._place(table, sequences, corpus, problems).intervals
             regions = regions.without(skipped, lengths)
-        if self._annotations or not is_kept.all():
+        if self._annotations or part.bounds or not is_kept.all():
             drawable = _not_held_out(regions, excluded, lengths)
             if sequences.listed_regions is not None:
                 drawable = drawable.intersection(sequences.listed_regions, lengths)
@@ -315,6 +318,15 @@ class Narrowing:
             problems += unmatched_problems(annotations.manifest.path, unmatched, ids)
         intervals = replace(placement.intervals, owner=named[placement.intervals.owner])
         return replace(placement, intervals=intervals)
+
+
+def _within(
+    earlier: Intervals[Column] | None, regions: Intervals[Column], lengths: np.ndarray
+) -> Intervals[Column]:
+    """Returns what the regions share with the earlier ones, if there are any."""
+    if earlier is None:
+        return regions
+    return earlier.intersection(regions, lengths)
 
 
 def _not_held_out(regions: Intervals, excluded: Intervals, lengths: np.ndarray) -> Intervals:

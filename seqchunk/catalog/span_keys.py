@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from seqchunk._util import values
+from seqchunk.catalog.bounds import BOUND_KEYS, Bounds
 from seqchunk.errors import ConfigError, show, suggest
 from seqchunk.manifests.spec import parse_value
 
 _QUIETEST_DB = -300
+_REGION_KEYS = ("label", "id_field", "classes", "margin", "context", "join")
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,31 @@ class Silence:
     length: values.Duration
 
 
-def parse_regions(given: object) -> SpanTable:
-    keys = ("label", "id_field", "classes", "margin", "context", "join")
-    return _parse_span_table("regions", given, *keys)
+def parse_regions(given: object) -> tuple[SpanTable | None, Bounds | None]:
+    """Returns the table that `regions` names, and its `start` and `end`. It may lack either."""
+    if given is None:
+        return None, None
+    written = dict(given) if isinstance(given, Mapping) else {"path": given}
+    check_keys("regions", written, "path", *_REGION_KEYS, *BOUND_KEYS)
+    of_table = {key: value for key, value in written.items() if key not in BOUND_KEYS}
+    if len(of_table) == len(written):
+        return _parse_span_table("regions", of_table, *_REGION_KEYS), None
+
+    bounds = Bounds.parse(written)
+    if written.get("context") is not None:
+        bounds = replace(bounds, context=values.flag("regions.context", written["context"]))
+    if written.get("path") is not None:
+        table = _parse_span_table("regions", of_table, *_REGION_KEYS)
+        return table, bounds if bounds.start or bounds.end else None
+    for key, value in of_table.items():
+        if key == "margin" and value is not None:
+            bounds = replace(bounds, margin=parse_value("regions.margin", key, value))
+        elif key != "context" and value is not None:
+            raise ConfigError(
+                f"regions.{key} describes a table, but start and end need none: remove it, or "
+                "name the table with path"
+            )
+    return None, bounds
 
 
 def parse_skip(given: object) -> tuple[tuple[SpanTable, ...], bool, tuple[Silence, ...]]:
