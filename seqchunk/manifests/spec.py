@@ -56,8 +56,11 @@ class StreamSpec:
     pattern: str | None = None
     offset: int | None = None
     shape: tuple[int, ...] | None = None
+    normalize: str | None = None
     more_paths: tuple[str, ...] = ()
     """The paths after the first, where the key `path` is a list or holds a brace range."""
+    scaled_dtype: str | None = None
+    """With `normalize`, the type that a batch has. `dtype` is then the one that is read."""
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -83,7 +86,8 @@ class StreamSpec:
                 raise ConfigError(f"data.{self.name}.{key} does not apply to {what}: remove it")
 
 
-KEYS = tuple(key.name for key in fields(StreamSpec) if key.name not in ("name", "more_paths"))
+_NO_KEYS = ("name", "more_paths", "scaled_dtype")
+KEYS = tuple(key.name for key in fields(StreamSpec) if key.name not in _NO_KEYS)
 
 
 def parse_spec(name: object, given: object) -> StreamSpec:
@@ -143,6 +147,8 @@ def parse_value(label: str, key: str, value: Any) -> Any:
             return values.whole(label, value, -32, 31)
         case "tolerance":
             return values.duration(label, value, allow_zero=True)
+        case "normalize":
+            return values.choice(label, value, ["sequence", "corpus"])
         case "seek":
             return values.choice(label, value, ["exact", "fast"])
         case "dtype":

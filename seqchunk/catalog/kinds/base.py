@@ -18,7 +18,7 @@ from seqchunk.manifests.spec import StreamSpec
 from seqchunk.sources.formats.base import Format
 
 _ROLE_KEYS = ("role", "length", "margin", "same", "different")
-FRAME_KEYS = (*_ROLE_KEYS, "hop", "pad_value", "sample_rate", "channel", "tolerance")
+FRAME_KEYS = (*_ROLE_KEYS, "hop", "pad_value", "sample_rate", "channel", "tolerance", "normalize")
 """The keys of any stream of frames."""
 
 
