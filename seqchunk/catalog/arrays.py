@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from seqchunk.catalog.axes import axis_problems
-from seqchunk.catalog.classes import number_labels, rows_of_no_class, unknown_class
+from seqchunk.catalog.classes import number_labels, unknown_class, written_labels
 from seqchunk.catalog.kinds.base import FRAME_KEYS
 from seqchunk.catalog.kinds.frames import adapt
 from seqchunk.catalog.kinds.registry import KINDS, stream_kind
@@ -136,14 +136,13 @@ def _with_labels(sequences: Sequences, spec: StreamSpec, arrays: list[Any]) -> S
     """Adds a label stream, and a problem for each sequence that has no class in it."""
     _check_single_values(spec, arrays)
     labels = [_label(array) for array in arrays]
-    column, written = number_labels(labels, spec.classes)
-    classes = column.classes or []
+    column, unclassed = number_labels(written_labels(labels, spec.classes), spec.classes)
     if not spec.classes:
-        check_labels(f"streams.{spec.name}", "the data", classes, ())
+        check_labels(f"streams.{spec.name}", "the data", column.classes or (), ())
     problems = list(sequences.problems)
-    for row in rows_of_no_class(written, classes).tolist():
+    for row in unclassed.tolist():
         sample_id = sequences.ids[row]
-        text = f"id {sample_id!r}, stream {spec.name!r} {unknown_class(labels[row], classes)}"
+        text = f"id {sample_id!r}, stream {spec.name!r} {unknown_class(labels[row], spec.classes)}"
         problems.append(Problem(ProblemKind.ENTRY, text, sample_id, spec.name))
     return replace(sequences.with_stream(spec.name, column), problems=problems)
 

@@ -8,6 +8,9 @@ Each table is opened with its own classes: those that it lists, or else its labe
 adds its new classes after those before it (`merged_classes`), and `numbered_alike` gives them all
 those numbers. recipe_classes.py says in which order the tables of a recipe come.
 
+A mapping under `classes` merges labels into classes. Selections may name either, so the column then
+keeps the labels too, as `written`.
+
 For example, if the top level has `dog` and `cat`, and a split has `ant` and `dog`, then the top
 level has the classes `[cat, dog]` and the split has `[cat, dog, ant]`.
 """
@@ -22,6 +25,7 @@ import numpy as np
 
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.errors import show
+from seqchunk.manifests.listed_classes import ListedClasses
 from seqchunk.sources.activity import Activity
 from seqchunk.sources.source import Concatenated, Source
 from seqchunk.storage.mapped import loaded
@@ -65,43 +69,54 @@ def merged_classes(class_lists: Iterable[Sequence[str]]) -> list[str]:
 
 def class_numbers(labels: Sequence[str], classes: Sequence[str]) -> np.ndarray:
     """Returns the number of each label's class, or `NO_CLASS` where it has none."""
-    number_of = {name: number for number, name in enumerate(classes)}
-    numbers = map(number_of.get, labels, repeat(NO_CLASS))
+    if not isinstance(classes, ListedClasses):
+        classes = ListedClasses(classes)
+    numbers = map(classes.number_of_label.get, labels, repeat(NO_CLASS))
     return np.fromiter(numbers, np.int64, len(labels))
 
 
-def number_labels(labels: Sequence[str], listed: Sequence[str] | None) -> tuple[Column, Column]:
-    """Returns the labels numbered by their classes, and then the labels as they are written.
+def distinct_texts(texts: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    """Returns each text once, in the order of first appearance, and each row's place in that."""
+    # The texts are gone through only once, since each trip through `Strings` decodes them all.
+    place_of: dict[str, int] = defaultdict(count().__next__)
+    places = np.fromiter(map(place_of.__getitem__, texts), np.int64, len(texts))
+    return list(place_of), places
 
-    A row of no class is 0 in the first, so its sequence needs a problem. In the second, a label
-    that is not `listed` is one more class, and a blank is `NO_CLASS`.
+
+def written_labels(labels: Sequence[str], listed: ListedClasses | None) -> Column:
+    """Returns the labels with a class for each, listed or not. A blank one is `NO_CLASS`."""
+    listed = listed or ListedClasses(())
+    distinct, places = distinct_texts(labels)
+    names = class_order(distinct, earlier=listed.labels)
+    return Column(class_numbers(distinct, names)[places], names, merged=listed.merged)
+
+
+def number_labels(written: Column, listed: ListedClasses | None) -> tuple[Column, np.ndarray]:
+    """Returns written labels numbered by their classes, and the rows that have no class.
+
+    Such a row is 0 in the column, so its sequence needs a problem.
     """
-    # The labels are gone through only once, since each trip through `Strings` decodes them all.
-    place_of: dict[str, int] = defaultdict(count().__next__)  # in the order of first appearance
-    places = np.fromiter(map(place_of.__getitem__, labels), np.int64, len(labels))
-    distinct = list(place_of)
-    names = class_order(distinct, earlier=listed or ())
-    written = Column(class_numbers(distinct, names)[places], names)
-    classes = list(listed or names)
-    rows = rows_of_no_class(written, classes)
-    if not len(rows):
-        return written, written
-    numbers = loaded(written.values).copy()
+    names = written.classes or []
+    classes = listed or names
+    numbers = np.append(class_numbers(names, classes), NO_CLASS)[loaded(written.values)]
+    rows = np.flatnonzero(numbers == NO_CLASS)
+    if not len(rows) and not written.merged and names == list(classes):
+        return written, rows
     numbers[rows] = 0
-    return Column(numbers, classes), written
+    return Column(numbers, list(classes), aliases=written.aliases, written=written), rows
 
 
-def rows_of_no_class(written: Column, classes: Sequence[str]) -> np.ndarray:
-    """Returns the rows whose label is blank or not listed, given what `number_labels` returned."""
-    numbers = loaded(written.values)
-    return np.flatnonzero((numbers == NO_CLASS) | (numbers >= len(classes)))
-
-
-def unknown_class(label: str, classes: Sequence[str]) -> str:
-    """Returns the end of a message about a row whose label is none of the classes."""
-    if not label.strip():
+def unknown_class(label: str, listed: ListedClasses | None) -> str:
+    """Returns the end of a message about a row whose label is of none of the classes."""
+    if not label.strip() or not listed:
         return "has no label: add one"
-    return f"has the label {show(label)}, which is not among the classes {show(classes)}: add it"
+    if listed.merged:
+        return (
+            f"has the label {show(label)}, which is not among the labels {show(listed.labels)} "
+            "that `classes` merges: add it to a class"
+        )
+    names = show(list(listed))
+    return f"has the label {show(label)}, which is not among the classes {names}: add it"
 
 
 def filled(column: Column, rows: Sequence[int], number: int) -> Column:
@@ -113,11 +128,21 @@ def filled(column: Column, rows: Sequence[int], number: int) -> Column:
     return replace(column, values=values)
 
 
+def as_written(column: Column, other_classes: Sequence[str] = ()) -> Column:
+    """Returns the labels that a selection looks at. It may name `other_classes` too."""
+    written = column.written or column
+    classes = chain(column.classes or () if column.written else (), other_classes)
+    unmerged = [name for name in classes if name not in written.merged]
+    return replace(written, classes=merged_classes([written.classes or (), unmerged]))
+
+
 def labels_to_select(sequences: Sequences) -> dict[str, Column]:
     """Returns each label of the sequences, with `NO_CLASS` for those that have none."""
     labels = {}
     for name, column in sequences.columns.items():
-        if column.classes is not None:
+        if column.written:
+            labels[name] = as_written(column)
+        elif column.classes is not None:
             labels[name] = filled(column, sequences.wrong_entries(name), NO_CLASS)
     return labels
 
@@ -160,7 +185,9 @@ def _with_classes(
             streams[name] = replace(stream, source=source, classes=classes[name])
     regions = sequences.regions
     if regions is not None:
-        regions = replace(regions, labels=_renumbered_labels(regions.labels, classes))
+        # A region may by now be joined of several, whose written labels differ.
+        labels = {name: replace(column, written=None) for name, column in regions.labels.items()}
+        regions = replace(regions, labels=_renumbered_labels(labels, classes))
     # The pools of combined corpora have the label `corpus` too.
     pools = {name: _with_classes(pool, classes) for name, pool in sequences.random.items()}
     return replace(sequences, columns=columns, streams=streams, regions=regions, random=pools)

@@ -11,7 +11,7 @@ from itertools import compress
 import numpy as np
 
 from seqchunk.catalog.alignment import clock_of
-from seqchunk.catalog.classes import merged_classes, numbered_alike
+from seqchunk.catalog.classes import as_written, numbered_alike
 from seqchunk.catalog.concat import concat
 from seqchunk.catalog.held_out import draws_spans, with_shared_pools_narrowed, without_held_out
 from seqchunk.catalog.joined_regions import warn_of_long_windows
@@ -168,8 +168,7 @@ def _selectable(corpus: Listed, numbering: RecipeClasses) -> Selectable:
     selectable = Selectable.of(corpus)
     labels = {}
     for name, column in selectable.labels.items():
-        classes = merged_classes([column.classes or (), numbering.earlier.get(name, ())])
-        labels[name] = replace(column, classes=classes)
+        labels[name] = as_written(column, numbering.earlier.get(name, ()))
     return replace(selectable, labels=labels, texts=text_searches(corpus, selectable.ids))
 
 

@@ -20,7 +20,7 @@ from seqchunk.catalog.classes import (
     class_order,
     number_labels,
     renumbered,
-    rows_of_no_class,
+    written_labels,
 )
 from seqchunk.catalog.joined_regions import distinct, windows_of
 from seqchunk.catalog.keys import PartSpec, Selection
@@ -213,7 +213,8 @@ class Narrowing:
             if label is None or not table.classes:
                 return regions
             stored = regions.labels[label]
-            written = renumbered(stored, class_order((), stored.classes, table.classes))
+            written = renumbered(stored, class_order((), stored.classes, table.classes.labels))
+            written = replace(written, merged=table.classes.merged)
             folder = table.paths[0]
             return self._labelled(table, regions, written, lambda _: folder, sequences, problems)
         placement = self._place(table, sequences, corpus, problems)
@@ -226,15 +227,39 @@ class Narrowing:
 
         _check_label_is_free(sequences, label)
         annotations = self._annotations[table]
-        _, written = number_labels(annotations.labels, table.classes)
+        written = written_labels(annotations.labels, table.classes).take(rows)
         if table.join:  # before any region is dropped, so that no window reaches across one
-            regions = windows_of(regions, written.values[rows], table, clock_of(sequences))
+            regions = windows_of(regions, self._groups(table, written), table, clock_of(sequences))
 
         def where(region: int) -> str:
             return annotations.manifest.where(rows[region])
 
-        labelled = self._labelled(table, regions, written.take(rows), where, sequences, problems)
-        return distinct(labelled) if table.join else labelled.merged()
+        labelled = self._labelled(table, regions, written, where, sequences, problems)
+        return self._joined(table, labelled)
+
+    def _is_selected(self, table: SpanTable, labels: Column) -> np.ndarray:
+        selections = [*self._part.selections, *self._outer]
+        return _is_selected({str(table.label): labels}, selections, len(labels.values))
+
+    def _groups(self, table: SpanTable, written: Column) -> np.ndarray:
+        """Returns a number for each span, which is equal for those that may share a window."""
+        if not written.merged:
+            return loaded(written.values)
+        column, unclassed = number_labels(written, table.classes)
+        groups = np.where(self._is_selected(table, written), loaded(column.values), NO_CLASS)
+        groups[unclassed] = NO_CLASS
+        return groups
+
+    def _joined(self, table: SpanTable, regions: Intervals[Column]) -> Intervals[Column]:
+        """Joins the regions of a class that overlap, or that `join` has put in one window.
+
+        A selection may leave out one label of a merged class, whose regions must then stay apart.
+        """
+        label = str(table.label)
+        is_selected = Column(self._is_selected(table, regions.labels[label]).astype(np.int64))
+        regions = replace(regions, labels={"": is_selected} | regions.labels)
+        regions = distinct(regions) if table.join else regions.merged()
+        return replace(regions, labels={label: regions.labels[label]})
 
     def _with_context(
         self, regions: Intervals[Column], table: SpanTable, lengths: np.ndarray
@@ -265,14 +290,12 @@ class Narrowing:
     ) -> Intervals[Column]:
         """Returns the regions that have a class. Any other is a problem, if it is selected.
 
-        `written` has the label of each, and its classes start with those that the table lists.
+        `written` has the label of each, as `written_labels` returns it.
         """
         label = str(table.label)
         names = written.classes or []
-        classes = list(table.classes or names)
-        selections = [*self._part.selections, *self._outer]
-        is_selected = _is_selected({label: written}, selections, len(regions))
-        unclassed = rows_of_no_class(written, classes)
+        is_selected = self._is_selected(table, written)
+        column, unclassed = number_labels(written, table.classes)
         for region in unclassed[is_selected[unclassed]].tolist():
             number = written.values[region]
             what = f"no {label}"
@@ -281,10 +304,10 @@ class Narrowing:
             text = f"{where(region)}: the region has {what}: add it, or remove the row"
             problems.append(Problem(ProblemKind.ENTRY, text, sequences.ids[regions.owner[region]]))
         kept = np.delete(np.arange(len(regions)), unclassed)
-        column = Column(written.values[kept], classes)
+        column = column.take(kept)
         if not table.classes:  # regions with the same span come in the order of their numbers
             earlier = self._labels.earlier.get(label, ())
-            column = renumbered(column, class_order(classes, earlier=earlier))
+            column = renumbered(column, class_order(names, earlier=earlier))
         return replace(regions.take(kept), labels={label: column})
 
     def _place(

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from seqchunk.catalog.classes import NO_CLASS, labels_to_select
+from seqchunk.catalog.classes import NO_CLASS, as_written, labels_to_select
 from seqchunk.catalog.joining import all_rows, joined_by_id
 from seqchunk.catalog.kinds.base import AnyStream, ListedStream, OpenedStream
 from seqchunk.catalog.kinds.labels import NUMBER
@@ -129,7 +129,7 @@ def _in_manifests(streams: list[ListedStream]) -> Selectable:
         if kind.holds_labels or kind.is_prepared:  # opening these reads no other file
             opened = stream.open(all_rows(stream.manifest.ids))
             content = opened.content
-            if written := opened.written or _stored_labels(stream, opened):
+            if written := _written_labels(stream, opened):
                 name = stream.spec.name
                 labels[name] = replace(written, values=for_each_id(stream, written.values))
                 if stream.manifest.problems and (loaded(written.values) == NO_CLASS).all():
@@ -175,8 +175,10 @@ def _numbers_in_manifest(stream: ListedStream, ids: Sequence[str]) -> NumberColu
     return NumberColumn(listed.values[rows], looked_up(listed.is_given, rows), wrong_entries)
 
 
-def _stored_labels(stream: ListedStream, opened: OpenedStream) -> Column | None:
-    """Returns the labels in a stream of a pack or an index, if it holds any."""
+def _written_labels(stream: ListedStream, opened: OpenedStream) -> Column | None:
+    """Returns the labels in a stream, if it holds any. One of a pack or an index may hold none."""
+    if isinstance(opened.content, Column) and stream_kind(stream.spec).holds_labels:
+        return as_written(opened.content)
     name = stream.spec.name
     problems = [problem.of_stream(name) for problem in opened.problems]
     alone = Sequences(Strings.of(stream.manifest.ids), problems=problems)

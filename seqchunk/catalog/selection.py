@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from seqchunk.catalog.classes import as_written
 from seqchunk.catalog.keys import PartSpec, Selection
 from seqchunk.catalog.named_ids import named_ids, report_unmatched
 from seqchunk.catalog.near_misses import loose_form
@@ -157,17 +158,33 @@ def _report_lacking_numbers(
     logger.warning("%s leaves out %s without a number: %s", key, count, example)
 
 
-def holds(column: Column, classes: Sequence[str]) -> np.ndarray:
-    """Returns for each row whether its class is one of these."""
-    chosen = {column.aliases.get(name, name) for name in classes}
+def holds(column: Column, names: Sequence[str]) -> np.ndarray:
+    """Returns for each row whether its label, or the class that it is merged into, is named."""
+    column = column.written or column
+    chosen: set[str] = set()
+    for name in names:
+        chosen.update(column.merged.get(name, [column.aliases.get(name, name)]))
     is_chosen = np.array([name in chosen for name in column.classes or ()], bool)
     return looked_up(is_chosen, column.values)
 
 
+def _check_one_meaning(key: str, names: Sequence[str], written: Column) -> None:
+    """Raises for a name that is a merged class, and also a label outside that class."""
+    for name in filter(written.merged.__contains__, names):
+        if name not in written.merged[name] and name in (written.classes or ()):
+            raise ConfigError(
+                f"{key} names {name!r}, which is a label, but also the class of the labels "
+                f"{show(list(written.merged[name]))}: give that class another name in `classes`"
+            )
+
+
 def check_classes(selection: Selection, label: str, columns: Iterable[Column]) -> None:
     """Reports the first class that a selection names for this label, and no column has."""
-    known = {name for column in columns for name in [*(column.classes or ()), *column.aliases]}
     names = (selection.labels or {})[label]
+    known: set[str] = set()
+    for column in map(as_written, columns):
+        _check_one_meaning(f"{selection.key}.{label}", names, column)
+        known.update(column.classes or (), column.aliases, column.merged)
     unknown = [name for name in names if name not in known]
     if not unknown:
         return

@@ -8,6 +8,7 @@ from typing import Any
 from seqchunk._util import values
 from seqchunk.catalog.bounds import BOUND_KEYS, Bounds
 from seqchunk.errors import ConfigError, show, suggest
+from seqchunk.manifests.listed_classes import ListedClasses
 from seqchunk.manifests.spec import parse_value
 
 _QUIETEST_DB = -300
@@ -21,7 +22,7 @@ class SpanTable:
     paths: tuple[str, ...]
     label: str | None = None
     id_field: str | None = None
-    classes: tuple[str, ...] | None = None
+    classes: ListedClasses | None = None
     margin: tuple[values.Duration, values.Duration] | None = None
     context: bool | None = None
     """Whether a stream's margin may read past a region's edge. None: if there is a label."""

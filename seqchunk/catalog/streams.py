@@ -126,9 +126,14 @@ class Column:
     """Whether it is the label that combining corpora adds."""
     aliases: dict[str, str] = field(default_factory=dict)
     """The class that each other name means in a recipe, such as a `ClassLabel`'s number."""
+    written: "Column | None" = None
+    """The labels as the table has them, if some are merged, blank or of no listed class."""
+    merged: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """In a `written` column, the labels that each class of the batches stands for."""
 
     def take(self, rows: np.ndarray) -> "Column":
-        return replace(self, values=self.values[rows])
+        written = self.written and self.written.take(rows)
+        return replace(self, values=self.values[rows], written=written)
 
 
 @dataclass(frozen=True)

@@ -260,9 +260,30 @@ def _numbered(column: Column) -> tuple[np.ndarray, Numbers]:
     return np.unique(loaded(column.values), return_inverse=True)
 
 
+def _weighted_class(column: Column, name: str) -> str:
+    """Returns the class that `weights` means by a name, which may be that of its only label."""
+    merged = column.written.merged if column.written else {}
+    if name in merged:
+        return name
+    for class_name, labels in merged.items():
+        if labels == (name,):
+            return class_name
+        if name in labels:
+            raise ConfigError(
+                f"weights names the label {name!r}, but only classes have weights, and `classes` "
+                f"merges it with others into {class_name!r}: name that"
+            )
+    return column.aliases.get(name, name)
+
+
 def _weights(column: Column, present: np.ndarray, settings: OrderSettings) -> np.ndarray:
     """Returns the weight of each of the column's values that are `present`."""
-    given = {column.aliases.get(name, name): weight for name, weight in settings.weights or ()}
+    given = {}
+    for name, weight in settings.weights or ():
+        name = _weighted_class(column, name)
+        if name in given:
+            raise ConfigError(f"weights names the class {name!r} twice, by two names: remove one")
+        given[name] = weight
     if column.classes:
         names = [column.classes[number] for number in present.tolist()]
     else:

@@ -174,7 +174,8 @@ def values_in(
     manifest = replace(places, ids=_ids(detection, places, columns[detection.id_column]))
     cells = columns[detection.entry_column]
     if detection.field and "classes" in detection.told.keys:
-        cells, names = named_cells(detection.tables, detection.field, cells, detection.spec.classes)
+        listed = detection.spec.classes and detection.spec.classes.labels
+        cells, names = named_cells(detection.tables, detection.field, cells, listed)
         manifest = replace(manifest, class_names=names)
     return with_values(detection, manifest, cells)
 

@@ -14,6 +14,7 @@ import numpy as np
 from seqchunk._util import values
 from seqchunk.core.layout import Channel, Layout
 from seqchunk.errors import ConfigError, Unreadable, show, suggest
+from seqchunk.manifests.listed_classes import ListedClasses
 from seqchunk.storage.paths import absolute, expand_braces
 
 PATH_KEYS = ("path", "segments", "lengths", "root")
@@ -45,7 +46,7 @@ class StreamSpec:
     id_field: str | None = None
     time_axis: int | None = None
     tolerance: values.Duration | None = None
-    classes: tuple[str, ...] | None = None
+    classes: ListedClasses | None = None
     seek: str | None = None
     dtype: str | None = None
     margin: tuple[values.Duration, values.Duration] | None = None
@@ -142,7 +143,7 @@ def parse_value(label: str, key: str, value: Any) -> Any:
         case "type" | "field" | "id_field" | "same" | "different":
             return _name(label, value)
         case "classes":
-            return _names(label, value)
+            return _classes(label, value)
         case "time_axis":
             return values.whole(label, value, -32, 31)
         case "tolerance":
@@ -262,6 +263,26 @@ def _names(label: str, value: object) -> tuple[str, ...]:
     if count > 1:
         raise ConfigError(f"{label} names {show(name)} more than once: remove the others")
     return names
+
+
+def _classes(key: str, value: object) -> ListedClasses:
+    if not isinstance(value, Mapping):
+        return ListedClasses(_names(key, value))
+    names = _names(key, list(value))
+    merged = {}
+    class_of: dict[str, str] = {}
+    for name, given in zip(names, value.values(), strict=True):
+        if given is None:
+            raise ConfigError(f"{key}.{name} needs a label, or a list of those that it merges")
+        labels = given if values.is_list(given) else [given]
+        merged[name] = _names(f"{key}.{name}", labels) if len(labels) else ()
+        for label in merged[name]:
+            if class_of.setdefault(label, name) != name:
+                raise ConfigError(
+                    f"{key} has the label {show(label)} under {class_of[label]!r} and under "
+                    f"{name!r}, but a label has one class: remove one of the two"
+                )
+    return ListedClasses(names, merged)
 
 
 def _dtype(label: str, value: Any) -> str:

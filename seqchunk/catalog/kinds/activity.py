@@ -77,7 +77,7 @@ def _list_events(spec: StreamSpec, _: Manifest) -> OverlayStream:
 def _of_one_class(spec: StreamSpec, events: Annotations) -> Annotations:
     """Gives the same label to all events of a table that has no labels."""
     path = events.manifest.path
-    if spec.classes and len(spec.classes) > 1 and events.labels:
+    if spec.classes and len(spec.classes.labels) > 1 and events.labels:
         raise DataError(f"{path} has no column of labels: name it with field")
     if events.possible_labels:
         raise DataError(
@@ -85,7 +85,7 @@ def _of_one_class(spec: StreamSpec, events: Annotations) -> Annotations:
             f"one of {show(events.possible_labels)}, or if all events are of one class, write "
             "`classes: [event]`."
         )
-    label = spec.classes[0] if spec.classes else _DEFAULT_CLASS
+    label = next(iter(spec.classes.labels if spec.classes else ()), _DEFAULT_CLASS)
     manifest = replace(events.manifest, entries=[label] * len(events.labels))
     return replace(events, manifest=manifest)
 
@@ -94,12 +94,13 @@ def _open_events(
     spec: StreamSpec, events: Annotations, classes: list[str], ids: list[str], clock: Stream
 ) -> OpenedStream:
     manifest = events.manifest
-    numbers = class_numbers(events.labels, classes)
+    numbers = class_numbers(events.labels, spec.classes or classes)
     faults = dict(events.owners)
     for row in np.flatnonzero(numbers == NO_CLASS).tolist():
         owner = manifest.ids[row]
         if not faults[owner]:
-            faults[owner] = manifest.fault(row, unknown_class(events.labels[row], classes)).text
+            what = unknown_class(events.labels[row], spec.classes)
+            faults[owner] = manifest.fault(row, what).text
 
     placement = place(replace(events, owners=faults), ids, clock)
     check_listed(spec, events, placement, ids, clock)

@@ -30,18 +30,15 @@ class OpenedStream:
         content: Its frames, its one value for each sequence, or its text.
         problems: What was found to be wrong while it was opened.
         extra_columns: More columns that it adds to the batch, by name.
-        written: For labels, the second column of `number_labels`, which selections look at.
     """
 
     content: Stream | Column | Texts
     problems: Sequence[Problem] = ()
     extra_columns: Mapping[str, Column] = field(default_factory=dict)
-    written: Column | None = None
 
     def take(self, rows: np.ndarray) -> "OpenedStream":
         extra_columns = {name: column.take(rows) for name, column in self.extra_columns.items()}
-        written = self.written and self.written.take(rows)
-        return OpenedStream(self.content.take(rows), self.problems, extra_columns, written)
+        return OpenedStream(self.content.take(rows), self.problems, extra_columns)
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from seqchunk._util import values
-from seqchunk.catalog.classes import number_labels, rows_of_no_class, unknown_class
+from seqchunk.catalog.classes import number_labels, unknown_class, written_labels
 from seqchunk.catalog.kinds.base import FRAME_KEYS, Kind, ListedStream, OpenedStream
 from seqchunk.catalog.kinds.frames import list_frames
 from seqchunk.catalog.streams import Column
 from seqchunk.errors import ConfigError, ProblemKind, show
+from seqchunk.manifests.listed_classes import ListedClasses
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.spec import TABLE_KEYS, StreamSpec
 from seqchunk.sources.arrays import Arrays
@@ -33,21 +34,19 @@ def _list_labels(spec: StreamSpec, manifest: Manifest) -> ListedStream:
         )
     aliases = {}
     if manifest.class_names and not spec.classes:
-        spec = replace(spec, classes=tuple(manifest.class_names))
+        spec = replace(spec, classes=ListedClasses(manifest.class_names))
         aliases = _numbers_as_names(manifest.class_names)
     # The classes are those of the whole table, so that every selection numbers them alike.
-    column, written = number_labels(manifest.entries, spec.classes)
-    classes = column.classes or []
+    written = replace(written_labels(manifest.entries, spec.classes), aliases=aliases)
+    column, unclassed = number_labels(written, spec.classes)
     faults = {}
-    for row in rows_of_no_class(written, classes).tolist():
+    for row in unclassed.tolist():
         label = manifest.entries[row]
         if label:  # an empty one has a problem already
-            faults[row] = unknown_class(label, classes)
-    column = replace(column, aliases=aliases)
-    opened = OpenedStream(column, written=replace(written, aliases=aliases))
-    return ListedStream(
-        spec, manifest.with_wrong_entries(faults), opened.take, classes, aliases=aliases
-    )
+            faults[row] = unknown_class(label, spec.classes)
+    manifest = manifest.with_wrong_entries(faults)
+    opened = OpenedStream(column)
+    return ListedStream(spec, manifest, opened.take, column.classes or (), aliases=aliases)
 
 
 def _numbers_as_names(names: Sequence[str]) -> dict[str, str]:
