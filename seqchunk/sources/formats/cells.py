@@ -1,16 +1,37 @@
 """Splitting the lines of a CSV or TSV file into cells, and what a cell may hold."""
 
 import csv
+import json
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 GAPS = ("", "NA", "N/A", "#N/A", "n/a", "null", "NULL", "None")
 
+WHITE_SPACE = " \t"
+"""As a separator, any run of spaces and tabs."""
+SPACES = (" ", WHITE_SPACE)
+WHOLE_LINE = "\n"
+"""The separator of a table that has one column."""
+USUAL_SEPARATORS = ("\t", ",", ";", "|", " ")
+"""Those that a header can show. A recipe may name any other."""
+
 BOM = "\ufeff"
 NUMBER_OR_DATE = re.compile(r"[-+]?[.,]?\d[-+\d.,:/eETZ ]*|(?i:nan)")
 FILE = re.compile(r".*(\.[A-Za-z]\w{1,4})(:\d+)?")
 VALUE = re.compile(f"{NUMBER_OR_DATE.pattern}|{FILE.pattern}")
+
+
+def split_at(line: str, separator: str) -> list[str]:
+    """Splits a line that has lost its ending, and in which quotes are text."""
+    if separator == WHITE_SPACE:
+        return list(filter(None, line.replace("\t", " ").split(" ")))
+    return line.split(separator)
+
+
+def as_in_yaml(separator: str) -> str:
+    """Returns a separator as a recipe would write it."""
+    return json.dumps(" " if separator == WHITE_SPACE else separator, ensure_ascii=False)
 
 
 def cells_of(line: str, separator: str) -> list[str]:
@@ -27,6 +48,9 @@ def width_of(cells: list[str]) -> int:
 
 def loosely_split(lines: Sequence[str], separator: str) -> list[list[str]]:
     """Returns the rows that hold something. Faults are left for the real reading to report."""
+    if separator not in USUAL_SEPARATORS:
+        split = (split_at(line.lstrip(BOM).rstrip("\r\n"), separator) for line in lines)
+        return list(filter(any, (list(map(unquoted, cells)) for cells in split)))
     rows = []
     try:
         for cells in reader_of(lines, separator, strict=False):

@@ -11,32 +11,37 @@ from itertools import chain, tee
 from typing import Any
 
 from seqchunk._util.forks import cached_property
-from seqchunk.errors import Unreadable, show
+from seqchunk.errors import Unreadable, counted, show
 from seqchunk.sources.formats.cells import (
     BOM,
     FILE,
     GAPS,
     NUMBER_OR_DATE,
+    SPACES,
+    USUAL_SEPARATORS,
     VALUE,
+    WHITE_SPACE,
+    as_in_yaml,
     loosely_split,
     reader_of,
     separator_of,
     unquoted,
     width_of,
 )
-from seqchunk.sources.formats.titles import find_header
-
-Row = tuple[int, list[str]]
-"""The number of a row's first line, and its cells."""
+from seqchunk.sources.formats.description import (
+    UNDESCRIBED,
+    BadQuotes,
+    Row,
+    TableDescription,
+    written_rows,
+)
+from seqchunk.sources.formats.headless import find_first_row, tidy_rows
+from seqchunk.sources.formats.titles import HeaderPlace, find_header
 
 _NUMBER = "a number"
 _WITH_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _WITH_POINT = re.compile(r"[-+]?\d*\.\d+([eE][-+]?\d+)?")
 _LIKE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-
-
-class _BadQuotes(Unreadable):
-    """Quotes that do not pair up within a row."""
 
 
 def is_number(cell: Any) -> bool:
@@ -54,30 +59,47 @@ class CsvHeader:
     """The header of a CSV or TSV file, which tells how to read the rows below it.
 
     Attributes:
-        header_line: The number of its line.
-        text: That line, without its ending.
+        header_line: The number of its line. Under `columns`, that of the line above the rows.
+        text: The header's line, without its ending.
         separator: What stands between two cells.
         names: The columns.
+        is_told: Whether the key `columns` gives those.
+        quotes: Whether quotes are those of CSV. If None, each row shows what its own are.
     """
 
-    def __init__(self, number: int, lines: Sequence[str], separator: str | None) -> None:
-        """Takes the header from the first of `lines`. The others show what a row is like."""
-        self.header_line = number
-        self.text = lines[0].lstrip(BOM).strip()
-        self.separator = separator or separator_of(lines[0])
-        self.names: list[str] = []
-        _, self.names = next(self._split(lines[:1], number))
-        self._first_rows = loosely_split(lines[1:], self.separator)
+    def __init__(self, place: HeaderPlace, description: TableDescription) -> None:
+        """Takes the header from the first of the lines. The others show what a row is like."""
+        line, *below = place.lines
+        self.header_line = place.number
+        self.text = line.lstrip(BOM).strip()
+        self.separator = place.separator or separator_of(line)
+        self.is_told = bool(description.columns)
+        self.quotes = description.quotes
+        if self.quotes is None and (self.is_told or self.separator not in USUAL_SEPARATORS):
+            self.quotes = not self.is_told
+        if self.quotes is not None and self.separator == " ":
+            self.separator = WHITE_SPACE
+        self.names = list(description.columns or ())
+        if not self.names:
+            _, self.names = next(self._split([line], place.number))
+        if self.quotes is None:
+            self._first_rows = loosely_split(below, self.separator)
+        else:
+            rows = tidy_rows(below, place.number + 1, self.separator, self.quotes)
+            self._first_rows = [cells for _, cells in rows]
         counts = Counter(sorted(map(len, self._first_rows)))
         # Some programs end every row with a separator, but not the header.
         self._usual_count = max(counts, key=counts.__getitem__, default=0)
-        if self.separator == " " and self.names[0] == "#" and self._usual_count < len(self.names):
+        is_comment = self.separator in SPACES and self.names[0] == "#" and not self.is_told
+        if is_comment and self._usual_count < len(self.names):
             del self.names[0]
         self._width = width_of(self.names)
 
     @property
     def advice(self) -> str:
         """The end of a message about a column that is not found."""
+        if self.is_told:
+            return " (`columns` gives these names)"
         return f" (line {self.header_line} is read as the header: add one, or remove what is above)"
 
     def rows(
@@ -87,15 +109,20 @@ class CsvHeader:
         name_set = set(self.names)
         count = len(self.names)
         first_line = first_line or self.header_line + 1
-        if self.separator == "|" and not are_frames:
+        if are_frames or self.quotes is not None:
+            rows = self._split(lines, first_line)
+        elif self.separator == "|":
             rows = self._split_at_bars(lines, first_line)
-        elif self.separator == "\t" and not are_frames:
+        elif self.separator == "\t":
             rows = self._split_at_tabs(lines, first_line)
         else:
             rows = self._split(lines, first_line)
         for row in rows:
             number, cells = row
             if len(cells) != count:
+                if self.is_told and not any(cells):
+                    continue
+                self._check_told_count(number, cells)
                 self._check_long_row(number, cells)
                 self._check_short_row(number, cells, are_frames)
             if cells[0] not in name_set or not self._repeats_header(number, cells):
@@ -160,6 +187,19 @@ class CsvHeader:
         is_apart = in_last_column.isdisjoint(self._sorts[len(cells) - 1])
         return is_apart and _sort_of(cells[-1]) in in_last_column
 
+    def _check_told_count(self, number: int, cells: list[str]) -> None:
+        if not self.is_told:
+            return
+        advice = "add a separator for each empty cell, or correct `columns` and `separator`"
+        if len(cells) > len(self.names):
+            advice = "remove the others, or name each in `columns`, with _ for one that is not used"
+            if not self.quotes and any('"' in cell for cell in cells):
+                advice += ". If quotes hold a cell together, set `quotes: true`."
+        raise Unreadable(
+            f"line {number} has {counted(len(cells), 'cell')} between "
+            f"{as_in_yaml(self.separator)}, but `columns` names {len(self.names)}: {advice}"
+        )
+
     def _check_long_row(self, number: int, cells: list[str]) -> None:
         """Raises if a separator within a cell may have moved the cells after it."""
         count = len(self.names)
@@ -193,6 +233,8 @@ class CsvHeader:
 
     def _repeats_header(self, number: int, cells: list[str]) -> bool:
         """Returns whether a row is the header again, as joining files leaves it."""
+        if self.is_told and (len(cells) == 1 or any(map(VALUE.fullmatch, cells))):
+            return False
         if cells == self.names:
             return True
         is_reordered = len(cells) > 1 and sorted(cells) == sorted(self.names)
@@ -204,6 +246,12 @@ class CsvHeader:
         return False
 
     def _split(self, lines: Iterable[str], first_line: int) -> Iterator[Row]:
+        if self.quotes is None:
+            return self._split_as_csv(lines, first_line)
+        rows = written_rows(lines, first_line, self.separator, self.quotes)
+        return ((number, list(map(str.strip, cells))) for number, cells in rows)
+
+    def _split_as_csv(self, lines: Iterable[str], first_line: int) -> Iterator[Row]:
         clean = unquoted if self.separator == "\t" else str.strip
         reader = reader_of(lines, self.separator, strict=True)
         number = first_line
@@ -219,7 +267,7 @@ class CsvHeader:
             advice = "check its quotes"
             if "field limit" in str(error):
                 advice += ", or if a cell is that long, save the table as JSON lines"
-            raise _BadQuotes(f"line {number} is no valid CSV ({error}): {advice}") from error
+            raise BadQuotes(f"line {number} is no valid CSV ({error}): {advice}") from error
 
     def _split_at_tabs(self, lines: Iterable[str], first_line: int) -> Iterator[Row]:
         """Like `_split`, but a row is one line, unless only its quotes can make it whole."""
@@ -289,7 +337,7 @@ class CsvHeader:
                     first_line += len(taken)
                     taken.clear()
                 return
-            except _BadQuotes:
+            except BadQuotes:
                 numbered = [pair for pair in enumerate(taken, first_line) if pair[1].strip()]
                 rows = [(number, line.lstrip(BOM).split("|")) for number, line in numbered]
                 if not rows or any(len(cells) != len(self.names) for _, cells in rows):
@@ -307,7 +355,7 @@ class CsvHeader:
             lines = filter(None, [line.replace(f"{separator} ", " ") for line in lines])
         counts = [line.count(separator) + 1 for line in lines]
         if len(self.names) > 1 and len(counts) > 1 and set(counts) == {len(self.names)}:
-            raise _BadQuotes(
+            raise BadQuotes(
                 f"lines {first_line} to {last_line} each look like a row, but a quote that opens "
                 "in the first and closes in the last makes them one. Put such cells in quotes and "
                 "double the quotes inside them, or separate the columns by tabs. If they are one "
@@ -315,10 +363,15 @@ class CsvHeader:
             )
 
 
-def split_header(lines: Iterator[str]) -> tuple[CsvHeader, Iterator[str]]:
+def split_header(
+    lines: Iterator[str], description: TableDescription = UNDESCRIBED
+) -> tuple[CsvHeader, Iterator[str]]:
     """Returns the header, and the lines below it."""
-    place = find_header(lines)
-    return CsvHeader(place.number, place.lines, place.separator), chain(place.below, lines)
+    if description.columns:
+        place = find_first_row(lines, description)
+    else:
+        place = find_header(lines, description.separator)
+    return CsvHeader(place, description), chain(place.below, lines)
 
 
 def _sort_of(cell: str) -> str:

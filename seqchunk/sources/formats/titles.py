@@ -30,6 +30,7 @@ from seqchunk.sources.formats.cells import (
     FILE,
     GAPS,
     NUMBER_OR_DATE,
+    SPACES,
     VALUE,
     cells_of,
     loosely_split,
@@ -40,8 +41,8 @@ from seqchunk.sources.formats.cells import (
 _LINES_LOOKED_AT = 64
 _CHARACTERS_LOOKED_AT = 2**20
 # Excel may write the separator on a line of its own above the header.
-_SEPARATOR_HINT = re.compile(f'{BOM}?"?sep=(.)')
-_USUAL_NAMES = {
+SEPARATOR_HINT = re.compile(f'{BOM}?"?sep=(.)')
+USUAL_NAMES = {
     *("id", "key", "utt", "utt_id", "path", "file", "filename", "file_name", "audio", "wav"),
     *("label", "speaker", "start", "onset", "time", "timestamp"),
 }
@@ -53,7 +54,7 @@ class HeaderPlace(NamedTuple):
     Attributes:
         number: The number of its line.
         lines: That line, and those of the first rows.
-        separator: The separator, if the file states it.
+        separator: The separator, if the recipe or the file states it.
         below: All lines below the header that were taken to find it.
     """
 
@@ -71,17 +72,17 @@ class _Evidence(IntEnum):
     SURE = 2
 
 
-def find_header(lines: Iterator[str]) -> HeaderPlace:
+def find_header(lines: Iterator[str], told_separator: str | None = None) -> HeaderPlace:
     """Takes the header and some more out of `lines`. See Note [Finding the header]."""
-    separator = None
+    separator = told_separator
     comment = ""
     comment_number = 0
     blanks: list[str] = []
     top: list[str] = []
     first_number = 0
     for first_number, line in enumerate(lines, 1):
-        if hint := _SEPARATOR_HINT.match(line):
-            separator = hint[1] if hint[1] in ",;|\t" else None
+        if hint := SEPARATOR_HINT.match(line):
+            separator = told_separator or (hint[1] if hint[1] in ",;|\t" else None)
             blanks.append("\n")
         elif _is_blank(line):
             blanks.append(line)
@@ -90,7 +91,7 @@ def find_header(lines: Iterator[str]) -> HeaderPlace:
             comment_number = first_number
             blanks.clear()
         else:
-            top = [line, *_next_lines(lines)]
+            top = [line, *next_lines(lines)]
             break
     place, evidence = _place_of_header(top, separator)
     if comment and _is_header_in_a_comment(comment, top, separator, evidence):
@@ -100,7 +101,8 @@ def find_header(lines: Iterator[str]) -> HeaderPlace:
     return HeaderPlace(first_number + place, top[place:], separator, top[place + 1 :])
 
 
-def _next_lines(lines: Iterator[str]) -> Iterator[str]:
+def next_lines(lines: Iterator[str]) -> Iterator[str]:
+    """Yields as many lines as are looked at to tell what a table is like."""
     size = 0
     for line in islice(lines, _LINES_LOOKED_AT):
         yield line
@@ -124,7 +126,7 @@ def _is_row_below(comment: str, line: str) -> bool:
     separator = separator_of(comment)
     cells = cells_of(line, separator)
     is_alike = len(cells) == len(cells_of(comment, separator)) > 1
-    return separator != " " and is_alike and not _has_usual_name(cells[:1])
+    return separator not in SPACES and is_alike and not _has_usual_name(cells[:1])
 
 
 def _place_of_header(top: list[str], told_separator: str | None) -> tuple[int, _Evidence]:
@@ -141,7 +143,7 @@ def _place_of_header(top: list[str], told_separator: str | None) -> tuple[int, _
             is_set_apart = _is_blank(top[place - 1]) and not any(map(_is_blank, below[:1]))
             is_set_apart &= top[place - 1].strip() != '""'  # which is a gap in a single column
             titles = [title for title in top[:place] if not _is_comment(title)]
-            if separator == " " or not _are_titles(titles, line, separator, is_set_apart):
+            if separator in SPACES or not _are_titles(titles, line, separator, is_set_apart):
                 continue
             if any(_may_be_names(cells_of(title, separator)) for title in titles):
                 needed = _Evidence.SURE
@@ -200,11 +202,11 @@ def _is_header_in_a_comment(
         return True
     names = cells_of(comment, separator)
     row = cells_of(top[0], separator)
-    if separator == " " and len(names) > len(row) and names[0] == "#":
+    if separator in SPACES and len(names) > len(row) and names[0] == "#":
         del names[0]
     is_named = _has_usual_name(names) or not comment.lstrip(f'{BOM} "').startswith("# ")
     if rival:
-        is_alike = separator != " " and len(names) == len(row) and _may_be_names(names)
+        is_alike = separator not in SPACES and len(names) == len(row) and _may_be_names(names)
         has_better_names = _has_usual_name(names) and not _has_usual_name(row)
         return is_alike and (has_better_names or (is_named and rival < _Evidence.SURE))
     if width_of(names) <= 1:
@@ -225,4 +227,4 @@ def _may_be_names(cells: list[str]) -> bool:
 
 
 def _has_usual_name(cells: list[str]) -> bool:
-    return any(cell.lower().lstrip("# ") in _USUAL_NAMES for cell in cells)
+    return any(cell.lower().lstrip("# ") in USUAL_NAMES for cell in cells)

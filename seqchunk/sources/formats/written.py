@@ -15,9 +15,10 @@ it carries that spelling along, and `as_written` gives it back.
 Lists of transcripts between tabs or bars quote nothing, as Common Voice and LJSpeech do not. So
 there a quote is text, unless the file shows that a CSV writer made it: its header is quoted, or
 each of its quotes belongs to a well-quoted cell, and some are doubled. Quotes that hold a separator
-or a line break within one cell are never text.
+or a line break within one cell are never text. Under `columns` or `quotes`, nothing is left to show.
 """
 
+import io
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -27,7 +28,8 @@ from typing import Any
 
 from seqchunk._util.forks import cached_property
 from seqchunk.sources.formats.cells import BOM
-from seqchunk.sources.formats.delimited import CsvHeader, Row, split_header
+from seqchunk.sources.formats.delimited import CsvHeader, split_header
+from seqchunk.sources.formats.description import Row, TableDescription, written_rows
 
 _QUOTED = r' *"([^"]*(?:""[^"]*)*)" *'
 
@@ -54,13 +56,15 @@ def as_written(cell: Any) -> str | None:
     return None
 
 
-def rows_with_text(read: Callable[[], Iterator[str]], positions: Sequence[int]) -> Iterator[Row]:
+def rows_with_text(
+    read: Callable[[], Iterator[str]], description: TableDescription, positions: Sequence[int]
+) -> Iterator[Row]:
     """Yields the rows of a CSV or TSV file, whose cells at these positions know their spelling.
 
     `read` gives the file's lines. It is called again if it takes them all to tell what quotes mean.
     """
-    header, lines = split_header(read())
-    splitter = _Splitter(header, read)
+    header, lines = split_header(read(), description)
+    splitter = _Splitter(header, lambda: split_header(read(), description))
     for (number, cells), source in _rows_and_sources(header, lines):
         written = splitter.cells(source, len(cells))
         for position in positions:
@@ -85,21 +89,31 @@ def _rows_and_sources(header: CsvHeader, lines: Iterator[str]) -> Iterator[tuple
 class _Splitter:
     """Splits a row at the same places as the header's reader does, and tidies nothing."""
 
-    def __init__(self, header: CsvHeader, read: Callable[[], Iterator[str]]) -> None:
+    def __init__(
+        self, header: CsvHeader, reopen: Callable[[], tuple[CsvHeader, Iterator[str]]]
+    ) -> None:
         separator = header.separator
         self._separator = separator
         self._header = header
-        self._read = read
+        self._reopen = reopen
         # The header shows whether the file pads its cells.
         outside_quotes = re.sub('"[^"]*"', "_", header.text)
         has_padding = f" {separator}" in outside_quotes or f"{separator} " in outside_quotes
         self._is_padded = has_padding or separator == " "
+
+    @cached_property
+    def _cell(self) -> re.Pattern[str]:
+        separator = self._separator
         end = f"(?:[{separator}]|[\r\n]|\\Z)"
         indent = " *" if separator == " " else ""
-        self._cell = re.compile(f"{_QUOTED}{end}|{indent}([^{separator}\r\n]*){end}")
+        return re.compile(f"{_QUOTED}{end}|{indent}([^{separator}\r\n]*){end}")
 
     def cells(self, source: str, count: int) -> list[str]:
         """Returns the `count` cells of the row that `source` starts with."""
+        if self._header.quotes is not None:
+            lines = io.StringIO(source, newline="")
+            _, cells = next(written_rows(lines, 1, self._separator, self._header.quotes))
+            return list(map(self._unpadded, cells)) if self._is_padded else cells
         line = source.partition("\n")[0].partition("\r")[0]
         if '"' not in line or (self._quotes_are_text and not self._quotes_a_break(source)):
             cells = line.split(self._separator)
@@ -118,7 +132,7 @@ class _Splitter:
         if self._separator not in "\t|" or '"' in self._header.text:
             return False
         has_doubled_quotes = False
-        for _, source in _rows_and_sources(*split_header(self._read())):
+        for _, source in _rows_and_sources(*self._reopen()):
             if '"' not in source:
                 continue
             for quoted, bare in self._cell.findall(source):
