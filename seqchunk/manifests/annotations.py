@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from seqchunk.errors import DataError, Problem, ProblemKind, Unreadable, show
-from seqchunk.manifests.detect import UEM_SUFFIXES, is_uem
+from seqchunk.manifests.detect_nist import UEM_SUFFIXES, is_uem
 from seqchunk.manifests.detect_spans import (
     LABEL_COLUMNS,
     RECORDING_COLUMNS,

@@ -9,28 +9,28 @@ It takes four steps, each of which looks further than the one before:
 3. A header and the first rows tell the columns, and whether a row is a sequence or a frame. That
    is in detect_columns.py.
 4. If the kind is still open, most of the first entries tell it, or the suffixes in a folder.
+   That is in detect_kind.py.
 
-The formats of tables of intervals are told here too. One guess is left to the readers, since it
-needs the entries: where relative paths start (`located` in paths.py, and NeMo's own rule).
+detect_nist.py and detect_spans.py guess about tables of spans. One guess is left to the readers,
+since it needs the entries: where relative paths start (`located` in paths.py, and NeMo's own rule).
 """
 
 import os
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum
-from itertools import islice
 
 from seqchunk._util import values
-from seqchunk.errors import ConfigError, DataError, Unreadable, show
-from seqchunk.manifests import lists, rows, tars
+from seqchunk.errors import ConfigError, DataError, Unreadable
+from seqchunk.manifests import lists, tars
+from seqchunk.manifests.csv_table import CsvTable
 from seqchunk.manifests.detect_columns import with_table_reader
 from seqchunk.manifests.detect_globs import is_binary, with_tables_listed
+from seqchunk.manifests.detect_kind import with_kind_of_entries
 from seqchunk.manifests.detect_text import TEXT_SUFFIXES, has_columns_between_tabs, with_text_files
-from seqchunk.manifests.intervals import seconds
 from seqchunk.manifests.manifest import Manifest
-from seqchunk.manifests.paths import FOLDER, is_listing, is_relative, list_paths, suffix_of
+from seqchunk.manifests.paths import FOLDER, is_listing, is_relative, suffix_of
 from seqchunk.manifests.reader import (
     Detection,
     IdRule,
@@ -43,12 +43,9 @@ from seqchunk.manifests.reader import (
 from seqchunk.manifests.registry import TABLE_SUFFIXES, starts_as_json
 from seqchunk.manifests.spec import KEYS, TABLE_KEYS, StreamSpec
 from seqchunk.manifests.tables import (
-    ROWS_FOR_EXAMPLES,
-    CsvTable,
     first_line,
     first_lines,
     plain_name,
-    read_lines,
     read_text,
 )
 from seqchunk.sources.arrays import split_store_path, store_type
@@ -63,7 +60,6 @@ from seqchunk.storage.paths import (
 )
 from seqchunk.storage.remote import is_url
 
-UEM_SUFFIXES = (".uem", ".uem.gz")
 _ADVICE_FOR_SLIPS = {
     r"\$\{\w+\}": "variables are filled in only in a recipe that is a local file",
     r"\{(?!id\})[\w.]*\}": "braces hold only {id}, a range such as {0..9}, or names with commas",
@@ -73,9 +69,7 @@ _USUAL_FIRST_COLUMNS = {
     *("id", "key", "name", "utt", "utt_id", "recording", "recording_id", "file_id", "path"),
     *("file", "filename", "file_name", "audio", "wav", "audio_filepath", ""),
 }
-_KALDI_TABLES_OF_NUMBERS = ("utt2dur", "utt2num_frames", "utt2num_samples")
 _PATH_ON_A_LINE = re.compile(r".*\.[A-Za-z]\w{1,4}(\?\S*)?")
-_RTTM_LINE = re.compile(r"(?:SPEAKER|SPKR-INFO|END)\s.*\d")
 _LONG_RANGE = 1000
 _PATHS_TRIED = 30
 _OWN_PATH = Reader("its own path", lambda detection: Manifest(detection.spec.path, [], []))
@@ -104,7 +98,7 @@ def detect(specs: Sequence[StreamSpec], kinds: Kinds) -> list[Detection]:
 def with_kind(detection: Detection) -> Detection:
     """Takes step 4. A manifest that it has to read is kept in the detection."""
     if detection.kind is None:
-        detection = _with_kind_of_entries(detection)
+        detection = with_kind_of_entries(detection)
     kind = detection.kinds[str(detection.kind)]
     _check_keys(detection.spec, kind)
     if kind.reads_own_path:
@@ -363,126 +357,3 @@ def _is_bare_list(spec: StreamSpec) -> bool:
             "after each id, or give the file a header and the extension .csv"
         )
     return is_one_word
-
-
-# Step 4: the kind.
-
-
-def _with_kind_of_entries(detection: Detection) -> Detection:
-    if detection.reader is FOLDER:
-        files, is_mixed = detection.shared.once(list_paths, detection.spec.paths)
-        if is_mixed:
-            return replace(detection, kind=_kind_of_folder(detection, files))
-    manifest = detection.read()
-    return replace(detection, kind=_kind_of_manifest(detection, manifest), manifest=manifest)
-
-
-def _kind_of_manifest(detection: Detection, manifest: Manifest) -> str:
-    spec = detection.spec
-    if manifest.cell_column:
-        return "raw" if spec.dtype else "sound"
-    no_file = rows.entry_for_no_file(detection)
-    files = (entry for entry in manifest.entries if entry != no_file)
-    entries = list(islice(files, ROWS_FOR_EXAMPLES))
-    votes = Counter(_kind_of_entry(detection, manifest, entry) for entry in entries)
-    del votes[None]
-    if votes:
-        return str(votes.most_common(1)[0][0])
-    raise ConfigError(
-        f"cannot tell the type of data.{spec.name} from {show(manifest.entries[0])} in "
-        f"{spec.path}: write an id and then a path on each line, or set its type to one of "
-        f"{', '.join(detection.kinds)}. For transcripts, set type: text."
-    )
-
-
-def _kind_of_entry(detection: Detection, manifest: Manifest, entry: str) -> str | None:
-    spec = detection.spec
-    suffix = suffix_of(entry)
-    is_in_archive = re.search(r":\d+(\[.*\])?$", entry)
-    # Files whose names tell no format of arrays are bare numbers of the `dtype`.
-    if spec.dtype and suffix != ".npy" and not is_in_archive:
-        return "raw"
-    for kind in detection.kinds.values():
-        if suffix in kind.suffixes:
-            return kind.name
-    if manifest.ids_are_paths and suffix in TEXT_SUFFIXES and not is_binary(entry):
-        return None
-    if manifest.ids_are_paths and detection.shared.once(is_listing, spec.path):
-        return "sound"  # a pattern's extension need not be one that we know
-    if entry.endswith("|"):
-        return "sound"
-    if is_in_archive:
-        return "kaldi_ark"
-    table_name = os.path.basename(spec.path).lower()
-    if table_name.startswith("utt2") and table_name not in _KALDI_TABLES_OF_NUMBERS:
-        return "label"
-    for kind in detection.kinds.values():
-        if suffix in kind.fallback_suffixes:
-            return kind.name
-    return None
-
-
-def _kind_of_folder(detection: Detection, files: Manifest) -> str:
-    spec = detection.spec
-    suffixes = set(map(suffix_of, files.entries))
-    if spec.dtype:
-        has_raw_files = suffixes.intersection(detection.kinds["raw"].all_suffixes)
-        return "npy" if ".npy" in suffixes and not has_raw_files else "raw"
-    held = [kind.name for kind in detection.kinds.values() if suffixes.intersection(kind.suffixes)]
-    if len(held) > 1:
-        raise ConfigError(
-            f"{spec.path} holds {' and '.join(held)} files: set data.{spec.name}.type"
-        )
-    if held:
-        return held[0]
-    if ".rttm" in suffixes:  # turns often lie beside the videos that they describe
-        return "rttm"
-    for kind in detection.kinds.values():
-        if suffixes.intersection(kind.fallback_suffixes):
-            return kind.name
-    if suffixes.intersection((".csv", ".tsv", ".parquet")):
-        raise ConfigError(
-            f"{spec.path} holds tables, and no audio or arrays: set data.{spec.name}.field to the "
-            "columns to read, as in field: audio or field: [ax, ay, az]"
-        )
-    return "sound"  # whose reader says what it misses
-
-
-# Tables of intervals that have no header.
-
-
-def is_uem(path: str) -> bool:
-    name = shown(path).lower()
-    if name.endswith((*TABLE_SUFFIXES, *UEM_SUFFIXES)):
-        return name.endswith(UEM_SUFFIXES)
-    line = first_line(path)
-    fields = line.split()
-    return line.startswith(";;") or (len(fields) == 4 and None not in map(seconds, fields[1:]))
-
-
-def is_rttm(path: str) -> bool:
-    """Returns whether a file of speaker turns is RTTM, or else a table with a header."""
-    if is_listing(path):
-        files, _ = list_paths([path])
-        tables = [file for file in files.entries if file.lower().endswith(TABLE_SUFFIXES)]
-        if not tables or any(suffix_of(file) == ".rttm" for file in files.entries):
-            return True
-        path = tables[0]
-    name = shown(path).lower()
-    if not name.endswith(CsvTable.suffixes):
-        return not name.endswith(TABLE_SUFFIXES)
-    return first_line(path).startswith(("SPEAKER ", "SPEAKER\t", "SPKR-", ";;"))
-
-
-def holds_rttm(path: str, prefers_tables: bool) -> bool:
-    """Tells whether a file, folder or pattern that may hold any table of spans holds RTTM."""
-    if is_listing(path):
-        files = list_paths([path])[0].entries
-        if prefers_tables and any(file.lower().endswith(TABLE_SUFFIXES) for file in files):
-            return False
-        return any(suffix_of(file) == ".rttm" for file in files)
-    name = shown(path).lower()
-    if name.endswith(TABLE_SUFFIXES) and not name.endswith(CsvTable.suffixes):
-        return False
-    lines = (line for _, line in read_lines(path, holds_text=True) if not line.startswith(";"))
-    return name.endswith((".rttm", ".rttm.gz")) or bool(_RTTM_LINE.match(next(lines, "")))

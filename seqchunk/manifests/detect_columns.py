@@ -6,6 +6,7 @@ from functools import partial
 
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.manifests import lhotse_nemo, rows
+from seqchunk.manifests.csv_table import CsvTable
 from seqchunk.manifests.detect_spans import RECORDING_COLUMNS, TEXT_COLUMNS, time_columns
 from seqchunk.manifests.detect_text import warn_of_sentences
 from seqchunk.manifests.manifest import name_for_all
@@ -13,7 +14,7 @@ from seqchunk.manifests.paths import suffix_of
 from seqchunk.manifests.reader import Detection, IdRule, Kinds
 from seqchunk.manifests.registry import open_table
 from seqchunk.manifests.spec import StreamSpec
-from seqchunk.manifests.tables import CsvTable, JsonTable, TableFile, TextTable
+from seqchunk.manifests.tables import JsonTable, TableFile, TextTable
 from seqchunk.sources.formats.delimited import is_number
 from seqchunk.sources.scan import for_each_file
 from seqchunk.storage.paths import shown

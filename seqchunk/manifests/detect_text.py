@@ -13,6 +13,7 @@ import numpy as np
 
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.manifests import tars
+from seqchunk.manifests.csv_table import CsvTable
 from seqchunk.manifests.detect_globs import is_note
 from seqchunk.manifests.detect_spans import TEXT_COLUMNS
 from seqchunk.manifests.manifest import Manifest
@@ -20,7 +21,7 @@ from seqchunk.manifests.paths import is_listing, list_paths, suffix_of
 from seqchunk.manifests.reader import Detection, IdRule, usual_file_suffixes
 from seqchunk.manifests.registry import TABLE_SUFFIXES
 from seqchunk.manifests.spec import TABLE_KEYS
-from seqchunk.manifests.tables import CsvTable, first_line, first_lines, plain_name
+from seqchunk.manifests.tables import first_line, first_lines, plain_name
 from seqchunk.manifests.texts import TEXT_FILES
 from seqchunk.storage.paths import ID, shown
 

@@ -2,8 +2,11 @@
 
 import re
 
+from seqchunk.errors import ConfigError
+from seqchunk.manifests.csv_table import CsvTable
 from seqchunk.manifests.parquet import ParquetTable
-from seqchunk.manifests.tables import CsvTable, JsonTable, TableFile, first_line
+from seqchunk.manifests.tables import JsonTable, TableFile, first_line
+from seqchunk.sources.formats.description import UNDESCRIBED, TableDescription
 from seqchunk.storage.paths import shown
 
 TABLE_FORMATS: tuple[type[TableFile], ...] = (
@@ -14,7 +17,9 @@ TABLE_FORMATS: tuple[type[TableFile], ...] = (
 TABLE_SUFFIXES = tuple(suffix for table in TABLE_FORMATS for suffix in table.suffixes)
 
 
-def open_table(path: str, is_json: bool = False) -> TableFile:
+def open_table(
+    path: str, is_json: bool = False, description: TableDescription = UNDESCRIBED
+) -> TableFile:
     """Opens a table in the format that its name tells, or else as JSON or CSV.
 
     `is_json` says that a text file holds JSON, whatever its name.
@@ -26,7 +31,14 @@ def open_table(path: str, is_json: bool = False) -> TableFile:
     if table_format is None:
         table_format = JsonTable if starts_as_json(path) else CsvTable
     if is_json and table_format is CsvTable:
-        return JsonTable(path)
+        table_format = JsonTable
+    if table_format is CsvTable:
+        return CsvTable(path, description)
+    if description:
+        raise ConfigError(
+            f"{shown(path)} names its own columns, so it takes none of the keys for a table of "
+            "lines and cells: remove `columns`, `separator` and `quotes`"
+        )
     return table_format(path)
 
 

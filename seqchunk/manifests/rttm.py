@@ -20,7 +20,7 @@ from seqchunk.manifests.annotations import (
     files_and_ids,
     read_annotations,
 )
-from seqchunk.manifests.detect import is_rttm
+from seqchunk.manifests.detect_nist import is_rttm
 from seqchunk.manifests.intervals import Times, Unit, seconds
 from seqchunk.manifests.spec import TABLE_KEYS, StreamSpec
 from seqchunk.manifests.tables import read_lines

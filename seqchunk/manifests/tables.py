@@ -1,4 +1,4 @@
-"""Files that hold tables: their lines, and their columns by name. CSV and JSON are read here."""
+"""Files that hold tables: their lines, and their columns by name. JSON is read here."""
 
 import copy
 import json
@@ -10,14 +10,12 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
-from functools import partial
 from itertools import chain, compress, dropwhile, islice
 from typing import Any, ClassVar
 
 from seqchunk.errors import DataError, Problem, ProblemKind, Unreadable, kind_of, show, suggest
 from seqchunk.manifests.manifest import Manifest, name_for_all
-from seqchunk.sources.formats.columns import find_column
-from seqchunk.sources.formats.delimited import is_number, split_header
+from seqchunk.sources.formats.delimited import is_number
 from seqchunk.sources.formats.text import (
     DISTINCT_LINES,
     REPEATING_LINES,
@@ -25,7 +23,7 @@ from seqchunk.sources.formats.text import (
     blocks_of,
     unzipped,
 )
-from seqchunk.sources.formats.written import WrittenNumber, rows_with_text
+from seqchunk.sources.formats.written import WrittenNumber
 from seqchunk.storage.paths import open_stream, shown
 
 ROWS_FOR_EXAMPLES = 100
@@ -289,73 +287,6 @@ class TextTable(TableFile):
         if self._excerpt is None:
             return self.rows()
         return self._excerpt
-
-
-class CsvTable(TextTable):
-    """A CSV or TSV file with a header."""
-
-    suffixes = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
-    may_hold_frames = True
-
-    def __init__(self, path: str) -> None:
-        super().__init__(path)
-        with naming(path):
-            header, lines = split_header(read_text(path, allows_zeros=True))
-            self.header = header
-            self.names = header.names
-            self._first_rows = [row for _, row in islice(header.rows(lines), ROWS_FOR_EXAMPLES)]
-        if any(name and is_number(name) for name in self.names):
-            self.advice = " (its first line must be a header: add one)"
-        else:
-            self.advice = header.advice
-
-    def examples(self, name: str) -> list[Any]:
-        position = self.names.index(name)
-        return [row[position] for row in self._first_rows if position < len(row) and row[position]]
-
-    def holds_numbers(self, name: str) -> bool:
-        example = self.typical(name, self.header.is_number)
-        return example is not None and self.header.is_number(example)
-
-    def with_points(self, cells: list[Any], places: Sequence[int]) -> list[Any]:
-        with naming(self.path):
-            return self.header.with_points(cells, places.__getitem__)
-
-    def read(self, names: Sequence[str]) -> tuple[Sequence[int], Columns]:
-        with naming(self.path):
-            positions = [find_column(name, self.names) for name in names]
-        numbers = array("I")
-        columns: Columns = [[] for _ in names]
-        targets = list(zip(columns, positions, strict=True))
-        for number, row in self._rows_to_read():
-            numbers.append(number)
-            for column, position in targets:
-                column.append(row[position] if position < len(row) else "")
-        for name, column in zip(names, columns, strict=True):
-            if name not in self._text_columns:
-                self._check_no_zeros(column, numbers)
-                if not all(column):
-                    column[:] = [cell or None for cell in column]
-        return numbers, columns
-
-    def _check_no_zeros(self, cells: list[str], numbers: Sequence[int]) -> None:
-        if "\0" not in "".join(cells):
-            return
-        for number, cell in zip(numbers, cells, strict=True):
-            if "\0" in cell:
-                raise DataError(f"{self.path}: line {number} holds a zero byte: remove it")
-
-    def rows(self) -> Iterator[NumberedRow]:
-        with naming(self.path):
-            read = partial(read_text, self.path, allows_zeros=True)
-            if positions := [find_column(name, self.names) for name in self._text_columns]:
-                rows = rows_with_text(read, positions)
-            else:
-                header, lines = split_header(read())
-                rows = header.rows(lines)
-            for row in rows:
-                if any(row[1]):
-                    yield row
 
 
 class JsonTable(TextTable):

@@ -7,10 +7,10 @@ from seqchunk.catalog import opening
 from seqchunk.catalog.kinds.registry import KINDS
 from seqchunk.cli import main
 from seqchunk.manifests import lists
+from seqchunk.manifests.csv_table import CsvTable
 from seqchunk.manifests.detect import detect, with_kind
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.spec import parse_spec
-from seqchunk.manifests.tables import CsvTable
 from tests.manifests.common import jsonl, recipe, recordings, write
 
 

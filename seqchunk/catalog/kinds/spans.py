@@ -13,7 +13,7 @@ from seqchunk.catalog.streams import Stream
 from seqchunk.catalog.timed_text import TimedText
 from seqchunk.errors import DataError
 from seqchunk.manifests.annotations import Annotations, read_annotations
-from seqchunk.manifests.detect import holds_rttm
+from seqchunk.manifests.detect_nist import holds_rttm
 from seqchunk.manifests.intervals import Intervals
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.rttm import read_turns

@@ -6,7 +6,7 @@ Manifests, tables of spans and files of numbers are all read through `split_head
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, tee
 from typing import Any
 

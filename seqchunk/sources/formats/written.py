@@ -15,7 +15,7 @@ it carries that spelling along, and `as_written` gives it back.
 Lists of transcripts between tabs or bars quote nothing, as Common Voice and LJSpeech do not. So
 there a quote is text, unless the file shows that a CSV writer made it: its header is quoted, or
 each of its quotes belongs to a well-quoted cell, and some are doubled. Quotes that hold a separator
-or a line break within one cell are never text. Under `columns` or `quotes`, nothing is left to show.
+or a line break within one cell are never text. `columns` or `quotes` settles all that.
 """
 
 import io
