@@ -81,7 +81,7 @@ class CsvTable(TextTable):
             read = partial(read_text, self.path, allows_zeros=True)
             names = self.header.names
             if positions := [find_column(name, names) for name in self._text_columns]:
-                rows = rows_with_text(read, self._description, positions)
+                rows = rows_with_text(read, positions, self._description)
             else:
                 header, lines = split_header(read(), self._description)
                 rows = header.rows(lines)

@@ -29,7 +29,7 @@ from typing import Any
 from seqchunk._util.forks import cached_property
 from seqchunk.sources.formats.cells import BOM
 from seqchunk.sources.formats.delimited import CsvHeader, split_header
-from seqchunk.sources.formats.description import Row, TableDescription, written_rows
+from seqchunk.sources.formats.description import UNDESCRIBED, Row, TableDescription, written_rows
 
 _QUOTED = r' *"([^"]*(?:""[^"]*)*)" *'
 
@@ -57,7 +57,9 @@ def as_written(cell: Any) -> str | None:
 
 
 def rows_with_text(
-    read: Callable[[], Iterator[str]], description: TableDescription, positions: Sequence[int]
+    read: Callable[[], Iterator[str]],
+    positions: Sequence[int],
+    description: TableDescription = UNDESCRIBED,
 ) -> Iterator[Row]:
     """Yields the rows of a CSV or TSV file, whose cells at these positions know their spelling.
 
