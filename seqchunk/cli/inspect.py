@@ -232,11 +232,12 @@ def _dump_first_batch(epochs: Epochs, epoch: int, folder: Path) -> None:
     for number, (name, tensor) in enumerate(batch.items()):
         path = folder / file_name(number, name)
         has_frames = name in assembler.origins
-        if has_frames and assembler.layout(name, rows).is_audio:
+        layout = assembler.layout(name, rows) if has_frames else None
+        if layout and layout.is_audio and not layout.is_signal:
             chunks = tensor.numpy()
             if assembler.fit == "concat" and assembler.follows_row(name):
                 chunks = np.split(chunks, np.cumsum(batch[f"{name}_lengths"].tolist())[:-1])
-            _write_chunks(path, ids, chunks, assembler.layout(name, rows).rate)
+            _write_chunks(path, ids, chunks, layout.rate)
         elif has_frames or name in masks:
             np.save(f"{path}.npy", tensor.numpy())
         else:

@@ -12,8 +12,10 @@ from seqchunk.errors import Unreadable
 RAW = "raw"
 SEEK = "seek"
 SEQUENTIAL = "sequential"
-Channel = int | tuple[int, ...] | str | None
-"""One channel, several, their "mean", or None for all."""
+Channel = int | tuple[int | str, ...] | str | None
+"""One channel, several, their "mean", or None for all. Only a format can tell one by its name."""
+SIGNAL = "<SIGNAL"
+"""The coding of float32 in physical units, such as EEG. It is treated as audio, but is no sound."""
 BYTE_CODINGS = ("PCM_U8", "PCM_S8", "ULAW", "ALAW")
 _SAMPLE_TYPES = {"PCM_16": "i2", "PCM_32": "i4", "FLOAT": "f4", "DOUBLE": "f8"}
 RAW_CODINGS = (*_SAMPLE_TYPES, *BYTE_CODINGS, "PCM_24")
@@ -47,7 +49,11 @@ class Layout:
 
     @cached_property
     def is_audio(self) -> bool:
-        return self.coding[1:] in RAW_CODINGS
+        return self.coding[1:] in RAW_CODINGS or self.is_signal
+
+    @cached_property
+    def is_signal(self) -> bool:
+        return self.coding == SIGNAL
 
     @cached_property
     def stored_dtype(self) -> np.dtype:
@@ -55,6 +61,8 @@ class Layout:
         name = self.coding[1:]
         if name == "PCM_24":
             return np.dtype(_PCM_24[order])
+        if self.is_signal:
+            return np.dtype("<f4")
         if name in BYTE_CODINGS:
             return np.dtype("u1")
         return np.dtype(order + _SAMPLE_TYPES.get(name, name))

@@ -15,6 +15,7 @@ from seqchunk._util import values
 from seqchunk.core.layout import Channel, Layout
 from seqchunk.errors import ConfigError, Unreadable, show, suggest
 from seqchunk.manifests.listed_classes import ListedClasses
+from seqchunk.sources.formats.edf import VOLTS
 from seqchunk.storage.paths import absolute, expand_braces
 
 PATH_KEYS = ("path", "segments", "lengths", "root")
@@ -86,6 +87,14 @@ class StreamSpec:
             if getattr(self, key) is not None:
                 raise ConfigError(f"data.{self.name}.{key} does not apply to {what}: remove it")
 
+    def disallow_channel_names(self) -> None:
+        channels = self.channel if isinstance(self.channel, tuple) else (self.channel,)
+        if self.channel != "mean" and any(isinstance(channel, str) for channel in channels):
+            raise ConfigError(
+                f'data.{self.name}.channel must be an index, a list of them or "mean", got '
+                f"{show(self.channel)}: only the channels of type edf have names"
+            )
+
 
 _NO_KEYS = ("name", "more_paths", "scaled_dtype")
 KEYS = tuple(key.name for key in fields(StreamSpec) if key.name not in _NO_KEYS)
@@ -101,7 +110,9 @@ def parse_spec(name: object, given: object) -> StreamSpec:
             raise ConfigError(f"data.{name} has the unknown key {show(key)}; {suggest(key, KEYS)}")
     parsed = {}
     for key, value in keys.items():
-        if value is not None:
+        if key == "unit" and keys.get("type") in (None, "edf") and str(value).endswith(("V", "v")):
+            parsed[key] = values.choice(f"data.{name}.unit", value, list(VOLTS))
+        elif value is not None:
             parsed[key] = parse_value(f"data.{name}.{key}", key, value)
     path, *more_paths = parsed.pop("path", [""])
     spec = StreamSpec(name, path, **parsed, more_paths=tuple(more_paths))
@@ -216,11 +227,15 @@ def _margin(label: str, value: object) -> tuple[values.Duration, ...]:
 
 
 def _channel(label: str, value: object) -> Channel:
-    if isinstance(value, str) and value == "mean":
-        return "mean"
     if values.is_list(value) and value:
-        return tuple(values.whole(label, number, 0) for number in value)
-    return values.whole(f'{label} (an index, a list or "mean")', value, 0)
+        return tuple(_one_channel(label, item) for item in value)
+    return _one_channel(f'{label} (an index, a name, a list or "mean")', value)
+
+
+def _one_channel(label: str, value: object) -> int | str:
+    if isinstance(value, str) and value:
+        return str(value)
+    return values.whole(label, value, 0)
 
 
 def _pad_value(label: str, value: object) -> float | str:

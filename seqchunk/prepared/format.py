@@ -165,6 +165,8 @@ class StreamWriter:
 
         `new_rate` is the rate to which the items of this layout are resampled.
         """
+        if layout.is_signal:
+            self.head["version"] = TEXT_VERSION
         listed = self.head.setdefault(key, [])
         channel = list(layout.channel) if isinstance(layout.channel, tuple) else layout.channel
         written = {

@@ -160,6 +160,8 @@ def _stream(spec: StreamSpec, stored: StoredStream, restore_format: FormatRestor
         source = _activity(spec, stored)
     else:
         source = _indexed_files(stored, restore_format)
+        if "dtype" in stored.head:
+            source = Converted(source, np.dtype(stored.head["dtype"]))
     # Only an index has sequences that are less than a whole item.
     lengths = columns["lengths"] if stored.kind == "files" else source.lengths
     zeros = np.broadcast_to(np.int64(0), len(columns["ids"]))
@@ -205,8 +207,6 @@ def _indexed_files(stored: StoredStream, restore_format: FormatRestorer) -> Sour
         layouts_from_json(stored.head["layouts"]),
         columns["layout"],
     )
-    if "dtype" in stored.head:
-        return Converted(files, np.dtype(stored.head["dtype"]))
     if "rate" in stored.head:
         return Resampled(files, stored.head["rate"], columns["resampled"])
     new_rates = [written.get(NEW_RATE) for written in stored.head["layouts"]]

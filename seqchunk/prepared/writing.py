@@ -220,6 +220,8 @@ def _packed_layout(layout: Layout) -> Layout:
     """Returns the smallest plain coding that gives the very same numbers."""
     if not layout.is_audio:
         return Layout(layout.dtype.newbyteorder("<").str, layout.shape, layout.rate)
+    if layout.is_signal:
+        return Layout(layout.coding, layout.shape, layout.rate)
     is_averaged = layout.channel == "mean" and bool(layout.stored_shape)
     if layout.stored_dtype.itemsize <= 2 and not is_averaged:
         return Layout("<PCM_16", layout.shape, layout.rate)
@@ -235,6 +237,9 @@ def add_locations(
     """
     stream = sequences.streams[name]
     source = stream.source
+    if isinstance(source, Converted):
+        writer.head["dtype"] = source.dtype.name
+        source = source.inner
     files = source.inner if isinstance(source, Wrapper) else source
     # The stored blocks that are merged into an index have `format_keys`.
     if not isinstance(files, Files) or not (
@@ -279,8 +284,6 @@ def add_locations(
     writer.numbers("headers").add(header_rows)
     writer.numbers("frames").add(files.lengths[items])
     writer.numbers("layout").add(np.array(layout_numbers)[files.layout_of[items]])
-    if isinstance(source, Converted):
-        writer.head["dtype"] = source.dtype.name
     if is_any_resampled or stream.spec.sample_rate or isinstance(source, Resampled):
         writer.numbers("resampled").add(source.lengths[items])
     if stream.recordings is not None:

@@ -108,6 +108,12 @@ class Files(Source):
         self.layouts = list(self.headers.layouts) or [PLACEHOLDER]
         self.layout_of = self.headers.rows[:, LAYOUT].astype(np.int32)
         self._all_blobs = self._find_blobs(np.arange(len(entries)))
+        readable = np.flatnonzero(self.headers.rows[:, SIZE])
+        if self.broken:
+            entries = [entries[item] for item in readable.tolist()]
+        for place, why in self.format.misfits(entries, self.headers.rows[readable, DECODER]):
+            self.broken[int(readable[place])] = why
+            self.lengths[readable[place]] = 0
 
     def _trust_lengths(self, lengths: np.ndarray) -> bool:
         """Takes every file to be like the first readable one. Returns False if there is none."""

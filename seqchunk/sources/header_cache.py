@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, replace
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -63,9 +64,19 @@ class HeaderCache:
 
 def layouts_as_fields(layouts: Iterable[Layout]) -> list[tuple[Any, ...]]:
     """Returns the layouts of headers in a form that JSON can hold."""
-    return [astuple(layout) for layout in layouts]
+    fields = []
+    for layout in layouts:
+        rate: Any = layout.rate
+        if isinstance(rate, Fraction):
+            rate = rate.as_integer_ratio()
+        fields.append(astuple(replace(layout, rate=rate)))
+    return fields
 
 
 def layouts_from_fields(written: list[list[Any]]) -> list[Layout]:
     """Undoes `layouts_as_fields`, after JSON has made a list of each tuple."""
-    return [Layout(coding, tuple(shape), *rest) for coding, shape, *rest in written]
+    layouts = []
+    for coding, shape, rate, *rest in written:
+        exact_rate = Fraction(*rate) if isinstance(rate, list) else rate
+        layouts.append(Layout(coding, tuple(shape), exact_rate, *rest))
+    return layouts

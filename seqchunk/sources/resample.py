@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from seqchunk.core import decodes, fill
 from seqchunk.core.decodes import Decodes
 from seqchunk.core.extents import DONE, NONE
 from seqchunk.core.filters import Filter, filter_between
-from seqchunk.core.layout import RAW, SEEK, Layout
+from seqchunk.core.layout import RAW, SEEK, SIGNAL, Layout
 from seqchunk.errors import Unreadable, import_extra
 from seqchunk.sources.source import Source, Wrapper, decodes_of_some
 from seqchunk.sources.soxr_tiles import resample_with_soxr
@@ -28,6 +29,8 @@ _HIGHEST_FRAME_RATE = 120
 # A header that states less than this is likely to be damaged.
 _LOWEST_USUAL_RATE = 10
 _SUSPICIOUS_RATIO = 128
+# A ratio that is off by this share moves the end of ten hours by 0.4 ms.
+_NEGLIGIBLE = Fraction(1, 10**8)
 
 
 class Resampled(Wrapper):
@@ -44,15 +47,14 @@ class Resampled(Wrapper):
         self.rates = rate if isinstance(rate, list) else [rate] * len(inner.layouts)
         """The new rate for each layout."""
         pairs = list(zip(inner.layouts, self.rates, strict=True))
-        self._rates_in = [int(layout.rate or new_rate) for layout, new_rate in pairs]
+        self._ratios = [_whole_rates(layout.rate or rate, rate) for layout, rate in pairs]
         self.layouts = [_resampled_layout(layout, new_rate) for layout, new_rate in pairs]
         self.lengths = self._scale_lengths() if lengths is None else lengths
 
     def _scale_lengths(self) -> np.ndarray:
         """Returns the new lengths, and marks the items whose ratio is absurd as broken."""
         layout_of = loaded(self.layout_of)
-        rates_in = np.array(self._rates_in)[layout_of]
-        rates_out = np.array(self.rates)[layout_of]
+        rates_in, rates_out = np.array(self._ratios).T[:, layout_of]
         # Each length is scaled to the nearest frame, with halves rounded up.
         lengths = (2 * loaded(self.inner.lengths) * rates_out + rates_in) // (2 * rates_in)
         for number in range(len(self.rates)):
@@ -64,11 +66,13 @@ class Resampled(Wrapper):
 
     def _why_absurd(self, layout_number: int) -> str | None:
         """Returns why nobody can mean to resample a layout so, or None if somebody may."""
-        rate_in = self._rates_in[layout_number]
+        layout = self.inner.layouts[layout_number]
         rate_out = self.rates[layout_number]
+        rate_in = layout.rate or rate_out
         # Envelopes and EEG come as WAV, which is read raw. A video's sound needs a decoder.
-        may_be_video = self.inner.layouts[layout_number].access != RAW
-        absurd_rise = _SUSPICIOUS_RATIO if rate_in < _LOWEST_USUAL_RATE else _ABSURD_RATIO
+        may_be_video = layout.access != RAW and not layout.is_signal
+        is_unusual = rate_in < _LOWEST_USUAL_RATE and not layout.is_signal
+        absurd_rise = _SUSPICIOUS_RATIO if is_unusual else _ABSURD_RATIO
         is_frame_rate = rate_out <= _HIGHEST_FRAME_RATE
         if may_be_video and is_frame_rate and rate_in > rate_out * _SUSPICIOUS_RATIO:
             advice = (
@@ -81,18 +85,18 @@ class Resampled(Wrapper):
             advice = "correct the file's header, or the stream's sample_rate"
         else:
             return None
+        what = "signal" if layout.is_signal else "audio"
         return (
-            f"its audio has {rate_in} Hz, which is too far from {rate_out} Hz to be resampled: "
+            f"its {what} has {rate_in} Hz, which is too far from {rate_out} Hz to be resampled: "
             f"{advice}"
         )
 
     def _changes_layout(self) -> np.ndarray:
-        return np.not_equal(self._rates_in, self.rates)
+        return np.array([rate_in != rate_out for rate_in, rate_out in self._ratios])
 
     def _filter(self, layout_number: int) -> Filter | None:
         """Returns the core's filter for a layout, or None if that is left as it is or to soxr."""
-        rate_in = self._rates_in[layout_number]
-        rate_out = self.rates[layout_number]
+        rate_in, rate_out = self._ratios[layout_number]
         if not fill.compiled or rate_in == rate_out or self._why_absurd(layout_number):
             return None
         if math.prod(self.inner.layouts[layout_number].shape) > fill.compiled.MOST_CHANNELS:
@@ -140,8 +144,7 @@ class Resampled(Wrapper):
 
     def decode(self, item: int, start: int, out: np.ndarray) -> None:
         layout_number = self.layout_of[item]
-        rate_in = self._rates_in[layout_number]
-        rate_out = self.rates[layout_number]
+        rate_in, rate_out = self._ratios[layout_number]
         if rate_in == rate_out:
             self.inner.decode(item, start, out)
         elif why := self._why_absurd(layout_number):
@@ -167,6 +170,17 @@ class Resampled(Wrapper):
         filter = self._filter(self.layout_of[item])
         tiles = [filter.new.tile] if filter else []
         return identity and hash_key(identity, self.inner.layout(item), *tiles)
+
+
+def _whole_rates(rate_in: int | Fraction, rate_out: int) -> tuple[int, int]:
+    """Returns whole numbers in the ratio of two rates. Tiles grow with them, so they are small."""
+    if rate_in.denominator == 1:
+        return int(rate_in), rate_out
+    ratio = Fraction(rate_in) / rate_out
+    most = 1
+    while abs(ratio.limit_denominator(most) - ratio) > ratio * _NEGLIGIBLE:
+        most *= 2
+    return ratio.limit_denominator(most).as_integer_ratio()
 
 
 def _filter_frames(
@@ -245,4 +259,4 @@ def _resampled_layout(layout: Layout, rate: int) -> Layout:
         return replace(layout, rate=rate)
     import_extra("soxr", "resample")
     access = SEEK if layout.access == RAW else layout.access
-    return Layout("<FLOAT", layout.shape, rate, access)
+    return Layout(SIGNAL if layout.is_signal else "<FLOAT", layout.shape, rate, access)

@@ -138,7 +138,7 @@ def test_raw_files(here, dtype):
     ("stream", "cause"),
     [
         ("t.bin", "needs their dtype"),
-        ("t.edf", "Corpus.from_arrays"),
+        ("t.fif", "Corpus.from_arrays"),
         ({"path": "t.bin", "type": "raw", "dtype": "i8"}, "no whole number of int64"),
         ({"path": "t.bin", "type": "raw", "dtype": "O"}, "numpy type of numbers"),
         ({"path": "t.bin", "type": "raw", "dtype": "uint17"}, "numpy type of numbers"),
@@ -158,7 +158,7 @@ def test_raw_files(here, dtype):
 def test_a_wrong_stream_is_refused_with_its_cause(stream, cause):
     arrays("a.npy")
     np.save("long.npy", np.zeros(200, np.longdouble))
-    for name in ("t.bin", "t.edf"):
+    for name in ("t.bin", "t.fif"):
         np.arange(301, dtype="u2").tofile(name)
     if cause == "no tensor can" and np.dtype(np.longdouble).itemsize == 8:
         pytest.skip("long doubles are plain ones here")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from seqchunk._util import values
 from seqchunk.catalog.kinds.base import FRAME_KEYS, Kind, ListedStream
 from seqchunk.catalog.kinds.frames import list_frames
 from seqchunk.errors import ConfigError, Problem, ProblemKind, show
@@ -14,8 +15,10 @@ from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.spec import TABLE_KEYS, StreamSpec
 from seqchunk.sources.audio.sound import Sound
 from seqchunk.sources.files import Files
+from seqchunk.sources.formats import edf_file
 from seqchunk.sources.formats.base import Format, Raw
 from seqchunk.sources.formats.columns import Columns
+from seqchunk.sources.formats.edf import VOLTS, Edf
 from seqchunk.sources.formats.kaldi import KaldiArk
 from seqchunk.sources.formats.npy import Npy
 from seqchunk.sources.formats.parquet import InCells
@@ -55,6 +58,13 @@ def _raw_format(spec: StreamSpec) -> Raw:
     return Raw(spec.dtype)
 
 
+def _edf_format(spec: StreamSpec) -> Edf:
+    spec.disallow("type edf, whose headers must all be compared", "lengths")
+    if spec.unit:
+        values.choice(f"data.{spec.name}.unit", spec.unit, list(VOLTS))
+    return Edf(spec.channel, spec.unit)
+
+
 SOUND = Kind(
     name="sound",
     keys=(*FILE_KEYS, "seek"),
@@ -80,6 +90,12 @@ RAW = Kind(
     keys=(*FILE_KEYS, "dtype"),
     make_format=_raw_format,
     fallback_suffixes=(".bin", ".raw", ".pcm", ".dat"),
+)
+EDF = Kind(
+    name="edf",
+    keys=(*FILE_KEYS, "dtype", "unit"),
+    make_format=_edf_format,
+    suffixes=edf_file.SUFFIXES,
 )
 COLUMNS = Kind(
     name="columns",
@@ -130,6 +146,8 @@ def in_cells(file_format: Format, column: str | None) -> Format:
 def format_keys(spec: StreamSpec, file_format: Format) -> dict[str, Any]:
     """Returns what the registry's `restore_format` needs to make the format again, as JSON."""
     keys = {key: getattr(spec, key) for key in _FORMAT_KEYS}
+    if spec.type == EDF.name:
+        keys |= {"channel": spec.channel, "unit": spec.unit}
     if isinstance(file_format, InCells):
         keys["cells"] = file_format.column
     return keys

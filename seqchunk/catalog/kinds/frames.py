@@ -96,7 +96,7 @@ def _open_segments(
     stated_rates = recordings.rates_at(opened_rows)
     source = open_source(opened_rows)
     # The columns of features are no channels, whatever their audio had.
-    if segments.channels and any(layout.is_audio for layout in source.layouts):
+    if segments.channels and _holds_sound(source):
         of_items = [taken for _, taken in distinct]
         if segments.spares_mono:
             of_items = [_unless_all(source, *pair) for pair in enumerate(of_items)]
@@ -169,14 +169,15 @@ def _channel(spec: StreamSpec, of_segment: Channels) -> Channel:
         return spec.channel
     if spec.channel is None:
         return of_segment
+    spec.disallow_channel_names()
     available = of_segment if isinstance(of_segment, tuple) else (of_segment,)
     chosen = spec.channel
     if chosen == "mean" and len(available) == 1:
         return available[0]
     if isinstance(chosen, int) and chosen < len(available):
         return available[chosen]
-    if isinstance(chosen, tuple) and max(chosen) < len(available):
-        return tuple(available[place] for place in chosen)
+    if isinstance(chosen, tuple) and max(map(int, chosen)) < len(available):
+        return tuple(available[int(place)] for place in chosen)
     raise ConfigError(
         f"data.{spec.name}.channel is {spec.channel}, but a segment takes only the channels "
         f"{list(available)} of its recording: give places in that list, from 0, or remove the key"
@@ -188,9 +189,13 @@ def adapt(spec: StreamSpec, source: Source, stated_rates: Sequence[int] = ()) ->
     source = _with_channel_and_rate(spec, source, stated_rates)
     if spec.dtype is None or spec.type == "raw":
         return source
-    if any(layout.is_audio for layout in source.layouts):
+    if _holds_sound(source):
         spec.disallow("audio, which is always float32", "dtype")
     return Converted(source, native(spec.dtype))
+
+
+def _holds_sound(source: Source) -> bool:
+    return any(layout.is_audio and not layout.is_signal for layout in source.layouts)
 
 
 def _with_channel_and_rate(spec: StreamSpec, source: Source, stated_rates: Sequence[int]) -> Source:
@@ -198,14 +203,18 @@ def _with_channel_and_rate(spec: StreamSpec, source: Source, stated_rates: Seque
 
     Without `sample_rate`, each item gets the rate that its manifest states for it, if any.
     """
-    if spec.channel is not None:
+    if spec.channel is not None and spec.type != "edf":  # whose format has chosen already
+        spec.disallow_channel_names()
         source = source.with_channel(spec.channel)
     if spec.sample_rate is None:
         return at_stated_rates(source, stated_rates) if stated_rates else source
     if not any(layout.is_audio for layout in source.layouts):
         return source.with_rate(spec.sample_rate)
     if not isinstance(spec.sample_rate, int):
+        if all(layout.rate == spec.sample_rate for layout in source.layouts):
+            return source
         raise ConfigError(
-            f"data.{spec.name}.sample_rate must be whole for audio, got {float(spec.sample_rate)}"
+            f"data.{spec.name}.sample_rate must be whole for audio and EDF, which it resamples, "
+            f"got {float(spec.sample_rate)}"
         )
     return Resampled(source, spec.sample_rate)

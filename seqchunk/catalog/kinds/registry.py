@@ -27,8 +27,9 @@ def restore_format(keys: dict[str, Any]) -> Format:
     """Makes the format again for which `files.format_keys` returned these keys."""
     spec_keys = dict(keys)
     cell_column = spec_keys.pop("cells", None)
-    if isinstance(spec_keys.get("field"), list):
-        spec_keys["field"] = tuple(spec_keys["field"])
+    for key, value in spec_keys.items():
+        if isinstance(value, list):
+            spec_keys[key] = tuple(value)
     make_format = KINDS[keys["type"]].make_format
     if make_format is None:
         raise KeyError(keys["type"])
@@ -43,6 +44,7 @@ KINDS: dict[str, Kind] = {
         files.NPY,
         files.KALDI_ARK,
         files.RAW,
+        files.EDF,
         files.COLUMNS,
         stores.HDF5,
         stores.ZARR,

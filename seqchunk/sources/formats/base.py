@@ -1,7 +1,7 @@
 """What a file format must tell: where its frames are, or else how to decode them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ class Header(NamedTuple):
     offset: int = 0
     """The byte of the blob at which the frames start."""
     decoder: int = 0
-    """The number of the decoder that reads the file, if the format has several."""
+    """The number of the decoder that reads the file, or another of the format's choosing."""
 
 
 class PlainHeaders(NamedTuple):
@@ -66,6 +66,10 @@ class Format(ABC):
         It may stop early, after one file at least.
         """
         raise NotImplementedError
+
+    def misfits(self, entries: Sequence[str], decoders: np.ndarray) -> Iterable[tuple[int, str]]:
+        """Gives the place of each file that cannot stand in one stream with the rest, and why."""
+        return ()
 
     def plan_decodes(self, table: Decodes, decoders: np.ndarray) -> None:  # noqa: B027
         """Gives a codec to those spans that the core can decode, and touches no file.
