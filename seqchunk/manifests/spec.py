@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from fractions import Fraction
+from itertools import compress
 from numbers import Integral
 from typing import Any, Literal
 
@@ -15,13 +16,21 @@ from seqchunk._util import values
 from seqchunk.core.layout import Channel, Layout
 from seqchunk.errors import ConfigError, Unreadable, show, suggest
 from seqchunk.manifests.listed_classes import ListedClasses
+from seqchunk.sources.formats.cells import WHITE_SPACE
+from seqchunk.sources.formats.description import TableDescription
 from seqchunk.sources.formats.edf import VOLTS
 from seqchunk.storage.paths import absolute, expand_braces
 
 PATH_KEYS = ("path", "segments", "lengths", "root")
-TABLE_KEYS = ("field", "id_field")
-"""The keys that name columns of a table."""
-SEGMENT_KEYS = ("path", "id_field", "unit")
+DESCRIPTION_KEYS = ("columns", "separator", "quotes")
+"""The keys of a `TableDescription`."""
+TABLE_KEYS = ("field", "id_field", *DESCRIPTION_KEYS)
+"""The keys that describe a table, or name its columns."""
+SEGMENT_KEYS = ("path", "id_field", "unit", *DESCRIPTION_KEYS)
+_SEPARATOR_NAMES = {
+    **dict.fromkeys(["\\t", "tab"], "\t"),
+    **dict.fromkeys([" ", "\\s+", "space", "whitespace"], WHITE_SPACE),
+}
 _MOST_AXES = 8
 
 
@@ -59,6 +68,9 @@ class StreamSpec:
     offset: int | None = None
     shape: tuple[int, ...] | None = None
     normalize: str | None = None
+    columns: tuple[str, ...] | None = None
+    separator: str | None = None
+    quotes: bool | None = None
     more_paths: tuple[str, ...] = ()
     """The paths after the first, where the key `path` is a list or holds a brace range."""
     scaled_dtype: str | None = None
@@ -74,6 +86,10 @@ class StreamSpec:
         if isinstance(self.field, str):
             return (self.field,)
         return self.field or ()
+
+    @property
+    def description(self) -> TableDescription:
+        return TableDescription(self.columns, self.separator, self.quotes)
 
     def one_field(self) -> str | None:
         """Returns `field`, and raises if it is a list."""
@@ -155,6 +171,12 @@ def parse_value(label: str, key: str, value: Any) -> Any:
             return _name(label, value)
         case "classes":
             return _classes(label, value)
+        case "columns":
+            return _columns(label, value)
+        case "separator":
+            return _separator(label, value)
+        case "quotes":
+            return values.flag(label, value)
         case "time_axis":
             return values.whole(label, value, -32, 31)
         case "tolerance":
@@ -208,6 +230,24 @@ def _segments(label: str, value: object) -> StreamSpec | Literal[False]:
         if key != "path" and item is not None:
             parsed[key] = parse_value(f"{label}.{key}", key, item)
     return StreamSpec(name, _path(f"{label}.path", value.get("path")), **parsed)
+
+
+def _columns(label: str, value: object) -> tuple[str, ...]:
+    """Returns the names, with an empty one for each column that is not used."""
+    if not values.is_list(value):
+        raise ConfigError(f"{label} must be a list of names, as in [id, text], got {show(value)}")
+    are_used = [not (name is None or (isinstance(name, str) and name in "_")) for name in value]
+    used = iter(_names(label, list(compress(value, are_used))))
+    return tuple(next(used) if is_used else "" for is_used in are_used)
+
+
+def _separator(label: str, value: object) -> str:
+    if not isinstance(value, str) or not value or not set(value).isdisjoint('"\r\n'):
+        raise ConfigError(
+            f'{label} must be what stands between two cells, in quotes, such as "|", "\\t", or " " '
+            f"for any white space, got {show(value)}"
+        )
+    return _SEPARATOR_NAMES.get(value, value)
 
 
 def _shape(label: str, value: object) -> tuple[int, ...]:
