@@ -43,8 +43,8 @@ _SLACK_SECONDS = 1
 _FAR_FACTOR = 3
 _CLOCK_SLACK_SECONDS = 3600
 _UNIT_ADVICE = (
-    "correct the times, or mark their columns with their unit, as in start_ms or start_samples (an "
-    "RTTM file that counts samples needs END lines)"
+    "correct the times, mark their columns as in start_ms or start_samples (ESPnet's RTTM needs "
+    "its END lines), or name their unit beside the table's path, as `unit: ms` or `unit: frames`"
 )
 _CLOCK_ADVICE = "if these are times of day, subtract the time at which the recording began"
 
@@ -320,7 +320,7 @@ class _Axis:
                 self._placed.append((row, offset + start, offset + stop, offset + middle, *edges))
         self._fitting += fit.fitting
         # ESPnet's END lines have shown the unit to be right.
-        if fit.late_rows and self._annotations.unit != "frames":
+        if fit.late_rows and not self._annotations.has_end_lines:
             self._fit_of_late[timeline] = fit
 
     def _scale(self, timeline: Timeline, rows: list[int]) -> int | Fraction:

@@ -12,7 +12,7 @@ from seqchunk.manifests.listed_classes import ListedClasses
 from seqchunk.manifests.spec import parse_value
 
 _QUIETEST_DB = -300
-_REGION_KEYS = ("label", "id_field", "classes", "margin", "context", "join")
+_REGION_KEYS = ("label", "id_field", "classes", "margin", "context", "join", "unit")
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class SpanTable:
     """Whether a stream's margin may read past a region's edge. None: if there is a label."""
     join: values.Duration | None = None
     """The longest window into which neighbouring regions are joined."""
+    unit: str | None = None
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def parse_skip(given: object) -> tuple[tuple[SpanTable, ...], bool, tuple[Silenc
         elif isinstance(rule, str) and rule == "silence":
             raise ConfigError("skip needs a level for silence, as in {silence: -50, length: 0.5s}")
         else:
-            skipped.append(_parse_span_table("skip", rule, "id_field"))
+            skipped.append(_parse_span_table("skip", rule, "id_field", "unit"))
     return tuple(skipped), skips_nan, tuple(silences)
 
 

@@ -4,6 +4,7 @@ They serve `regions`, `skip`, and streams of events, speaker turns or spans. det
 formats, and detect_spans.py their columns.
 """
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,8 @@ from seqchunk.manifests.detect_spans import (
     START_AND_DURATION,
     START_AND_END,
     channels_in,
+    check_seconds,
+    check_told_unit,
     has_clock_times,
     is_of_lhotse,
     may_be_classes,
@@ -46,6 +49,8 @@ class Annotations:
     unit: Unit | None = None
     """The unit of the times. None means seconds wherever there is a rate."""
     has_clock_times: bool = False
+    has_end_lines: bool = False
+    """Whether it is ESPnet's RTTM, whose frames are the samples of the audio as it is stored."""
     has_labels: bool = False
     of_sequences: bool = False
     """Whether the owners are sequences, even where a recording has the same id."""
@@ -65,7 +70,9 @@ class Annotations:
 class Collector:
     """Gathers the rows of one or more files into `Annotations`."""
 
-    def __init__(self, holds_text: bool = False) -> None:
+    def __init__(self, holds_text: bool = False, told_unit: str | None = None) -> None:
+        self.told_unit = told_unit
+        """The value of the key `unit`."""
         self.holds_text = holds_text
         """Whether the labels are text, which is taken as it is written and may not be missing."""
         self.line_unit = "line"
@@ -165,14 +172,15 @@ def read_annotations(
     id_field: str | None = None,
     looks_for_labels: bool = False,
     holds_text: bool = False,
+    unit: str | None = None,
 ) -> Annotations:
     """Reads tables with a header, Lhotse's cuts and UEM files.
 
     `label` and `id_field` name columns, where the usual names do not. With `looks_for_labels`, the
     other columns of a table without labels are read too, for `Annotations.possible_labels`. With
-    `holds_text`, the labels are each span's text.
+    `holds_text`, the labels are each span's text. `unit` is the recipe's key.
     """
-    collector = Collector(holds_text)
+    collector = Collector(holds_text, unit)
     for path, file_id in files_and_ids(paths, (*TABLE_SUFFIXES, *UEM_SUFFIXES)):
         if is_uem(path):
             _add_uem(collector, path, label)
@@ -211,6 +219,7 @@ def _add_rows(
             f"{path} has the columns {show(table.names)}, but a table of spans needs a start "
             f"and an end or duration, as in id, start, end, label{table.advice}"
         )
+    time_names = time_names.in_unit(collector.told_unit, path)
     id_name = table.usual(*RECORDING_COLUMNS)
     if id_field:
         id_name = table.named(id_field, "id_field")
@@ -227,11 +236,14 @@ def _add_rows(
 
     wanted = [id_name, label_name, channel_name, *time_names.names]
     places, columns = read_columns([table], wanted, numeric=time_names.names)
+    check_told_unit(collector.told_unit, table, *columns[-2:])
     unit = time_names.unit_of(path)
     if has_clock_times(*columns[-2:]):
         collector.has_clock_times = True
         unit = unit or "seconds"
-    collector.add_unit(path, "seconds" if channel_name else unit)
+    if channel_name and not collector.told_unit:
+        unit = "seconds"
+    collector.add_unit(path, unit)
     if id_name is None:
         columns[0] = [file_id] * len(places.lines)
         collector.add_owner(file_id)
@@ -260,6 +272,7 @@ def _add_other_values(collector: Collector, table: TableFile, names: list[str]) 
 
 def _add_cuts(collector: Collector, table: TableFile, label: str | None) -> None:
     """Adds the supervisions of Lhotse's cuts. Each counts from its cut, and may begin before it."""
+    check_seconds(collector.told_unit, table.path, "it is Lhotse's")
     collector.of_sequences = True
     collector.counts_from_zero = True
     collector.add_unit(table.path, "seconds")
@@ -296,7 +309,8 @@ def _add_cuts(collector: Collector, table: TableFile, label: str | None) -> None
 def _add_uem(collector: Collector, path: str, label: str | None) -> None:
     if label:
         raise DataError(f"{path} is a UEM file, which has no column {label!r}: remove that key")
-    unit: Unit | None = None
+    time_names = START_AND_END.in_unit(collector.told_unit, path)
+    unit = time_names.start.unit
     faults = []
     has_spans = False
     for number, line in read_lines(path):
@@ -305,7 +319,9 @@ def _add_uem(collector: Collector, path: str, label: str | None) -> None:
         recording, *fields = line.split()
         times = None
         if len(fields) == 3:
-            times = START_AND_END.times_in(fields[1], fields[2])
+            if re.search("[.:]", fields[1] + fields[2]):
+                check_seconds(collector.told_unit, path, f"line {number} has more than digits")
+            times = time_names.times_in(fields[1], fields[2])
         if not times:
             what = f"expected `recording channel start end`, with the end last, got {show(line)}"
             collector.add_fault(path, number, recording, what)
@@ -315,7 +331,7 @@ def _add_uem(collector: Collector, path: str, label: str | None) -> None:
         has_spans = True
         collector.add(path, number, recording, times, "", fields[0])
         # Nobody writes frames as 60.000.
-        if not (fields[1] + fields[2]).isdecimal():
+        if unit is None and not (fields[1] + fields[2]).isdecimal():
             unit = "seconds"
     if faults and not has_spans:
         # In a file of another form, not even the recordings are read rightly.

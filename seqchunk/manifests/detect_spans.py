@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from seqchunk.errors import DataError, show
+from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.manifests.intervals import TIME_LIMIT, Times, Unit, clock_time, number_in
-from seqchunk.manifests.tables import TableFile, is_list_of_objects, plain_name
+from seqchunk.manifests.tables import JsonTable, TableFile, is_list_of_objects, plain_name
 
 # The usual columns. Where a table has several, the first counts: a supervision's `id` is not its
 # recording's.
@@ -39,6 +39,11 @@ _FEWEST_NAMES_OF_ROWS = 20
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
 _READING = re.compile(r"[-+]?[\d.,]+(?:e[-+]?\d+)?|n/?a|nan|-?inf", re.IGNORECASE)
 _MOST_SAMPLES = 2**40
+_TOLD_UNITS: dict[str, tuple[Unit, Decimal]] = {
+    "s": ("seconds", Decimal(1)),
+    "ms": ("seconds", Decimal("1e-3")),
+    "frames": ("frames", Decimal(1)),
+}
 
 
 class TimeColumn(NamedTuple):
@@ -49,19 +54,48 @@ class TimeColumn(NamedTuple):
     scale: Decimal = Decimal(1)
     """What turns its numbers into `unit`."""
 
+    @property
+    def counts(self) -> bool:
+        """Whether its cells are whole numbers, of samples or frames."""
+        return self.unit in ("samples", "frames")
+
+    def in_unit(self, told: str, path: str) -> "TimeColumn":
+        """Returns the column with the value of the key `unit`, which its mark must agree with."""
+        unit, scale = _TOLD_UNITS[told]
+        if self.unit is None:
+            return TimeColumn(self.name, unit, scale)
+        if (self.unit, self.scale) != (unit, scale) and (self.unit, told) != ("samples", "frames"):
+            raise contradicted(told, f"the name of the column {self.name!r} in {path}")
+        return self
+
     def time_in(self, cell: object) -> Decimal | None:
         """Returns the exact time in one of its cells, or None if that holds no time."""
-        time = number_in(cell)
-        if self.unit == "samples":
-            is_count = time is not None and abs(time) < _MOST_SAMPLES and not time % 1
-            return time if is_count else None
-        if time is None:
-            time = clock_time(cell)
-        elif self.scale != 1:
-            time *= self.scale
-        if time is None or abs(time) >= TIME_LIMIT:
-            return None
+        time = self.number_in(cell)
+        if time is None and not self.counts:
+            return clock_time(cell)
         return time
+
+    def number_in(self, cell: object) -> Decimal | None:
+        """Like `time_in`, for the formats that have no times as on a clock."""
+        time = number_in(cell)
+        if time is None:
+            return None
+        if self.counts:
+            is_count = abs(time) < _MOST_SAMPLES and not time % 1
+            return time if is_count else None
+        if self.scale != 1:
+            time *= self.scale
+        return time if abs(time) < TIME_LIMIT else None
+
+
+def contradicted(told: str, by: str) -> ConfigError:
+    return ConfigError(f"`unit: {told}` contradicts {by}: correct the key `unit`, or remove it")
+
+
+def check_seconds(told: str | None, path: str, why: str) -> None:
+    """Raises if the key `unit` says otherwise of a file that counts seconds."""
+    if told not in (None, "s"):
+        raise contradicted(str(told), f"{path}, which counts seconds ({why})")
 
 
 @dataclass(frozen=True)
@@ -85,12 +119,24 @@ class TimeColumns:
             return True
         return self.start.unit == self.second.unit
 
+    def in_unit(self, told: str | None, path: str) -> "TimeColumns":
+        """Returns the columns with the value of the key `unit`, if that is set."""
+        if told is None:
+            return self
+        start = self.start.in_unit(told, path)
+        second = self.second.in_unit(told, path)
+        if start.unit != second.unit:  # one is marked as samples, which says more than frames
+            start = start._replace(unit="samples")
+            second = second._replace(unit="samples")
+        return replace(self, start=start, second=second)
+
     def unit_of(self, path: str) -> Unit | None:
         """Returns the unit that the names give, if any."""
         if not self.units_agree:
             raise DataError(
                 f"{path} has the columns {show(self.names)}, which may not have the same unit: "
-                "give both in one, and mark both names with it, as in start_ms and end_ms"
+                "give both in one, and mark both names with it, as in start_ms and end_ms, or name "
+                "it with the key `unit`"
             )
         return self.start.unit or self.second.unit
 
@@ -110,7 +156,7 @@ class TimeColumns:
         """Returns the message about cells that `times_in` refused."""
         cells = ["nothing" if cell is None else show(str(cell)) for cell in (start, second)]
         wanted = "a duration of at least 0" if self.has_durations else "an end not before it"
-        form = "whole numbers" if self.start.unit == "samples" else "in 12.5 or 00:00:12.5"
+        form = "whole numbers" if self.start.counts else "in 12.5 or 00:00:12.5"
         return (
             f"expected a start of at least 0 and {wanted}, as {form}, got {cells[0]} and {cells[1]}"
         )
@@ -174,6 +220,16 @@ def text_column(table: TableFile, taken: list[str | None]) -> str | None:
 def has_clock_times(starts: list[Any], seconds: list[Any]) -> bool:
     """Tells whether any cell of the two columns of times is written as on a clock."""
     return any(":" in str(cell) for cell in (*starts, *seconds))
+
+
+def check_told_unit(told: str | None, table: TableFile, *time_cells: list[Any]) -> None:
+    """Raises if the table's format or its cells show that the key `unit` is wrong."""
+    if told is None:
+        return
+    if isinstance(table, JsonTable) and is_of_lhotse(table):
+        check_seconds(told, table.path, "it is Lhotse's")
+    if has_clock_times(*time_cells):
+        check_seconds(told, table.path, "it has times such as 1:02.5")
 
 
 def is_of_lhotse(table: TableFile) -> bool:

@@ -21,7 +21,8 @@ from seqchunk.manifests.annotations import (
     read_annotations,
 )
 from seqchunk.manifests.detect_nist import is_rttm
-from seqchunk.manifests.intervals import Times, Unit, seconds
+from seqchunk.manifests.detect_spans import TimeColumn, check_seconds, contradicted
+from seqchunk.manifests.intervals import Times, seconds
 from seqchunk.manifests.spec import TABLE_KEYS, StreamSpec
 from seqchunk.manifests.tables import read_lines
 
@@ -41,7 +42,7 @@ def read_turns(spec: StreamSpec) -> Annotations:
     """Reads a stream's speaker turns, from RTTM files or tables with a header."""
     if is_rttm(spec.path):
         spec.disallow("an RTTM file", *TABLE_KEYS)
-        return _without_marks_of_silence(_read_rttm(spec.paths))
+        return _without_marks_of_silence(_read_rttm(spec.paths, spec.unit))
     return _without_marks_of_silence(_read_table(spec))
 
 
@@ -59,7 +60,7 @@ def _without_marks_of_silence(turns: Annotations) -> Annotations:
 
 
 def _read_table(spec: StreamSpec) -> Annotations:
-    turns = read_annotations(spec.paths, spec.one_field(), spec.id_field)
+    turns = read_annotations(spec.paths, spec.one_field(), spec.id_field, unit=spec.unit)
     faults = dict(turns.owners)
     for row in [row for row, speaker in enumerate(turns.labels) if not speaker]:
         where = turns.manifest.where(row)
@@ -71,7 +72,7 @@ def _read_table(spec: StreamSpec) -> Annotations:
     return replace(turns, owners=faults)
 
 
-def _read_rttm(paths: Sequence[str]) -> Annotations:
+def _read_rttm(paths: Sequence[str], told_unit: str | None) -> Annotations:
     """Reads RTTM files. ESPnet's, told by their END lines, give a turn's first and last sample."""
     collector = Collector()
     end_times: dict[str, Decimal | None] = {}
@@ -95,8 +96,10 @@ def _read_rttm(paths: Sequence[str]) -> Annotations:
                     end_times[fields[1]] = seconds(fields[4]) if len(fields) > 4 else None
 
     in_samples = bool(end_times)
+    _check_unit(told_unit, paths[0], turns, in_samples)
+    column = TimeColumn("start").in_unit(told_unit or ("frames" if in_samples else "s"), paths[0])
     for line in turns:
-        _add_turn(collector, line, in_samples)
+        _add_turn(collector, line, column, in_samples)
     for line in _names_with_a_number(turns):
         what = (
             f"{show(' '.join(line.fields[7:9]))} seems to be a name with a space in it, whose "
@@ -104,16 +107,27 @@ def _read_rttm(paths: Sequence[str]) -> Annotations:
         )
         collector.add_fault(line.path, line.number, line.fields[1], what)
     lengths = {name: end for name, end in end_times.items() if end is not None}
-    unit: Unit = "frames" if in_samples else "seconds"
-    return replace(collector.finish(paths[0]), unit=unit, stated_lengths=lengths)
+    annotations = collector.finish(paths[0])
+    return replace(annotations, unit=column.unit, has_end_lines=in_samples, stated_lengths=lengths)
 
 
-def _add_turn(collector: Collector, line: _RttmLine, in_samples: bool) -> None:
+def _check_unit(told: str | None, path: str, turns: list[_RttmLine], in_samples: bool) -> None:
+    """Raises unless the key `unit` can be right. Only whole numbers may be other than seconds."""
+    if told is None:
+        return
+    if in_samples and told != "frames":
+        raise contradicted(told, f"{path}, whose END lines say that it counts samples")
+    for line in () if in_samples else turns:
+        if "." in "".join(line.fields[3:5]):
+            check_seconds(told, line.path, f"it is RTTM, and line {line.number} has decimals")
+
+
+def _add_turn(collector: Collector, line: _RttmLine, column: TimeColumn, in_samples: bool) -> None:
     path, number, fields = line
     recording = None
     if fields[0].upper() == "SPEAKER" and len(fields) > 1:
         recording = fields[1]
-        if times := _times_of_turn(fields, in_samples):
+        if times := _times_of_turn(fields, column, in_samples):
             collector.add(path, number, recording, times, fields[7], fields[2])
             return
     time_fields = "first-sample last-sample" if in_samples else "start duration"
@@ -124,16 +138,16 @@ def _add_turn(collector: Collector, line: _RttmLine, in_samples: bool) -> None:
     collector.add_fault(path, number, recording, what)
 
 
-def _times_of_turn(fields: list[str], in_samples: bool) -> Times | None:
+def _times_of_turn(fields: list[str], column: TimeColumn, in_samples: bool) -> Times | None:
     # A name with a space in it would spill into the fields after it.
     if not (8 <= len(fields) <= 10 and all(map(_is_unset_or_number, fields[8:]))):
         return None
-    start = seconds(fields[3].rstrip("*"))
-    second = seconds(fields[4].rstrip("*"))
+    start = column.number_in(fields[3].rstrip("*"))
+    second = column.number_in(fields[4].rstrip("*"))
     if start is None or second is None or start < 0:
         return None
     stop = second + 1 if in_samples else start + second
-    if stop < start or (in_samples and (start % 1 or stop % 1)):
+    if stop < start:
         return None
     return start, stop
 

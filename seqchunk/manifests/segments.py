@@ -8,6 +8,8 @@ from seqchunk.errors import DataError, show
 from seqchunk.manifests.detect import has_header
 from seqchunk.manifests.detect_spans import (
     RECORDING_COLUMNS,
+    TimeColumn,
+    check_told_unit,
     is_of_lhotse,
     places_in_file,
     time_columns,
@@ -26,9 +28,9 @@ _MOST_CHANNEL_DIGITS = 5
 def read_segments(spec: StreamSpec, recordings: list[str]) -> Segments:
     """Reads Kaldi's `segments` file, or a table with a header, such as Lhotse's supervisions."""
     path = spec.path
-    if has_header(path):
-        return _read_segment_table(path, recordings)
-    segments = _read_kaldi_segments(path)
+    if spec.id_field or has_header(path):
+        return _read_segment_table(spec, recordings)
+    segments = _read_kaldi_segments(path, spec.unit)
     manifest = segments.manifest
     known = set(recordings)
     starts_with_recordings = shown(path).lower().endswith(".uem") or not known.isdisjoint(
@@ -43,21 +45,25 @@ def read_segments(spec: StreamSpec, recordings: list[str]) -> Segments:
     return segments
 
 
-def _read_segment_table(path: str, recordings: list[str]) -> Segments:
+def _read_segment_table(spec: StreamSpec, recordings: list[str]) -> Segments:
+    path = spec.path
     table = open_table(path)
-    recording_column = table.usual("recording.id", *RECORDING_COLUMNS, "audio.path")
+    id_column, recording_column = _naming_columns(spec, table, recordings)
     time_names = time_columns(table)
     if time_names is None or recording_column is None:
         raise DataError(
             f"{path} has the columns {show(table.names)}, but a table of segments needs a header "
-            "such as id, recording, start, end"
+            "such as id, recording, start, end. If the column of recordings has another name, "
+            "write segments: {path: ..., id_field: its name}"
         )
+    time_names = time_names.in_unit(spec.unit, path)
     sources = "recording.sources" if "recording.sources" in table.names else None
-    wanted = [table.usual("id"), recording_column, table.usual("channel"), sources]
+    wanted = [id_column, recording_column, table.usual("channel"), sources]
     places, columns = read_columns([table], [*wanted, *time_names.names], numeric=time_names.names)
     written_ids, written_recordings, channel_cells, source_lists, *time_cells = columns
     if not written_recordings:
         raise DataError(f"{path} has no entries: write a row for each segment")
+    check_told_unit(spec.unit, table, *time_cells)
     unit = time_names.unit_of(path) or "seconds"
     names = list(map(str, written_recordings))
     recording_of = match_names(names, recordings)
@@ -86,6 +92,30 @@ def _read_segment_table(path: str, recordings: list[str]) -> Segments:
     return replace(segments, unit=unit, spares_mono=True)
 
 
+def _naming_columns(
+    spec: StreamSpec, table: TableFile, recordings: list[str]
+) -> tuple[str | None, str | None]:
+    """Returns the column of the segments' ids, and that of their recordings.
+
+    `id_field` is the second, as in any table of spans. Where it names no recording and a column
+    with a usual name does, it can only be the first.
+    """
+    usual = table.usual("recording.id", *RECORDING_COLUMNS, "audio.path")
+    if not spec.id_field:
+        return table.usual("id"), usual
+    named = table.named(spec.id_field, f"data.{spec.name}.id_field")
+
+    def names_recordings(column: str) -> bool:
+        _, [cells] = read_columns([table], [column])
+        return bool(match_names(map(str, cells), recordings))
+
+    if usual and usual != named and not names_recordings(named) and names_recordings(usual):
+        return named, usual
+    if named == table.usual("id"):
+        return None, named
+    return table.usual("id"), named
+
+
 def _channels(table: TableFile, cells: list[Any], source_lists: list[Any]) -> list[Channels]:
     """Returns the channels of each segment, if the table is known to count them from 0."""
     if all(cell is None for cell in cells):
@@ -98,7 +128,7 @@ def _channels(table: TableFile, cells: list[Any], source_lists: list[Any]) -> li
     return [numbers[0] if numbers and len(numbers) == 1 else numbers for numbers in named]
 
 
-def _read_kaldi_segments(path: str) -> Segments:
+def _read_kaldi_segments(path: str, told_unit: str | None) -> Segments:
     """Reads lines of `id recording start end`, and perhaps a channel."""
     ids: list[str] = []
     recordings = []
@@ -106,15 +136,17 @@ def _read_kaldi_segments(path: str) -> Segments:
     all_times = []
     channels = []
     faults = {}
+    column = TimeColumn("start").in_unit(told_unit or "s", path)
+    unit_name = {"ms": "milliseconds", "frames": "whole frames"}.get(str(told_unit), "seconds")
     for number, line in read_lines(path):
         segment_id, *fields = line.split()
-        times = _kaldi_times(fields)
+        times = _kaldi_times(fields, column)
         channel = None
         if len(fields) == 4 and fields[3].isdecimal() and len(fields[3]) <= _MOST_CHANNEL_DIGITS:
             channel = int(fields[3])
         need = None
         if times is None:
-            need = "a recording, a start and a later end in seconds"
+            need = f"a recording, a start and a later end in {unit_name}"
         elif len(fields) == 4 and channel is None:
             need = "a channel from 0 on after its end, or nothing"
         if need:
@@ -128,15 +160,17 @@ def _read_kaldi_segments(path: str) -> Segments:
         raise DataError(f"{path} has no entries: write `id recording start end` on each line")
     manifest = Manifest(path, ids, recordings, lines)
     manifest = manifest.with_wrong_entries(faults).with_duplicates_noted()
-    return Segments.of(manifest, all_times, channels)
+    return replace(Segments.of(manifest, all_times, channels), unit=column.unit or "seconds")
 
 
-def _kaldi_times(fields: list[str]) -> Times | None:
+def _kaldi_times(fields: list[str], column: TimeColumn) -> Times | None:
     """Returns the times in the fields after a segment's id, or None if they are wrong."""
     if len(fields) not in (3, 4):
         return None
-    start = seconds(fields[1])
-    end = seconds(fields[2])
+    start = column.number_in(fields[1])
+    end = column.number_in(fields[2])
+    if seconds(fields[2]) == TO_THE_END:  # in any unit
+        end = TO_THE_END
     if start is None or end is None or start < 0:
         return None
     if end <= start and end != TO_THE_END:

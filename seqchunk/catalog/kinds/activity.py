@@ -33,7 +33,7 @@ from seqchunk.storage.mapped import loaded
 
 logger = logging.getLogger("seqchunk")
 
-_KEYS = ("role", "hop", "pad_value", "margin")
+_KEYS = ("role", "hop", "pad_value", "margin", "unit")
 _DEFAULT_CLASS = "event"
 _IDS_WITH_A_HINT = 5
 
@@ -65,7 +65,9 @@ def _activity(
 
 
 def _list_events(spec: StreamSpec, _: Manifest) -> OverlayStream:
-    events = read_annotations(spec.paths, spec.one_field(), spec.id_field, not spec.classes)
+    events = read_annotations(
+        spec.paths, spec.one_field(), spec.id_field, not spec.classes, unit=spec.unit
+    )
     if not events.owners and not events.manifest.problems:
         raise DataError(f"{events.manifest.path} has no entries: write a row for each event")
     if not events.has_labels:
@@ -178,7 +180,7 @@ def _open_turns(
 def check_own_samples(spec: StreamSpec, turns: Annotations, clock: Stream, of_clock: Kind) -> None:
     """Raises if ESPnet's RTTM counts the samples of audio that is resampled."""
     # A pack's recipe keeps `sample_rate`, though its audio has that rate already.
-    if turns.unit == "frames" and clock.spec.sample_rate and not of_clock.is_pack:
+    if turns.has_end_lines and clock.spec.sample_rate and not of_clock.is_pack:
         clock.spec.disallow(f"audio whose turns ({spec.path}) count its own samples", "sample_rate")
 
 

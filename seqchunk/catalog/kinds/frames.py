@@ -143,9 +143,13 @@ def _locate(
             until = "" if end == TO_THE_END else f" to {end:.10} {unit}"
             what = (
                 f"runs from {start:.10} {unit}{until}, past the end of {source.where(item)} at "
-                f"{float(length / scale):.3f} {unit}: correct the times, or mark their columns "
-                "with their unit, as in start_ms or start_samples"
+                f"{float(length / scale):.3f} {unit}: correct the times"
             )
+            if spec.segments:
+                what += (
+                    ", mark their columns as in start_ms or start_samples, or name their unit (s, "
+                    "ms or frames), as in segments: {path: ..., unit: ms}"
+                )
             problems.append(segments.manifest.fault(row, what, ProblemKind.ENTRY))
             continue
         if stop >= length - nearest_frame(segments.undershoot, rate or 0):

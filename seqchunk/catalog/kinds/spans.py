@@ -26,7 +26,7 @@ def spans_kind(stream_kind: Callable[[StreamSpec], Kind]) -> Kind:
     def list_spans(spec: StreamSpec, _: Manifest) -> OverlayStream:
         return OverlayStream(spec, partial(_open_spans, stream_kind, spec, _read_spans(spec)))
 
-    keys = ("pad_value", *TABLE_KEYS)
+    keys = ("pad_value", "unit", *TABLE_KEYS)
     return Kind(name=TimedText.kind, keys=keys, list=list_spans, reads_own_path=True)
 
 
@@ -34,7 +34,9 @@ def _read_spans(spec: StreamSpec) -> Annotations:
     if holds_rttm(spec.path, prefers_tables=bool(spec.field or spec.id_field)):
         table = read_turns(spec)
     else:
-        table = read_annotations(spec.paths, spec.one_field(), spec.id_field, holds_text=True)
+        table = read_annotations(
+            spec.paths, spec.one_field(), spec.id_field, holds_text=True, unit=spec.unit
+        )
     if not table.owners and not table.manifest.problems:
         raise DataError(f"{table.manifest.path} has no entries: write a row for each span")
     return table
