@@ -55,7 +55,7 @@ def _kind_of_entry(detection: Detection, manifest: Manifest, entry: str) -> str 
     suffix = suffix_of(entry)
     is_in_archive = re.search(r":\d+(\[.*\])?$", entry)
     # Files whose names tell no format of arrays are bare numbers of the `dtype`.
-    if spec.dtype and suffix != ".npy" and not is_in_archive:
+    if spec.dtype and suffix not in (".npy", *detection.kinds["edf"].suffixes) and not is_in_archive:
         return "raw"
     for kind in detection.kinds.values():
         if suffix in kind.suffixes:
@@ -82,8 +82,12 @@ def _kind_of_folder(detection: Detection, files: Manifest) -> str:
     suffixes = set(map(suffix_of, files.entries))
     if spec.dtype:
         has_raw_files = suffixes.intersection(detection.kinds["raw"].all_suffixes)
-        return "npy" if ".npy" in suffixes and not has_raw_files else "raw"
-    held = [kind.name for kind in detection.kinds.values() if suffixes.intersection(kind.suffixes)]
+        for name in ("npy", "edf"):
+            if suffixes.intersection(detection.kinds[name].suffixes) and not has_raw_files:
+                return name
+        return "raw"
+    kinds = detection.kinds.values()
+    held = [kind.name for kind in kinds if suffixes.intersection(kind.first_suffixes)]
     if len(held) > 1:
         raise ConfigError(
             f"{spec.path} holds {' and '.join(held)} files: set data.{spec.name}.type"

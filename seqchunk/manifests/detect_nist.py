@@ -3,6 +3,7 @@
 import re
 
 from seqchunk.manifests.csv_table import CsvTable
+from seqchunk.manifests.edf_annotations import is_edf
 from seqchunk.manifests.intervals import seconds
 from seqchunk.manifests.paths import is_listing, list_paths, suffix_of
 from seqchunk.manifests.registry import TABLE_SUFFIXES
@@ -49,7 +50,7 @@ def holds_rttm(path: str, prefers_tables: bool) -> bool:
             return False
         return any(suffix_of(file) == ".rttm" for file in files)
     name = shown(path).lower()
-    if name.endswith(TABLE_SUFFIXES) and not name.endswith(CsvTable.suffixes):
+    if is_edf(path) or (name.endswith(TABLE_SUFFIXES) and not name.endswith(CsvTable.suffixes)):
         return False
     lines = (line for _, line in read_lines(path, holds_text=True) if not line.startswith(";"))
     return name.endswith((".rttm", ".rttm.gz")) or bool(_RTTM_LINE.match(next(lines, "")))

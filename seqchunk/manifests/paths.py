@@ -4,7 +4,7 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from itertools import chain, groupby, islice
 
 import numpy as np
@@ -83,7 +83,7 @@ def _files_of_kind(files: Manifest, kind: KindTraits, kinds: Kinds) -> Manifest:
     """Chooses a kind's files. One without files, such as a label, takes those of all others."""
     usual_kinds = [other for other in kinds.values() if other.suffixes]
     takers = [kind] if kind.all_suffixes else usual_kinds
-    wanted = tuple(suffix for taker in takers for suffix in taker.suffixes)
+    wanted = tuple(suffix for taker in takers for suffix in taker.first_suffixes)
     if not any(file.lower().endswith(wanted) for file in files.entries):
         wanted += tuple(suffix for taker in takers for suffix in taker.fallback_suffixes)
     chosen = ending_in(files, wanted)
@@ -162,6 +162,10 @@ def ids_of_files(files: Sequence[str]) -> list[str]:
     return paths
 
 
+class StartOfName(str):
+    """A name that stands for the id with which it starts, as `{id}*` in a pattern asks."""
+
+
 def match_names(names: Iterable[str], ids: Iterable[str]) -> dict[str, str]:
     """Returns the id that each name means: itself, itself without extension, or its file name.
 
@@ -170,7 +174,10 @@ def match_names(names: Iterable[str], ids: Iterable[str]) -> dict[str, str]:
     known_ids = set(ids)
     stems = {}
     for name in names:
-        stems[name] = name if name in known_ids else _EXTENSION.sub("", shown(name))
+        if isinstance(name, StartOfName):
+            stems[name] = _longest_start(name, known_ids)
+        else:
+            stems[name] = name if name in known_ids else _EXTENSION.sub("", shown(name))
     # `a.left` and `a.right` are two recordings, and neither is `a`.
     counts = Counter(stems.values())
     stems = {name: stem for name, stem in stems.items() if name == stem or counts[stem] == 1}
@@ -188,6 +195,15 @@ def match_names(names: Iterable[str], ids: Iterable[str]) -> dict[str, str]:
         if f"/{candidate}".endswith(f"/{stem}") or stem.endswith(f"/{candidate}"):
             id_of[name] = candidate
     return id_of
+
+
+def _longest_start(name: str, ids: Container[str]) -> str:
+    """Returns the id with which a name starts, or else the name. `s1` is no start of `s10`."""
+    for end in range(len(name), name.rfind("/") + 1, -1):
+        cuts_a_number = end < len(name) and name[end - 1 : end + 1].isdecimal()
+        if name[:end] in ids and not cuts_a_number:
+            return name[:end]
+    return name
 
 
 def _by_file_name(paths: Iterable[str]) -> dict[str, str | None]:

@@ -23,6 +23,7 @@ class KindTraits:
         keys: The stream keys that it takes beside `path` and `type`.
         suffixes: The files that it takes from a folder. An entry that ends so tells the kind.
         fallback_suffixes: Like `suffixes`, but taken from a folder only if it holds none of those.
+            One that is in both tells the kind of an entry, but in a folder gives way to others.
         holds_values: Whether a table's entries are the data itself, and no paths.
         holds_text: Whether those entries are taken exactly as they are written, and may be empty.
         takes_lists: Whether a cell may hold a list, whose items are the frames of a sequence.
@@ -43,6 +44,10 @@ class KindTraits:
     @property
     def all_suffixes(self) -> tuple[str, ...]:
         return (*self.suffixes, *self.fallback_suffixes)
+
+    @property
+    def first_suffixes(self) -> tuple[str, ...]:
+        return tuple(suffix for suffix in self.suffixes if suffix not in self.fallback_suffixes)
 
 
 Kinds = Mapping[str, KindTraits]

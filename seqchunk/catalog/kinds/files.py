@@ -96,6 +96,7 @@ EDF = Kind(
     keys=(*FILE_KEYS, "dtype", "unit"),
     make_format=_edf_format,
     suffixes=edf_file.SUFFIXES,
+    fallback_suffixes=edf_file.SUFFIXES,  # such files often lie beside the arrays made from them
 )
 COLUMNS = Kind(
     name="columns",
