@@ -30,11 +30,12 @@ def with_table_reader(detection: Detection) -> Detection:
     spec = detection.spec
 
     def open_once(path: str) -> TableFile:
-        return detection.shared.once(open_table, path, detection.told.path_is_json)
+        is_json = detection.told.path_is_json
+        return detection.shared.once(open_table, path, is_json, spec.description)
 
     files = list(rows.list_tables(detection).entries)
     first = open_once(files[0])
-    if isinstance(first, CsvTable):
+    if isinstance(first, CsvTable) and not spec.columns:
         _check_header(detection, first)
     if _rows_are_frames(detection, first, len(files)):
         spec.disallow("files that each hold one sequence", "id_field")

@@ -5,8 +5,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from seqchunk.manifests import tars
-from seqchunk.manifests.paths import is_listing, list_paths, suffix_of
+from seqchunk.manifests.csv_table import CsvTable
+from seqchunk.manifests.manifest import Manifest
+from seqchunk.manifests.paths import ending_in, is_listing, list_paths, suffix_of
 from seqchunk.manifests.reader import Detection
 from seqchunk.manifests.registry import TABLE_SUFFIXES, starts_as_json
 from seqchunk.manifests.spec import StreamSpec
@@ -23,6 +27,8 @@ def with_tables_listed(detection: Detection) -> StreamSpec:
     `{id}` and `level` say that each file is a sequence, so those paths stay as they are.
     """
     spec = detection.spec
+    if spec.description:  # its reader lists the tables
+        return spec
     if spec.level is not None or any(ID in path for path in spec.paths):
         return spec
     if _is_of_a_kind(detection, spec.path) or tars.is_tar(spec.path):
@@ -44,6 +50,15 @@ def with_tables_listed(detection: Detection) -> StreamSpec:
     if not _is_table(detection, files[0]) or (names_columns and not starts_as_json(files[0])):
         return spec
     return replace(spec, path=files[0], more_paths=tuple(files[1:]))
+
+
+def described_tables(files: Manifest) -> Manifest:
+    """Chooses the files of a folder that a description is for: CSV and TSV, or else plain text."""
+    suffixes: tuple[str, ...] = CsvTable.suffixes
+    if not any(file.lower().endswith(suffixes) for file in files.entries):
+        files = files.take(np.flatnonzero([not is_note(file) for file in files.entries]))
+        suffixes = (".csv", ".tsv", ".txt", ".txt.gz")
+    return ending_in(files, suffixes)
 
 
 def is_note(path: str) -> bool:

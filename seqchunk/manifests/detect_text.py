@@ -42,7 +42,7 @@ def with_text_files(detection: Detection) -> Detection:
             f"data.{spec.name} is text, but {spec.path} names audio or arrays: name the "
             'transcripts, as in "txt/{id}.txt"'
         )
-    if tars.is_tar(spec.path) or not any(map(is_listing, spec.paths)):
+    if spec.description or tars.is_tar(spec.path) or not any(map(is_listing, spec.paths)):
         return detection
     is_marked = any(ID in path for path in spec.paths)
     is_json = is_marked and suffix_of(spec.path) == ".json" and not spec.id_field

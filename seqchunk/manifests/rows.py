@@ -15,6 +15,7 @@ from seqchunk._util.ranges import ceil_div
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.manifests import parquet
 from seqchunk.manifests.class_labels import named_cells
+from seqchunk.manifests.detect_globs import described_tables
 from seqchunk.manifests.detect_spans import TimeColumns
 from seqchunk.manifests.manifest import WHOLE, Manifest, Segments
 from seqchunk.manifests.paths import (
@@ -38,6 +39,7 @@ from seqchunk.manifests.registry import TABLE_SUFFIXES, open_table
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.manifests.tables import ROWS_FOR_EXAMPLES, JsonTable, NumberedRow, TextTable
 from seqchunk.manifests.texts import with_texts
+from seqchunk.sources.formats.description import UNDESCRIBED
 
 
 def list_tables(detection: Detection) -> Manifest:
@@ -46,6 +48,8 @@ def list_tables(detection: Detection) -> Manifest:
     files, is_mixed = detection.shared.once(list_paths, spec.paths)
     if not is_mixed:
         return files
+    if spec.description:
+        return described_tables(files)
     names = [file.lower() for file in files.entries]
     rows = [row for row, name in enumerate(names) if name.endswith(TABLE_SUFFIXES)]
     if not rows:
@@ -66,15 +70,16 @@ def _has_field(detection: Detection, path: str) -> bool:
     field = detection.spec.field
     if not isinstance(field, str) or not path.lower().removesuffix(".gz").endswith("jsonl"):
         return False
-    return field in detection.shared.once(open_table, path, False).names
+    return field in detection.shared.once(open_table, path, False, UNDESCRIBED).names
 
 
 def _read_frame_tables(detection: Detection) -> Manifest:
     """Lists tables that are each one sequence, with a row for each frame."""
     files = list_tables(detection)
-    first = detection.shared.once(open_table, files.entries[0], False)
+    first = detection.shared.once(open_table, files.entries[0], False, detection.spec.description)
     cost = parquet.cost_of_columns(first, detection.spec.fields, len(files.ids))
-    ids = [re.sub(r"\.[ct]sv$", "", name, flags=re.I) for name in files.ids]  # if gzipped
+    inner_suffix = r"\.([ct]sv|txt|dat)$" if detection.spec.description else r"\.[ct]sv$"
+    ids = [re.sub(inner_suffix, "", name, flags=re.I) for name in files.ids]  # if gzipped
     return replace(files, ids=ids, ids_are_paths=False, slow_to_shuffle=cost)
 
 

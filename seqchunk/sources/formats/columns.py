@@ -6,11 +6,13 @@ from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice, repeat
 from typing import IO, Any
 
 import numpy as np
 
+from seqchunk._util.digests import digest
 from seqchunk._util.memo import Memo
 from seqchunk._util.ranges import ceil_div
 from seqchunk.core.layout import SEEK, Layout
@@ -18,7 +20,8 @@ from seqchunk.errors import Unreadable, import_extra, show, suggest
 from seqchunk.sources.formats import numbers, parquet
 from seqchunk.sources.formats.base import Format, Header
 from seqchunk.sources.formats.cells import GAPS
-from seqchunk.sources.formats.delimited import CsvHeader, Row, split_header
+from seqchunk.sources.formats.delimited import CsvHeader, split_header
+from seqchunk.sources.formats.description import UNDESCRIBED, Row, TableDescription
 from seqchunk.sources.formats.text import FRAME_LINES, check_line_count, lines_of, unzipped
 from seqchunk.storage.blob import Blob
 from seqchunk.storage.cache import cached
@@ -65,22 +68,29 @@ class Columns(Format):
         field: One name gives the shape (time,), and a list of names gives (time, column).
         dtype: The type of the numbers. Without it they are float32, which must then suit them.
         is_cut: Whether the key `segments` settles where the sequences are, whatever ids they hold.
+        description: What the recipe says about files of text.
     """
 
     def __init__(
-        self, field: str | Sequence[str], dtype: str | None = None, is_cut: bool = False
+        self,
+        field: str | Sequence[str],
+        dtype: str | None = None,
+        is_cut: bool = False,
+        description: TableDescription = UNDESCRIBED,
     ) -> None:
         self._names = [field] if isinstance(field, str) else list(field)
         shape = () if isinstance(field, str) else (len(field),)
         self._layout = Layout(numbers.native(dtype).str, shape, access=SEEK)
         self._is_told = dtype is not None
         self._is_cut = is_cut
+        self._description = description
         self._row_groups = parquet.RowGroups()
         self._indexes: Memo[tuple[CsvHeader, np.ndarray]] = Memo(_KEPT_INDEXES, waits=True)
 
     @property
     def cache_key(self) -> str:
-        return f"Columns-6 {self._names} {self._layout} {self._is_told} {self._is_cut}"
+        key = f"Columns-6 {self._names} {self._layout} {self._is_told} {self._is_cut}"
+        return f"{key} {self._description}" if self._description else key
 
     def probe(self, entry: str, blob: Blob) -> Header:
         if not _is_parquet(blob):
@@ -172,7 +182,7 @@ class Columns(Format):
             with _open_text(blob) as file:
                 check_line_count(file, FRAME_LINES)
         with _open_text(blob) as file:
-            header, lines = split_header(lines_of(file, FRAME_LINES))
+            header, lines = split_header(lines_of(file, FRAME_LINES), self._description)
             if len(header.names) == 1:
                 lines = _refusing_blank_rows(lines, header.header_line + 1)
             rows = _without_footer(_frame_rows(header, lines))
@@ -189,7 +199,8 @@ class Columns(Format):
         return frames
 
     def _read_text(self, blob: Blob, start: int, stop: int) -> np.ndarray:
-        header, marks = self._indexes.get((blob.name, blob.version), lambda: _row_index(blob))
+        make_index = partial(_row_index, blob, self._description)
+        header, marks = self._indexes.get((blob.name, blob.version), make_index)
         first_mark, skipped = divmod(start, _ROWS_TO_A_MARK)
         first_byte, first_line = marks[first_mark].tolist()
         end_byte, _ = marks[ceil_div(stop, _ROWS_TO_A_MARK)].tolist()
@@ -345,11 +356,12 @@ def _open_text(blob: Blob) -> IO[bytes]:
     return unzipped(io.BufferedReader(blob.file(), 2**16), blob.name)
 
 
-def _row_index(blob: Blob) -> tuple[CsvHeader, np.ndarray]:
+def _row_index(blob: Blob, description: TableDescription) -> tuple[CsvHeader, np.ndarray]:
     """Returns the header, and the byte and line where each 64th row starts and the last ends."""
     with _open_text(blob) as file:
-        header, _ = split_header(lines_of(file, FRAME_LINES))
-    stored = cached(blob, "rows-3", lambda: {"marks": _find_marks(blob, header)})
+        header, _ = split_header(lines_of(file, FRAME_LINES), description)
+    name = f"rows-3-{digest([description])}" if description else "rows-3"
+    stored = cached(blob, name, lambda: {"marks": _find_marks(blob, header)})
     return header, stored["marks"]
 
 
