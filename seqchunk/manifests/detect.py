@@ -41,7 +41,7 @@ from seqchunk.manifests.reader import (
     usual_file_suffixes,
 )
 from seqchunk.manifests.registry import TABLE_SUFFIXES, starts_as_json
-from seqchunk.manifests.spec import KEYS, TABLE_KEYS, StreamSpec
+from seqchunk.manifests.spec import DESCRIPTION_KEYS, KEYS, TABLE_KEYS, StreamSpec
 from seqchunk.manifests.tables import (
     first_line,
     first_lines,
@@ -167,7 +167,7 @@ def _detect_reader(spec: StreamSpec, kinds: Kinds, shared: SharedReads) -> Detec
     if layout is _Layout.HEADED:
         return with_table_reader(detection)
     if layout is _Layout.TARS:
-        spec.disallow(layout.value, "id_field")
+        spec.disallow(layout.value, "id_field", *DESCRIPTION_KEYS)
         if detection.told.holds_text and not spec.field:
             detection = replace(detection, spec=replace(spec, field="txt"))
         return replace(detection, reader=tars.TAR_SHARDS, id_rule=IdRule.SAMPLES)
@@ -249,7 +249,7 @@ def _is_folder_of_tars(spec: StreamSpec, path: str, kinds: Kinds) -> bool:
 
 
 def _is_headed(spec: StreamSpec, path: str) -> bool:
-    if spec.type == "columns" or isinstance(spec.field, tuple):
+    if spec.description or spec.type == "columns" or isinstance(spec.field, tuple):
         return True
     name = shown(path).lower()
     names_columns = bool(spec.field or spec.id_field)

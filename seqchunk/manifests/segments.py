@@ -28,7 +28,7 @@ _MOST_CHANNEL_DIGITS = 5
 def read_segments(spec: StreamSpec, recordings: list[str]) -> Segments:
     """Reads Kaldi's `segments` file, or a table with a header, such as Lhotse's supervisions."""
     path = spec.path
-    if spec.id_field or has_header(path):
+    if spec.id_field or spec.description or has_header(path):
         return _read_segment_table(spec, recordings)
     segments = _read_kaldi_segments(path, spec.unit)
     manifest = segments.manifest
@@ -47,7 +47,7 @@ def read_segments(spec: StreamSpec, recordings: list[str]) -> Segments:
 
 def _read_segment_table(spec: StreamSpec, recordings: list[str]) -> Segments:
     path = spec.path
-    table = open_table(path)
+    table = open_table(path, description=spec.description)
     id_column, recording_column = _naming_columns(spec, table, recordings)
     time_names = time_columns(table)
     if time_names is None or recording_column is None:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,10 @@ _FFMPEG_SUFFIXES = (
 
 def _sound_format(spec: StreamSpec) -> Sound:
     return Sound(spec.seek)
+
+
+def _columns_format(spec: StreamSpec) -> Columns:
+    return Columns(spec.field or (), spec.dtype, spec.segments is not None, spec.description)
 
 
 def _raw_format(spec: StreamSpec) -> Raw:
@@ -101,7 +106,7 @@ EDF = Kind(
 COLUMNS = Kind(
     name="columns",
     keys=(*FILE_KEYS, "dtype"),
-    make_format=lambda spec: Columns(spec.field or (), spec.dtype, spec.segments is not None),
+    make_format=_columns_format,
 )
 
 
@@ -149,6 +154,8 @@ def format_keys(spec: StreamSpec, file_format: Format) -> dict[str, Any]:
     keys = {key: getattr(spec, key) for key in _FORMAT_KEYS}
     if spec.type == EDF.name:
         keys |= {"channel": spec.channel, "unit": spec.unit}
+    if spec.type == COLUMNS.name and spec.description:
+        keys |= asdict(spec.description)
     if isinstance(file_format, InCells):
         keys["cells"] = file_format.column
     return keys
