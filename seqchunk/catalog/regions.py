@@ -49,7 +49,7 @@ logger = logging.getLogger("seqchunk")
 
 def read_span_table(table: SpanTable) -> Annotations:
     """Reads the table that `regions` or `skip` names."""
-    return read_annotations(table.paths, table.label, table.id_field, unit=table.unit)
+    return read_annotations(table.rows or table.paths, table.label, table.id_field, unit=table.unit)
 
 
 SpanReader = Callable[[SpanTable], Annotations]

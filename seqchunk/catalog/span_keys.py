@@ -8,6 +8,8 @@ from typing import Any
 from seqchunk._util import values
 from seqchunk.catalog.bounds import BOUND_KEYS, Bounds
 from seqchunk.errors import ConfigError, show, suggest
+from seqchunk.manifests.given import GIVEN_PATH, GivenRows
+from seqchunk.manifests.given_rows import as_list, holds_rows, is_row
 from seqchunk.manifests.listed_classes import ListedClasses
 from seqchunk.manifests.spec import parse_value
 
@@ -29,6 +31,8 @@ class SpanTable:
     join: values.Duration | None = None
     """The longest window into which neighbouring regions are joined."""
     unit: str | None = None
+    rows: GivenRows | None = None
+    """Its rows, if they are given in place of `paths`."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ def parse_regions(given: object) -> tuple[SpanTable | None, Bounds | None]:
     """Returns the table that `regions` names, and its `start` and `end`. It may lack either."""
     if given is None:
         return None, None
+    given = with_rows_marked("regions", given)
     written = dict(given) if isinstance(given, Mapping) else {"path": given}
     check_keys("regions", written, "path", *_REGION_KEYS, *BOUND_KEYS)
     of_table = {key: value for key, value in written.items() if key not in BOUND_KEYS}
@@ -84,12 +89,49 @@ def parse_skip(given: object) -> tuple[tuple[SpanTable, ...], bool, tuple[Silenc
 
 
 def skip_rules(given: Any) -> list[Any]:
-    """Returns the rules of `skip` as written. It holds none, one, or a list of them."""
+    """Returns the rules of `skip`, which holds none, one, or a list of them.
+
+    The rows of spans in that list become one rule, whatever other rules stand between them.
+    """
     if given is None:
         return []
-    if values.is_list(given):
-        return list(given)
-    return [given]
+    items = as_list(given)
+    if items is None:
+        if isinstance(given, Mapping) and "path" in given and is_row(given):
+            raise ConfigError(
+                f"skip has no key start or end, got {show(given)}: put a row in a list, or use "
+                "regions: {start: ..., end: ...}"
+            )
+        items = [given]
+    elif len(items) > 2 and values.exact(items[1]) is not None:
+        raise ConfigError(f"skip has {show(given)}: even a single row goes in a list")
+    rules = []
+    rows = []
+    places = []
+    for place, item in enumerate(items, 1):
+        if is_row(item):
+            rows.append(item)
+            places.append(place)
+        else:
+            name = f"skip, rule {place}" if len(items) > 1 else "skip"
+            rules.append(with_rows_marked(name, item))
+    if rows:
+        rules.append(GivenRows("skip", rows, places))
+    return rules
+
+
+def with_rows_marked(name: str, given: Any) -> Any:
+    """Returns a table's keys, or what stands for its `path`, with any list of rows marked so."""
+    if isinstance(given, Mapping):
+        if isinstance(given.get("path"), Mapping) or "path" not in given:
+            return given
+        return {**given, "path": with_rows_marked(name, given["path"])}
+    items = as_list(given)
+    if items is None:
+        return given
+    if not items or holds_rows(items) or is_row(items):
+        return GivenRows(name, items)
+    return items
 
 
 def means_nan(rule: object) -> bool:
@@ -102,8 +144,13 @@ def means_nan(rule: object) -> bool:
 def _parse_span_table(key: str, given: object, *other_keys: str) -> SpanTable:
     written = dict(given) if isinstance(given, Mapping) else {"path": given}
     check_keys(key, written, "path", *other_keys)
-    paths = tuple(parse_value(key, "path", written.pop("path", None)))
+    path = written.pop("path", None)
     parsed: dict[str, Any] = {}
+    if isinstance(path, GivenRows):
+        parsed["rows"] = path
+        paths = [GIVEN_PATH]
+    else:
+        paths = parse_value(key, "path", path)
     for name, value in written.items():
         if name == "context" and value is not None:
             parsed[name] = values.flag(f"{key}.context", value)
@@ -115,7 +162,7 @@ def _parse_span_table(key: str, given: object, *other_keys: str) -> SpanTable:
             parsed[name] = parse_value(f"{key}.{name}", stream_key, value)
     if "classes" in parsed and "label" not in parsed:
         raise ConfigError(f"{key}.classes needs a label, the column that holds them")
-    return SpanTable(paths, **parsed)
+    return SpanTable(tuple(paths), **parsed)
 
 
 def _parse_silence(given: Mapping[str, Any]) -> Silence:

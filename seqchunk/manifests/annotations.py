@@ -27,6 +27,8 @@ from seqchunk.manifests.detect_spans import (
     text_column,
     time_columns,
 )
+from seqchunk.manifests.given import GivenRows
+from seqchunk.manifests.given_rows import tables_of
 from seqchunk.manifests.intervals import Intervals, Times, Unit
 from seqchunk.manifests.manifest import Manifest, name_for_all
 from seqchunk.manifests.paths import below_shared_folder, ending_in, is_listing, list_paths
@@ -167,25 +169,22 @@ class Collector:
 
 
 def read_annotations(
-    paths: Sequence[str],
+    paths: Sequence[str] | GivenRows,
     label: str | None = None,
     id_field: str | None = None,
     looks_for_labels: bool = False,
     holds_text: bool = False,
     unit: str | None = None,
 ) -> Annotations:
-    """Reads tables with a header, Lhotse's cuts and UEM files.
+    """Reads tables with a header, Lhotse's cuts and UEM files, or else rows that are given.
 
     `label` and `id_field` name columns, where the usual names do not. With `looks_for_labels`, the
     other columns of a table without labels are read too, for `Annotations.possible_labels`. With
     `holds_text`, the labels are each span's text. `unit` is the recipe's key.
     """
     collector = Collector(holds_text, unit)
-    for path, file_id in files_and_ids(paths, (*TABLE_SUFFIXES, *UEM_SUFFIXES)):
-        if is_uem(path):
-            _add_uem(collector, path, label)
-            continue
-        table = open_table(path)
+
+    def add_table(table: TableFile, file_id: str) -> None:
         collector.line_unit = table.unit
         if "supervisions" in table.names:
             _add_cuts(collector, table, label)
@@ -193,6 +192,18 @@ def read_annotations(
             unread = _add_rows(collector, table, file_id, label, id_field)
             if looks_for_labels and not collector.has_labels:
                 _add_other_values(collector, table, unread)
+
+    if isinstance(paths, GivenRows):
+        for owner in paths.owners:
+            collector.add_owner(owner)
+        for table in tables_of(paths, label, id_field):
+            add_table(table, "")
+        return collector.finish(paths.name)
+    for path, file_id in files_and_ids(paths, (*TABLE_SUFFIXES, *UEM_SUFFIXES)):
+        if is_uem(path):
+            _add_uem(collector, path, label)
+        else:
+            add_table(open_table(path), file_id)
     return collector.finish(name_for_all(paths))
 
 
