@@ -19,12 +19,14 @@ from seqchunk.catalog.streams import Column, Stream
 from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError, Problem, ProblemKind, counted
 from seqchunk.manifests.annotations import Annotations
+from seqchunk.manifests.edf_annotations import is_edf, start_of_recording
 from seqchunk.manifests.intervals import Intervals, Unit, nearest_frame, overlapping
 from seqchunk.manifests.paths import match_names
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.sources.resample import Resampled
 from seqchunk.sources.source import Source
 from seqchunk.storage.mapped import loaded
+from seqchunk.storage.paths import shown
 
 logger = logging.getLogger("seqchunk")
 
@@ -231,6 +233,8 @@ class _Axis:
         for name, timeline_id in id_of.items():
             if fault := annotations.owners[name]:
                 self._fault_of.setdefault(timeline_id, fault)
+        self._of_edf_files = {id_of.get(name) for name in annotations.start_times}
+        self._has_warned_of_delay = False
 
         self._length = 0
         self._offset_of: dict[Timeline, int] = {}
@@ -261,7 +265,8 @@ class _Axis:
             if fit.time_of_day_row is not None:
                 text = f"{self._starts_late(fit.time_of_day_row, timeline)}: {_CLOCK_ADVICE}"
                 return faults, [Problem(ProblemKind.TABLE, text)]
-            if table_is_wrong or (fit.has_far and len(fit.late_rows) > fit.fitting):
+            is_suspect = table_is_wrong or (fit.has_far and len(fit.late_rows) > fit.fitting)
+            if is_suspect and timeline.id not in self._of_edf_files:  # which have only one unit
                 text = f"{self._starts_late(fit.late_rows[0], timeline)}: {_UNIT_ADVICE}"
                 faults.setdefault(timeline.id, text)
             else:
@@ -294,6 +299,8 @@ class _Axis:
         if not rows:
             return
         scale = self._scale(timeline, rows)
+        if timeline.id in self._of_edf_files:
+            self._count_from_recording(timeline, rows, timeline.frames / Fraction(scale))
         rate = self._clock.source.layout(timeline.item).rate
         latest = timeline.frames + (rate or 0) * _SLACK_SECONDS
         offset = self._length
@@ -322,6 +329,36 @@ class _Axis:
         # ESPnet's END lines have shown the unit to be right.
         if fit.late_rows and not self._annotations.has_end_lines:
             self._fit_of_late[timeline] = fit
+
+    def _count_from_recording(self, timeline: Timeline, rows: list[int], seconds: Fraction) -> None:
+        """Moves the annotations of an EDF file that began at another time than their recording."""
+        source = self._clock.source
+        path = source.origins(np.array([timeline.item]))[0].file
+        is_whole_file = timeline.frames == source.lengths[timeline.item]
+        if not is_whole_file or not (is_edf(path) or self._clock.spec.type == "edf"):
+            return
+        manifest = self._annotations.manifest
+        rows = [row for row in rows if manifest.ids[row] in self._annotations.start_times]
+        start = self._annotations.start_times[manifest.ids[rows[0]]] if rows else None
+        if start is None or manifest.origin(rows[0]) == path:
+            return
+        recording_start = start_of_recording(path)
+        delay = recording_start and start.after(recording_start)
+        if not delay:
+            return
+        for row in rows:
+            self._starts[row] += delay
+            self._stops[row] += delay
+        text = (
+            f"by their headers, {shown(manifest.origin(rows[0]))} starts {float(abs(delay)):.10g} "
+            f"s {'after' if delay > 0 else 'before'} {shown(path)}"
+        )
+        if not any(self._stops[row] >= 0 and self._starts[row] < seconds for row in rows):
+            fault = f"{text}, so no annotation lies within it: correct a start time, or the pattern"
+            self._fault_of.setdefault(timeline.id, fault)
+        elif not self._has_warned_of_delay:
+            self._has_warned_of_delay = True
+            logger.warning("%s. Such annotations are moved to their recording's time.", text)
 
     def _scale(self, timeline: Timeline, rows: list[int]) -> int | Fraction:
         clock = self._clock

@@ -1,4 +1,4 @@
-"""Reads tables of intervals: those with a header, Lhotse's cuts, and UEM files.
+"""Reads tables of intervals: those with a header, Lhotse's cuts, UEM files and EDF's annotations.
 
 They serve `regions`, `skip`, and streams of events, speaker turns or spans. detect.py tells their
 formats, and detect_spans.py their columns.
@@ -27,6 +27,7 @@ from seqchunk.manifests.detect_spans import (
     text_column,
     time_columns,
 )
+from seqchunk.manifests.edf_annotations import files_by_start_of_name, is_edf, read_annotated_files
 from seqchunk.manifests.given import GivenRows
 from seqchunk.manifests.given_rows import tables_of
 from seqchunk.manifests.intervals import Intervals, Times, Unit
@@ -35,6 +36,9 @@ from seqchunk.manifests.paths import below_shared_folder, ending_in, is_listing,
 from seqchunk.manifests.registry import TABLE_SUFFIXES, open_table
 from seqchunk.manifests.tables import TableFile, is_list_of_objects, read_columns, read_lines
 from seqchunk.manifests.texts import text_of
+from seqchunk.sources.formats.edf_file import SUFFIXES as EDF_SUFFIXES
+from seqchunk.sources.formats.edf_file import StartTime
+from seqchunk.storage.paths import ID, shown
 
 COMMENT_MARKS = (";", "#")
 
@@ -62,6 +66,8 @@ class Annotations:
     """The channels of each interval, from 0, if the table tells those of a recording apart."""
     stated_lengths: dict[str, Decimal] = field(default_factory=dict)
     """The samples in each owner, where the END lines of an RTTM file give them."""
+    start_times: dict[str, StartTime | None] = field(default_factory=dict)
+    """For each owner that an EDF file describes, the moment from which that file counts."""
 
     @property
     def labels(self) -> Sequence[str]:
@@ -85,6 +91,7 @@ class Collector:
         """Whether the first channel is 0 even if no row names it. NIST's formats call it 1."""
         self.other_cells: dict[str, Counter[str]] = defaultdict(Counter)
         """How often each value comes in the columns that might be labels."""
+        self.start_times: dict[str, StartTime | None] = {}
         self._file_with_unit: dict[Unit | None, str] = {}
         self._owners: dict[str, str | None] = {}
         self._problems: list[Problem] = []
@@ -98,8 +105,8 @@ class Collector:
     def add_unit(self, path: str, unit: Unit | None) -> None:
         self._file_with_unit.setdefault(unit, path)
 
-    def add_owner(self, owner: str) -> None:
-        self._owners.setdefault(owner, None)
+    def add_owner(self, owner: str, fault: str | None = None) -> None:
+        self._owners[owner] = self._owners.get(owner) or fault
 
     def add(
         self, path: str, line: int, owner: str, times: Times, label: object, channel: object
@@ -141,6 +148,7 @@ class Collector:
             of_sequences=self.of_sequences,
             possible_labels=[name for name in others if may_be_classes(name, others[name])],
             channels=self._numbered_channels(),
+            start_times=self.start_times,
         )
 
     def _unit(self) -> Unit | None:
@@ -176,7 +184,7 @@ def read_annotations(
     holds_text: bool = False,
     unit: str | None = None,
 ) -> Annotations:
-    """Reads tables with a header, Lhotse's cuts and UEM files, or else rows that are given.
+    """Reads tables with a header, Lhotse's cuts, UEM and EDF files, or else rows that are given.
 
     `label` and `id_field` name columns, where the usual names do not. With `looks_for_labels`, the
     other columns of a table without labels are read too, for `Annotations.possible_labels`. With
@@ -199,21 +207,34 @@ def read_annotations(
         for table in tables_of(paths, label, id_field):
             add_table(table, "")
         return collector.finish(paths.name)
-    for path, file_id in files_and_ids(paths, (*TABLE_SUFFIXES, *UEM_SUFFIXES)):
-        if is_uem(path):
+    edf_files = []
+    for path, file_id in files_and_ids(paths, (*TABLE_SUFFIXES, *UEM_SUFFIXES), EDF_SUFFIXES):
+        if is_edf(path):
+            edf_files.append((path, file_id))
+        elif is_uem(path):
             _add_uem(collector, path, label)
         else:
             add_table(open_table(path), file_id)
+    if edf_files:
+        _add_edf_files(collector, edf_files, id_field)
     return collector.finish(name_for_all(paths))
 
 
-def files_and_ids(paths: Sequence[str], suffixes: tuple[str, ...]) -> Iterator[tuple[str, str]]:
-    """Yields each file, with the id that it has if it describes one recording."""
+def files_and_ids(
+    paths: Sequence[str], suffixes: tuple[str, ...], fallback_suffixes: tuple[str, ...] = ()
+) -> Iterator[tuple[str, str]]:
+    """Yields each file, with the id that it has if it describes one recording.
+
+    Files with `fallback_suffixes` are taken from a folder only if it has none with `suffixes`.
+    """
     for path, file_id in zip(paths, below_shared_folder(paths), strict=True):
-        if is_listing(path):
+        if is_edf(path) and f"{ID}*" in path:
+            yield from files_by_start_of_name(path)
+        elif is_listing(path):
             files, is_mixed = list_paths([path])
             if is_mixed:
-                files = ending_in(files, suffixes)
+                has_usual = any(file.lower().endswith(suffixes) for file in files.entries)
+                files = ending_in(files, suffixes if has_usual else suffixes + fallback_suffixes)
             yield from zip(files.entries, files.ids, strict=True)
         else:
             yield path, file_id
@@ -315,6 +336,26 @@ def _add_cuts(collector: Collector, table: TableFile, label: str | None) -> None
             if isinstance(cut_channels, list):  # a cut of one channel owns all its supervisions
                 channel = places_in_file(supervision.get("channel"), sources)
             collector.add(table.path, line, cut, times, supervision.get(label_key), channel)
+
+
+def _add_edf_files(
+    collector: Collector, files: list[tuple[str, str]], id_field: str | None
+) -> None:
+    """An annotation has one text, which is its label under whatever name the recipe gives that."""
+    first = shown(files[0][0])
+    if id_field:
+        raise DataError(
+            f"{first} has no columns, so remove id_field. Mark the id in its path with {ID}."
+        )
+    check_seconds(collector.told_unit, first, "it is EDF")
+    collector.add_unit(first, "seconds")
+    collector.line_unit = "record"
+    collector.has_labels = True
+    for (path, owner), file in zip(files, read_annotated_files(files), strict=True):
+        collector.add_owner(owner, file.fault)
+        collector.start_times[owner] = file.start
+        for record, onset, duration, text in file.annotations:
+            collector.add(path, record + 1, owner, (onset, onset + duration), text, None)
 
 
 def _add_uem(collector: Collector, path: str, label: str | None) -> None:

@@ -1,4 +1,4 @@
-"""Reads the annotations of EDF+ and BDF+ files, for annotations.py. Each file is one recording's."""
+"""Reads the annotations of EDF+ and BDF+ files, each of which describes one recording."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -29,7 +29,7 @@ def is_edf(path: str) -> bool:
 
 
 def files_by_start_of_name(pattern: str) -> Iterator[tuple[str, str]]:
-    """Lists a pattern with `{id}*`, in which only the recordings' ids can tell where `{id}` ends."""
+    """Lists a pattern with `{id}*`, in which only the known ids can tell where `{id}` ends."""
     files, _ = list_paths([pattern.replace(f"{ID}*", ID, 1)])
     return zip(files.entries, map(StartOfName, files.ids), strict=True)
 
