@@ -55,7 +55,8 @@ def _kind_of_entry(detection: Detection, manifest: Manifest, entry: str) -> str 
     suffix = suffix_of(entry)
     is_in_archive = re.search(r":\d+(\[.*\])?$", entry)
     # Files whose names tell no format of arrays are bare numbers of the `dtype`.
-    if spec.dtype and suffix not in (".npy", *detection.kinds["edf"].suffixes) and not is_in_archive:
+    has_header = is_in_archive or suffix in (".npy", *detection.kinds["edf"].suffixes)
+    if spec.dtype and not has_header:
         return "raw"
     for kind in detection.kinds.values():
         if suffix in kind.suffixes:
