@@ -15,6 +15,7 @@ import numpy as np
 from seqchunk._util import values
 from seqchunk.core.layout import Channel, Layout
 from seqchunk.errors import ConfigError, Unreadable, show, suggest
+from seqchunk.manifests.given import GIVEN_PATH, GivenRows, GivenValues
 from seqchunk.manifests.listed_classes import ListedClasses
 from seqchunk.sources.formats.cells import WHITE_SPACE
 from seqchunk.sources.formats.description import TableDescription
@@ -75,10 +76,17 @@ class StreamSpec:
     """The paths after the first, where the key `path` is a list or holds a brace range."""
     scaled_dtype: str | None = None
     """With `normalize`, the type that a batch has. `dtype` is then the one that is read."""
+    given: GivenValues | GivenRows | None = None
+    """The data that stands in place of `path`, until the stream is listed."""
 
     @property
     def paths(self) -> tuple[str, ...]:
         return (self.path, *self.more_paths)
+
+    @property
+    def rows_or_paths(self) -> GivenRows | tuple[str, ...]:
+        """Where the rows of a table of spans are."""
+        return self.given if isinstance(self.given, GivenRows) else self.paths
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -112,7 +120,7 @@ class StreamSpec:
             )
 
 
-_NO_KEYS = ("name", "more_paths", "scaled_dtype")
+_NO_KEYS = ("name", "more_paths", "scaled_dtype", "given")
 KEYS = tuple(key.name for key in fields(StreamSpec) if key.name not in _NO_KEYS)
 
 
@@ -124,7 +132,9 @@ def parse_spec(name: object, given: object) -> StreamSpec:
     for key in keys:
         if key not in KEYS:
             raise ConfigError(f"data.{name} has the unknown key {show(key)}; {suggest(key, KEYS)}")
-    parsed = {}
+    parsed: dict[str, Any] = {}
+    if isinstance(keys.get("path"), (GivenValues, GivenRows)):
+        parsed = {"given": keys.pop("path"), "path": [GIVEN_PATH]}
     for key, value in keys.items():
         if key == "unit" and keys.get("type") in (None, "edf") and str(value).endswith(("V", "v")):
             parsed[key] = values.choice(f"data.{name}.unit", value, list(VOLTS))

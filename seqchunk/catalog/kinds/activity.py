@@ -66,8 +66,9 @@ def _activity(
 
 def _list_events(spec: StreamSpec, _: Manifest) -> OverlayStream:
     events = read_annotations(
-        spec.paths, spec.one_field(), spec.id_field, not spec.classes, unit=spec.unit
+        spec.rows_or_paths, spec.one_field(), spec.id_field, not spec.classes, unit=spec.unit
     )
+    spec = replace(spec, given=None)
     if not events.owners and not events.manifest.problems:
         raise DataError(f"{events.manifest.path} has no entries: write a row for each event")
     if not events.has_labels:

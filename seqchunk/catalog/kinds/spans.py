@@ -1,6 +1,7 @@
 """The kind `spans`, which gives each row the table's spans that overlap it, with their text."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -24,18 +25,21 @@ def spans_kind(stream_kind: Callable[[StreamSpec], Kind]) -> Kind:
     """Returns the kind `spans`. It asks for its clock's kind, which only the registry can tell."""
 
     def list_spans(spec: StreamSpec, _: Manifest) -> OverlayStream:
-        return OverlayStream(spec, partial(_open_spans, stream_kind, spec, _read_spans(spec)))
+        table = _read_spans(spec)
+        spec = replace(spec, given=None)
+        return OverlayStream(spec, partial(_open_spans, stream_kind, spec, table))
 
     keys = ("pad_value", "unit", *TABLE_KEYS)
     return Kind(name=TimedText.kind, keys=keys, list=list_spans, reads_own_path=True)
 
 
 def _read_spans(spec: StreamSpec) -> Annotations:
-    if holds_rttm(spec.path, prefers_tables=bool(spec.field or spec.id_field)):
+    prefers_tables = bool(spec.field or spec.id_field)
+    if not spec.given and holds_rttm(spec.path, prefers_tables=prefers_tables):
         table = read_turns(spec)
     else:
         table = read_annotations(
-            spec.paths, spec.one_field(), spec.id_field, holds_text=True, unit=spec.unit
+            spec.rows_or_paths, spec.one_field(), spec.id_field, holds_text=True, unit=spec.unit
         )
     if not table.owners and not table.manifest.problems:
         raise DataError(f"{table.manifest.path} has no entries: write a row for each span")
