@@ -1,0 +1,401 @@
+"""The readers of tables that hold their sequences: in the rows of an id, in a cell, or in a file.
+
+All of them take their columns from a `TablePass`, and give the numbers as `Manifest.arrays`.
+"""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from seqchunk._util.digests import hash_key
+from seqchunk._util.ranges import numbers_in
+from seqchunk.core.layout import Layout
+from seqchunk.errors import DataError, Problem, ProblemKind, Unreadable, counted, show
+from seqchunk.manifests import rows
+from seqchunk.manifests.manifest import Manifest
+from seqchunk.manifests.passes import TablePass
+from seqchunk.manifests.reader import Detection, Reader
+from seqchunk.manifests.spec import StreamSpec
+from seqchunk.sources.formats.base import split_shape
+from seqchunk.sources.formats.cell_numbers import CellNumbers, Fault, Typing
+from seqchunk.sources.formats.listed import Shape
+from seqchunk.sources.formats.numbers import native
+from seqchunk.sources.source import numbered
+from seqchunk.sources.tabled import Tabled
+from seqchunk.storage.strings import Strings
+
+logger = logging.getLogger("seqchunk")
+
+
+def with_shared_passes(detections: list[Detection]) -> list[Detection]:
+    """Tells each pass what its streams need. A label, number or text of its tables joins it."""
+    readers_of_values = {}
+    for detection in detections:
+        if detection.reader is LONG_TABLE:
+            readers_of_values[_paths(detection), detection.id_column] = _LONG_VALUES
+        elif detection.reader is LIST_ROWS:
+            readers_of_values[_paths(detection), detection.id_column] = _VALUES_BESIDE_LISTS
+    if readers_of_values:
+        detections = [_beside_numbers(detection, readers_of_values) for detection in detections]
+    for detection in detections:
+        if detection.reader in (LONG_TABLE, LIST_ROWS, RECORDINGS, *readers_of_values.values()):
+            _expect(detection)
+    return detections
+
+
+def _beside_numbers(detection: Detection, readers: dict[Any, Reader]) -> Detection:
+    if detection.reader is not rows.VALUE_ROWS:
+        return detection
+    key = (_paths(detection), detection.id_column)
+    return replace(detection, reader=readers.get(key, detection.reader))
+
+
+def _paths(detection: Detection) -> tuple[str, ...]:
+    return tuple(rows.list_tables(detection).entries)
+
+
+def _pass_of(detection: Detection) -> TablePass:
+    return detection.shared.once(TablePass, _paths(detection), detection.reader is RECORDINGS)
+
+
+def _expect(detection: Detection) -> None:
+    spec = detection.spec
+    table_pass = _pass_of(detection)
+    if detection.id_column:
+        table_pass.expect_values(detection.id_column, f"data.{spec.name}.id_field")
+    key = f"data.{spec.name}.field"
+    if detection.reader in (_LONG_VALUES, _VALUES_BESIDE_LISTS):
+        table_pass.expect_values(str(detection.entry_column), key, detection.kind == "number")
+        return
+    for name in _fields(detection):
+        table_pass.expect_numbers(name, _typing(detection), key)
+    # `segments` settles where the sequences are.
+    if spec.segments is None:
+        table_pass.checks_order |= detection.reader is LONG_TABLE
+        table_pass.checks_series |= detection.reader is RECORDINGS
+
+
+def _fields(detection: Detection) -> tuple[str, ...]:
+    return (detection.field,) if detection.field else detection.spec.fields
+
+
+def _typing(detection: Detection) -> Typing:
+    told = native(detection.spec.dtype) if detection.spec.dtype else None
+    return Typing(told, are_sequences=detection.reader is LIST_ROWS)
+
+
+def _finished_pass(detection: Detection) -> TablePass:
+    return _pass_of(detection).run(lambda path: rows.open_shared(detection, path))
+
+
+class _Groups(NamedTuple):
+    """The rows of each sequence."""
+
+    owners: np.ndarray
+    """The sequence of each row."""
+    counts: np.ndarray
+    order: np.ndarray | None = None
+    """The rows by sequence, unless they lie so."""
+
+    @staticmethod
+    def of_counts(counts: np.ndarray) -> "_Groups":
+        return _Groups(np.repeat(np.arange(len(counts), dtype=np.int32), counts), counts)
+
+    @property
+    def starts(self) -> np.ndarray:
+        return self.counts.cumsum() - self.counts
+
+    def first_rows(self) -> np.ndarray:
+        return self.starts if self.order is None else self.order[self.starts]
+
+    def take(self, column: np.ndarray, sequences: np.ndarray) -> np.ndarray:
+        """Returns the rows of these sequences, end to end. All that lie so already are not copied."""
+        if np.array_equal(sequences, np.arange(len(self.counts))):
+            return column if self.order is None else column[self.order]
+        places = numbers_in(self.starts[sequences], self.counts[sequences])
+        return column[places if self.order is None else self.order[places]]
+
+
+# The rows of an id are a sequence.
+
+
+def _groups_by_id(table_pass: TablePass, column: str) -> _Groups:
+    ids = table_pass.values[column]
+    owners = ids.numbers()
+    if (is_gap := ids.are_gaps()).any():
+        raise DataError(
+            f"{table_pass.where(int(is_gap[owners].argmax()))} has nothing in the column "
+            f"{column!r}, which gives the ids: complete that row, or remove it"
+        )
+    counts = np.bincount(owners, minlength=len(ids.cells))
+    # Ids are numbered as they come, so the numbers fall only where an id comes again.
+    if (owners[1:] >= owners[:-1]).all():
+        return _Groups(owners, counts)
+    order = np.argsort(owners, kind="stable")
+    return _Groups(owners, counts, order.astype(np.min_scalar_type(-len(order))))
+
+
+def _read_long_table(detection: Detection) -> Manifest:
+    table_pass = _finished_pass(detection)
+    column = str(detection.id_column)
+    groups = detection.shared.once(_groups_by_id, table_pass, column)
+    places = table_pass.places(groups.first_rows())
+    ids = rows.ids_of(detection, places, table_pass.values[column].cells)
+    manifest = replace(places, ids=ids).with_duplicates_noted()
+    if detection.spec.segments is None and table_pass.time_column:
+        problems = detection.shared.once(_check_order, table_pass, column, detection.shared)
+        manifest = manifest.with_problems(problems)
+    return _with_frames(detection, manifest, groups, _files(manifest))
+
+
+def _check_order(table_pass: TablePass, column: str, shared: Any) -> list[Problem]:
+    """Returns a problem if rows that lie apart would be joined against their times.
+
+    Where they are neighbours, the table itself has them so, as when a clock was set back.
+    """
+    groups = shared.once(_groups_by_id, table_pass, column)
+    sequences = np.arange(len(groups.counts))
+    times = groups.take(table_pass.times, sequences)
+    is_suspect = times[1:] <= times[:-1]
+    is_suspect[groups.starts[1:] - 1] = False
+    steps = np.flatnonzero(is_suspect)
+    goes_back = times[steps + 1] < times[steps]
+    earlier = steps if groups.order is None else groups.order[steps]
+    later = steps + 1 if groups.order is None else groups.order[steps + 1]
+    crosses_tables = table_pass.tables_of(earlier) != table_pass.tables_of(later)
+    is_wrong = crosses_tables | (goes_back & (later - earlier > 1))
+    if not is_wrong.any() and not goes_back.any():
+        return []
+    step = int((is_wrong if is_wrong.any() else goes_back).argmax())
+    name = str(table_pass.values[column].cells[groups.owners[later[step]]])
+    text = (
+        f"{table_pass.where(int(later[step]))}: id {name!r} has a {table_pass.time_column} that is "
+        f"no later than that of its row before, at {table_pass.where(int(earlier[step]))}. Rows are "
+        "never sorted: save them in order of time and only once, and list the files in that order. "
+        "To take them as they stand, write `segments: false` in each stream of frames."
+    )
+    if is_wrong.any():
+        return [Problem(ProblemKind.TABLE, text)]
+    logger.warning("%s Time goes back in %s.", text, counted(int(goes_back.sum()), "row"))
+    return []
+
+
+def _read_long_values(detection: Detection) -> Manifest:
+    """Reads a column that has one value for each id. Some of an id's rows may leave it empty."""
+    table_pass = _finished_pass(detection)
+    id_column = str(detection.id_column)
+    groups = detection.shared.once(_groups_by_id, table_pass, id_column)
+    values = table_pass.values[str(detection.entry_column)]
+    numbers = values.numbers()
+    is_filled = ~values.are_gaps()[numbers]
+    chosen = np.full(len(groups.counts), len(numbers))
+    np.minimum.at(chosen, groups.owners[is_filled], np.flatnonzero(is_filled))
+    chosen = np.where(chosen < len(numbers), chosen, groups.first_rows())
+    columns = {
+        detection.id_column: table_pass.values[id_column].cells,
+        detection.entry_column: [values.cells[number] for number in numbers[chosen].tolist()],
+    }
+    manifest = rows.values_in(detection, table_pass.places(chosen), columns)
+    differing = np.flatnonzero(is_filled & (numbers != numbers[chosen][groups.owners]))
+
+    def describe(place: int) -> str:
+        row = differing[place]
+        first = values.cells[numbers[chosen[groups.owners[row]]]]
+        return (
+            f"{show(values.cells[numbers[row]])}, but {show(first)} further up, and a "
+            f"{detection.kind} is one value for each id. For a number in each row, set type: columns."
+        )
+
+    faults = {str(detection.field): [Fault(differing, describe)]}
+    return manifest.with_problems(_problems(detection, manifest, groups, faults))
+
+
+# A file is a sequence.
+
+
+def _read_recordings(detection: Detection) -> Manifest:
+    table_pass = _finished_pass(detection)
+    files = rows.list_recordings(detection)
+    groups = _Groups.of_counts(np.diff(table_pass.first_rows))
+    manifest = replace(files, entries=[], origins=files.entries)
+    kind = _kind_of_faults(detection.spec)
+    broken = table_pass.broken.items()
+    problems = [Problem(kind, f"id {files.ids[row]!r}, {why}", files.ids[row]) for row, why in broken]
+    return _with_frames(detection, manifest.with_problems(problems), groups, files.entries)
+
+
+def _with_frames(
+    detection: Detection, manifest: Manifest, groups: _Groups, files: Sequence[str]
+) -> Manifest:
+    """Gives the manifest its arrays, where each row of the tables is a frame."""
+    table_pass = _finished_pass(detection)
+    columns = []
+    faults = {}
+    for name in _fields(detection):
+        frames, faults[name] = table_pass.numbers(name, _typing(detection)).as_frames()
+        columns.append(frames)
+    is_stacked = isinstance(detection.spec.field, tuple)
+    key = _key(detection)
+
+    def open_arrays(sequences: np.ndarray) -> Tabled:
+        taken = (groups.take(column, sequences) for column in columns)
+        if is_stacked:
+            frames = _side_by_side(columns, taken, int(groups.counts[sequences].sum()))
+        else:
+            frames = next(taken)
+        layouts = [Layout.of_array(frames.dtype, frames.shape[1:])]
+        layout_of = np.zeros(len(sequences), np.int32)
+        names = _names(manifest, files, sequences)
+        return Tabled(frames, groups.counts[sequences], layouts, layout_of, *names, key)
+
+    problems = _problems(detection, manifest, groups, faults)
+    return replace(manifest, arrays=open_arrays).with_problems(problems)
+
+
+def _side_by_side(columns: list[np.ndarray], taken: Any, row_count: int) -> np.ndarray:
+    """Joins the columns' vectors and single numbers into one vector, a column at a time."""
+    widths = [int(np.prod(column.shape[1:])) for column in columns]
+    frames = np.empty((row_count, sum(widths)), columns[0].dtype)
+    first = 0
+    for width, column in zip(widths, taken, strict=True):
+        frames[:, first : first + width] = column.reshape(row_count, width)
+        first += width
+    return frames
+
+
+# A cell is a sequence.
+
+
+def _cells(detection: Detection, column: str | None) -> list[Any]:
+    table_pass = _finished_pass(detection)
+    if column is None:
+        return [None] * table_pass.first_rows[-1]
+    values = table_pass.values[column]
+    return [values.cells[number] for number in values.numbers().tolist()]
+
+
+def _all_places(detection: Detection) -> Manifest:
+    table_pass = _finished_pass(detection)
+    return table_pass.places(np.arange(table_pass.first_rows[-1]))
+
+
+def _read_values_beside_lists(detection: Detection) -> Manifest:
+    names = (detection.id_column, detection.entry_column)
+    columns = {name: _cells(detection, name) for name in names}
+    return rows.values_in(detection, _all_places(detection), columns)
+
+
+def _read_lists(detection: Detection) -> Manifest:
+    spec = detection.spec
+    places = _all_places(detection)
+    ids = rows.ids_of(detection, places, _cells(detection, detection.id_column))
+    manifest = replace(places, ids=ids)
+    advice = ". If the rows with one id are one sequence, set type: columns and id_field."
+    duplicates = [replace(problem, text=problem.text + advice) for problem in manifest.duplicates()]
+    numbers = _finished_pass(detection).numbers(str(detection.field), _typing(detection))
+    lengths, frame_shapes, faults = _lengths_and_frames(numbers, spec.time_axis or 0)
+    layouts, layout_of = numbered(Layout(numbers.values.dtype.str, shape) for shape in frame_shapes)
+    sizes = numbers.sizes()
+    starts = sizes.cumsum() - sizes
+    files = _files(manifest)
+    key = _key(detection)
+
+    def open_arrays(sequences: np.ndarray) -> Tabled:
+        shape_of = numbers.shape_of[sequences]
+        values = numbers.values
+        is_whole = np.array_equal(sequences, np.arange(len(sizes))) and lengths.all()
+        if spec.time_axis or not is_whole:
+            arrays = [values[:0]]
+            for row in sequences[lengths[shape_of] > 0].tolist():
+                cell = values[starts[row] : starts[row] + sizes[row]]
+                cell = cell.reshape(numbers.shapes[numbers.shape_of[row]] or ())
+                arrays.append(np.moveaxis(cell, spec.time_axis, 0) if spec.time_axis else cell)
+            values = np.concatenate(arrays, axis=None)
+        used, used_of = np.unique(layout_of[shape_of], return_inverse=True)
+        used_layouts = [layouts[number] for number in used]
+        names = _names(manifest, files, sequences)
+        return Tabled(values, lengths[shape_of], used_layouts, used_of, *names, key)
+
+    groups = _Groups.of_counts(np.ones(len(ids), np.int64))
+    problems = _problems(detection, manifest, groups, {str(detection.field): faults})
+    return replace(manifest, arrays=open_arrays).with_problems([*duplicates, *problems])
+
+
+def _lengths_and_frames(
+    numbers: CellNumbers, time_axis: int
+) -> tuple[np.ndarray, list[Shape], list[Fault]]:
+    """Returns for each shape of cell its length and the shape of a frame, and all faults."""
+    lengths = np.zeros(len(numbers.shapes), np.int64)
+    frame_shapes: dict[int, Shape] = {}
+    faults = list(numbers.faults)
+    for number, shape in enumerate(numbers.shapes):
+        if not shape:
+            what = "nothing" if shape is None else "a single number"
+            advice = "write a list, or set type: columns and id_field if each row is a frame"
+            faults.append(numbers.fault_of_shape(number, f"{what}: {advice}"))
+        elif 0 not in shape:
+            try:
+                axis, frame_shapes[number] = split_shape(shape, time_axis)
+                lengths[number] = shape[axis]
+            except Unreadable as error:
+                faults.append(numbers.fault_of_shape(number, f"a list for which {error}"))
+    # An empty list does not show what its frames would be like.
+    usual = next(iter(frame_shapes.values()), ())
+    return lengths, [frame_shapes.get(number, usual) for number in range(len(lengths))], faults
+
+
+# What all of them share.
+
+
+def _problems(
+    detection: Detection, manifest: Manifest, groups: _Groups, faults: dict[str, list[Fault]]
+) -> list[Problem]:
+    """Returns a problem for each sequence that has a wrong row. `faults` are by column."""
+    table_pass = _finished_pass(detection)
+    kind = _kind_of_faults(detection.spec)
+    problems: dict[int, Problem] = {}
+    for column, of_column in faults.items():
+        for fault in of_column:
+            sequences, places = np.unique(groups.owners[fault.rows], return_index=True)
+            for sequence, place in zip(sequences.tolist(), places.tolist(), strict=True):
+                if sequence not in problems:
+                    name = manifest.ids[sequence]
+                    where = table_pass.where(int(fault.rows[place]))
+                    text = f"{where}: id {name!r} has, as {column!r}, {fault.describe(place)}"
+                    problems[sequence] = Problem(kind, text, name)
+    return [problems[sequence] for sequence in sorted(problems)]
+
+
+def _kind_of_faults(spec: StreamSpec) -> ProblemKind:
+    # With segments, an id is a recording's, and no sequence's that could be left out.
+    return ProblemKind.TABLE if spec.segments else ProblemKind.ENTRY
+
+
+def _files(manifest: Manifest) -> Strings:
+    """Returns what stands for each sequence's file, by which two streams know a recording."""
+    return Strings.of([f"{manifest.origin(row)}:{name}" for row, name in enumerate(manifest.ids)])
+
+
+def _names(
+    manifest: Manifest, files: Sequence[str], sequences: np.ndarray
+) -> tuple[Strings, Strings]:
+    """Returns the places and files of these sequences, in a form that keeps no manifest alive."""
+    places = Strings.of([manifest.where(row) for row in sequences.tolist()])
+    return places, Strings.of(Strings.of(files).at(sequences))
+
+
+def _key(detection: Detection) -> int:
+    spec = detection.spec
+    of_tables = _finished_pass(detection).key
+    keys = (spec.field, detection.field, detection.id_column, spec.dtype, spec.time_axis)
+    return of_tables and hash_key(of_tables, *keys)
+
+
+LONG_TABLE = Reader("a long table", _read_long_table)
+RECORDINGS = Reader(rows.FRAME_TABLES.name, _read_recordings)
+LIST_ROWS = Reader("a table with a list for each sequence", _read_lists)
+_LONG_VALUES = Reader(LONG_TABLE.name, _read_long_values)
+_VALUES_BESIDE_LISTS = Reader(rows.VALUE_ROWS.name, _read_values_beside_lists)
