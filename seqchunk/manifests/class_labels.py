@@ -1,22 +1,24 @@
-"""Hugging Face's `ClassLabel`: a Parquet column of numbers, whose names are in the footer."""
+"""Hugging Face's `ClassLabel`: a column of numbers, whose names are in its file's metadata."""
 
-import json
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from seqchunk.manifests.parquet import ParquetTable
+from seqchunk.manifests.columnar import ColumnarTable
 from seqchunk.manifests.tables import TableFile
 
 
 def named_cells(
-    tables: Sequence[TableFile], column: str, cells: list[Any], listed: Sequence[str] | None
+    tables: Sequence[TableFile],
+    column: str,
+    cells: list[Any],
+    listed: Sequence[str] | None,
+    origin: Callable[[int], str],
 ) -> tuple[list[Any], list[str]]:
     """Returns the cells of all tables with names in place of numbers, and those names in order.
 
     The cells stay as they are unless the column is a `ClassLabel`, or if the `listed` classes are
     none of its names, and so must be its numbers. A number without a name, such as the -1 of an
-    unlabelled row, stays too, and so is none of the classes.
+    unlabelled row, stays too, and so is none of the classes. `origin` gives the nth cell's path.
     """
     parquet_tables = [table for table in tables if isinstance(table, ParquetTable)]
     names_in = [_class_names(table, column) for table in parquet_tables]
@@ -35,10 +37,10 @@ def named_cells(
     return named, all_names
 
 
-def _class_names(table: ParquetTable, column: str) -> list[str]:
-    """Returns the names of a column's numbers, or none if the footer does not give them."""
+def _class_names(table: ColumnarTable, column: str) -> list[str]:
+    """Returns the names of a column's numbers, or none if the file does not give them."""
     try:
-        feature = json.loads(table.footer.metadata[b"huggingface"])["info"]["features"]
+        feature = table.features()
         for key in [column] if column in feature else column.split("."):
             feature = feature[key]
         if feature["_type"] != "ClassLabel":

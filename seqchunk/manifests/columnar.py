@@ -96,7 +96,7 @@ class ColumnarTable(TableFile):
                     column += _cells_of(array, name, places[0])
         return range(1, row_count + 1), columns
 
-    def blocks(self, names: Sequence[str], keeps_empty: bool = False) -> Iterator[Block]:
+    def blocks(self, names: Sequence[str], are_frames: bool = False) -> Iterator[Block]:
         with naming(self.path):
             spelled = [self._as_spelled(name) for name in names]
         first_row = 1

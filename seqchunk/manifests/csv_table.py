@@ -15,7 +15,7 @@ from seqchunk.manifests.tables import (
     naming,
     read_text,
 )
-from seqchunk.sources.formats.columns import find_column
+from seqchunk.sources.formats.columns import find_column, frame_rows
 from seqchunk.sources.formats.delimited import is_number, split_header
 from seqchunk.sources.formats.description import UNDESCRIBED, TableDescription
 from seqchunk.sources.formats.written import rows_with_text
@@ -75,6 +75,10 @@ class CsvTable(TextTable):
         for number, cell in zip(numbers, cells, strict=True):
             if "\0" in cell:
                 raise DataError(f"{self.path}: line {number} holds a zero byte: remove it")
+
+    def frame_rows(self) -> Iterator[NumberedRow]:
+        with naming(self.path):
+            yield from frame_rows(*split_header(read_text(self.path), self._description))
 
     def rows(self) -> Iterator[NumberedRow]:
         with naming(self.path):

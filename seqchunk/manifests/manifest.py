@@ -1,7 +1,7 @@
 """The manifest: what every reader makes of a table, a folder or a set of shards."""
 
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from itertools import chain
@@ -11,6 +11,7 @@ import numpy as np
 
 from seqchunk.errors import Problem, ProblemKind
 from seqchunk.manifests.intervals import Intervals, Times, Unit
+from seqchunk.sources.source import Source
 from seqchunk.storage.strings import Strings
 
 TO_THE_END = Decimal(-1)
@@ -43,6 +44,8 @@ class Manifest:
         rates: The sample rate that the table states for each row's audio, or 0. It may be empty.
         skipped: The ids that the table marks as unwanted. It has no rows for them, and other
             tables may.
+        arrays: Opens some rows, if the table itself holds their frames. It counts the rows as the
+            reader gave them.
     """
 
     path: str
@@ -61,6 +64,7 @@ class Manifest:
     class_names: Sequence[str] = ()
     rates: Sequence[int] = ()
     skipped: frozenset[str] = frozenset()
+    arrays: Callable[[np.ndarray], Source] | None = None
 
     @staticmethod
     def concat(blocks: Sequence["Manifest"], path: str) -> "Manifest":

@@ -4,9 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from seqchunk.errors import Unreadable, import_extra
-from seqchunk.manifests.tables import Columns, TableFile, naming
-from seqchunk.sources.formats.columns import find_column
+from seqchunk.manifests.columnar import ColumnarTable
+from seqchunk.manifests.tables import TableFile, naming
 from seqchunk.sources.formats.parquet import (
     KEPT_BYTES,
     SUFFIXES,
@@ -18,31 +17,22 @@ from seqchunk.storage.paths import open_blob
 
 # The speed of Parquet's own decoding on one thread, with its usual compression.
 _BYTES_A_SECOND = 10**9
+_VALUES_IN_A_BLOCK = 2**21
 _HARMLESS_ROWS = 4
 _HARMLESS_BYTES = 2**20
 
 
-class ParquetTable(TableFile):
-    """A Parquet file. The example of a column of bytes is b"", and of a list or struct is empty."""
+class ParquetTable(ColumnarTable):
+    """A Parquet file."""
 
     suffixes = SUFFIXES
     may_hold_frames = True
-    unit = "row"
+    footer: Any = None
 
-    def __init__(self, path: str) -> None:
-        super().__init__(path)
-        self._arrow = import_extra("pyarrow", "parquet")
-        self.footer: Any = None
+    def _read_schema(self) -> tuple[Any, dict[bytes, bytes] | None]:
         with self._opened() as file:
             self.footer = file.metadata
-            self._types = dict(self._dotted_types(file.schema_arrow, ""))
-        self.names = list(self._types)
-
-    def _dotted_types(self, fields: Any, prefix: str) -> Iterator[tuple[str, Any]]:
-        for field in fields:
-            yield prefix + field.name, field.type
-            if self._arrow.types.is_struct(field.type):
-                yield from self._dotted_types(field.type, f"{prefix}{field.name}.")
+            return file.schema_arrow, self.footer.metadata
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
@@ -53,27 +43,27 @@ class ParquetTable(TableFile):
         ):
             yield file
 
-    def example(self, name: str) -> Any:
-        column_type = self._types[name]
-        if self._arrow.types.is_struct(column_type):
-            return {}
-        if self._arrow.types.is_nested(column_type):
-            return []
-        if "binary" in str(column_type):
-            return b""
+    def _top_of(self, name: str) -> Any:
         if not self.footer.num_rows:
             return None
         with self._opened() as file:
-            column = read_column(file, name, [0])
-            first = max(column.is_valid().index(True).as_py(), 0)
-            values = _cells_of(column[: first + 1], name)
-        return values[-1] if values else None
+            return read_column(file, name, [0])
 
-    def read(self, names: Sequence[str]) -> tuple[Sequence[int], Columns]:
+    def _batches(self, names: Sequence[str]) -> Iterator[Any]:
+        value_count = max(sum(map(self.number_count, names)), 1)
+        rows = _VALUES_IN_A_BLOCK * self.footer.num_rows // value_count
         with self._opened() as file:
-            spelled = [self._as_spelled(name) for name in names]
-            columns = [_cells_of(read_column(file, name), name) for name in spelled]
-        return range(1, self.footer.num_rows + 1), columns
+            batch_size = min(max(rows, 1), _VALUES_IN_A_BLOCK)
+            yield from file.iter_batches(batch_size, columns=names, use_threads=False)
+
+    def number_count(self, name: str) -> int:
+        footer = self.footer
+        paths = [footer.schema.column(number).path for number in range(footer.num_columns)]
+        leaves = [number for number, path in enumerate(paths) if f"{path}.".startswith(f"{name}.")]
+        if name in paths:
+            return footer.num_rows
+        groups = map(footer.row_group, range(footer.num_row_groups))
+        return sum(group.column(leaves[0]).num_values for group in groups) if leaves else 0
 
     def filled(self, name: str) -> list[bool]:
         """Returns which rows have a value there. The footer mostly tells, which spares reading."""
@@ -87,24 +77,6 @@ class ParquetTable(TableFile):
                 else:
                     is_filled += read_column(file, name, [group]).is_valid().to_pylist()
         return is_filled
-
-    def _as_spelled(self, name: str) -> str:
-        return self.names[find_column(name, self.names)]
-
-
-def _cells_of(column: Any, name: str) -> list[Any]:
-    try:
-        return list(column.to_pylist())
-    except UnicodeDecodeError:
-        for number, cell in enumerate(column, 1):
-            try:
-                cell.as_py()
-            except UnicodeDecodeError as error:
-                raise Unreadable(
-                    f"row {number} of the column {name!r} is not UTF-8 text ({error}): save it as "
-                    "UTF-8"
-                ) from error
-        raise
 
 
 def cell_entries(tables: Sequence[TableFile], column: str) -> list[str | None]:

@@ -194,7 +194,7 @@ class TablePass:
         series: dict[str, Distinct] = defaultdict(Distinct)
         of_series = id_columns(table.names, list(spelled.values())) if self.checks_series else []
         names = list(dict.fromkeys(filter(None, [*spelled.values(), time_column, *of_series])))
-        for places, cells in table.blocks(names, keeps_empty=self._are_recordings):
+        for places, cells in table.blocks(names, are_frames=self._are_recordings):
             columns = dict(zip(names, cells, strict=True))
             with naming(table.path):
                 self._add(table, places, {name: columns[spelled[name]] for name in spelled})

@@ -3,6 +3,7 @@
 import re
 
 from seqchunk.errors import ConfigError
+from seqchunk.manifests.columnar import ArrowTable
 from seqchunk.manifests.csv_table import CsvTable
 from seqchunk.manifests.parquet import ParquetTable
 from seqchunk.manifests.tables import JsonTable, TableFile, first_line
@@ -13,6 +14,7 @@ TABLE_FORMATS: tuple[type[TableFile], ...] = (
     CsvTable,
     JsonTable,
     ParquetTable,
+    ArrowTable,
 )
 TABLE_SUFFIXES = tuple(suffix for table in TABLE_FORMATS for suffix in table.suffixes)
 

@@ -16,6 +16,7 @@ from typing import Any, ClassVar
 from seqchunk.errors import DataError, Problem, ProblemKind, Unreadable, kind_of, show, suggest
 from seqchunk.manifests.manifest import Manifest, name_for_all
 from seqchunk.sources.formats.delimited import is_number
+from seqchunk.sources.formats.listed import is_list
 from seqchunk.sources.formats.text import (
     DISTINCT_LINES,
     REPEATING_LINES,
@@ -28,12 +29,16 @@ from seqchunk.storage.paths import open_stream, shown
 
 ROWS_FOR_EXAMPLES = 100
 _DEEPEST_KEY = 4
+_MOST_ROWS_IN_A_BLOCK = 2**12
+_CHARACTERS_IN_A_BLOCK = 2**22
 _BYTE_ORDER_MARK = "\ufeff"
 _COMMENT = re.compile(r"#+(\s|$)")
 _END_OF_A_KEY = '":'
 _JSON_ERRORS = (ValueError, ArithmeticError, RecursionError)
 
 Columns = list[list[Any]]
+Block = tuple[Sequence[int], list[Any]]
+"""The places of some rows, and for each column their cells: a list, or an Arrow array."""
 NumberedRow = tuple[int, Any]
 """The number of a row's line, and the row."""
 
@@ -124,8 +129,8 @@ class TableFile(ABC):
 
     Attributes:
         suffixes: The endings of the format's files, in lower case.
-        may_hold_frames: Whether a file may be one sequence with a row for each frame. Such files
-            are read by sources/formats/columns.py, which must then know the format too.
+        may_hold_frames: Whether sources/formats/columns.py reads spans of a file that is one
+            sequence. Otherwise such files are read whole, by long_tables.py.
         unit: What messages call a row's place.
         advice: The end of a message about a column that is not found.
         names: The columns.
@@ -152,6 +157,14 @@ class TableFile(ABC):
     def read(self, names: Sequence[str]) -> tuple[Sequence[int], Columns]:
         """Returns the place of each row, from 1, and a list of values for each of the names."""
 
+    def blocks(self, names: Sequence[str], are_frames: bool = False) -> Iterator[Block]:
+        """Yields these columns, some rows at a time. With `are_frames`, an empty row may be a gap."""
+        yield self.read(names)
+
+    def number_count(self, name: str) -> int:
+        """Returns how many numbers a column holds, or 0 if only reading it would tell."""
+        return 0
+
     def examples(self, name: str) -> list[Any]:
         """Returns some of the column's first values, without gaps."""
         example = self.example(name)
@@ -168,6 +181,10 @@ class TableFile(ABC):
     def holds_numbers(self, name: str) -> bool:
         """Returns whether most of the column's examples are numbers."""
         return is_number(self.typical(name, is_number))
+
+    def holds_lists(self, name: str) -> bool:
+        """Returns whether most of the column's examples are lists, or text that spells one."""
+        return is_list(self.typical(name, is_list))
 
     def with_points(self, cells: list[Any], places: Sequence[int]) -> list[Any]:
         """Returns a column that should hold numbers, with points for any decimal commas."""
@@ -277,6 +294,17 @@ class TextTable(TableFile):
         excerpt._expected = Counter()
         excerpt._kept = {}
         return excerpt
+
+    def frame_rows(self) -> Iterator[NumberedRow]:
+        """Yields the rows of a file that is one sequence."""
+        return self.rows()
+
+    def blocks(self, names: Sequence[str], are_frames: bool = False) -> Iterator[Block]:
+        rows = self.frame_rows() if are_frames else self.rows()
+        for first_row in rows:
+            # A row may hold a number, or a list of a million.
+            count = min(_CHARACTERS_IN_A_BLOCK // len(repr(first_row)), _MOST_ROWS_IN_A_BLOCK)
+            yield self.excerpt([first_row, *islice(rows, count)]).read(names)
 
     def top_of_file(self, name: str) -> list[Any]:
         """Returns the column's first values in the whole file, even if this is an excerpt."""

@@ -137,8 +137,8 @@ def _add_locations_or_frames(writer: StreamWriter, sequences: Sequences, name: s
     kind = stream_kind(sequences.streams[name].spec)
     if kind.is_index:
         raise ConfigError(f"data.{name} is an index already: name the recipe that it was made from")
-    if kind.holds_values:
-        # These frames were parsed from a table's text, so they lie nowhere and are copied.
+    if sequences.streams[name].source.medium == "memory":
+        # These frames were parsed from a table, so they lie nowhere and are copied.
         add_frames(writer, sequences, name)
     else:
         add_locations(writer, sequences, name)

@@ -1,7 +1,6 @@
 """CSV, TSV and Parquet files that each hold one sequence: a row is a frame."""
 
 import io
-import re
 from array import array
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,6 +21,7 @@ from seqchunk.sources.formats.base import Format, Header
 from seqchunk.sources.formats.cells import GAPS
 from seqchunk.sources.formats.delimited import CsvHeader, split_header
 from seqchunk.sources.formats.description import UNDESCRIBED, Row, TableDescription
+from seqchunk.sources.formats.series import check_one_series, id_columns
 from seqchunk.sources.formats.text import FRAME_LINES, check_line_count, lines_of, unzipped
 from seqchunk.storage.blob import Blob
 from seqchunk.storage.cache import cached
@@ -32,14 +32,6 @@ _TIME_NAMES = {"", "t", "time", "timestamp", "date", "datetime", "index", "frame
 _TOTALS = {"total", "totals", "grand total"}
 # These may be classes too, in a column of words.
 _SUMMARIES = {"sum", "mean", "average"}
-# The usual names of the column that tells the series of a long table apart.
-_ID_NAMES = re.compile(
-    r"id|(unique|item|series|time_?series|ts|seq|sequence|recording|episode|subject|patient|user"
-    r"|participant|station|sensor|device|track|store)[_ ]?id|episode_index"
-    r"|series|episode|subject|patient|participant|user|ticker",
-    re.I,
-)
-_DATE_NAMES = ("date", "ds")
 _LARGEST_WHOLE = numbers.largest_whole(np.dtype("f4"))
 _ROWS_TO_A_MARK = 64
 _ROWS_IN_A_BLOCK = 2**12
@@ -127,11 +119,7 @@ class Columns(Format):
         """Returns the columns that may show a long table. One that the stream reads is data."""
         if self._is_cut:
             return []
-        taken = {name.lower() for name in self._names}
-        ids = [name for name in names if _ID_NAMES.fullmatch(name)]
-        if not ids:
-            ids = [name for name in names if name.lower() in _DATE_NAMES]
-        return [name for name in ids if name.lower() not in taken]
+        return id_columns(names, self._names)
 
     def decode(self, entry: str, blob: Blob, header: Header, start: int, out: np.ndarray) -> None:
         if _is_parquet(blob):
@@ -183,9 +171,7 @@ class Columns(Format):
                 check_line_count(file, FRAME_LINES)
         with _open_text(blob) as file:
             header, lines = split_header(lines_of(file, FRAME_LINES), self._description)
-            if len(header.names) == 1:
-                lines = _refusing_blank_rows(lines, header.header_line + 1)
-            rows = _without_footer(_frame_rows(header, lines))
+            rows = frame_rows(header, lines)
             id_places = {name: header.names.index(name) for name in self._id_columns(header.names)}
             id_hashes = {name: array("q") for name in id_places}
             frames = len(self._numbers(header, []))  # a file without rows needs the columns too
@@ -195,7 +181,7 @@ class Columns(Format):
                     ids = (cells[place] for _, cells in block if place < len(cells))
                     id_hashes[name].extend(hash(cell) for cell in ids if cell not in _NO_IDS)
         for name, hashes in id_hashes.items():
-            _check_one_series(name, np.asarray(hashes))
+            check_one_series(name, np.asarray(hashes))
         return frames
 
     def _read_text(self, blob: Blob, start: int, stop: int) -> np.ndarray:
@@ -237,24 +223,6 @@ def _naming_column(name: str) -> Iterator[None]:
         raise Unreadable(f"in the column {name!r}, {error}") from None
 
 
-def _check_one_series(column: str, cells: np.ndarray) -> None:
-    """Raises if a column has several ids, or dates that start again. Equal cells are equal numbers.
-
-    Ids that only number the rows hardly repeat, and a date may stay for many rows.
-    """
-    distinct = len(np.unique(cells))
-    occurrences = len(cells)
-    if column.lower() in _DATE_NAMES:
-        occurrences = 1 + int(np.count_nonzero(cells[1:] != cells[:-1]))
-    if 1 < distinct <= occurrences / 2:
-        raise Unreadable(
-            f"its column {column!r} has {distinct} values that come again in {len(cells)} rows, so "
-            "it seems to hold several series, and chunks would run from one into the next. Save "
-            "each in a file of its own, or mark them with `segments`. If it is one series, write "
-            "`segments: false`."
-        )
-
-
 def _check_one_series_in_parquet(file: Any, name: str) -> None:
     types = import_extra("pyarrow.types", "parquet")
     compute = import_extra("pyarrow.compute", "parquet")
@@ -265,7 +233,14 @@ def _check_one_series_in_parquet(file: Any, name: str) -> None:
         ids = parquet.read_column(file, name)
         ids = ids.filter(compute.invert(ids.is_null(nan_is_null=True)))
         if len(ids):
-            _check_one_series(name, ids.combine_chunks().dictionary_encode().indices.to_numpy())
+            check_one_series(name, ids.combine_chunks().dictionary_encode().indices.to_numpy())
+
+
+def frame_rows(header: CsvHeader, lines: Iterable[str]) -> Iterator[Row]:
+    """Yields the frames in all the lines below a header."""
+    if len(header.names) == 1:
+        lines = _refusing_blank_rows(lines, header.header_line + 1)
+    return _without_footer(_frame_rows(header, lines))
 
 
 def _frame_rows(header: CsvHeader, lines: Iterable[str], first_line: int = 0) -> Iterator[Row]:

@@ -24,7 +24,7 @@ def converted(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Returns the values as `dtype`, or raises `Unreadable` for one that it cannot hold."""
     if values.dtype == dtype:
         return values
-    result, is_lost = _cast(values, dtype)
+    result, is_lost = cast(values, dtype)
     if is_lost.any():
         raise Unreadable(f"it has {cannot_hold(values[is_lost][0], dtype)}")
     return result
@@ -37,7 +37,7 @@ def from_texts(
 
     `numbers` are the texts as float64, which suffices for all but large ones.
     """
-    result, is_lost = _cast(numbers, dtype)
+    result, is_lost = cast(numbers, dtype)
     is_float = dtype.kind in "fc"
     is_large = np.abs(numbers) >= largest_whole(dtype if is_float else numbers.dtype)
     for place in np.flatnonzero(is_large & np.isfinite(numbers)).tolist():
@@ -65,10 +65,10 @@ def cannot_hold(value: object, dtype: np.dtype) -> str:
     )
 
 
-def _cast(values: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+def cast(values: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     """Returns the values as `dtype`, and which of them it does not hold."""
     if values.dtype.kind == "c" and dtype.kind != "c":
-        result, is_lost = _cast(values.real, dtype)
+        result, is_lost = cast(values.real, dtype)
         return result, is_lost | (values.imag != 0)
     with np.errstate(all="ignore"):
         result = values.astype(dtype)
