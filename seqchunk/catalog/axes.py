@@ -8,7 +8,7 @@ from seqchunk.errors import Problem, ProblemKind
 from seqchunk.storage.mapped import loaded
 
 # Those that take `time_axis`. The arrays that the user holds have no type.
-_TYPES_WITH_AXES = (None, "npy", "kaldi_ark", "hdf5", "zarr")
+_TYPES_WITH_AXES = (None, "npy", "kaldi_ark", "hdf5", "zarr", "list")
 _SEQUENCES_JUDGED = 100
 # Recordings of one length may differ in their channels, but those are few, and of few counts.
 _FRAMES_TO_A_CHANNEL = 8

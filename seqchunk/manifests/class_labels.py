@@ -20,20 +20,19 @@ def named_cells(
     none of its names, and so must be its numbers. A number without a name, such as the -1 of an
     unlabelled row, stays too, and so is none of the classes. `origin` gives the nth cell's path.
     """
-    parquet_tables = [table for table in tables if isinstance(table, ParquetTable)]
-    names_in = [_class_names(table, column) for table in parquet_tables]
-    all_names = list(dict.fromkeys(name for names in names_in for name in names))
-    if not all_names or len(parquet_tables) < len(tables):
+    typed_tables = [table for table in tables if isinstance(table, ColumnarTable)]
+    names_in = {table.path: _class_names(table, column) for table in typed_tables}
+    all_names = list(dict.fromkeys(name for names in names_in.values() for name in names))
+    if not all_names or len(typed_tables) < len(tables):
         return cells, []
     if listed and set(listed).isdisjoint(all_names):
         return cells, []
-    remaining = iter(cells)
     named = []
-    for table, names in zip(parquet_tables, names_in, strict=True):
+    for row, cell in enumerate(cells):
         # A file that pandas saved anew has lost its names.
-        name_of = dict(enumerate(names or all_names))
-        for cell in islice(remaining, table.footer.num_rows):
-            named.append(name_of.get(cell, cell) if isinstance(cell, int) else cell)
+        names = names_in[origin(row)] or all_names
+        is_named = isinstance(cell, int) and 0 <= cell < len(names)
+        named.append(names[cell] if is_named else cell)
     return named, all_names
 
 

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from seqchunk.errors import Unreadable, import_extra
 from seqchunk.manifests.tables import Block, Columns, TableFile, naming
+from seqchunk.sources.formats.cell_numbers import TEXT_TYPES
 from seqchunk.sources.formats.columns import find_column
 from seqchunk.storage.paths import open_blob, shown
 
@@ -64,9 +65,9 @@ class ColumnarTable(TableFile):
         return name if name in self._partitions else super().named(name, key)
 
     def holds_lists(self, name: str) -> bool:
-        if "string" in str(self._types.get(name)):
+        if str(self._types.get(name)) in TEXT_TYPES:
             return super().holds_lists(name)
-        return name in self._types and "list<" in str(self._types[name]).partition(" ")[0]
+        return name in self._types and "list" in str(self._types[name]).partition("<")[0]
 
     def example(self, name: str) -> Any:
         if name in self._partitions:

@@ -29,6 +29,7 @@ from seqchunk.manifests.detect_columns import with_table_reader
 from seqchunk.manifests.detect_globs import is_binary, with_tables_listed
 from seqchunk.manifests.detect_kind import with_kind_of_entries
 from seqchunk.manifests.detect_text import TEXT_SUFFIXES, has_columns_between_tabs, with_text_files
+from seqchunk.manifests.long_tables import with_shared_passes
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.paths import FOLDER, is_listing, is_relative, suffix_of
 from seqchunk.manifests.reader import (
@@ -88,7 +89,7 @@ def detect(specs: Sequence[StreamSpec], kinds: Kinds) -> list[Detection]:
         _check_path(spec)
         _check_long_range(spec)
     shared = SharedReads()
-    detections = [_detect_reader(spec, kinds, shared) for spec in specs]
+    detections = with_shared_passes([_detect_reader(spec, kinds, shared) for spec in specs])
     for detection in detections:
         for table in detection.tables:
             table.expect(detection.reader.columns(detection))
@@ -249,7 +250,7 @@ def _is_folder_of_tars(spec: StreamSpec, path: str, kinds: Kinds) -> bool:
 
 
 def _is_headed(spec: StreamSpec, path: str) -> bool:
-    if spec.description or spec.type == "columns" or isinstance(spec.field, tuple):
+    if spec.description or spec.type in ("columns", "list") or isinstance(spec.field, tuple):
         return True
     name = shown(path).lower()
     names_columns = bool(spec.field or spec.id_field)

@@ -5,16 +5,15 @@ from dataclasses import replace
 from functools import partial
 
 from seqchunk.errors import ConfigError, DataError, show
-from seqchunk.manifests import lhotse_nemo, rows
+from seqchunk.manifests import lhotse_nemo, long_tables, rows
 from seqchunk.manifests.csv_table import CsvTable
 from seqchunk.manifests.detect_spans import RECORDING_COLUMNS, TEXT_COLUMNS, time_columns
 from seqchunk.manifests.detect_text import warn_of_sentences
 from seqchunk.manifests.manifest import name_for_all
 from seqchunk.manifests.paths import suffix_of
 from seqchunk.manifests.reader import Detection, IdRule, Kinds
-from seqchunk.manifests.registry import open_table
 from seqchunk.manifests.spec import StreamSpec
-from seqchunk.manifests.tables import JsonTable, TableFile, TextTable
+from seqchunk.manifests.tables import JsonTable, TableFile, TextTable, plain_name
 from seqchunk.sources.formats.delimited import is_number
 from seqchunk.sources.scan import for_each_file
 from seqchunk.storage.paths import shown
@@ -28,25 +27,30 @@ _NAMING_COLUMNS = ("key", "name", "uid", "utt", "utt_id", "utterance", *RECORDIN
 def with_table_reader(detection: Detection) -> Detection:
     """Opens the stream's tables. The first one's header and first rows decide for all."""
     spec = detection.spec
-
-    def open_once(path: str) -> TableFile:
-        is_json = detection.told.path_is_json
-        return detection.shared.once(open_table, path, is_json, spec.description)
-
+    open_once = partial(rows.open_shared, detection)
     files = list(rows.list_tables(detection).entries)
     first = open_once(files[0])
     if isinstance(first, CsvTable) and not spec.columns:
         _check_header(detection, first)
     if _rows_are_frames(detection, first, len(files)):
-        spec.disallow("files that each hold one sequence", "id_field")
-        if not first.may_hold_frames:
-            raise ConfigError(f"data.{spec.name}: rows of frames are read from CSV, TSV or Parquet")
-        return replace(detection, reader=rows.FRAME_TABLES, kind="columns", id_rule=IdRule.PATHS)
+        return _with_frame_reader(replace(detection, kind="columns"), first)
     opened = [first, *for_each_file(open_once, files[1:], "opening tables")]
     tables = [table for table in opened if table.names]
     if not tables:
         raise DataError(f"{first.path} has no entries")
     return _with_columns(replace(detection, tables=tables))
+
+
+def _with_frame_reader(detection: Detection, first: TableFile) -> Detection:
+    """Chooses the reader, where each row is a frame."""
+    spec = detection.spec
+    if spec.id_field:
+        spec.disallow("a long table", "lengths", "root")
+        return _with_ids(replace(detection, reader=long_tables.LONG_TABLE, tables=[first]), None)
+    names = [name if name in first.names else first.usual(plain_name(name)) for name in spec.fields]
+    if first.may_hold_frames and not any(map(first.holds_lists, filter(None, names))):
+        return replace(detection, reader=rows.FRAME_TABLES, id_rule=IdRule.PATHS)
+    return replace(detection, reader=long_tables.RECORDINGS, id_rule=IdRule.PATHS)
 
 
 def _check_header(detection: Detection, first: CsvTable) -> None:
@@ -88,6 +92,7 @@ def _rows_are_frames(detection: Detection, first: TableFile, file_count: int) ->
         return False
     may_list_sequences = (
         isinstance(first, JsonTable)
+        or spec.id_field
         or _file_columns(first, detection.kinds)
         or (file_count == 1 and first.usual("id"))
     )
@@ -130,6 +135,8 @@ def _with_columns(detection: Detection) -> Detection:
     if is_untold and isinstance(example, str) and not _is_path(example):
         warn_of_sentences(detection, field)
         return _with_value_reader(replace(detection, kind="label"), field)
+    if spec.type == "list":
+        return _with_list_reader(detection, field)
     if detection.told.holds_values:
         return _with_value_reader(detection, field)
     return _with_file_reader(detection, field)
@@ -158,6 +165,27 @@ def _with_value_reader(detection: Detection, field: str) -> Detection:
     if detection.told.holds_text and _has_cuts(first) and not detection.spec.field:
         return _with_ids(replace(detection, reader=lhotse_nemo.LHOTSE_TEXT), None)
     return _with_ids(replace(detection, reader=rows.VALUE_ROWS), None)
+
+
+def _with_list_reader(detection: Detection, field: str) -> Detection:
+    spec = detection.spec
+    first = detection.tables[0]
+    if first.holds_numbers(field):
+        raise ConfigError(
+            f"data.{spec.name}: the column {field!r} of {first.path} holds one number in each row, "
+            "and no list. If the rows with one id are one sequence, set type: columns and id_field."
+        )
+    # Hugging Face stores the rate beside the samples.
+    rate_column = f"{field.removesuffix('.array')}.sampling_rate"
+    if spec.sample_rate and rate_column in first.names:
+        stored_rate = first.example(rate_column)
+        if stored_rate not in (None, spec.sample_rate):
+            raise ConfigError(
+                f"data.{spec.name}.sample_rate is {spec.sample_rate}, but {first.path} has "
+                f"{stored_rate} as {rate_column}, and lists are never resampled: set sample_rate: "
+                f"{stored_rate}"
+            )
+    return _with_ids(replace(detection, reader=long_tables.LIST_ROWS), None)
 
 
 def _with_file_reader(detection: Detection, field: str) -> Detection:
@@ -222,7 +250,7 @@ def _has_only_rows_of_tokens(detection: Detection) -> bool:
         return False
     if detection.told.takes_lists:
         return True
-    return any(isinstance(first.example(name), list) for name in first.names)
+    return any(map(first.holds_lists, first.names))
 
 
 def _id_column(spec: StreamSpec, first: TableFile, key: str) -> str | None:
@@ -260,6 +288,9 @@ def _only_value_column(detection: Detection) -> str:
         if usual := first.usual(*TEXT_COLUMNS):
             return usual
         candidates = [name for name in candidates if not first.holds_numbers(name)]
+    if spec.type == "list":
+        candidates = [name for name in first.names if not name.endswith(".0")]
+        candidates = list(filter(first.holds_lists, candidates))
     if spec.type == "number":
         candidates = [name for name in candidates if first.holds_numbers(name)]
     return _only_one(detection, candidates, "its values")
@@ -299,10 +330,16 @@ def _check_nested_cells(
         return
     inner = [name for name in first.names if name.startswith(f"{field}.")]
     examples = f", such as {show(inner)}" if inner else ""
+    for_lists = ""
+    if isinstance(example, list):
+        for_lists = (
+            " For lists of integers, set type: text_int. If each list of numbers is a sequence, "
+            "set type: list, and if it is a frame, type: columns (with id_field if a file has "
+            "several sequences)."
+        )
     raise ConfigError(
         f"data.{spec.name}: the column {field!r} of {first.path} holds neither a file nor one "
-        f"value in each row. Set field to another{examples}, or for lists of integers, set type: "
-        "text_int. Lists of floats are not read: give them to Corpus.from_arrays."
+        f"value in each row. Set field to another{examples}.{for_lists}"
     )
 
 

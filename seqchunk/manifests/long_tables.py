@@ -4,7 +4,6 @@ All of them take their columns from a `TablePass`, and give the numbers as `Mani
 """
 
 import logging
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -57,8 +56,16 @@ def _paths(detection: Detection) -> tuple[str, ...]:
     return tuple(rows.list_tables(detection).entries)
 
 
+def _new_pass(paths: tuple[str, ...], are_recordings: bool, _description: object) -> TablePass:
+    """Streams share a pass only if they describe its tables alike."""
+    return TablePass(paths, are_recordings)
+
+
 def _pass_of(detection: Detection) -> TablePass:
-    return detection.shared.once(TablePass, _paths(detection), detection.reader is RECORDINGS)
+    are_recordings = detection.reader is RECORDINGS
+    return detection.shared.once(
+        _new_pass, _paths(detection), are_recordings, detection.spec.description
+    )
 
 
 def _expect(detection: Detection) -> None:
@@ -112,7 +119,7 @@ class _Groups(NamedTuple):
         return self.starts if self.order is None else self.order[self.starts]
 
     def take(self, column: np.ndarray, sequences: np.ndarray) -> np.ndarray:
-        """Returns the rows of these sequences, end to end. All that lie so already are not copied."""
+        """Returns the rows of these sequences end to end, without a copy if they lie so."""
         if np.array_equal(sequences, np.arange(len(self.counts))):
             return column if self.order is None else column[self.order]
         places = numbers_in(self.starts[sequences], self.counts[sequences])
@@ -144,11 +151,11 @@ def _read_long_table(detection: Detection) -> Manifest:
     groups = detection.shared.once(_groups_by_id, table_pass, column)
     places = table_pass.places(groups.first_rows())
     ids = rows.ids_of(detection, places, table_pass.values[column].cells)
-    manifest = replace(places, ids=ids).with_duplicates_noted()
+    manifest = _with_ids(places, ids).with_duplicates_noted()
     if detection.spec.segments is None and table_pass.time_column:
         problems = detection.shared.once(_check_order, table_pass, column, detection.shared)
         manifest = manifest.with_problems(problems)
-    return _with_frames(detection, manifest, groups, _files(manifest))
+    return _with_frames(detection, manifest, groups)
 
 
 def _check_order(table_pass: TablePass, column: str, shared: Any) -> list[Problem]:
@@ -173,9 +180,9 @@ def _check_order(table_pass: TablePass, column: str, shared: Any) -> list[Proble
     name = str(table_pass.values[column].cells[groups.owners[later[step]]])
     text = (
         f"{table_pass.where(int(later[step]))}: id {name!r} has a {table_pass.time_column} that is "
-        f"no later than that of its row before, at {table_pass.where(int(earlier[step]))}. Rows are "
-        "never sorted: save them in order of time and only once, and list the files in that order. "
-        "To take them as they stand, write `segments: false` in each stream of frames."
+        f"no later than that of its row before, at {table_pass.where(int(earlier[step]))}. Rows "
+        "are never sorted: save them in order of time and only once, and list the files in that "
+        "order. To take them as they stand, write `segments: false` in each stream of frames."
     )
     if is_wrong.any():
         return [Problem(ProblemKind.TABLE, text)]
@@ -206,7 +213,8 @@ def _read_long_values(detection: Detection) -> Manifest:
         first = values.cells[numbers[chosen[groups.owners[row]]]]
         return (
             f"{show(values.cells[numbers[row]])}, but {show(first)} further up, and a "
-            f"{detection.kind} is one value for each id. For a number in each row, set type: columns."
+            f"{detection.kind} is one value for each id. For a number in each row, set type: "
+            "columns."
         )
 
     faults = {str(detection.field): [Fault(differing, describe)]}
@@ -220,16 +228,16 @@ def _read_recordings(detection: Detection) -> Manifest:
     table_pass = _finished_pass(detection)
     files = rows.list_recordings(detection)
     groups = _Groups.of_counts(np.diff(table_pass.first_rows))
-    manifest = replace(files, entries=[], origins=files.entries)
+    manifest = replace(files, origins=files.entries)
     kind = _kind_of_faults(detection.spec)
     broken = table_pass.broken.items()
-    problems = [Problem(kind, f"id {files.ids[row]!r}, {why}", files.ids[row]) for row, why in broken]
-    return _with_frames(detection, manifest.with_problems(problems), groups, files.entries)
+    problems = [
+        Problem(kind, f"id {files.ids[row]!r}, {why}", files.ids[row]) for row, why in broken
+    ]
+    return _with_frames(detection, manifest.with_problems(problems), groups)
 
 
-def _with_frames(
-    detection: Detection, manifest: Manifest, groups: _Groups, files: Sequence[str]
-) -> Manifest:
+def _with_frames(detection: Detection, manifest: Manifest, groups: _Groups) -> Manifest:
     """Gives the manifest its arrays, where each row of the tables is a frame."""
     table_pass = _finished_pass(detection)
     columns = []
@@ -248,7 +256,7 @@ def _with_frames(
             frames = next(taken)
         layouts = [Layout.of_array(frames.dtype, frames.shape[1:])]
         layout_of = np.zeros(len(sequences), np.int32)
-        names = _names(manifest, files, sequences)
+        names = _names(manifest, sequences)
         return Tabled(frames, groups.counts[sequences], layouts, layout_of, *names, key)
 
     problems = _problems(detection, manifest, groups, faults)
@@ -292,7 +300,7 @@ def _read_lists(detection: Detection) -> Manifest:
     spec = detection.spec
     places = _all_places(detection)
     ids = rows.ids_of(detection, places, _cells(detection, detection.id_column))
-    manifest = replace(places, ids=ids)
+    manifest = _with_ids(places, ids)
     advice = ". If the rows with one id are one sequence, set type: columns and id_field."
     duplicates = [replace(problem, text=problem.text + advice) for problem in manifest.duplicates()]
     numbers = _finished_pass(detection).numbers(str(detection.field), _typing(detection))
@@ -300,7 +308,6 @@ def _read_lists(detection: Detection) -> Manifest:
     layouts, layout_of = numbered(Layout(numbers.values.dtype.str, shape) for shape in frame_shapes)
     sizes = numbers.sizes()
     starts = sizes.cumsum() - sizes
-    files = _files(manifest)
     key = _key(detection)
 
     def open_arrays(sequences: np.ndarray) -> Tabled:
@@ -316,7 +323,7 @@ def _read_lists(detection: Detection) -> Manifest:
             values = np.concatenate(arrays, axis=None)
         used, used_of = np.unique(layout_of[shape_of], return_inverse=True)
         used_layouts = [layouts[number] for number in used]
-        names = _names(manifest, files, sequences)
+        names = _names(manifest, sequences)
         return Tabled(values, lengths[shape_of], used_layouts, used_of, *names, key)
 
     groups = _Groups.of_counts(np.ones(len(ids), np.int64))
@@ -374,17 +381,16 @@ def _kind_of_faults(spec: StreamSpec) -> ProblemKind:
     return ProblemKind.TABLE if spec.segments else ProblemKind.ENTRY
 
 
-def _files(manifest: Manifest) -> Strings:
-    """Returns what stands for each sequence's file, by which two streams know a recording."""
-    return Strings.of([f"{manifest.origin(row)}:{name}" for row, name in enumerate(manifest.ids)])
+def _with_ids(places: Manifest, ids: list[str]) -> Manifest:
+    """Each entry stands for its sequence's file, by which two streams know the same recording."""
+    entries = [f"{places.origin(row)}:{name}" for row, name in enumerate(ids)]
+    return replace(places, ids=ids, entries=Strings.of(entries))
 
 
-def _names(
-    manifest: Manifest, files: Sequence[str], sequences: np.ndarray
-) -> tuple[Strings, Strings]:
+def _names(manifest: Manifest, sequences: np.ndarray) -> tuple[Strings, Strings]:
     """Returns the places and files of these sequences, in a form that keeps no manifest alive."""
-    places = Strings.of([manifest.where(row) for row in sequences.tolist()])
-    return places, Strings.of(Strings.of(files).at(sequences))
+    places = [manifest.where(row) for row in sequences.tolist()]
+    return Strings.of(places), Strings.of(Strings.of(manifest.entries).at(sequences))
 
 
 def _key(detection: Detection) -> int:

@@ -172,7 +172,9 @@ class TablePass:
             self.first_rows.append(self.first_rows[-1] + len(self._lines[-1]))
         self.times = np.concatenate(times)
         for name, typing in list(self._blocks):
-            self._numbers[name, typing] = CellNumbers.concat(self._blocks.pop((name, typing)), typing)
+            self._numbers[name, typing] = CellNumbers.concat(
+                self._blocks.pop((name, typing)), typing
+            )
         return self
 
     def _opener(self, open_table: Callable[[str], TableFile]) -> Callable[[str], Any]:

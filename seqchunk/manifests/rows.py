@@ -15,6 +15,7 @@ from seqchunk._util.ranges import ceil_div
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.manifests import parquet
 from seqchunk.manifests.class_labels import named_cells
+from seqchunk.manifests.columnar import ArrowTable
 from seqchunk.manifests.detect_globs import described_tables
 from seqchunk.manifests.detect_spans import TimeColumns
 from seqchunk.manifests.manifest import WHOLE, Manifest, Segments
@@ -37,9 +38,24 @@ from seqchunk.manifests.reader import (
 )
 from seqchunk.manifests.registry import TABLE_SUFFIXES, open_table
 from seqchunk.manifests.spec import StreamSpec
-from seqchunk.manifests.tables import ROWS_FOR_EXAMPLES, JsonTable, NumberedRow, TextTable
+from seqchunk.manifests.tables import (
+    ROWS_FOR_EXAMPLES,
+    JsonTable,
+    NumberedRow,
+    TableFile,
+    TextTable,
+)
 from seqchunk.manifests.texts import with_texts
 from seqchunk.sources.formats.description import UNDESCRIBED
+
+# What Hugging Face's `map` and `filter` leave beside a saved data set.
+_CACHED_RESULT = re.compile(r"/cache-[0-9a-f]+(_\d+_of_\d+)?\.arrow$")
+
+
+def open_shared(detection: Detection, path: str) -> TableFile:
+    """Opens one of a stream's tables, unless another stream has."""
+    is_json = detection.told.path_is_json
+    return detection.shared.once(open_table, path, is_json, detection.spec.description)
 
 
 def list_tables(detection: Detection) -> Manifest:
@@ -54,14 +70,17 @@ def list_tables(detection: Detection) -> Manifest:
     rows = [row for row, name in enumerate(names) if name.endswith(TABLE_SUFFIXES)]
     if not rows:
         raise ConfigError(
-            f"data.{spec.name} names a field, but {spec.path} holds no CSV, TSV, JSON or Parquet "
-            "file, and no tar: remove that key, or check the path"
+            f"data.{spec.name} names a field, but {spec.path} holds no CSV, TSV, JSON, Parquet "
+            "or Arrow file, and no tar: remove that key, or check the path"
         )
     # A table of sequences often lies beside a JSON file that describes it.
     json_rows = {row for row in rows if names[row].endswith(JsonTable.suffixes)}
     if len(json_rows) < len(rows):
         described = {row for row in json_rows if not _has_field(detection, files.entries[row])}
         rows = [row for row in rows if row not in described]
+    # Arrow files beside other tables are mostly a library's copies of them.
+    rows = [row for row in rows if not names[row].endswith(ArrowTable.suffixes)] or rows
+    rows = [row for row in rows if not _CACHED_RESULT.search(names[row])] or rows
     return files.take(np.array(rows)).with_duplicates_noted()
 
 
@@ -73,14 +92,21 @@ def _has_field(detection: Detection, path: str) -> bool:
     return field in detection.shared.once(open_table, path, False, UNDESCRIBED).names
 
 
-def _read_frame_tables(detection: Detection) -> Manifest:
+def list_recordings(detection: Detection) -> Manifest:
     """Lists tables that are each one sequence, with a row for each frame."""
     files = list_tables(detection)
-    first = detection.shared.once(open_table, files.entries[0], False, detection.spec.description)
-    cost = parquet.cost_of_columns(first, detection.spec.fields, len(files.ids))
-    inner_suffix = r"\.([ct]sv|txt|dat)$" if detection.spec.description else r"\.[ct]sv$"
+    inner_suffix = r"\.([ct]sv|jsonl|txt|dat)$"
+    if not detection.spec.description:
+        inner_suffix = r"\.([ct]sv|jsonl)$"
     ids = [re.sub(inner_suffix, "", name, flags=re.I) for name in files.ids]  # if gzipped
-    return replace(files, ids=ids, ids_are_paths=False, slow_to_shuffle=cost)
+    return replace(files, ids=ids, ids_are_paths=False)
+
+
+def _read_frame_tables(detection: Detection) -> Manifest:
+    files = list_recordings(detection)
+    first = open_shared(detection, files.entries[0])
+    cost = parquet.cost_of_columns(first, detection.spec.fields, len(files.ids))
+    return replace(files, slow_to_shuffle=cost)
 
 
 def table_of_spans_error(spec: StreamSpec, path: str) -> ConfigError:
@@ -103,7 +129,7 @@ def _columns(detection: Detection) -> list[str | None]:
 def _read_files(detection: Detection) -> Manifest:
     """Reads a column of paths, of files' bytes, or of both."""
     places, columns = detection.read_columns()
-    manifest = replace(places, ids=_ids(detection, places, columns[detection.id_column]))
+    manifest = replace(places, ids=ids_of(detection, places, columns[detection.id_column]))
     written = columns[detection.entry_column]
     paths = [path if isinstance(path, str) else "" for path in written]
     in_cells: list[str | None] = [None] * len(written)
@@ -176,11 +202,11 @@ def values_in(
     detection: Detection, places: Manifest, columns: dict[str | None, list[Any]]
 ) -> Manifest:
     """Returns the manifest of a stream of values, given what `read_columns` returned."""
-    manifest = replace(places, ids=_ids(detection, places, columns[detection.id_column]))
+    manifest = replace(places, ids=ids_of(detection, places, columns[detection.id_column]))
     cells = columns[detection.entry_column]
     if detection.field and "classes" in detection.told.keys:
         listed = detection.spec.classes and detection.spec.classes.labels
-        cells, names = named_cells(detection.tables, detection.field, cells, listed)
+        cells, names = named_cells(detection.tables, detection.field, cells, listed, places.origin)
         manifest = replace(manifest, class_names=names)
     return with_values(detection, manifest, cells)
 
@@ -210,7 +236,7 @@ def _as_text(value: Any, takes_lists: bool = False) -> str:
     return str(value)
 
 
-def _ids(detection: Detection, places: Manifest, cells: list[Any]) -> list[str]:
+def ids_of(detection: Detection, places: Manifest, cells: list[Any]) -> list[str]:
     """Applies the id rule to the cells of the id column."""
     if not places.lines:
         raise DataError(f"{places.path} has no entries: write a row for each sequence")

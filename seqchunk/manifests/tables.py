@@ -158,7 +158,7 @@ class TableFile(ABC):
         """Returns the place of each row, from 1, and a list of values for each of the names."""
 
     def blocks(self, names: Sequence[str], are_frames: bool = False) -> Iterator[Block]:
-        """Yields these columns, some rows at a time. With `are_frames`, an empty row may be a gap."""
+        """Yields these columns, some rows at a time. With `are_frames`, empty rows count."""
         yield self.read(names)
 
     def number_count(self, name: str) -> int:

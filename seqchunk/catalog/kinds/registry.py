@@ -6,7 +6,7 @@ prepared/.
 
 from typing import Any
 
-from seqchunk.catalog.kinds import activity, files, labels, spans, stores, text
+from seqchunk.catalog.kinds import activity, files, labels, spans, stores, tabled, text
 from seqchunk.catalog.kinds.base import Kind
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.prepared import reading
@@ -46,6 +46,7 @@ KINDS: dict[str, Kind] = {
         files.EDF,
         files.RAW,
         files.COLUMNS,
+        tabled.LIST,
         stores.HDF5,
         stores.ZARR,
         labels.TEXT_INT,

@@ -24,6 +24,7 @@ _INT64 = np.dtype("i8")
 _WORDS = dict.fromkeys((*GAPS, "<NA>"), "nan")
 _WORDS |= dict.fromkeys(("True", "true", "TRUE"), "1")
 _WORDS |= dict.fromkeys(("False", "false", "FALSE"), "0")
+TEXT_TYPES = ("string", "large_string", "string_view")
 _NO_NUMBER = (TypeError, ValueError, OverflowError)
 
 
@@ -40,7 +41,7 @@ class Typing(NamedTuple):
     told: np.dtype | None
     """The stream's `dtype`. Without one they are float32, which must then suit them."""
     are_sequences: bool = False
-    """Whether a cell is a whole sequence. Whole numbers are then int64, since they may be tokens."""
+    """Whether a cell is a whole sequence. Whole numbers may then be tokens, and are int64."""
 
     def dtype(self, are_whole: bool) -> np.dtype:
         if self.told is not None:
@@ -85,7 +86,9 @@ class CellNumbers:
             block = block.as_type(dtype)
             values.append(block.values)
             places = [shape_numbers.setdefault(shape, len(shape_numbers)) for shape in block.shapes]
-            shape_of.append(np.array(places, np.min_scalar_type(len(shape_numbers)))[block.shape_of])
+            shape_of.append(
+                np.array(places, np.min_scalar_type(len(shape_numbers)))[block.shape_of]
+            )
             faults += [Fault(rows + first_row, describe) for rows, describe in block.faults]
             first_row += len(block.shape_of)
         shapes = list(shape_numbers)
@@ -154,7 +157,7 @@ def _in_words(shape: Shape | None) -> str:
 
 
 def _typed(exact: CellNumbers, typing: Typing) -> CellNumbers:
-    """Gives the numbers their type. Unless it was told, it must not blur the likes of time stamps."""
+    """Gives the numbers their type. Unless it was told, it must not blur time stamps."""
     values = exact.values
     typed = exact.as_type(typing.dtype(values.dtype.kind in "iu"))
     if typing.told is not None or values.dtype.kind != "f" or values.itemsize <= 4:
@@ -292,11 +295,13 @@ def _of_arrow(column: Any, typing: Typing) -> CellNumbers:
             return _of_cells(column.to_pylist(), typing)
         list_counts = list_counts * axes[-1]
         leaves = plain_array(leaves.flatten())
-    if types.is_null(leaves.type) or "string" in str(leaves.type) and not leaves.type.num_fields:
+    if types.is_null(leaves.type) or str(leaves.type) in TEXT_TYPES:
         return _of_cells(column.to_pylist(), typing)
     if types.is_decimal(leaves.type):
         leaves = leaves.cast("float64")
-    if not any(test(leaves.type) for test in (types.is_floating, types.is_integer, types.is_boolean)):
+    if not any(
+        test(leaves.type) for test in (types.is_floating, types.is_integer, types.is_boolean)
+    ):
         raise Unreadable(f"holds {column.type}, and no numbers: set field to another")
 
     shapes, shape_of = _distinct_shapes(axes, len(filled))

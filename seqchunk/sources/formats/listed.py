@@ -29,7 +29,9 @@ def items_of(cell: Any) -> tuple[list[Any], Shape]:
     items = [cell]
     shape: Shape = ()
     while list in set(map(type, items)):
-        lengths = {len(item) if isinstance(item, list) else -1 for item in items if item is not None}
+        lengths = {
+            len(item) if isinstance(item, list) else -1 for item in items if item is not None
+        }
         if len(lengths) > 1:
             sizes = " and ".join(str(max(length, 0)) for length in sorted(lengths)[:2])
             raise Unreadable(f"a list that holds lists of {sizes} items: make them equally long")
@@ -37,7 +39,9 @@ def items_of(cell: Any) -> tuple[list[Any], Shape]:
             raise Unreadable(f"lists within lists more than {_DEEPEST_LIST} deep: flatten them")
         [length] = lengths
         shape += (length,)
-        items = list(chain.from_iterable([None] * length if item is None else item for item in items))
+        items = list(
+            chain.from_iterable([None] * length if item is None else item for item in items)
+        )
     return items, shape
 
 
