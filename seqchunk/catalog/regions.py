@@ -49,7 +49,13 @@ logger = logging.getLogger("seqchunk")
 
 def read_span_table(table: SpanTable) -> Annotations:
     """Reads the table that `regions` or `skip` names."""
-    return read_annotations(table.rows or table.paths, table.label, table.id_field, unit=table.unit)
+    return read_annotations(
+        table.rows or table.paths,
+        table.label,
+        table.id_field,
+        unit=table.unit,
+        description=table.description,
+    )
 
 
 SpanReader = Callable[[SpanTable], Annotations]

@@ -11,10 +11,20 @@ from seqchunk.errors import ConfigError, show, suggest
 from seqchunk.manifests.given import GIVEN_PATH, GivenRows
 from seqchunk.manifests.given_rows import as_list, holds_rows, is_row
 from seqchunk.manifests.listed_classes import ListedClasses
-from seqchunk.manifests.spec import parse_value
+from seqchunk.manifests.spec import DESCRIPTION_KEYS, parse_value
+from seqchunk.sources.formats.description import UNDESCRIBED, TableDescription
 
 _QUIETEST_DB = -300
-_REGION_KEYS = ("label", "id_field", "classes", "margin", "context", "join", "unit")
+_REGION_KEYS = (
+    "label",
+    "id_field",
+    "classes",
+    "margin",
+    "context",
+    "join",
+    "unit",
+    *DESCRIPTION_KEYS,
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,7 @@ class SpanTable:
     join: values.Duration | None = None
     """The longest window into which neighbouring regions are joined."""
     unit: str | None = None
+    description: TableDescription = UNDESCRIBED
     rows: GivenRows | None = None
     """Its rows, if they are given in place of `paths`."""
 
@@ -84,7 +95,7 @@ def parse_skip(given: object) -> tuple[tuple[SpanTable, ...], bool, tuple[Silenc
         elif isinstance(rule, str) and rule == "silence":
             raise ConfigError("skip needs a level for silence, as in {silence: -50, length: 0.5s}")
         else:
-            skipped.append(_parse_span_table("skip", rule, "id_field", "unit"))
+            skipped.append(_parse_span_table("skip", rule, "id_field", "unit", *DESCRIPTION_KEYS))
     return tuple(skipped), skips_nan, tuple(silences)
 
 
@@ -162,7 +173,8 @@ def _parse_span_table(key: str, given: object, *other_keys: str) -> SpanTable:
             parsed[name] = parse_value(f"{key}.{name}", stream_key, value)
     if "classes" in parsed and "label" not in parsed:
         raise ConfigError(f"{key}.classes needs a label, the column that holds them")
-    return SpanTable(tuple(paths), **parsed)
+    description = TableDescription(*(parsed.pop(name, None) for name in DESCRIPTION_KEYS))
+    return SpanTable(tuple(paths), description=description, **parsed)
 
 
 def _parse_silence(given: Mapping[str, Any]) -> Silence:

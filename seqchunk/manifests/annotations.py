@@ -10,7 +10,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 
-from seqchunk.errors import DataError, Problem, ProblemKind, Unreadable, show
+from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, Unreadable, show
+from seqchunk.manifests.csv_table import CsvTable
+from seqchunk.manifests.detect_globs import described_tables
 from seqchunk.manifests.detect_nist import UEM_SUFFIXES, is_uem
 from seqchunk.manifests.detect_spans import (
     LABEL_COLUMNS,
@@ -36,6 +38,7 @@ from seqchunk.manifests.paths import below_shared_folder, ending_in, is_listing,
 from seqchunk.manifests.registry import TABLE_SUFFIXES, open_table
 from seqchunk.manifests.tables import TableFile, is_list_of_objects, read_columns, read_lines
 from seqchunk.manifests.texts import text_of
+from seqchunk.sources.formats.description import UNDESCRIBED, TableDescription
 from seqchunk.sources.formats.edf_file import SUFFIXES as EDF_SUFFIXES
 from seqchunk.sources.formats.edf_file import StartTime
 from seqchunk.storage.paths import ID, shown
@@ -183,12 +186,13 @@ def read_annotations(
     looks_for_labels: bool = False,
     holds_text: bool = False,
     unit: str | None = None,
+    description: TableDescription = UNDESCRIBED,
 ) -> Annotations:
     """Reads tables with a header, Lhotse's cuts, UEM and EDF files, or else rows that are given.
 
     `label` and `id_field` name columns, where the usual names do not. With `looks_for_labels`, the
     other columns of a table without labels are read too, for `Annotations.possible_labels`. With
-    `holds_text`, the labels are each span's text. `unit` is the recipe's key.
+    `holds_text`, the labels are each span's text. `unit` and `description` are the recipe's.
     """
     collector = Collector(holds_text, unit)
 
@@ -202,11 +206,19 @@ def read_annotations(
                 _add_other_values(collector, table, unread)
 
     if isinstance(paths, GivenRows):
+        if description:
+            raise ConfigError(
+                f"{paths.name} are no table of text: remove `columns`, `separator` and `quotes`"
+            )
         for owner in paths.owners:
             collector.add_owner(owner)
         for table in tables_of(paths, label, id_field):
             add_table(table, "")
         return collector.finish(paths.name)
+    if description:
+        for path, file_id in _described_files(paths):
+            add_table(open_table(path, description=description), file_id)
+        return collector.finish(name_for_all(paths))
     edf_files = []
     for path, file_id in files_and_ids(paths, (*TABLE_SUFFIXES, *UEM_SUFFIXES), EDF_SUFFIXES):
         if is_edf(path):
@@ -240,6 +252,18 @@ def files_and_ids(
             yield path, file_id
 
 
+def _described_files(paths: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Like `files_and_ids`, for the tables of text that a description is for."""
+    for path, file_id in zip(paths, below_shared_folder(paths), strict=True):
+        if is_listing(path):
+            files, is_mixed = list_paths([path])
+            if is_mixed:
+                files = described_tables(files)
+            yield from zip(files.entries, files.ids, strict=True)
+        else:
+            yield path, file_id
+
+
 def _add_rows(
     collector: Collector, table: TableFile, file_id: str, label: str | None, id_field: str | None
 ) -> list[str]:
@@ -263,8 +287,11 @@ def _add_rows(
     if label_name and collector.holds_text:
         table.keep_text(label_name)
     collector.has_labels |= label_name is not None
-    channel_name = "channel" if is_of_lhotse(table) else None
-    collector.counts_from_zero |= channel_name is not None
+    # Under `columns`, channels count as in NIST's formats, of which CTM is one.
+    is_told = isinstance(table, CsvTable) and table.header.is_told
+    is_lhotse = is_of_lhotse(table) and not is_told
+    channel_name = table.usual("channel") if is_lhotse or is_told else None
+    collector.counts_from_zero |= is_lhotse
 
     wanted = [id_name, label_name, channel_name, *time_names.names]
     places, columns = read_columns([table], wanted, numeric=time_names.names)
@@ -273,7 +300,7 @@ def _add_rows(
     if has_clock_times(*columns[-2:]):
         collector.has_clock_times = True
         unit = unit or "seconds"
-    if channel_name and not collector.told_unit:
+    if is_lhotse and not collector.told_unit:
         unit = "seconds"
     collector.add_unit(path, unit)
     if id_name is None:

@@ -40,7 +40,7 @@ class _RttmLine(NamedTuple):
 
 def read_turns(spec: StreamSpec) -> Annotations:
     """Reads a stream's speaker turns, from RTTM files or tables with a header."""
-    if is_rttm(spec.path):
+    if not spec.description and is_rttm(spec.path):
         spec.disallow("an RTTM file", *TABLE_KEYS)
         return _without_marks_of_silence(_read_rttm(spec.paths, spec.unit))
     return _without_marks_of_silence(_read_table(spec))
@@ -60,7 +60,9 @@ def _without_marks_of_silence(turns: Annotations) -> Annotations:
 
 
 def _read_table(spec: StreamSpec) -> Annotations:
-    turns = read_annotations(spec.paths, spec.one_field(), spec.id_field, unit=spec.unit)
+    turns = read_annotations(
+        spec.paths, spec.one_field(), spec.id_field, unit=spec.unit, description=spec.description
+    )
     faults = dict(turns.owners)
     for row in [row for row, speaker in enumerate(turns.labels) if not speaker]:
         where = turns.manifest.where(row)

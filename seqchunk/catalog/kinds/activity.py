@@ -66,7 +66,12 @@ def _activity(
 
 def _list_events(spec: StreamSpec, _: Manifest) -> OverlayStream:
     events = read_annotations(
-        spec.rows_or_paths, spec.one_field(), spec.id_field, not spec.classes, unit=spec.unit
+        spec.rows_or_paths,
+        spec.one_field(),
+        spec.id_field,
+        not spec.classes,
+        unit=spec.unit,
+        description=spec.description,
     )
     spec = replace(spec, given=None)
     if not events.owners and not events.manifest.problems:

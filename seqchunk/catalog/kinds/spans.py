@@ -35,11 +35,20 @@ def spans_kind(stream_kind: Callable[[StreamSpec], Kind]) -> Kind:
 
 def _read_spans(spec: StreamSpec) -> Annotations:
     prefers_tables = bool(spec.field or spec.id_field)
-    if not spec.given and holds_rttm(spec.path, prefers_tables=prefers_tables):
+    if (
+        not spec.given
+        and not spec.description
+        and holds_rttm(spec.path, prefers_tables=prefers_tables)
+    ):
         table = read_turns(spec)
     else:
         table = read_annotations(
-            spec.rows_or_paths, spec.one_field(), spec.id_field, holds_text=True, unit=spec.unit
+            spec.rows_or_paths,
+            spec.one_field(),
+            spec.id_field,
+            holds_text=True,
+            unit=spec.unit,
+            description=spec.description,
         )
     if not table.owners and not table.manifest.problems:
         raise DataError(f"{table.manifest.path} has no entries: write a row for each span")
