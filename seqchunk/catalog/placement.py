@@ -276,6 +276,8 @@ class _Axis:
         example = self._starts_late(*next(iter(ignored.items())))
         text = f"{example}. No chunk can reach {counted(len(ignored), 'such span')}."
         logger.warning("%s", text)
+        if self._of_edf_files.issuperset(timeline.id for timeline in ignored.values()):
+            return faults, []  # a hypnogram is often filled up to a whole day
         return faults, [Problem(ProblemKind.UNUSED, text)]
 
     def cut(

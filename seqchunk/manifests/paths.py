@@ -9,7 +9,7 @@ from itertools import chain, groupby, islice
 
 import numpy as np
 
-from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, counted
+from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, counted, show
 from seqchunk.manifests.manifest import Manifest, name_for_all
 from seqchunk.manifests.reader import Detection, Kinds, KindTraits, Reader
 from seqchunk.storage.paths import ID, is_folder, is_pattern, matches, shown
@@ -180,6 +180,12 @@ def match_names(names: Iterable[str], ids: Iterable[str]) -> dict[str, str]:
             stems[name] = name if name in known_ids else _EXTENSION.sub("", shown(name))
     # `a.left` and `a.right` are two recordings, and neither is `a`.
     counts = Counter(stems.values())
+    starts = [name for name in stems if isinstance(name, StartOfName)]
+    if rivals := [name for name in starts if counts[stems[name]] > 1]:
+        raise DataError(
+            f"the files {show(rivals)} start with the same ids, such as {stems[rivals[0]]!r}: let "
+            "the pattern name one file for each recording"
+        )
     stems = {name: stem for name, stem in stems.items() if name == stem or counts[stem] == 1}
     id_of = {name: stem for name, stem in stems.items() if stem in known_ids}
     unmatched = {name: stem for name, stem in stems.items() if name not in id_of}
