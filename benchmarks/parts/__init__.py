@@ -10,6 +10,7 @@ PARTS = [
     "ranks",
     "million",
     "long",
+    "edf",
     "leaks",
     "cold",
     "scan",
