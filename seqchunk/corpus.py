@@ -1,7 +1,7 @@
 """`Corpus`, the public face of an opened corpus. Its catalog is a `Sequences`."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -9,10 +9,11 @@ import numpy as np
 
 from seqchunk.catalog.arrays import join_arrays
 from seqchunk.catalog.classes import classes_by_stream
-from seqchunk.catalog.composing import open_catalog
+from seqchunk.catalog.composing import open_catalog, open_unscaled
 from seqchunk.catalog.concat import concat
-from seqchunk.catalog.keys import DataSpec, corpus_names, parse_part
+from seqchunk.catalog.keys import DataSpec, PartSpec, corpus_names, parse_part
 from seqchunk.catalog.lengths import without_length
+from seqchunk.catalog.normalizing import normalized
 from seqchunk.catalog.streams import Sequences, Stream
 from seqchunk.errors import ConfigError, DataError, counted, show, suggest
 from seqchunk.storage.mapped import loaded
@@ -110,7 +111,8 @@ class Corpus:
             if not isinstance(corpus, Corpus):
                 raise ConfigError(f"concat takes {{name: Corpus}}, but {name!r} is {show(corpus)}")
             catalogs[name] = sequences_of(corpus)
-        return corpus_of(concat(catalogs).checked())
+        whole = concat(catalogs)
+        return corpus_of(normalized(whole, DataSpec(whole, PartSpec()), open_unscaled).checked())
 
     @property
     def ids(self) -> list[str]:
@@ -171,6 +173,45 @@ class Corpus:
         rate = self._stream_of_frames(stream).layout(self._position(key)).rate
         return float(rate) if isinstance(rate, Fraction) else rate
 
+    def statistics(
+        self, stream: str, id: str | int | Sequence[str] | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the mean and the deviation by which `normalize` scales a stream, as float64.
+
+        `scaled * deviation + mean` undoes the scaling. Both have the shape of a frame.
+
+        Args:
+            stream: The name of a stream with `normalize`.
+            id: For `normalize: sequence`, the id or position of the sequence. With a list, such
+                as a batch's ids, both have the shape `(row, 1, ...)`.
+
+        >>> import numpy as np, seqchunk
+        >>> arrays = {"a": {"x": np.array([[1, 0], [5, 6]])}}
+        >>> corpus = seqchunk.Corpus.from_arrays(arrays, {"x": {"normalize": "corpus"}})
+        >>> corpus.statistics("x")
+        (array([3., 3.]), array([2., 3.]))
+        """
+        holder = self._sequences.random.get(stream, self._sequences)
+        frames = holder.streams.get(stream) or self._stream_of_frames(stream)
+        if frames.statistics is None:
+            raise ConfigError(f"stream {stream!r} is not scaled: set normalize on it")
+        if id is None and frames.statistics.scope == "sequence" and len(holder.ids) > 1:
+            raise ConfigError(
+                f"stream {stream!r} has normalize: sequence, so each sequence has numbers of its "
+                f"own: name one, as in statistics({stream!r}, {holder.ids[0]!r}), or a list of ids"
+            )
+        if id is None:
+            id = next((row for row in range(len(holder.ids)) if frames.lengths[row]), 0)
+        position_of = corpus_of(holder)._position
+        if isinstance(id, str) or not np.iterable(id):
+            row = position_of(id)
+            return frames.statistics.at(row, frames.layout(row).shape)
+        rows = np.array([position_of(key) for key in id], np.int64)
+        shapes = {frames.layout(row).shape for row in rows.tolist()}
+        if len(shapes) != 1:
+            raise ConfigError(f"statistics needs ids whose frames have one shape, got {show(id)}")
+        return frames.statistics.at(rows, shapes.pop())
+
     def _stream_of_frames(self, name: str) -> Stream:
         streams = self._sequences.streams
         if name not in streams:
@@ -199,7 +240,8 @@ class Corpus:
         position = self._position(key)
         fields: dict[str, Any] = {}
         for name, stream in sequences.streams.items():
-            fields[name] = sequences.read(name, position, 0, int(stream.lengths[position]))
+            frames = sequences.read(name, position, 0, int(stream.lengths[position]))
+            fields[name] = stream.scaled(frames[None], np.array([position]))[0]
         for name in [*sequences.columns, *sequences.texts]:
             fields[name] = sequences.value(name, position)
         return sequences.ids[position], fields

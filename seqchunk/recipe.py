@@ -158,6 +158,7 @@ class Recipe:
             data,
             before_data=self._before("corpora" if data.corpora else "data", split, overrides),
             before_regions=self._before("regions", split, overrides),
+            top_level=self._top_level(written, overrides),
         )
         return Choice(data, settings, written)
 
@@ -180,6 +181,20 @@ class Recipe:
             if not _has_crop_stream(_with_catalogs(chosen)):
                 left_behind.append("short")
         return {key: value for key, value in self.base.items() if key not in left_behind}
+
+    def _top_level(
+        self, written: dict[str, Any], overrides: dict[str, Any]
+    ) -> dict[str, Any] | None:
+        """Returns the data keys of the top level, or None if those `written` are the same.
+
+        Keywords stand beside the recipe's data, as a split does, unless it has none.
+        """
+        top_level = self.base
+        if lacking_key(top_level) == "data":
+            top_level = _overridden(top_level, overrides)
+        if all(written.get(key) is top_level.get(key) for key in DATA_KEYS):
+            return None
+        return _with_catalogs({key: top_level.get(key) for key in DATA_KEYS})
 
     def _before(self, key: str, split: str | None, overrides: dict[str, Any]) -> Earlier:
         """Returns the sections before the one from which this split has this key."""

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from seqchunk._util.forks import cached_property
+from seqchunk.catalog.streams import Stream
 from seqchunk.catalog.timebase import Rate
 from seqchunk.plan.indices import offsets
 from seqchunk.plan.rows import Batches, Rows
@@ -246,6 +247,15 @@ class Assembler(ABC):
     def text_names(self) -> list[str]:
         """The streams that give text."""
         return []
+
+    @property
+    def normalized(self) -> Mapping[str, Stream]:
+        """The streams that `normalize` scales."""
+        return {}
+
+    def sequences_in(self, name: str, rows: Rows) -> np.ndarray:
+        """Returns the sequences of this stream from which the rows are read."""
+        return rows.sequence
 
     def texts_of(self, rows: Rows) -> dict[str, list[Any]]:
         """Returns what each stream of text gives each row."""

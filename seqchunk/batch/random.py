@@ -12,7 +12,13 @@ import numpy as np
 from seqchunk._util import values
 from seqchunk.catalog.alignment import clock_of
 from seqchunk.catalog.random import at_rate, follows_the_chunk, has_own_ids, waveform_rate
-from seqchunk.catalog.streams import Column, Sequences, Stream, parts_end_to_end
+from seqchunk.catalog.streams import (
+    Column,
+    Sequences,
+    Stream,
+    parts_end_to_end,
+    statistics_end_to_end,
+)
 from seqchunk.catalog.timebase import Alignment, Rate, TimeBase
 from seqchunk.errors import ConfigError, DataError, Problem, counted, show, suggest
 from seqchunk.plan.draws import Draws, below
@@ -198,6 +204,7 @@ def _end_to_end(versions: list[Stream]) -> Stream:
         np.concatenate(origins),
         np.concatenate(lengths),
         parts=parts_end_to_end(versions),
+        statistics=statistics_end_to_end(versions),
     )
 
 

@@ -49,6 +49,10 @@ class CorpusAssembler(Assembler):
         return self.sequences.streams | drawn
 
     @cached_property
+    def normalized(self) -> dict[str, Stream]:
+        return {name: stream for name, stream in self.streams.items() if stream.statistics}
+
+    @cached_property
     def columns(self) -> dict[str, Numbers]:  # type: ignore[override]
         return {name: column.values for name, column in self.sequences.columns.items()}
 
@@ -130,6 +134,11 @@ class CorpusAssembler(Assembler):
             return random.ids.at(random.draw(rows))
         return self.ids_of(rows)
 
+    def sequences_in(self, name: str, rows: Rows) -> np.ndarray:
+        if name in self.random:
+            return self.random[name].sequences_for(rows, self.forms_of(rows))
+        return rows.sequence
+
     def source(self, name: str) -> Source:
         return self.streams[name].source
 
@@ -141,11 +150,7 @@ class CorpusAssembler(Assembler):
     def layout(self, name: str, rows: Rows) -> Layout:
         """Returns the layout that this stream of a batch has in the first of these rows."""
         origin = self.origins[name]
-        sequence = rows.sequence[0]
-        if origin in self.random:
-            form = self.alignment.forms[sequence]
-            sequence = self.random[origin].sequences_for(rows[:1], form)[0]
-        return self.streams[origin].layout(sequence)
+        return self.streams[origin].layout(self.sequences_in(origin, rows[:1])[0])
 
     def rate(self, name: str, rows: Rows) -> Rate:
         time_base = self.alignment.time_bases.get(self.origins[name])
@@ -185,7 +190,8 @@ class CorpusAssembler(Assembler):
                 frames = None if is_whole else int(spans[origin].width[0])
                 layout = self.layout(name, row)
                 follows_row = self.follows_row(name)
-                signals[name] = Signal(frames, layout.shape, layout.dtype, layout.rate, follows_row)
+                dtype = self.streams[origin].batch_dtype(layout.dtype)
+                signals[name] = Signal(frames, layout.shape, dtype, layout.rate, follows_row)
             yield self.sequences.ids[int(row.sequence[0])], signals
 
     def check_free(self, name: str) -> None:
@@ -199,7 +205,7 @@ class CorpusAssembler(Assembler):
             )
         for name, stream in self.streams.items():
             value = self.pad_value(name)
-            for dtype in {layout.dtype for layout in stream.source.layouts}:
+            for dtype in {stream.batch_dtype(layout.dtype) for layout in stream.source.layouts}:
                 if not _can_pad(dtype, value):
                     raise ConfigError(
                         f"data.{name}.pad_value is {value}, which its {dtype} frames cannot hold"

@@ -11,6 +11,7 @@ from typing import Any
 from seqchunk.batch.assembly import Assembler, Draft, Step
 from seqchunk.batch.augment import Augment, AugmentStep
 from seqchunk.batch.effects import Add, Gain, Reverb
+from seqchunk.batch.scaling import Normalize
 from seqchunk.batch.stacking import stack
 from seqchunk.batch.transform import Transform
 
@@ -28,6 +29,7 @@ def batch_steps(
 ) -> list[Step]:
     """Returns all steps in their order. An assembler leaves out those that it does not need."""
     return [
+        Normalize(),
         PadAfterRepeats(),
         Augment(augment),
         AddLengths(),

@@ -11,7 +11,7 @@ import numpy as np
 from seqchunk.catalog.axes import axis_problems
 from seqchunk.catalog.classes import number_labels, unknown_class, written_labels
 from seqchunk.catalog.kinds.base import FRAME_KEYS
-from seqchunk.catalog.kinds.frames import adapt
+from seqchunk.catalog.kinds.frames import adapt, read_unrounded
 from seqchunk.catalog.kinds.registry import KINDS, stream_kind
 from seqchunk.catalog.spelling import check_labels
 from seqchunk.catalog.streams import Column, Sequences, Stream
@@ -47,9 +47,10 @@ def join_arrays(
             continue
         arrays = _checked_arrays(spec, ids, samples)
         if _are_labels(spec, arrays):
-            spec.disallow("a label", "dtype")
+            spec.disallow("a label", "dtype", "normalize")
             sequences = _with_labels(sequences, spec, arrays)
         elif any(array.shape for array in arrays):
+            spec = read_unrounded(spec)
             stream = Stream.of(spec, adapt(spec, Arrays(arrays, time_axis=spec.time_axis or 0)))
             problems = [*sequences.problems, *axis_problems(stream)]
             sequences = replace(sequences.with_stream(name, stream), problems=problems)
@@ -157,6 +158,7 @@ def _label(array: Any) -> str:
 
 
 def _numbers(spec: StreamSpec, arrays: list[Any]) -> Column:
+    spec.disallow("a single number", "normalize")
     _check_single_values(spec, arrays)
     numbers = np.stack(arrays)
     try:

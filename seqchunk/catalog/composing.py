@@ -6,6 +6,7 @@ steps.
 
 import logging
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 
 import numpy as np
@@ -20,6 +21,7 @@ from seqchunk.catalog.keys import DataSpec, Selection, naming_corpus
 from seqchunk.catalog.kinds.base import AnyStream, ListedStream
 from seqchunk.catalog.kinds.registry import stream_kind
 from seqchunk.catalog.lengths import chosen_by_length
+from seqchunk.catalog.normalizing import normalized, shared_out
 from seqchunk.catalog.opening import NO_HOOKS, Hooks, list_streams
 from seqchunk.catalog.random import has_own_ids, with_pools, with_rows
 from seqchunk.catalog.recipe_classes import RecipeClasses, recipe_classes
@@ -38,16 +40,29 @@ Corpora = dict[str | None, Sequences]
 
 
 def open_catalog(spec: DataSpec, hooks: Hooks = NO_HOOKS) -> Sequences:
-    """Opens the data that a recipe names. It reads manifests and file headers, but no samples.
+    """Opens the data that a recipe names. Only `skip` and `normalize` read any samples.
 
     The catalog holds its problems, which `Sequences.checked` raises.
     """
-    _, whole = open_corpora(spec, hooks)
-    return whole
+    return normalized(open_unscaled(spec, hooks), spec, partial(open_unscaled, hooks=hooks))
 
 
 def open_corpora(spec: DataSpec, hooks: Hooks) -> tuple[Corpora, Sequences]:
     """Returns the catalog of each corpus, in the order of their numbers, and that of them all."""
+    corpora, whole = _open_corpora(spec, hooks)
+    whole = normalized(whole, spec, partial(open_unscaled, hooks=hooks))
+    if not spec.corpora:
+        return {None: whole}, whole
+    return dict(zip(corpora, shared_out(whole, corpora), strict=True)), whole
+
+
+def open_unscaled(spec: DataSpec, hooks: Hooks = NO_HOOKS) -> Sequences:
+    """Returns the catalog before its streams are measured for `normalize`."""
+    _, whole = _open_corpora(spec, hooks)
+    return whole
+
+
+def _open_corpora(spec: DataSpec, hooks: Hooks) -> tuple[Corpora, Sequences]:
     specs: dict[str | None, DataSpec] = {None: spec}
     if spec.corpora:
         specs = {name: corpus for name, corpus in spec.corpora.items() if corpus}

@@ -9,7 +9,13 @@ from seqchunk._util import values
 from seqchunk.catalog.alignment import align, clock_of
 from seqchunk.catalog.classes import numbered_alike
 from seqchunk.catalog.spelling import check_numbers_beside_names
-from seqchunk.catalog.streams import Column, Sequences, Stream, parts_end_to_end
+from seqchunk.catalog.streams import (
+    Column,
+    Sequences,
+    Stream,
+    parts_end_to_end,
+    statistics_end_to_end,
+)
 from seqchunk.catalog.texts import Texts
 from seqchunk.errors import ConfigError, Problem, show
 from seqchunk.manifests.intervals import Intervals
@@ -18,7 +24,7 @@ from seqchunk.storage.mapped import Numbers, loaded
 from seqchunk.storage.strings import Strings
 
 # These keys say what a chunk takes of a stream. The others say how its files are read.
-_SHARED_KEYS = ("hop", "length", "margin", "same", "different")
+_SHARED_KEYS = ("hop", "length", "margin", "same", "different", "normalize")
 _ANY_LENGTH = values.duration("tolerance", values.LARGEST)
 
 
@@ -172,8 +178,10 @@ def _stream(name: str, corpora: Mapping[str, Sequences]) -> Stream:
     if any(stream.trimmed is not None for stream in streams):
         trimmed = _end_to_end(_trimmed(stream) for stream in streams)
     warnings = [stream.slow_to_shuffle for stream in streams if stream.slow_to_shuffle]
+    scaled_dtypes = [stream.spec.scaled_dtype for stream in streams]
     return replace(
         streams[0],
+        spec=replace(streams[0].spec, scaled_dtype=next(filter(None, scaled_dtypes), None)),
         source=source,
         item=np.concatenate(items),
         origin=_end_to_end(stream.origin for stream in streams),
@@ -182,6 +190,7 @@ def _stream(name: str, corpora: Mapping[str, Sequences]) -> Stream:
         trimmed=trimmed,
         known_alignment=None,
         parts=parts_end_to_end(streams),
+        statistics=statistics_end_to_end(streams),
         slow_to_shuffle=warnings[0] if warnings else None,
     )
 

@@ -105,6 +105,8 @@ class DataSpec:
     before_data: Earlier = Earlier()
     """What comes before `data` or `corpora`."""
     before_regions: Earlier = Earlier()
+    top_level: Mapping[str, Any] | None = None
+    """The data keys of the recipe's top level as written, if these are others."""
 
     @property
     def region_label(self) -> str | None:

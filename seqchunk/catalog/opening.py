@@ -11,6 +11,7 @@ from functools import partial
 from seqchunk._util.digests import digest
 from seqchunk.catalog.kinds.base import AnyStream
 from seqchunk.catalog.kinds.files import list_file_stream
+from seqchunk.catalog.kinds.frames import read_unrounded
 from seqchunk.catalog.kinds.registry import KINDS, stream_kind
 from seqchunk.errors import ConfigError, show
 from seqchunk.manifests.detect import detect, with_kind
@@ -71,6 +72,7 @@ def _list_all(detections: Sequence[Detection], hooks: Hooks = NO_HOOKS) -> list[
 def _list(detection: Detection, hooks: Hooks) -> AnyStream:
     spec = replace(detection.spec, type=detection.kind)
     kind = stream_kind(spec)
+    spec = read_unrounded(spec)
     if hooks.on_detection:
         hooks.on_detection(detection)
     manifest = detection.read()
@@ -117,7 +119,7 @@ def split_streams(specs: Sequence[StreamSpec]) -> StreamBlocks | None:
     Tar shards or tables with a header that all streams share can be cut, and so can Kaldi lists
     that have the same ids in the same order.
     """
-    if any(spec.segments or spec.role == "random" for spec in specs):
+    if any(spec.segments or spec.normalize or spec.role == "random" for spec in specs):
         return None
     detections = detect(specs, KINDS)
     split = detections[0].reader.split

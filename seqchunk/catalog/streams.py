@@ -14,6 +14,7 @@ import numpy as np
 from seqchunk._util.forks import cached_property
 from seqchunk._util.values import Duration
 from seqchunk.catalog.parts import Parts
+from seqchunk.catalog.statistics import Statistics, scaled
 from seqchunk.catalog.texts import Texts
 from seqchunk.catalog.timebase import Alignment
 from seqchunk.core.layout import Layout
@@ -53,6 +54,8 @@ class Stream:
     """Where a `random` or `crop` stream may take its spans, unless that is anywhere."""
     resampled_by: np.ndarray | None = None
     """Its frames for one in its pack, if it was resampled later. Stored regions count those."""
+    statistics: Statistics | None = None
+    """What `normalize` scales it by. Its source gives the frames unscaled."""
 
     @staticmethod
     def of(spec: StreamSpec, source: Source) -> "Stream":
@@ -74,6 +77,7 @@ class Stream:
             known_alignment=None,
             resampled_by=None if self.resampled_by is None else self.resampled_by[rows],
             parts=self.parts and self.parts.take(rows),
+            statistics=self.statistics and self.statistics.take(rows),
         )
 
     def drawable(self) -> Intervals:
@@ -99,6 +103,21 @@ class Stream:
 
     def layout(self, sequence: int) -> Layout:
         return self.source.layout(self.item[sequence])
+
+    def batch_dtype(self, dtype: np.dtype) -> np.dtype:
+        """Returns the type that a batch has for frames that are read as `dtype`."""
+        if self.statistics is None:
+            return dtype
+        if self.spec.scaled_dtype:
+            return np.dtype(self.spec.scaled_dtype)
+        return dtype if dtype.kind == "f" else np.dtype(np.float32)
+
+    def scaled(self, rows: np.ndarray, sequences: np.ndarray) -> np.ndarray:
+        """Returns `(row, frame, ...)` of these sequences after `normalize`. It may overwrite it."""
+        if self.statistics is None:
+            return rows
+        mean, deviation = self.statistics.at(sequences, rows.shape[2:])
+        return scaled(rows, mean, deviation, self.batch_dtype(rows.dtype))
 
     def frames_in(self, duration: Duration, sequences: np.ndarray) -> np.ndarray:
         """Returns a duration in frames, at the rate of each of these sequences."""
@@ -333,3 +352,11 @@ def parts_end_to_end(streams: Sequence[Stream]) -> Parts | None:
         first_row += len(stream.lengths)
     lengths = np.concatenate([loaded(stream.lengths) for stream in streams])
     return Parts.of(Intervals.concat(blocks), lengths)
+
+
+def statistics_end_to_end(streams: Sequence[Stream]) -> Statistics | None:
+    """Returns the statistics of the stream that has the sequences of all these, if all have any."""
+    blocks = [stream.statistics for stream in streams if stream.statistics]
+    if len(blocks) < len(streams):
+        return None
+    return Statistics.concat(blocks)

@@ -238,6 +238,10 @@ def describe_corpus(assembler: CorpusAssembler) -> dict[str, Any]:
         if stream.parts and stream.parts.cut_any(loaded(stream.lengths)):
             columns = (stream.parts.first, stream.parts.start, stream.parts.length)
             digests[f"parts of {name}"] = digest([digest(column) for column in columns])
+    for name, stream in assembler.streams.items():
+        if stream.statistics:
+            keys = [stream.statistics.digest, stream.spec.scaled_dtype]
+            digests[f"statistics of {name}"] = digest(keys)
     for name, column in sequences.columns.items():
         digests[f"stream {name}"] = digest(column.values)
     for name, texts in sequences.texts.items():

@@ -167,7 +167,7 @@ class Window:
         self.edges = batches.edges.tolist()
         self.spans = {name: route.spans for name, route in routes.items()}
         self._streams = [
-            _StreamExtents(name, route, batches.edges, assembler.pad_value(name))
+            _StreamExtents(name, route, batches.edges, _pad_value(assembler, name))
             for name, route in routes.items()
         ]
         loads = [load for stream in self._streams for load in stream.loads]
@@ -206,6 +206,11 @@ class Window:
         stop = self.edges[steps.stop]
         statuses = [stream.executable.table.status[first:stop] for stream in self._streams]
         return (np.nonzero(statuses)[1] + first).tolist()
+
+
+def _pad_value(assembler: Assembler, name: str) -> float | str:
+    """Returns what the core pads with. Frames that are scaled get their padding after that."""
+    return 0 if name in assembler.normalized else assembler.pad_value(name)
 
 
 def _routes(

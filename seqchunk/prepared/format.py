@@ -36,6 +36,8 @@ REGIONS_FOLDER = "regions"
 """The folder of a corpus's regions, beside those of its streams."""
 NEW_RATE = "new_rate"
 """The key of a layout whose items are resampled to the rate that their manifest states."""
+STATISTICS_COLUMNS = ("mean", "deviation", "entry", "marks")
+"""What a stream with `normalize` has beside its unscaled frames."""
 CHECKSUM_BYTES = 2**20
 """Each stretch of a shard that is this long has a checksum."""
 

@@ -46,6 +46,7 @@ KEPT_KEYS = (
     "margin",
     "same",
     "different",
+    "normalize",
 )
 """The stream keys of the new recipe. What the others do is done when the stream is written."""
 

@@ -14,6 +14,7 @@ from seqchunk._util.ranges import ceil_div
 from seqchunk.catalog.kinds.base import FRAME_KEYS, Kind, ListedStream, OpenedStream
 from seqchunk.catalog.kinds.frames import adapt
 from seqchunk.catalog.parts import Parts
+from seqchunk.catalog.statistics import Statistics
 from seqchunk.catalog.streams import Column, Stream
 from seqchunk.catalog.texts import Text, Texts
 from seqchunk.catalog.timebase import Alignment
@@ -32,6 +33,7 @@ from seqchunk.prepared.format import (
     NEW_RATE,
     PACKED,
     REGIONS_FOLDER,
+    STATISTICS_COLUMNS,
     StoredStream,
     head_path,
     layouts_from_json,
@@ -80,6 +82,7 @@ def _list_stored(
     content: Stream | Column | Texts
     with _open_stored(spec.name, spec.path) as stored:
         aliases = stored.head.get("aliases", {})
+        spec = replace(spec, scaled_dtype=stored.head.get("statistics", {}).get("dtype"))
         if stored.kind in ("labels", "numbers"):
             content = Column(stored.columns["numbers"], stored.head.get("classes"), aliases=aliases)
         elif stored.kind in _TEXT_CLASSES:
@@ -91,12 +94,13 @@ def _list_stored(
 
     extra_columns = {}
     if isinstance(content, Column):
-        spec.disallow("a label or number", "hop", "length", "sample_rate", "channel", "tolerance")
+        of_frames = ("hop", "length", "sample_rate", "channel", "tolerance", "normalize")
+        spec.disallow("a label or number", *of_frames)
     elif isinstance(content, Texts):
         allowed = ("role", "pad_value")
         spec.disallow(content.kind, *(key for key in FRAME_KEYS if key not in allowed))
     elif isinstance(content.source, Activity):
-        spec.disallow("turns or events", "sample_rate", "channel")
+        spec.disallow("turns or events", "sample_rate", "channel", "normalize")
         if not content.classes:
             extra_columns[f"{spec.name}_speakers"] = Column(content.source.speakers)
     else:
@@ -178,7 +182,16 @@ def _stream(spec: StreamSpec, stored: StoredStream, restore_format: FormatRestor
         format_keys=stored.head.get("format"),
         known_alignment=_alignment(stored),
         parts=_parts(stored),
+        statistics=_statistics(stored) if spec.normalize else None,
     )
+
+
+def _statistics(stored: StoredStream) -> Statistics | None:
+    if "statistics" not in stored.head:
+        return None
+    written = stored.head["statistics"]
+    columns = {name: stored.columns[name] for name in STATISTICS_COLUMNS}
+    return Statistics(written["normalize"], **columns, is_borrowed=written["borrowed"])
 
 
 def _parts(stored: StoredStream) -> Parts | None:

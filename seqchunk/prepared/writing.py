@@ -19,6 +19,7 @@ from seqchunk.catalog.classes import class_numbers
 from seqchunk.catalog.kinds.files import format_keys
 from seqchunk.catalog.kinds.registry import stream_kind
 from seqchunk.catalog.same_files import file_key
+from seqchunk.catalog.statistics import Statistics
 from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.catalog.texts import Texts
 from seqchunk.catalog.timebase import Alignment
@@ -27,6 +28,7 @@ from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError, show_bytes, without_secrets
 from seqchunk.manifests.intervals import Intervals
 from seqchunk.prepared.format import (
+    STATISTICS_COLUMNS,
     TEXT_VERSION,
     StreamWriter,
     places_in_shards,
@@ -93,6 +95,8 @@ def store_stream(
             writer.numbers("part_owner").add(parts.owner)
             writer.numbers("part_start").add(parts.start)
             writer.numbers("part_stop").add(parts.stop)
+        if stream.statistics:  # such a corpus comes as one block too
+            _add_statistics(writer, stream.statistics, stream.spec.scaled_dtype)
         if stream is block.clock:
             alignment.add(block, first_row)
     alignment.close()
@@ -145,6 +149,18 @@ def _add_texts(writer: StreamWriter, texts: Texts) -> None:
             writer.texts(name).add(column)
         else:
             writer.numbers(name).add(column)
+
+
+def _add_statistics(writer: StreamWriter, statistics: Statistics, dtype: str | None) -> None:
+    statistics = statistics.compact()
+    writer.head["version"] = TEXT_VERSION
+    writer.head["statistics"] = {
+        "normalize": statistics.scope,
+        "borrowed": statistics.is_borrowed,
+        "dtype": dtype,
+    }
+    for name in STATISTICS_COLUMNS:
+        writer.numbers(name).add(getattr(statistics, name))
 
 
 def _add_turns(writer: StreamWriter, stream: Stream, source: Activity, clock: Stream) -> None:

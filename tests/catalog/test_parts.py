@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import seqchunk
 import seqchunk.espnet
 from seqchunk import ChunkIterFactory, ConfigError, Corpus, DataError
-from seqchunk.catalog import skipping
+from seqchunk.catalog import scanning
 from seqchunk.catalog.streams import Sequences
 from tests.helpers import chunks, frozen, ramps, write_audio
 
@@ -197,7 +197,7 @@ def test_silence_is_every_window_under_the_level(stretches, length, piece):
         if np.sqrt(np.mean(x[start : start + length] ** 2)) < 10 ** (-41 / 20):
             loud[start : start + length] = False
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(skipping, "BYTES_IN_A_READ", piece)
+        patch.setattr(scanning, "BYTES_IN_A_READ", piece)
         corpus = Corpus.from_arrays({"a": {"x": x}}, skip={"silence": -41, "length": length})
     assert covered(corpus, "a") == np.flatnonzero(loud).tolist()
 

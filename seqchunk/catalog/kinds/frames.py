@@ -26,6 +26,7 @@ from seqchunk.storage.strings import Strings
 OpenSource = Callable[[np.ndarray], Source]
 """Takes rows of a manifest, and returns the source whose item n is the nth of them."""
 
+_FLOAT32_BY_DEFAULT = ("columns", "list")
 _MISSING = -1
 # Kaldi and Lhotse both forgive an end that lies less than this far past the recording's.
 _OVERSHOOT_SECONDS = Decimal("0.5")
@@ -188,6 +189,23 @@ def _channel(spec: StreamSpec, of_segment: Channels) -> Channel:
     )
 
 
+def read_unrounded(spec: StreamSpec) -> StreamSpec:
+    """Moves the `dtype` of a stream with `normalize` to after the scaling.
+
+    In float32, a value of 1e9 has lost its fractions, which are all that scaling leaves of it.
+    """
+    if spec.normalize is None or spec.type == "raw":
+        return spec
+    if spec.dtype and native(spec.dtype).kind != "f":
+        raise ConfigError(
+            f"data.{spec.name}.dtype is {native(spec.dtype)}, which cannot hold what normalize "
+            "gives: remove it, or name a type of floats"
+        )
+    if spec.dtype or spec.type in _FLOAT32_BY_DEFAULT:
+        return replace(spec, dtype="<f8", scaled_dtype=native(spec.dtype).name)
+    return spec
+
+
 def adapt(spec: StreamSpec, source: Source, stated_rates: Sequence[int] = ()) -> Source:
     """Applies `channel`, `sample_rate` and `dtype`. That of a raw file says what it holds."""
     source = _with_channel_and_rate(spec, source, stated_rates)
@@ -195,6 +213,8 @@ def adapt(spec: StreamSpec, source: Source, stated_rates: Sequence[int] = ()) ->
         return source
     if _holds_sound(source):
         spec.disallow("audio, which is always float32", "dtype")
+    if spec.normalize and len({layout.dtype for layout in source.layouts}) == 1:
+        return source  # scaling converts it, and the core can read it as it is
     return Converted(source, native(spec.dtype))
 
 
