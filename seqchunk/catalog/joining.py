@@ -16,6 +16,7 @@ from seqchunk.catalog.streams import Sequences, Stream
 from seqchunk.catalog.texts import Texts, other_ways_to_cut
 from seqchunk.catalog.timed_text import TimedText
 from seqchunk.errors import ConfigError, Problem, ProblemKind, counted
+from seqchunk.manifests.lists import position_advice
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.storage.mapped import Mapped, loaded
 from seqchunk.storage.strings import Strings
@@ -40,6 +41,8 @@ def join(streams: Sequence[AnyStream], wanted: Collection[str] | None = None) ->
         raise _no_clock(joined[0])
     ids, unmatched = _shared_ids(manifests, wanted)
     problems = _manifest_problems(manifests, wanted) + unmatched
+    if problems:
+        problems = _with_advice_on_position(problems, joined_by_id(streams))
     if not ids:
         return replace(Sequences.empty(), problems=problems)
     sequences = _open_streams(joined, ids, problems)
@@ -156,6 +159,27 @@ def _manifest_problems(
     for manifest in manifests.values():
         unwanted.update(name for name in manifest.ids if name not in wanted)
     return [problem for problem in problems if problem.id not in unwanted]
+
+
+def _with_advice_on_position(problems: list[Problem], streams: list[ListedStream]) -> list[Problem]:
+    """Names `join` in the first problem of a table whose supposed ids are mostly no ids at all."""
+    first, *others = streams
+    problems = list(problems)
+    for stream in others:
+        manifest = stream.manifest
+        of_stream = (
+            number
+            for number, problem in enumerate(problems)
+            if problem.stream == stream.spec.name and problem.kind is ProblemKind.TABLE
+        )
+        number = next(of_stream, None)
+        if number is None or not manifest.lines or stream.spec.join or stream.spec.labels_by_name:
+            continue
+        shared = set(first.manifest.ids).intersection(manifest.ids)
+        if 2 * len(shared) <= min(len(manifest.ids), len(first.manifest.ids)):
+            text = f"{problems[number].text.removesuffix('.')}. {position_advice(manifest.path)}"
+            problems[number] = replace(problems[number], text=text)
+    return problems
 
 
 def _shared_ids(

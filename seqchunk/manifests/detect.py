@@ -5,9 +5,9 @@ It takes four steps, each of which looks further than the one before:
 1. The stream's keys and its path may tell the kind: `level` means label, and `a.h5` hdf5.
 2. The path tells the layout: tar shards, a table with a header, a list without one, or files.
    detect_globs.py first puts the tables in place of a glob or folder of them, and detect_text.py
-   looks for a file of text for each id.
+   looks for a file of text for each id. detect_shards.py reads a text list of shards.
 3. A header and the first rows tell the columns, and whether a row is a sequence or a frame. That
-   is in detect_columns.py.
+   is in detect_columns.py, and detect_position.py serves the files that have no ids.
 4. If the kind is still open, most of the first entries tell it, or the suffixes in a folder.
    That is in detect_kind.py.
 
@@ -24,11 +24,15 @@ from enum import Enum
 from seqchunk._util import values
 from seqchunk.errors import ConfigError, DataError, Unreadable
 from seqchunk.manifests import lists, tars
+from seqchunk.manifests.by_position import LINES
 from seqchunk.manifests.csv_table import CsvTable
 from seqchunk.manifests.detect_columns import with_table_reader
 from seqchunk.manifests.detect_globs import is_binary, with_tables_listed
 from seqchunk.manifests.detect_kind import with_kind_of_entries
+from seqchunk.manifests.detect_position import check_has_ids, holds_units, joined_by_position
+from seqchunk.manifests.detect_shards import with_shards_listed
 from seqchunk.manifests.detect_text import TEXT_SUFFIXES, has_columns_between_tabs, with_text_files
+from seqchunk.manifests.lending import LENT_IDS, lender_of
 from seqchunk.manifests.long_tables import with_shared_passes
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.paths import FOLDER, is_listing, is_relative, suffix_of
@@ -86,10 +90,16 @@ class _Layout(Enum):
 def detect(specs: Sequence[StreamSpec], kinds: Kinds) -> list[Detection]:
     """Takes steps 1 to 3 for the streams of one corpus, which then share what they read."""
     for spec in specs:
-        _check_path(spec)
+        if spec.path or not spec.pattern:
+            _check_path(spec)
         _check_long_range(spec)
     shared = SharedReads()
-    detections = with_shared_passes([_detect_reader(spec, kinds, shared) for spec in specs])
+    detections = []
+    for spec in specs:
+        detection = _detect_reader(spec, kinds, shared, lender_of(spec, specs))
+        check_has_ids(detection)
+        detections.append(joined_by_position(detection) if spec.join else detection)
+    detections = with_shared_passes(detections)
     for detection in detections:
         for table in detection.tables:
             table.expect(detection.reader.columns(detection))
@@ -147,14 +157,23 @@ def _is_missing(path: str) -> bool:
     return not is_file(file) and not is_folder(file)
 
 
-def _detect_reader(spec: StreamSpec, kinds: Kinds, shared: SharedReads) -> Detection:
+def _detect_reader(
+    spec: StreamSpec, kinds: Kinds, shared: SharedReads, lender: str | None
+) -> Detection:
     spec = replace(spec, type=_kind_told_by_path(spec))
-    detection = Detection(spec, kinds, shared, _OWN_PATH, spec.type, given=spec)
+    detection = Detection(spec, kinds, shared, _OWN_PATH, spec.type, given=spec, lender=lender)
+    if spec.pattern and lender:
+        spec = replace(spec, root=None)  # it may have been copied with the path
+    else:
+        spec = with_shards_listed(spec, shared)
+    detection = replace(detection, spec=spec)
     if spec.type:
         kind = kinds[values.choice(f"data.{spec.name}.type", spec.type, list(kinds))]
         _check_keys(spec, kind)
         if kind.reads_own_path:
             return detection
+    if spec.pattern and lender:
+        return replace(detection, reader=LENT_IDS)
     # The first table of a glob stands for all, which spares a look at each.
     is_one_path = not spec.more_paths
     if detection.told.holds_text:
@@ -193,6 +212,10 @@ def _kind_told_by_path(spec: StreamSpec) -> str | None:
     """Returns the kind that the stream's keys or the name of its path tell, if they do."""
     if spec.type:
         return spec.type
+    if spec.pattern:
+        return "label"
+    if spec.join and holds_units(spec):
+        return "text_int"
     if store := store_type(spec.path):
         return store
     if spec.level is not None or os.path.basename(spec.path).lower() == "utt2spk":
@@ -319,6 +342,8 @@ def _is_single_file(spec: StreamSpec, path: str, kinds: Kinds) -> bool:
 
 def _with_list_reader(detection: Detection) -> Detection:
     spec = detection.spec
+    if spec.join and (detection.told.holds_text or not _starts_with_its_root(spec.path)):
+        return replace(detection, reader=LINES)
     if detection.told.holds_text:
         return replace(detection, reader=lists.KALDI_TEXT, id_rule=IdRule.FIRST_WORD)
     if _starts_with_its_root(spec.path):
@@ -327,10 +352,11 @@ def _with_list_reader(detection: Detection) -> Detection:
         reader = lists.BARE_LIST
     else:
         return replace(detection, reader=lists.KALDI_LIST, id_rule=IdRule.FIRST_WORD)
-    if detection.told.holds_values and spec.level is None:
+    if detection.told.holds_values and not spec.labels_by_name:
         raise DataError(
             f"{spec.path} lists only paths, but stream {spec.name!r} needs an id and a value on "
-            "each line. To take a label from a folder's name, set level."
+            "each line. To take a label from a folder's name, set level. To take it from the "
+            'file\'s name, set a pattern, as in pattern: "{label}_*"'
         )
     return replace(detection, reader=reader, id_rule=IdRule.FILE_NAMES)
 

@@ -110,6 +110,8 @@ def _with_columns(detection: Detection) -> Detection:
     """Chooses the reader and the columns, where each row is a sequence."""
     spec = detection.spec
     first = detection.tables[0]
+    if spec.pattern:
+        return _with_only_ids(detection)
     takes_paths = not detection.told.holds_values or spec.level is not None
     if field := spec.one_field():
         field = first.named(field, f"data.{spec.name}.field")
@@ -140,6 +142,23 @@ def _with_columns(detection: Detection) -> Detection:
     if detection.told.holds_values:
         return _with_value_reader(detection, field)
     return _with_file_reader(detection, field)
+
+
+def _with_only_ids(detection: Detection) -> Detection:
+    """Chooses the ids for a label with a `pattern`, whose `field` can only name the files."""
+    spec = detection.spec
+    first = detection.tables[0]
+    field = spec.one_field()
+    if field:
+        field = first.named(field, f"data.{spec.name}.field")
+    if field and field not in _file_columns(first, detection.kinds):
+        raise ConfigError(
+            f"data.{spec.name}.pattern takes the label from the id, and not from the column "
+            f"{field!r}: remove field"
+        )
+    if _is_nemo(first):
+        return _with_nemo_ids(replace(detection, reader=lhotse_nemo.NEMO_VALUES))
+    return _with_ids(replace(detection, reader=rows.VALUE_ROWS), field)
 
 
 def _is_path(cell: object) -> bool:

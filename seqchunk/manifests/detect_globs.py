@@ -17,7 +17,7 @@ from seqchunk.manifests.spec import StreamSpec
 from seqchunk.storage.paths import ID, shown
 from seqchunk.storage.remote import is_url
 
-_LIST_SUFFIXES = (".scp", ".txt", ".lst", ".list")
+LIST_SUFFIXES = (".scp", ".txt", ".lst", ".list")
 _NOTES = ("readme", "license", "licence")
 
 
@@ -35,7 +35,7 @@ def with_tables_listed(detection: Detection) -> StreamSpec:
         return spec
     # With a column, tables with a header are listed by their reader, which may need their ids.
     names_columns = bool(spec.field or spec.id_field)
-    if names_columns and suffix_of(spec.path) not in _LIST_SUFFIXES:
+    if names_columns and suffix_of(spec.path) not in LIST_SUFFIXES:
         return spec
     if not any(map(is_listing, spec.paths)):
         return spec
@@ -88,7 +88,7 @@ def _is_table(detection: Detection, path: str) -> bool:
         return ".scp" in name
     if tars.is_tar(path) or name.endswith(".rttm"):
         return False
-    if name.endswith((*TABLE_SUFFIXES, *_LIST_SUFFIXES)):
+    if name.endswith((*TABLE_SUFFIXES, *LIST_SUFFIXES)):
         return True
     if is_url(path) or suffix_of(path) == ".gz":
         return detection.told.holds_values

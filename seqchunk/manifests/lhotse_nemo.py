@@ -319,11 +319,14 @@ def _nemo_rows(detection: Detection) -> _NemoRows:
     if all(is_kept):
         return _NemoRows(replace(places, ids=ids, entries=files), stems, starts, columns)
     stays = list(compress(is_kept, has_file))
+    # Such a row need have no id of its own, but a line that is joined by position needs one.
+    skipped_rows = {row: f"(skipped row {row + 1})" for row, kept in enumerate(is_kept) if not kept}
     manifest = replace(
         places.take(np.flatnonzero(is_kept)),
         ids=list(compress(ids, stays)),
         entries=list(compress(files, stays)),
-        skipped=frozenset(ids).difference(compress(ids, stays)),
+        skipped=frozenset(ids).difference(compress(ids, stays)).union(skipped_rows.values()),
+        skipped_rows=skipped_rows,
     )
     columns = {name: list(compress(column, is_kept)) for name, column in columns.items()}
     return _NemoRows(manifest, list(compress(stems, stays)), list(compress(starts, stays)), columns)

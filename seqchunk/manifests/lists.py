@@ -28,6 +28,13 @@ _ID_AND_TEXT = re.compile(r"(\S+)\s?[ \t]*(.*)")
 FILE_AND_LENGTH = re.compile(r"([^\t]+\.\w+)\t\d+")
 
 
+def position_advice(path: str) -> str:
+    return (
+        f"If the lines of {path} have no ids, but belong to the first stream's rows in their "
+        "order, set join: position"
+    )
+
+
 def read_list(path: str) -> Manifest:
     """Reads a Kaldi list: an id, then white space, then an entry, on each line."""
     blocks_without_ids = []
@@ -46,7 +53,7 @@ def read_list(path: str) -> Manifest:
         raise DataError(f"{path} has no entries: write an id and a value on each line")
     manifest = Manifest.concat(blocks_without_ids, path)
     if not ids:
-        raise DataError.of(manifest.problems[0])
+        raise DataError(f"{manifest.problems[0]}. {position_advice(path)}")
     return replace(manifest, ids=ids).with_duplicates_noted()
 
 

@@ -44,6 +44,7 @@ class Manifest:
         rates: The sample rate that the table states for each row's audio, or 0. It may be empty.
         skipped: The ids that the table marks as unwanted. It has no rows for them, and other
             tables may.
+        skipped_rows: For each unwanted row, by its number from 0, an id that is among `skipped`.
         arrays: Opens some rows, if the table itself holds their frames. It counts the rows as the
             reader gave them.
     """
@@ -64,6 +65,7 @@ class Manifest:
     class_names: Sequence[str] = ()
     rates: Sequence[int] = ()
     skipped: frozenset[str] = frozenset()
+    skipped_rows: Mapping[int, str] = field(default_factory=dict)
     arrays: Callable[[np.ndarray], Source] | None = None
 
     @staticmethod

@@ -14,6 +14,7 @@ from tqdm import tqdm
 from seqchunk._util.ranges import ceil_div
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.manifests import parquet
+from seqchunk.manifests.by_position import ids_by_position
 from seqchunk.manifests.class_labels import named_cells
 from seqchunk.manifests.columnar import ArrowTable
 from seqchunk.manifests.detect_globs import described_tables
@@ -247,8 +248,11 @@ def ids_of(detection: Detection, places: Manifest, cells: list[Any]) -> list[str
             f"{first.path} has neither a column named id nor one of files: set "
             f"data.{detection.spec.name}.id_field to one of {show(first.names)}. If each row is a "
             "frame, only columns of numbers can be read: give classes as numbers or as a table of "
-            "spans, and remove any row of units."
+            "spans, and remove any row of units. If its rows belong to those of the first stream in "
+            "their order, set join: position"
         )
+    if rule is IdRule.POSITION:
+        return list(ids_by_position(detection, places))
     if rule is IdRule.ROWS:
         return _ids_of_rows(detection, places)
     if rule is IdRule.FILE_NAMES_OR_ROWS and (not all(cells) or len(set(cells)) < len(cells)):

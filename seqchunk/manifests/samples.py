@@ -75,7 +75,7 @@ def _only_data(spec: StreamSpec, kinds: Kinds, members: list[SampleMember]) -> l
     if spec.type and kinds[spec.type].suffixes:
         wanted = kinds[spec.type].all_suffixes
     chosen = [pair for pair in members if pair[1].name.lower().endswith(wanted)]
-    if spec.level is not None:  # only the ids are wanted
+    if spec.labels_by_name:  # only the ids are wanted
         return list(dict(chosen).items())
     first_names: dict[str, str] = {}
     for sample, member in chosen:

@@ -16,6 +16,7 @@ from seqchunk._util import values
 from seqchunk.core.layout import Channel, Layout
 from seqchunk.errors import ConfigError, Unreadable, show, suggest
 from seqchunk.manifests.given import GIVEN_PATH, GivenRows, GivenValues
+from seqchunk.manifests.id_pattern import IdPattern
 from seqchunk.manifests.listed_classes import ListedClasses
 from seqchunk.sources.formats.cells import WHITE_SPACE
 from seqchunk.sources.formats.description import TableDescription
@@ -33,6 +34,7 @@ _SEPARATOR_NAMES = {
     **dict.fromkeys([" ", "\\s+", "space", "whitespace"], WHITE_SPACE),
 }
 _MOST_AXES = 8
+_MOST_NUMBERS_IN_A_FRAME = 2**26
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,11 @@ class StreamSpec:
     @property
     def description(self) -> TableDescription:
         return TableDescription(self.columns, self.separator, self.quotes)
+
+    @property
+    def labels_by_name(self) -> bool:
+        """Whether its labels come from ids or paths, so that the files or tables need hold none."""
+        return self.level is not None or self.pattern is not None
 
     def one_field(self) -> str | None:
         """Returns `field`, and raises if it is a list."""
@@ -202,7 +209,8 @@ def parse_value(label: str, key: str, value: Any) -> Any:
         case "unit":
             return values.choice(label, value, ["s", "ms", "frames"])
         case "pattern":
-            return _name(label, value)
+            IdPattern(label, _name(label, value))  # which raises unless it is one
+            return value
         case "offset":
             return values.whole(label, value, 0)
         case "shape":
@@ -265,7 +273,12 @@ def _shape(label: str, value: object) -> tuple[int, ...]:
     if len(sizes) > _MOST_AXES:
         raise ConfigError(f"{label} may have at most {_MOST_AXES} axes, got {show(value)}")
     what = f"{label} (the sizes of one frame, without the axis of time)"
-    return tuple(values.whole(what, size, most=2**31) for size in sizes)
+    shape = tuple(values.whole(what, size) for size in sizes)
+    if math.prod(shape) > _MOST_NUMBERS_IN_A_FRAME:
+        raise ConfigError(
+            f"{what} may hold at most {_MOST_NUMBERS_IN_A_FRAME} numbers, got {show(value)}"
+        )
+    return shape
 
 
 def _margin(label: str, value: object) -> tuple[values.Duration, ...]:

@@ -213,7 +213,7 @@ def with_other_streams(detections: list[Detection]) -> list[Detection]:
 
 def _shard_reader(detection: Detection) -> Callable[[str, Blob], _Shard]:
     spec = detection.spec
-    if detection.told.holds_values and not spec.field and spec.level is None:
+    if detection.told.holds_values and not spec.field and not spec.labels_by_name:
         raise ConfigError(f"data.{spec.name} needs a field, such as cls or json.speaker")
     joined = []
     for other in detection.tar_streams:
@@ -256,7 +256,7 @@ def _manifest_of(
     ids = [sample for sample, _ in chosen]
     members = [member for _, member in chosen]
     suffix, json_key = samples.split_field(spec)
-    if not suffix and spec.level is not None:
+    if spec.pattern or (not suffix and spec.level is not None):
         return Manifest(path, ids, ids)
     if detection.told.holds_values:
         return _with_values(Manifest(path, ids, []), tar, members, detection)

@@ -54,6 +54,7 @@ class ListedStream:
         files: Gives the `Origin.file` of these rows, and opens none of them.
         aliases: The class that each number in its table means, if it is a `ClassLabel`.
         inheriting: The segments that have no entry of their own, and take their recording's.
+        uncut: The manifest of the recordings, if the key `segments` cuts them.
     """
 
     spec: StreamSpec
@@ -64,6 +65,7 @@ class ListedStream:
     files: Callable[[np.ndarray], list[str]] | None = None
     aliases: dict[str, str] | None = None
     inheriting: frozenset[str] = frozenset()
+    uncut: Manifest | None = None
 
 
 @dataclass(frozen=True)

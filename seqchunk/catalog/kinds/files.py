@@ -30,7 +30,7 @@ from seqchunk.storage.paths import shown
 from seqchunk.storage.remote import is_url
 from seqchunk.storage.strings import Strings
 
-FILE_KEYS = (*FRAME_KEYS, *TABLE_KEYS, "segments", "lengths", "root")
+FILE_KEYS = (*FRAME_KEYS, *TABLE_KEYS, "segments", "lengths", "root", "join")
 """The keys of any kind that holds files."""
 _FORMAT_KEYS = ("type", "time_axis", "seek", "dtype", "field")
 
@@ -61,7 +61,7 @@ def _raw_format(spec: StreamSpec) -> Raw:
             f"data.{spec.name}: {spec.path} is taken for bare numbers without a header (type: "
             "raw), so it needs their dtype, such as uint16"
         )
-    return Raw(spec.dtype)
+    return Raw(spec.dtype, spec.offset or 0, spec.shape or ())
 
 
 def _edf_format(spec: StreamSpec) -> Edf:
@@ -93,7 +93,7 @@ KALDI_ARK = Kind(
 )
 RAW = Kind(
     name="raw",
-    keys=(*FILE_KEYS, "dtype"),
+    keys=(*FILE_KEYS, "dtype", "offset", "shape"),
     make_format=_raw_format,
     fallback_suffixes=(".bin", ".raw", ".pcm", ".dat"),
 )
@@ -159,6 +159,8 @@ def format_keys(spec: StreamSpec, file_format: Format) -> dict[str, Any]:
         keys |= {"channel": spec.channel, "unit": spec.unit}
     if spec.type == COLUMNS.name and spec.description:
         keys |= asdict(spec.description)
+    if spec.offset or spec.shape:
+        keys |= {"offset": spec.offset, "shape": spec.shape}
     if isinstance(file_format, InCells):
         keys["cells"] = file_format.column
     return keys

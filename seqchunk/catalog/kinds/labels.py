@@ -13,6 +13,7 @@ from seqchunk.catalog.kinds.base import FRAME_KEYS, Kind, ListedStream, OpenedSt
 from seqchunk.catalog.kinds.frames import list_frames
 from seqchunk.catalog.streams import Column
 from seqchunk.errors import ConfigError, ProblemKind, show
+from seqchunk.manifests.id_pattern import labelled_by_pattern
 from seqchunk.manifests.listed_classes import ListedClasses
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.spec import TABLE_KEYS, StreamSpec
@@ -23,14 +24,18 @@ from seqchunk.sources.formats.numbers import cannot_hold, from_texts, native
 def _list_labels(spec: StreamSpec, manifest: Manifest) -> ListedStream:
     if spec.role != "whole":
         spec.disallow("a label", "role")
-    if spec.level is not None:
+    if spec.pattern:
+        spec.disallow("a label with a pattern", "level")
+        manifest = labelled_by_pattern(manifest, f"data.{spec.name}.pattern", spec.pattern)
+    elif spec.level is not None:
         paths = manifest.ids if manifest.ids_are_paths else manifest.entries
         manifest = _labelled_by_folder(manifest, paths, spec.level)
     elif manifest.ids_are_paths:
         raise ConfigError(
             f"data.{spec.name} is a label, but {manifest.path} names files, and no table of "
             "labels. To take the label from a folder in each path, set level: 0 is the top one. "
-            "To take it from a column of tables, set field. What other files hold is no label."
+            "What the files hold is no label, unless they are tables: then set field. To take it "
+            'from their names, set a pattern, as in pattern: "{label}_*"'
         )
     aliases = {}
     if manifest.class_names and not spec.classes:
@@ -131,7 +136,7 @@ def _list_frame_labels(spec: StreamSpec, manifest: Manifest) -> ListedStream:
 
 LABEL = Kind(
     name="label",
-    keys=("role", "level", "classes", *TABLE_KEYS),
+    keys=("role", "level", "pattern", "join", "classes", *TABLE_KEYS),
     list=_list_labels,
     holds_values=True,
     is_per_sequence=True,
@@ -139,14 +144,14 @@ LABEL = Kind(
 )
 NUMBER = Kind(
     name="number",
-    keys=("role", "dtype", *TABLE_KEYS),
+    keys=("role", "dtype", "join", *TABLE_KEYS),
     list=_list_numbers,
     holds_values=True,
     is_per_sequence=True,
 )
 TEXT_INT = Kind(
     name="text_int",
-    keys=(*FRAME_KEYS, *TABLE_KEYS, "segments", "dtype"),
+    keys=(*FRAME_KEYS, *TABLE_KEYS, "segments", "dtype", "join"),
     list=_list_frame_labels,
     holds_values=True,
     takes_lists=True,

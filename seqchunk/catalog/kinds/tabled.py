@@ -13,7 +13,7 @@ def list_tabled(spec: StreamSpec, manifest: Manifest) -> ListedStream:
 
 LIST = Kind(
     name="list",
-    keys=(*FRAME_KEYS, *TABLE_KEYS, "segments", "time_axis", "dtype"),
+    keys=(*FRAME_KEYS, *TABLE_KEYS, "segments", "time_axis", "dtype", "join"),
     list=list_tabled,
     holds_values=True,
     takes_lists=True,

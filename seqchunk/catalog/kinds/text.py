@@ -14,7 +14,7 @@ def _list_text(spec: StreamSpec, manifest: Manifest) -> ListedStream:
 
 TEXT = Kind(
     name=Text.kind,
-    keys=("role", "pad_value", *TABLE_KEYS),
+    keys=("role", "pad_value", "join", *TABLE_KEYS),
     list=_list_text,
     holds_values=True,
     holds_text=True,

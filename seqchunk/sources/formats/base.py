@@ -83,28 +83,39 @@ class Format(ABC):
 
 
 class Raw(Format):
-    """Files that hold nothing but numbers of one type, such as tokens."""
+    """Files that hold nothing but frames of one type and shape, after `offset` bytes."""
 
-    def __init__(self, dtype: str) -> None:
-        self._layout = Layout(dtype)
+    def __init__(self, dtype: str, offset: int = 0, shape: tuple[int, ...] = ()) -> None:
+        self._layout = Layout(dtype, shape)
+        self._offset = offset
 
     @property
     def cache_key(self) -> str:
-        return f"Raw {self._layout.coding}"
+        key = f"Raw {self._layout.coding}"
+        if self._offset or self._layout.stored_shape:
+            key += f" {self._offset} {self._layout.stored_shape}"
+        return key
 
     def probe(self, entry: str, blob: Blob) -> Header:
-        head = blob.read(0, 12)
+        layout = self._layout
+        head = b"" if self._offset else blob.read(0, 12)
         is_wav = head.startswith(b"RIFF") and head[8:] == b"WAVE"
         if is_wav or head.startswith(b"\x93NUMPY"):
             raise Unreadable(
                 "it has a header, which would be read as numbers: remove `type: raw` and `dtype`"
             )
-        frames, spare_bytes = divmod(blob.size, self._layout.stored_bytes)
+        size = blob.size - self._offset
+        if size < 0:
+            raise Unreadable(f"it has {blob.size} bytes, but `offset` passes over {self._offset}")
+        frames, spare_bytes = divmod(size, layout.stored_bytes)
         if spare_bytes:
+            after = f" after the first {self._offset}" if self._offset else ""
+            of_shape = f" frames of shape {layout.stored_shape}" if layout.stored_shape else ""
             raise Unreadable(
-                f"its {blob.size} bytes are no whole number of {self._layout.dtype}: check `dtype`"
+                f"its {size} bytes{after} are no whole number of {layout.dtype}{of_shape}: check "
+                "`dtype`, `offset` and `shape`"
             )
-        return Header(frames, self._layout)
+        return Header(frames, layout, self._offset)
 
 
 def read_by_column(blob: Blob, position: int, rows: int, start: int, out: np.ndarray) -> None:
