@@ -24,4 +24,5 @@ PARTS = [
     "padding",
     "utterances",
     "million_texts",
+    "long_tables",
 ]

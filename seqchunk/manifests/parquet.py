@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from seqchunk.errors import DataError
 from seqchunk.manifests.columnar import ColumnarTable
 from seqchunk.manifests.tables import TableFile, naming
 from seqchunk.sources.formats.parquet import (
@@ -86,6 +87,14 @@ def cell_entries(tables: Sequence[TableFile], column: str) -> list[str | None]:
         if isinstance(table, ParquetTable):
             for row, is_filled in enumerate(table.filled(column), 1):
                 entries.append(f"{table.path}:{row}" if is_filled else None)
+            continue
+        for places, [cells] in table.blocks([column]):
+            if isinstance(cells, list) or cells.null_count < len(cells):
+                raise DataError(
+                    f"{table.path} holds files in its column {column!r}, which are read only from "
+                    "Parquet: save it as that, as Hugging Face's `to_parquet` does"
+                )
+            entries += [None] * len(places)
     return entries
 
 

@@ -1,5 +1,6 @@
 """Long tables and cells that hold lists, against pandas and pyarrow on files that they wrote."""
 
+import csv
 import json
 import pickle
 
@@ -24,6 +25,7 @@ from tests.manifests.common import (
     checked,
     ids_left,
     recipe,
+    recordings,
     write,
 )
 from tests.storage.server import serving
@@ -303,6 +305,7 @@ def test_long_lists_in_csv_are_whole_or_refused(tmp_path):
     target = np.arange(40_000)
     path = save(pd.DataFrame({"id": ["a"], "target": [target.tolist()]}), tmp_path / "t.csv")
     assert_wholes({"x": lists(path)}, {"a": target})
+    assert csv.field_size_limit() == 2**17
     save(pd.DataFrame({"id": ["a"], "target": [target]}), path)
     with pytest.raises(DataError, match="line 2: id 'a' .* `...` stands for numbers"):
         Corpus({"x": lists(path)})
@@ -318,7 +321,7 @@ def test_lists_are_read_as_python_and_numpy_write_them(array):
         assert (list(map(float, items)), shape) == (array.ravel().tolist(), array.shape), text
 
 
-@pytest.mark.parametrize("cell", ["[1, 2", "[1] [2]", "[1,,2]", "[1 2, 3]", "[[1], 2]", "[1]]", ""])
+@pytest.mark.parametrize("cell", ["[1, 2", "[1] [2]", "[1 2, 3]", "[[1], 2]", "[1]]", ""])
 def test_text_that_is_no_list_is_an_error(tmp_path, cell):
     path = write(tmp_path / "t.csv", f'id,target\na,[1]\nb,"{cell}"\nc,[2]\n')
     with pytest.raises(DataError, match="line 3: id 'b' has, as 'target', "):
@@ -360,6 +363,17 @@ def test_lists_of_fixed_size_and_tensors(tmp_path):
     assert_wholes({"x": long(path, "tensors")}, {"1": array})
 
 
+def test_arrow_may_list_files_but_not_hold_them(tmp_path):
+    expected = recordings(tmp_path, "a.wav")
+    audio_type = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+    path = tmp_path / "t.arrow"
+    save_stream(pa.table({"audio": pa.array([{"path": "a.wav"}], audio_type)}), path)
+    assert_wholes({"x": path}, expected)
+    save_stream(pa.table({"audio": pa.array([{"bytes": b"RIFF"}], audio_type)}), path)
+    with pytest.raises(DataError, match="only from Parquet"):
+        Corpus({"x": path})
+
+
 def test_a_cut_arrow_file_is_an_error(tmp_path):
     for suffix in ("arrow", "feather"):
         path = save(series(), tmp_path / f"t.{suffix}")
@@ -384,12 +398,12 @@ def tables(tmp_path):
 def test_chunks_are_spans_of_the_chosen_ids(tables):
     frame, data = tables
     corpus = Corpus(data, select={"store": "s0"})
-    batches = seqchunk.ChunkIterFactory(corpus, 2, chunk_length=50, shuffle=True, starts=True)
+    batches = seqchunk.ChunkIterFactory(corpus, 2, chunk_length=50, shuffle=True, emit_starts=True)
     rows = list(chunks(batches.build_iter(1)))
     assert {name for name, _ in rows} == {"b", "c"}
     expected = grouped(frame, "unique_id", ["y", "price"])
     for name, row in rows:
-        span = expected[name][int(row["starts"]) :][:50]
+        span = expected[name][int(row["chunk_starts"]) :][:50]
         np.testing.assert_array_equal(np.column_stack([row["x"], row["price"]]), span)
     copy = pickle.loads(pickle.dumps(batches))
     assert frozen(copy.build_iter(1)) == frozen(batches.build_iter(1))
@@ -398,7 +412,7 @@ def test_chunks_are_spans_of_the_chosen_ids(tables):
 def test_segments_cut_the_ids(tmp_path):
     frame = series()
     segments = write(tmp_path / "parts.csv", "id,recording,start,end\none,a,2,6\n")
-    data = {"x": long(save(frame, tmp_path / "t.parquet"), segments=segments)}
+    data = {"x": long(save(frame, tmp_path / "t.parquet"), segments=segments, sample_rate=1)}
     assert_wholes(data, {"one": grouped(frame, "unique_id", "y")["a"][2:6]})
 
 

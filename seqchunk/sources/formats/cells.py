@@ -1,10 +1,12 @@
 """Splitting the lines of a CSV or TSV file into cells, and what a cell may hold."""
 
-import csv
+import importlib.util
 import json
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
+
+from seqchunk.sources.formats.text import MAX_LINE
 
 GAPS = ("", "NA", "N/A", "#N/A", "n/a", "null", "NULL", "None")
 
@@ -20,6 +22,18 @@ BOM = "\ufeff"
 NUMBER_OR_DATE = re.compile(r"[-+]?[.,]?\d[-+\d.,:/eETZ ]*|(?i:nan)")
 FILE = re.compile(r".*(\.[A-Za-z]\w{1,4})(:\d+)?")
 VALUE = re.compile(f"{NUMBER_OR_DATE.pattern}|{FILE.pattern}")
+
+
+def _csv_for_long_cells() -> Any:
+    """Returns a second instance of Python's CSV parser, so that the user's keeps its own limit."""
+    spec: Any = importlib.util.find_spec("_csv")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    module.field_size_limit(MAX_LINE)
+    return module
+
+
+csv = _csv_for_long_cells()
 
 
 def split_at(line: str, separator: str) -> list[str]:

@@ -3,7 +3,6 @@
 Manifests, tables of spans and files of numbers are all read through `split_header`.
 """
 
-import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -20,6 +19,7 @@ from seqchunk.sources.formats.cells import (
     SPACES,
     USUAL_SEPARATORS,
     VALUE,
+    csv,
     WHITE_SPACE,
     as_in_yaml,
     loosely_split,
@@ -264,10 +264,8 @@ class CsvHeader:
                     yield number, list(map(clean, cells))
                 number = next_number
         except csv.Error as error:
-            advice = "check its quotes"
-            if "field limit" in str(error):
-                advice += ", or if a cell is that long, save the table as JSON lines"
-            raise BadQuotes(f"line {number} is no valid CSV ({error}): {advice}") from error
+            fault = f"line {number} is no valid CSV ({error}): check its quotes"
+            raise BadQuotes(fault) from error
 
     def _split_at_tabs(self, lines: Iterable[str], first_line: int) -> Iterator[Row]:
         """Like `_split`, but a row is one line, unless only its quotes can make it whole."""

@@ -12,7 +12,7 @@ _LIST_START = re.compile(r"\s*(array\(|tensor\(|list\()?[\[(]")
 # What the `repr` of numpy and torch puts around numbers and lists.
 _KEYWORD = re.compile(r",\s*(dtype|device|requires_grad)=[^,)]*")
 _SCALAR = re.compile(r"np\.\w+\(([^()]*)\)|np\.(True|False)_")
-_CALL = re.compile(r"(array|tensor|list)\(|(?<=\])\s*\)")
+_CALL = re.compile(r"(?:array|tensor|list)\(([^()]*)\)")
 _BRACKET = re.compile(r"([\[\]])")
 _DEEPEST_LIST = 8
 
@@ -54,9 +54,12 @@ def _parsed(written: str) -> list[Any]:
         )
     text = written.strip()
     if text.startswith("(") and text.endswith(")"):
-        text = _SCALAR.sub(r"\1\2", text).replace("(", "[").replace(")", "]")
-    elif "(" in text or "np." in text:
-        text = _CALL.sub("", _SCALAR.sub(r"\1\2", _KEYWORD.sub("", text)))
+        text = f"[{text[1:-1]}]"
+    if "(" in text or "np." in text:
+        text = _SCALAR.sub(r"\1\2", _KEYWORD.sub("", text))
+        # pandas reads lists of lists as an array of arrays.
+        text = _CALL.sub(r"\1", _CALL.sub(r"\1", text))
+        text = text.replace("(", "[").replace(")", "]")
     top: list[Any] = []
     open_lists = [top]
     for token in _BRACKET.split(text):
