@@ -9,7 +9,7 @@ from typeguard import TypeCheckError, check_type
 
 from seqchunk._util import values
 from seqchunk._util.ranks import check_ranks
-from seqchunk.batch.augment import AugmentStep, parse_augment
+from seqchunk.batch.augment import Entry, parse_augment
 from seqchunk.batch.steps import AUGMENT_STEPS
 from seqchunk.batch.transform import call_with_info
 from seqchunk.engine.run import SpeedSettings
@@ -37,7 +37,7 @@ class Settings:
     collate_fn: Callable[..., Any] | None
     transform: Callable[..., Any] | None
     on_error: str
-    augment: tuple[AugmentStep, ...]
+    augment: tuple[Entry, ...]
 
     @property
     def most_batches_in_a_job(self) -> int:

@@ -41,6 +41,8 @@ class Spans:
     """The frames at the end of a row that are padding even if it `repeats`."""
     end_to_end: bool = False
     """Whether a batch is an `EndToEnd`, in which the rows may differ in width."""
+    is_silent: np.ndarray | bool = False
+    """Whether a row that `repeats` reads nothing, and yet counts as filled up."""
 
     def __len__(self) -> int:
         return len(self.item)
@@ -52,7 +54,7 @@ class Spans:
     @cached_property
     def lengths(self) -> np.ndarray:
         """The number of frames in each row that are no padding."""
-        is_filled_up = self.repeats & (self.count > 0)
+        is_filled_up = self.repeats & ((self.count > 0) | self.is_silent)
         return np.where(is_filled_up, self.width - self.before - self.after, self.count)
 
     @cached_property

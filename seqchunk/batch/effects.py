@@ -6,6 +6,7 @@ depend on the number of its threads.
 """
 
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from seqchunk.batch.augment import (
     check_float,
     parse_decibels,
     parse_stream_name,
+    parse_stream_names,
 )
 
 # numpy makes this many transforms at once with vector instructions.
@@ -38,74 +40,86 @@ class Gain(AugmentStep):
         return {"decibels": parse_decibels(f"{label}: gain", given["gain"])}
 
     def apply(
-        self, target: Frames, other: Frames | None, happens: np.ndarray, decibels: np.ndarray
+        self, target: Frames, others: list[Frames], happens: np.ndarray, decibels: np.ndarray
     ) -> None:
         _scale(target.array, np.where(happens, _amplitude(decibels), 1))
 
 
 class Add(AugmentStep):
-    """Scales another stream to a signal-to-noise ratio, and adds it to the target."""
+    """Adds other streams to the target. With `snr`, their sum is first scaled to that ratio."""
 
     action = "add"
     more_keys = ("snr",)
-    changes_other = True
+    changes_others = True
 
     @classmethod
     def parse(cls, label: str, given: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            "other": parse_stream_name(f"{label}: add", given["add"]),
-            "decibels": parse_decibels(f"{label}: snr", given["snr"]),
-        }
+        fields: dict[str, Any] = {"others": parse_stream_names(f"{label}: add", given["add"])}
+        if given.get("snr") is not None:
+            fields["decibels"] = parse_decibels(f"{label}: snr", given["snr"])
+        return fields
 
     def check(self, name: str, signals: Mapping[str, Signal]) -> str | None:
-        assert self.other is not None
-        target = signals[name]
-        added = signals[self.other]
-        fault = (
-            super().check(name, signals)
-            or check_float(self.other, added)
-            or check_cut(self.other, added)
-            or _check_same_rate(name, self.other, signals)
-            or _check_same_shape(name, self.other, signals)
-        )
-        if not fault and added.follows_row != target.follows_row:
-            fixed = self.other if target.follows_row else name
-            return (
-                f"with chunk_length: whole, the rows differ in length, but {fixed!r} has a length "
-                "of its own. A random stream without length is as long as each row."
-            )
-        if not fault and added.frames != target.frames:
-            advice = "Make them equally long, with length or margin."
-            if target.follows_row:
-                advice = "Give both the same hop and margin. A random stream can have no margin."
-            return (
-                f"{name!r} has {target.frames} frames, but {self.other!r} has {added.frames}. "
-                f"{advice}"
-            )
-        return fault
+        faults = (_check_can_add(name, other, signals) for other in self.others)
+        return super().check(name, signals) or next(filter(None, faults), None)
 
     def apply(
-        self, target: Frames, other: Frames | None, happens: np.ndarray, decibels: np.ndarray
+        self, target: Frames, others: list[Frames], happens: np.ndarray, decibels: np.ndarray
     ) -> None:
-        assert other is not None
         signal, in_signal = target
-        added, in_added = other
-        # This is the wanted amplitude of what is added, as a share of the target's.
-        level = happens / _amplitude(decibels)
-        in_signal.fill_padding(added, 0)
-        added[level == 0] = 0  # a NaN would survive the scaling
+        for added, _ in others:
+            in_signal.fill_padding(added, 0)
+            added[~happens] = 0  # a NaN would survive the scaling
+        if self.decibels:
+            # This is the wanted amplitude of what is added, as a share of the target's.
+            level = happens / _amplitude(decibels)
+            factors = level * np.sqrt(_ratio_of_powers(target, others))
+            for added, _ in others:
+                _scale(added, factors)
+        for added, _ in others:
+            signal += added
 
-        # The two are compared by their energy in each frame that is no padding.
-        shared_first = np.maximum(in_signal.first, in_added.first)
-        shared_stop = np.minimum(in_signal.stop, in_added.stop)
-        shared_frames = np.maximum(shared_stop - shared_first, 0)
-        signal_frames = np.maximum(in_signal.stop - in_signal.first, 1)
-        signal_energy = _energy(signal) * shared_frames / signal_frames
-        added_energy = _energy(added)
-        ratio = np.zeros(len(added))
-        np.divide(signal_energy, added_energy, out=ratio, where=added_energy > 0)
-        _scale(added, level * np.sqrt(ratio))
-        signal += added
+
+def _ratio_of_powers(target: Frames, others: list[Frames]) -> np.ndarray:
+    """Returns each row's power over that of the others' sum, or 0 where that is silent.
+
+    The two are compared by their energy in each frame that is no padding.
+    """
+    signal, in_signal = target
+    added_first = reduce(np.minimum, [other.unpadded.first for other in others])
+    added_stop = reduce(np.maximum, [other.unpadded.stop for other in others])
+    shared_first = np.maximum(in_signal.first, added_first)
+    shared_stop = np.minimum(in_signal.stop, added_stop)
+    shared_frames = np.maximum(shared_stop - shared_first, 0)
+    signal_frames = np.maximum(in_signal.stop - in_signal.first, 1)
+    signal_energy = _energy(signal) * shared_frames / signal_frames
+    added_energy = _energy(reduce(np.add, [other.array for other in others]))
+    ratio = np.zeros(len(signal))
+    np.divide(signal_energy, added_energy, out=ratio, where=added_energy > 0)
+    return ratio
+
+
+def _check_can_add(name: str, other: str, signals: Mapping[str, Signal]) -> str | None:
+    target = signals[name]
+    added = signals[other]
+    fault = (
+        check_float(other, added)
+        or check_cut(other, added)
+        or _check_same_rate(name, other, signals)
+        or _check_same_shape(name, other, signals)
+    )
+    if not fault and added.follows_row != target.follows_row:
+        fixed = other if target.follows_row else name
+        return (
+            f"with chunk_length: whole, the rows differ in length, but {fixed!r} has a length "
+            "of its own. A random stream without length is as long as each row."
+        )
+    if not fault and added.frames != target.frames:
+        advice = "Make them equally long, with length or margin."
+        if target.follows_row:
+            advice = "Give both the same hop and margin. A random stream can have no margin."
+        return f"{name!r} has {target.frames} frames, but {other!r} has {added.frames}. {advice}"
+    return fault
 
 
 class Reverb(AugmentStep):
@@ -115,28 +129,27 @@ class Reverb(AugmentStep):
 
     @classmethod
     def parse(cls, label: str, given: Mapping[str, Any]) -> dict[str, Any]:
-        return {"other": parse_stream_name(f"{label}: reverb", given["reverb"])}
+        return {"others": (parse_stream_name(f"{label}: reverb", given["reverb"]),)}
 
     def check(self, name: str, signals: Mapping[str, Signal]) -> str | None:
-        assert self.other is not None
-        response = signals[self.other]
-        if fault := super().check(name, signals) or check_float(self.other, response):
+        [other] = self.others
+        response = signals[other]
+        if fault := super().check(name, signals) or check_float(other, response):
             return fault
         if response.frames is not None:
             return (
-                f"{self.other!r} is cut, but a room response is needed whole. Set length: whole "
-                "on it."
+                f"{other!r} is cut, but a room response is needed whole. Set length: whole on it."
             )
-        if fault := _check_same_rate(name, self.other, signals):
+        if fault := _check_same_rate(name, other, signals):
             return fault
         if not response.shape:  # a single channel serves all of the target's
             return None
-        return _check_same_shape(name, self.other, signals)
+        return _check_same_shape(name, other, signals)
 
     def apply(
-        self, target: Frames, other: Frames | None, happens: np.ndarray, decibels: np.ndarray
+        self, target: Frames, others: list[Frames], happens: np.ndarray, decibels: np.ndarray
     ) -> None:
-        assert other is not None
+        [other] = others
         for row in np.flatnonzero(happens).tolist():
             signal = target.array[row, target.unpadded.of_row(row)]
             response = other.array[row, other.unpadded.of_row(row)]

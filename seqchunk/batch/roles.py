@@ -8,6 +8,8 @@ import numpy as np
 
 from seqchunk._util.forks import cached_property
 from seqchunk.batch.assembly import Assembler, Signal, Spans, Step
+from seqchunk.batch.augment import Entry
+from seqchunk.batch.augmenting import unread_rows
 from seqchunk.batch.random import RandomStream, draw_parts
 from seqchunk.catalog.streams import Sequences, Stream
 from seqchunk.catalog.timebase import Alignment, Rate
@@ -39,6 +41,8 @@ class CorpusAssembler(Assembler):
     crop_widths: dict[str, np.ndarray] = field(default_factory=dict)
     """For each stream with the role `crop`, its length in each form."""
     random: dict[str, RandomStream] = field(default_factory=dict)
+    augment: Sequence[Entry] = ()
+    """The entries of that setting, which decide what a row reads of the random streams."""
     example_rows: Callable[[], Iterable[Rows]] = tuple
     """Gives the chunks on which steps are checked, one row at a time."""
 
@@ -138,6 +142,10 @@ class CorpusAssembler(Assembler):
         if name in self.random:
             return self.random[name].sequences_for(rows, self.forms_of(rows))
         return rows.sequence
+
+    def is_unread(self, name: str, rows: Rows) -> np.ndarray | bool:
+        """Returns for each row whether its `one_of` does without this random stream."""
+        return unread_rows(self.augment, [name], rows.bits).get(name, False)
 
     def source(self, name: str) -> Source:
         return self.streams[name].source
@@ -303,8 +311,9 @@ def _random(assembler: CorpusAssembler, name: str, batches: Batches) -> Spans:
     random = assembler.random[name]
     forms = assembler.forms_of(rows)
     sequence = random.sequences_for(rows, forms)
+    is_unread = assembler.is_unread(name, rows)
     if random.stream.spec.length == "whole":
-        return _all_frames(random.stream, sequence, batches)
+        return _all_frames(random.stream, sequence, batches, is_unread)
     if random.widths is None:
         width = random.time_base.from_clock(rows.width, rows.sequence)
         if not assembler.fit:  # a whole row may be shorter than a frame, as in an aligned stream
@@ -314,13 +323,19 @@ def _random(assembler: CorpusAssembler, name: str, batches: Batches) -> Spans:
     first, length = draw_parts(random.stream, sequence, np.maximum(width, 1), rows.bits)
     count = np.minimum(width, length)
     start = crop_starts(length - count, 1, Draws("random span", name).at(rows.bits))
-    return _in_the_source(random.stream, sequence, first + start, count, width, repeats=True)
+    count = np.where(is_unread, 0, count)
+    spans = _in_the_source(random.stream, sequence, first + start, count, width, repeats=True)
+    return replace(spans, is_silent=is_unread)
 
 
-def _all_frames(stream: Stream, sequence: np.ndarray, batches: Batches) -> Spans:
+def _all_frames(
+    stream: Stream, sequence: np.ndarray, batches: Batches, is_unread: np.ndarray | bool = False
+) -> Spans:
     """Returns whole sequences, or whole parts of them, padded to the longest of their batch."""
     first, count = draw_parts(stream, sequence, 1, batches.rows.bits)
-    longest = np.maximum.reduceat(count, batches.edges[:-1])
+    count = np.where(is_unread, 0, count)
+    # An unread row has a frame of padding, so that a batch of such rows has some width.
+    longest = np.maximum.reduceat(count + is_unread, batches.edges[:-1])
     width = np.repeat(longest, batches.sizes)
     return _in_the_source(stream, sequence, first, count, width, repeats=False)
 

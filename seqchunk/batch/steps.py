@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from seqchunk.batch.assembly import Assembler, Draft, Step
-from seqchunk.batch.augment import Augment, AugmentStep
+from seqchunk.batch.augment import AugmentStep, Entry
+from seqchunk.batch.augmenting import Augment
 from seqchunk.batch.effects import Add, Gain, Reverb
 from seqchunk.batch.scaling import Normalize
 from seqchunk.batch.stacking import stack
@@ -23,7 +24,7 @@ AUGMENT_STEPS: list[type[AugmentStep]] = [
 
 
 def batch_steps(
-    augment: Sequence[AugmentStep] = (),
+    augment: Sequence[Entry] = (),
     emit_starts: bool = False,
     transform: Callable[..., Any] | None = None,
 ) -> list[Step]:

@@ -226,7 +226,11 @@ def _dump_first_batch(epochs: Epochs, epoch: int, folder: Path) -> None:
         starts = starts + regions.start[rows.sequence]
     as_json: dict[str, Any] = {"ids": ids, "chunk_starts": starts.tolist()}
     if assembler.random:
-        as_json["drawn_ids"] = {name: assembler.ids_in(name, rows) for name in assembler.random}
+        as_json["drawn_ids"] = {}
+    for name in assembler.random:
+        drawn_ids = np.array(assembler.ids_in(name, rows), object)
+        drawn_ids[assembler.is_unread(name, rows)] = None
+        as_json["drawn_ids"][name] = drawn_ids.tolist()
 
     masks = [f"{name}_mask" for name in assembler.with_mask]
     for number, (name, tensor) in enumerate(batch.items()):

@@ -84,7 +84,8 @@ class Survey:
         """Notes the rows' sequences. Returns their distinct lengths, and how many have each."""
         np.add.at(self.chunk_counts, self.visited.searchsorted(rows.sequence), 1)
         for name, stream in self.assembler.random.items():
-            self._is_drawn[name][stream.draw(rows)] = True
+            is_unread = np.broadcast_to(self.assembler.is_unread(name, rows), len(rows))
+            self._is_drawn[name][stream.draw(rows)[~is_unread]] = True
         return np.unique(rows.width / self.rates(rows.sequence), return_counts=True)
 
     def facts(self) -> dict[str, Any]:

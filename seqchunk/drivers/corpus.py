@@ -70,6 +70,7 @@ class CorpusDriver(Driver):
             fit=settings.order.fit,
             crop_widths=crops,
             random=random,
+            augment=settings.augment,
             example_rows=partial(example_rows, self.inventory, settings.order.whole is not None),
         )
         self.assembler.check()

@@ -64,6 +64,8 @@ def error_in_row(assembler: Assembler, row: Rows) -> DataError | None:
         item = int(span.item[0])
         start = int(span.start[0])
         count = int(span.count[0])
+        if not count:
+            continue
         try:
             read_frames(assembler.source(name), item, start, count, sequence_id, name)
         except DataError as error:

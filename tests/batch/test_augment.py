@@ -180,7 +180,7 @@ ADD = {"add": "noise", "to": "clean", "snr": 0}
         (ADD | {"gain": 3}, {}, "exactly one of the keys"),
         (ADD | {"chanse": 1}, {}, "no key 'chanse'.*'chance'"),
         ({"gain": 3, "to": "clean", "snr": 3}, {}, "gain takes no key 'snr'"),
-        (ADD | {"snr": None}, {}, "lacks snr"),
+        (ADD | {"add": None}, {}, "lacks add"),
         ({"gain": 3}, {}, "lacks to"),
         (ADD | {"snr": [5, 0]}, {}, "snr must be"),
         (ADD | {"snr": float("nan")}, {}, "snr must be"),

@@ -30,7 +30,7 @@ class Clip(AugmentStep):
     def parse(cls, label, given):
         return {"limit": float(given["clip"])}
 
-    def apply(self, target, other, happens, decibels):
+    def apply(self, target, others, happens, decibels):
         target.array[happens] = target.array[happens].clip(-self.limit, self.limit)
 
 
