@@ -19,6 +19,7 @@ from seqchunk.catalog.streams import (
     parts_end_to_end,
     statistics_end_to_end,
 )
+from seqchunk.catalog.tags import Tags
 from seqchunk.catalog.timebase import Alignment, Rate, TimeBase
 from seqchunk.errors import ConfigError, DataError, Problem, counted, show, suggest
 from seqchunk.plan.draws import Draws, below
@@ -283,6 +284,11 @@ def _label_traits(
 
 def label_column(sequences: Sequences, key: str, name: str) -> Column:
     """Returns the label stream `name`, which the setting `key` has named."""
+    if isinstance(sequences.columns.get(name), Tags):
+        raise ConfigError(
+            f"{key} needs one class for each sequence, but {name!r} holds tags, of which a "
+            "sequence has any number: name a stream with type: label, such as one of the main tag"
+        )
     if name in sequences.columns:
         return sequences.columns[name]
     sequences.check_not_text(key, name)

@@ -106,17 +106,17 @@ def number_labels(written: Column, listed: ListedClasses | None) -> tuple[Column
     return Column(numbers, list(classes), aliases=written.aliases, written=written), rows
 
 
-def unknown_class(label: str, listed: ListedClasses | None) -> str:
+def unknown_class(label: str, listed: ListedClasses | None, noun: str = "label") -> str:
     """Returns the end of a message about a row whose label is of none of the classes."""
     if not label.strip() or not listed:
         return "has no label: add one"
     if listed.merged:
         return (
-            f"has the label {show(label)}, which is not among the labels {show(listed.labels)} "
+            f"has the {noun} {show(label)}, which is not among the labels {show(listed.labels)} "
             "that `classes` merges: add it to a class"
         )
     names = show(list(listed))
-    return f"has the label {show(label)}, which is not among the classes {names}: add it"
+    return f"has the {noun} {show(label)}, which is not among the classes {names}: add it"
 
 
 def filled(column: Column, rows: Sequence[int], number: int) -> Column:
@@ -205,8 +205,7 @@ def renumbered(column: Column, classes: list[str]) -> Column:
     old_classes = column.classes or []
     if old_classes == classes[: len(old_classes)]:  # a mapped column then stays unread
         return replace(column, classes=classes)
-    new_numbers = class_numbers(old_classes, classes)
-    return replace(column, values=new_numbers[loaded(column.values)], classes=classes)
+    return column.with_numbers(class_numbers(old_classes, classes), classes)
 
 
 def _renumbered_events(source: Source, classes: list[str]) -> Source:

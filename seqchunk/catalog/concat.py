@@ -89,7 +89,7 @@ def _facts_to_share(sequences: Sequences) -> dict[str, object]:
         "their first stream": clock.spec.name if clock else None,
     }
     for name, column in sequences.all_columns.items():
-        facts[f"what stream {name!r} holds"] = "numbers" if column.classes is None else "labels"
+        facts[f"what stream {name!r} holds"] = "numbers" if column.classes is None else column.kind
     for name, texts in sequences.texts.items():
         facts[f"what stream {name!r} holds"] = texts.kind
         facts[f"the role of stream {name!r}"] = texts.spec.role
@@ -223,11 +223,10 @@ def _columns(of_each_corpus: Sequence[dict[str, Column]]) -> dict[str, Column]:
     combined = {}
     for name, first in of_each_corpus[0].items():
         columns = [by_name[name] for by_name in of_each_corpus]
-        numbers = _end_to_end(column.values for column in columns)
         aliases = first.aliases
         if any(column.aliases != aliases for column in columns):
             aliases = {}
-        combined[name] = Column(numbers, first.classes, aliases=aliases)
+        combined[name] = replace(first.followed_by(columns[1:]), aliases=aliases)
     return combined
 
 

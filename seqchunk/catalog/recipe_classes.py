@@ -42,16 +42,19 @@ class ClassTable:
     path: str = ""
     named_numbers: Collection[str] = ()
     """The numbers in its cells, if it is a `ClassLabel` and the classes are their names."""
+    kind: str | None = None
+    """The type of its stream, if it lies under `data`."""
 
     @staticmethod
     def of_stream(spec: StreamSpec, classes: Sequence[str]) -> "ClassTable":
         is_sorted = not spec.classes
-        return ClassTable(spec.name, classes, is_sorted, True, f"data.{spec.name}", spec.path)
+        key = f"data.{spec.name}"
+        return ClassTable(spec.name, classes, is_sorted, True, key, spec.path, kind=spec.type)
 
     def check(self, earlier: Sequence[str] = ()) -> None:
         """Raises if its labels are ambiguous."""
         if self.is_sorted:
-            check_labels(self.key, self.path, self.classes, earlier)
+            check_labels(self.key, self.path, self.classes, earlier, self.kind)
 
 
 @dataclass(frozen=True)

@@ -132,7 +132,8 @@ def _in_manifests(streams: list[ListedStream]) -> Selectable:
             if written := _written_labels(stream, opened):
                 name = stream.spec.name
                 labels[name] = replace(written, values=for_each_id(stream, written.values))
-                if stream.manifest.problems and (loaded(written.values) == NO_CLASS).all():
+                every_class = np.ones(len(written.classes or ()), bool)
+                if stream.manifest.problems and not written.has_any(every_class).any():
                     failed[name] = stream.manifest.problems[0].of_stream(name)
         if kind is NUMBER or (isinstance(content, Column) and content.classes is None):
             number_streams[stream.spec.name] = partial(_numbers_in_manifest, stream, ids)

@@ -13,7 +13,7 @@ from seqchunk.catalog.keys import PartSpec, Selection
 from seqchunk.catalog.named_ids import named_ids, report_unmatched
 from seqchunk.catalog.near_misses import loose_form
 from seqchunk.catalog.ranges import LENGTH
-from seqchunk.catalog.selectable import NumberColumn, Selectable, looked_up
+from seqchunk.catalog.selectable import NumberColumn, Selectable
 from seqchunk.catalog.streams import Column
 from seqchunk.errors import ConfigError, DataError, counted, show, suggest
 
@@ -165,7 +165,7 @@ def holds(column: Column, names: Sequence[str]) -> np.ndarray:
     for name in names:
         chosen.update(column.merged.get(name, [column.aliases.get(name, name)]))
     is_chosen = np.array([name in chosen for name in column.classes or ()], bool)
-    return looked_up(is_chosen, column.values)
+    return column.has_any(is_chosen)
 
 
 def _check_one_meaning(key: str, names: Sequence[str], written: Column) -> None:

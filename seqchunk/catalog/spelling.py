@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from seqchunk.errors import DataError, show
+from seqchunk.manifests.tag_cells import SEPARATOR
 
 _FEW_CLASSES = 100
 """Up to this many can be listed. Among more, as of words or ids, some are bound to look alike."""
@@ -20,20 +21,26 @@ _ONE_OR_TWO_WORDS = re.compile(r"[^\W\d_]{3,}([ _-]\w+)?")
 _LIST_ITEM = re.compile(r"""'[^']*'|"[^"]*"|\d+""")
 
 
-def check_labels(key: str, path: str, labels: Sequence[str], earlier: Sequence[str]) -> None:
+def check_labels(
+    key: str, path: str, labels: Sequence[str], earlier: Sequence[str], kind: str | None = "label"
+) -> None:
     """Raises if a table's distinct labels are ambiguous, by themselves or beside `earlier` classes.
 
-    `key` is the stream or table as a message names it, such as "data.speaker".
+    `key` is the stream or table as a message names it, such as "data.speaker", and `kind` is the
+    stream's type.
     """
     known = set(earlier)
     new_labels = [label for label in labels if label not in known]
     if not new_labels:
         return
-    if tags := _several_tags(new_labels, known.union(labels)):
+    if kind != "tags" and (tags := _several_tags(new_labels, known.union(labels))):
+        advice = "Else keep one in each cell."
+        if kind == "label":
+            advice = "For several tags in a cell, set type: tags"
         raise DataError(
             f"{key}: {path} has the label {show(tags)}, which looks like several tags, but a label "
-            f"is one class. Keep one in each cell, or if it is one, list all under {key}.classes."
-            f"{_advice_for_sentences(key, new_labels)}"
+            f"is one class. If it is one, list all under {key}.classes."
+            f"{_advice_for_sentences(key, new_labels)} {advice}"
         )
     if len(earlier) + len(new_labels) <= _FEW_CLASSES:
         pairs = _lookalikes(new_labels, earlier)
@@ -44,9 +51,17 @@ def check_labels(key: str, path: str, labels: Sequence[str], earlier: Sequence[s
         place = "an earlier section of the recipe" if other in known else "also"
         raise DataError(
             f"{key}: {path} has the label {label!r}, and {place} has {other!r}. If they are one "
-            f"class, spell them alike. If they are two, list all classes under {key}.classes."
+            f"class, spell them alike, or merge them with a mapping under {key}.classes. If they "
+            f"are two, list all classes under {key}.classes."
             f"{_advice_for_sentences(key, new_labels)}"
         )
+
+
+def advice_for_tags(label: str) -> str:
+    """Returns the end of a message about a label of no class, which may be several tags."""
+    if label.startswith("[") or SEPARATOR.search(label):
+        return ", or for several tags in a cell, set type: tags"
+    return ""
 
 
 def _advice_for_sentences(key: str, labels: Sequence[str]) -> str:

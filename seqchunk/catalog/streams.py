@@ -7,10 +7,11 @@ take `array[rows]` where that will do, and `loaded(array)` where all of it is ne
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from seqchunk._util.digests import digest
 from seqchunk._util.forks import cached_property
 from seqchunk._util.values import Duration
 from seqchunk.catalog.parts import Parts
@@ -136,8 +137,11 @@ class Column:
     """A stream with one value for each sequence: a number, or the number of a label's class.
 
     Where a sequence has no class, its value means nothing, and the catalog has a problem for it.
+    The subclass `Tags` has several classes for a sequence, and gives `values` another meaning.
     """
 
+    kind: ClassVar[str] = "labels"
+    """What a message, a pack or an index calls it, if it has classes."""
     values: Numbers
     classes: list[str] | None = None
     """The name of each class, where the values are labels."""
@@ -153,6 +157,33 @@ class Column:
     def take(self, rows: np.ndarray) -> "Column":
         written = self.written and self.written.take(rows)
         return replace(self, values=self.values[rows], written=written)
+
+    def __getitem__(self, rows: Any) -> Any:
+        """Returns what a batch holds for these rows, or a sample for one."""
+        return self.values[rows]
+
+    def classes_in(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns pairs of a place in `rows` and a class that this row has."""
+        return np.arange(len(rows)), self.values[rows]
+
+    def has_any(self, is_chosen: np.ndarray) -> np.ndarray:
+        """Returns for each row whether it has one of the chosen classes. A value of -1 has none."""
+        return np.append(is_chosen, False)[loaded(self.values)]
+
+    def with_numbers(self, new_numbers: np.ndarray, classes: list[str]) -> "Column":
+        """Returns it among other `classes`, given the number there of each of its own, or -1."""
+        values = np.append(new_numbers, -1)[loaded(self.values)]
+        return replace(self, values=values, classes=classes)
+
+    def followed_by(self, others: Sequence[Any]) -> "Column":
+        """Returns it with the rows of others that have the same classes after its own."""
+        blocks = [loaded(column.values) for column in [self, *others]]
+        return Column(np.concatenate(blocks), self.classes)
+
+    @property
+    def digest(self) -> str:
+        """The digest of what it gives, which is the same in a pack or an index."""
+        return digest(self.values)
 
 
 @dataclass(frozen=True)
@@ -328,7 +359,7 @@ class Sequences:
             raise DataError.of(problem)
         if name in self.texts:
             return self.texts[name].of_sequence(sequence)
-        return self.columns[name].values[sequence]
+        return self.columns[name][sequence]
 
     def read(self, name: str, sequence: int, start: int, count: int) -> np.ndarray:
         """Returns one span of a stream, straight from its source."""

@@ -11,6 +11,7 @@ import numpy as np
 from seqchunk.batch.roles import CorpusAssembler
 from seqchunk.catalog.classes import class_order
 from seqchunk.catalog.streams import Column, Stream
+from seqchunk.catalog.tags import Tags
 from seqchunk.plan.settings import OrderSettings
 from seqchunk.storage.mapped import loaded
 
@@ -57,7 +58,7 @@ def corrected_facts(assembler: CorpusAssembler, facts: Collection[str]) -> dict[
 
 def _may_be_renumbered(column: Column) -> bool:
     """Returns whether a label has other numbers than its own classes would get by themselves."""
-    if column.classes is None:
+    if column.classes is None or isinstance(column, Tags):
         return False
     has_all_classes = len(np.unique(loaded(column.values))) == len(column.classes)
     return not has_all_classes or column.classes != class_order(column.classes)

@@ -14,6 +14,7 @@ from seqchunk.catalog.alignment import clock_of
 from seqchunk.catalog.axes import channels_first
 from seqchunk.catalog.cutting import Cut
 from seqchunk.catalog.streams import Column, Sequences, Stream
+from seqchunk.catalog.tags import Tags
 from seqchunk.catalog.timebase import Alignment, Rate, lost_unit
 from seqchunk.drivers.rounding import check_rounding
 from seqchunk.drivers.whole import check_whole
@@ -112,7 +113,7 @@ def take_inventory(
     classes = {
         name: (column.values, column.classes)
         for name, column in sequences.columns.items()
-        if column.classes
+        if column.classes and not isinstance(column, Tags)
     }
     margins = [sum(side.frames(rate) for side in clock.spec.margin or ()) for rate in rates]
     inventory = Inventory(

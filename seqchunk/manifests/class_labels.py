@@ -31,9 +31,16 @@ def named_cells(
     for row, cell in enumerate(cells):
         # A file that pandas saved anew has lost its names.
         names = names_in[origin(row)] or all_names
-        is_named = isinstance(cell, int) and 0 <= cell < len(names)
-        named.append(names[cell] if is_named else cell)
+        named.append(_named(cell, names))
     return named, all_names
+
+
+def _named(cell: Any, names: list[str]) -> Any:
+    if isinstance(cell, list):
+        return [_named(item, names) for item in cell]
+    if isinstance(cell, int) and 0 <= cell < len(names):
+        return names[cell]
+    return cell
 
 
 def _class_names(table: ColumnarTable, column: str) -> list[str]:
@@ -42,6 +49,11 @@ def _class_names(table: ColumnarTable, column: str) -> list[str]:
         feature = table.features()
         for key in [column] if column in feature else column.split("."):
             feature = feature[key]
+        # Releases of `datasets` differ in how they describe a list of them.
+        if isinstance(feature, list):
+            [feature] = feature
+        elif feature["_type"] in ("Sequence", "List", "LargeList"):
+            feature = feature["feature"]
         if feature["_type"] != "ClassLabel":
             return []
         names = [str(name) for name in feature["names"]]

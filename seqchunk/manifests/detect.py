@@ -102,7 +102,7 @@ def detect(specs: Sequence[StreamSpec], kinds: Kinds) -> list[Detection]:
     detections = with_shared_passes(detections)
     for detection in detections:
         for table in detection.tables:
-            table.expect(detection.reader.columns(detection))
+            table.expect(detection.column_names)
     return tars.with_other_streams(detections)
 
 
@@ -344,7 +344,7 @@ def _with_list_reader(detection: Detection) -> Detection:
     spec = detection.spec
     if spec.join and (detection.told.holds_text or not _starts_with_its_root(spec.path)):
         return replace(detection, reader=LINES)
-    if detection.told.holds_text:
+    if detection.told.holds_text or detection.told.holds_tags:
         return replace(detection, reader=lists.KALDI_TEXT, id_rule=IdRule.FIRST_WORD)
     if _starts_with_its_root(spec.path):
         reader = lists.ROOTED_LIST

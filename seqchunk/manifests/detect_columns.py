@@ -113,7 +113,10 @@ def _with_columns(detection: Detection) -> Detection:
     if spec.pattern:
         return _with_only_ids(detection)
     takes_paths = not detection.told.holds_values or spec.level is not None
-    if field := spec.one_field():
+    if detection.told.holds_tags and spec.fields:
+        field, *more_fields = (first.named(name, f"data.{spec.name}.field") for name in spec.fields)
+        detection = replace(detection, more_fields=more_fields)
+    elif field := spec.one_field():
         field = first.named(field, f"data.{spec.name}.field")
     elif takes_paths and _is_lhotse(first):
         return _with_lhotse_reader(detection)
@@ -343,6 +346,8 @@ def _check_nested_cells(
     first = detection.tables[0]
     if detection.told.takes_lists and isinstance(example, list):
         return
+    if detection.told.holds_tags and not isinstance(example, dict):
+        return
     if detection.told.holds_text and isinstance(example, bytes):
         return
     if takes_paths and (_is_nemo(first) or _bytes_and_path_columns(first, field) != (None, field)):
@@ -354,7 +359,7 @@ def _check_nested_cells(
         for_lists = (
             " For lists of integers, set type: text_int. If each list of numbers is a sequence, "
             "set type: list, and if it is a frame, type: columns (with id_field if a file has "
-            "several sequences)."
+            "several sequences). For several classes in a cell, set type: tags"
         )
     raise ConfigError(
         f"data.{spec.name}: the column {field!r} of {first.path} holds neither a file nor one "

@@ -18,6 +18,7 @@ from seqchunk.manifests.paths import below_shared_folder, is_relative
 from seqchunk.manifests.reader import Detection, Reader, RootRule
 from seqchunk.manifests.rows import split_rows, values_in, with_values
 from seqchunk.manifests.tables import is_list_of_objects
+from seqchunk.manifests.tag_cells import with_tags
 from seqchunk.manifests.tars import nemo_members
 from seqchunk.storage.paths import shown
 from seqchunk.storage.remote import is_url
@@ -287,6 +288,8 @@ def _read_nemo_files(detection: Detection) -> Manifest:
 
 def _read_nemo_values(detection: Detection) -> Manifest:
     rows = _nemo_rows(detection)
+    if detection.told.holds_tags:
+        return with_tags(detection, rows.manifest, rows.columns)
     return with_values(detection, rows.manifest, rows.columns[detection.entry_column])
 
 

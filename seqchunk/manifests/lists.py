@@ -156,7 +156,7 @@ def _split_kaldi_lists(streams: Sequence[Detection], size: BlockSize) -> Blocks 
 
 
 def _blocks_of_stream(stream: Detection, rows: int) -> Iterator[Manifest]:
-    return _read_blocks(stream.spec.paths, rows, stream.told.holds_text)
+    return _read_blocks(stream.spec.paths, rows, stream.reader is KALDI_TEXT)
 
 
 def _count_matching_blocks(streams: Sequence[Detection], rows: int) -> int:

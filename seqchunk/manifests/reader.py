@@ -26,6 +26,7 @@ class KindTraits:
             One that is in both tells the kind of an entry, but in a folder gives way to others.
         holds_values: Whether a table's entries are the data itself, and no paths.
         holds_text: Whether those entries are taken exactly as they are written, and may be empty.
+        holds_tags: Whether they are several classes, or none. A cell may then hold a list.
         takes_lists: Whether a cell may hold a list, whose items are the frames of a sequence.
         reads_own_path: Whether it reads its path by itself, so that no reader is needed.
         path_is_json: Whether it says that the path is a JSON manifest, whatever its name.
@@ -37,6 +38,7 @@ class KindTraits:
     fallback_suffixes: tuple[str, ...] = ()
     holds_values: bool = False
     holds_text: bool = False
+    holds_tags: bool = False
     takes_lists: bool = False
     reads_own_path: bool = False
     path_is_json: bool = False
@@ -112,6 +114,7 @@ class Detection:
         id_rule: Where the ids come from, if there is a manifest.
         tables: The opened files, if they are tables with a header and a row for each sequence.
         field: The column that the stream takes from `tables`.
+        more_fields: The other columns whose tags it unites with those of `field`.
         entry_column: The column that holds its paths or values: `field`, or one inside it.
         bytes_column: The column that holds its files' bytes, if one does.
         id_column: The column that `id_rule` applies to.
@@ -133,6 +136,7 @@ class Detection:
     id_rule: IdRule | None = None
     tables: Sequence[TableFile] = ()
     field: str | None = None
+    more_fields: Sequence[str] = ()
     entry_column: str | None = None
     bytes_column: str | None = None
     id_column: str | None = None
@@ -168,9 +172,13 @@ class Detection:
         origins = manifest.origins or [manifest.path] * len(manifest.ids)
         return replace(manifest, path=self.block_name, origins=origins)
 
+    @property
+    def column_names(self) -> list[str | None]:
+        return [*self.reader.columns(self), *self.more_fields]
+
     def read_columns(self) -> tuple[Manifest, dict[str | None, list[Any]]]:
         """Returns the places of the rows of `tables`, and the reader's columns by their names."""
-        names = self.reader.columns(self)
+        names = self.column_names
         numeric = [self.entry_column] if self.kind == "number" else []
         if self.unused_times:
             numeric += self.unused_times.names
@@ -182,7 +190,7 @@ class Detection:
         clauses = [f"{self.kind}, from {self.reader.name}"]
         field = self.field or self.spec.field
         if field:
-            clauses.append(f"field {field!r}")
+            clauses.append("field " + " and ".join(map(repr, [field, *self.more_fields])))
         if self.id_rule:
             clauses.append(
                 "ids from " + self.id_rule.value.format(column=self.id_column, lender=self.lender)

@@ -46,6 +46,7 @@ from seqchunk.manifests.tables import (
     TableFile,
     TextTable,
 )
+from seqchunk.manifests.tag_cells import with_tags
 from seqchunk.manifests.texts import with_texts
 from seqchunk.sources.formats.description import UNDESCRIBED
 
@@ -204,6 +205,8 @@ def values_in(
 ) -> Manifest:
     """Returns the manifest of a stream of values, given what `read_columns` returned."""
     manifest = replace(places, ids=ids_of(detection, places, columns[detection.id_column]))
+    if detection.told.holds_tags:
+        return with_tags(detection, manifest, columns)
     cells = columns[detection.entry_column]
     if detection.field and "classes" in detection.told.keys:
         listed = detection.spec.classes and detection.spec.classes.labels
@@ -223,6 +226,10 @@ def with_values(detection: Detection, manifest: Manifest, values: list[Any]) -> 
         for row, entry in enumerate(entries)
         if not entry
     }
+    if "classes" in detection.told.keys:
+        for row in faults:
+            if isinstance(values[row], list):
+                faults[row] += ": for several classes in a cell, set type: tags"
     return replace(manifest, entries=entries).with_wrong_entries(faults).with_duplicates_noted()
 
 
@@ -248,8 +255,8 @@ def ids_of(detection: Detection, places: Manifest, cells: list[Any]) -> list[str
             f"{first.path} has neither a column named id nor one of files: set "
             f"data.{detection.spec.name}.id_field to one of {show(first.names)}. If each row is a "
             "frame, only columns of numbers can be read: give classes as numbers or as a table of "
-            "spans, and remove any row of units. If its rows belong to those of the first stream in "
-            "their order, set join: position"
+            "spans, and remove any row of units. If its rows belong to those of the first stream "
+            "in their order, set join: position"
         )
     if rule is IdRule.POSITION:
         return list(ids_by_position(detection, places))

@@ -21,6 +21,7 @@ from seqchunk.manifests.paths import below_shared_folder, suffix_of
 from seqchunk.manifests.reader import Blocks, BlockSize, Detection, Reader, usual_file_suffixes
 from seqchunk.manifests.samples import SampleMember
 from seqchunk.manifests.spec import StreamSpec
+from seqchunk.manifests.tag_cells import entry_of
 from seqchunk.manifests.texts import item_at, text_in_file
 from seqchunk.sources.formats.text import MAX_LINE
 from seqchunk.sources.scan import for_each_file, raise_unless_bad_data
@@ -280,8 +281,14 @@ def _with_values(
     """Returns the manifest with what the members say as its entries. They are cached."""
     field = str(detection.spec.field)
     _, json_key = samples.split_field(detection.spec)
-    holds_text = detection.told.holds_text
-    value_in = text_in_file if holds_text else _value
+    sort = "values"
+    value_in = _value
+    if detection.told.holds_text:
+        sort = "texts"
+        value_in = text_in_file
+    elif detection.told.holds_tags:
+        sort = "tags"
+        value_in = _tags
 
     def read() -> NamedArrays:
         values = []
@@ -296,28 +303,38 @@ def _with_values(
                 faults.append((row, f"has no {field}: {error}"))
         return {"values": np.frombuffer(json.dumps([values, faults]).encode(), np.uint8)}
 
-    sort = "texts" if holds_text else "values"
     cached = cached_for_all(tar, f"{sort}-1-{hash_key(field):x}", read)
     values, faults = json.loads(cached["values"].tobytes())
     return replace(manifest, entries=values).with_wrong_entries(dict(faults))
 
 
 def _value(content: bytes, json_key: str) -> str:
+    value = _item(content, json_key, parse_float=str)
+    if isinstance(value, list):
+        raise Unreadable(f"it is {show(value)}: for several classes, set type: tags")
+    if value is None or isinstance(value, dict) or not str(value).strip():
+        raise Unreadable(f"it is {show(value)}")
+    return str(value).strip()
+
+
+def _tags(content: bytes, json_key: str) -> str:
+    return entry_of(_item(content, json_key, parse_float=float))
+
+
+def _item(content: bytes, json_key: str, parse_float: type) -> object:
     """Returns a member's text, or what a dotted key leads to in its JSON."""
     if len(content) > MAX_LINE:
         raise Unreadable(f"the member is longer than the limit of {MAX_LINE} bytes")
     try:
         value: object = content.decode("utf-8-sig")
         if json_key:
-            value = json.loads(str(value), parse_float=str)
+            value = json.loads(str(value), parse_float=parse_float)
     except (ValueError, RecursionError) as error:
         expected = "JSON" if json_key else "UTF-8 text"
         raise Unreadable(f"the member is no {expected} ({error})") from error
     if json_key:
-        value = item_at(value, json_key)
-    if value is None or isinstance(value, (dict, list)) or not str(value).strip():
-        raise Unreadable(f"it is {show(value)}")
-    return str(value).strip()
+        return item_at(value, json_key)
+    return value
 
 
 def nemo_members(

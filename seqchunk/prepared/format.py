@@ -34,6 +34,8 @@ HEAD_FILE = "index.json"
 VERSION_1_HEAD_FILE = "index.npz"
 REGIONS_FOLDER = "regions"
 """The folder of a corpus's regions, beside those of its streams."""
+WRITTEN = "written_"
+"""The start of the names of the columns that keep labels as they were before they were merged."""
 NEW_RATE = "new_rate"
 """The key of a layout whose items are resampled to the rate that their manifest states."""
 STATISTICS_COLUMNS = ("mean", "deviation", "entry", "marks")
@@ -73,7 +75,7 @@ class StoredStream:
 
     @property
     def kind(self) -> str:
-        """One of files, frames, labels, numbers, regions, turns, events, text and spans."""
+        """One of files, frames, labels, tags, numbers, regions, turns, events, text and spans."""
         return self.head["kind"]
 
 

@@ -16,6 +16,7 @@ from seqchunk.catalog.kinds.frames import adapt
 from seqchunk.catalog.parts import Parts
 from seqchunk.catalog.statistics import Statistics
 from seqchunk.catalog.streams import Column, Stream
+from seqchunk.catalog.tags import Tags
 from seqchunk.catalog.texts import Text, Texts
 from seqchunk.catalog.timebase import Alignment
 from seqchunk.catalog.timed_text import TimedText
@@ -23,6 +24,7 @@ from seqchunk.core.extents import FileTable, Locations
 from seqchunk.core.twin import has_changed
 from seqchunk.errors import DataError, Problem, ProblemKind
 from seqchunk.manifests.intervals import Intervals
+from seqchunk.manifests.listed_classes import ListedClasses
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.prepared.format import (
@@ -34,6 +36,7 @@ from seqchunk.prepared.format import (
     PACKED,
     REGIONS_FOLDER,
     STATISTICS_COLUMNS,
+    WRITTEN,
     StoredStream,
     head_path,
     layouts_from_json,
@@ -83,8 +86,8 @@ def _list_stored(
     with _open_stored(spec.name, spec.path) as stored:
         aliases = stored.head.get("aliases", {})
         spec = replace(spec, scaled_dtype=stored.head.get("statistics", {}).get("dtype"))
-        if stored.kind in ("labels", "numbers"):
-            content = Column(stored.columns["numbers"], stored.head.get("classes"), aliases=aliases)
+        if stored.kind in (Column.kind, Tags.kind, "numbers"):
+            content = replace(_column(stored), aliases=aliases)
         elif stored.kind in _TEXT_CLASSES:
             content = _TEXT_CLASSES[stored.kind].from_columns(spec, stored.columns)
         else:
@@ -119,6 +122,20 @@ def _list_stored(
     manifest = Manifest(spec.path, ids, [])
     classes = stored.head.get("classes") or ()
     return ListedStream(spec, manifest, open_rows, classes, files=files, aliases=aliases)
+
+
+def _column(stored: StoredStream) -> Column:
+    def read(prefix: str, classes: Any) -> Column:
+        if stored.kind == Tags.kind:
+            return Tags.from_columns(stored.columns, prefix, classes)
+        return Column(stored.columns[f"{prefix}numbers"], classes)
+
+    column = read("", stored.head.get("classes"))
+    merged = {name: tuple(labels) for name, labels in stored.head.get("merged", {}).items()}
+    if not merged:
+        return column
+    written = read(WRITTEN, ListedClasses(merged, merged).labels)
+    return replace(column, written=replace(written, merged=merged))
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Stores one stream of an open catalog in a folder, which reading.py opens.
 
-Labels, numbers, turns, events and text are stored as values. Of other frames, a pack stores a copy
-(`add_frames`), and an index where they lie (`add_locations`).
+Labels, tags, numbers, turns, events and text are stored as values. Of other frames, a pack stores a
+copy (`add_frames`), and an index where they lie (`add_locations`).
 """
 
 import errno
@@ -15,21 +15,24 @@ from typing import Any
 import numpy as np
 
 from seqchunk.catalog.alignment import align, alignment_key, form_of
-from seqchunk.catalog.classes import class_numbers
+from seqchunk.catalog.classes import class_numbers, filled
 from seqchunk.catalog.kinds.files import format_keys
 from seqchunk.catalog.kinds.registry import stream_kind
 from seqchunk.catalog.same_files import file_key
 from seqchunk.catalog.statistics import Statistics
 from seqchunk.catalog.streams import Column, Sequences, Stream
+from seqchunk.catalog.tags import Tags
 from seqchunk.catalog.texts import Texts
 from seqchunk.catalog.timebase import Alignment
 from seqchunk.catalog.tracks import origins_of
 from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError, show_bytes, without_secrets
 from seqchunk.manifests.intervals import Intervals
+from seqchunk.manifests.listed_classes import ListedClasses
 from seqchunk.prepared.format import (
     STATISTICS_COLUMNS,
     TEXT_VERSION,
+    WRITTEN,
     StreamWriter,
     places_in_shards,
     shard_checksums,
@@ -125,20 +128,37 @@ def _add_column(
     classes: list[str] | None,
     faulty_sequences: Sequence[int] = (),
 ) -> None:
-    values = loaded(column.values)
     if column.classes is None:
         writer.head["kind"] = "numbers"
-    else:
-        classes = classes or column.classes
+        writer.numbers("numbers").add(loaded(column.values))
+        return
+    classes = classes or column.classes
+    writer.head["kind"] = column.kind
+    writer.head["classes"] = classes
+    if column.aliases:
+        writer.head["aliases"] = column.aliases
+    stored = column.with_numbers(class_numbers(column.classes, classes), classes)
+    if not isinstance(stored, Tags):
         # A missing label is 0 in the whole corpus, and a block may have no class at all.
-        new_numbers = np.append(class_numbers(column.classes, classes), 0)
-        values = new_numbers[values]
-        values[list(faulty_sequences)] = 0
-        writer.head["kind"] = "labels"
-        writer.head["classes"] = classes
-        if column.aliases:
-            writer.head["aliases"] = column.aliases
-    writer.numbers("numbers").add(values)
+        stored = filled(stored, faulty_sequences, 0)
+    _add_classes(writer, "", stored)
+    if column.written and (merged := column.written.merged):
+        writer.head["merged"] = merged
+        labels = ListedClasses(merged, merged).labels
+        new_numbers = class_numbers(column.written.classes or (), labels)
+        _add_classes(writer, WRITTEN, column.written.with_numbers(new_numbers, labels))
+
+
+def _add_classes(writer: StreamWriter, prefix: str, column: Column) -> None:
+    if not isinstance(column, Tags):
+        writer.numbers(f"{prefix}numbers").add(column.values)
+        return
+    writer.head["version"] = TEXT_VERSION
+    counts, numbers = column.of_rows(slice(None))
+    stored_numbers = writer.numbers(f"{prefix}numbers")
+    writer.numbers(f"{prefix}firsts").add(len(stored_numbers) + np.cumsum(counts) - counts)
+    writer.numbers(f"{prefix}counts").add(counts)
+    stored_numbers.add(numbers)
 
 
 def _add_texts(writer: StreamWriter, texts: Texts) -> None:

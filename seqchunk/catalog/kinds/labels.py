@@ -11,6 +11,7 @@ from seqchunk._util import values
 from seqchunk.catalog.classes import number_labels, unknown_class, written_labels
 from seqchunk.catalog.kinds.base import FRAME_KEYS, Kind, ListedStream, OpenedStream
 from seqchunk.catalog.kinds.frames import list_frames
+from seqchunk.catalog.spelling import advice_for_tags
 from seqchunk.catalog.streams import Column
 from seqchunk.errors import ConfigError, ProblemKind, show
 from seqchunk.manifests.id_pattern import labelled_by_pattern
@@ -37,10 +38,7 @@ def _list_labels(spec: StreamSpec, manifest: Manifest) -> ListedStream:
             "What the files hold is no label, unless they are tables: then set field. To take it "
             'from their names, set a pattern, as in pattern: "{label}_*"'
         )
-    aliases = {}
-    if manifest.class_names and not spec.classes:
-        spec = replace(spec, classes=ListedClasses(manifest.class_names))
-        aliases = _numbers_as_names(manifest.class_names)
+    spec, aliases = with_names_of_table(spec, manifest)
     # The classes are those of the whole table, so that every selection numbers them alike.
     written = replace(written_labels(manifest.entries, spec.classes), aliases=aliases)
     column, unclassed = number_labels(written, spec.classes)
@@ -48,10 +46,18 @@ def _list_labels(spec: StreamSpec, manifest: Manifest) -> ListedStream:
     for row in unclassed.tolist():
         label = manifest.entries[row]
         if label:  # an empty one has a problem already
-            faults[row] = unknown_class(label, spec.classes)
+            faults[row] = unknown_class(label, spec.classes) + advice_for_tags(label)
     manifest = manifest.with_wrong_entries(faults)
     opened = OpenedStream(column)
     return ListedStream(spec, manifest, opened.take, column.classes or (), aliases=aliases)
+
+
+def with_names_of_table(spec: StreamSpec, manifest: Manifest) -> tuple[StreamSpec, dict[str, str]]:
+    """Returns the keys with a `ClassLabel`'s names as the default `classes`, and their aliases."""
+    if spec.classes or not manifest.class_names:
+        return spec, {}
+    spec = replace(spec, classes=ListedClasses(manifest.class_names))
+    return spec, _numbers_as_names(manifest.class_names)
 
 
 def _numbers_as_names(names: Sequence[str]) -> dict[str, str]:
