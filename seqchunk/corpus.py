@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from seqchunk.catalog.arrays import join_arrays
+from seqchunk.catalog.arrays import data_of_samples, with_given_values
 from seqchunk.catalog.classes import classes_by_stream
 from seqchunk.catalog.composing import open_catalog, open_unscaled
 from seqchunk.catalog.concat import concat
@@ -15,7 +15,7 @@ from seqchunk.catalog.keys import DataSpec, PartSpec, corpus_names, parse_part
 from seqchunk.catalog.lengths import without_length
 from seqchunk.catalog.normalizing import normalized
 from seqchunk.catalog.streams import Sequences, Stream
-from seqchunk.errors import ConfigError, DataError, counted, show, suggest
+from seqchunk.errors import ConfigError, counted, show, suggest
 from seqchunk.storage.mapped import loaded
 
 logger = logging.getLogger("seqchunk")
@@ -28,14 +28,16 @@ class Corpus:
 
     Args:
         data: What a recipe has under that key: for each stream a path, or a mapping with `path`
-            and other stream keys. It may also be a `Corpus`, of which a part is then chosen.
+            and other stream keys. `{id: value}` may stand for a path, with the values that
+            `from_arrays` takes. `data` may also be a `Corpus`, of which a part is then chosen.
         select: The sequences to keep: a file of ids, a list of ids, or a mapping that gives the
             classes of label streams, and ranges of number streams and of the `length`, as in
             `{"speaker": ["a", "b"], "length": {"min": "0.3s", "max": "30s"}}`.
         exclude: The sequences to leave out, in the same forms.
-        regions: A table of the spans that chunks may lie in: its path, or a mapping with `path`
-            and any of `label`, `id_field`, `classes`, `margin`, `context` and `join`.
-        skip: What no chunk may touch: a table of spans, `"nan"`, a silence such as
+        regions: The spans that chunks may lie in: a table's path, a list of rows such as
+            `("a", 0.5, 2.0)`, or a mapping with either as `path` and the table's other keys. With
+            `start` or `end`, as in `{"end": "70%"}`, it is the same part of every sequence.
+        skip: What no chunk may touch: a table of spans or its rows, `"nan"`, a silence such as
             `{"silence": -50, "length": "0.5s"}`, or a list of these.
 
     >>> import numpy as np, seqchunk
@@ -56,7 +58,7 @@ class Corpus:
         skip: Any = None,
     ) -> None:
         part = parse_part({"select": select, "exclude": exclude, "regions": regions, "skip": skip})
-        spec = DataSpec(opened_or_written(data), part)
+        spec = DataSpec(with_given_values(opened_or_written(data)), part)
         self._sequences = open_catalog(spec).checked()
 
     @classmethod
@@ -83,14 +85,8 @@ class Corpus:
             skip: As for `Corpus`.
         """
         part = parse_part({"select": select, "exclude": exclude, "regions": regions, "skip": skip})
-        samples = list(arrays.values()) if isinstance(arrays, Mapping) else []
-        if not samples or not all(isinstance(sample, Mapping) and sample for sample in samples):
-            raise ConfigError(f"from_arrays takes {{id: {{stream: array}}}}, got {show(arrays)}")
-        ids = [str(name) for name in arrays]
-        if len(set(ids)) < len(ids):
-            raise DataError(f"some ids are the same as text: {show(list(arrays))}")
-        whole = join_arrays(ids, samples, streams or {})
-        return corpus_of(open_catalog(DataSpec(whole, part)).checked())
+        data = data_of_samples(arrays, streams or {})
+        return corpus_of(open_catalog(DataSpec(data, part)).checked())
 
     @classmethod
     def concat(cls, corpora: Mapping[str, "Corpus"]) -> "Corpus":

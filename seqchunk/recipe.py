@@ -12,9 +12,10 @@ from typing import Any
 
 from seqchunk._util import values
 from seqchunk._util.yamlfile import parse_yaml, read_yaml
+from seqchunk.catalog.arrays import with_given_values
 from seqchunk.catalog.composing import open_catalog
 from seqchunk.catalog.keys import DATA_KEYS, DataSpec, Earlier, is_all_random, parse_data
-from seqchunk.catalog.span_keys import means_nan, skip_rules
+from seqchunk.catalog.span_keys import means_nan, skip_rules, with_rows_marked
 from seqchunk.catalog.streams import Sequences
 from seqchunk.catalog.variables import check_variables, substituted
 from seqchunk.corpus import Corpus, corpus_of, opened_or_written
@@ -65,7 +66,7 @@ def from_recipe(
         recipe = Recipe.of(path, folder)
     else:
         recipe = Recipe.read(path, folder)
-    choice = recipe.choose(split, settings)
+    choice = recipe.choose(split, _marked(settings, is_python=True))
     sequences = open_catalog(choice.data).checked()
     return factory_of(corpus_of(sequences), choice.settings)
 
@@ -97,9 +98,9 @@ class Recipe:
         folder = _absolute_folder(folder or os.path.dirname(shown(path)))
         if is_url(path):
             # Whoever wrote it could otherwise have the environment sent to a server.
-            content = parse_yaml(_download(path), path)
+            content = _marked(parse_yaml(_download(path), path))
         else:
-            content = substituted(read_yaml(path), folder)
+            content = substituted(_marked(read_yaml(path)), folder)
         recipe = Recipe._parse(content, path, folder)
         for key in FROM_PYTHON:
             if any(key in section for section in recipe._sections):
@@ -112,6 +113,7 @@ class Recipe:
     def of(content: Mapping[str, Any], folder: Folder = None) -> "Recipe":
         """Makes a recipe of a mapping. Relative paths start at `folder`, or else here."""
         folder = _absolute_folder(folder or "")
+        content = _marked(content, is_python=True)
         return Recipe._parse(substituted(content, folder), "the recipe", folder)
 
     @staticmethod
@@ -265,6 +267,28 @@ def _with_catalogs(section: Any) -> Any:
     if isinstance(corpora, Mapping):
         section["corpora"] = {name: _with_catalogs(corpus) for name, corpus in corpora.items()}
     return section
+
+
+def _marked(section: Any, is_python: bool = False) -> Any:
+    """Returns a section in which the data that stands for a path is marked, and so left alone.
+
+    Rows of spans may come from YAML too. There, a stream's mapping always holds its keys.
+    """
+    if not isinstance(section, Mapping):
+        return section
+    marked = {}
+    for key, value in section.items():
+        if key in ("splits", "corpora") and isinstance(value, Mapping):
+            value = {name: _marked(inner, is_python) for name, inner in value.items()}
+        elif key == "data" and isinstance(value, Mapping):
+            streams = with_given_values(value) if is_python else value
+            value = {name: _marked(keys) for name, keys in streams.items()}
+        elif key == "regions":
+            value = with_rows_marked(key, value)
+        elif key == "skip" and value is not None:
+            value = skip_rules(value)
+        marked[key] = value
+    return marked
 
 
 def _absolute_folder(folder: str | os.PathLike[str]) -> str:

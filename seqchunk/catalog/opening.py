@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from seqchunk._util.digests import digest
+from seqchunk.catalog.given import list_given
 from seqchunk.catalog.kinds.base import AnyStream
 from seqchunk.catalog.kinds.files import list_file_stream
 from seqchunk.catalog.kinds.frames import read_unrounded
@@ -58,11 +59,17 @@ def parse_streams(data: object) -> list[StreamSpec]:
 
 def list_streams(data: object, hooks: Hooks = NO_HOOKS) -> list[AnyStream]:
     """Lists the streams of a recipe's `data`. Those that name one file share one read of it."""
-    return _list_all(detect(parse_streams(data), KINDS), hooks)
+    return _list_specs(parse_streams(data), hooks)
 
 
 def list_stream(spec: StreamSpec, hooks: Hooks = NO_HOOKS) -> AnyStream:
-    return _list_all(detect([spec], KINDS), hooks)[0]
+    return _list_specs([spec], hooks)[0]
+
+
+def _list_specs(specs: Sequence[StreamSpec], hooks: Hooks) -> list[AnyStream]:
+    with_paths = [spec for spec in specs if not spec.given]
+    of_files = iter(_list_all(detect(with_paths, KINDS), hooks))
+    return [list_given(spec) if spec.given else next(of_files) for spec in specs]
 
 
 def _list_all(detections: Sequence[Detection], hooks: Hooks = NO_HOOKS) -> list[AnyStream]:

@@ -7,7 +7,7 @@ prepared/.
 from typing import Any
 
 from seqchunk.catalog.kinds import activity, files, labels, spans, stores, tabled, text
-from seqchunk.catalog.kinds.base import Kind
+from seqchunk.catalog.kinds.base import FRAME_KEYS, Kind
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.prepared import reading
 from seqchunk.sources.formats.base import Format
@@ -17,10 +17,13 @@ holds_regions = reading.holds_regions
 stored_regions = reading.stored_regions
 stored_classes = reading.stored_classes
 
+ARRAYS = Kind(name="arrays", keys=(*FRAME_KEYS, "segments", "time_axis", "dtype"))
+"""The frames that the user holds, which given.py lists. No recipe names this kind."""
+
 
 def stream_kind(spec: StreamSpec) -> Kind:
-    """Returns the kind of a stream that has been listed, and whose `type` is therefore set."""
-    return KINDS[str(spec.type)]
+    """Returns the kind of a stream that has been listed. Only the user's arrays have no `type`."""
+    return KINDS[spec.type] if spec.type else ARRAYS
 
 
 def restore_format(keys: dict[str, Any]) -> Format:

@@ -1,0 +1,194 @@
+"""Lists the streams whose values the user holds: arrays, labels, numbers, text or spans by id.
+
+They become what the streams of files become, and take the same steps from there on.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from seqchunk.catalog.kinds.base import AnyStream, Kind, ListedStream, OpenedStream
+from seqchunk.catalog.kinds.frames import list_frames, read_unrounded
+from seqchunk.catalog.kinds.labels import LABEL, NUMBER
+from seqchunk.catalog.kinds.registry import ARRAYS, KINDS
+from seqchunk.catalog.kinds.text import TEXT
+from seqchunk.catalog.streams import Column
+from seqchunk.core.layout import Layout
+from seqchunk.errors import DataError, Unreadable, show
+from seqchunk.manifests.given import GivenRows, GivenValues
+from seqchunk.manifests.given_rows import as_list
+from seqchunk.manifests.manifest import Manifest
+from seqchunk.manifests.spec import KEYS, StreamSpec
+from seqchunk.sources.arrays import Arrays, as_array
+from seqchunk.sources.formats.numbers import converted, native
+
+SPAN_TYPES = ("spans", "events")
+"""The kinds that take rows of spans."""
+
+
+def list_given(spec: StreamSpec) -> AnyStream:
+    """Lists a stream whose data is given. Unless its `type` says so, the values tell its kind."""
+    given = spec.given
+    if spec.type in SPAN_TYPES:
+        return _list_spans(spec)
+    assert isinstance(given, GivenValues), "only spans are given as rows"
+    spec = replace(spec, given=None)  # the catalog keeps only the values that are chosen
+    manifest = Manifest(spec.path, list(given.ids), [])
+    if spec.type == TEXT.name:
+        return _list_text(spec, manifest, given.values)
+
+    _check_keys(spec, "arrays", (*ARRAYS.keys, "classes"))
+    if spec.type not in (LABEL.name, NUMBER.name):
+        spec.disallow("arrays", "type")
+    arrays = _as_arrays(spec, given)
+    if _are_labels(spec, arrays):
+        return _list_labels(spec, manifest, arrays)
+    if spec.type or not any(array.shape for array in arrays):
+        return _list_numbers(spec, manifest, arrays)
+
+    def open_arrays(rows: np.ndarray) -> Arrays:
+        return Arrays([arrays[row] for row in rows.tolist()], time_axis=spec.time_axis or 0)
+
+    return list_frames(read_unrounded(spec), manifest, open_arrays)
+
+
+def _check_keys(spec: StreamSpec, what: str, allowed: Sequence[str]) -> None:
+    spec.disallow(what, *(key for key in KEYS if key not in ("path", "type", *allowed)))
+
+
+def _listed_by(kind: Kind, spec: StreamSpec, manifest: Manifest) -> AnyStream:
+    """Lists the values as that kind lists a table's. Their problems name the stream."""
+    assert kind.list, "its entries are no files"
+    origins = [f"stream {spec.name!r}"] * len(manifest.ids)
+    return kind.list(replace(spec, type=kind.name), replace(manifest, origins=origins))
+
+
+def _with_faults(spec: StreamSpec, manifest: Manifest, faults: dict[int, str]) -> Manifest:
+    named = replace(manifest, path=f"stream {spec.name!r}").with_wrong_entries(faults)
+    return replace(named, path=manifest.path)
+
+
+def _list_spans(spec: StreamSpec) -> AnyStream:
+    kind = KINDS[str(spec.type)]
+    _check_keys(spec, f"type {kind.name}", kind.keys)
+    spec.disallow("spans that are given in Python", "columns", "separator", "quotes")
+    if isinstance(spec.given, GivenValues):
+        spec.disallow("spans that are given by id", "id_field")
+        spec = replace(spec, given=_rows_of_spans(spec.name, spec.given))
+    return _listed_by(kind, spec, Manifest(spec.path, [], []))
+
+
+def _rows_of_spans(name: str, given: GivenValues) -> GivenRows:
+    """Returns the spans of all ids, each with its id. A row's place is that in its id's list."""
+    rows: list[Any] = []
+    places: list[int] = []
+    for owner, value in zip(given.ids, given.values, strict=True):
+        spans = as_list(value)
+        if spans is None:
+            raise _no_spans(name, owner, value)
+        for span in spans:
+            cells = as_list(span)
+            if isinstance(span, Mapping):
+                rows.append({**span, "recording_id": owner})
+            elif cells is not None and len(cells) in (2, 3):
+                rows.append((owner, *cells))
+            else:
+                raise _no_spans(name, owner, span)
+        places += range(1, len(spans) + 1)
+    return GivenRows(f"stream {name!r}", rows, places, given.ids)
+
+
+def _no_spans(name: str, owner: str, value: object) -> DataError:
+    return DataError(
+        f"id {owner!r}, stream {name!r} needs a list of (start, end, text or label), got "
+        f"{show(value)}"
+    )
+
+
+def _list_text(spec: StreamSpec, manifest: Manifest, values: Sequence[object]) -> AnyStream:
+    _check_keys(spec, "text", ("role", "pad_value"))
+    texts = []
+    faults = {}
+    for row, value in enumerate(values):
+        text = _as_text(value)
+        texts.append(text or "")
+        if text is None:
+            faults[row] = (
+                f'has {show(value)}, which is no text: give a str or UTF-8, and "" for none'
+            )
+    return _listed_by(TEXT, spec, _with_faults(spec, replace(manifest, entries=texts), faults))
+
+
+def _as_text(value: object) -> str | None:
+    """Returns the text in a str, in bytes as h5py gives them, or in an array without axes."""
+    if isinstance(value, np.ndarray) and not value.shape:
+        value = value.item()
+    if isinstance(value, bytes):
+        with suppress(UnicodeDecodeError):
+            return value.decode()
+    return value if isinstance(value, str) else None
+
+
+def _as_arrays(spec: StreamSpec, given: GivenValues) -> list[Any]:
+    arrays = []
+    for name, value in zip(given.ids, given.values, strict=True):
+        try:
+            arrays.append(as_array(value))
+        except (TypeError, ValueError) as error:
+            raise DataError(
+                f"id {name!r}, stream {spec.name!r} cannot become a numpy array: {error}"
+            ) from error
+    return arrays
+
+
+def _are_labels(spec: StreamSpec, arrays: list[Any]) -> bool:
+    if spec.type:
+        return spec.type == LABEL.name
+    if spec.classes is not None:
+        return True
+    if any(array.shape for array in arrays):
+        return False
+    return any(array.dtype.kind in "US" for array in arrays)
+
+
+def _check_single_values(spec: StreamSpec, arrays: list[Any]) -> None:
+    if any(array.shape or array.dtype.kind == "O" for array in arrays):
+        raise DataError(f"stream {spec.name!r} must hold one number or one text for each id")
+
+
+def _list_labels(spec: StreamSpec, manifest: Manifest, arrays: list[Any]) -> AnyStream:
+    spec.disallow("a label", "dtype", "normalize", "segments")
+    _check_single_values(spec, arrays)
+    labels = list(map(_label, arrays))
+    faults = {row: "has no label: add one" for row, label in enumerate(labels) if not label}
+    return _listed_by(LABEL, spec, _with_faults(spec, replace(manifest, entries=labels), faults))
+
+
+def _label(array: Any) -> str:
+    """Returns one value as text. NaN, which pandas has for a blank cell, is empty."""
+    if array.dtype.kind in "US":
+        return os.fsdecode(array.item())
+    if array.dtype.kind == "f" and np.isnan(array):
+        return ""
+    return str(array)
+
+
+def _list_numbers(spec: StreamSpec, manifest: Manifest, arrays: list[Any]) -> ListedStream:
+    """Lists numbers, which keep their type, and may be NaN. A table's are parsed from text."""
+    spec.disallow("a single number", "classes", "normalize", "segments")
+    if spec.role != "whole":
+        spec.disallow("a number", "role")
+    _check_single_values(spec, arrays)
+    numbers = np.stack(arrays)
+    try:
+        Layout.of_array(numbers.dtype, ())
+        if spec.dtype:
+            numbers = converted(numbers, native(spec.dtype))
+    except Unreadable as error:
+        raise DataError(f"stream {spec.name!r}: {error}") from error
+    opened = OpenedStream(Column(numbers))
+    return ListedStream(replace(spec, type=NUMBER.name), manifest, opened.take)
