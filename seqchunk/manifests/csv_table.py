@@ -1,7 +1,7 @@
 """CSV and TSV files, and any other text table that the recipe describes."""
 
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -18,6 +18,7 @@ from seqchunk.manifests.tables import (
 from seqchunk.sources.formats.columns import find_column, frame_rows
 from seqchunk.sources.formats.delimited import is_number, split_header
 from seqchunk.sources.formats.description import UNDESCRIBED, TableDescription
+from seqchunk.sources.formats.quoting import check_one_reading
 from seqchunk.sources.formats.written import rows_with_text
 
 
@@ -65,9 +66,22 @@ class CsvTable(TextTable):
         for name, column in zip(names, columns, strict=True):
             if name not in self._text_columns:
                 self._check_no_zeros(column, numbers)
+                self._check_not_quoted(name)
                 if not all(column):
                     column[:] = [cell or None for cell in column]
         return numbers, columns
+
+    def _check_not_quoted(self, name: str) -> None:
+        """Raises if `columns` makes text of quotes that stand around every cell of a column."""
+        if not self.header.is_told or self._description.quotes is not None:
+            return
+        cells = self.examples(name) if name in self.names else []
+        if len(cells) > 1 and all(len(cell) > 1 and cell[0] == cell[-1] == '"' for cell in cells):
+            raise DataError(
+                f"{self.path}: the cells of {name!r} are quoted, as {cells[0]} is, but under "
+                "`columns` quotes are text. If they are those of CSV, set `quotes: true`, and "
+                "otherwise `quotes: false`."
+            )
 
     def _check_no_zeros(self, cells: list[str], numbers: Sequence[int]) -> None:
         if "\0" not in "".join(cells):
@@ -80,6 +94,11 @@ class CsvTable(TextTable):
         with naming(self.path):
             yield from frame_rows(*split_header(read_text(self.path), self._description))
 
+    def _tidy_rows(self, read: Callable[[], Iterator[str]]) -> Iterator[NumberedRow]:
+        header, lines = split_header(read(), self._description)
+        yield from header.rows(lines)
+        check_one_reading(header, lambda: split_header(read(), self._description)[1], False)
+
     def rows(self) -> Iterator[NumberedRow]:
         with naming(self.path):
             read = partial(read_text, self.path, allows_zeros=True)
@@ -87,8 +106,7 @@ class CsvTable(TextTable):
             if positions := [find_column(name, names) for name in self._text_columns]:
                 rows = rows_with_text(read, positions, self._description)
             else:
-                header, lines = split_header(read(), self._description)
-                rows = header.rows(lines)
+                rows = self._tidy_rows(read)
             for row in rows:
                 if any(row[1]):
                     yield row

@@ -19,9 +19,9 @@ from seqchunk.sources.formats.cells import (
     SPACES,
     USUAL_SEPARATORS,
     VALUE,
-    csv,
     WHITE_SPACE,
     as_in_yaml,
+    csv,
     loosely_split,
     reader_of,
     separator_of,
@@ -65,6 +65,7 @@ class CsvHeader:
         names: The columns.
         is_told: Whether the key `columns` gives those.
         quotes: Whether quotes are those of CSV. If None, each row shows what its own are.
+        line_of_lone_quote: The first line so far in which `rows` took an open quote for text.
     """
 
     def __init__(self, place: HeaderPlace, description: TableDescription) -> None:
@@ -75,6 +76,7 @@ class CsvHeader:
         self.separator = place.separator or separator_of(line)
         self.is_told = bool(description.columns)
         self.quotes = description.quotes
+        self.line_of_lone_quote = 0
         if self.quotes is None and (self.is_told or self.separator not in USUAL_SEPARATORS):
             self.quotes = not self.is_told
         if self.quotes is not None and self.separator == " ":
@@ -187,17 +189,22 @@ class CsvHeader:
         is_apart = in_last_column.isdisjoint(self._sorts[len(cells) - 1])
         return is_apart and _sort_of(cells[-1]) in in_last_column
 
+    def _advice_on_quotes(self, cells: list[str]) -> str:
+        may_be_text = self.quotes is False or (self.quotes is None and self.separator in "\t|")
+        if may_be_text and any('"' in cell for cell in cells):
+            return ". If quotes hold a cell together, set `quotes: true`."
+        return ""
+
     def _check_told_count(self, number: int, cells: list[str]) -> None:
         if not self.is_told:
             return
         advice = "add a separator for each empty cell, or correct `columns` and `separator`"
         if len(cells) > len(self.names):
             advice = "remove the others, or name each in `columns`, with _ for one that is not used"
-            if not self.quotes and any('"' in cell for cell in cells):
-                advice += ". If quotes hold a cell together, set `quotes: true`."
         raise Unreadable(
             f"line {number} has {counted(len(cells), 'cell')} between "
             f"{as_in_yaml(self.separator)}, but `columns` names {len(self.names)}: {advice}"
+            f"{self._advice_on_quotes(cells)}"
         )
 
     def _check_long_row(self, number: int, cells: list[str]) -> None:
@@ -212,6 +219,7 @@ class CsvHeader:
         raise Unreadable(
             f"line {number} has {len(cells)} cells, but the header (line {self.header_line}) "
             f"has {count}: remove the extra {self.separator!r}, or quote the cell that holds it"
+            f"{self._advice_on_quotes(cells)}"
         )
 
     @cached_property
@@ -229,6 +237,7 @@ class CsvHeader:
                 f"line {number} has {len(cells)} cells, but the header (line {self.header_line}) "
                 f"has {self._width}, and {show(cells[-1])} may belong to the column "
                 f"{self.names[self._width - 1]!r}: add a {self.separator!r} for each empty cell"
+                f"{self._advice_on_quotes(cells)}"
             )
 
     def _repeats_header(self, number: int, cells: list[str]) -> bool:
@@ -264,8 +273,10 @@ class CsvHeader:
                     yield number, list(map(clean, cells))
                 number = next_number
         except csv.Error as error:
-            fault = f"line {number} is no valid CSV ({error}): check its quotes"
-            raise BadQuotes(fault) from error
+            raise BadQuotes(
+                f"line {number} is no valid CSV ({error}): check its quotes, or if they are text, "
+                "set `quotes: false`"
+            ) from error
 
     def _split_at_tabs(self, lines: Iterable[str], first_line: int) -> Iterator[Row]:
         """Like `_split`, but a row is one line, unless only its quotes can make it whole."""
@@ -283,6 +294,8 @@ class CsvHeader:
                 _, ahead = tee(numbered)
                 quoted = self._quoted_at_tabs(line, (more for _, more in ahead))
             if quoted is None:
+                if may_need_quotes and line.count('"') % 2:
+                    self.line_of_lone_quote = self.line_of_lone_quote or number
                 yield number, list(map(unquoted, cells))
                 continue
             cells, line_count = quoted
@@ -340,6 +353,7 @@ class CsvHeader:
                 rows = [(number, line.lstrip(BOM).split("|")) for number, line in numbered]
                 if not rows or any(len(cells) != len(self.names) for _, cells in rows):
                     raise
+            self.line_of_lone_quote = self.line_of_lone_quote or rows[0][0]
             for number, cells in rows:
                 yield number, list(map(str.strip, cells))
             first_line += len(taken)
@@ -355,9 +369,8 @@ class CsvHeader:
         if len(self.names) > 1 and len(counts) > 1 and set(counts) == {len(self.names)}:
             raise BadQuotes(
                 f"lines {first_line} to {last_line} each look like a row, but a quote that opens "
-                "in the first and closes in the last makes them one. Put such cells in quotes and "
-                "double the quotes inside them, or separate the columns by tabs. If they are one "
-                "row, save the table as JSON lines."
+                "in the first and closes in the last makes them one. If they are one row, set "
+                "`quotes: true`. If quotes are text, set `quotes: false`."
             )
 
 

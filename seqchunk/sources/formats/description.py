@@ -1,16 +1,17 @@
 """What a recipe says about a text table, and how its lines are then split into cells."""
 
+import io
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from seqchunk.errors import Unreadable, show
 from seqchunk.sources.formats.cells import BOM, WHITE_SPACE, split_at
+from seqchunk.sources.formats.text import MAX_LINE
 
 Row = tuple[int, list[str]]
 """The number of a row's first line, and its cells."""
 
-_LONGEST_QUOTATION = 2**17
 _OPENING_QUOTE = re.compile(' *"')
 _IN_QUOTES = re.compile('[^"]*(?:""[^"]*)*')
 
@@ -85,16 +86,16 @@ def _quoted_cells(number: int, line: str, ahead: Iterator[str], separator: str) 
 
 def _quotation(number: int, line: str, start: int, ahead: Iterator[str]) -> tuple[str, str, int]:
     """Returns what is quoted from `start` on, and the line and place of the closing quote."""
-    quoted = ""
-    while line and len(quoted) <= _LONGEST_QUOTATION:
+    quoted = io.StringIO(newline="")
+    while line and quoted.tell() <= MAX_LINE:
         inside = _IN_QUOTES.match(line, start)
         stop = inside.end() if inside else start
-        quoted += line[start:stop]
+        quoted.write(line[start:stop])
         if stop < len(line):
-            return quoted.replace('""', '"'), line, stop
+            return quoted.getvalue().replace('""', '"'), line, stop
         line = next(ahead, "")
         start = 0
-    within = f" within {_LONGEST_QUOTATION} characters" if line else ""
+    within = f" within {MAX_LINE} characters" if line else ""
     raise BadQuotes(
         f"line {number} opens a quote that is not closed{within}: close it, or if quotes are text, "
         "set `quotes: false`"

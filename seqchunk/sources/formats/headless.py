@@ -1,7 +1,8 @@
 """The top of a table whose `columns` the recipe gives: its first row, and its separator.
 
-Comments above the first row are passed over, and so is a header that repeats `columns`. Any other
-line that seems to be a header is refused, since it would become a row.
+Comments above the first row are passed over, and so is a line that is sure to be a header: it
+repeats `columns`, or names two columns of numbers. Any other line that seems to be a header is
+refused, since it would become a row.
 """
 
 import re
@@ -22,7 +23,7 @@ from seqchunk.sources.formats.cells import (
 from seqchunk.sources.formats.description import BadQuotes, Row, TableDescription, written_rows
 from seqchunk.sources.formats.titles import SEPARATOR_HINT, USUAL_NAMES, HeaderPlace, next_lines
 
-_COMMENT = re.compile(rf"{BOM}?(#+(\s|$)|;;(?!;*\S*;))")
+COMMENT = re.compile(rf"{BOM}?(#+(\s|$)|;;(?!;*\S*;))")
 _SEPARATORS = ("\t", "|", ";", ",", WHITE_SPACE)
 _NAME = re.compile(r"[^\W\d][-\w .()\[\]/%:]{0,40}(?<![.:])")
 _FEWEST_NUMBERED_ROWS = 8
@@ -44,11 +45,16 @@ def find_first_row(lines: Iterator[str], description: TableDescription) -> Heade
         skipped += 1
     separator = separator or _only_separator(top, len(columns), quotes)
     rows = tidy_rows(top, skipped + 1, separator, quotes)
-    if rows and _repeats(rows[0][1], columns):
+    if rows and (_repeats(rows[0][1], columns) or names_numbers(rows, columns)):
         del top[: rows[0][0] - skipped]
         skipped = rows[0][0]
-    elif rows:
-        _check_no_header(rows, columns)
+    elif rows and seems_header(rows, columns):
+        number, names = rows[0]
+        raise Unreadable(
+            f"line {number} seems to be a header, {show(names)}, but `columns` is for a table "
+            "without one: remove `columns`, or give it these names. If the line is a row, write "
+            "the names of `columns` on a line above it."
+        )
     return HeaderPlace(skipped, ["", *top], separator, top)
 
 
@@ -63,7 +69,7 @@ def tidy_rows(lines: Sequence[str], first_line: int, separator: str, quotes: boo
 
 def _is_comment(line: str, columns: Sequence[str], separator: str | None) -> bool:
     """A line such as `# 0.1 0.2` is a row if it is as wide as one, since `#` may be a label."""
-    if not _COMMENT.match(line):
+    if not COMMENT.match(line):
         return False
     for _, cells in tidy_rows([line], 1, separator or WHITE_SPACE, quotes=False):
         if len(cells) == len(columns) > 1 and cells[0] == "#":
@@ -114,21 +120,38 @@ def _repeats(cells: list[str], columns: Sequence[str]) -> bool:
     return is_same and not any(map(NUMBER_OR_DATE.fullmatch, cells))
 
 
-def _check_no_header(rows: list[Row], columns: Sequence[str]) -> None:
-    number, cells = rows[0]
-    names = [cell.strip('#" ') for cell in cells]
-    below = [row for _, row in rows[1:] if len(row) == len(cells)]
+def _names_and_rows(rows: list[Row]) -> tuple[list[str], list[list[str]]]:
+    """Returns the first row if all of its cells may be names, and the rows as wide below it."""
+    names = [cell.strip('#" ') for cell in rows[0][1]]
+    below = [cells for _, cells in rows[1:] if len(cells) == len(names)]
     # pandas leaves the column of its index without a name.
-    if not all(map(_NAME.fullmatch, names[0 if names[0] else 1 :])):
-        return
-    if any(map(VALUE.fullmatch, names)) or not set(names).isdisjoint(GAPS[1:]):
-        return
-    if _has_known_names(names, columns, below) or _differs_from_its_rows(names, below):
-        raise Unreadable(
-            f"line {number} seems to be a header, {show(names)}, but `columns` is for a table "
-            "without one: remove `columns`, or give it these names. If the line is a row, write "
-            "the names of `columns` on a line above it."
-        )
+    are_names = all(map(_NAME.fullmatch, names[0 if names[0] else 1 :]))
+    if not are_names or any(map(VALUE.fullmatch, names)) or not set(names).isdisjoint(GAPS[1:]):
+        return [], []
+    return names, below
+
+
+def names_numbers(rows: list[Row], columns: Sequence[str]) -> bool:
+    """Returns whether the first row names two columns of numbers, and agrees with `columns`."""
+    names, below = _names_and_rows(rows)
+    told = [_plain(name) for name in columns]
+    if not below or (told and len(told) != len(names)):
+        return False
+    for place, name in enumerate(map(_plain, names)):
+        if name and name in told and told[place] != name:
+            return False
+    pairs = zip(names, zip(*below, strict=True), strict=True)
+    return sum(all(map(NUMBER_OR_DATE.fullmatch, column)) for name, column in pairs if name) > 1
+
+
+def seems_header(rows: list[Row], columns: Sequence[str]) -> bool:
+    """Returns whether the first row has known names, or is unlike the rows below it."""
+    names, below = _names_and_rows(rows)
+    if not names:
+        return False
+    if names_numbers(rows, ()):
+        return True
+    return _has_known_names(names, columns, below) or _differs_from_its_rows(names, below)
 
 
 def _has_known_names(names: list[str], columns: Sequence[str], below: list[list[str]]) -> bool:

@@ -30,6 +30,7 @@ from seqchunk._util.forks import cached_property
 from seqchunk.sources.formats.cells import BOM
 from seqchunk.sources.formats.delimited import CsvHeader, split_header
 from seqchunk.sources.formats.description import UNDESCRIBED, Row, TableDescription, written_rows
+from seqchunk.sources.formats.quoting import check_one_reading
 
 _QUOTED = r' *"([^"]*(?:""[^"]*)*)" *'
 
@@ -75,6 +76,7 @@ def rows_with_text(
                 cell.written = written[position]
                 cells[position] = cell
         yield number, cells
+    check_one_reading(header, lambda: split_header(read(), description)[1], has_text=True)
 
 
 def _rows_and_sources(header: CsvHeader, lines: Iterator[str]) -> Iterator[tuple[Row, str]]:
