@@ -12,6 +12,8 @@ from seqchunk.storage.mapped import Numbers, loaded
 # A state's fingerprint has the numbers to this many bits, since the last ones may depend on the
 # machine's decoders.
 _BITS_IN_A_FINGERPRINT = 10
+# numpy is slow along so short a last axis, and faster with one channel at a time.
+_FEW_CHANNELS = 4
 _ODD_WEIGHT = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -89,9 +91,14 @@ def scaled(
     result = frames
     if frames.dtype != working_type:
         result = np.empty(frames.shape, working_type)
-    # The difference is taken in float64, where a large offset costs no precision.
-    np.subtract(frames, mean, out=result, dtype=np.float64)
-    result /= deviation.astype(working_type)
+    divisor = deviation.astype(working_type)
+    parts: Sequence[int | slice] = [slice(None)]
+    if frames.shape[-1] == mean.shape[-1] <= _FEW_CHANNELS:
+        parts = range(frames.shape[-1])
+    for part in parts:
+        # The difference is taken in float64, where a large offset costs no precision.
+        np.subtract(frames[..., part], mean[..., part], out=result[..., part], dtype=np.float64)
+        result[..., part] /= divisor[..., part]
     return result.astype(dtype, copy=False)
 
 
