@@ -45,6 +45,8 @@ def inspect(arguments: Namespace) -> Outcome:
     facts = survey.facts() | {"streams": _by_stream(descriptions, choice.data)}
     if survey.sequences.texts:
         facts["texts"] = _first_texts(survey)
+    if survey.assembler.normalized:
+        facts["normalize"] = _statistics(survey)
     lines = _describe(facts)
     if arguments.dump is not None:
         with staged(resolved(arguments.dump)) as folder:
@@ -76,6 +78,24 @@ def _first_texts(survey: Survey) -> dict[str, dict[str, Any]]:
     return {name: {"id": row_id, "text": texts[0]} for name, texts in by_stream.items()}
 
 
+def _statistics(survey: Survey) -> dict[str, dict[str, Any]]:
+    """Returns the numbers that scale each stream with `normalize` in the epoch's first row."""
+    assembler = survey.assembler
+    row = next(filter(len, survey.global_epoch.batches())).rows[:1]
+    by_stream = {}
+    for name, stream in assembler.normalized.items():
+        assert stream.statistics is not None
+        [sequence] = assembler.sequences_in(name, row)
+        mean, deviation = stream.statistics.at(sequence, stream.layout(sequence).shape)
+        by_stream[name] = {
+            "by": stream.statistics.scope,
+            "id": assembler.ids_in(name, row)[0],
+            "mean": mean.reshape(-1).tolist(),
+            "deviation": deviation.reshape(-1).tolist(),
+        }
+    return by_stream
+
+
 def _keys_as_text(spec: StreamSpec) -> str:
     """Returns what tells a stream from all others. It leaves out `type`, which detection sets."""
     return repr(replace(spec, type=None))
@@ -84,6 +104,8 @@ def _keys_as_text(spec: StreamSpec) -> str:
 def _describe(facts: dict[str, Any]) -> list[Line]:
     unit = facts["unit"]
     lines = [("stream", f"{name}: {how}") for name, how in facts["streams"].items()]
+    for stream, statistics in facts.get("normalize", {}).items():
+        lines.append(("normalize", f"{stream}: {_scaling(statistics)}"))
     lines.append((f"epoch {facts['epoch']}", _batches(facts)))
     used = _share_of_total(facts, "used")
     if facts["drawn_by"]:
@@ -116,6 +138,16 @@ def _describe(facts: dict[str, Any]) -> list[Line]:
     for warning in facts["slow"]:
         lines.append(("slow", warning))
     return lines
+
+
+def _scaling(statistics: dict[str, Any]) -> str:
+    parts = [f"by {statistics['by']}"]
+    if statistics["by"] == "sequence":
+        parts[0] += f", as for id {statistics['id']!r}"
+    for key in ("mean", "deviation"):
+        numbers = _both_ends([f"{number:.4g}" for number in statistics[key]])
+        parts.append(f"{key} {numbers}")
+    return "; ".join(parts)
 
 
 def _batches(facts: dict[str, Any]) -> str:

@@ -1,9 +1,11 @@
 """`normalize`, against numpy's mean and std."""
 
+import json
 import logging
 import pickle
 from pathlib import Path
 
+import edfio
 import numpy as np
 import pandas as pd
 import pytest
@@ -430,6 +432,44 @@ def test_sequences_may_differ_in_their_channels_unless_they_share_numbers():
 def test_what_has_no_meaning_is_refused(value, keys, message):
     with pytest.raises(ConfigError, match=message):
         in_memory({"a": value}, **keys)
+
+
+def test_inspect_shows_the_numbers(tmp_path, capsys):
+    arrays = series()
+    path = tmp_path / "recipe.yaml"
+    path.write_text(yaml.safe_dump(by_time(saved(tmp_path / "x", arrays), "corpus")))
+    assert main(["inspect", str(path), "--split", "valid", "--json"]) == 0
+    shown = json.loads(capsys.readouterr().out)["normalize"]["x"]
+    assert_close(shown["mean"], np.vstack([*first_70_percent(arrays).values()]).mean(axis=0))
+    assert main(["inspect", str(path)]) == 0
+    assert f"x: by corpus; mean {shown['mean'][0]:.4g}, " in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("values_at_once", [50, 300, 10_000])
+@pytest.mark.parametrize("command", [None, "index"])
+def test_a_long_table(tmp_path, monkeypatch, values_at_once, command):
+    monkeypatch.setattr(moments, "_VALUES_AT_ONCE", values_at_once)
+    monkeypatch.setattr(blob, "FRESH_NS", 0)
+    arrays = series(lengths=LENGTHS | {"d": 100}, dtype="f8")
+    arrays["b"][0, 0] = arrays["c"][5, 1] = np.nan
+    tables = [pd.DataFrame(x + 1e8, columns=["p", "q"]).assign(key=k) for k, x in arrays.items()]
+    pd.concat(tables).sort_index(kind="stable").to_parquet(tmp_path / "long.parquet", index=False)
+    written = by_time(str(tmp_path / "long.parquet"), "sequence")
+    written["data"]["x"] |= {"type": "columns", "id_field": "key", "field": ["p", "q"]}
+    if command:
+        written = stored(command, written, tmp_path)
+    for split in (None, "valid"):
+        factory = seqchunk.from_recipe(written, split)
+        assert_gives(factory, expected("sequence", arrays, first_70_percent(arrays)))
+        assert factory.dataset["a"][1]["x"].dtype == np.float32
+
+
+def test_edf(tmp_path):
+    signals = [edfio.EdfSignal(x, 10, label=str(x[0])) for x in series(dtype="f8")["a"].T]
+    edfio.Edf(signals).write(tmp_path / "a.edf")
+    array = np.column_stack([x.data for x in edfio.read_edf(tmp_path / "a.edf").signals])
+    factory = seqchunk.from_recipe(recipe(str(tmp_path), "corpus"))
+    assert_gives(factory, {"a": scaled_by(array, array)})
 
 
 def test_the_stored_sample_opens_with_its_numbers(no_scan):
