@@ -41,8 +41,8 @@ def long_eeg(folder, suffix, minutes):
     return once(folder / f"eeg-{suffix}-{minutes}", write)
 
 
-def seqchunk_batches(workload, **settings):
-    for _, batch in from_recipe(workload.recipe, **settings).build_iter(1):
+def seqchunk_batches(workload):
+    for _, batch in from_recipe(workload.recipe).build_iter(1):
         yield batch["eeg"]
 
 
@@ -59,19 +59,14 @@ def edfio_batches(workload):
         yield torch.from_numpy(batch)
 
 
-CONTENDERS = {
-    "seqchunk": (seqchunk_batches, {}),
-    "seqchunk, `memory: 32MiB`": (seqchunk_batches, {"memory": "32MiB"}),
-    "edfio": (edfio_batches, {}),
-}
+CONTENDERS = {"seqchunk": seqchunk_batches, "edfio": edfio_batches}
 
 
 def epoch(name, workload):
-    make_batches, settings = CONTENDERS[name]
     imports = megabytes("VmRSS")
     private = PrivateMemory()
     begun = perf_counter()
-    chunks = sum(map(len, make_batches(workload, **settings)))
+    chunks = sum(map(len, CONTENDERS[name](workload)))
     return {
         "chunks a second": chunks / (perf_counter() - begun),
         "private, MB": private.peak,

@@ -19,6 +19,7 @@ from seqchunk.catalog.streams import (
 from seqchunk.catalog.texts import Texts
 from seqchunk.errors import ConfigError, Problem, show
 from seqchunk.manifests.intervals import Intervals
+from seqchunk.sources.formats.edf import Edf
 from seqchunk.sources.source import Concatenated
 from seqchunk.storage.mapped import Numbers, loaded
 from seqchunk.storage.strings import Strings
@@ -75,10 +76,30 @@ def _check_combinable(corpora: Mapping[str, Sequences]) -> None:
                     f"corpora must agree in {fact}, but {first_name!r} has {show(first.get(fact))} "
                     f"and {name!r} has {show(other.get(fact))}: make them the same"
                 )
+    for stream in corpora[first_name].streams:
+        _check_voltages(stream, corpora)
     for label in corpora[first_name].all_columns:
         columns = [sequences.all_columns[label] for sequences in corpora.values()]
         tables = [(column.classes or (), column.aliases) for column in columns]
         check_numbers_beside_names(label, tables)
+
+
+def _check_voltages(name: str, corpora: Mapping[str, Sequences]) -> None:
+    """Raises if the EDF files of a stream are in uV in one corpus, and in mV in another."""
+    streams = {corpus: sequences.streams[name] for corpus, sequences in corpora.items()}
+    units_of = {}
+    for corpus, stream in streams.items():
+        if stream.spec.type != "edf" or stream.spec.normalize == "sequence":
+            continue
+        readable = stream.source.origins(np.flatnonzero(stream.source.lengths)[:1])
+        edf = Edf(stream.spec.channel, stream.spec.unit)
+        if units := readable and edf.voltages_of(readable[0].file):
+            units_of[corpus] = " and ".join(sorted(units))
+    if len(set(units_of.values())) > 1:
+        raise ConfigError(
+            f"corpora must agree in the units of stream {name!r}, but have {show(units_of)}: "
+            "convert each with `unit: uV`"
+        )
 
 
 def _facts_to_share(sequences: Sequences) -> dict[str, object]:

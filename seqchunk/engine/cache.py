@@ -137,6 +137,8 @@ def _room_to_keep(wanted_bytes: int, memory: int, window_bytes: int) -> int:
 
 def _costly_layouts(source: Source) -> list[bool]:
     """Returns, for each layout, whether its frames must be decoded or fetched."""
+    if source.decodes_quickly:
+        return [False] * len(source.layouts)
     return [layout.access != RAW or source.medium == "network" for layout in source.layouts]
 
 

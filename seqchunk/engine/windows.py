@@ -248,6 +248,8 @@ class Route:
 
         self.passing_rows = self.unkept_rows[needs_decoding | is_tiny]
         self.shares = may_share and len(self.passing_rows) > 0
+        if source.decodes_quickly and not is_tiny.all():
+            self.shares = False
         if self.shares:
             can_seek = all(layout.access in (RAW, SEEK) for layout in source.layouts)
             gap = 0 if can_seek else SEQUENTIAL_GAP

@@ -99,6 +99,7 @@ class Files(Source):
         self.broken = {}
         if len(entries) and is_url(self._entry(0)):
             self.medium = "network"
+        self.decodes_quickly = file_format.decodes_quickly and self.medium == "file"
 
     def _read_all_headers(self, header_reader: HeaderReader) -> None:
         entries = list(map(self._absolute, self._entries))

@@ -49,6 +49,7 @@ class Resampled(Wrapper):
         pairs = list(zip(inner.layouts, self.rates, strict=True))
         self._ratios = [_whole_rates(layout.rate or rate, rate) for layout, rate in pairs]
         self.layouts = [_resampled_layout(layout, new_rate) for layout, new_rate in pairs]
+        self.decodes_quickly &= not self._changes_layout().any()
         self.lengths = self._scale_lengths() if lengths is None else lengths
 
     def _scale_lengths(self) -> np.ndarray:

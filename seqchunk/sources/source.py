@@ -55,6 +55,8 @@ class Source(ABC):
     """The items that cannot be read at all, and why. Their length is 0."""
     medium = "file"
     """Where raw frames come from: "memory", "file" or "network"."""
+    decodes_quickly = False
+    """Whether `decode` is so quick that its frames are not worth the memory to keep them."""
     trusts_lengths = False
     """Whether a table gave lengths, so that some files have not been looked at."""
     advice = ""
@@ -212,6 +214,7 @@ class Wrapper(Source):
         self.layout_of = inner.layout_of
         self.broken = inner.broken
         self.medium = inner.medium
+        self.decodes_quickly = inner.decodes_quickly
         self.trusts_lengths = inner.trusts_lengths
         self.advice = inner.advice
         self.recordings = inner.recordings
@@ -257,6 +260,7 @@ class Concatenated(Source):
         self.layout_of = np.concatenate(layout_of)
         self.advice = next((source.advice for source in sources if source.advice), "")
         self.trusts_lengths = any(source.trusts_lengths for source in sources)
+        self.decodes_quickly = all(source.decodes_quickly for source in sources)
         self.medium = min((source.medium for source in sources), key=_MEDIA_FROM_SLOWEST.index)
 
     def locations(self, items: np.ndarray) -> Locations:

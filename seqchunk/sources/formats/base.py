@@ -46,6 +46,8 @@ class Format(ABC):
 
     plain_suffixes: tuple[str, ...] = ()
     """Local files whose names end so, in any case, are offered to `probe_plain` first."""
+    decodes_quickly = False
+    """Whether `decode` costs little more than reading the bytes."""
 
     @property
     def cache_key(self) -> str:

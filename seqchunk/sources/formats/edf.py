@@ -32,6 +32,8 @@ class Edf(Format):
     The `decoder` of its headers is a hash of what `misfits` compares.
     """
 
+    decodes_quickly = True
+
     def __init__(self, channel: Channel = None, unit: str | None = None) -> None:
         self._channel = channel
         self._unit = unit
@@ -69,6 +71,10 @@ class Edf(Format):
             rows = np.flatnonzero(decoders == meaning).tolist()
             if why := self._difference(self._signals_of(entries[rows[0]]), usual, usual_entry):
                 yield from ((row, why) for row in rows)
+
+    def voltages_of(self, entry: str) -> set[str]:
+        """Returns those units of a file's channels that the key `unit` can convert."""
+        return set(map(self._unit_of, self._signals_of(entry))) & VOLTS.keys()
 
     def _taken(self, file: EdfFile) -> list[list[Signal]]:
         """Returns for each channel of the stream the signals that it may mean."""
