@@ -20,6 +20,8 @@ class Files:
     layouts = (Layout("<f4", access=SEEK),)
     layout_of = np.zeros(3, np.int64)
     medium = "file"
+    decodes_quickly = False
+    normalized = ()
 
     def __init__(self):
         self.decoded = []
