@@ -348,7 +348,7 @@ def _anchored_section(section: Any, folder: str) -> Any:
     anchored = {}
     for key, value in section.items():
         if key == "data" and isinstance(value, Mapping):
-            value = {name: _anchored_keys(stream, folder) for name, stream in value.items()}
+            value = {name: _anchored_stream(stream, folder) for name, stream in value.items()}
         elif key == "corpora" and isinstance(value, Mapping):
             value = {name: _anchored_section(corpus, folder) for name, corpus in value.items()}
         elif key in ("select", "exclude") and isinstance(value, (str, os.PathLike)):
@@ -359,6 +359,11 @@ def _anchored_section(section: Any, folder: str) -> Any:
             value = [_anchored_skip_rule(rule, folder) for rule in skip_rules(value)]
         anchored[key] = value
     return anchored
+
+
+def _anchored_stream(given: Any, folder: str) -> dict[str, Any]:
+    """Returns a stream's keys. Its `select`, `exclude` and `skip` are written as a section's."""
+    return _anchored_section(_anchored_keys(given, folder), folder)
 
 
 def _anchored_skip_rule(rule: Any, folder: str) -> Any:

@@ -30,7 +30,12 @@ from seqchunk.storage.strings import Strings
 
 logger = logging.getLogger("seqchunk")
 
-ADVICE_TO_LEAVE_OUT = "`on_error: replace` leaves them out."
+WHILE_PACKING = "pack"
+"""What `pack` has in place of `on_error`: it raises too, but has other advice."""
+_ADVICE_TO_LEAVE_OUT = {
+    "raise": "`on_error: replace` leaves them out.",
+    WHILE_PACKING: "A pack needs all that it is given: leave them out with `exclude`.",
+}
 
 _REMEDIES = {
     "shape": "set channel on it, such as channel: mean",
@@ -227,10 +232,10 @@ def _readable(name: str, pool: Sequences, on_error: str) -> np.ndarray:
 def check_may_leave_out(first: Problem, count: int, total: int, among: str, on_error: str) -> None:
     """Raises for `count` broken sequences, unless `on_error` allows them and most are fine."""
     is_minority = 2 * count <= total
-    if on_error == "raise" or not is_minority:
+    if on_error != "replace" or not is_minority:
         text = f"{first}\n{count} of {among} cannot be read; `seqchunk check` lists every problem."
         if is_minority:
-            text += f" {ADVICE_TO_LEAVE_OUT}"
+            text += f" {_ADVICE_TO_LEAVE_OUT[on_error]}"
         raise DataError.of(replace(first, text=text))
 
 
@@ -324,7 +329,8 @@ def _check_choices(
     if not alike.all():
         raise DataError(
             f"data.{spec.name} has nothing readable to draw for id "
-            f"{sequences.ids[members[alike.argmin()]]!r}: `seqchunk check` lists every problem"
+            f"{sequences.ids[members[alike.argmin()]]!r}: `seqchunk check` lists every problem. "
+            "If the stream has select, exclude or skip, they must leave something for each id."
         )
     has_no_choice = alike == ruled_out
     if spec.different and has_no_choice.any():

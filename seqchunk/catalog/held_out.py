@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from seqchunk.catalog.pool_keys import PoolKeys
 from seqchunk.catalog.random import has_own_ids, is_resampled_later
 from seqchunk.catalog.selectable import Listed
-from seqchunk.catalog.skipping import find_nan
+from seqchunk.catalog.skipping import find_in_stream
 from seqchunk.catalog.streams import Sequences
 from seqchunk.catalog.tracks import Kept, Tracks, has_the_aligned_files
 from seqchunk.errors import ConfigError, show
@@ -42,13 +43,17 @@ def without_held_out(kept: Kept, all_corpora: Sequence[Kept], skips_nan: bool) -
             problems += crops.problems
     pools = {}
     for name, pool in sequences.random.items():
+        keys = PoolKeys(pool)
+        pool = keys.choose_ids(pool, [kept])
         if has_own_ids(pool.streams[name].spec):
             pool = _narrowed(pool, [kept], by_id=True)
             if len(all_corpora) > 1:
                 pool = _narrowed(pool, all_corpora, by_id=False)
         else:
             pool = _narrowed(pool, [by_regions], by_id=True)
-        pools[name] = _without_nan(pool, sequences) if skips_nan else pool
+        if skips_nan or keys.skips_nan:
+            pool = _without_nan(pool, sequences)
+        pools[name] = keys.choose_spans(pool)
     return replace(sequences, streams=streams, random=pools, problems=problems, listed_regions=None)
 
 
@@ -58,14 +63,17 @@ def with_shared_pools_narrowed(
     """Returns combined corpora, whose shared streams draw nothing that the corpora hold out."""
     pools = dict(whole.random)
     for name in names:
-        pool = _narrowed(pools[name], corpora, by_id=True)
-        pools[name] = _without_nan(pool, whole) if skips_nan else pool
+        keys = PoolKeys(pools[name])
+        pool = _narrowed(keys.choose_ids(pools[name], corpora), corpora, by_id=True)
+        if skips_nan or keys.skips_nan:
+            pool = _without_nan(pool, whole)
+        pools[name] = keys.choose_spans(pool)
     return replace(whole, random=pools)
 
 
 def _without_nan(pool: Sequences, corpus: Sequences) -> Sequences:
     [(name, stream)] = pool.streams.items()
-    gaps, problems = find_nan(pool, name)
+    gaps, problems = find_in_stream(pool, name, skips_nan=True)
     lengths = loaded(stream.lengths)
     # A piece of a room response is none, and resampling would spread NaN into the parts.
     if stream.spec.length == "whole" or is_resampled_later(stream, corpus):

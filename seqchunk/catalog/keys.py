@@ -6,7 +6,7 @@ sequences, and `regions` and `skip` for the spans within them. span_keys.py pars
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
@@ -19,7 +19,7 @@ from seqchunk.catalog.ranges import LENGTH, LengthRange, NumberRange
 from seqchunk.catalog.span_keys import Silence, SpanTable, check_keys, parse_regions, parse_skip
 from seqchunk.catalog.streams import Sequences
 from seqchunk.errors import ConfigError, DataError, show
-from seqchunk.manifests.spec import parse_value
+from seqchunk.manifests.spec import POOL_KEYS, StreamSpec, parse_value
 
 PART_KEYS = ("select", "exclude", "regions", "skip")
 DATA_KEYS = ("data", "corpora", *PART_KEYS)
@@ -165,14 +165,26 @@ def corpus_names(key: str, corpora: object) -> list[str]:
 
 
 @contextmanager
-def naming_corpus(name: str | None) -> Iterator[None]:
-    """Puts the corpus's name, if it has one, before the message of an error."""
+def naming(owner: str) -> Iterator[None]:
+    """Puts the owner of the keys at fault before the message of an error."""
     try:
         yield
     except (ConfigError, DataError) as error:
-        if name is not None:
-            error.args = (f"corpus {name!r}: {error}",)
+        error.args = (f"{owner}: {error}",)
         raise
+
+
+def naming_corpus(name: str | None) -> AbstractContextManager[None]:
+    """Puts the corpus's name, if it has one, before the message of an error."""
+    if name is None:
+        return nullcontext()
+    return naming(f"corpus {name!r}")
+
+
+def part_of_stream(spec: StreamSpec) -> PartSpec:
+    """Parses a random stream's own `select`, `exclude` and `skip`."""
+    with naming(f"data.{spec.name}"):
+        return parse_part({key: getattr(spec, key) for key in POOL_KEYS})
 
 
 def _parse_corpus(section: object) -> DataSpec | None:

@@ -138,6 +138,16 @@ def chosen_by_length(
     return chosen
 
 
+def rows_in_ranges(sequences: Sequences, ranges: Sequence[LengthRange]) -> np.ndarray:
+    """Returns for each region, or else each sequence, whether the ranges leave it in."""
+    lengths = _RowLengths.of(sequences)
+    is_kept = lengths.are_kept(ranges)
+    if not is_kept.any():
+        raise ConfigError(f"{_nothing_left(lengths, ranges)}: choose more")
+    _warn_of_lost_units(ranges, lengths.rates[0])
+    return is_kept
+
+
 def _has_rows(sequences: Sequences) -> bool:
     if sequences.regions is None:
         return bool(sequences.ids)

@@ -129,7 +129,7 @@ def _report_unknown(
     """Reports names that match no id. `place` is that of the first, if they come from files."""
     examples = [corpus.prefix + name for name in corpus.ids[:3]]
     text = (
-        f"{selection.key} names {show(unknown[0])}, which is no id of the first stream (it has "
+        f"{selection.key} names {show(unknown[0])}, which is no id of {corpus.owner} (it has "
         f"{show(examples)})"
     )
     if len(unknown) > 1:

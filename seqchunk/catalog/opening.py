@@ -10,6 +10,7 @@ from functools import partial
 
 from seqchunk._util.digests import digest
 from seqchunk.catalog.given import list_given
+from seqchunk.catalog.keys import part_of_stream
 from seqchunk.catalog.kinds.base import AnyStream
 from seqchunk.catalog.kinds.files import list_file_stream
 from seqchunk.catalog.kinds.frames import read_unrounded
@@ -54,7 +55,10 @@ def parse_streams(data: object) -> list[StreamSpec]:
         raise ConfigError(
             f"data must name each stream's path, as in {{speech: wav.scp}}, got {show(data)}"
         )
-    return [parse_spec(name, given) for name, given in data.items()]
+    specs = [parse_spec(name, given) for name, given in data.items()]
+    for spec in specs:
+        part_of_stream(spec)  # a wrong key is reported before the wait
+    return specs
 
 
 def list_streams(data: object, hooks: Hooks = NO_HOOKS) -> list[AnyStream]:

@@ -55,6 +55,8 @@ class Selectable:
     """The place in `recordings` for each id."""
     prefix: str = ""
     """The text that a selection writes before each id."""
+    owner: str = "the first stream"
+    """Whose ids they are, for messages."""
     failed: dict[str, Problem] = field(default_factory=dict)
     """Why a label stream has no label for any id."""
     numbers: Mapping[str, Callable[[], NumberColumn]] = field(default_factory=dict)

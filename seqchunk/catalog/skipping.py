@@ -52,12 +52,15 @@ def find_skipped(
     return skipped, problems
 
 
-def find_nan(sequences: Sequences, name: str) -> tuple[Intervals[Column], list[Problem]]:
+def find_in_stream(
+    sequences: Sequences, name: str, skips_nan: bool = False, silences: Sequence[Silence] = ()
+) -> tuple[Intervals[Column], list[Problem]]:
     """Scans one stream by itself. Returns the spans in its own frames, and the failed reads."""
     stream = sequences.streams[name]
     rows = np.setdiff1d(np.flatnonzero(loaded(stream.lengths)), list(sequences.broken()))
-    rows = rows[_can_hold_nan(stream, rows)]
-    scan = _SkipScan(sequences, name, skips_nan=True, silences=())
+    if not silences:
+        rows = rows[_can_hold_nan(stream, rows)]
+    scan = _SkipScan(sequences, name, skips_nan, silences)
     spans = scan.results(rows) if len(rows) else []
     owner = np.repeat(rows, list(map(len, spans)))
     start, stop = np.concatenate([_NO_SPANS, *spans]).T
@@ -88,14 +91,17 @@ class _SkipScan(StreamScan):
         self._silences = silences
 
     def _depends_on(self, row: int) -> tuple[object, ...]:
-        return (self._stream.spec.scaled_dtype,)
+        return (self._stream.spec.scaled_dtype, self._stream.role == "random")
 
     def _scan(self, walker: Walker, row: int) -> np.ndarray:
         rate = self._stream.layout(row).rate
-        detectors = [
-            _SilenceDetector(silence.decibels, max(silence.length.frames(rate), 1))
-            for silence in self._silences
-        ]
+        detectors = []
+        for silence in self._silences:
+            window = max(silence.length.frames(rate), 1)
+            # A random stream repeats a short sequence, so a silent one gives silence of any length.
+            if self._stream.role == "random":
+                window = min(window, int(self._stream.lengths[row]))
+            detectors.append(_SilenceDetector(silence.decibels, window))
         spans = [_NO_SPANS]
         for start, stop in self._blocks(walker, row):
             frames = self._read(row, start, stop)

@@ -10,7 +10,8 @@ from seqchunk.catalog.composing import open_catalog
 from seqchunk.catalog.cutting import as_sequences
 from seqchunk.catalog.keys import DataSpec
 from seqchunk.catalog.kinds.registry import stream_kind
-from seqchunk.catalog.streams import Sequences
+from seqchunk.catalog.random import has_own_ids
+from seqchunk.catalog.streams import Sequences, Stream
 from seqchunk.catalog.timebase import TimeBase
 from seqchunk.cli.commands import Outcome, parse_scope
 from seqchunk.drivers.corpus import CorpusDriver
@@ -18,6 +19,7 @@ from seqchunk.drivers.whole import frames_and_time
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, counted
 from seqchunk.factory import corpus_driver
 from seqchunk.manifests.spec import parse_spec
+from seqchunk.prepared.format import PACKED
 from seqchunk.prepared.output import SplitGroup, quiet_epochs
 from seqchunk.prepared.reading import holds_regions, verify
 from seqchunk.sources.scan import Span, for_each_span
@@ -128,9 +130,19 @@ def _problems_in_frames(sequences: Sequences) -> Iterator[Problem]:
         yield from problems
     for name, stream in sequences.streams.items():
         for sequence in np.flatnonzero(loaded(stream.lengths) == 0).tolist():
-            if sequence not in broken:
+            if sequence not in broken and not _may_be_left_out(stream, sequence):
                 yield _wrong_values(sequences, name, sequence, "it is empty. Remove it.")
         yield from _decode_all(sequences, name)
+
+
+def _may_be_left_out(stream: Stream, sequence: int) -> bool:
+    """Returns whether a sequence may be empty by the keys of a random stream that is joined by id.
+
+    A pack no longer knows the length that the file had.
+    """
+    if stream.role != "random" or has_own_ids(stream.spec):
+        return False
+    return stream.spec.type == PACKED or bool(stream.source.lengths[stream.item[sequence]])
 
 
 def _wrong_values(sequences: Sequences, name: str, sequence: int, what: str) -> Problem:

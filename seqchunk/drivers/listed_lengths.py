@@ -49,7 +49,7 @@ def check_files_left_out(
     is_remote = any(stream.source.medium == "network" for stream in streams)
     walker = Walker("checking lengths", len(sample), "file", REQUESTS_IN_FLIGHT if is_remote else 0)
     faults = list(filter(None, walker.map(fault_of, iter(sample))))
-    if faults and on_error == "raise":
+    if faults and on_error != "replace":
         raise DataError(faults[0])
     if faults:
         logger.warning("leaving out at least %s: %s", counted(len(faults), "sequence"), faults[0])

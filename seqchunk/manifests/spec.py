@@ -33,6 +33,8 @@ _SEPARATOR_NAMES = {
     **dict.fromkeys(["\\t", "tab"], "\t"),
     **dict.fromkeys([" ", "\\s+", "space", "whitespace"], WHITE_SPACE),
 }
+POOL_KEYS = ("select", "exclude", "skip")
+"""The keys that choose what a random stream draws from. They stay as they are written."""
 _MOST_AXES = 8
 _MOST_NUMBERS_IN_A_FRAME = 2**26
 
@@ -65,6 +67,9 @@ class StreamSpec:
     margin: tuple[values.Duration, values.Duration] | None = None
     same: str | None = None
     different: str | None = None
+    select: Any = None
+    exclude: Any = None
+    skip: Any = None
     join: str | None = None
     unit: str | None = None
     pattern: str | None = None
@@ -165,6 +170,12 @@ def _check_role(spec: StreamSpec) -> None:
         spec.disallow(f"role: {spec.role}", "hop", "margin")
     if spec.role != "random":
         spec.disallow("a stream whose role is not random", "same", "different")
+        for key in POOL_KEYS:
+            if getattr(spec, key) is not None:
+                raise ConfigError(
+                    f"data.{spec.name}.{key} is only for a stream with role: random. The others "
+                    f"share their sequences, so move {key} out of the stream, to stand beside data."
+                )
         return
     spec.disallow("role: random", "tolerance")
     if spec.length not in (None, "whole"):

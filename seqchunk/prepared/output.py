@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from seqchunk._util.yamlfile import as_yaml
-from seqchunk.batch.random import ADVICE_TO_LEAVE_OUT
+from seqchunk.batch.random import WHILE_PACKING
 from seqchunk.catalog.composing import open_corpora
 from seqchunk.catalog.keys import DATA_KEYS, DataSpec
 from seqchunk.catalog.opening import Hooks
@@ -80,15 +80,8 @@ class SplitGroup:
         With `strict`, a sequence that cannot be used is an error whatever `on_error` says.
         """
         for settings in self.settings.values():
-            on_error = "raise" if strict else settings.on_error
-            try:
-                quiet_epochs(sequences, replace(settings, on_error=on_error, keys=None))
-            except DataError as error:
-                if not strict or error.problem is None:
-                    raise
-                advice = "A pack needs all that it is given: leave them out with `exclude`."
-                text = error.problem.text.replace(ADVICE_TO_LEAVE_OUT, advice)
-                raise DataError.of(replace(error.problem, text=text)) from error.__cause__
+            on_error = WHILE_PACKING if strict else settings.on_error
+            quiet_epochs(sequences, replace(settings, on_error=on_error, keys=None))
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,10 @@ from seqchunk.catalog.texts import Texts
 from seqchunk.errors import Problem
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.reader import KindTraits
-from seqchunk.manifests.spec import StreamSpec
+from seqchunk.manifests.spec import POOL_KEYS, StreamSpec
 from seqchunk.sources.formats.base import Format
 
-_ROLE_KEYS = ("role", "length", "margin", "same", "different")
+_ROLE_KEYS = ("role", "length", "margin", "same", "different", *POOL_KEYS)
 FRAME_KEYS = (*_ROLE_KEYS, "hop", "pad_value", "sample_rate", "channel", "tolerance", "normalize")
 """The keys of any stream of frames."""
 
