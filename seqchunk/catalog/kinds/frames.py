@@ -76,7 +76,8 @@ def list_frames(
         return ListedStream(spec, manifest, open_rows, files=files)
     recordings = Strings.of([segments.name_of(owner) for owner in segments.intervals.owner])
     listed = segments.manifest.with_problems(manifest.problems)
-    return ListedStream(spec, listed, open_rows, recordings=recordings, files=files)
+    uncut = manifest if spec.segments else None
+    return ListedStream(spec, listed, open_rows, recordings=recordings, files=files, uncut=uncut)
 
 
 def _open_segments(
