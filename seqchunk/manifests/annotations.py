@@ -13,6 +13,7 @@ from decimal import Decimal
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind, Unreadable, show
 from seqchunk.manifests.csv_table import CsvTable
 from seqchunk.manifests.detect_globs import described_tables
+from seqchunk.manifests.detect_keys import SPANS, ending_in_keys, with_keys
 from seqchunk.manifests.detect_nist import UEM_SUFFIXES, is_uem
 from seqchunk.manifests.detect_spans import (
     LABEL_COLUMNS,
@@ -246,7 +247,8 @@ def files_and_ids(
             files, is_mixed = list_paths([path])
             if is_mixed:
                 has_usual = any(file.lower().endswith(suffixes) for file in files.entries)
-                files = ending_in(files, suffixes if has_usual else suffixes + fallback_suffixes)
+                with ending_in_keys(path, SPANS):
+                    files = ending_in(files, suffixes + (() if has_usual else fallback_suffixes))
             yield from zip(files.entries, files.ids, strict=True)
         else:
             yield path, file_id
@@ -271,10 +273,13 @@ def _add_rows(
     path = table.path
     time_names = time_columns(table)
     if time_names is None:
-        raise DataError(
+        fault = (
             f"{path} has the columns {show(table.names)}, but a table of spans needs a start "
             f"and an end or duration, as in id, start, end, label{table.advice}"
         )
+        if isinstance(table, CsvTable) and not table.is_told:
+            fault = with_keys(fault, path, SPANS, has_header=True)
+        raise DataError(fault)
     time_names = time_names.in_unit(collector.told_unit, path)
     id_name = table.usual(*RECORDING_COLUMNS)
     if id_field:
@@ -288,9 +293,8 @@ def _add_rows(
         table.keep_text(label_name)
     collector.has_labels |= label_name is not None
     # Under `columns`, channels count as in NIST's formats, of which CTM is one.
-    is_told = isinstance(table, CsvTable) and table.header.is_told
-    is_lhotse = is_of_lhotse(table) and not is_told
-    channel_name = table.usual("channel") if is_lhotse or is_told else None
+    is_lhotse = is_of_lhotse(table) and not table.is_told
+    channel_name = table.usual("channel") if is_lhotse or table.is_told else None
     collector.counts_from_zero |= is_lhotse
 
     wanted = [id_name, label_name, channel_name, *time_names.names]
@@ -415,5 +419,5 @@ def _add_uem(collector: Collector, path: str, label: str | None) -> None:
     if faults and not has_spans:
         # In a file of another form, not even the recordings are read rightly.
         number, what = faults[0]
-        collector.add_fault(path, number, None, what)
+        collector.add_fault(path, number, None, with_keys(what, path, SPANS))
     collector.add_unit(path, unit)

@@ -34,6 +34,7 @@ class CsvTable(TextTable):
         with naming(path):
             header, lines = split_header(read_text(path, allows_zeros=True), description)
             self.header = header
+            self.is_told = header.is_told
             self.names = [name for name in header.names if name or not header.is_told]
             self._first_rows = [row for _, row in islice(header.rows(lines), ROWS_FOR_EXAMPLES)]
         if not header.is_told and any(name and is_number(name) for name in self.names):
@@ -73,7 +74,7 @@ class CsvTable(TextTable):
 
     def _check_not_quoted(self, name: str) -> None:
         """Raises if `columns` makes text of quotes that stand around every cell of a column."""
-        if not self.header.is_told or self._description.quotes is not None:
+        if not self.is_told or self._description.quotes is not None:
             return
         cells = self.examples(name) if name in self.names else []
         if len(cells) > 1 and all(len(cell) > 1 and cell[0] == cell[-1] == '"' for cell in cells):

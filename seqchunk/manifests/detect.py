@@ -22,16 +22,17 @@ from dataclasses import replace
 from enum import Enum
 
 from seqchunk._util import values
-from seqchunk.errors import ConfigError, DataError, Unreadable
+from seqchunk.errors import ConfigError, DataError, Unreadable, show
 from seqchunk.manifests import lists, tars
 from seqchunk.manifests.by_position import LINES
 from seqchunk.manifests.csv_table import CsvTable
 from seqchunk.manifests.detect_columns import with_table_reader
 from seqchunk.manifests.detect_globs import is_binary, with_tables_listed
+from seqchunk.manifests.detect_keys import ending_in_keys, with_keys
 from seqchunk.manifests.detect_kind import with_kind_of_entries
 from seqchunk.manifests.detect_position import check_has_ids, holds_units, joined_by_position
 from seqchunk.manifests.detect_shards import with_shards_listed
-from seqchunk.manifests.detect_text import TEXT_SUFFIXES, has_columns_between_tabs, with_text_files
+from seqchunk.manifests.detect_text import TEXT_SUFFIXES, names_text_between_tabs, with_text_files
 from seqchunk.manifests.lending import LENT_IDS, lender_of
 from seqchunk.manifests.long_tables import with_shared_passes
 from seqchunk.manifests.manifest import Manifest
@@ -77,6 +78,7 @@ _USUAL_FIRST_COLUMNS = {
 _PATH_ON_A_LINE = re.compile(r".*\.[A-Za-z]\w{1,4}(\?\S*)?")
 _LONG_RANGE = 1000
 _PATHS_TRIED = 30
+_LINES_TRIED = 20
 _OWN_PATH = Reader("its own path", lambda detection: Manifest(detection.spec.path, [], []))
 
 
@@ -185,12 +187,17 @@ def _detect_reader(
     detection = replace(detection, spec=spec)
     layout = _layout(detection, spec.path) if is_one_path else _layout_of_all_paths(detection)
     if layout is _Layout.HEADED:
-        return with_table_reader(detection)
+        with ending_in_keys(spec.path, spec.type, has_header=True, told=spec.description):
+            return with_table_reader(detection)
     if layout is _Layout.TARS:
         spec.disallow(layout.value, "id_field", *DESCRIPTION_KEYS)
         if detection.told.holds_text and not spec.field:
             detection = replace(detection, spec=replace(spec, field="txt"))
         return replace(detection, reader=tars.TAR_SHARDS, id_rule=IdRule.SAMPLES)
+    if layout is _Layout.LIST:
+        with ending_in_keys(spec.path, spec.type):
+            spec.disallow(layout.value, *TABLE_KEYS)
+            _check_two_columns(detection)
     spec.disallow(layout.value, *TABLE_KEYS)
     if layout is _Layout.FILES and detection.told.holds_text:
         raise DataError(
@@ -252,7 +259,7 @@ def _layout(detection: Detection, path: str) -> _Layout:
         return _Layout.TARS
     if is_json or _is_headed(spec, path):
         return _Layout.HEADED
-    if detection.told.holds_text and has_columns_between_tabs(path):
+    if detection.told.holds_text and names_text_between_tabs(path):
         return _Layout.HEADED
     if is_listing(path) or _is_single_file(spec, path, kinds):
         return _Layout.FILES
@@ -361,6 +368,25 @@ def _with_list_reader(detection: Detection) -> Detection:
     return replace(detection, reader=reader, id_rule=IdRule.FILE_NAMES)
 
 
+def _check_two_columns(detection: Detection) -> None:
+    """Raises for a table whose columns a Kaldi list would run together, without any error."""
+    spec = detection.spec
+    lines = first_lines(spec.path, _LINES_TRIED)
+    if spec.join or not lines:
+        return
+    bar = r"\S*\|" if detection.told.holds_text else r"\S*\.[A-Za-z]\w{1,4}\|\S"
+    has_bars = all(re.match(bar, line) for line in lines)
+    tab_counts = {line.count("\t") for line in lines}
+    is_sure = len(lines) > 1 and len(tab_counts) == 1
+    is_named_so = shown(spec.path).lower().endswith(CsvTable.suffixes)
+    has_tabs = lines[0].count("\t") > 1 and (is_sure or is_named_so)
+    if has_bars or (has_tabs and detection.told.holds_text):
+        raise ConfigError(
+            f"data.{spec.name}: {spec.path} has columns, as in {show(lines[0])}, but neither the "
+            "keys `columns` and `separator` nor a known header"
+        )
+
+
 def _starts_with_its_root(path: str) -> bool:
     """Returns whether it is fairseq's manifest: a folder, and then a file and its length a line."""
     lines = first_lines(path, 2)
@@ -379,8 +405,9 @@ def _is_bare_list(spec: StreamSpec) -> bool:
         return True
     is_one_word = len(line.split()) == 1
     if is_one_word and not is_url(line) and re.search("[,;]", line):
-        raise DataError(
-            f"{spec.path} seems to separate its columns by commas or semicolons: put white space "
-            "after each id, or give the file a header and the extension .csv"
+        fault = (
+            f"{spec.path} seems to separate its columns by commas or semicolons, but a list has "
+            "white space after each id"
         )
+        raise DataError(with_keys(fault, spec.path, spec.type))
     return is_one_word

@@ -72,6 +72,12 @@ def _check_header(detection: Detection, first: CsvTable) -> None:
             f"{first.path} starts with the numbers {show(names)}, but data.{spec.name}.field takes "
             "the names of columns, not their positions: add a header"
         )
+    lacks_all_fields = spec.field and set(names).isdisjoint(spec.fields)
+    if names and all(map(is_number, names)) and lacks_all_fields and not is_numbering:
+        raise DataError(
+            f"{first.path} starts with the numbers {show(names)}, where a header should name the "
+            f"columns for data.{spec.name}.field"
+        )
 
 
 def _rows_are_frames(detection: Detection, first: TableFile, file_count: int) -> bool:

@@ -9,14 +9,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import dropwhile, pairwise
 
-from seqchunk.errors import ConfigError, DataError, Problem
+from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind
+from seqchunk.manifests.detect_globs import is_note
 from seqchunk.manifests.intervals import clock_time, number_in
-from seqchunk.manifests.paths import is_listing, list_paths
+from seqchunk.manifests.paths import list_paths
 from seqchunk.manifests.registry import starts_as_json
 from seqchunk.manifests.tables import read_text
 from seqchunk.sources.formats.cells import BOM, WHITE_SPACE, WHOLE_LINE, as_in_yaml
 from seqchunk.sources.formats.delimited import is_number
-from seqchunk.sources.formats.description import Row
+from seqchunk.sources.formats.description import UNDESCRIBED, Row, TableDescription
 from seqchunk.sources.formats.headless import COMMENT, names_numbers, seems_header, tidy_rows
 from seqchunk.sources.formats.titles import next_lines
 
@@ -28,7 +29,7 @@ _FILE = re.compile(r"[^,;|]*\.[A-Za-z]\w{1,4}(:\d+)?")
 _MOST_LISTED_NAMES = 6
 
 
-def keys_that_read(path: str, use: str | None, has_header: bool = False) -> str:
+def _keys_that_read(path: str, use: str | None, has_header: bool = False) -> str:
     """Returns a sentence with the keys for a table, or nothing if the file does not show them.
 
     Args:
@@ -41,13 +42,13 @@ def keys_that_read(path: str, use: str | None, has_header: bool = False) -> str:
         return ""
     separator, quotes, rows = _best_reading(lines)
     keys = [] if separator == WHOLE_LINE else [f"separator: {as_in_yaml(separator)}"]
-    start = "If it has no header, set"
+    start = "If it has no header, describe it"
     if seems_header(rows, ()):
         if keys and (not has_header or separator not in "\t|;,"):
             return f"If its first line is a header, set `{keys[0]}`."
         if use not in (SPANS, SEGMENTS) or not names_numbers(rows, ()):
             return ""
-        start = "To give its columns the usual names, set"
+        start = "Give its columns the usual names"
         rows = rows[1:]
     count = len(rows[0][1])
     columns = list(zip(*(cells for _, cells in rows if len(cells) == count), strict=True))
@@ -63,24 +64,29 @@ def keys_that_read(path: str, use: str | None, has_header: bool = False) -> str:
         return ""
     if quotes:
         keys.append("quotes: true")
-    return f"{start} `columns: [{', '.join(names)}], {', '.join(keys)}`.".replace(", `", "`")
+    if "start" in names and all(map(str.isdecimal, columns[names.index("start")])):
+        start += ", and the `unit` of its times"
+    keys.insert(0, f"columns: [{', '.join(names)}]")
+    return f"{start}, as in `{', '.join(keys)}`."
 
 
 def with_keys(message: str, path: str, use: str | None, has_header: bool = False) -> str:
     """Returns the message, and then the keys that would read the table."""
-    if advice := keys_that_read(path, use, has_header):
+    if advice := _keys_that_read(path, use, has_header):
         return f"{message.removesuffix('.')}. {advice}"
     return message
 
 
 @contextmanager
-def ending_in_keys(path: str, use: str | None, has_header: bool = False) -> Iterator[None]:
-    """Lets the message of an error about a table end in the keys that would read it."""
+def ending_in_keys(
+    path: str, use: str | None, has_header: bool = False, told: TableDescription = UNDESCRIBED
+) -> Iterator[None]:
+    """Lets an error about a table end in the keys that would read it, unless those are `told`."""
     try:
         yield
     except (ConfigError, DataError) as error:
-        is_of_the_machine = isinstance(error, DataError) and error.problem
-        if not is_of_the_machine and "`columns" not in str(error):
+        problem = error.problem if isinstance(error, DataError) else None
+        if not told.columns and (problem is None or problem.kind is ProblemKind.TABLE):
             error.args = (with_keys(str(error), path, use, has_header),)
         raise
 
@@ -93,7 +99,7 @@ def first_with_keys(problems: Sequence[Problem], path: str, use: str | None) -> 
 
 def _first_lines(path: str) -> list[str]:
     with suppress(DataError):
-        files = list_paths([path])[0].entries if is_listing(path) else [path]
+        files = [file for file in list_paths([path])[0].entries if not is_note(file)]
         if files and not starts_as_json(files[0]):
             lines = (line for line in read_text(files[0]) if line.strip(f"{BOM} \t\r\n"))
             return list(next_lines(dropwhile(COMMENT.match, lines)))

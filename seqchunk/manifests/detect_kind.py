@@ -9,6 +9,7 @@ from itertools import islice
 from seqchunk.errors import ConfigError, show
 from seqchunk.manifests import rows
 from seqchunk.manifests.detect_globs import is_binary
+from seqchunk.manifests.detect_keys import with_keys
 from seqchunk.manifests.detect_text import TEXT_SUFFIXES
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.paths import FOLDER, is_listing, list_paths, suffix_of
@@ -43,11 +44,14 @@ def _kind_of_manifest(detection: Detection, manifest: Manifest) -> str:
     del votes[None]
     if votes:
         return str(votes.most_common(1)[0][0])
-    raise ConfigError(
+    fault = (
         f"cannot tell the type of data.{spec.name} from {show(manifest.entries[0])} in "
         f"{spec.path}: write an id and then a path on each line, or set its type to one of "
         f"{', '.join(detection.kinds)}. For transcripts, set type: text."
     )
+    if detection.tables or manifest.ids_are_paths:
+        raise ConfigError(fault)
+    raise ConfigError(with_keys(fault, spec.path, None))
 
 
 def _kind_of_entry(detection: Detection, manifest: Manifest, entry: str) -> str | None:

@@ -64,18 +64,15 @@ def with_text_files(detection: Detection) -> Detection:
     return replace(detection, reader=TEXT_FILES, id_rule=IdRule.PATHS, text_files=files)
 
 
-def has_columns_between_tabs(path: str) -> bool:
-    """Returns whether the first line shows that a file of text is no Kaldi table."""
+def names_text_between_tabs(path: str) -> bool:
+    """Returns whether the first line is a header with a usual name for text."""
     name = shown(path).lower()
     if is_listing(path) or not name.endswith((".txt", *CsvTable.suffixes)):
         return False
     cells = first_line(path).split("\t")
     # A first transcript may be the word "text", but an id mostly has a digit.
     are_names = len(cells) > 1 and not re.search(r"\d", cells[0])
-    if are_names and {plain_name(cell.strip(' "')) for cell in cells} & {*TEXT_COLUMNS}:
-        return True
-    # A Kaldi table would run the columns of LibriTTS together, into one text.
-    return len(cells) > 2 and not name.endswith(".txt")
+    return are_names and any(plain_name(cell.strip(' "')) in TEXT_COLUMNS for cell in cells)
 
 
 def warn_of_sentences(detection: Detection, field: str) -> None:

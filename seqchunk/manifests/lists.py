@@ -12,6 +12,7 @@ import numpy as np
 from tqdm import tqdm
 
 from seqchunk.errors import DataError, Problem, ProblemKind, show
+from seqchunk.manifests.detect_keys import ending_in_keys
 from seqchunk.manifests.manifest import Manifest, name_for_all
 from seqchunk.manifests.paths import ids_of_files, is_relative, located
 from seqchunk.manifests.reader import Blocks, BlockSize, Detection, Reader, RootRule, block_name
@@ -126,7 +127,10 @@ def _read_kaldi_texts(detection: Detection) -> Manifest:
 
 
 def _read_kaldi_lists(detection: Detection) -> Manifest:
-    manifests = [detection.shared.once(read_list, path) for path in detection.spec.paths]
+    manifests = []
+    for path in detection.spec.paths:
+        with ending_in_keys(path, detection.kind):
+            manifests.append(detection.shared.once(read_list, path))
     return _located_on_servers(detection, Manifest.of_several_files(manifests))
 
 

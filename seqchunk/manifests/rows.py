@@ -18,6 +18,7 @@ from seqchunk.manifests.by_position import ids_by_position
 from seqchunk.manifests.class_labels import named_cells
 from seqchunk.manifests.columnar import ArrowTable
 from seqchunk.manifests.detect_globs import described_tables
+from seqchunk.manifests.detect_keys import ending_in_keys
 from seqchunk.manifests.detect_spans import TimeColumns
 from seqchunk.manifests.manifest import WHOLE, Manifest, Segments
 from seqchunk.manifests.paths import (
@@ -251,13 +252,15 @@ def ids_of(detection: Detection, places: Manifest, cells: list[Any]) -> list[str
     rule = detection.id_rule
     if rule is None:
         first = detection.tables[0]
-        raise ConfigError(
+        fault = (
             f"{first.path} has neither a column named id nor one of files: set "
             f"data.{detection.spec.name}.id_field to one of {show(first.names)}. If each row is a "
             "frame, only columns of numbers can be read: give classes as numbers or as a table of "
             "spans, and remove any row of units. If its rows belong to those of the first stream "
             "in their order, set join: position"
         )
+        with ending_in_keys(first.path, detection.kind, True, detection.spec.description):
+            raise ConfigError(fault)
     if rule is IdRule.POSITION:
         return list(ids_by_position(detection, places))
     if rule is IdRule.ROWS:

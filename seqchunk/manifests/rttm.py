@@ -20,6 +20,7 @@ from seqchunk.manifests.annotations import (
     files_and_ids,
     read_annotations,
 )
+from seqchunk.manifests.detect_keys import SPANS, first_with_keys
 from seqchunk.manifests.detect_nist import is_rttm
 from seqchunk.manifests.detect_spans import TimeColumn, check_seconds, contradicted
 from seqchunk.manifests.intervals import Times, seconds
@@ -110,6 +111,11 @@ def _read_rttm(paths: Sequence[str], told_unit: str | None) -> Annotations:
         collector.add_fault(line.path, line.number, line.fields[1], what)
     lengths = {name: end for name, end in end_times.items() if end is not None}
     annotations = collector.finish(paths[0])
+    if turns and all(line.fields[0].upper() != "SPEAKER" for line in turns):
+        problems = first_with_keys(annotations.manifest.problems, turns[0].path, SPANS)
+        annotations = replace(
+            annotations, manifest=replace(annotations.manifest, problems=problems)
+        )
     return replace(annotations, unit=column.unit, has_end_lines=in_samples, stated_lengths=lengths)
 
 

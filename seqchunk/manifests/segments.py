@@ -6,6 +6,7 @@ from typing import Any
 
 from seqchunk.errors import DataError, show
 from seqchunk.manifests.detect import has_header
+from seqchunk.manifests.detect_keys import SEGMENTS, ending_in_keys, with_keys
 from seqchunk.manifests.detect_spans import (
     RECORDING_COLUMNS,
     TimeColumn,
@@ -51,11 +52,13 @@ def _read_segment_table(spec: StreamSpec, recordings: list[str]) -> Segments:
     id_column, recording_column = _naming_columns(spec, table, recordings)
     time_names = time_columns(table)
     if time_names is None or recording_column is None:
-        raise DataError(
+        fault = (
             f"{path} has the columns {show(table.names)}, but a table of segments needs a header "
             "such as id, recording, start, end. If the column of recordings has another name, "
             "write segments: {path: ..., id_field: its name}"
         )
+        with ending_in_keys(path, SEGMENTS, has_header=True, told=spec.description):
+            raise DataError(fault)
     time_names = time_names.in_unit(spec.unit, path)
     sources = "recording.sources" if "recording.sources" in table.names else None
     wanted = [id_column, recording_column, table.usual("channel"), sources]
@@ -158,6 +161,8 @@ def _read_kaldi_segments(path: str, told_unit: str | None) -> Segments:
         channels.append(channel)
     if not ids:
         raise DataError(f"{path} has no entries: write `id recording start end` on each line")
+    if len(faults) == len(ids):
+        faults[0] = with_keys(faults[0], path, SEGMENTS)
     manifest = Manifest(path, ids, recordings, lines)
     manifest = manifest.with_wrong_entries(faults).with_duplicates_noted()
     return replace(Segments.of(manifest, all_times, channels), unit=column.unit or "seconds")

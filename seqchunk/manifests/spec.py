@@ -2,9 +2,10 @@
 
 import math
 import os
+import re
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, fields, replace
 from fractions import Fraction
 from itertools import compress
 from numbers import Integral
@@ -36,6 +37,8 @@ _SEPARATOR_NAMES = {
 POOL_KEYS = ("select", "exclude", "skip")
 """The keys that choose what a random stream draws from. They stay as they are written."""
 _MOST_AXES = 8
+_MOST_COLUMNS = 2**16
+_RANGE_OF_NAMES = re.compile(r"(.*)\{(\d{1,9})\.\.(\d{1,9})\}")
 _MOST_NUMBERS_IN_A_FRAME = 2**26
 
 
@@ -155,6 +158,21 @@ def parse_spec(name: object, given: object) -> StreamSpec:
     path, *more_paths = parsed.pop("path", [""])
     spec = StreamSpec(name, path, **parsed, more_paths=tuple(more_paths))
     _check_role(spec)
+    return _with_what_columns_imply(spec)
+
+
+def _with_what_columns_imply(spec: StreamSpec) -> StreamSpec:
+    """Fills in the frames' `field`, and the description of `segments` if they are the same file."""
+    segments = spec.segments
+    if segments and segments.path == spec.path and not segments.description:
+        spec = replace(spec, segments=replace(segments, **asdict(spec.description)))
+    if not spec.columns:
+        return spec
+    if isinstance(spec.field, tuple):
+        return replace(spec, field=tuple(_with_ranges(f"data.{spec.name}.field", spec.field)))
+    if spec.type == "columns" and not spec.field:
+        names = tuple(name for name in spec.columns if name not in ("", spec.id_field))
+        return replace(spec, field=names[0] if len(names) == 1 else names)
     return spec
 
 
@@ -265,9 +283,28 @@ def _columns(label: str, value: object) -> tuple[str, ...]:
     """Returns the names, with an empty one for each column that is not used."""
     if not values.is_list(value):
         raise ConfigError(f"{label} must be a list of names, as in [id, text], got {show(value)}")
+    value = _with_ranges(label, value)
     are_used = [not (name is None or (isinstance(name, str) and name in "_")) for name in value]
     used = iter(_names(label, list(compress(value, are_used))))
     return tuple(next(used) if is_used else "" for is_used in are_used)
+
+
+def _with_ranges(label: str, names: Iterable[Any]) -> list[Any]:
+    """Returns the names with x1, x2 and x3 in place of "x{1..3}", and with two _ for "_{1..2}"."""
+    expanded: list[Any] = []
+    for name in names:
+        if not isinstance(name, str) or not (match := _RANGE_OF_NAMES.fullmatch(name)):
+            expanded.append(name)
+            continue
+        stem, first, last = match.groups()
+        numbers = range(int(first), int(last) + 1)
+        if not numbers or len(expanded) + len(numbers) > _MOST_COLUMNS:
+            raise ConfigError(
+                f"{label} has {show(name)}, but a range must rise, and the limit is "
+                f"{_MOST_COLUMNS} columns"
+            )
+        expanded += [stem if stem == "_" else f"{stem}{number}" for number in numbers]
+    return expanded
 
 
 def _separator(label: str, value: object) -> str:

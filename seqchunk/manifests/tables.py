@@ -133,6 +133,7 @@ class TableFile(ABC):
             sequence. Otherwise such files are read whole, by long_tables.py.
         unit: What messages call a row's place.
         advice: The end of a message about a column that is not found.
+        is_told: Whether the key `columns` names its columns.
         names: The columns.
     """
 
@@ -140,6 +141,7 @@ class TableFile(ABC):
     may_hold_frames: ClassVar[bool] = False
     unit = "line"
     advice = ""
+    is_told = False
     names: list[str]
 
     def __init__(self, path: str) -> None:

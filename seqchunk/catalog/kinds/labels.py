@@ -14,6 +14,7 @@ from seqchunk.catalog.kinds.frames import list_frames
 from seqchunk.catalog.spelling import advice_for_tags
 from seqchunk.catalog.streams import Column
 from seqchunk.errors import ConfigError, ProblemKind, show
+from seqchunk.manifests.detect_keys import with_keys
 from seqchunk.manifests.id_pattern import labelled_by_pattern
 from seqchunk.manifests.listed_classes import ListedClasses
 from seqchunk.manifests.manifest import Manifest
@@ -95,6 +96,8 @@ def _list_numbers(spec: StreamSpec, manifest: Manifest) -> ListedStream:
             faults[row] = f"has {cannot_hold(show(entry), dtype)}"
         elif entry:  # an empty one has a problem already
             faults[row] = f"needs a finite number with a decimal point, got {show(entry)}"
+    if len(faults) == len(numbers) and " " in manifest.entries[0] and not spec.description:
+        faults[0] = with_keys(faults[0], spec.path, spec.type)
     opened = OpenedStream(Column(numbers))
     return ListedStream(spec, manifest.with_wrong_entries(faults), opened.take)
 

@@ -102,7 +102,10 @@ class CsvHeader:
         """The end of a message about a column that is not found."""
         if self.is_told:
             return " (`columns` gives these names)"
-        return f" (line {self.header_line} is read as the header: add one, or remove what is above)"
+        return (
+            f" (line {self.header_line} is read as the header: add one, remove what is above, or "
+            "set `columns`)"
+        )
 
     def rows(
         self, lines: Iterable[str], first_line: int = 0, are_frames: bool = False
