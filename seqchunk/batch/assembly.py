@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from seqchunk._util.forks import cached_property
-from seqchunk.catalog.streams import Stream
+from seqchunk.catalog.streams import Column, Stream
 from seqchunk.catalog.timebase import Rate
 from seqchunk.plan.indices import offsets
 from seqchunk.plan.rows import Batches, Rows
@@ -234,7 +234,7 @@ class Assembler(ABC):
     """Whether a sequence shorter than its chunk is repeated, and not padded."""
     origins: Mapping[str, str]
     """For each stream of frames in a batch, the stream that is read for it."""
-    columns: Mapping[str, Numbers]
+    columns: Mapping[str, Numbers | Column]
     """The values of which each sequence has one, such as labels."""
     with_lengths: Sequence[str]
     """The streams that get `<name>_lengths`."""

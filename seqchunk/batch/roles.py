@@ -11,7 +11,7 @@ from seqchunk.batch.assembly import Assembler, Signal, Spans, Step
 from seqchunk.batch.augment import Entry
 from seqchunk.batch.augmenting import unread_rows
 from seqchunk.batch.random import RandomStream, draw_parts
-from seqchunk.catalog.streams import Sequences, Stream
+from seqchunk.catalog.streams import Column, Sequences, Stream
 from seqchunk.catalog.timebase import Alignment, Rate
 from seqchunk.core.layout import Layout
 from seqchunk.errors import ConfigError
@@ -19,7 +19,7 @@ from seqchunk.plan.draws import Draws
 from seqchunk.plan.grid import crop_starts
 from seqchunk.plan.rows import Batches, Rows
 from seqchunk.sources.source import Source
-from seqchunk.storage.mapped import Numbers, loaded
+from seqchunk.storage.mapped import loaded
 
 # Up to this many ids stay decoded, at about 80 bytes each. More are decoded for every batch.
 MOST_IDS_KEPT = 500_000
@@ -57,8 +57,8 @@ class CorpusAssembler(Assembler):
         return {name: stream for name, stream in self.streams.items() if stream.statistics}
 
     @cached_property
-    def columns(self) -> dict[str, Numbers]:  # type: ignore[override]
-        return {name: column.values for name, column in self.sequences.columns.items()}
+    def columns(self) -> dict[str, Column]:  # type: ignore[override]
+        return self.sequences.columns
 
     @cached_property
     def margins(self) -> dict[str, np.ndarray]:

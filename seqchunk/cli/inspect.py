@@ -121,7 +121,7 @@ def _describe(facts: dict[str, Any]) -> list[Line]:
     else:
         lines.append(("chunks", _spread(facts["chunk_lengths"], unit)))
     for stream, chunks_by_class in facts["classes"].items():
-        lines.append((stream, _class_shares(chunks_by_class)))
+        lines.append((stream, _class_shares(chunks_by_class, facts["chunks"])))
     for stream, example in facts.get("texts", {}).items():
         lines.append((stream, f"id {example['id']!r} has {show(example['text'])}"))
     if facts["rounds"]:
@@ -204,8 +204,7 @@ def _spread(quantiles: dict[str, float], unit: str) -> str:
     return f"{low} to {high}; median {median}, 80% in {p10} to {p90}"
 
 
-def _class_shares(chunks_by_class: dict[str, int]) -> str:
-    total = sum(chunks_by_class.values())
+def _class_shares(chunks_by_class: dict[str, int], total: int) -> str:
     ranked = sorted(chunks_by_class.items(), key=lambda pair: -pair[1])
     shares = [f"{name} {100 * chunks / total:.3g}%" for name, chunks in ranked]
     absent = sum(chunks == 0 for chunks in chunks_by_class.values())

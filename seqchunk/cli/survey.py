@@ -153,8 +153,8 @@ class Survey:
         """Sums a value of each visited sequence, for the classes that occur among them."""
         column = self.sequences.columns[stream]
         names = column.classes or []
-        numbers = column.values[self.visited]
-        sums = np.bincount(numbers, values)
+        places, numbers = column.classes_in(self.visited)
+        sums = np.bincount(numbers, values[places])
         occurring = np.flatnonzero(np.bincount(numbers))
         return {names[number]: float(sums[number]) for number in occurring}
 

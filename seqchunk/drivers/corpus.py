@@ -244,7 +244,7 @@ def describe_corpus(assembler: CorpusAssembler) -> dict[str, Any]:
             keys = [stream.statistics.digest, stream.spec.scaled_dtype]
             digests[f"statistics of {name}"] = digest(keys)
     for name, column in sequences.columns.items():
-        digests[f"stream {name}"] = digest(column.values)
+        digests[f"stream {name}"] = column.digest
     for name, texts in sequences.texts.items():
         digests[f"stream {name}"] = texts.digest
     if sequences.cut_from is not None:

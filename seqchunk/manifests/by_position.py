@@ -102,7 +102,7 @@ def _read_lines(detection: Detection) -> Manifest:
 
 
 def _may_be_blank(detection: Detection) -> bool:
-    return detection.told.holds_text
+    return detection.told.holds_text or detection.told.holds_tags
 
 
 def _lines_of(path: str, holds_text: bool) -> list[str]:

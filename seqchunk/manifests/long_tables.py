@@ -15,7 +15,7 @@ from seqchunk.core.layout import Layout
 from seqchunk.errors import DataError, Problem, ProblemKind, Unreadable, counted, show
 from seqchunk.manifests import rows
 from seqchunk.manifests.manifest import Manifest
-from seqchunk.manifests.passes import TablePass
+from seqchunk.manifests.passes import Distinct, TablePass
 from seqchunk.manifests.reader import Detection, Reader
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.sources.formats.base import split_shape
@@ -75,7 +75,8 @@ def _expect(detection: Detection) -> None:
         table_pass.expect_values(detection.id_column, f"data.{spec.name}.id_field")
     key = f"data.{spec.name}.field"
     if detection.reader in (_LONG_VALUES, _VALUES_BESIDE_LISTS):
-        table_pass.expect_values(str(detection.entry_column), key, detection.kind == "number")
+        for name in _value_columns(detection):
+            table_pass.expect_values(name, key, detection.kind == "number")
         return
     for name in _fields(detection):
         table_pass.expect_numbers(name, _typing(detection), key)
@@ -190,22 +191,35 @@ def _check_order(table_pass: TablePass, column: str, shared: Any) -> list[Proble
     return []
 
 
+def _value_columns(detection: Detection) -> list[str]:
+    return [str(detection.entry_column), *detection.more_fields]
+
+
 def _read_long_values(detection: Detection) -> Manifest:
-    """Reads a column that has one value for each id. Some of an id's rows may leave it empty."""
+    """Reads columns that have one value for each id. Some of an id's rows may leave it empty."""
     table_pass = _finished_pass(detection)
     id_column = str(detection.id_column)
     groups = detection.shared.once(_groups_by_id, table_pass, id_column)
-    values = table_pass.values[str(detection.entry_column)]
+    columns = {detection.id_column: table_pass.values[id_column].cells}
+    chosen_rows = []
+    faults = {}
+    for name in _value_columns(detection):
+        values = table_pass.values[name]
+        chosen, fault = _first_filled_rows(values, groups, str(detection.kind))
+        columns[name] = [values.cells[number] for number in values.numbers()[chosen].tolist()]
+        chosen_rows.append(chosen)
+        faults[name] = [fault]
+    manifest = rows.values_in(detection, table_pass.places(chosen_rows[0]), columns)
+    return manifest.with_problems(_problems(detection, manifest, groups, faults))
+
+
+def _first_filled_rows(values: Distinct, groups: _Groups, kind: str) -> tuple[np.ndarray, Fault]:
+    """Returns the row that gives each id its value, and the fault of the rows that have another."""
     numbers = values.numbers()
     is_filled = ~values.are_gaps()[numbers]
     chosen = np.full(len(groups.counts), len(numbers))
     np.minimum.at(chosen, groups.owners[is_filled], np.flatnonzero(is_filled))
     chosen = np.where(chosen < len(numbers), chosen, groups.first_rows())
-    columns = {
-        detection.id_column: table_pass.values[id_column].cells,
-        detection.entry_column: [values.cells[number] for number in numbers[chosen].tolist()],
-    }
-    manifest = rows.values_in(detection, table_pass.places(chosen), columns)
     differing = np.flatnonzero(is_filled & (numbers != numbers[chosen][groups.owners]))
 
     def describe(place: int) -> str:
@@ -213,12 +227,10 @@ def _read_long_values(detection: Detection) -> Manifest:
         first = values.cells[numbers[chosen[groups.owners[row]]]]
         return (
             f"{show(values.cells[numbers[row]])}, but {show(first)} further up, and a "
-            f"{detection.kind} is one value for each id. For a number in each row, set type: "
-            "columns."
+            f"{kind} is one value for each id. For a number in each row, set type: columns."
         )
 
-    faults = {str(detection.field): [Fault(differing, describe)]}
-    return manifest.with_problems(_problems(detection, manifest, groups, faults))
+    return chosen, Fault(differing, describe)
 
 
 # A file is a sequence.
@@ -291,7 +303,7 @@ def _all_places(detection: Detection) -> Manifest:
 
 
 def _read_values_beside_lists(detection: Detection) -> Manifest:
-    names = (detection.id_column, detection.entry_column)
+    names = (detection.id_column, *_value_columns(detection))
     columns = {name: _cells(detection, name) for name in names}
     return rows.values_in(detection, _all_places(detection), columns)
 

@@ -26,7 +26,9 @@ _QUOTED_ITEM = re.compile(rf"\s*({_QUOTED})\s*,?")
 _OPENS_A_LIST = re.compile(r"""\[|[({]\s*(['")}]|-?\d+\s*[,})])""")
 _CLOSING = {"[": "]", "(": ")", "{": "}"}
 _WHOLE_NUMBERS = re.compile(r"\s*-?\d+(\s+-?\d+)*\s*")
-_NO_NAME = re.compile(r"\.\.\.|None|null|nan|NaN|[Tt]rue|[Ff]alse|-?\d+\.\d*")
+_NO_NAME = re.compile(r"((None|null|nan|NaN|[Tt]rue|[Ff]alse|-?\d+\.\d*)(\s+|$))+")
+_NO_BARE_NAMES = re.compile(r"""[\[\]{}"]|[(,\s]'|\.\.\.""")
+"""It finds inner lists, quotes, and the dots that numpy prints in place of items."""
 _FORMS = "write them as a,b or as ['a', 'b']"
 
 
@@ -126,7 +128,7 @@ class TagParser:
             return _quoted_items(cell, inside)
         if _WHOLE_NUMBERS.fullmatch(inside):  # numpy prints no commas
             return inside.split()
-        if re.search(r"""[\[\]{}"]|\('|(^|[,\s])'|\.\.\.|\d\.\d*\s+\d""", inside):
+        if _NO_BARE_NAMES.search(inside):
             raise _no_list(cell)
         items = [item.strip() for item in self._tag.findall(inside)]
         for item in filter(_NO_NAME.fullmatch, items):

@@ -94,9 +94,9 @@ def test_a_state_follows_the_numbers(tmp_path, data):
         return from_recipe(recipe(tmp_path, data=data, exclude={"y": "?"}))
 
     state = factory(STAGES).build_iter(1).state_dict()
-    factory({"a": "W", "b": ["N4", "N3"], "c": "N1"}).load_state_dict(state)
+    factory({"a": "W", "b": ["N4", "N3"], "c": "N1"}).resume(state)
     with pytest.raises(ConfigError, match="stream y"):
-        factory({"wake": "W", "deep": "N4", "light": ["N1", "N3"]}).load_state_dict(state)
+        factory({"wake": "W", "deep": "N4", "light": ["N1", "N3"]}).resume(state)
 
 
 def test_splits_and_corpora_share_the_numbers(tmp_path, data):
@@ -194,7 +194,7 @@ def test_regions_of_one_class_are_joined(tmp_path, data, join, left_out, expecte
         assert sorted(regions_of(factory)) == expected
 
 
-def test_stored_regions_are_merged_too(tmp_path, data):
+def test_stored_regions_get_new_classes_and_keep_their_edges(tmp_path, data):
     regions = {"path": spans(tmp_path, SPANS), "label": "stage"}
     keys = {"data": {"x": {"path": data["x"], "sample_rate": 1}}, "regions": regions}
     path = tmp_path / "recipe.yaml"
@@ -202,7 +202,7 @@ def test_stored_regions_are_merged_too(tmp_path, data):
     pack = stored("pack", path)
     regions = {"path": pack.parent / "00-data/regions", "label": "stage", "classes": STAGES}
     factory = from_recipe(pack, regions=regions, exclude={"stage": ["?", "W"]})
-    assert sorted(regions_of(factory)) == [(8, 24, 1), (24, 28, 1), (32, 40, 1)]
+    assert sorted(regions_of(factory)) == [(8, 16, 1), (12, 24, 1), (24, 28, 1), (32, 40, 1)]
 
 
 def test_events_share_the_column_of_their_class(tmp_path, data):

@@ -6,7 +6,7 @@ prepared/.
 
 from typing import Any
 
-from seqchunk.catalog.kinds import activity, files, labels, spans, stores, tabled, text
+from seqchunk.catalog.kinds import activity, files, labels, spans, stores, tabled, tags, text
 from seqchunk.catalog.kinds.base import FRAME_KEYS, Kind
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.prepared import reading
@@ -54,6 +54,7 @@ KINDS: dict[str, Kind] = {
         stores.ZARR,
         labels.TEXT_INT,
         labels.LABEL,
+        tags.TAGS,
         labels.NUMBER,
         text.TEXT,
         activity.rttm_kind(stream_kind),

@@ -84,7 +84,7 @@ def _written_tags(cells: Sequence[str], listed: ListedClasses) -> tuple[Tags, di
 
 TAGS = Kind(
     name=Tags.kind,
-    keys=("role", "classes", *TABLE_KEYS),
+    keys=("role", "join", "classes", *TABLE_KEYS),
     list=_list_tags,
     holds_values=True,
     holds_tags=True,
