@@ -64,6 +64,8 @@ def with_given_values(data: Any) -> Any:
     for name, stream in data.items():
         if isinstance(stream, Mapping) and not _are_keys(stream):
             stream = {"path": stream}
+        elif isinstance(stream, Mapping):
+            _check_no_ids_among_keys(name, stream)
         if isinstance(stream, Mapping) and isinstance(stream.get("path"), Mapping):
             stream = {**stream, "path": _given_values(name, stream)}
         elif isinstance(stream, Mapping) and stream.get("type") in SPAN_TYPES:
@@ -84,6 +86,15 @@ def _are_keys(stream: Mapping[Any, Any]) -> bool:
     if len(like_path) == 1:
         suspects += [name for name in names if name.lower() in like_path]
     return not stream or any(not getattr(stream[name], "shape", None) for name in suspects)
+
+
+def _check_no_ids_among_keys(name: str, keys: Mapping[Any, Any]) -> None:
+    for key, value in keys.items():
+        if key not in KEYS and getattr(value, "shape", None):
+            raise ConfigError(
+                f"data.{name} has stream keys beside an array for {show(key)}: the arrays go "
+                "under path, as in {path: {id: array}, hop: 160}"
+            )
 
 
 def _given_values(name: str, keys: Mapping[str, Any]) -> GivenValues:

@@ -15,6 +15,7 @@ from seqchunk.catalog.kinds.base import AnyStream, Kind, ListedStream, OpenedStr
 from seqchunk.catalog.kinds.frames import list_frames, read_unrounded
 from seqchunk.catalog.kinds.labels import LABEL, NUMBER
 from seqchunk.catalog.kinds.registry import ARRAYS, KINDS
+from seqchunk.catalog.kinds.tags import TAGS
 from seqchunk.catalog.kinds.text import TEXT
 from seqchunk.catalog.streams import Column
 from seqchunk.core.layout import Layout
@@ -23,6 +24,7 @@ from seqchunk.manifests.given import GivenRows, GivenValues
 from seqchunk.manifests.given_rows import as_list
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.spec import KEYS, StreamSpec
+from seqchunk.manifests.tag_cells import entry_of
 from seqchunk.sources.arrays import Arrays, as_array
 from seqchunk.sources.formats.numbers import converted, native
 
@@ -40,6 +42,8 @@ def list_given(spec: StreamSpec) -> AnyStream:
     manifest = Manifest(spec.path, list(given.ids), [])
     if spec.type == TEXT.name:
         return _list_text(spec, manifest, given.values)
+    if spec.type == TAGS.name:
+        return _list_tags(spec, manifest, given.values)
 
     _check_keys(spec, "arrays", (*ARRAYS.keys, "classes"))
     if spec.type not in (LABEL.name, NUMBER.name):
@@ -75,7 +79,6 @@ def _with_faults(spec: StreamSpec, manifest: Manifest, faults: dict[int, str]) -
 def _list_spans(spec: StreamSpec) -> AnyStream:
     kind = KINDS[str(spec.type)]
     _check_keys(spec, f"type {kind.name}", kind.keys)
-    spec.disallow("spans that are given in Python", "columns", "separator", "quotes")
     if isinstance(spec.given, GivenValues):
         spec.disallow("spans that are given by id", "id_field")
         spec = replace(spec, given=_rows_of_spans(spec.name, spec.given))
@@ -133,6 +136,27 @@ def _as_text(value: object) -> str | None:
     return value if isinstance(value, str) else None
 
 
+def _list_tags(spec: StreamSpec, manifest: Manifest, values: Sequence[Any]) -> AnyStream:
+    _check_keys(spec, "tags", ("role", "classes"))
+    entries = []
+    faults = {}
+    for row, value in enumerate(values):
+        cell = _builtin(value)
+        if (tags := as_list(cell)) is not None:
+            cell = list(map(_builtin, tags))
+        try:
+            entries.append(entry_of(cell))
+        except Unreadable as error:
+            entries.append("")
+            faults[row] = f"has tags that cannot be read: {error}"
+    return _listed_by(TAGS, spec, _with_faults(spec, replace(manifest, entries=entries), faults))
+
+
+def _builtin(value: Any) -> Any:
+    """Returns an array, a tensor or one of their numbers as Python's own lists and numbers."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def _as_arrays(spec: StreamSpec, given: GivenValues) -> list[Any]:
     arrays = []
     for name, value in zip(given.ids, given.values, strict=True):
@@ -150,14 +174,25 @@ def _are_labels(spec: StreamSpec, arrays: list[Any]) -> bool:
         return spec.type == LABEL.name
     if spec.classes is not None:
         return True
-    if any(array.shape for array in arrays):
-        return False
-    return any(array.dtype.kind in "US" for array in arrays)
+    are_texts = [array.dtype.kind in "US" for array in arrays]
+    if not any(array.shape for array in arrays):
+        return any(are_texts)
+    # A text among arrays is one bad sequence. Texts in most of them need another type.
+    if 2 * sum(are_texts) > len(arrays):
+        raise DataError(
+            f"stream {spec.name!r} holds lists with text, as in "
+            f"{show(arrays[are_texts.index(True)])}: for several classes, set type: tags, "
+            "and for (start, end, text), type: spans"
+        )
+    return False
 
 
 def _check_single_values(spec: StreamSpec, arrays: list[Any]) -> None:
     if any(array.shape or array.dtype.kind == "O" for array in arrays):
-        raise DataError(f"stream {spec.name!r} must hold one number or one text for each id")
+        raise DataError(
+            f"stream {spec.name!r} must hold one number or one text for each id (for several "
+            "classes, set type: tags)"
+        )
 
 
 def _list_labels(spec: StreamSpec, manifest: Manifest, arrays: list[Any]) -> AnyStream:

@@ -209,13 +209,16 @@ def read_annotations(
     if isinstance(paths, GivenRows):
         if description:
             raise ConfigError(
-                f"{paths.name} are no table of text: remove `columns`, `separator` and `quotes`"
+                f"{paths.name} has rows, and no table of text: remove `columns`, `separator` and `quotes`"
             )
         for owner in paths.owners:
             collector.add_owner(owner)
         for table in tables_of(paths, label, id_field):
             add_table(table, "")
-        return collector.finish(paths.name)
+        annotations = collector.finish(paths.name)
+        for owner in filter(annotations.owners.get, paths.owners):
+            annotations.owners[owner] = f"id {owner!r}, {annotations.owners[owner]}"
+        return annotations
     if description:
         for path, file_id in _described_files(paths):
             add_table(open_table(path, description=description), file_id)

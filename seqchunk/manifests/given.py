@@ -26,4 +26,4 @@ class GivenRows:
     places: Sequence[int] | None = field(default=None, repr=False)
     """The place of each row in what the user wrote, from 1, unless they simply count up."""
     owners: Sequence[str] = field(default=(), repr=False)
-    """Ids that count as listed, even if they have no row."""
+    """The ids, if each has a list of its own, in which `places` count. It may be empty."""
