@@ -339,8 +339,8 @@ def _is_single_file(spec: StreamSpec, path: str, kinds: Kinds) -> bool:
         return True
     raise ConfigError(
         f"data.{spec.name}: {path} is no text table, and no file of a kind that seqchunk knows. "
-        "For audio, set type: sound, and for bare numbers, type: raw with a dtype. Give other "
-        "arrays to Corpus.from_arrays, or save each as an npy file."
+        "For audio, set type: sound, for EDF type: edf, and for bare numbers, type: raw with a "
+        "dtype. Give other arrays to Corpus.from_arrays, or save each as an npy file."
     )
 
 

@@ -102,5 +102,7 @@ def is_binary(path: str) -> bool:
             head = file.read(4096)
     except OSError:
         return False
+    if re.match(rb"(0 {7}|\xffBIOSEMI)[^\n]{504}", head):  # EDF's long header is text
+        return True
     is_utf16 = head.startswith((b"\xff\xfe", b"\xfe\xff"))
     return not is_utf16 and bool(re.search(rb"[\x01-\x08\x0e-\x19]|\0{4}", head))

@@ -297,6 +297,14 @@ def test_a_span_on_a_server_is_read_with_its_annotations(tmp_path):
     np.testing.assert_array_equal(row["x"], twin("a.bdf")[80:120])
 
 
+def test_a_file_of_another_name_is_read_with_its_type():
+    write("a.rec", {f"E{number}": 2 for number in range(20)})
+    assert "type: edf" in refusal("a.rec")
+    for path in ("a.rec", "*.rec"):
+        corpus = Corpus({"x": {"path": path, "type": "edf"}})
+        np.testing.assert_array_equal(corpus["a"][1]["x"], twin("a.rec"))
+
+
 def test_members_of_a_tar_and_segments_are_read():
     write("a.edf")
     with tarfile.open("shard.tar", "w") as tar:
