@@ -117,7 +117,10 @@ class StreamSpec:
     def one_field(self) -> str | None:
         """Returns `field`, and raises if it is a list."""
         if isinstance(self.field, tuple):
-            raise ConfigError(f"data.{self.name}.field must be one name for type {self.type}")
+            advice = ": to unite several columns, set type: tags" if self.type == "label" else ""
+            raise ConfigError(
+                f"data.{self.name}.field must be one name for type {self.type}{advice}"
+            )
         return self.field
 
     def disallow(self, what: str, *keys: str) -> None:
