@@ -4,6 +4,8 @@ All of them take their columns from a `TablePass`, and give the numbers as `Mani
 """
 
 import logging
+import re
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,7 +18,8 @@ from seqchunk.errors import DataError, Problem, ProblemKind, Unreadable, counted
 from seqchunk.manifests import rows
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.passes import Distinct, TablePass
-from seqchunk.manifests.reader import Detection, Reader
+from seqchunk.manifests.reader import Detection, Reader, SharedReads
+from seqchunk.manifests.registry import TABLE_SUFFIXES
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.sources.formats.base import split_shape
 from seqchunk.sources.formats.cell_numbers import CellNumbers, Fault, Typing
@@ -24,9 +27,12 @@ from seqchunk.sources.formats.listed import Shape
 from seqchunk.sources.formats.numbers import native
 from seqchunk.sources.source import numbered
 from seqchunk.sources.tabled import Tabled
+from seqchunk.storage.paths import shown
 from seqchunk.storage.strings import Strings
 
 logger = logging.getLogger("seqchunk")
+
+_SUFFIX = re.compile("(" + "|".join(map(re.escape, TABLE_SUFFIXES)) + ")$", re.I)
 
 
 def with_shared_passes(detections: list[Detection]) -> list[Detection]:
@@ -146,7 +152,19 @@ def _groups_by_id(table_pass: TablePass, column: str) -> _Groups:
     return _Groups(owners, counts, order.astype(np.min_scalar_type(-len(order))))
 
 
+def _check_no_copies(paths: tuple[str, ...]) -> None:
+    """Raises for a table that comes twice, whose rows would only lengthen their sequences."""
+    first_named: dict[str, int] = {}
+    for number, path in enumerate(paths):
+        first = first_named.setdefault(_SUFFIX.sub("", shown(path)), number)
+        if first != number:
+            raise DataError(
+                f"{paths[first]} and {path} seem to be the same table: name only one, or rename one"
+            )
+
+
 def _read_long_table(detection: Detection) -> Manifest:
+    _check_no_copies(_paths(detection))
     table_pass = _finished_pass(detection)
     column = str(detection.id_column)
     groups = detection.shared.once(_groups_by_id, table_pass, column)
@@ -159,7 +177,7 @@ def _read_long_table(detection: Detection) -> Manifest:
     return _with_frames(detection, manifest, groups)
 
 
-def _check_order(table_pass: TablePass, column: str, shared: Any) -> list[Problem]:
+def _check_order(table_pass: TablePass, column: str, shared: SharedReads) -> list[Problem]:
     """Returns a problem if rows that lie apart would be joined against their times.
 
     Where they are neighbours, the table itself has them so, as when a clock was set back.
@@ -275,7 +293,9 @@ def _with_frames(detection: Detection, manifest: Manifest, groups: _Groups) -> M
     return replace(manifest, arrays=open_arrays).with_problems(problems)
 
 
-def _side_by_side(columns: list[np.ndarray], taken: Any, row_count: int) -> np.ndarray:
+def _side_by_side(
+    columns: list[np.ndarray], taken: Iterable[np.ndarray], row_count: int
+) -> np.ndarray:
     """Joins the columns' vectors and single numbers into one vector, a column at a time."""
     widths = [int(np.prod(column.shape[1:])) for column in columns]
     frames = np.empty((row_count, sum(widths)), columns[0].dtype)

@@ -243,7 +243,7 @@ class TablePass:
             f"{name_for_all(self.paths)}: the numbers in {', '.join(self._keys)} would be held in "
             f"memory, where they take at least {show_bytes(needed)}, but the limit is a third of "
             f"this machine's: {show_bytes(self._held_limit)}. Run `seqchunk pack` on a part of the "
-            "files at a time, and name the packs as `corpora`."
+            "files at a time, with all rows of its ids, and name the packs as `corpora`."
         )
 
     @cached_property

@@ -245,6 +245,13 @@ def test_gaps_in_vectors_are_nan_and_in_ids_are_errors(tmp_path, suffix):
         Corpus({"x": long(path)})
 
 
+def test_a_table_is_not_read_twice(tmp_path):
+    for suffix in ("csv", "parquet"):
+        save(series().drop(columns="ds"), tmp_path / f"t.{suffix}")
+    with pytest.raises(DataError, match="t.parquet seem to be the same table"):
+        Corpus({"x": long(tmp_path)})
+
+
 def test_a_value_must_not_change_within_an_id(tmp_path):
     path = write(tmp_path / "t.csv", "id,y,who\na,1,\na,2,p\nb,3,q\nc,4,q\nc,5,p\n")
     corpus = Corpus({"x": long(path, "y", "id"), "who": long(path, "who", "id", type="label")})
