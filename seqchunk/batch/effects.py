@@ -112,7 +112,7 @@ def _check_can_add(name: str, other: str, signals: Mapping[str, Signal]) -> str 
         fixed = other if target.follows_row else name
         return (
             f"with chunk_length: whole, the rows differ in length, but {fixed!r} has a length "
-            "of its own. A random stream without length is as long as each row."
+            "of its own. Give it role: random and no length, which makes it as long as each row."
         )
     if not fault and added.frames != target.frames:
         advice = "Make them equally long, with length or margin."
