@@ -130,6 +130,17 @@ class Bounds:
         start_unit, start = self.start.place
         return start_unit == unit and start >= end
 
+    def as_keys(self) -> dict[str, Any]:
+        """Returns the value of `regions` that gives these bounds."""
+        keys: dict[str, Any] = {"start": self.start.written if self.start else 0}
+        if self.end:
+            keys["end"] = self.end.written
+        if self.margin:
+            keys["margin"] = list(map(str, self.margin))
+        if self.context:
+            keys["context"] = True
+        return keys
+
     def __str__(self) -> str:
         edges = {"start": self.start, "end": self.end}
         written = ", ".join(f"{name}: {edge.written}" for name, edge in edges.items() if edge)

@@ -209,7 +209,7 @@ def read_annotations(
     if isinstance(paths, GivenRows):
         if description:
             raise ConfigError(
-                f"{paths.name} has rows, and no table of text: remove `columns`, `separator` and `quotes`"
+                f"{paths.name} has rows, and no file: remove `columns`, `separator` and `quotes`"
             )
         for owner in paths.owners:
             collector.add_owner(owner)

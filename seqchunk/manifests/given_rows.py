@@ -107,9 +107,8 @@ class RowTable(TableFile):
             cells = [row[key] if key < len(row) else None for row in rows]
         if name in self._text_columns:
             return [cell if isinstance(cell, str) else _plain(cell) for cell in cells]
-        types = set(map(type, cells))
-        if types <= {str, int, float}:  # which spares a call for each of a million cells
-            return [None if cell != cell or cell == "" else cell for cell in cells]
+        if set(map(type, cells)) <= {str, int, float}:  # it spares a call for each cell
+            return [None if cell != cell or cell == "" else str(cell) for cell in cells]
         return list(map(_plain, cells))
 
 
@@ -154,6 +153,8 @@ def holds_rows(items: Sequence[Any]) -> bool:
 
 def is_row(item: object) -> bool:
     """Tells one row from the other things in a list of `skip`: paths, keys, and lists of rows."""
+    if type(item) is tuple and len(item) > 1 and isinstance(item[1], (int, float)):
+        return True  # the usual row, of which there may be millions
     if isinstance(item, Mapping):
         return _name_a_span(tuple(item))
     if not _is_ordered(item):

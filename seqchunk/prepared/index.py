@@ -43,7 +43,6 @@ from seqchunk.catalog.opening import (
     Hooks,
     StreamBlocks,
     list_stream,
-    list_streams,
     parse_streams,
     split_streams,
 )
@@ -155,7 +154,8 @@ class _BlockIndexer:
     @staticmethod
     def of(group: SplitGroup, work: "WorkFolder") -> "_BlockIndexer | None":
         """Returns None if the group's data can only be opened whole, or is just one block."""
-        if group.data.corpora or group.data.part != PartSpec():
+        # `start` and `end` need only the lengths, so the new recipe can keep them as they are.
+        if group.data.corpora or replace(group.data.part, bounds=None) != PartSpec():
             return None
         specs = [replace(spec, lengths=None) for spec in parse_streams(group.data.data)]
         blocks = split_streams(specs)
@@ -246,7 +246,7 @@ class _BlockIndexer:
             self._check_unique_ids()
             for spec in self.blocks.specs:
                 self._merge_stream(spec, located[spec.name]["path"])
-            sequences = join(list_streams(located)).checked()
+            sequences = open_catalog(DataSpec(located, self.group.data.part)).checked()
             self.group.check_settings(sequences)
         except (ConfigError, DataError) as error:
             # The blocks may have taken hours, and the fault may lie in a setting.
@@ -256,7 +256,10 @@ class _BlockIndexer:
             )
             error.args = (f"{error}\n{advice}",)
             raise
-        return {"data": data}, len(sequences.ids)
+        section: Section = {"data": data}
+        if bounds := self.group.data.part.bounds:
+            section["regions"] = bounds.as_keys()
+        return section, len(sequences.ids)
 
     def _merge_stream(self, spec: StreamSpec, folder: Path) -> None:
         classes = None

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import seqchunk
 from seqchunk import ConfigError, Corpus, DataError
+from seqchunk.catalog import opening
 from seqchunk.cli import main
 from tests.helpers import chunks, frozen, ramps, write_audio
 
@@ -142,19 +143,21 @@ def test_the_report_stitching_and_resume():
         factory(other, **keys).resume(state)
 
 
-@pytest.mark.parametrize("command", ["pack", "index"])
-def test_a_split_by_time_is_stored(tmp_path, command, capsys):
-    (tmp_path / "data").mkdir()
+@pytest.mark.parametrize(("command", "block"), [("pack", 9), ("index", 9), ("index", 1)])
+def test_a_split_by_time_is_stored(tmp_path, command, block, monkeypatch, capsys):
+    monkeypatch.setattr(opening, "ROWS_IN_A_BLOCK", block)
     for name, sample in ramps([50, 30]).items():
-        np.save(tmp_path / "data" / f"{name}.npy", sample["x"])
+        np.save(tmp_path / f"{name}.npy", sample["x"])
+    (tmp_path / "data.csv").write_text("id,path\nu0,u0.npy\nu1,u1.npy\n")
     recipe = tmp_path / "recipe.yaml"
     recipe.write_text(
-        "data: {x: {path: data, margin: [4, 0]}}\nregions: {end: 70%}\n"
+        "data: {x: {path: data.csv, margin: [4, 0]}}\nregions: {end: 70%}\n"
         "chunk_length: 3\nbatch_size: 2\n"
-        "splits: {valid: {regions: {start: 70%, context: true}}}\n"
+        "splits: {valid: {regions: {start: 70%, margin: [1, 0], context: true}}}\n"
     )
     assert main([command, str(recipe), str(tmp_path / "out")]) == 0
     stored = tmp_path / "out" / "recipe.yaml"
+    assert ("70%" in stored.read_text()) == (block == 1)
     for split in (None, "valid"):
         batches = seqchunk.from_recipe(recipe, split).build_iter(0)
         state = batches.state_dict()

@@ -145,7 +145,7 @@ def test_spans_by_id_or_as_rows_give_what_their_table_gives(audio, kind):
 def test_from_arrays_takes_spans():
     arrays = {"a": {"x": np.zeros(40), "words": [(0.5, 1.5, "one"), (2.5, 3, "two")]}}
     corpus = Corpus.from_arrays(arrays, {"x": {"sample_rate": 10}, "words": {"type": "spans"}})
-    rows = chunks(batches(corpus, chunk_length="2s", shuffle=False))
+    rows = chunks(batches(corpus, chunk_length="2s", chunk_shift_ratio=1, shuffle=False))
     assert [row["words"].tolist() for _, row in rows] == [
         [["0.5", "1.5", "one"]],
         [["0.5", "1.0", "two"]],
