@@ -341,11 +341,13 @@ class _Axis:
             return
         manifest = self._annotations.manifest
         rows = [row for row in rows if manifest.ids[row] in self._annotations.start_times]
-        start = self._annotations.start_times[manifest.ids[rows[0]]] if rows else None
-        if start is None or manifest.origin(rows[0]) == path:
+        if not rows or manifest.origin(rows[0]) == path:
             return
+        start = self._annotations.start_times[manifest.ids[rows[0]]]
         recording_start = start_of_recording(path)
-        delay = recording_start and start.after(recording_start)
+        if not start or not recording_start:
+            return
+        delay = start.after(recording_start)
         if not delay:
             return
         for row in rows:

@@ -172,7 +172,7 @@ def match_names(names: Iterable[str], ids: Iterable[str]) -> dict[str, str]:
     A name that means none is left out. File names are compared only where they cannot be confused.
     """
     known_ids = set(ids)
-    stems = {}
+    stems: dict[str, str] = {}
     for name in names:
         if isinstance(name, StartOfName):
             stems[name] = _longest_start(name, known_ids)

@@ -65,7 +65,7 @@ class Edf(Format):
         meanings = [meaning for meaning, _ in Counter(decoders.tolist()).most_common()]
         if len(meanings) < 2:
             return
-        usual_entry = entries[np.argmax(decoders == meanings[0])]
+        usual_entry = entries[int(np.argmax(decoders == meanings[0]))]
         usual = self._signals_of(usual_entry)
         for meaning in meanings[1:]:
             rows = np.flatnonzero(decoders == meaning).tolist()
@@ -220,13 +220,19 @@ def _check_no_gaps(file: EdfFile, blob: Blob, samples: int) -> None:
     records = range(0 if file.may_have_gaps else max(file.records - 1, 0), file.records)
     origin = file.first_start(blob)
     half_a_frame = file.duration / samples / 2
-    drift = _ROUNDING if _ROUNDED_DURATION.fullmatch(str(file.duration)) else 0
+    drift = Decimal(0)
+    if _ROUNDED_DURATION.fullmatch(str(file.duration)):
+        drift = _ROUNDING
     for record, start in zip(records, file.record_starts(blob, records), strict=True):
         if start is None and file.may_have_gaps:
             raise Unreadable(f"it may have gaps (EDF+D), and record {record + 1} has no start time")
+        if start is None:
+            continue
         expected = record * file.duration
-        delay = 0 if start is None else start - origin - expected
-        if (abs(delay) if file.may_have_gaps else delay) >= half_a_frame + record * drift:
+        delay = start - origin - expected
+        slack = half_a_frame + record * drift
+        # Some writers of continuous files give all records the same start.
+        if delay >= slack or (file.may_have_gaps and delay <= -slack):
             raise Unreadable(
                 f"it is discontinuous (EDF+D): record {record + 1} starts at "
                 f"{float(expected + delay):.10g} s, and without gaps would at "

@@ -129,7 +129,9 @@ class EdfFile:
     def first_start(self, blob: Blob) -> Decimal:
         """Returns the seconds from the header's start, which is whole, to the first sample."""
         start = next(self.record_starts(blob, range(min(self.records, 1))), None) or Decimal(0)
-        return start if self.channels else start % 1
+        if not self.channels:  # its first record may be timed by its first annotation
+            return start % 1
+        return start
 
     def start_time(self, blob: Blob) -> StartTime | None:
         """Returns when the first sample was taken, or None if the header's start is unfit."""
@@ -145,7 +147,7 @@ class EdfFile:
     def annotations(self, blob: Blob) -> list[Annotation]:
         """Returns the annotations, timed from the first sample."""
         origin = self.first_start(blob)
-        annotations = []
+        annotations: list[Annotation] = []
         for signal in self.texts:
             for record, text in enumerate(self.text_in(blob, signal, range(self.records))):
                 if not _ONLY_ITS_START.fullmatch(text):
