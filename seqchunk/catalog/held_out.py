@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -41,16 +42,20 @@ def without_held_out(kept: Kept, all_corpora: Sequence[Kept], skips_nan: bool) -
                 crops = _without_nan(crops, sequences)
             streams[name] = crops.streams[name]
             problems += crops.problems
+
+    def hold_out(pool: Sequences) -> Sequences:
+        [stream] = pool.streams.values()
+        if not has_own_ids(stream.spec):
+            return _narrowed(pool, [by_regions], by_id=True)
+        pool = _narrowed(pool, [kept], by_id=True)
+        if len(all_corpora) > 1:
+            pool = _narrowed(pool, all_corpora, by_id=False)
+        return pool
+
     pools = {}
     for name, pool in sequences.random.items():
         keys = PoolKeys(pool)
-        pool = keys.choose_ids(pool, [kept])
-        if has_own_ids(pool.streams[name].spec):
-            pool = _narrowed(pool, [kept], by_id=True)
-            if len(all_corpora) > 1:
-                pool = _narrowed(pool, all_corpora, by_id=False)
-        else:
-            pool = _narrowed(pool, [by_regions], by_id=True)
+        pool = keys.choose_ids(pool, [kept], hold_out)
         if skips_nan or keys.skips_nan:
             pool = _without_nan(pool, sequences)
         pools[name] = keys.choose_spans(pool)
@@ -62,9 +67,10 @@ def with_shared_pools_narrowed(
 ) -> Sequences:
     """Returns combined corpora, whose shared streams draw nothing that the corpora hold out."""
     pools = dict(whole.random)
+    hold_out = partial(_narrowed, corpora=corpora, by_id=True)
     for name in names:
         keys = PoolKeys(pools[name])
-        pool = _narrowed(keys.choose_ids(pools[name], corpora), corpora, by_id=True)
+        pool = keys.choose_ids(pools[name], corpora, hold_out)
         if skips_nan or keys.skips_nan:
             pool = _without_nan(pool, whole)
         pools[name] = keys.choose_spans(pool)

@@ -1,10 +1,10 @@
 """Applies a random stream's own `select`, `exclude` and `skip` to its pool.
 
-Ids and labels choose first, as a shorter list of files would. What the corpus holds out goes next
-(held_out.py), so that it is never scanned. `skip` and `length` come last.
+`skip` and `length` come after ids, labels and what the corpus holds out (held_out.py), so that only
+what may be drawn is scanned.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import compress
 
@@ -37,10 +37,14 @@ class PoolKeys:
         self._listed_count = len(pool.ids)
         self.skips_nan = self._part.skips_nan
 
-    def choose_ids(self, pool: Sequences, corpora: Sequence[Kept]) -> Sequences:
-        """Returns the items that ids and labels choose. The labels are those of the corpora."""
+    def choose_ids(
+        self, pool: Sequences, corpora: Sequence[Kept], hold_out: Callable[[Sequences], Sequences]
+    ) -> Sequences:
+        """Returns the items that ids and labels choose, less what the corpora hold out."""
+        # Only all of its ids tell whether a stream has those of the corpus.
+        allowed = hold_out(pool)
         if not self._part.chooses_ids:
-            return pool
+            return allowed
         is_chosen = np.ones(len(pool.ids), bool)
         with naming(f"data.{self._name}"):
             for selection in self._part.selections:
@@ -49,7 +53,12 @@ class PoolKeys:
                 count = counted(len(pool.ids), "sequence")
                 keys = " and ".join(selection.key for selection in self._part.selections)
                 raise ConfigError(f"nothing is left of {count} after {keys}: choose more")
-        return self._with_items(pool, is_chosen)
+        chosen = set(compress(pool.ids, is_chosen))
+        is_left = np.array([name in chosen for name in allowed.ids])
+        if is_left.any():
+            return self._with_items(allowed, is_left)
+        # A stream that names only files which the corpus leaves out asks for just those.
+        return hold_out(self._with_items(pool, is_chosen))
 
     def _are_chosen(
         self, pool: Sequences, selection: Selection, corpora: Sequence[Kept]

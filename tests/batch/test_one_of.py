@@ -86,7 +86,7 @@ def test_weights_chances_and_nesting_multiply():
     inner = {"one_of": [MUSIC, REVERB | {"chance": 0.5}], "weights": [0.5, 1.5]}
     never = {"gain": 6, "to": "x"}
     group = {"one_of": [never, NOISE, inner, never], "weights": [0, 1, 4, 0], "chance": 0.8}
-    made = rows([group | {"into": "y"}], arrays=signals(length=1000), chunk_length=4)
+    made = rows([group | {"into": "y"}], arrays=signals(length=600), chunk_length=4, batch_size=100)
     shares = {kind: count / len(made) for kind, count in Counter(map(used, made)).items()}
     expected = {("noise",): 0.16, ("music",): 0.16, ("rir",): 0.24, (): 0.44}
     assert shares == pytest.approx(expected, abs=0.025)

@@ -87,6 +87,12 @@ def test_labels_choose_where_the_stream_has_the_ids_of_the_corpus(folder):
         from_recipe(saved(folder, data=with_noise(select={"sex": "f"})))
 
 
+def test_a_few_of_the_corpus_s_bare_numbers_are_still_its_own():
+    arrays = {n: {"x": ramp(n), "noise": ramp(n)} for n in range(6)}
+    keys = {"noise": {"role": "random", "select": [1, 2]}}
+    assert items(Corpus.from_arrays(arrays, keys, exclude=[2])) == {1}
+
+
 def test_paths_start_at_the_recipe_in_splits_and_corpora(folder):
     (folder / "train.lst").write_text("n1\nn2\nn3\n")
     (folder / "bad.csv").write_text("id,start,end\nn2,10,110\nn3,0,160\n")
