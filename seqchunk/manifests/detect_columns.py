@@ -46,9 +46,13 @@ def _with_frame_reader(detection: Detection, first: TableFile) -> Detection:
     spec = detection.spec
     if spec.id_field:
         spec.disallow("a long table", "lengths", "root")
+        # A part of a table in JSON lines may be empty, and then has no names.
+        tables = map(partial(rows.open_shared, detection), rows.list_tables(detection).entries)
+        first = next((table for table in tables if table.names), first)
         return _with_ids(replace(detection, reader=long_tables.LONG_TABLE, tables=[first]), None)
-    names = [name if name in first.names else first.usual(plain_name(name)) for name in spec.fields]
-    if first.may_hold_frames and not any(map(first.holds_lists, filter(None, names))):
+    fields = set(map(plain_name, spec.fields))
+    names = [name for name in first.names if plain_name(name) in fields]
+    if first.may_hold_frames and not any(map(first.holds_lists, names)):
         return replace(detection, reader=rows.FRAME_TABLES, id_rule=IdRule.PATHS)
     return replace(detection, reader=long_tables.RECORDINGS, id_rule=IdRule.PATHS)
 

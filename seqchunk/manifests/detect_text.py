@@ -30,6 +30,7 @@ logger = logging.getLogger("seqchunk")
 TEXT_SUFFIXES = (".txt", ".lab")
 _FILES_TRIED = 9
 # Three words, or a long run in a script that needs no spaces.
+_LIST_OF_NUMBERS = re.compile(r"\[[\s\[]*-?\d")
 _SENTENCE = re.compile(r"\S\s+\S+\s+\S|[^\x00-\u0dff]{8}")
 _FEWEST_SENTENCES = 8
 
@@ -80,7 +81,15 @@ def warn_of_sentences(detection: Detection, field: str) -> None:
     labels = list(map(str, detection.tables[0].examples(field)))
     sentences = {label for label in labels if _SENTENCE.search(label)}
     are_sentences = len(sentences) >= max(_FEWEST_SENTENCES, 0.8 * len(labels))
-    if are_sentences or plain_name(field).rpartition(".")[2] in TEXT_COLUMNS:
+    if labels and all(map(_LIST_OF_NUMBERS.match, labels)):
+        logger.warning(
+            "data.%s has no type, so each value of %r is a class, such as %s. To get the numbers, "
+            "set type: list, or type: columns if each row is a frame.",
+            detection.spec.name,
+            field,
+            show(labels[0]),
+        )
+    elif are_sentences or plain_name(field).rpartition(".")[2] in TEXT_COLUMNS:
         logger.warning(
             "data.%s has no type, so each value of %r is a class, such as %s. To get the strings, "
             "set type: text, or else type: label.",

@@ -107,6 +107,7 @@ def read_all(data):
 def test_ids_may_be_interleaved_and_lie_in_several_files(tmp_path, suffix):
     frame = series()
     frame.loc[[3, 20], "y"] = np.nan
+    save(frame[:0], tmp_path / f"0.{suffix}")
     save(frame[:11], tmp_path / f"1.{suffix}")
     save(frame[11:], tmp_path / f"2.{suffix}")
     data = {
@@ -139,7 +140,7 @@ def test_lists_are_vectors_with_one_or_many_episodes_in_a_file(tmp_path, suffix)
         }
         assert_wholes(data, states)
         assert_wholes(data, joined, "all")
-    with pytest.raises(DataError, match="type: columns, id_field: episode_index`$"):
+    with pytest.raises(DataError, match=r"type: columns, id_field: episode_index`$"):
         read_all({"x": long(path, "action", None)})
 
 
@@ -248,7 +249,7 @@ def test_gaps_in_vectors_are_nan_and_in_ids_are_errors(tmp_path, suffix):
 def test_a_table_is_not_read_twice(tmp_path):
     for suffix in ("csv", "parquet"):
         save(series().drop(columns="ds"), tmp_path / f"t.{suffix}")
-    with pytest.raises(DataError, match="t.parquet seem to be the same table"):
+    with pytest.raises(DataError, match=r"t.parquet seem to be the same table"):
         Corpus({"x": long(tmp_path)})
 
 
@@ -269,11 +270,11 @@ def test_a_damaged_episode_spoils_only_itself(tmp_path):
 
 def test_columns_of_other_types_and_tables_beyond_the_memory_are_refused(tmp_path, monkeypatch):
     path = save(series(), tmp_path / "t.parquet")
-    with pytest.raises(DataError, match="t.parquet: its column 'ds' holds timestamp"):
+    with pytest.raises(DataError, match=r"t.parquet: its column 'ds' holds timestamp"):
         Corpus({"x": long(path, "ds")})
     monkeypatch.setattr("seqchunk.manifests.passes.SHARE_OF_MEMORY", 1e-12)
     for table in (path, save(series(), tmp_path / "t.csv")):
-        with pytest.raises(DataError, match="at least 112 B.*`seqchunk pack` on a part"):
+        with pytest.raises(DataError, match=r"at least 112 B.*`seqchunk pack` on a part"):
             Corpus({"x": long(table)})
 
 
@@ -314,7 +315,7 @@ def test_long_lists_in_csv_are_whole_or_refused(tmp_path):
     assert_wholes({"x": lists(path)}, {"a": target})
     assert csv.field_size_limit() == 2**17
     save(pd.DataFrame({"id": ["a"], "target": [target]}), path)
-    with pytest.raises(DataError, match="line 2: id 'a' .* `...` stands for numbers"):
+    with pytest.raises(DataError, match=r"line 2: id 'a' .* `...` stands for numbers"):
         Corpus({"x": lists(path)})
 
 
@@ -379,6 +380,21 @@ def test_arrow_may_list_files_but_not_hold_them(tmp_path):
     save_stream(pa.table({"audio": pa.array([{"bytes": b"RIFF"}], audio_type)}), path)
     with pytest.raises(DataError, match="only from Parquet"):
         Corpus({"x": path})
+
+
+def test_the_types_that_polars_writes(tmp_path):
+    ids = pa.array(list("aba"), pa.string_view())
+    vectors = pa.array([[1, 2], None, [3, None]], pa.large_list(pa.int8()))
+    save_stream(pa.table({"unique_id": ids, "y": vectors}), tmp_path / "t.arrow")
+    expected = {"a": np.array([[1, 2], [3, np.nan]], "f4"), "b": np.full((1, 2), np.nan, "f4")}
+    assert_wholes({"x": long(tmp_path)}, expected)
+
+
+def test_lists_as_text_without_a_type_get_a_warning(tmp_path, caplog):
+    path = write(tmp_path / "t.csv", 'id,target\na,"[1, 2]"\n')
+    with pytest.raises(DataError, match="a label is one class"):
+        Corpus({"x": {"path": path, "field": "target"}})
+    assert "set type: list" in caplog.text
 
 
 def test_a_cut_arrow_file_is_an_error(tmp_path):

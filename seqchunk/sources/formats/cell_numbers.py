@@ -125,8 +125,9 @@ class CellNumbers:
         counts = np.bincount(self.shape_of, minlength=len(self.shapes))
         is_filled = np.array([shape is not None and 0 not in shape for shape in self.shapes], bool)
         votes = counts * is_filled
-        usual = self.shapes[int(votes.argmax())] if votes.any() else ()
-        shape = usual or ()
+        shape: Shape = ()
+        if votes.any():
+            shape = self.shapes[int(votes.argmax())] or ()
         is_usual = np.array([other == shape for other in self.shapes], bool)[self.shape_of]
         if is_usual.all():
             return self.values.reshape(-1, *shape), list(self.faults)
@@ -269,9 +270,11 @@ def _of_items(
 
 
 def plain_array(column: Any) -> Any:
-    """Returns an Arrow array without its dictionary, as a category has, or its extension type."""
+    """Returns an Arrow array in a plain type: without a category's dictionary, or an extension."""
     if hasattr(column, "dictionary"):
         return plain_array(column.dictionary_decode())
+    if str(column.type) == "string_view":  # as Polars writes, and few functions take
+        return column.cast("large_string")
     return getattr(column, "storage", column)
 
 
