@@ -92,12 +92,12 @@ def chosen_spans(holder: Sequences, name: str) -> Intervals:
 def one_shape(holder: Sequences, name: str) -> tuple[int, ...] | None:
     """Returns the shape of a stream's frames, or None if it has none. Raises if they differ."""
     stream = holder.streams[name]
+    shapes = {layout.shape for layout in stream.source.layouts}
+    if len(shapes) == 1 and not stream.source.broken:  # an index then stays on its disk
+        return shapes.pop()
     rows = np.flatnonzero(loaded(stream.lengths))
-    if len(stream.source.layouts) > 1:
-        _, firsts = np.unique(stream.source.layout_of[stream.item[rows]], return_index=True)
-        rows = rows[np.sort(firsts)]
-    else:
-        rows = rows[:1]
+    _, firsts = np.unique(stream.source.layout_of[stream.item[rows]], return_index=True)
+    rows = rows[np.sort(firsts)]
     row_of_shape = {stream.layout(row).shape: row for row in rows.tolist()}
     if len(row_of_shape) > 1:
         first, second, *_ = (f"{x} for id {holder.ids[row]!r}" for x, row in row_of_shape.items())

@@ -34,7 +34,6 @@ from seqchunk.catalog.measuring import (
     moments_of_each,
     one_shape,
 )
-from seqchunk.catalog.moments import MomentScan
 from seqchunk.catalog.statistics import Statistics
 from seqchunk.catalog.streams import Sequences
 from seqchunk.catalog.variables import check_variables
@@ -43,6 +42,9 @@ from seqchunk.manifests.spec import parse_spec
 from seqchunk.storage.mapped import loaded
 
 logger = logging.getLogger("seqchunk")
+
+# Two streams that agree in these give an id the same frames.
+_KEYS_OF_FRAMES = ("paths", "given", "root", "segments", "id_field", "field", "channel", "unit")
 
 Opener = Callable[[DataSpec], Sequences]
 """A function that opens data, and measures nothing."""
@@ -252,23 +254,22 @@ def _of_shared_sequences(
     if brought and standing and brought.scope == standing.scope:
         return replace(brought, is_borrowed=True), []  # both have opened the same pack or Corpus
 
-    has_spans = np.zeros(len(lender.ids), bool)
-    has_spans[chosen_spans(lender, name).owner] = True
-    lent_row = np.full(len(holder.ids), -1)
+    is_measured = np.zeros(len(lender.ids), bool)
+    is_measured[chosen_spans(lender, name).owner] = True
+    lenders_row = {}
     for row, sequence_id in enumerate(holder.ids):
-        position = lender.position(sequence_id) if sequence_id.startswith(prefixes) else None
-        if position is not None and has_spans[position]:
-            lent_row[row] = position
-    lent_rows, entry_of_lent = np.unique(lent_row[lent_row >= 0], return_inverse=True)
-    lent, _ = moments_of_each(lender, name, lent_rows)
-    results: list[np.ndarray] = [MomentScan.nothing] * len(holder.ids)
-    for row, entry in zip(np.flatnonzero(lent_row >= 0), entry_of_lent, strict=True):
-        results[row] = lent[entry]
-    other_rows = np.array([row for row, moments in enumerate(results) if not len(moments)], int)
+        position = lender.position(sequence_id)
+        if position is not None and is_measured[position] and sequence_id.startswith(prefixes):
+            lenders_row[row] = position
+    lent, _ = moments_of_each(lender, name, np.array(list(lenders_row.values()), np.int64))
+    by_row = {row: moments for row, moments in zip(lenders_row, lent, strict=True) if len(moments)}
+
+    all_rows = np.arange(len(holder.ids))
+    other_rows = np.setdiff1d(all_rows, list(by_row))
     others, problems = moments_of_each(holder, name, other_rows)
-    for row, moments in zip(other_rows.tolist(), others, strict=True):
-        results[row] = moments
-    return replace(for_each(holder, name, results), is_borrowed=True), problems
+    by_row.update(zip(other_rows.tolist(), others, strict=True))
+    statistics = for_each(holder, name, [by_row[row] for row in all_rows.tolist()])
+    return replace(statistics, is_borrowed=True), problems
 
 
 def _prefixes_read_alike(name: str, spec: DataSpec, top_level: _TopLevel) -> tuple[str, ...]:
@@ -293,6 +294,5 @@ def _is_read_alike(name: str, data: object, other: object) -> bool:
         return False
     with suppress(ConfigError):  # the other may name a variable that is not set
         specs = [parse_spec(name, keys[name]) for keys in (data, other)]
-        readings = [(x.paths, x.root, x.field, x.channel, x.segments) for x in specs]
-        return readings[0] == readings[1]
+        return all(getattr(specs[0], key) == getattr(specs[1], key) for key in _KEYS_OF_FRAMES)
     return False

@@ -198,7 +198,10 @@ class Survey:
             for name, origin in self.assembler.origins.items():
                 source = self.assembler.source(origin)
                 spans = located[origin]
-                frame_bytes = np.array([layout.frame_bytes for layout in source.layouts])
+                dtype_of = self.assembler.streams[origin].batch_dtype
+                frame_bytes = np.array(
+                    [dtype_of(x.dtype).itemsize * math.prod(x.shape) for x in source.layouts]
+                )
                 row_bytes = spans.width * frame_bytes[source.layout_of[spans.item]]
                 batch_bytes += np.bincount(batch_of_row, row_bytes)
                 if self.settings.whole:

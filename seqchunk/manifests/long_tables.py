@@ -98,6 +98,8 @@ def _fields(detection: Detection) -> tuple[str, ...]:
 
 def _typing(detection: Detection) -> Typing:
     told = native(detection.spec.dtype) if detection.spec.dtype else None
+    if detection.spec.normalize:  # it is rounded only once it is scaled
+        told = np.dtype(np.float64)
     return Typing(told, are_sequences=detection.reader is LIST_ROWS)
 
 

@@ -282,6 +282,15 @@ def test_sequence_opens_no_top_level_that_has_other_files(tmp_path):
     assert_gives(factory, expected("sequence", series()))
 
 
+def test_other_arrays_with_the_same_ids_are_other_sequences():
+    written = recipe(series(), "sequence", regions={"end": "70%"})
+    data = {"x": {"path": series(seed=1), "normalize": "sequence"}}
+    factory = seqchunk.from_recipe(written, data=data, regions=None)
+    assert_gives(factory, expected("sequence", series(seed=1)))
+    factory = seqchunk.from_recipe(written, regions={"start": "70%"})
+    assert_gives(factory, expected("sequence", series(), first_70_percent(series())))
+
+
 def test_a_split_that_forgets_the_key_is_warned_of(tmp_path, caplog):
     path = saved(tmp_path / "x", series())
     with caplog.at_level(logging.WARNING, "seqchunk"):
@@ -465,7 +474,7 @@ def test_a_long_table(tmp_path, monkeypatch, values_at_once, command):
 
 
 def test_edf(tmp_path):
-    signals = [edfio.EdfSignal(x, 10, label=str(x[0])) for x in series(dtype="f8")["a"].T]
+    signals = [edfio.EdfSignal(x, 10, label=f"EEG {n}") for n, x in enumerate(series()["a"].T)]
     edfio.Edf(signals).write(tmp_path / "a.edf")
     array = np.column_stack([x.data for x in edfio.read_edf(tmp_path / "a.edf").signals])
     factory = seqchunk.from_recipe(recipe(str(tmp_path), "corpus"))
