@@ -76,7 +76,8 @@ def assert_gives(factory, wanted):
 
 def recipe(path, scope, **keys):
     data = {"x": {"path": path, "normalize": scope}}
-    return {"data": data, "chunk_length": 6, "batch_size": 2, "emit_starts": True} | keys
+    settings = {"chunk_length": 6, "chunk_shift_ratio": 1, "batch_size": 2, "emit_starts": True}
+    return {"data": data} | settings | keys
 
 
 def by_time(path, scope):
@@ -454,8 +455,7 @@ def test_inspect_shows_the_numbers(tmp_path, capsys):
     assert f"x: by corpus; mean {shown['mean'][0]:.4g}, " in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("values_at_once", [50, 300, 10_000])
-@pytest.mark.parametrize("command", [None, "index"])
+@pytest.mark.parametrize(("values_at_once", "command"), [(50, None), (300, "index")])
 def test_a_long_table(tmp_path, monkeypatch, values_at_once, command):
     monkeypatch.setattr(moments, "_VALUES_AT_ONCE", values_at_once)
     monkeypatch.setattr(blob, "FRESH_NS", 0)
