@@ -124,15 +124,21 @@ class _Groups(NamedTuple):
     def starts(self) -> np.ndarray:
         return self.counts.cumsum() - self.counts
 
+    def rows_at(self, places: np.ndarray) -> np.ndarray:
+        """Returns the rows that come at these places, once they lie by sequence."""
+        if self.order is None:
+            return places
+        return self.order[places]
+
     def first_rows(self) -> np.ndarray:
-        return self.starts if self.order is None else self.order[self.starts]
+        return self.rows_at(self.starts)
 
     def take(self, column: np.ndarray, sequences: np.ndarray) -> np.ndarray:
         """Returns the rows of these sequences end to end, without a copy if they lie so."""
         if np.array_equal(sequences, np.arange(len(self.counts))):
             return column if self.order is None else column[self.order]
         places = numbers_in(self.starts[sequences], self.counts[sequences])
-        return column[places if self.order is None else self.order[places]]
+        return column[self.rows_at(places)]
 
 
 # The rows of an id are a sequence.
@@ -191,13 +197,14 @@ def _check_order(table_pass: TablePass, column: str, shared: SharedReads) -> lis
     is_suspect[groups.starts[1:] - 1] = False
     steps = np.flatnonzero(is_suspect)
     goes_back = times[steps + 1] < times[steps]
-    earlier = steps if groups.order is None else groups.order[steps]
-    later = steps + 1 if groups.order is None else groups.order[steps + 1]
+    earlier = groups.rows_at(steps)
+    later = groups.rows_at(steps + 1)
     crosses_tables = table_pass.tables_of(earlier) != table_pass.tables_of(later)
     is_wrong = crosses_tables | (goes_back & (later - earlier > 1))
-    if not is_wrong.any() and not goes_back.any():
+    reported = [*np.flatnonzero(is_wrong)[:1], *np.flatnonzero(goes_back)[:1]]
+    if not reported:
         return []
-    step = int((is_wrong if is_wrong.any() else goes_back).argmax())
+    step = reported[0]
     name = str(table_pass.values[column].cells[groups.owners[later[step]]])
     text = (
         f"{table_pass.where(int(later[step]))}: id {name!r} has a {table_pass.time_column} that is "
