@@ -11,12 +11,13 @@ from functools import partial
 from seqchunk._util.digests import digest
 from seqchunk.catalog.given import list_given
 from seqchunk.catalog.keys import part_of_stream
-from seqchunk.catalog.kinds.base import AnyStream
+from seqchunk.catalog.kinds.base import AnyStream, ListedStream
 from seqchunk.catalog.kinds.files import list_file_stream
 from seqchunk.catalog.kinds.frames import read_unrounded
 from seqchunk.catalog.kinds.registry import KINDS, stream_kind
 from seqchunk.errors import ConfigError, show
 from seqchunk.manifests.detect import detect, with_kind
+from seqchunk.manifests.lending import lender_of
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.reader import Blocks, BlockSize, Detection
 from seqchunk.manifests.spec import StreamSpec, parse_spec
@@ -66,18 +67,45 @@ def list_streams(data: object, hooks: Hooks = NO_HOOKS) -> list[AnyStream]:
     return _list_specs(parse_streams(data), hooks)
 
 
-def list_stream(spec: StreamSpec, hooks: Hooks = NO_HOOKS) -> AnyStream:
-    return _list_specs([spec], hooks)[0]
+def list_stream(spec: StreamSpec, specs: Sequence[StreamSpec] = ()) -> AnyStream:
+    """Lists one stream. Of the `specs` of its corpus, only one that lends it ids is read too."""
+    lender = lender_of(spec, specs)
+    lenders = [other for other in specs if other.name == lender]
+    return _list_specs([*lenders, spec], NO_HOOKS)[-1]
 
 
 def _list_specs(specs: Sequence[StreamSpec], hooks: Hooks) -> list[AnyStream]:
-    with_paths = [spec for spec in specs if not spec.given]
-    of_files = iter(_list_all(detect(with_paths, KINDS), hooks))
-    return [list_given(spec) if spec.given else next(of_files) for spec in specs]
+    detections = detect(specs, KINDS)
+    given = {spec.name: list_given(spec) for spec in specs if spec.given}
+    of_files = iter(_list_all(detections, hooks, given))
+    return [given[spec.name] if spec.given else next(of_files) for spec in specs]
 
 
-def _list_all(detections: Sequence[Detection], hooks: Hooks = NO_HOOKS) -> list[AnyStream]:
-    return [_list(with_kind(detection), hooks) for detection in detections]
+def _list_all(
+    detections: Sequence[Detection],
+    hooks: Hooks = NO_HOOKS,
+    given: Mapping[str, AnyStream] | None = None,
+) -> list[AnyStream]:
+    """Lists the streams in their order, though a lender comes before those that take its ids."""
+    listed = dict(given or {})
+    for detection in sorted(detections, key=lambda detection: detection.lender is not None):
+        if detection.lender:
+            lent = _lent_rows(detection.spec, listed[detection.lender])
+            detection = replace(detection, lent=lent)
+        listed[detection.spec.name] = _list(with_kind(detection), hooks)
+    return [listed[detection.spec.name] for detection in detections]
+
+
+def _lent_rows(spec: StreamSpec, lender: AnyStream) -> Manifest:
+    """Returns the lender's sequences, or its recordings for a stream that has segments too."""
+    if not isinstance(lender, ListedStream):
+        raise ConfigError(
+            f"data.{spec.name} takes its ids from stream {lender.spec.name!r}, but type "
+            f"{lender.spec.type} has none: list the audio first"
+        )
+    if spec.segments and lender.uncut:
+        return lender.uncut
+    return lender.manifest
 
 
 def _list(detection: Detection, hooks: Hooks) -> AnyStream:
@@ -112,6 +140,8 @@ class StreamBlocks:
     viewpoint: str
     _blocks: Blocks
     _kinds: Sequence[str | None]
+    _borrowers: Sequence[Detection]
+    """The streams that are not cut themselves, but take the ids of each block."""
 
     @property
     def count(self) -> int:
@@ -119,9 +149,13 @@ class StreamBlocks:
 
     def __iter__(self) -> Iterator[Callable[..., list[AnyStream]]]:
         """Yields for each block a function that lists its streams, and may be given `Hooks`."""
+        names = [spec.name for spec in self.specs]
         for block in self._blocks.walk():
             pairs = zip(block, self._kinds, strict=True)
-            yield partial(_list_all, [replace(stream, kind=kind) for stream, kind in pairs])
+            streams = [replace(stream, kind=kind) for stream, kind in pairs]
+            streams += self._borrowers
+            streams.sort(key=lambda stream: names.index(stream.spec.name))
+            yield partial(_list_all, streams)
 
 
 def split_streams(specs: Sequence[StreamSpec]) -> StreamBlocks | None:
@@ -130,16 +164,18 @@ def split_streams(specs: Sequence[StreamSpec]) -> StreamBlocks | None:
     Tar shards or tables with a header that all streams share can be cut, and so can Kaldi lists
     that have the same ids in the same order.
     """
-    if any(spec.segments or spec.normalize or spec.role == "random" for spec in specs):
+    if any(spec.segments or spec.join or spec.normalize or spec.role == "random" for spec in specs):
         return None
-    detections = detect(specs, KINDS)
+    detected = detect(specs, KINDS)
+    detections = [detection for detection in detected if not detection.lender]
+    borrowers = [detection for detection in detected if detection.lender]
     split = detections[0].reader.split
     if split is None or any(detection.reader.split is not split for detection in detections):
         return None
     if not _open_in_blocks(detections):
         return None
     if detections[0].tables:  # the key of a work folder has the told types only for these
-        specs = [detection.spec for detection in detections]
+        specs = [detection.spec for detection in detected]
     size = BlockSize(ROWS_IN_A_BLOCK, SHARDS_IN_A_BLOCK)
     blocks = split(detections, size)
     if blocks is None:
@@ -153,10 +189,12 @@ def split_streams(specs: Sequence[StreamSpec]) -> StreamBlocks | None:
     versions = for_each_file(_version, blocks.files, "listing")
     key = digest([*size, *map(_with_real_paths, specs), *versions])
     working_directory = "" if split is TAR_SHARDS.split else os.getcwd()
-    return StreamBlocks(specs, key, digest([working_directory, *specs]), blocks, kinds)
+    return StreamBlocks(specs, key, digest([working_directory, *specs]), blocks, kinds, borrowers)
 
 
 def _with_real_paths(spec: StreamSpec) -> StreamSpec:
+    if not spec.path:
+        return spec
     path, *more_paths = map(real_path, spec.paths)
     root = spec.root and real_path(spec.root)
     return replace(spec, path=path, more_paths=tuple(more_paths), root=root)

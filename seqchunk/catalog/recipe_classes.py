@@ -16,7 +16,7 @@ from seqchunk.catalog.classes import class_order, classes_by_stream, merged_clas
 from seqchunk.catalog.keys import DataSpec, Earlier, naming_corpus
 from seqchunk.catalog.kinds.base import ListedStream
 from seqchunk.catalog.kinds.registry import KINDS, holds_regions, stored_classes, stream_kind
-from seqchunk.catalog.opening import list_stream
+from seqchunk.catalog.opening import list_stream, parse_streams
 from seqchunk.catalog.regions import RegionLabels, SpanReader, read_span_table
 from seqchunk.catalog.selectable import Listed
 from seqchunk.catalog.span_keys import SpanTable, parse_regions
@@ -201,7 +201,7 @@ def _in_section(stream: str, section: Mapping[str, Any]) -> Iterator[ClassTable]
     if isinstance(data, Sequences):
         yield from (table for table in _of_corpus(data) if table.stream == stream)
     elif isinstance(data, Mapping) and stream in data:
-        yield from _in_stream(stream, data[stream])
+        yield from _in_stream(stream, data)
     regions = section.get("regions")
     if isinstance(regions, Mapping) and regions.get("label") == stream:
         if regions.get("classes"):  # the table is not read, so its variables need not be set
@@ -212,7 +212,8 @@ def _in_section(stream: str, section: Mapping[str, Any]) -> Iterator[ClassTable]
             yield _of_regions(table, read_span_table)
 
 
-def _in_stream(stream: str, keys: Any) -> Iterable[ClassTable]:
+def _in_stream(stream: str, data: Mapping[str, Any]) -> Iterable[ClassTable]:
+    keys = data[stream]
     if isinstance(keys, Mapping) and keys.get("classes"):
         keys = {"classes": keys["classes"]}
     check_variables(f"data.{stream}", keys)
@@ -221,4 +222,7 @@ def _in_stream(stream: str, keys: Any) -> Iterable[ClassTable]:
         return [ClassTable.of_stream(spec, spec.classes)]
     if spec.type in KINDS and stream_kind(spec).is_prepared:
         return [ClassTable(stream, stored_classes(stream, spec.path))]
-    return _of_corpus([list_stream(spec)])
+    if not (spec.join or spec.pattern):
+        return _of_corpus([list_stream(spec)])
+    check_variables("data", data)
+    return _of_corpus([list_stream(spec, parse_streams(data))])

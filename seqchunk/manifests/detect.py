@@ -90,14 +90,18 @@ class _Layout(Enum):
 
 
 def detect(specs: Sequence[StreamSpec], kinds: Kinds) -> list[Detection]:
-    """Takes steps 1 to 3 for the streams of one corpus, which then share what they read."""
-    for spec in specs:
+    """Takes steps 1 to 3 for the streams of one corpus, which then share what they read.
+
+    Those whose values the user holds get no detection, but may lend their ids.
+    """
+    of_files = [spec for spec in specs if not spec.given]
+    for spec in of_files:
         if spec.path or not spec.pattern:
             _check_path(spec)
         _check_long_range(spec)
     shared = SharedReads()
     detections = []
-    for spec in specs:
+    for spec in of_files:
         detection = _detect_reader(spec, kinds, shared, lender_of(spec, specs))
         check_has_ids(detection)
         detections.append(joined_by_position(detection) if spec.join else detection)
@@ -211,6 +215,11 @@ def _detect_reader(
 
 
 def _check_keys(spec: StreamSpec, kind: KindTraits) -> None:
+    if spec.unit and spec.segments and "unit" not in kind.keys:
+        raise ConfigError(
+            f"data.{spec.name}.unit does not apply to type {kind.name}. For that of its segments, "
+            f"write segments: {{path: ..., unit: {spec.unit}}}"
+        )
     others = [key for key in KEYS if key not in ("path", "type", *kind.keys)]
     spec.disallow(f"type {kind.name}", *others)
 
