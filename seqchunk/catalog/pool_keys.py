@@ -21,7 +21,6 @@ from seqchunk.catalog.streams import Sequences
 from seqchunk.catalog.tracks import Kept
 from seqchunk.catalog.transcripts import text_searches
 from seqchunk.errors import ConfigError, DataError, ProblemKind, counted, show
-from seqchunk.manifests.spec import POOL_KEYS
 from seqchunk.storage.mapped import loaded
 
 _NO_LABELS = RegionLabels(read_span_table, {}, {})
@@ -95,7 +94,7 @@ class PoolKeys:
                 if part.lengths:
                     pool = self._without_empty_items(self._in_ranges(pool), "length")
         stream = pool.streams[self._name]
-        spec = replace(stream.spec, **dict.fromkeys(POOL_KEYS))
+        spec = replace(stream.spec, select=None, exclude=None, skip=None)
         return replace(pool, streams={self._name: replace(stream, spec=spec)})
 
     def _without_skipped(self, pool: Sequences) -> Sequences:
