@@ -18,6 +18,7 @@ _TEXT_TAG = "tag:yaml.org,2002:str"
 # These are the likely slips in a line that is not valid YAML.
 _HINTS = {
     r"^ *\t": "indent with spaces, not tabs",
+    r"separator: *[|,:]": "put quotes around the separator",
     r"\{(id|[A-Z_]\w*|\d+\.\.\d+)\}|(^|[ \[])\*": "put quotes around a path with braces or stars",
     r'"[^"]*\\': "write paths with /, or in single quotes",
     r"^ *\w+:\S": "put a space after the colon",

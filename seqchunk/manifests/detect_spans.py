@@ -208,6 +208,8 @@ def text_column(table: TableFile, taken: list[str | None]) -> str | None:
     if usual := table.usual(*TEXT_COLUMNS):
         return usual
     taken = [*taken, table.usual("duration")]  # which may stand beside an end
+    if table.is_told:
+        taken.append(table.usual("channel"))
     others = [name for name in table.names if name and name not in taken]
     if len(others) > 1:
         raise DataError(

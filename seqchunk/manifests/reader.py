@@ -188,6 +188,8 @@ class Detection:
     def describe(self) -> str:
         """Returns one line, as in "sound, from a Kaldi list; ids from the first word ..."."""
         clauses = [f"{self.kind}, from {self.reader.name}"]
+        if self.spec.columns:
+            clauses[0] = clauses[0].replace("with a header", "that `columns` describes")
         field = self.field or self.spec.field
         if field:
             clauses.append("field " + " and ".join(map(repr, [field, *self.more_fields])))
