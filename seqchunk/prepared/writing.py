@@ -286,7 +286,7 @@ def add_locations(
             "not in files or tar members of their own: use `seqchunk pack`"
         )
     keys = stream.format_keys or format_keys(stream.spec, files.format)
-    if "offset" in keys:
+    if "offset" in keys or "columns" in keys:
         writer.head["version"] = TEXT_VERSION
     earlier_type = writer.head.get("format", keys)["type"]
     if earlier_type != keys["type"]:

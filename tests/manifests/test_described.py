@@ -15,7 +15,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seqchunk import ConfigError, Corpus, DataError
+from seqchunk import ConfigError, Corpus, DataError, from_recipe
 from seqchunk.catalog import opening
 from seqchunk.cli import main
 from seqchunk.sources.formats.description import TableDescription
@@ -392,3 +392,9 @@ def test_a_refusal_ends_in_keys_that_read_the_table(audio, name, content, use, e
     keys = re.search(r"`([^`]+)`\.$", str(error.value))
     assert keys, error.value
     assert first_value(yaml.safe_load(f"{{{keys[1]}}}")) == expected
+
+
+def test_a_stored_index_opens():
+    samples = Path(__file__).parents[1] / "samples"
+    made = from_recipe(samples / "indexed_3_described" / "recipe.yaml")
+    assert (made.dataset.ids, made.report(1).frames) == (["a"], 4)
