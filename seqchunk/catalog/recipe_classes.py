@@ -20,10 +20,15 @@ from seqchunk.catalog.opening import list_stream, parse_streams
 from seqchunk.catalog.regions import RegionLabels, SpanReader, read_span_table
 from seqchunk.catalog.selectable import Listed
 from seqchunk.catalog.span_keys import SpanTable, parse_regions
-from seqchunk.catalog.spelling import check_labels, check_numbers_beside_names
+from seqchunk.catalog.spelling import (
+    check_labels,
+    check_not_merged_elsewhere,
+    check_numbers_beside_names,
+)
 from seqchunk.catalog.streams import Sequences
 from seqchunk.catalog.variables import check_variables
 from seqchunk.errors import ConfigError, DataError
+from seqchunk.manifests.listed_classes import ListedClasses
 from seqchunk.manifests.spec import StreamSpec, parse_spec
 
 logger = logging.getLogger("seqchunk")
@@ -44,12 +49,15 @@ class ClassTable:
     """The numbers in its cells, if it is a `ClassLabel` and the classes are their names."""
     kind: str | None = None
     """The type of its stream, if it lies under `data`."""
+    listed: ListedClasses | None = None
+    """Its key `classes`."""
 
     @staticmethod
     def of_stream(spec: StreamSpec, classes: Sequence[str]) -> "ClassTable":
         is_sorted = not spec.classes
         key = f"data.{spec.name}"
-        return ClassTable(spec.name, classes, is_sorted, True, key, spec.path, kind=spec.type)
+        table = ClassTable(spec.name, classes, is_sorted, True, key, spec.path)
+        return replace(table, kind=spec.type, listed=spec.classes)
 
     def check(self, earlier: Sequence[str] = ()) -> None:
         """Raises if its labels are ambiguous."""
@@ -112,6 +120,9 @@ def number_classes(tables: Sequence[ClassTable], before: Earlier) -> tuple[list[
     check_numbers_beside_names(stream, named)
     for table in tables:
         table.check(earlier)
+        for other in [*earlier_tables, *tables]:
+            if table.is_sorted and other.listed:
+                check_not_merged_elsewhere(table.key, table.path, table.classes, other.listed)
     if before.is_override and set(earlier).isdisjoint(_added([], tables)):
         earlier = []  # it is other data, for which the recipe only lends its settings
     return earlier, _added(earlier, tables)
@@ -146,7 +157,7 @@ def _of_corpus(corpus: Listed) -> Iterator[ClassTable]:
 def _of_regions(regions: SpanTable, read: SpanReader) -> ClassTable:
     label = str(regions.label)
     if regions.classes:
-        return ClassTable(label, regions.classes)
+        return ClassTable(label, regions.classes, listed=regions.classes)
     if holds_regions(regions.paths):
         return ClassTable(label, stored_classes("regions", regions.paths[0]))
     annotations = read(regions)

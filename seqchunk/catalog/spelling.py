@@ -9,7 +9,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from seqchunk.errors import DataError, show
+from seqchunk.errors import ConfigError, DataError, show
+from seqchunk.manifests.listed_classes import ListedClasses
 from seqchunk.manifests.tag_cells import SEPARATOR
 
 _FEW_CLASSES = 100
@@ -64,10 +65,38 @@ def advice_for_tags(label: str) -> str:
     return ""
 
 
+def check_no_spaces_between_tags(key: str, cells: Sequence[str]) -> None:
+    """Raises if no cell has a list or a separator, and their words seem to be the tags."""
+    if any("[" in cell or SEPARATOR.search(cell) for cell in cells):
+        return
+    if tags := _several_tags(cells, set(cells), separators=" "):
+        raise DataError(
+            f"{key} has the tag {show(tags)}, which looks like several. Put commas between tags, "
+            f"or if it is one, list all under {key}.classes."
+        )
+
+
 def _advice_for_sentences(key: str, labels: Sequence[str]) -> str:
     if key.startswith("data.") and any(" " in label for label in labels):
         return " If the column holds transcripts, set type: text."
     return ""
+
+
+def check_not_merged_elsewhere(
+    key: str, path: str, labels: Sequence[str], elsewhere: ListedClasses
+) -> None:
+    """Raises if a table without `classes` has a label that the mapping of another one merges."""
+    if not elsewhere.merged:
+        return
+    number_of = elsewhere.number_of_label
+    for label in filter(number_of.__contains__, labels):
+        name = elsewhere[number_of[label]]
+        if name != label:
+            raise ConfigError(
+                f"{key}: {path} has the label {label!r}, which another split or corpus merges into "
+                f"the class {name!r}. Give {key} that mapping as its `classes` too, or to keep "
+                "its labels apart, list them there."
+            )
 
 
 def check_numbers_beside_names(
@@ -129,15 +158,17 @@ def _respelt(labels: Sequence[str], earlier: Sequence[str]) -> list[tuple[str, s
     return pairs if 2 * len(pairs) > len(sample) else []
 
 
-def _several_tags(new_labels: Sequence[str], all_labels: set[str]) -> str | None:
+def _several_tags(
+    new_labels: Sequence[str], all_labels: set[str], separators: str = ";|,"
+) -> str | None:
     """Returns a label that is several tags, if most of those with its separator seem to be.
 
     Among many transcripts, a few such as "yes, no" are bound to look so.
     """
     for label in new_labels:
-        if label[0] == "[" and _is_list(label):
+        if label.startswith("[") and _is_list(label):
             return label
-    for separator in ";|,":
+    for separator in separators:
         separated = [label for label in new_labels if separator in label]
         sample = separated[:: len(separated) // _LABELS_SPLIT + 1]
         tagged = _made_of_tags(sample, separator, all_labels)

@@ -115,8 +115,10 @@ class TagParser:
     def _items(self, cell: str) -> Iterable[str]:
         if cell in self._listed:
             return [cell]
-        if cell == "set()":
+        if cell in ("set()", "nan", "NaN"):  # as Python prints an empty set, and pandas a gap
             return []
+        if _WHOLE_NUMBERS.fullmatch(cell):
+            return cell.split()
         if cell.startswith('"'):
             raise Unreadable(f"{show(cell)} is still in its quotes: remove them, or {_FORMS}")
         if not _OPENS_A_LIST.match(cell):

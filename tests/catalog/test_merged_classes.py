@@ -110,6 +110,18 @@ def test_splits_and_corpora_share_the_numbers(tmp_path, data):
     assert numbers(test) == {"u1": 1, "u4": 3}
 
 
+def test_a_split_that_lacks_the_mapping_is_refused(tmp_path, data):
+    splits = {"test": {"data": data | {"y": data["y"] | {"classes": None}}}}
+    with pytest.raises(ConfigError, match=r"label 'N1', which .* into the class 'light'"):
+        from_recipe(recipe(tmp_path, data=data, splits=splits), "test")
+
+
+def test_a_pattern_gives_labels_to_merge(data):
+    data["y"] = {"path": data["x"], "pattern": "u{label}", "classes": {"b": [1, 2], "a": 0}}
+    corpus = Corpus(data, exclude={"y": [3, 4, 5]})
+    assert numbers(corpus) == {"u0": 1, "u1": 0, "u2": 0}
+
+
 def test_weights_name_classes(data):
     corpus = Corpus(data, exclude={"y": "?"})
 

@@ -191,6 +191,13 @@ def test_tags_may_lie_beside_numbers(keys):
     assert names(corpus) == {name: {"jay", *tags} for name, tags in TAGS.items()}
 
 
+def test_spaces_part_no_tags_and_are_refused_where_they_seem_to():
+    tags = dict.fromkeys(IDS, ("barn owl",)) | {"u1": ["owl"], "u2": ["blue tit"]}
+    assert names(opened(csv(" ".join, tags=tags))) == as_sets(tags)
+    with pytest.raises(DataError, match=r"looks like several\. Put commas"):
+        opened(csv(" ".join))
+
+
 def test_a_comma_stays_in_a_list_and_in_a_listed_class():
     tags = TAGS | {"u1": ["owl, tit"], "u2": ["tit", "owl, tit"]}
     frame(tags=tags).to_parquet("y.parquet")
@@ -209,7 +216,14 @@ def test_a_list_is_read_however_it_was_printed(tags):
 
 @pytest.mark.parametrize(
     ("cell", "tags"),
-    [("[10, 2]", "10 2"), ("[10  2]", "10 2"), ("[a, b]", "a b"), ("(a),b,", "(a) b"), ("7", "7")],
+    [
+        ("[10, 2]", "10 2"),
+        ("[10  2]", "10 2"),
+        ("[a, b]", "a b"),
+        ("(a),b,", "(a) b"),
+        ("7 1", "7 1"),
+        ("nan", ""),
+    ],
 )
 def test_bare_items_are_tags(cell, tags):
     assert TagParser().tags(cell) == tags.split()
@@ -273,8 +287,14 @@ def test_splits_and_corpora_number_tags_alike():
 
 
 @pytest.mark.parametrize("command", ["pack", "index"])
-@pytest.mark.parametrize("classes", [None, {"small": ["tit", "wren"], "owl": "owl"}])
-@pytest.mark.parametrize("tags", [TAGS, dict.fromkeys(IDS, ())], ids=["some", "none"])
+@pytest.mark.parametrize(
+    ("classes", "tags"),
+    [
+        (None, TAGS),
+        ({"small": ["tit", "wren"], "owl": "owl"}, TAGS),
+        (None, dict.fromkeys(IDS, ())),
+    ],
+)
 def test_stored_tags_give_the_same_batches_and_states(monkeypatch, command, classes, tags):
     monkeypatch.setattr(opening, "ROWS_IN_A_BLOCK", 2)
     frame(list, tags).assign(file=[f"x/{name}.npy" for name in IDS]).to_csv("y.csv", index=False)

@@ -17,6 +17,7 @@ from seqchunk.catalog.classes import (
 )
 from seqchunk.catalog.kinds.base import Kind, ListedStream, OpenedStream
 from seqchunk.catalog.kinds.labels import with_names_of_table
+from seqchunk.catalog.spelling import check_no_spaces_between_tags
 from seqchunk.catalog.tags import Tags
 from seqchunk.errors import ConfigError, Unreadable
 from seqchunk.manifests.listed_classes import ListedClasses
@@ -32,13 +33,13 @@ def _list_tags(spec: StreamSpec, manifest: Manifest) -> ListedStream:
             "tags: name the table, or to take them from a column of tables, set field"
         )
     spec, aliases = with_names_of_table(spec, manifest)
-    tags, faults = number_tags(spec, manifest.entries, aliases)
+    tags, faults = _number_tags(spec, manifest.entries, aliases)
     manifest = replace(manifest, entries=[]).with_wrong_entries(faults)
     opened = OpenedStream(tags)
     return ListedStream(spec, manifest, opened.take, tags.classes or (), aliases=aliases)
 
 
-def number_tags(
+def _number_tags(
     spec: StreamSpec, entries: Sequence[str], aliases: dict[str, str]
 ) -> tuple[Tags, dict[int, str]]:
     """Returns the tags in these entries, and what is wrong with each row that is unfit."""
@@ -50,6 +51,8 @@ def number_tags(
     written = replace(written, values=cell_of_row, aliases=aliases, merged=listed.merged)
     tags = written
     names = written.classes or []
+    if not listed and any(" " in name for name in names):
+        check_no_spaces_between_tags(f"data.{spec.name}", cells)
     if listed and (listed.merged or len(names) > len(listed)):
         new_numbers = class_numbers(names, listed)
         tags = replace(written.with_numbers(new_numbers, list(listed)), written=written)
