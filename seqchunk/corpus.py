@@ -119,7 +119,7 @@ class Corpus:
         """Returns the names of a stream's classes. A class's place is its number or its column.
 
         Args:
-            stream: The name of a label or events stream.
+            stream: The name of a label, tags or events stream.
         """
         classes_of = classes_by_stream(self._sequences)
         self._sequences.check_not_text("classes", stream)
