@@ -16,6 +16,7 @@ Sample = Mapping[str, object]
 """What one sequence holds, by the names of its streams."""
 
 _MOST_KEYS = 8
+_SLIPS_FOR_PATH = ("file", "files", "dir", "folder", "data", "array", "arrays", "values", "source")
 
 
 def data_of_samples(arrays: object, stream_keys: Mapping[str, Any]) -> dict[str, Any]:
@@ -24,19 +25,22 @@ def data_of_samples(arrays: object, stream_keys: Mapping[str, Any]) -> dict[str,
     samples = list(by_id.values())
     if not samples or not all(isinstance(sample, Mapping) and sample for sample in samples):
         raise ConfigError(f"from_arrays takes {{id: {{stream: array}}}}, got {show(arrays)}")
-    ids = _ids_of(by_id)
+    ids = _ids_of(list(by_id))
     names = list(samples[0])
     for sample_id, sample in zip(ids, samples, strict=True):
         check_same_streams(sample_id, sample, ids[0], samples[0])
-    for name in stream_keys:
-        if name not in names:
-            raise ConfigError(f"streams names {show(name)}, but the arrays have {names}")
     data = {}
     for name in names:
         keys = stream_keys.get(name)
         if not isinstance(keys, Mapping):  # a recipe's path, which the arrays replace
             keys = {}
         data[name] = {**keys, "path": GivenValues(ids, [sample[name] for sample in samples])}
+    for name, keys in stream_keys.items():
+        if name in names:
+            continue
+        if not isinstance(keys, Mapping) or "pattern" not in keys:
+            raise ConfigError(f"streams names {show(name)}, but the arrays have {names}")
+        data[name] = dict(keys)  # its labels come from the ids
     return data
 
 
@@ -49,10 +53,10 @@ def check_same_streams(sample_id: str, sample: Sample, first_id: str, first: Sam
         )
 
 
-def _ids_of(by_id: Mapping[Any, Any]) -> list[str]:
-    ids = [str(name) for name in by_id]
+def _ids_of(keys: list[Any]) -> list[str]:
+    ids = list(map(str, keys))
     if len(set(ids)) < len(ids):
-        raise DataError(f"some ids are the same as text: {show(list(by_id))}")
+        raise DataError(f"some ids are the same as text: {show(keys)}")
     return ids
 
 
@@ -62,11 +66,11 @@ def with_given_values(data: Any) -> Any:
         return data
     marked = {}
     for name, stream in data.items():
-        if isinstance(stream, Mapping) and not _are_keys(stream):
+        if _is_series(stream) or (isinstance(stream, Mapping) and not _are_keys(stream)):
             stream = {"path": stream}
         elif isinstance(stream, Mapping):
             _check_no_ids_among_keys(name, stream)
-        if isinstance(stream, Mapping) and isinstance(stream.get("path"), Mapping):
+        if isinstance(stream, Mapping) and _is_by_id(stream.get("path")):
             stream = {**stream, "path": _given_values(name, stream)}
         elif isinstance(stream, Mapping) and stream.get("type") in SPAN_TYPES:
             stream = with_rows_marked(f"stream {name!r}", stream)
@@ -74,34 +78,48 @@ def with_given_values(data: Any) -> Any:
     return marked
 
 
+def _is_series(value: object) -> bool:
+    """Returns whether it is a column of pandas, whose index holds the ids."""
+    return hasattr(value, "to_frame") and hasattr(value, "items")
+
+
+def _is_by_id(value: object) -> bool:
+    return isinstance(value, Mapping) or _is_series(value)
+
+
+def _is_array(value: object) -> bool:
+    return bool(getattr(value, "shape", None))
+
+
 def _are_keys(stream: Mapping[Any, Any]) -> bool:
     """Tells a stream's keys from its values by id. Keys without `path` have an error to come."""
     if "path" in stream:
-        return not getattr(stream["path"], "shape", None)
+        return _is_series(stream["path"]) or not _is_array(stream["path"])
     if len(stream) > _MOST_KEYS:
         return False
     names = [name for name in stream if isinstance(name, str)]
-    suspects = [name for name in names if name in KEYS]
+    suspects = [name for name in names if name in (*KEYS, *_SLIPS_FOR_PATH)]
     like_path = difflib.get_close_matches("path", [name.lower() for name in names], cutoff=0.75)
     if len(like_path) == 1:
         suspects += [name for name in names if name.lower() in like_path]
-    return not stream or any(not getattr(stream[name], "shape", None) for name in suspects)
+    return not stream or not all(_is_array(stream[name]) for name in suspects)
 
 
 def _check_no_ids_among_keys(name: str, keys: Mapping[Any, Any]) -> None:
     for key, value in keys.items():
-        if key not in KEYS and getattr(value, "shape", None):
+        is_misnamed = isinstance(value, Mapping) and key in _SLIPS_FOR_PATH
+        if is_misnamed or (_is_array(value) and key not in KEYS):
             raise ConfigError(
-                f"data.{name} has stream keys beside an array for {show(key)}: the arrays go "
+                f"data.{name} has data under {show(key)}, which is no stream key: the arrays go "
                 "under path, as in {path: {id: array}, hop: 160}"
             )
 
 
 def _given_values(name: str, keys: Mapping[str, Any]) -> GivenValues:
-    by_id = keys["path"]
-    if not by_id:
+    pairs = list(keys["path"].items())
+    if not pairs:
         raise ConfigError(f"data.{name}.path is an empty mapping: give a value for each id")
-    given = GivenValues(_ids_of(by_id), list(by_id.values()))
+    given = GivenValues(_ids_of([key for key, _ in pairs]), [value for _, value in pairs])
     first = given.values[0]
     is_told = any(keys.get(key) is not None for key in ("type", "classes"))
     if isinstance(first, os.PathLike) or (

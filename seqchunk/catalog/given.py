@@ -187,17 +187,23 @@ def _are_labels(spec: StreamSpec, arrays: list[Any]) -> bool:
     return False
 
 
-def _check_single_values(spec: StreamSpec, arrays: list[Any]) -> None:
-    if any(array.shape or array.dtype.kind == "O" for array in arrays):
+def _check_single_values(spec: StreamSpec, ids: Sequence[str], arrays: list[Any]) -> None:
+    for name, array in zip(ids, arrays, strict=True):
+        if array.shape:
+            what = f"the shape {array.shape} (for several classes, set type: tags)"
+        elif array.dtype.kind == "O":
+            what = show(array.item())
+        else:
+            continue
         raise DataError(
-            f"stream {spec.name!r} must hold one number or one text for each id (for several "
-            "classes, set type: tags)"
+            f"stream {spec.name!r} must hold one number or one text for each id, but id {name!r} "
+            f"has {what}"
         )
 
 
 def _list_labels(spec: StreamSpec, manifest: Manifest, arrays: list[Any]) -> AnyStream:
     spec.disallow("a label", "dtype", "normalize", "segments")
-    _check_single_values(spec, arrays)
+    _check_single_values(spec, manifest.ids, arrays)
     labels = list(map(_label, arrays))
     faults = {row: "has no label: add one" for row, label in enumerate(labels) if not label}
     return _listed_by(LABEL, spec, _with_faults(spec, replace(manifest, entries=labels), faults))
@@ -217,7 +223,7 @@ def _list_numbers(spec: StreamSpec, manifest: Manifest, arrays: list[Any]) -> Li
     spec.disallow("a single number", "classes", "normalize", "segments")
     if spec.role != "whole":
         spec.disallow("a number", "role")
-    _check_single_values(spec, arrays)
+    _check_single_values(spec, manifest.ids, arrays)
     numbers = np.stack(arrays)
     try:
         Layout.of_array(numbers.dtype, ())

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -62,7 +63,7 @@ def test_labels_numbers_text_and_tags_stand_beside_files(audio):
         "speaker": {"u2": "b", "u0": "b", "u1": "a"},
         "audio": audio,
         "age": {"u0": np.int16(30), "u1": np.int16(40), "u2": np.int16(50)},
-        "digit": {"path": {"u0": 10, "u1": 9, "u2": 9}, "type": "label"},
+        "digit": {"path": pd.Series({"u0": 10, "u1": 9, "u2": 9}), "type": "label"},
         "text": {"path": {"u0": "${HOME}", "u1": "", "u2": b"c"}, "type": "text"},
         "birds": {"path": {"u0": ("owl", "jay"), "u1": "owl", "u2": np.array([])}, "type": "tags"},
     }
@@ -157,6 +158,14 @@ def test_from_arrays_takes_spans():
         Corpus.from_arrays(arrays, {"x": {"sample_rate": 10}, "words": {"type": "spans"}})
 
 
+def test_other_streams_take_their_ids_from_arrays(audio):
+    Path("lines.txt").write_text("c\na\nb\n")
+    lines = {"path": "lines.txt", "type": "label", "join": "position"}
+    assert Corpus({"x": BACKWARDS, "y": lines})["u2"][1]["y"] == 2
+    corpus = Corpus.from_arrays({"dog_1": {"x": np.ones(2)}}, {"y": {"pattern": "{label}_*"}})
+    assert corpus.classes("y") == ["dog"]
+
+
 def test_ids_may_be_named_like_keys():
     corpus = Corpus({"x": {"path": np.ones(2), "length": np.ones(3), 7: np.ones(4)}})
     assert corpus.ids == ["path", "length", "7"]
@@ -172,6 +181,9 @@ def test_ids_may_be_named_like_keys():
         ({"pth": "npy"}, ConfigError, "did you mean 'path'"),
         ({"file": "npy", "hop": 80}, ConfigError, "unknown key 'file'"),
         ({"hop": 80, **FEATURES}, ConfigError, r"go under path, as in \{path: "),
+        ({"arrays": FEATURES}, ConfigError, "go under path"),
+        ({"folder": "npy"}, ConfigError, "unknown key 'folder'"),
+        ({"u0": "a", "u1": None}, DataError, "but id 'u1' has None"),
         ({"path": {}}, ConfigError, "empty mapping"),
         ({"u0": "npy/u0.npy"}, ConfigError, "holds the values themselves"),
         ({"path": FEATURES, "type": "npy"}, ConfigError, "type does not apply to arrays"),
