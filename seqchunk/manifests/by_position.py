@@ -8,9 +8,10 @@ import re
 from array import array
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, islice
 
 from seqchunk.errors import DataError, ProblemKind, counted, show
+from seqchunk.manifests.csv_table import CsvTable
 from seqchunk.manifests.lending import lent_rows
 from seqchunk.manifests.lists import unquoted
 from seqchunk.manifests.manifest import Manifest, name_for_all
@@ -21,6 +22,8 @@ from seqchunk.sources.formats.text import REPEATING_LINES
 
 logger = logging.getLogger("seqchunk")
 
+_EMPTY_CELLS = re.compile(r'(?:""|[\s,;|])*')
+
 
 def ids_by_position(detection: Detection, places: Manifest, advice: str = "") -> Sequence[str]:
     """Returns the id of each of these rows, and raises unless the first stream has as many."""
@@ -29,6 +32,11 @@ def ids_by_position(detection: Detection, places: Manifest, advice: str = "") ->
         # A line that cannot be parsed has no row, and an incomplete sample has its row elsewhere.
         if (problem.id is None or not first.lines) and problem.kind is not ProblemKind.UNUSED:
             raise DataError.of(problem)
+    if detection.tables and isinstance(detection.tables[0], CsvTable):
+        _check_no_empty_rows(detection, places)
+        advice = " An empty row does not count."
+        if not detection.spec.columns:
+            advice += " If its first line is no header, name its columns, as in columns: [label]"
     files = _rows_in_each_file(places)
     expected = _expected_counts(first, len(files))
     if len(expected) < len(files):
@@ -45,6 +53,26 @@ def ids_by_position(detection: Detection, places: Manifest, advice: str = "") ->
         return first.ids
     kept_ids = iter(first.ids)
     return [first.skipped_rows.get(row) or next(kept_ids) for row in range(len(places.lines))]
+
+
+def _check_no_empty_rows(detection: Detection, places: Manifest) -> None:
+    """Raises if the reader has passed over a row of empty cells, which may stand for a gap.
+
+    A line without any separator is such a row only where there is one column.
+    """
+    has_one_column = len(detection.tables[0].names) == 1
+    for path, rows in groupby(range(len(places.lines)), places.origin):
+        starts = {places.lines[row] for row in rows}
+        before_rows = {start - 1 for start in starts} - starts
+        lines = islice(read_text(path, REPEATING_LINES, allows_zeros=True), max(before_rows))
+        for number, line in enumerate(lines, 1):
+            is_empty = number in before_rows and _EMPTY_CELLS.fullmatch(line)
+            if is_empty and (has_one_column or line.strip(" \r\n")):
+                raise DataError(
+                    f"{path}, line {number} is empty, so with data.{detection.spec.name}.join, the "
+                    "rows below it might be shifted: fill it in, or remove it. In JSON lines, or a "
+                    "file with only an entry on each line, an entry may be empty."
+                )
 
 
 def _rows_in_each_file(manifest: Manifest) -> list[tuple[str, int]]:

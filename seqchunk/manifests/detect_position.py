@@ -29,6 +29,11 @@ def joined_by_position(detection: Detection) -> Detection:
         _check_type(detection)
     elif reader is lhotse_nemo.NEMO_VALUES:
         reader = rows.VALUE_ROWS
+    elif detection.kind == "columns":
+        raise ConfigError(
+            f"data.{spec.name} has join: position, so each row of {spec.path} is a sequence, and "
+            "no frame: name one column as field, and set type: number, label or list"
+        )
     elif not detection.tables or reader in _WITH_OWN_CUTS:
         raise ConfigError(
             f"data.{spec.name}.join does not apply to {reader.name} ({spec.path}), whose "

@@ -69,10 +69,7 @@ def _read_shard_list(path: str, root: str | None) -> list[str]:
                 f"{path}, line {number}: expected a tar shard, as on the other lines, got "
                 f"{show(line)}: write one path on each line"
             )
-        written.append(shard)
+        written += expand_braces(f"{path}, line {number}", shard)
     if not written:
         raise DataError(f"{path} has no entries: write the path of a tar shard on each line")
-    shards = []
-    for shard in located(Manifest(path, [], written), root):
-        shards += expand_braces(path, absolute(shard, root or ""))
-    return shards
+    return [absolute(shard, root or "") for shard in located(Manifest(path, [], written), root)]
