@@ -167,6 +167,14 @@ def test_what_is_left_is_checked_stored_and_known_to_a_state(folder, command, ke
             other.resume(state)
 
 
+def test_the_advice_of_a_pack_for_unreadable_noise_works(folder, capsys):
+    (folder / "noise/n0.npy").write_text("damaged")
+    out = str(folder / "out")
+    assert main(["pack", str(saved(folder, data=with_noise(), on_error="replace")), out]) != 0
+    assert "leave them out with `exclude`" in capsys.readouterr().err
+    assert main(["pack", str(saved(folder, data=with_noise(exclude=["n0"]))), out]) == 0
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
