@@ -131,7 +131,8 @@ def filled(column: Column, rows: Sequence[int], number: int) -> Column:
 def as_written(column: Column, other_classes: Sequence[str] = ()) -> Column:
     """Returns the labels that a selection looks at. It may name `other_classes` too."""
     written = column.written or column
-    classes = chain(column.classes or () if column.written else (), other_classes)
+    classes = chain(column.classes or (), other_classes)
+    # A merged class is no label, unless the table has one of that name too.
     unmerged = [name for name in classes if name not in written.merged]
     return replace(written, classes=merged_classes([written.classes or (), unmerged]))
 

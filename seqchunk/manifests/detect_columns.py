@@ -123,6 +123,7 @@ def _with_columns(detection: Detection) -> Detection:
     if spec.pattern:
         return _with_only_ids(detection)
     takes_paths = not detection.told.holds_values or spec.level is not None
+    field: str | None
     if detection.told.holds_tags and spec.fields:
         field, *more_fields = (first.named(name, f"data.{spec.name}.field") for name in spec.fields)
         detection = replace(detection, more_fields=more_fields)
