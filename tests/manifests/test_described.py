@@ -143,10 +143,23 @@ def test_a_header_is_no_row(content):
     )
 
 
-@pytest.mark.parametrize("content", ["a,text\nb,audio\n", "#1,label\n#2,x\n", "intro,hi\nch1,yo\n"])
+@pytest.mark.parametrize(
+    "content", ["a,text\nb,audio\n", "#1,label\n#2,x\n", "intro,hi\nch1,yo\n", "u1,x\nu2,1\nu3,2\n"]
+)
 def test_a_row_is_no_header(content):
     expected = dict(line.split(",") for line in content.split())
     assert read(content, type="label", columns=["id", "label"]) == expected
+
+
+def test_a_title_is_no_row():
+    assert "line 1 seems to be a title" in refusal(f"Our corpus||\n||\n{LJ}", **LJ_KEYS)
+    assert read(f"# Our corpus||\n||\n{LJ}", **LJ_KEYS) == TEXTS
+
+
+def test_quoted_numbers():
+    keys = {"type": "columns", "columns": ["x", "y"]}
+    assert "`quotes: true`" in refusal('"1" "2"\n', **keys)
+    assert read('  "1"\t "2" \n3 4\n', quotes=True, **keys)["t"].tolist() == [[1, 2], [3, 4]]
 
 
 def test_a_sure_header_gets_other_names():

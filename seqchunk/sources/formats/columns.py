@@ -306,6 +306,8 @@ def _faults(header: CsvHeader, rows: list[Row], columns: list[int]) -> Iterator[
             name = header.names[column]
             if column >= len(cells):
                 yield f"line {line} ends before the column {name!r}: complete it, or remove it"
+            elif header.quotes is False and cells[column].startswith('"'):
+                yield f"line {line} has {show(cells[column])} as {name!r}: set `quotes: true`"
             elif not header.is_number(cells[column]):
                 yield (
                     f"line {line} has {show(cells[column])} as {name!r}: write a plain number with "

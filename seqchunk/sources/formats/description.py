@@ -58,10 +58,11 @@ def written_rows(
 def _quoted_cells(number: int, line: str, ahead: Iterator[str], separator: str) -> list[str]:
     """Splits a row of CSV, which goes on in the lines `ahead` while a quote is open."""
     between = re.escape(separator)
+    ending = r"[\r\n]*\Z"
     if separator == WHITE_SPACE:
         between = r"[ \t]+(?![ \t\r\n]|\Z)"
+        ending = r"[ \t\r\n]*\Z"
         line = line.lstrip(" \t")
-    ending = r"[ \t]*[\r\n]*\Z" if separator == WHITE_SPACE else r"[\r\n]*\Z"
     end_of_cell = re.compile(f"(?P<between>{between})|{ending}")
     closing = re.compile(f'" *?(?:{end_of_cell.pattern})')
     cells = []

@@ -26,6 +26,7 @@ from seqchunk.sources.formats.titles import SEPARATOR_HINT, USUAL_NAMES, HeaderP
 COMMENT = re.compile(rf"{BOM}?(#+(\s|$)|;;(?!;*\S*;))")
 _SEPARATORS = ("\t", "|", ";", ",", WHITE_SPACE)
 _NAME = re.compile(r"[^\W\d][-\w .()\[\]/%:]{0,40}(?<![.:])")
+_DIGITS = re.compile(r"\d+")
 _FEWEST_NUMBERED_ROWS = 8
 
 
@@ -54,6 +55,12 @@ def find_first_row(lines: Iterator[str], description: TableDescription) -> Heade
             f"line {number} seems to be a header, {show(names)}, but `columns` is for a table "
             "without one: remove `columns`, or give it these names. If the line is a row, write "
             "the names of `columns` on a line above it."
+        )
+    elif rows and _seems_title(rows):
+        number, cells = rows[0]
+        raise Unreadable(
+            f"line {number} seems to be a title, {show(cells[0])}: remove it, or start it with "
+            "`# `. If it is a row, write the names of `columns` on a line above it."
         )
     return HeaderPlace(skipped, ["", *top], separator, top)
 
@@ -125,9 +132,16 @@ def _names_and_rows(rows: list[Row]) -> tuple[list[str], list[list[str]]]:
     names = [cell.strip('#" ') for cell in rows[0][1]]
     below = [cells for _, cells in rows[1:] if len(cells) == len(names)]
     # pandas leaves the column of its index without a name.
-    are_names = all(map(_NAME.fullmatch, names[0 if names[0] else 1 :]))
+    are_names = all(map(_NAME.fullmatch, filter(None, names[:1])))
+    are_names &= all(map(_NAME.fullmatch, names[1:]))
     if not are_names or any(map(VALUE.fullmatch, names)) or not set(names).isdisjoint(GAPS[1:]):
         return [], []
+    # An id such as u1 above u2 is no name.
+    for place, name in enumerate(names):
+        shape = _DIGITS.sub("0", name)
+        cells = (row[place] for row in below if row[place] != name)
+        if any(_DIGITS.sub("0", cell) == shape for cell in cells):
+            return [], []
     return names, below
 
 
@@ -152,6 +166,14 @@ def seems_header(rows: list[Row], columns: Sequence[str]) -> bool:
     if names_numbers(rows, ()):
         return True
     return _has_known_names(names, columns, below) or _differs_from_its_rows(names, below)
+
+
+def _seems_title(rows: list[Row]) -> bool:
+    """Returns whether the first row has words in its first cell, unlike the others, and no more."""
+    first, *below = (cells for _, cells in rows)
+    if len(first) < 2 or any(first[1:]) or " " not in first[0]:
+        return False
+    return bool(below) and all(" " not in cells[0] for cells in below)
 
 
 def _has_known_names(names: list[str], columns: Sequence[str], below: list[list[str]]) -> bool:
