@@ -51,8 +51,10 @@ class Edge:
     def place(self) -> tuple[str, Fraction]:
         """Returns what it is measured in, and a number that orders the edges which share that."""
         distance = self.distance
+        if isinstance(distance, Fraction) and self.is_from_end:
+            return "share", 1 - distance
         if isinstance(distance, Fraction):
-            return "share", 1 - distance if self.is_from_end else distance
+            return "share", distance
         unit = "seconds" if distance.seconds else "frames"
         if self.is_from_end:
             return f"{unit} from the end", -distance.amount
@@ -80,7 +82,9 @@ class Edge:
 def _parse_distance(key: str, text: str) -> values.Duration | Fraction | None:
     if text.endswith("%"):
         percent = values.exact(text[:-1])
-        return percent / 100 if percent is not None and 0 <= percent <= 100 else None
+        if percent is None or not 0 <= percent <= 100:
+            return None
+        return percent / 100
     try:
         return values.duration(key, text, allow_zero=True)
     except ConfigError:

@@ -108,6 +108,7 @@ class RowTable(TableFile):
         if name in self._text_columns:
             return [cell if isinstance(cell, str) else _plain(cell) for cell in cells]
         if set(map(type, cells)) <= {str, int, float}:  # it spares a call for each cell
+            # Only NaN differs from itself.
             return [None if cell != cell or cell == "" else str(cell) for cell in cells]
         return list(map(_plain, cells))
 
