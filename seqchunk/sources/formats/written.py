@@ -27,7 +27,7 @@ from itertools import chain, islice, pairwise, tee
 from typing import Any
 
 from seqchunk._util.forks import cached_property
-from seqchunk.sources.formats.cells import BOM
+from seqchunk.sources.formats.cells import BOM, split_at
 from seqchunk.sources.formats.delimited import CsvHeader, split_header
 from seqchunk.sources.formats.description import UNDESCRIBED, Row, TableDescription, written_rows
 from seqchunk.sources.formats.quoting import check_one_reading
@@ -114,11 +114,14 @@ class _Splitter:
 
     def cells(self, source: str, count: int) -> list[str]:
         """Returns the `count` cells of the row that `source` starts with."""
-        if self._header.quotes is not None:
-            lines = io.StringIO(source, newline="")
-            _, cells = next(written_rows(lines, 1, self._separator, self._header.quotes))
-            return list(map(self._unpadded, cells)) if self._is_padded else cells
         line = source.partition("\n")[0].partition("\r")[0]
+        if self._header.quotes is not None:
+            if self._header.quotes and '"' in line:
+                lines = io.StringIO(source, newline="")
+                _, cells = next(written_rows(lines, 1, self._separator, quotes=True))
+            else:
+                cells = split_at(line, self._separator)
+            return list(map(self._unpadded, cells)) if self._is_padded else cells
         if '"' not in line or (self._quotes_are_text and not self._quotes_a_break(source)):
             cells = line.split(self._separator)
             if len(cells) == count:
