@@ -64,16 +64,19 @@ def _check_keys(spec: StreamSpec, what: str, allowed: Sequence[str]) -> None:
     spec.disallow(what, *(key for key in KEYS if key not in ("path", "type", *allowed)))
 
 
-def _listed_by(kind: Kind, spec: StreamSpec, manifest: Manifest) -> AnyStream:
-    """Lists the values as that kind lists a table's. Their problems name the stream."""
+def _listed_by(
+    kind: Kind, spec: StreamSpec, manifest: Manifest, entries: list[str], faults: dict[int, str]
+) -> AnyStream:
+    """Lists the entries as that kind lists a table's. Their problems name the stream."""
     assert kind.list, "its entries are no files"
-    origins = [f"stream {spec.name!r}"] * len(manifest.ids)
-    return kind.list(replace(spec, type=kind.name), replace(manifest, origins=origins))
-
-
-def _with_faults(spec: StreamSpec, manifest: Manifest, faults: dict[int, str]) -> Manifest:
-    named = replace(manifest, path=f"stream {spec.name!r}").with_wrong_entries(faults)
-    return replace(named, path=manifest.path)
+    manifest = replace(manifest, entries=entries).with_wrong_entries(faults)
+    listed = kind.list(replace(spec, type=kind.name), manifest)
+    assert isinstance(listed, ListedStream), "it has a value for each id"
+    problems = []
+    for problem in listed.manifest.problems:
+        what = problem.text.removeprefix(f"{manifest.path}: id {problem.id!r} ")
+        problems.append(replace(problem, text=f"id {problem.id!r}, stream {spec.name!r} {what}"))
+    return replace(listed, manifest=replace(listed.manifest, problems=problems))
 
 
 def _list_spans(spec: StreamSpec) -> AnyStream:
@@ -82,7 +85,8 @@ def _list_spans(spec: StreamSpec) -> AnyStream:
     if isinstance(spec.given, GivenValues):
         spec.disallow("spans that are given by id", "id_field")
         spec = replace(spec, given=_rows_of_spans(spec.name, spec.given))
-    return _listed_by(kind, spec, Manifest(spec.path, [], []))
+    assert kind.list, "it reads the rows itself"
+    return kind.list(spec, Manifest(spec.path, [], []))
 
 
 def _rows_of_spans(name: str, given: GivenValues) -> GivenRows:
@@ -123,7 +127,7 @@ def _list_text(spec: StreamSpec, manifest: Manifest, values: Sequence[object]) -
             faults[row] = (
                 f'has {show(value)}, which is no text: give a str or UTF-8, and "" for none'
             )
-    return _listed_by(TEXT, spec, _with_faults(spec, replace(manifest, entries=texts), faults))
+    return _listed_by(TEXT, spec, manifest, texts, faults)
 
 
 def _as_text(value: object) -> str | None:
@@ -149,7 +153,7 @@ def _list_tags(spec: StreamSpec, manifest: Manifest, values: Sequence[Any]) -> A
         except Unreadable as error:
             entries.append("")
             faults[row] = f"has tags that cannot be read: {error}"
-    return _listed_by(TAGS, spec, _with_faults(spec, replace(manifest, entries=entries), faults))
+    return _listed_by(TAGS, spec, manifest, entries, faults)
 
 
 def _builtin(value: Any) -> Any:
@@ -206,7 +210,7 @@ def _list_labels(spec: StreamSpec, manifest: Manifest, arrays: list[Any]) -> Any
     _check_single_values(spec, manifest.ids, arrays)
     labels = list(map(_label, arrays))
     faults = {row: "has no label: add one" for row, label in enumerate(labels) if not label}
-    return _listed_by(LABEL, spec, _with_faults(spec, replace(manifest, entries=labels), faults))
+    return _listed_by(LABEL, spec, manifest, labels, faults)
 
 
 def _label(array: Any) -> str:
