@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -86,7 +87,10 @@ class Corpus:
         """
         part = parse_part({"select": select, "exclude": exclude, "regions": regions, "skip": skip})
         data = data_of_samples(arrays, streams or {})
-        return corpus_of(open_catalog(DataSpec(data, part)).checked())
+        sequences = open_catalog(DataSpec(data, part)).checked()
+        # Batches and states list the random streams as the arrays do.
+        random = {name: sequences.random[name] for name in data if name in sequences.random}
+        return corpus_of(replace(sequences, random=random))
 
     @classmethod
     def concat(cls, corpora: Mapping[str, "Corpus"]) -> "Corpus":

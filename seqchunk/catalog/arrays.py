@@ -10,7 +10,7 @@ from seqchunk.catalog.kinds.registry import FILE_SUFFIXES
 from seqchunk.catalog.span_keys import with_rows_marked
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.manifests.given import GivenValues
-from seqchunk.manifests.spec import KEYS
+from seqchunk.manifests.spec import KEYS, parse_spec
 
 Sample = Mapping[str, object]
 """What one sequence holds, by the names of its streams."""
@@ -23,7 +23,8 @@ def data_of_samples(arrays: object, stream_keys: Mapping[str, Any]) -> dict[str,
     """Returns `{id: {stream: array}}` as a recipe's `data`, for `Corpus.from_arrays`."""
     by_id = dict(arrays) if isinstance(arrays, Mapping) else {}
     samples = list(by_id.values())
-    if not samples or not all(isinstance(sample, Mapping) and sample for sample in samples):
+    are_mappings = all(issubclass(form, Mapping) for form in set(map(type, samples)))
+    if not samples or not are_mappings or not all(samples):
         raise ConfigError(f"from_arrays takes {{id: {{stream: array}}}}, got {show(arrays)}")
     ids = _ids_of(list(by_id))
     names = list(samples[0])
@@ -32,7 +33,8 @@ def data_of_samples(arrays: object, stream_keys: Mapping[str, Any]) -> dict[str,
     data = {}
     for name in names:
         keys = stream_keys.get(name)
-        if not isinstance(keys, Mapping):  # a recipe's path, which the arrays replace
+        if not isinstance(keys, Mapping):
+            parse_spec(name, keys)  # it must be a recipe's path, which the arrays replace
             keys = {}
         data[name] = {**keys, "path": GivenValues(ids, [sample[name] for sample in samples])}
     for name, keys in stream_keys.items():

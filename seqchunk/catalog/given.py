@@ -49,10 +49,11 @@ def list_given(spec: StreamSpec) -> AnyStream:
     if spec.type not in (LABEL.name, NUMBER.name):
         spec.disallow("arrays", "type")
     arrays = _as_arrays(spec, given)
+    # Every chunk gets a single value whole, so the keys that cut frames mean nothing for it.
     if _are_labels(spec, arrays):
-        return _list_labels(spec, manifest, arrays)
+        return _list_labels(replace(spec, role="whole"), manifest, arrays)
     if spec.type or not any(array.shape for array in arrays):
-        return _list_numbers(spec, manifest, arrays)
+        return _list_numbers(replace(spec, role="whole"), manifest, arrays)
 
     def open_arrays(rows: np.ndarray) -> Arrays:
         return Arrays([arrays[row] for row in rows.tolist()], time_axis=spec.time_axis or 0)
@@ -225,8 +226,6 @@ def _label(array: Any) -> str:
 def _list_numbers(spec: StreamSpec, manifest: Manifest, arrays: list[Any]) -> ListedStream:
     """Lists numbers, which keep their type, and may be NaN. A table's are parsed from text."""
     spec.disallow("a single number", "classes", "normalize", "segments")
-    if spec.role != "whole":
-        spec.disallow("a number", "role")
     _check_single_values(spec, manifest.ids, arrays)
     numbers = np.stack(arrays)
     try:

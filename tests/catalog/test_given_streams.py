@@ -158,6 +158,26 @@ def test_from_arrays_takes_spans():
         Corpus.from_arrays(arrays, {"x": {"sample_rate": 10}, "words": {"type": "spans"}})
 
 
+@pytest.mark.parametrize("value", ["a", 1.5])
+@pytest.mark.parametrize(
+    "keys", [{"role": "aligned"}, {"role": "random"}, {"role": "crop", "length": 2}], ids=str
+)
+def test_a_role_changes_nothing_for_a_single_value(value, keys):
+    arrays = {"a": {"x": np.arange(320), "y": value}}
+    wanted = frozen(batches(Corpus.from_arrays(arrays)))
+    assert frozen(batches(Corpus.from_arrays(arrays, {"y": keys}))) == wanted
+
+
+def test_from_arrays_keeps_the_order_of_its_random_streams():
+    sample = dict.fromkeys(["x", "noise", "other", "echo"], np.ones(320)) | {"speaker": "a"}
+    random = {"role": "random"}
+    streams = {"echo": random, "other": random | {"same": "speaker"}, "noise": random}
+    _, batch = next(batches(Corpus.from_arrays({"a": sample, "b": sample}, streams)))
+    assert list(batch) == list(sample)
+    with pytest.raises(ConfigError, match="16000"):
+        Corpus.from_arrays({"a": sample}, {"x": 16000})
+
+
 def test_other_streams_take_their_ids_from_arrays(audio):
     Path("lines.txt").write_text("c\na\nb\n")
     lines = {"path": "lines.txt", "type": "label", "join": "position"}
@@ -188,7 +208,6 @@ def test_ids_may_be_named_like_keys():
         ({"u0": "npy/u0.npy"}, ConfigError, "holds the values themselves"),
         ({"path": FEATURES, "type": "npy"}, ConfigError, "type does not apply to arrays"),
         ({"path": FEATURES, "field": "a"}, ConfigError, "field does not apply to arrays"),
-        ({"path": {"u0": 1}, "role": "random"}, ConfigError, "role does not apply to a number"),
         ({"u0": ["a", "b"]}, DataError, "set type: tags"),
         ({"path": {"u0": (0, 1, "a")}, "type": "spans"}, DataError, "'u0'.* needs a list of"),
         (list(FEATURES.values()), ConfigError, "must be a path"),
