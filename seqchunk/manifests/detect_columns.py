@@ -305,6 +305,9 @@ def _only_file_column(detection: Detection) -> str:
     candidates = _file_columns(first, detection.kinds)
     if not candidates and time_columns(first):
         raise rows.table_of_spans_error(detection.spec, first.path)
+    if len(candidates) > 1 and detection.spec.id_field:  # ids may look like files
+        id_column = _id_column(detection.spec, first, f"data.{detection.spec.name}.id_field")
+        candidates = [name for name in candidates if name != id_column]
     return _only_one(detection, candidates, "files")
 
 

@@ -97,3 +97,5 @@ def test_json_lines_of_files(tmp_path, audio, extension):
     assert assert_read(data, audio).ids == [key[:-4] for key in KEYS]
     by_key = {name: keys | {"id_field": "key"} for name, keys in data.items()}
     assert assert_read(by_key, audio).ids == [key[:-4] for key in KEYS]
+    del by_key["x"]["field"]
+    assert_read(by_key, audio)
