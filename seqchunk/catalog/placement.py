@@ -191,6 +191,24 @@ def frames_in_unit(
     return 1
 
 
+def warn_if_resampled(path: str, spec: StreamSpec, source: Source) -> None:
+    """Warns that `unit: frames` counts the resampled frames, where a table may mean the files'."""
+    if not isinstance(source, Resampled):
+        return
+    for stored, resampled in zip(source.inner.layouts, source.layouts, strict=True):
+        if stored.rate not in (None, resampled.rate):
+            logger.warning(
+                "%s has `unit: frames`, which counts those of stream %r after it is resampled "
+                "from %s to %s Hz. If it counts the samples of the files, name its columns "
+                "start_samples and end_samples, in its header or in `columns`.",
+                path,
+                spec.name,
+                stored.rate,
+                resampled.rate,
+            )
+            return
+
+
 def _stored_layout(source: Source, item: int) -> Layout:
     if isinstance(source, Resampled):
         return source.inner.layout(item)
@@ -235,6 +253,8 @@ class _Axis:
                 self._fault_of.setdefault(timeline_id, fault)
         self._of_edf_files = {id_of.get(name) for name in annotations.start_times}
         self._has_warned_of_delay = False
+        if annotations.unit == "frames" and not annotations.has_end_lines:
+            warn_if_resampled(annotations.manifest.path, clock.spec, clock.source)
 
         self._length = 0
         self._offset_of: dict[Timeline, int] = {}

@@ -49,7 +49,7 @@ def read_segments(spec: StreamSpec, recordings: list[str]) -> Segments:
 def _read_segment_table(spec: StreamSpec, recordings: list[str]) -> Segments:
     path = spec.path
     table = open_table(path, description=spec.description)
-    id_column, recording_column = _naming_columns(spec, table, recordings)
+    id_column, recording_column = _naming_columns(spec, table)
     time_names = time_columns(table)
     if time_names is None or recording_column is None:
         fault = (
@@ -95,28 +95,16 @@ def _read_segment_table(spec: StreamSpec, recordings: list[str]) -> Segments:
     return replace(segments, unit=unit, spares_mono=True)
 
 
-def _naming_columns(
-    spec: StreamSpec, table: TableFile, recordings: list[str]
-) -> tuple[str | None, str | None]:
+def _naming_columns(spec: StreamSpec, table: TableFile) -> tuple[str | None, str | None]:
     """Returns the column of the segments' ids, and that of their recordings.
 
-    `id_field` is the second, as in any table of spans. Where it names no recording and a column
-    with a usual name does, it can only be the first.
+    `id_field` is the second, as in any table of spans.
     """
-    usual = table.usual("recording.id", *RECORDING_COLUMNS, "audio.path")
+    id_column = table.usual("id")
     if not spec.id_field:
-        return table.usual("id"), usual
+        return id_column, table.usual("recording.id", *RECORDING_COLUMNS, "audio.path")
     named = table.named(spec.id_field, f"data.{spec.name}.id_field")
-
-    def names_recordings(column: str) -> bool:
-        _, [cells] = read_columns([table], [column])
-        return bool(match_names(map(str, cells), recordings))
-
-    if usual and usual != named and not names_recordings(named) and names_recordings(usual):
-        return named, usual
-    if named == table.usual("id"):
-        return None, named
-    return table.usual("id"), named
+    return (None if named == id_column else id_column), named
 
 
 def _channels(table: TableFile, cells: list[Any], source_lists: list[Any]) -> list[Channels]:

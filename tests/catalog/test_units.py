@@ -60,12 +60,22 @@ def test_every_unit_gives_the_same_batches(audio, use, name):
         rows(corpus(audio, use, {"path": table(audio, name, "ms")}))
 
 
-def test_frames_are_those_after_resampling(audio):
-    path = write(audio.parent / "t.csv", "id,start,end\na,100,300\n")
-    data = {"audio": {"path": audio, "sample_rate": 16000}}
-    chosen = seqchunk.Corpus(data, regions={"path": path, "unit": "frames"})
-    [(_, batch)] = factory(chosen, 200).build_iter(1)
-    assert batch["chunk_starts"].tolist() == [100]
+@pytest.mark.parametrize("use", ["regions", "segments"])
+@pytest.mark.parametrize(
+    ("rate", "mark", "length", "warnings"),
+    [(8000, "", 200, 0), (16000, "", 200, 1), (16000, "_samples", 400, 0)],
+)
+def test_frames_are_those_after_resampling(audio, caplog, use, rate, mark, length, warnings):
+    path = write(audio.parent / "t.csv", f"recording,start{mark},end{mark}\na,100,300\n")
+    keys = {use: {"path": path, "unit": "frames"}}
+    stream = {"path": audio, "sample_rate": rate}
+    if use == "regions":
+        chosen = seqchunk.Corpus({"audio": stream}, **keys)
+    else:
+        chosen = seqchunk.Corpus({"audio": stream | keys})
+    [(_, batch)] = factory(chosen, "whole", tail="drop").build_iter(1)
+    assert batch["audio_lengths"].tolist() == [length]
+    assert caplog.text.count("start_samples and end_samples") == warnings
 
 
 def test_segments_in_a_recipe(tmp_path, audio):
@@ -76,7 +86,8 @@ def test_segments_in_a_recipe(tmp_path, audio):
     assert (opened.ids, opened.lengths().tolist()) == (["b@0.02", "a@0"], [720, 400])
     assert_stored_alike(tmp_path, data)
     path = write(tmp_path / "u.csv", "clip,recording,start,end\nu,b,20,110\n")
-    assert corpus(audio, "segments", segments | {"path": path, "id_field": "clip"}).ids == ["u"]
+    by_clip = segments | {"path": path, "id_field": "clip"}
+    assert "is part of 'u'" in refusal({"audio": {"path": audio, "segments": by_clip}})
     path = write(tmp_path / "segments", "u a 50 -1\n")
     assert corpus(audio, "segments", {"path": path, "unit": "ms"}).lengths().tolist() == [400]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from seqchunk.catalog.axes import axis_problems
 from seqchunk.catalog.kinds.base import ListedStream, OpenedStream
-from seqchunk.catalog.placement import frames_in_unit
+from seqchunk.catalog.placement import frames_in_unit, warn_if_resampled
 from seqchunk.catalog.streams import Stream
 from seqchunk.catalog.unused_times import check_unused_times
 from seqchunk.core.layout import Channel
@@ -122,6 +122,8 @@ def _locate(
     spec: StreamSpec, segments: Segments, source: Source, items: list[int]
 ) -> tuple[np.ndarray, np.ndarray, list[Problem]]:
     """Returns the first frame and the length of each segment, and those that do not fit."""
+    if segments.unit == "frames":
+        warn_if_resampled(segments.manifest.path, spec, source)
     origins = np.zeros(len(items), np.int64)
     lengths = np.zeros(len(items), np.int64)
     problems = []
