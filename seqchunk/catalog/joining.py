@@ -16,6 +16,7 @@ from seqchunk.catalog.streams import Sequences, Stream
 from seqchunk.catalog.texts import Texts, other_ways_to_cut
 from seqchunk.catalog.timed_text import TimedText
 from seqchunk.errors import ConfigError, Problem, ProblemKind, counted
+from seqchunk.manifests.detect_keys import keys_that_read
 from seqchunk.manifests.lists import position_advice
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.storage.mapped import Mapped, loaded
@@ -42,7 +43,7 @@ def join(streams: Sequence[AnyStream], wanted: Collection[str] | None = None) ->
     ids, unmatched = _shared_ids(manifests, wanted)
     problems = _manifest_problems(manifests, wanted) + unmatched
     if problems:
-        problems = _with_advice_on_position(problems, joined_by_id(streams))
+        problems = _with_advice_on_ids(problems, joined_by_id(streams))
     if not ids:
         return replace(Sequences.empty(), problems=problems)
     sequences = _open_streams(joined, ids, problems)
@@ -161,8 +162,8 @@ def _manifest_problems(
     return [problem for problem in problems if problem.id not in unwanted]
 
 
-def _with_advice_on_position(problems: list[Problem], streams: list[ListedStream]) -> list[Problem]:
-    """Names `join` in the first problem of a table whose supposed ids are mostly no ids at all."""
+def _with_advice_on_ids(problems: list[Problem], streams: list[ListedStream]) -> list[Problem]:
+    """Names other keys in the first problem of a table whose supposed ids are mostly no ids at all."""
     first, *others = streams
     problems = list(problems)
     for stream in others:
@@ -175,11 +176,23 @@ def _with_advice_on_position(problems: list[Problem], streams: list[ListedStream
         number = next(of_stream, None)
         if number is None or not manifest.lines or stream.spec.join or stream.spec.labels_by_name:
             continue
-        shared = set(first.manifest.ids).intersection(manifest.ids)
-        if 2 * len(shared) <= min(len(manifest.ids), len(first.manifest.ids)):
-            text = f"{problems[number].text.removesuffix('.')}. {position_advice(manifest.path)}"
+        ids = set(first.manifest.ids)
+        if 2 * len(ids.intersection(manifest.ids)) <= min(len(manifest.ids), len(ids)):
+            text = f"{problems[number].text.removesuffix('.')}. {_advice_on_ids(stream, ids)}"
             problems[number] = replace(problems[number], text=text)
     return problems
+
+
+def _advice_on_ids(stream: ListedStream, ids: Collection[str]) -> str:
+    """Returns how the stream's table might give these ids."""
+    spec = stream.spec
+    if not spec.columns:
+        keys = keys_that_read(spec.path, spec.type, ids=ids)
+        if "columns" in keys:
+            return keys
+    elif any(name.strip('"') in ids for name in stream.manifest.ids if '"' in name):
+        return "If its quotes are those of CSV, set `quotes: true`."
+    return position_advice(stream.manifest.path)
 
 
 def _shared_ids(

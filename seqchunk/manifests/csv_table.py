@@ -1,12 +1,14 @@
 """CSV and TSV files, and any other text table that the recipe describes."""
 
+import logging
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
 
-from seqchunk.errors import DataError
+from seqchunk.errors import DataError, show
+from seqchunk.manifests.detect_header import seems_header, seems_title
 from seqchunk.manifests.tables import (
     ROWS_FOR_EXAMPLES,
     Columns,
@@ -20,6 +22,8 @@ from seqchunk.sources.formats.delimited import is_number, split_header
 from seqchunk.sources.formats.description import UNDESCRIBED, TableDescription
 from seqchunk.sources.formats.quoting import check_one_reading
 from seqchunk.sources.formats.written import rows_with_text
+
+logger = logging.getLogger("seqchunk")
 
 
 class CsvTable(TextTable):
@@ -41,6 +45,8 @@ class CsvTable(TextTable):
             self.advice = " (its first line must be a header: add one)"
         else:
             self.advice = header.advice
+        if header.is_told:
+            self._warn_of_first_row()
 
     def examples(self, name: str) -> list[Any]:
         position = self.header.names.index(name)
@@ -67,22 +73,20 @@ class CsvTable(TextTable):
         for name, column in zip(names, columns, strict=True):
             if name not in self._text_columns:
                 self._check_no_zeros(column, numbers)
-                self._check_not_quoted(name)
                 if not all(column):
                     column[:] = [cell or None for cell in column]
         return numbers, columns
 
-    def _check_not_quoted(self, name: str) -> None:
-        """Raises if `columns` makes text of quotes that stand around every cell of a column."""
-        if not self.is_told or self._description.quotes is not None:
+    def _warn_of_first_row(self) -> None:
+        rows = [row for row in self._first_rows if any(row)]
+        if not rows or not (seems_header(rows, self.names) or seems_title(rows)):
             return
-        cells = self.examples(name) if name in self.names else []
-        if len(cells) > 1 and all(len(cell) > 1 and cell[0] == cell[-1] == '"' for cell in cells):
-            raise DataError(
-                f"{self.path}: the cells of {name!r} are quoted, as {cells[0]} is, but under "
-                "`columns` quotes are text. If they are those of CSV, set `quotes: true`, and "
-                "otherwise `quotes: false`."
-            )
+        logger.warning(
+            "%s starts with %s, which is read as a row, since `columns` is set. If it is a header "
+            "or a title, start its line with `# `.",
+            self.path,
+            show(rows[0]),
+        )
 
     def _check_no_zeros(self, cells: list[str], numbers: Sequence[int]) -> None:
         if "\0" not in "".join(cells):

@@ -413,10 +413,10 @@ def _is_bare_list(spec: StreamSpec) -> bool:
     if any(os.path.isfile(os.path.join(folder, line)) for folder in folders):
         return True
     is_one_word = len(line.split()) == 1
-    if is_one_word and not is_url(line) and re.search("[,;]", line):
+    if is_one_word and not is_url(line) and re.search(r"[,;]|\|.", line):
         fault = (
-            f"{spec.path} seems to separate its columns by commas or semicolons, but a list has "
-            "white space after each id"
+            f"{spec.path} seems to separate its columns by commas, semicolons or bars, but a list "
+            "has white space after each id"
         )
         raise DataError(with_keys(fault, spec.path, spec.type))
     return is_one_word

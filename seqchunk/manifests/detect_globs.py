@@ -53,10 +53,15 @@ def with_tables_listed(detection: Detection) -> StreamSpec:
 
 
 def described_tables(files: Manifest) -> Manifest:
-    """Chooses the files of a folder that a description is for: CSV and TSV, or else plain text."""
+    """Chooses the files of a folder that a description is for: CSV and TSV, or else plain text.
+
+    If it has neither, they are all its files, provided that these are text of one sort.
+    """
     suffixes: tuple[str, ...] = CsvTable.suffixes
     if not any(file.lower().endswith(suffixes) for file in files.entries):
         files = files.take(np.flatnonzero([not is_note(file) for file in files.entries]))
+        if _are_of_one_sort(files.entries) and not is_binary(files.entries[0]):
+            return files
         suffixes = (".csv", ".tsv", ".txt", ".txt.gz")
     return ending_in(files, suffixes)
 

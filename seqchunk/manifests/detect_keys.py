@@ -3,22 +3,24 @@
 Nothing is read by these guesses, unless the user writes them into the recipe.
 """
 
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import dropwhile, pairwise
 
 from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind
 from seqchunk.manifests.detect_globs import is_note
+from seqchunk.manifests.detect_header import seems_header
 from seqchunk.manifests.intervals import clock_time, number_in
 from seqchunk.manifests.paths import list_paths
 from seqchunk.manifests.registry import starts_as_json
 from seqchunk.manifests.tables import read_text
-from seqchunk.sources.formats.cells import BOM, WHITE_SPACE, WHOLE_LINE, as_in_yaml
+from seqchunk.sources.formats.cells import BOM, WHITE_SPACE, WHOLE_LINE, as_in_yaml, width_of
 from seqchunk.sources.formats.delimited import is_number
-from seqchunk.sources.formats.description import UNDESCRIBED, Row, TableDescription
-from seqchunk.sources.formats.headless import COMMENT, names_numbers, seems_header, tidy_rows
+from seqchunk.sources.formats.description import UNDESCRIBED, TableDescription
+from seqchunk.sources.formats.headless import COMMENT, tidy_rows
 from seqchunk.sources.formats.titles import next_lines
 
 SPANS = "spans"
@@ -26,16 +28,20 @@ SEGMENTS = "segments"
 FRAMES = "columns"
 _SEPARATORS = ("\t", "|", ";", ",", "::", WHITE_SPACE, ":")
 _FILE = re.compile(r"[^,;|]*\.[A-Za-z]\w{1,4}(:\d+)?")
+_DECIMAL_COMMA = re.compile(r"^([-+]?\d+),(?=\d+$)")
 _MOST_LISTED_NAMES = 6
 
 
-def _keys_that_read(path: str, use: str | None, has_header: bool = False) -> str:
+def keys_that_read(
+    path: str, use: str | None, has_header: bool = False, ids: Collection[str] = ()
+) -> str:
     """Returns a sentence with the keys for a table, or nothing if the file does not show them.
 
     Args:
         path: The table, or a pattern of such.
         use: The type of its stream if that is known, or else `SPANS` or `SEGMENTS`.
         has_header: Whether it was read as a table with a header.
+        ids: Those of the other streams, if one of its columns must hold them.
     """
     lines = _first_lines(path)
     if not lines:
@@ -43,23 +49,30 @@ def _keys_that_read(path: str, use: str | None, has_header: bool = False) -> str
     separator, quotes, rows = _best_reading(lines)
     keys = [] if separator == WHOLE_LINE else [f"separator: {as_in_yaml(separator)}"]
     start = "If it has no header, describe it"
-    if seems_header(rows, ()):
+    if seems_header(rows):
         if keys and (not has_header or separator not in "\t|;,"):
             return f"If its first line is a header, set `{keys[0]}`."
-        if use not in (SPANS, SEGMENTS) or not names_numbers(rows, ()):
+        if use not in (SPANS, SEGMENTS) or len(rows) < 2:
             return ""
         start = "Give its columns the usual names"
         rows = rows[1:]
-    count = len(rows[0][1])
-    columns = list(zip(*(cells for _, cells in rows if len(cells) == count), strict=True))
+    if separator == ";":
+        rows = [[_DECIMAL_COMMA.sub(r"\1.", cell) for cell in cells] for cells in rows]
+    columns = list(zip(*(cells for cells in rows if len(cells) == len(rows[0])), strict=True))
     are_numbers = all(is_number(cell) for column in columns for cell in column)
     if use in (SPANS, SEGMENTS):
         names = _names_of_spans(columns, use)
+        if path.lower().endswith(".ctm") and len(columns) > 4:  # whose durations may look like ends
+            names = ["recording", "channel", "start", "duration", "label"]
+            names += ["_"] * (len(columns) - len(names))
     elif use == FRAMES or (use is None and are_numbers):
         names = _names_of_frames(columns)
         keys.append("type: columns")
     else:
-        names = _names_of_sequences(columns, use)
+        if use is None and has_header and not _places_of_files(columns):
+            use = "text" if any(" " in cell for cells in rows for cell in cells) else "label"
+            keys.append(f"type: {use}")
+        names = _names_of_sequences(columns, use, ids)
     if not names:
         return ""
     if quotes:
@@ -72,7 +85,7 @@ def _keys_that_read(path: str, use: str | None, has_header: bool = False) -> str
 
 def with_keys(message: str, path: str, use: str | None, has_header: bool = False) -> str:
     """Returns the message, and then the keys that would read the table."""
-    if advice := _keys_that_read(path, use, has_header):
+    if advice := keys_that_read(path, use, has_header):
         return f"{message.removesuffix('.')}. {advice}"
     return message
 
@@ -106,16 +119,18 @@ def _first_lines(path: str) -> list[str]:
     return []
 
 
-def _best_reading(lines: list[str]) -> tuple[str, bool, list[Row]]:
+def _best_reading(lines: list[str]) -> tuple[str, bool, list[list[str]]]:
     """Returns the first separator and use of quotes that make the lines, or most, equally wide."""
     for share in (1, 0.8):
         for separator in _SEPARATORS:
             for quotes in (True, False) if separator in ",;" else (False,):
-                rows = tidy_rows(lines, 1, separator, quotes)
-                widths = [len(cells) for _, cells in rows]
-                if rows and widths[0] > 1 and widths.count(widths[0]) >= share * len(lines):
+                rows = [cells for _, cells in tidy_rows(lines, 1, separator, quotes)]
+                if not rows or max(map(width_of, rows)) < 2:
+                    continue
+                widths = list(map(len, rows))
+                if widths[0] > 1 and widths.count(widths[0]) >= share * len(lines):
                     return separator, quotes and '"' in "".join(lines), rows
-    return WHOLE_LINE, False, tidy_rows(lines, 1, WHOLE_LINE, quotes=False)
+    return WHOLE_LINE, False, [[line.strip()] for line in lines]
 
 
 def _names_of_frames(columns: list[tuple[str, ...]]) -> list[str]:
@@ -127,10 +142,28 @@ def _names_of_frames(columns: list[tuple[str, ...]]) -> list[str]:
     return [f"c{number}" if is_used else "_" for number, is_used in enumerate(are_numbers, 1)]
 
 
-def _names_of_sequences(columns: list[tuple[str, ...]], use: str | None) -> list[str]:
+def _places_of_files(columns: list[tuple[str, ...]]) -> list[int]:
+    return [place for place, column in enumerate(columns) if all(map(_FILE.fullmatch, column))]
+
+
+def _holds_ids(column: tuple[str, ...], ids: Collection[str]) -> bool:
+    """Returns whether most cells are among the ids, or name files that are."""
+    stems = (os.path.splitext(os.path.basename(cell))[0] for cell in column)
+    known = {cell for cell, stem in zip(column, stems, strict=True) if cell in ids or stem in ids}
+    return 2 * len(known) > len(column)
+
+
+def _names_of_sequences(
+    columns: list[tuple[str, ...]], use: str | None, ids: Collection[str]
+) -> list[str]:
     names = ["_"] * len(columns)
-    files = [place for place, column in enumerate(columns) if all(map(_FILE.fullmatch, column))]
-    if 0 not in files and len(set(columns[0])) == len(columns[0]):
+    files = _places_of_files(columns)
+    if ids:
+        places = [place for place, column in enumerate(columns) if _holds_ids(column, ids)]
+        if not places:
+            return []
+        names[places[0]] = "id"
+    elif len(set(columns[0])) == len(columns[0]):
         names[0] = "id"
     if files:
         names[files[0]] = "path"
@@ -141,6 +174,10 @@ def _names_of_sequences(columns: list[tuple[str, ...]], use: str | None) -> list
         others = [place for place in others if all(map(is_number, columns[place]))]
     if not others or set(names) == {"_"}:
         return []
+    if use == "label":  # whose classes are few, but more than one
+        counts = {place: len(set(columns[place])) for place in others}
+        fewest = min((count for count in counts.values() if count > 1), default=1)
+        others = [place for place in others if counts[place] == fewest]
     words = {place: sum(map(_count_words, columns[place])) for place in others}
     choose = min if use in ("label", "number") else max
     # Of several transcripts, the first is the one as it was written.

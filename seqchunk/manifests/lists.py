@@ -12,7 +12,7 @@ import numpy as np
 from tqdm import tqdm
 
 from seqchunk.errors import DataError, Problem, ProblemKind, show
-from seqchunk.manifests.detect_keys import ending_in_keys
+from seqchunk.manifests.detect_keys import ending_in_keys, first_with_keys
 from seqchunk.manifests.manifest import Manifest, name_for_all
 from seqchunk.manifests.paths import ids_of_files, is_relative, located
 from seqchunk.manifests.reader import Blocks, BlockSize, Detection, Reader, RootRule, block_name
@@ -130,7 +130,12 @@ def _read_kaldi_lists(detection: Detection) -> Manifest:
     manifests = []
     for path in detection.spec.paths:
         with ending_in_keys(path, detection.kind):
-            manifests.append(detection.shared.once(read_list, path))
+            manifest = detection.shared.once(read_list, path)
+        # So many repeats suggest that the first word is no id, but a label.
+        if 3 * len(manifest.problems) >= len(manifest.ids) and not detection.told.holds_values:
+            problems = first_with_keys(manifest.problems, path, detection.kind)
+            manifest = replace(manifest, problems=problems)
+        manifests.append(manifest)
     return _located_on_servers(detection, Manifest.of_several_files(manifests))
 
 

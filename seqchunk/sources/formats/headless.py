@@ -1,8 +1,7 @@
 """The top of a table whose `columns` the recipe gives: its first row, and its separator.
 
-Comments above the first row are passed over, and so is a line that is sure to be a header: it
-repeats `columns`, or names two columns of numbers. Any other line that seems to be a header is
-refused, since it would become a row.
+Comments above the first row are passed over, and so is a header that repeats `columns` or has words
+in its columns of times. Any other line is a row, whatever it looks like.
 """
 
 import re
@@ -12,7 +11,6 @@ from contextlib import suppress
 from seqchunk.errors import Unreadable, show
 from seqchunk.sources.formats.cells import (
     BOM,
-    FILE,
     GAPS,
     NUMBER_OR_DATE,
     VALUE,
@@ -21,13 +19,11 @@ from seqchunk.sources.formats.cells import (
     as_in_yaml,
 )
 from seqchunk.sources.formats.description import BadQuotes, Row, TableDescription, written_rows
-from seqchunk.sources.formats.titles import SEPARATOR_HINT, USUAL_NAMES, HeaderPlace, next_lines
+from seqchunk.sources.formats.titles import SEPARATOR_HINT, HeaderPlace, next_lines
 
-COMMENT = re.compile(rf"{BOM}?(#+(\s|$)|;;(?!;*\S*;))")
+COMMENT = re.compile(rf"{BOM}?(#+( |\r|$)|;;(?!;*\S*;))")
 _SEPARATORS = ("\t", "|", ";", ",", WHITE_SPACE)
-_NAME = re.compile(r"[^\W\d][-\w .()\[\]/%:]{0,40}(?<![.:])")
-_DIGITS = re.compile(r"\d+")
-_FEWEST_NUMBERED_ROWS = 8
+_TIME_COLUMN = re.compile("(start|begin|onset|end|stop|offset|duration)(_.*)?")
 
 
 def find_first_row(lines: Iterator[str], description: TableDescription) -> HeaderPlace:
@@ -40,28 +36,15 @@ def find_first_row(lines: Iterator[str], description: TableDescription) -> Heade
     for line in lines:
         if hint := SEPARATOR_HINT.match(line):
             separator = separator or hint[1]
-        elif line.strip(f"{BOM} \r\n") and not _is_comment(line, columns, separator):
+        elif line.strip(f"{BOM} \r\n") and not _is_comment(line, columns):
             top = [line, *next_lines(lines)]
             break
         skipped += 1
     separator = separator or _only_separator(top, len(columns), quotes)
     rows = tidy_rows(top, skipped + 1, separator, quotes)
-    if rows and (_repeats(rows[0][1], columns) or names_numbers(rows, columns)):
+    if rows and (_repeats(rows[0][1], columns) or _names_times(rows[0][1], columns)):
         del top[: rows[0][0] - skipped]
         skipped = rows[0][0]
-    elif rows and seems_header(rows, columns):
-        number, names = rows[0]
-        raise Unreadable(
-            f"line {number} seems to be a header, {show(names)}, but `columns` is for a table "
-            "without one: remove `columns`, or give it these names. If the line is a row, write "
-            "the names of `columns` on a line above it."
-        )
-    elif rows and _seems_title(rows):
-        number, cells = rows[0]
-        raise Unreadable(
-            f"line {number} seems to be a title, {show(cells[0])}: remove it, or start it with "
-            "`# `. If it is a row, write the names of `columns` on a line above it."
-        )
     return HeaderPlace(skipped, ["", *top], separator, top)
 
 
@@ -74,13 +57,13 @@ def tidy_rows(lines: Sequence[str], first_line: int, separator: str, quotes: boo
     return [row for row in rows if any(row[1])]
 
 
-def _is_comment(line: str, columns: Sequence[str], separator: str | None) -> bool:
+def _is_comment(line: str, columns: Sequence[str]) -> bool:
     """A line such as `# 0.1 0.2` is a row if it is as wide as one, since `#` may be a label."""
     if not COMMENT.match(line):
         return False
-    for _, cells in tidy_rows([line], 1, separator or WHITE_SPACE, quotes=False):
+    for _, cells in tidy_rows([line], 1, WHITE_SPACE, quotes=False):
         if len(cells) == len(columns) > 1 and cells[0] == "#":
-            return separator in (None, WHITE_SPACE) and not all(map(VALUE.fullmatch, cells[1:]))
+            return not all(map(VALUE.fullmatch, cells[1:]))
     return True
 
 
@@ -127,76 +110,15 @@ def _repeats(cells: list[str], columns: Sequence[str]) -> bool:
     return is_same and not any(map(NUMBER_OR_DATE.fullmatch, cells))
 
 
-def _names_and_rows(rows: list[Row]) -> tuple[list[str], list[list[str]]]:
-    """Returns the first row if all of its cells may be names, and the rows as wide below it."""
-    names = [cell.strip('#" ') for cell in rows[0][1]]
-    below = [cells for _, cells in rows[1:] if len(cells) == len(names)]
-    # pandas leaves the column of its index without a name.
-    are_names = all(map(_NAME.fullmatch, filter(None, names[:1])))
-    are_names &= all(map(_NAME.fullmatch, names[1:]))
-    if not are_names or any(map(VALUE.fullmatch, names)) or not set(names).isdisjoint(GAPS[1:]):
-        return [], []
-    # An id such as u1 above u2 is no name.
-    for place, name in enumerate(names):
-        shape = _DIGITS.sub("0", name)
-        cells = (row[place] for row in below if row[place] != name)
-        if any(_DIGITS.sub("0", cell) == shape for cell in cells):
-            return [], []
-    return names, below
-
-
-def names_numbers(rows: list[Row], columns: Sequence[str]) -> bool:
-    """Returns whether the first row names two columns of numbers, and agrees with `columns`."""
-    names, below = _names_and_rows(rows)
-    told = [_plain(name) for name in columns]
-    if not below or (told and len(told) != len(names)):
+def _names_times(cells: list[str], columns: Sequence[str]) -> bool:
+    """Returns whether the cells are other names for the columns of a table of spans."""
+    if len(cells) != len(columns) or any(map(VALUE.fullmatch, cells)):
         return False
-    for place, name in enumerate(map(_plain, names)):
-        if name and name in told and told[place] != name:
+    told = list(map(_plain, columns))
+    times = []
+    for cell, name in zip(cells, told, strict=True):
+        if _plain(cell) in told and _plain(cell) not in (name, ""):  # the order is another
             return False
-    pairs = zip(names, zip(*below, strict=True), strict=True)
-    return sum(all(map(NUMBER_OR_DATE.fullmatch, column)) for name, column in pairs if name) > 1
-
-
-def seems_header(rows: list[Row], columns: Sequence[str]) -> bool:
-    """Returns whether the first row has known names, or is unlike the rows below it."""
-    names, below = _names_and_rows(rows)
-    if not names:
-        return False
-    if names_numbers(rows, ()):
-        return True
-    return _has_known_names(names, columns, below) or _differs_from_its_rows(names, below)
-
-
-def _seems_title(rows: list[Row]) -> bool:
-    """Returns whether the first row has words in its first cell, unlike the others, and no more."""
-    first, *below = (cells for _, cells in rows)
-    if len(first) < 2 or any(first[1:]) or " " not in first[0]:
-        return False
-    return bool(below) and all(" " not in cells[0] for cells in below)
-
-
-def _has_known_names(names: list[str], columns: Sequence[str], below: list[list[str]]) -> bool:
-    """A label may be a usual name too, but then it mostly comes again, or is not the first cell."""
-    known = {*USUAL_NAMES, *(_plain(name) for name in columns if len(name) > 1)}
-    are_known = []
-    for place, name in enumerate(names):
-        are_known.append(_plain(name) in known and all(row[place] != name for row in below))
-    return (are_known[0] and len(names) > 1) or 2 * sum(are_known) > len(names) > 1
-
-
-def _differs_from_its_rows(names: list[str], below: list[list[str]]) -> bool:
-    """Returns whether a name stands above nothing but files, numbers, or ids with digits."""
-    has_digits = any(re.search(r"\d", name) for name in names)
-    for name, column in zip(names, zip(*below, strict=True), strict=False):
-        cells = [cell for cell in column if cell not in GAPS]
-        if not name or not cells:
-            continue
-        if all(map(FILE.fullmatch, cells)):
-            return True
-        if len(cells) > 1 and all(map(NUMBER_OR_DATE.fullmatch, cells)):
-            return True
-        are_numbered = all(re.fullmatch(r"\S*\d\S*", cell) for cell in cells)
-        if are_numbered and len(cells) >= _FEWEST_NUMBERED_ROWS and not has_digits:
-            return True
-    return False
+        if _TIME_COLUMN.fullmatch(name):
+            times.append(cell)
+    return len(times) > 1 and set(times).isdisjoint(GAPS)
