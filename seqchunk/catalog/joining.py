@@ -16,7 +16,7 @@ from seqchunk.catalog.streams import Sequences, Stream
 from seqchunk.catalog.texts import Texts, other_ways_to_cut
 from seqchunk.catalog.timed_text import TimedText
 from seqchunk.errors import ConfigError, Problem, ProblemKind, counted
-from seqchunk.manifests.detect_keys import keys_that_read
+from seqchunk.manifests.detect_keys import keys_that_read, with_keys
 from seqchunk.manifests.lists import position_advice
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.storage.mapped import Mapped, loaded
@@ -168,6 +168,10 @@ def _with_advice_on_ids(problems: list[Problem], streams: list[ListedStream]) ->
     problems = list(problems)
     for stream in others:
         manifest = stream.manifest
+        for place, problem in enumerate(problems):
+            if problem.id in ("id", "ID") and list(manifest.ids[:1]) == [problem.id]:  # a header
+                text = with_keys(problem.text, stream.spec.path, stream.spec.type)
+                problems[place] = replace(problem, text=text)
         of_stream = (
             number
             for number, problem in enumerate(problems)

@@ -48,6 +48,12 @@ def read(content, name="t.txt", **keys):
     return values
 
 
+def proposed_keys(error):
+    keys = re.search(r"`([^`]+)`\.$", str(error))
+    assert keys, error
+    return yaml.safe_load(f"{{{keys[1]}}}")
+
+
 def refusal(content, name="t.txt", **keys):
     with pytest.raises((ConfigError, DataError)) as error:
         read(content, name, **keys)
@@ -128,44 +134,44 @@ def test_another_number_of_cells(separator, row, above):
 @pytest.mark.parametrize(
     "content",
     [
-        "label,id\ndog,u1\n",
+        "Our corpus,\nu1,dog\n",
         "file,kind\nu1,dog\n",
         "clip,score\na,1\nb,2\n",
-        "clip,kind\na.wav,dog\n",
+        "clip,kind\nu1,a.wav\n",
         "clip,kind\n" + "".join(f"u{number},dog\n" for number in range(8)),
     ],
 )
-def test_a_header_is_no_row(content):
-    keys = {"type": "label", "columns": ["id", "label"]}
-    assert "line 1 seems to be a header" in refusal(content, **keys)
-    assert content.partition(",")[0] in read(
-        f"id,label\n{content}".replace("label,id", "label,x"), **keys
-    )
+def test_what_looks_like_a_header_is_a_row(content, caplog):
+    keys = {"type": "text", "columns": ["id", "text"]}
+    expected = dict(line.split(",") for line in content.splitlines())
+    assert read(content, **keys) == expected
+    assert caplog.text.count("is read as a row") == 1
+    assert list(read(f"# {content}", **keys)) == list(expected)[1:]
 
 
 @pytest.mark.parametrize(
-    "content", ["a,text\nb,audio\n", "#1,label\n#2,x\n", "intro,hi\nch1,yo\n", "u1,x\nu2,1\nu3,2\n"]
+    "content",
+    ["a,text\nb,audio\n", "#1,label\n#2,x\n", "intro,hi\nch1,yo\n", 'a,"x"\nb,"y"\n', "#,x\nb,y\n"],
 )
-def test_a_row_is_no_header(content):
+@pytest.mark.parametrize("separator", [",", "\t"])
+def test_a_row_is_no_header(content, separator, caplog):
     expected = dict(line.split(",") for line in content.split())
-    assert read(content, type="label", columns=["id", "label"]) == expected
+    assert read(content.replace(",", separator), type="label", columns=["id", "label"]) == expected
+    assert not caplog.text
 
 
-def test_a_title_is_no_row():
-    assert "line 1 seems to be a title" in refusal(f"Our corpus||\n||\n{LJ}", **LJ_KEYS)
-    assert read(f"# Our corpus||\n||\n{LJ}", **LJ_KEYS) == TEXTS
+def test_words_above_numbers_are_a_row():
+    assert read("intro|Hi|Hi\nend|1984|1984\n", **LJ_KEYS) == {"intro": "Hi", "end": "1984"}
+
+
+def test_a_header_in_another_order():
+    assert "line 1 is a header" in refusal("y,x\n1,2\n", type="columns", columns=["x", "y"])
 
 
 def test_quoted_numbers():
     keys = {"type": "columns", "columns": ["x", "y"]}
     assert "`quotes: true`" in refusal('"1" "2"\n', **keys)
     assert read('  "1"\t "2" \n3 4\n', quotes=True, **keys)["t"].tolist() == [[1, 2], [3, 4]]
-
-
-def test_a_sure_header_gets_other_names():
-    keys = {"type": "columns", "columns": ["x", "y"]}
-    assert read("left,right\n1,2\n", **keys)["t"].tolist() == [[1, 2]]
-    assert "seems to be a header" in refusal("y,x\n1,2\n", **keys)
 
 
 @pytest.mark.parametrize("separator", [",", ", ", None])
@@ -380,6 +386,11 @@ ORDINARY = [
         "spans",
         [(0.01, 0.05, "a"), (0.05, 0.06, "b")],
     ),
+    ("a.ctm", "u1 1 0.01 0.04 a 0.9\n", "spans", [(0.01, 0.05, "a")]),
+    ("a.csv", "u1;0,01;0,05;a\n", "spans", [(0.01, 0.05, "a")]),
+    ("metadata.csv", LJ, None, TEXTS["u1"]),
+    ("first.txt", "dog wavs/u1.wav\ndog wavs/u2.wav\n", None, 800),
+    ("first.txt", "dog|wavs/u1.wav\ncat|wavs/u2.wav\n", None, 800),
     ("a.csv", "clip,from,to,what\nu1,0.01,0.05,a\n", "spans", [(0.01, 0.05, "a")]),
     ("a.txt", "u1\t0.01\t0.05\tann\n", "rttm", 800),
     ("a.csv", "u1,u1,0.01,0.05\n", "segments", 320),
@@ -402,9 +413,31 @@ def test_a_refusal_ends_in_keys_that_read_the_table(audio, name, content, use, e
 
     with pytest.raises((ConfigError, DataError)) as error:
         first_value({})
-    keys = re.search(r"`([^`]+)`\.$", str(error.value))
-    assert keys, error.value
-    assert first_value(yaml.safe_load(f"{{{keys[1]}}}")) == expected
+    assert first_value(proposed_keys(error.value)) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "told"),
+    [
+        ("wavs/u1.wav dog\nwavs/u2.wav cat\nwavs/u3.wav dog\n", {}),
+        ("s1 u1 - A1 dog\ns1 u2 - A2 cat\ns1 u3 - A3 dog\n", {}),
+        ("id\tlabel\nu1\tdog\nu2\tcat\nu3\tdog\n", {}),
+        ('"u1","dog"\n"u2","cat"\n"u3","dog"\n', {"columns": ["id", "label"]}),
+    ],
+)
+def test_ids_that_do_not_join_end_in_keys(audio, content, told):
+    keys = {"path": write(Path("t.txt"), content), "type": "label"} | told
+    with pytest.raises(DataError) as error:
+        Corpus({"audio": "wavs", "x": keys})
+    corpus = Corpus({"audio": "wavs", "x": keys | proposed_keys(error.value)})
+    assert [corpus.classes("x")[fields["x"]] for _, fields in corpus] == ["dog", "cat", "dog"]
+
+
+def test_a_folder_of_any_one_sort_of_text():
+    write(Path("x/a.dat"), "1 2\n")
+    write(Path("x/README"), "About these files")
+    corpus = Corpus({"x": {"path": "x", "type": "columns", "columns": ["x", "y"]}})
+    assert corpus["a"][1]["x"].tolist() == [[1, 2]]
 
 
 def test_a_stored_index_opens():

@@ -251,6 +251,11 @@ class CsvHeader:
             return True
         is_reordered = len(cells) > 1 and sorted(cells) == sorted(self.names)
         if is_reordered and not any(map(VALUE.fullmatch, cells)):
+            if self.is_told:
+                raise Unreadable(
+                    f"line {number} is a header, with the names of `columns` in another order: "
+                    "remove `columns`, so that each table's header counts"
+                )
             raise Unreadable(
                 f"line {number} is a second header, with the columns in another order: keep the "
                 "tables in separate files, and name them in a list"

@@ -71,11 +71,11 @@ def _only_separator(top: list[str], count: int, quotes: bool) -> str:
     """Returns the separator that gives `count` cells in most of these lines, if only one does."""
     if count == 1 or not top:
         return WHOLE_LINE
-    readings = {}
     fitting = {}
     for separator in _SEPARATORS:
         rows = [cells for _, cells in tidy_rows(top, 1, separator, quotes)]
-        readings[separator] = rows
+        if separator == WHITE_SPACE:  # which may only follow another separator
+            rows = [row for row in rows if not all(cell[-1:] in ",;|" for cell in row[:-1])]
         fitting[separator] = sum(len(cells) == count for cells in rows)
     best = [separator for separator in _SEPARATORS if fitting[separator] == max(fitting.values())]
     if not fitting[best[0]]:
@@ -86,10 +86,6 @@ def _only_separator(top: list[str], count: int, quotes: bool) -> str:
         )
     if best[0] == "\t":  # which no cell holds
         return best[0]
-    if WHITE_SPACE in best[1:]:
-        words = [[word.removesuffix(best[0]) for word in row] for row in readings[WHITE_SPACE]]
-        if words == readings[best[0]]:
-            best.remove(WHITE_SPACE)
     if len(best) > 1:
         choices = " or ".join(f"`separator: {as_in_yaml(separator)}`" for separator in best)
         raise Unreadable(f"its lines have {count} cells in more than one way: set {choices}")
