@@ -120,7 +120,9 @@ class TagParser:
         if _WHOLE_NUMBERS.fullmatch(cell):
             return cell.split()
         if cell.startswith('"'):
-            raise Unreadable(f"{show(cell)} is still in its quotes: remove them, or {_FORMS}")
+            raise Unreadable(
+                f"{show(cell)} is still in its quotes: set `quotes: true`, or {_FORMS}"
+            )
         if not _OPENS_A_LIST.match(cell):
             return self._tag.findall(cell)
         if not cell.endswith(_CLOSING[cell[0]]):
