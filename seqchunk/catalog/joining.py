@@ -163,7 +163,7 @@ def _manifest_problems(
 
 
 def _with_advice_on_ids(problems: list[Problem], streams: list[ListedStream]) -> list[Problem]:
-    """Names other keys in the first problem of a table whose supposed ids are mostly no ids at all."""
+    """Names other keys in the first problem of a table whose supposed ids are mostly no ids."""
     first, *others = streams
     problems = list(problems)
     for stream in others:

@@ -118,6 +118,7 @@ def test_columns_alone_need_one_reading():
     keys = {"type": "label", "columns": ["id", "label"]}
     assert read("u1, dog\nu2, cat\n", **keys) == {"u1": "dog", "u2": "cat"}
     assert read("u1\ta,b\nu2\tc,d\n", **keys) == {"u1": "a,b", "u2": "c,d"}
+    assert read("sep=1|big dog\n", **keys) == {"sep=1": "big dog"}
     assert '`separator: ","` or `separator: " "`' in refusal("u1 a,b\nu2 c,d\n", **keys)
     assert "set `separator`" in refusal("u1:a\nu2:b\n", **keys)
 

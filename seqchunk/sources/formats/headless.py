@@ -34,13 +34,14 @@ def find_first_row(lines: Iterator[str], description: TableDescription) -> Heade
     skipped = 0
     top: list[str] = []
     for line in lines:
-        if hint := SEPARATOR_HINT.match(line):
+        hint = SEPARATOR_HINT.match(line)
+        if hint and not line[hint.end() :].strip(f'{hint[1]}" \r\n'):
             separator = separator or hint[1]
         elif line.strip(f"{BOM} \r\n") and not _is_comment(line, columns):
             top = [line, *next_lines(lines)]
             break
         skipped += 1
-    separator = separator or _only_separator(top, len(columns), quotes)
+    separator = separator or _only_separator(top, skipped + 1, len(columns), quotes)
     rows = tidy_rows(top, skipped + 1, separator, quotes)
     if rows and (_repeats(rows[0][1], columns) or _names_times(rows[0][1], columns)):
         del top[: rows[0][0] - skipped]
@@ -67,7 +68,7 @@ def _is_comment(line: str, columns: Sequence[str]) -> bool:
     return True
 
 
-def _only_separator(top: list[str], count: int, quotes: bool) -> str:
+def _only_separator(top: list[str], first_line: int, count: int, quotes: bool) -> str:
     """Returns the separator that gives `count` cells in most of these lines, if only one does."""
     if count == 1 or not top:
         return WHOLE_LINE
@@ -81,10 +82,11 @@ def _only_separator(top: list[str], count: int, quotes: bool) -> str:
     if not fitting[best[0]]:
         raise Unreadable(
             f"`columns` names {count}, but no usual separator gives as many cells in "
-            f"{show(top[0].strip())}: name each column, with _ for one that is not used, and set "
-            "`separator`. If cells are quoted, set `quotes: true`."
+            f"line {first_line}, {show(top[0].strip())}: name each column, with _ for one that is "
+            "not used, and set `separator`. If cells are quoted, set `quotes: true`."
         )
-    if best[0] == "\t":  # which no cell holds
+    # No cell holds a tab, and no id or path a bar.
+    if best[0] == "\t" or (best[0] == "|" and re.match(r"[^\s,;]*\|", top[0])):
         return best[0]
     if len(best) > 1:
         choices = " or ".join(f"`separator: {as_in_yaml(separator)}`" for separator in best)
