@@ -209,6 +209,31 @@ def renumbered(column: Column, classes: list[str]) -> Column:
     return column.with_numbers(class_numbers(old_classes, classes), classes)
 
 
+def written_end_to_end(columns: Sequence[Column]) -> Column | None:
+    """Returns the labels that the columns have merged, for selections among all their rows.
+
+    There are none if a label has one class here and another there.
+    """
+    blocks = [column.written or column for column in columns]
+    if not any(written.merged for written in blocks):
+        return None
+    classes = columns[0].classes or []
+    number_of: dict[str, int] = {}
+    for written in blocks:
+        merged = {name: written.merged.get(name, ()) for name in classes} if written.merged else {}
+        labels = written.classes or []
+        numbers = class_numbers(labels, ListedClasses(classes, merged)).tolist()
+        for label, number in zip(labels, numbers, strict=True):
+            if number_of.setdefault(label, number) != number:
+                return None
+    merged = dict.fromkeys(classes, ())
+    for label, number in number_of.items():
+        if number != NO_CLASS:
+            merged[classes[number]] += (label,)
+    first, *others = [renumbered(written, list(number_of)) for written in blocks]
+    return replace(first.followed_by(others), merged=merged)
+
+
 def _renumbered_events(source: Source, classes: list[str]) -> Source:
     if isinstance(source, Concatenated):
         return Concatenated([_renumbered_events(inner, classes) for inner in source.sources])

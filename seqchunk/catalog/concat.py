@@ -7,7 +7,7 @@ import numpy as np
 
 from seqchunk._util import values
 from seqchunk.catalog.alignment import align, clock_of
-from seqchunk.catalog.classes import numbered_alike
+from seqchunk.catalog.classes import numbered_alike, written_end_to_end
 from seqchunk.catalog.spelling import check_numbers_beside_names
 from seqchunk.catalog.streams import (
     Column,
@@ -247,7 +247,8 @@ def _columns(of_each_corpus: Sequence[dict[str, Column]]) -> dict[str, Column]:
         aliases = first.aliases
         if any(column.aliases != aliases for column in columns):
             aliases = {}
-        combined[name] = replace(first.followed_by(columns[1:]), aliases=aliases)
+        written = written_end_to_end(columns)
+        combined[name] = replace(first.followed_by(columns[1:]), aliases=aliases, written=written)
     return combined
 
 

@@ -65,17 +65,6 @@ def advice_for_tags(label: str) -> str:
     return ""
 
 
-def check_no_spaces_between_tags(key: str, cells: Sequence[str]) -> None:
-    """Raises if no cell has a list or a separator, and their words seem to be the tags."""
-    if any("[" in cell or SEPARATOR.search(cell) for cell in cells):
-        return
-    if tags := _several_tags(cells, set(cells), separators=" "):
-        raise DataError(
-            f"{key} has the tag {show(tags)}, which looks like several. Put commas between tags, "
-            f"or if it is one, list all under {key}.classes."
-        )
-
-
 def _advice_for_sentences(key: str, labels: Sequence[str]) -> str:
     if key.startswith("data.") and any(" " in label for label in labels):
         return " If the column holds transcripts, set type: text."
@@ -158,9 +147,7 @@ def _respelt(labels: Sequence[str], earlier: Sequence[str]) -> list[tuple[str, s
     return pairs if 2 * len(pairs) > len(sample) else []
 
 
-def _several_tags(
-    new_labels: Sequence[str], all_labels: set[str], separators: str = ";|,"
-) -> str | None:
+def _several_tags(new_labels: Sequence[str], all_labels: set[str]) -> str | None:
     """Returns a label that is several tags, if most of those with its separator seem to be.
 
     Among many transcripts, a few such as "yes, no" are bound to look so.
@@ -168,7 +155,7 @@ def _several_tags(
     for label in new_labels:
         if label.startswith("[") and _is_list(label):
             return label
-    for separator in separators:
+    for separator in ";|,":
         separated = [label for label in new_labels if separator in label]
         sample = separated[:: len(separated) // _LABELS_SPLIT + 1]
         tagged = _made_of_tags(sample, separator, all_labels)

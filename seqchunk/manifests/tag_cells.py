@@ -85,12 +85,14 @@ def with_tags(
 
 
 class TagParser:
-    """Finds the tags in an entry. Those of the `listed` labels that hold a separator stay whole.
+    """Finds the tags in an entry. The `listed` labels settle what a space or a separator means.
 
     >>> TagParser().tags("owl; wren"), TagParser().tags("['Bee, wasp', 'owl']")
     (['owl', 'wren'], ['Bee, wasp', 'owl'])
     >>> TagParser(["Bee, wasp"]).tags("owl, Bee, wasp")
     ['owl', 'Bee, wasp']
+    >>> TagParser().tags("owl wren"), TagParser(["owl", "wren"]).tags("owl wren")
+    (['owl wren'], ['owl', 'wren'])
     """
 
     def __init__(self, listed: Sequence[str] = ()) -> None:
@@ -103,28 +105,23 @@ class TagParser:
         """Returns the tags, which may repeat. It raises `Unreadable` if they cannot be told."""
         tags = []
         for cell in entry.split(_BETWEEN_CELLS):
-            of_cell = list(filter(None, map(str.strip, self._items(cell.strip()))))
-            if len(of_cell) > 2 and {"0", "1"}.issuperset(of_cell):
-                raise Unreadable(
-                    f"{show(cell)} seems to have a 0 or 1 for each class: list only the classes "
-                    "that it has"
-                )
-            tags += of_cell
+            tags += filter(None, map(str.strip, self._items(cell.strip())))
         return tags
 
     def _items(self, cell: str) -> Iterable[str]:
-        if cell in self._listed:
-            return [cell]
+        parts = self._tag.findall(cell)
+        if self._listed.issuperset(map(str.strip, parts)):
+            return parts
         if cell in ("set()", "nan", "NaN"):  # as Python prints an empty set, and pandas a gap
             return []
-        if _WHOLE_NUMBERS.fullmatch(cell):
+        if _WHOLE_NUMBERS.fullmatch(cell) or self._listed.issuperset(cell.split()):
             return cell.split()
         if cell.startswith('"'):
             raise Unreadable(
                 f"{show(cell)} is still in its quotes: set `quotes: true`, or {_FORMS}"
             )
         if not _OPENS_A_LIST.match(cell):
-            return self._tag.findall(cell)
+            return parts
         if not cell.endswith(_CLOSING[cell[0]]):
             raise Unreadable(f"{show(cell)} starts as a list, but does not end as one: {_FORMS}")
         inside = cell[1:-1].strip()

@@ -110,6 +110,26 @@ def test_splits_and_corpora_share_the_numbers(tmp_path, data):
     assert numbers(test) == {"u1": 1, "u4": 3}
 
 
+@pytest.mark.parametrize(
+    ("classes", "labels"),
+    [({"odd": "?", "deep": ["S4", "N3"]}, ["S4", "?", "N3"]), (None, ["deep", "odd", "deep"])],
+)
+def test_combined_corpora_keep_their_labels(classes, labels):
+    def corpus(labels, classes):
+        arrays = {str(n): {"x": np.arange(4), "y": label} for n, label in enumerate(labels)}
+        return Corpus.from_arrays(arrays, {"y": {"classes": classes}})
+
+    first = corpus(["N3", "W", "N4"], STAGES)
+    both = Corpus.concat({"a": first, "b": corpus(labels, classes)})
+    assert Corpus(both, select={"y": "deep"}, exclude={"y": "N4"}).ids == ["a/0", "b/0", "b/2"]
+    assert numbers(Corpus(both, select={"y": ["W", "odd"]})) == {"a/1": 0, "b/1": 3}
+    # A label of two classes leaves only the classes to choose from.
+    both = Corpus.concat({"a": first, "b": corpus(["N3"], {"light": "N3"})})
+    assert Corpus(both, select={"y": "light"}).ids == ["b/0"]
+    with pytest.raises(ConfigError, match="names 'N3', which is no class"):
+        Corpus(both, select={"y": "N3"})
+
+
 def test_a_split_that_lacks_the_mapping_is_refused(tmp_path, data):
     splits = {"test": {"data": data | {"y": data["y"] | {"classes": None}}}}
     with pytest.raises(ConfigError, match=r"label 'N1', which .* into the class 'light'"):

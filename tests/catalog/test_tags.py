@@ -191,11 +191,35 @@ def test_tags_may_lie_beside_numbers(keys):
     assert names(corpus) == {name: {"jay", *tags} for name, tags in TAGS.items()}
 
 
-def test_spaces_part_no_tags_and_are_refused_where_they_seem_to():
-    tags = dict.fromkeys(IDS, ("barn owl",)) | {"u1": ["owl"], "u2": ["blue tit"]}
-    assert names(opened(csv(" ".join, tags=tags))) == as_sets(tags)
-    with pytest.raises(DataError, match=r"looks like several\. Put commas"):
-        opened(csv(" ".join))
+@pytest.mark.parametrize("cell_of", [",".join, list])
+def test_a_tag_may_hold_spaces(cell_of, caplog):
+    cells = ["Electric guitar", "Acoustic guitar", "guitar", "Electric", "Acoustic"]
+    tags = {name: [cell] for name, cell in zip(IDS, cells, strict=True)}
+    assert names(opened(csv(cell_of, tags=tags), classes=cells)) == as_sets(tags)
+    assert not caplog.text
+    assert names(opened("y.csv")) == as_sets(tags)
+    assert "reads 'Acoustic guitar' as one tag" in caplog.text
+
+
+@pytest.mark.parametrize("separator", [" ", ";", ", "])
+def test_listed_classes_tell_where_tags_end(separator):
+    tags = {name: [f"[{tag}]" for tag in of_id] for name, of_id in TAGS.items()}
+    classes = [f"[{tag}]" for tag in CLASSES]
+    assert names(opened(csv(separator.join, tags=tags), classes=classes)) == as_sets(tags)
+
+
+@pytest.mark.parametrize("dtype", [int, float, bool])
+def test_a_flag_for_each_class_is_refused(dtype):
+    flags = frame(";".join).set_index("id")["tags"].str.get_dummies(";")
+    flags.astype(dtype).assign(both=flags.to_numpy().tolist()).to_csv("y.csv")
+    for field in (CLASSES, CLASSES[:2], "both"):
+        with pytest.raises(DataError, match="has a flag for each class"):
+            opened("y.csv", field=field)
+
+
+def test_the_classes_0_and_1_are_no_flags():
+    tags = dict(zip(IDS, [["1", "0", "1"], ["0"], [], ["0", "1"], ["1"]], strict=True))
+    assert names(opened(csv(",".join, tags=tags))) == as_sets(tags)
 
 
 def test_a_comma_stays_in_a_list_and_in_a_listed_class():
@@ -233,8 +257,8 @@ def test_bare_items_are_tags(cell, tags):
     "cell",
     [
         *("['a', 'b'", "[['a'], ['b']]", "['a', None]", "[1 2 ... 9]", "{'a': 1}", '"a,b"'),
-        *("[0, 1, 0]", "0,0,1", "[0. 1. 0.]", "[0.2, 0.8]", "[True, False]", "[np.str_('a')]"),
-        *([0, 0, 1], [1.0, 0.0], [True], [None], [["a"]], {"a": 1}, 0.5, "[ True False]"),
+        *("[0. 1. 0.]", "[0.2, 0.8]", "[True, False]", "[np.str_('a')]"),
+        *([1.0, 0.0], [True], [None], [["a"]], {"a": 1}, 0.5, "[ True False]"),
     ],
 )
 def test_other_data_is_no_tags(cell):
@@ -265,6 +289,8 @@ def test_a_selection_matches_the_rows_that_have_a_tag(classes):
     assert Corpus(opened(csv(), classes=classes), select={"y": "wren"}).ids == ["u0"]
     if classes:
         assert ids(exclude={"y": "small"}) == ["u1", "u4"]
+    both = Corpus.concat(dict.fromkeys("ab", opened(csv(), classes=classes)))
+    assert Corpus(both, select={"y": "wren"}).ids == ["a/u0", "b/u0"]
     with pytest.raises(ConfigError, match="names 'emu', which is no class"):
         ids(select={"y": "emu"})
 
