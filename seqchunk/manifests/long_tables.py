@@ -3,23 +3,27 @@
 All of them take their columns from a `TablePass`, and give the numbers as `Manifest.arrays`.
 """
 
-import logging
-import re
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from seqchunk._util.digests import hash_key
-from seqchunk._util.ranges import numbers_in
 from seqchunk.core.layout import Layout
-from seqchunk.errors import DataError, Problem, ProblemKind, Unreadable, counted, show
+from seqchunk.errors import Problem, ProblemKind, Unreadable, show
 from seqchunk.manifests import rows
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.passes import Distinct, TablePass
+from seqchunk.manifests.paths import list_paths
 from seqchunk.manifests.reader import Detection, Reader, SharedReads
-from seqchunk.manifests.registry import TABLE_SUFFIXES
+from seqchunk.manifests.row_order import (
+    Groups,
+    by_numbers_in_names,
+    check_no_copies,
+    groups_by_id,
+    problems_of_order,
+)
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.sources.formats.base import split_shape
 from seqchunk.sources.formats.cell_numbers import CellNumbers, Fault, Typing
@@ -27,12 +31,7 @@ from seqchunk.sources.formats.listed import Shape
 from seqchunk.sources.formats.numbers import native
 from seqchunk.sources.source import numbered
 from seqchunk.sources.tabled import Tabled
-from seqchunk.storage.paths import shown
 from seqchunk.storage.strings import Strings
-
-logger = logging.getLogger("seqchunk")
-
-_SUFFIX = re.compile("(" + "|".join(map(re.escape, TABLE_SUFFIXES)) + ")$", re.I)
 
 
 def with_shared_passes(detections: list[Detection]) -> list[Detection]:
@@ -69,8 +68,20 @@ def _new_pass(paths: tuple[str, ...], are_recordings: bool, _description: object
 
 def _pass_of(detection: Detection) -> TablePass:
     are_recordings = detection.reader is RECORDINGS
-    return detection.shared.once(
-        _new_pass, _paths(detection), are_recordings, detection.spec.description
+    paths = _paths(detection)
+    if detection.reader in (LONG_TABLE, _LONG_VALUES):
+        paths = detection.shared.once(_in_order, paths, detection.spec.paths, detection.shared)
+    return detection.shared.once(_new_pass, paths, are_recordings, detection.spec.description)
+
+
+def _in_order(
+    tables: tuple[str, ...], named: tuple[str, ...], shared: SharedReads
+) -> tuple[str, ...]:
+    """Keeps the order of the paths that the recipe names, and sorts each folder's or pattern's."""
+    listings = (shared.once(list_paths, (path,))[0].entries for path in named)
+    chosen = set(tables)
+    return tuple(
+        path for files in listings for path in by_numbers_in_names(files) if path in chosen
     )
 
 
@@ -107,115 +118,21 @@ def _finished_pass(detection: Detection) -> TablePass:
     return _pass_of(detection).run(lambda path: rows.open_shared(detection, path))
 
 
-class _Groups(NamedTuple):
-    """The rows of each sequence."""
-
-    owners: np.ndarray
-    """The sequence of each row."""
-    counts: np.ndarray
-    order: np.ndarray | None = None
-    """The rows by sequence, unless they lie so."""
-
-    @staticmethod
-    def of_counts(counts: np.ndarray) -> "_Groups":
-        return _Groups(np.repeat(np.arange(len(counts), dtype=np.int32), counts), counts)
-
-    @property
-    def starts(self) -> np.ndarray:
-        return self.counts.cumsum() - self.counts
-
-    def rows_at(self, places: np.ndarray) -> np.ndarray:
-        """Returns the rows that come at these places, once they lie by sequence."""
-        if self.order is None:
-            return places
-        return self.order[places]
-
-    def first_rows(self) -> np.ndarray:
-        return self.rows_at(self.starts)
-
-    def take(self, column: np.ndarray, sequences: np.ndarray) -> np.ndarray:
-        """Returns the rows of these sequences end to end, without a copy if they lie so."""
-        if np.array_equal(sequences, np.arange(len(self.counts))):
-            return column if self.order is None else column[self.order]
-        places = numbers_in(self.starts[sequences], self.counts[sequences])
-        return column[self.rows_at(places)]
-
-
 # The rows of an id are a sequence.
 
 
-def _groups_by_id(table_pass: TablePass, column: str) -> _Groups:
-    ids = table_pass.values[column]
-    owners = ids.numbers()
-    if (is_gap := ids.are_gaps()).any():
-        raise DataError(
-            f"{table_pass.where(int(is_gap[owners].argmax()))} has nothing in the column "
-            f"{column!r}, which gives the ids: complete that row, or remove it"
-        )
-    counts = np.bincount(owners, minlength=len(ids.cells))
-    # Ids are numbered as they come, so the numbers fall only where an id comes again.
-    if (owners[1:] >= owners[:-1]).all():
-        return _Groups(owners, counts)
-    order = np.argsort(owners, kind="stable")
-    return _Groups(owners, counts, order.astype(np.min_scalar_type(-len(order))))
-
-
-def _check_no_copies(paths: tuple[str, ...]) -> None:
-    """Raises for a table that comes twice, whose rows would only lengthen their sequences."""
-    first_named: dict[str, int] = {}
-    for number, path in enumerate(paths):
-        first = first_named.setdefault(_SUFFIX.sub("", shown(path)), number)
-        if first != number:
-            raise DataError(
-                f"{paths[first]} and {path} seem to be the same table: name only one, or rename one"
-            )
-
-
 def _read_long_table(detection: Detection) -> Manifest:
-    _check_no_copies(_paths(detection))
+    check_no_copies(_paths(detection))
     table_pass = _finished_pass(detection)
     column = str(detection.id_column)
-    groups = detection.shared.once(_groups_by_id, table_pass, column)
+    groups = detection.shared.once(groups_by_id, table_pass, column)
     places = table_pass.places(groups.first_rows())
     ids = rows.ids_of(detection, places, table_pass.values[column].cells)
     manifest = _with_ids(places, ids).with_duplicates_noted()
     if detection.spec.segments is None and table_pass.time_column:
-        problems = detection.shared.once(_check_order, table_pass, column, detection.shared)
+        problems = detection.shared.once(problems_of_order, table_pass, column, groups)
         manifest = manifest.with_problems(problems)
     return _with_frames(detection, manifest, groups)
-
-
-def _check_order(table_pass: TablePass, column: str, shared: SharedReads) -> list[Problem]:
-    """Returns a problem if rows that lie apart would be joined against their times.
-
-    Where they are neighbours, the table itself has them so, as when a clock was set back.
-    """
-    groups = shared.once(_groups_by_id, table_pass, column)
-    sequences = np.arange(len(groups.counts))
-    times = groups.take(table_pass.times, sequences)
-    is_suspect = times[1:] <= times[:-1]
-    is_suspect[groups.starts[1:] - 1] = False
-    steps = np.flatnonzero(is_suspect)
-    goes_back = times[steps + 1] < times[steps]
-    earlier = groups.rows_at(steps)
-    later = groups.rows_at(steps + 1)
-    crosses_tables = table_pass.tables_of(earlier) != table_pass.tables_of(later)
-    is_wrong = crosses_tables | (goes_back & (later - earlier > 1))
-    reported = [*np.flatnonzero(is_wrong)[:1], *np.flatnonzero(goes_back)[:1]]
-    if not reported:
-        return []
-    step = reported[0]
-    name = str(table_pass.values[column].cells[groups.owners[later[step]]])
-    text = (
-        f"{table_pass.where(int(later[step]))}: id {name!r} has a {table_pass.time_column} that is "
-        f"no later than that of its row before, at {table_pass.where(int(earlier[step]))}. Rows "
-        "are never sorted: save them in order of time and only once, and list the files in that "
-        "order. To take them as they stand, write `segments: false` in each stream of frames."
-    )
-    if is_wrong.any():
-        return [Problem(ProblemKind.TABLE, text)]
-    logger.warning("%s Time goes back in %s.", text, counted(int(goes_back.sum()), "row"))
-    return []
 
 
 def _value_columns(detection: Detection) -> list[str]:
@@ -226,7 +143,7 @@ def _read_long_values(detection: Detection) -> Manifest:
     """Reads columns that have one value for each id. Some of an id's rows may leave it empty."""
     table_pass = _finished_pass(detection)
     id_column = str(detection.id_column)
-    groups = detection.shared.once(_groups_by_id, table_pass, id_column)
+    groups = detection.shared.once(groups_by_id, table_pass, id_column)
     columns = {detection.id_column: table_pass.values[id_column].cells}
     chosen_rows = []
     faults = {}
@@ -240,7 +157,7 @@ def _read_long_values(detection: Detection) -> Manifest:
     return manifest.with_problems(_problems(detection, manifest, groups, faults))
 
 
-def _first_filled_rows(values: Distinct, groups: _Groups, kind: str) -> tuple[np.ndarray, Fault]:
+def _first_filled_rows(values: Distinct, groups: Groups, kind: str) -> tuple[np.ndarray, Fault]:
     """Returns the row that gives each id its value, and the fault of the rows that have another."""
     numbers = values.numbers()
     is_filled = ~values.are_gaps()[numbers]
@@ -266,7 +183,7 @@ def _first_filled_rows(values: Distinct, groups: _Groups, kind: str) -> tuple[np
 def _read_recordings(detection: Detection) -> Manifest:
     table_pass = _finished_pass(detection)
     files = rows.list_recordings(detection)
-    groups = _Groups.of_counts(np.diff(table_pass.first_rows))
+    groups = Groups.of_counts(np.diff(table_pass.first_rows))
     manifest = replace(files, origins=files.entries)
     kind = _kind_of_faults(detection.spec)
     broken = table_pass.broken.items()
@@ -276,7 +193,7 @@ def _read_recordings(detection: Detection) -> Manifest:
     return _with_frames(detection, manifest.with_problems(problems), groups)
 
 
-def _with_frames(detection: Detection, manifest: Manifest, groups: _Groups) -> Manifest:
+def _with_frames(detection: Detection, manifest: Manifest, groups: Groups) -> Manifest:
     """Gives the manifest its arrays, where each row of the tables is a frame."""
     table_pass = _finished_pass(detection)
     columns = []
@@ -367,7 +284,7 @@ def _read_lists(detection: Detection) -> Manifest:
         names = _names(manifest, sequences)
         return Tabled(values, lengths[shape_of], used_layouts, used_of, *names, key)
 
-    groups = _Groups.of_counts(np.ones(len(ids), np.int64))
+    groups = Groups.of_counts(np.ones(len(ids), np.int64))
     problems = _problems(detection, manifest, groups, {str(detection.field): faults})
     return replace(manifest, arrays=open_arrays).with_problems([*duplicates, *problems])
 
@@ -399,7 +316,7 @@ def _lengths_and_frames(
 
 
 def _problems(
-    detection: Detection, manifest: Manifest, groups: _Groups, faults: dict[str, list[Fault]]
+    detection: Detection, manifest: Manifest, groups: Groups, faults: dict[str, list[Fault]]
 ) -> list[Problem]:
     """Returns a problem for each sequence that has a wrong row. `faults` are by column."""
     table_pass = _finished_pass(detection)
@@ -437,8 +354,8 @@ def _names(manifest: Manifest, sequences: np.ndarray) -> tuple[Strings, Strings]
 def _key(detection: Detection) -> int:
     spec = detection.spec
     of_tables = _finished_pass(detection).key
-    keys = (spec.field, detection.field, detection.id_column, spec.dtype, spec.time_axis)
-    return of_tables and hash_key(of_tables, *keys)
+    columns = (spec.description, spec.field, detection.field, detection.id_column)
+    return of_tables and hash_key(of_tables, *columns, _typing(detection), spec.time_axis)
 
 
 LONG_TABLE = Reader("a long table", _read_long_table)

@@ -64,15 +64,20 @@ class Distinct:
         return np.array([cell in (None, "") or cell != cell for cell in self.cells], bool)
 
     def _numbers_of(self, cells: list[Any]) -> np.ndarray:
-        numbers = []
-        for cell in cells:
-            # The id 7 of one file is the "7" of another.
-            key = cell if type(cell) is str else as_written(cell) or (repr(cell),)
-            number = self._numbers.setdefault(key, len(self.cells))
-            if number == len(self.cells):
-                self.cells.append(cell)
-            numbers.append(number)
-        return np.array(numbers, np.int32)
+        if set(map(type, cells)) != {str}:
+            return np.array(list(map(self._number_of, cells)), np.int32)
+        number_of = {cell: self._number_of(cell) for cell in dict.fromkeys(cells)}
+        return np.fromiter(map(number_of.__getitem__, cells), np.int32, len(cells))
+
+    def _number_of(self, cell: Any) -> int:
+        if type(cell) is bytes:
+            cell = _as_text(cell)
+        # The id 7 of one file is the "7" of another.
+        key = cell if type(cell) is str else as_written(cell) or (repr(cell),)
+        number = self._numbers.setdefault(key, len(self.cells))
+        if number == len(self.cells):
+            self.cells.append(cell)
+        return number
 
     def _numbers_in_arrow(self, values: Any) -> np.ndarray:
         """Where each file is a day and has all ids, Python must not look at each of them again."""
@@ -133,7 +138,8 @@ class TablePass:
     def expect_numbers(self, name: str, typing: Typing, key: str) -> None:
         """Notes a column of numbers or of lists, which the recipe's `key` names."""
         self._keys[name] = key
-        self._numeric.add(name)
+        if not typing.are_sequences:  # in which a comma parts two numbers
+            self._numeric.add(name)
         self._blocks[name, typing] = []
 
     def expect_values(self, name: str, key: str, are_numbers: bool = False) -> None:
@@ -144,6 +150,11 @@ class TablePass:
 
     def numbers(self, name: str, typing: Typing) -> CellNumbers:
         return self._numbers[name, typing]
+
+    def differ(self, rows: np.ndarray, others: np.ndarray) -> bool:
+        """Returns whether any of these rows has other numbers than its partner."""
+        columns = (numbers.as_frames()[0] for numbers in self._numbers.values())
+        return not all(np.array_equal(column[rows], column[others], True) for column in columns)
 
     def run(self, open_table: Callable[[str], TableFile]) -> "TablePass":
         """Reads the tables, unless that is done."""
@@ -265,6 +276,14 @@ class TablePass:
         lines = [int(self._lines[table][row - self.first_rows[table]]) for table, row in pairs]
         origins = [self.paths[table] for table, _ in pairs]
         return Manifest(name_for_all(self.paths), [], [], lines, origins=origins, unit=self._unit)
+
+
+def _as_text(cell: bytes) -> str:
+    """Some writers store text as bytes. Others, such as those of a UUID, are spelled in hex."""
+    try:
+        return cell.decode()
+    except UnicodeDecodeError:
+        return cell.hex()
 
 
 def _identity(path: str) -> int:

@@ -199,11 +199,30 @@ def test_rows_are_not_joined_against_their_times(tmp_path, suffix, caplog):
             Corpus({"x": long(paths)})
     expected = grouped(pd.concat([frame[:12], frame[9:]]), "unique_id", "y")
     assert_wholes({"x": long([early, late], segments=False)}, expected)
-    assert not caplog.text
     newest_first = frame.sort_values(["unique_id", "ds"], ascending=False)
-    path = save(newest_first, tmp_path / f"newest.{suffix}")
-    assert_wholes({"x": long(path)}, grouped(newest_first, "unique_id", "y"))
-    assert "Time goes back in 25 rows" in caplog.text
+    twice = pd.concat([frame, frame[4:5]]).sort_index()
+    for rows in (newest_first, twice):
+        path = save(rows, tmp_path / f"one.{suffix}")
+        with pytest.raises(DataError, match="has a ds that is no later"):
+            Corpus({"x": long(path)})
+        assert_wholes({"x": long(path, segments=False)}, grouped(rows, "unique_id", "y"))
+    assert not caplog.text
+
+
+def test_a_coarse_clock_gets_a_warning(tmp_path, caplog):
+    write(tmp_path / "a.csv", "id,date,y\na,2020-01-01,1\na,2020-01-01,2\na,2020-01-02,2\n")
+    write(tmp_path / "b.csv", "id,date,y\na,2020-01-02,2\n")
+    assert_wholes({"x": long(tmp_path, id_field="id")}, {"a": np.array([1, 2, 2, 2], "f4")})
+    assert "Time stays in 2 rows" in caplog.text
+
+
+def test_the_files_of_a_folder_come_in_the_order_of_their_numbers(tmp_path):
+    for number in (1, 2, 10):
+        write(tmp_path / "t" / f"part.{number}.csv", f"unique_id,y,who\na,{number},p\n")
+    first = write(tmp_path / "z.csv", "unique_id,y,who\na,0,p\n")
+    paths = [first, tmp_path / "t"]
+    data = {"x": long(paths), "who": long(paths, "who", type="label")}
+    assert_wholes(data, {"a": np.array([0, 1, 2, 10], "f4")})
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet", "arrow"])
@@ -305,7 +324,7 @@ def test_whole_numbers_are_int64_unless_any_list_has_others(tmp_path):
     expected = {"a": np.array([1, 2], "f4"), "b": np.array([1, *[np.nan] * 3], "f4")}
     assert_wholes({"x": lists([whole, gluonts])}, expected)
     assert_wholes({"x": lists(whole, dtype="int16")}, {"a": np.array([1, 2], "i2")})
-    spaced = write(tmp_path / "c.csv", "id,target\na,1 2\nb,7\nc,3 4 5\n")
+    spaced = write(tmp_path / "c.csv", 'id,target\na,1 2\nb,7\nc,"3,?,5"\n')
     assert Corpus({"x": lists(spaced)}).lengths().tolist() == [2, 1, 3]
 
 
@@ -369,6 +388,20 @@ def test_lists_of_fixed_size_and_tensors(tmp_path):
     pq.write_table(pa.table({"unique_id": [1] * 4, "fixed": fixed, "tensors": tensors}), path)
     assert_wholes({"x": long(path, "fixed")}, {"1": array.reshape(4, 6)})
     assert_wholes({"x": long(path, "tensors")}, {"1": array})
+    turned = array.reshape(1, 4, 3, 2).transpose(0, 2, 3, 1)
+    tensor_type = pa.fixed_shape_tensor(pa.float32(), [4, 3, 2], permutation=[1, 2, 0])
+    tensors = tensor_type.wrap_array(pa.array([array.ravel()], tensor_type.storage_type))
+    pq.write_table(pa.table({"unique_id": [1], "y": tensors}), path)
+    assert_wholes({"x": long(path)}, {"1": turned})
+
+
+@pytest.mark.parametrize("id_type", [pa.string_view(), pa.binary_view(), pa.binary(1)])
+def test_categories_of_any_text_are_ids_and_whole_decimals_are_exact(tmp_path, id_type):
+    ids = pa.DictionaryArray.from_arrays([1, 0], pa.array([b"a", b"b"], id_type))
+    values = pa.array([2**53 + 1, 2], pa.decimal128(38))
+    save_stream(pa.table({"unique_id": ids, "y": values}), tmp_path / "t.arrow")
+    expected = {"b": np.array([2**53 + 1]), "a": np.array([2])}
+    assert_wholes({"x": long(tmp_path, dtype="int64")}, expected)
 
 
 def test_arrow_may_list_files_but_not_hold_them(tmp_path):

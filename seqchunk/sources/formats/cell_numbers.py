@@ -16,15 +16,17 @@ import numpy as np
 from seqchunk.errors import Unreadable, import_extra, show
 from seqchunk.sources.formats import numbers
 from seqchunk.sources.formats.cells import GAPS
-from seqchunk.sources.formats.listed import Shape, is_list, items_of
+from seqchunk.sources.formats.listed import Shape, is_list, items_of, split_items
 from seqchunk.sources.source import numbered
 
 FLOAT32 = np.dtype("f4")
 _INT64 = np.dtype("i8")
-_WORDS = dict.fromkeys((*GAPS, "<NA>"), "nan")
+_WORDS = dict.fromkeys((*GAPS, "<NA>", "?"), "nan")
 _WORDS |= dict.fromkeys(("True", "true", "TRUE"), "1")
 _WORDS |= dict.fromkeys(("False", "false", "FALSE"), "0")
 TEXT_TYPES = ("string", "large_string", "string_view")
+# Polars writes these types, which few of Arrow's functions take.
+_VIEWS = {"string_view": "large_string", "binary_view": "large_binary"}
 _NO_NUMBER = (TypeError, ValueError, OverflowError)
 
 
@@ -215,7 +217,7 @@ def _items_and_shape(cell: Any, is_sequence: bool) -> tuple[list[Any], Shape | N
     if cell is None or cell != cell or (isinstance(cell, str) and _WORDS.get(cell) == "nan"):
         return [], None
     if is_sequence and isinstance(cell, str):
-        return items_of(cell.split())
+        return items_of(split_items(cell))
     return [cell], ()
 
 
@@ -272,16 +274,16 @@ def _of_items(
 def plain_array(column: Any) -> Any:
     """Returns an Arrow array in a plain type: without a category's dictionary, or an extension."""
     if hasattr(column, "dictionary"):
-        return plain_array(column.dictionary_decode())
-    if str(column.type) == "string_view":  # as Polars writes, and few functions take
-        return column.cast("large_string")
+        return plain_array(column.dictionary).take(column.indices)
+    if str(column.type) in _VIEWS:
+        return column.cast(_VIEWS[str(column.type)])
     return getattr(column, "storage", column)
 
 
 def _of_arrow(column: Any, typing: Typing) -> CellNumbers:
     types = import_extra("pyarrow.types", "parquet")
     compute = import_extra("pyarrow.compute", "parquet")
-    tensor_shape = getattr(column.type, "shape", None)
+    stored_type = column.type
     column = plain_array(column)
     filled = column.drop_null() if column.null_count else column
     # Each level of lists adds an axis, whose length must be the same throughout a cell.
@@ -301,15 +303,16 @@ def _of_arrow(column: Any, typing: Typing) -> CellNumbers:
     if types.is_null(leaves.type) or str(leaves.type) in TEXT_TYPES:
         return _of_cells(column.to_pylist(), typing)
     if types.is_decimal(leaves.type):
-        leaves = leaves.cast("float64")
+        leaves = _of_decimals(leaves)
     if not any(
         test(leaves.type) for test in (types.is_floating, types.is_integer, types.is_boolean)
     ):
         raise Unreadable(f"holds {column.type}, and no numbers: set field to another")
 
     shapes, shape_of = _distinct_shapes(axes, len(filled))
-    if tensor_shape and shapes:
-        shapes = [tuple(tensor_shape)]
+    if hasattr(stored_type, "permutation") and shapes:
+        leaves, tensor_shape = _of_tensors(leaves, stored_type)
+        shapes = [tensor_shape]
     if column.null_count:
         with_gaps = np.full(len(column), len(shapes), np.int32)
         with_gaps[column.is_valid().to_numpy(zero_copy_only=False)] = shape_of
@@ -319,6 +322,23 @@ def _of_arrow(column: Any, typing: Typing) -> CellNumbers:
         stored = leaves.to_numpy(zero_copy_only=False)
         return _typed(CellNumbers(stored, shapes, shape_of), typing)
     return _with_gaps_in_lists(leaves, shapes, shape_of, typing)
+
+
+def _of_decimals(decimals: Any) -> Any:
+    """Returns them as int64 if they are whole, which keeps all digits, and otherwise as floats."""
+    if decimals.type.scale <= 0:
+        with suppress(ValueError):
+            return decimals.cast("int64")
+    return decimals.cast("float64")
+
+
+def _of_tensors(leaves: Any, tensor_type: Any) -> tuple[Any, Shape]:
+    """Returns the numbers of tensors and their shape. The axes may be stored in another order."""
+    if not tensor_type.permutation:
+        return leaves, tuple(tensor_type.shape)
+    places = np.arange(len(leaves)).reshape(-1, *tensor_type.shape)
+    places = places.transpose(0, *(axis + 1 for axis in tensor_type.permutation))
+    return leaves.take(places.ravel()), places.shape[1:]
 
 
 def _distinct_shapes(axes: list[np.ndarray], count: int) -> tuple[list[Shape | None], np.ndarray]:

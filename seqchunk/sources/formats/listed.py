@@ -69,13 +69,13 @@ def _parsed(written: str) -> list[Any]:
         elif token == "]" and len(open_lists) > 1:
             open_lists.pop()
         elif token.strip(", \r\n\t"):
-            open_lists[-1] += _split(token)
+            open_lists[-1] += split_items(token)
     if len(open_lists) > 1 or len(top) != 1 or not isinstance(top[0], list):
         raise Unreadable(f"{show(written)}, whose brackets do not pair up: write the whole list")
     return top[0]
 
 
-def _split(text: str) -> list[str]:
+def split_items(text: str) -> list[str]:
     """Python writes commas between the items, and numpy only white space."""
     if "," not in text:
         return text.split()
