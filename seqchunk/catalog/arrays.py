@@ -99,12 +99,15 @@ def _are_keys(stream: Mapping[Any, Any]) -> bool:
         return _is_series(stream["path"]) or not _is_array(stream["path"])
     if len(stream) > _MOST_KEYS:
         return False
-    names = [name for name in stream if isinstance(name, str)]
-    suspects = [name for name in names if name in (*KEYS, *_SLIPS_FOR_PATH)]
-    like_path = difflib.get_close_matches("path", [name.lower() for name in names], cutoff=0.75)
-    if len(like_path) == 1:
-        suspects += [name for name in names if name.lower() in like_path]
-    return not stream or not all(_is_array(stream[name]) for name in suspects)
+    keys = [name for name in stream if name in KEYS]
+    if len(stream) == 1:  # among several, a name like "pat1" is an id
+        keys += filter(_may_mean_path, stream)
+    return not stream or not all(_is_array(stream[name]) for name in keys)
+
+
+def _may_mean_path(name: object) -> bool:
+    is_near = difflib.get_close_matches(str(name).lower(), ["path"], cutoff=0.75)
+    return bool(is_near) or name in _SLIPS_FOR_PATH
 
 
 def _check_no_ids_among_keys(name: str, keys: Mapping[Any, Any]) -> None:

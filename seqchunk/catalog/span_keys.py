@@ -106,6 +106,8 @@ def skip_rules(given: Any) -> list[Any]:
     """
     if given is None:
         return []
+    if hasattr(given, "itertuples"):  # a `DataFrame` holds only rows, whatever its columns
+        return [with_rows_marked("skip", given)]
     items = as_list(given)
     if items is None:
         if isinstance(given, Mapping) and "path" in given and is_row(given):
@@ -161,7 +163,11 @@ def _parse_span_table(key: str, given: object, *other_keys: str) -> SpanTable:
         parsed["rows"] = path
         paths = [GIVEN_PATH]
     else:
-        paths = parse_value(key, "path", path)
+        try:
+            paths = parse_value(key, "path", path)
+        except ConfigError as error:
+            rows = "Rows may stand for it, as a list of (id, start, end) or of mappings."
+            raise ConfigError(f"{error}. {rows}") from None
     for name, value in written.items():
         if name == "context" and value is not None:
             parsed[name] = values.flag(f"{key}.context", value)

@@ -2,7 +2,9 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
+from contextlib import suppress
+from datetime import timedelta
 from functools import lru_cache
 from itertools import chain
 from typing import Any
@@ -10,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from seqchunk._util import values
-from seqchunk.errors import DataError, show
+from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.manifests.detect_spans import RECORDING_COLUMNS, time_columns
 from seqchunk.manifests.given import GivenRows
 from seqchunk.manifests.intervals import clock_time, number_in
@@ -107,7 +109,11 @@ class RowTable(TableFile):
             cells = [row[key] if key < len(row) else None for row in rows]
         if name in self._text_columns:
             return [cell if isinstance(cell, str) else _plain(cell) for cell in cells]
-        if set(map(type, cells)) <= {str, int, float}:  # it spares a call for each cell
+        types = set(map(type, cells))
+        times = time_columns(self)
+        if str in types and times and name in times.names:
+            cells = list(map(_on_a_clock, cells))
+        if types <= {str, int, float}:  # it spares a call for each cell
             # Only NaN differs from itself.
             return [None if cell != cell or cell == "" else str(cell) for cell in cells]
         return list(map(_plain, cells))
@@ -122,6 +128,15 @@ def _plain(cell: Any) -> Any:
     if hasattr(cell, "detach"):  # a tensor
         cell = cell.numpy(force=True)
     return None if str(cell) in _GAPS else cell
+
+
+def _on_a_clock(cell: Any) -> Any:
+    """Returns a recipe's time, such as "90s", as a table writes it. Any other cell stays."""
+    if isinstance(cell, str) and cell[-1:].isalpha():
+        with suppress(ConfigError, OverflowError):
+            seconds = values.duration("a time", cell, allow_zero=True).amount
+            return str(timedelta(seconds=float(seconds)))
+    return cell
 
 
 def _field_names(row: Any) -> Sequence[str]:
@@ -142,9 +157,12 @@ def as_list(given: Any) -> Sequence[Any] | None:
         return given
     if hasattr(given, "itertuples"):
         return list(given.to_dict("records"))
-    if _is_ordered(given) or isinstance(given, (Iterator, Set)):
-        return list(given)
-    return None
+    if not _is_ordered(given) and not isinstance(given, (Iterator, Set, ValuesView)):
+        return None
+    items = list(given)
+    if not items and isinstance(given, Iterator):
+        raise ConfigError(f"{show(given)} yields nothing, and may be used up: give a list instead")
+    return items
 
 
 def holds_rows(items: Sequence[Any]) -> bool:
@@ -168,7 +186,7 @@ def is_row(item: object) -> bool:
 
 def _may_be_path(cell: object) -> bool:
     if isinstance(cell, str):
-        return number_in(cell) is None and clock_time(cell) is None
+        return number_in(cell) is None and clock_time(_on_a_clock(cell)) is None
     return isinstance(cell, os.PathLike)
 
 

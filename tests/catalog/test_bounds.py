@@ -90,6 +90,24 @@ def test_a_margin_looks_past_the_edge_only_if_asked():
     assert pieces(skipped) == {"u0": [[-1, 12, 13, 14, 15]]}
 
 
+def test_forecasts_have_a_past_and_the_scale_of_the_training_part():
+    series = np.random.default_rng(0).normal(size=100).cumsum()
+    scaled = (series - series[:70].mean()) / series[:70].std()
+    recipe = {
+        "data": {"x": {"path": {"a": series}, "normalize": "corpus"}},
+        "regions": {"end": "70%"},
+        "splits": {"valid": {"regions": {"start": "70%", "end": "80%", "margin": [6, 0]}}},
+        "chunk_length": 8,
+        "chunk_shift": 1,
+        "batch_size": 1,
+        "shuffle": False,
+    }
+    for split, first, end in [(None, 0, 70), ("valid", 64, 80)]:
+        rows = chunks(seqchunk.from_recipe(recipe, split).build_iter(0))
+        wanted = [scaled[start : start + 8] for start in range(first, end - 7)]
+        assert np.allclose([row["x"] for _, row in rows], wanted)
+
+
 def test_a_table_and_its_context_are_cut_at_the_edge():
     rows = [("u0", 2, 4, "a"), ("u0", 8, 12, "b"), ("u0", 15, 18, "c")]
     regions = {"path": rows, "label": "kind", "end": "50%"}

@@ -42,6 +42,12 @@ FORMS = {
         {"filename": name, "onset": start, "duration": round(end - start, 2), "stage": stage}
         for name, start, end, stage in TABLE.to_numpy()
     ],
+    "units": lambda: [
+        ("u1", "100ms", "1.7s", "W"),
+        ("u0", 0.3, "0.015min", "REM"),
+        ("u0", "1.25 s", 2, "W"),
+    ],
+    "values": lambda: dict(enumerate(TABLE.to_numpy())).values(),
     "mixed": lambda: [TABLE.to_dict("records")[0], *TABLE.to_numpy().tolist()[1:]],
 }
 
@@ -65,6 +71,20 @@ def test_rows_give_what_their_file_gives(table, form):
     assert epoch(regions={"path": rows(), **keys}) == epoch(regions={"path": table, **keys})
     assert epoch(regions=rows()) == epoch(regions=table)
     assert epoch(skip=rows()) == epoch(skip=table)
+
+
+@pytest.mark.parametrize("key", ["regions", "skip"])
+def test_rows_that_cannot_be_read_again_or_at_all_are_refused(key):
+    rows = TABLE.itertuples()
+    epoch(**{key: rows})
+    with pytest.raises(ConfigError, match="used up: give a list"):
+        epoch(**{key: rows})
+    with pytest.raises(ConfigError, match=r"as a list of \(id, start, end\)"):
+        epoch(**{key: [object()]})
+    with pytest.raises(DataError, match="row 1: expected an id, a start and an end"):
+        epoch(**{key: pd.DataFrame([("u0", 0, 1)])})
+    with pytest.raises(ConfigError, match="`unit: ms` contradicts"):
+        epoch(**{key: {"path": [("u0", 0, "1s")], "unit": "ms"}})
 
 
 def test_rows_stand_beside_the_other_rules_of_skip(table, tmp_path):

@@ -189,7 +189,9 @@ def test_other_streams_take_their_ids_from_arrays(audio):
 def test_ids_may_be_named_like_keys():
     corpus = Corpus({"x": {"path": np.ones(2), "length": np.ones(3), 7: np.ones(4)}})
     assert corpus.ids == ["path", "length", "7"]
-    assert Corpus({"x": {"pat1": np.ones(2), "pat2": np.ones(2)}, "y": {"pat1": 1, "pat2": 2}})
+    for ids in (["pat1", "pat2"], ["pat1", "control1"], ["bath", "data"]):
+        data = {"x": dict.fromkeys(ids, np.ones(2)), "y": dict.fromkeys(ids, "a")}
+        assert Corpus(data).ids == ids
 
 
 @pytest.mark.parametrize(
