@@ -132,7 +132,8 @@ def _open_rows(stream: ListedStream, rows: np.ndarray) -> OpenedStream:
 
 def _rows_of(manifest: Manifest, ids: Sequence[str]) -> np.ndarray:
     if manifest.ids == ids:
-        return all_rows(ids)
+        is_stored = isinstance(manifest.ids, Strings) and manifest.ids.is_mapped
+        return all_rows(ids) if is_stored else np.arange(len(ids))
     row_of = {name: row for row, name in enumerate(manifest.ids)}
     return np.array([row_of[name] for name in ids], np.int64)
 

@@ -17,7 +17,7 @@ from seqchunk.catalog.kinds.frames import read_unrounded
 from seqchunk.catalog.kinds.registry import KINDS, stream_kind
 from seqchunk.errors import ConfigError, show
 from seqchunk.manifests.detect import detect, with_kind
-from seqchunk.manifests.lending import lender_of
+from seqchunk.manifests.id_stream import id_stream_of
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.reader import Blocks, BlockSize, Detection
 from seqchunk.manifests.spec import StreamSpec, parse_spec
@@ -26,6 +26,7 @@ from seqchunk.sources.headers import HeaderReader, read_headers
 from seqchunk.sources.scan import for_each_file
 from seqchunk.storage.blob import Version
 from seqchunk.storage.paths import open_blob, real_path
+from seqchunk.storage.strings import Strings
 
 ROWS_IN_A_BLOCK = 200_000
 SHARDS_IN_A_BLOCK = 16
@@ -68,10 +69,10 @@ def list_streams(data: object, hooks: Hooks = NO_HOOKS) -> list[AnyStream]:
 
 
 def list_stream(spec: StreamSpec, specs: Sequence[StreamSpec] = ()) -> AnyStream:
-    """Lists one stream. Of the `specs` of its corpus, only one that lends it ids is read too."""
-    lender = lender_of(spec, specs)
-    lenders = [other for other in specs if other.name == lender]
-    return _list_specs([*lenders, spec], NO_HOOKS)[-1]
+    """Lists one stream. Of the `specs` of its corpus, only its id stream is read too."""
+    id_stream = id_stream_of(spec, specs)
+    id_streams = [other for other in specs if other.name == id_stream]
+    return _list_specs([*id_streams, spec], NO_HOOKS)[-1]
 
 
 def _list_specs(specs: Sequence[StreamSpec], hooks: Hooks) -> list[AnyStream]:
@@ -86,26 +87,27 @@ def _list_all(
     hooks: Hooks = NO_HOOKS,
     given: Mapping[str, AnyStream] | None = None,
 ) -> list[AnyStream]:
-    """Lists the streams in their order, though a lender comes before those that take its ids."""
+    """Lists the streams in their order, though those that take ids from another come last."""
     listed = dict(given or {})
-    for detection in sorted(detections, key=lambda detection: detection.lender is not None):
-        if detection.lender:
-            lent = _lent_rows(detection.spec, listed[detection.lender])
-            detection = replace(detection, lent=lent)
+    for detection in sorted(detections, key=lambda detection: detection.id_stream is not None):
+        if detection.id_stream:
+            id_rows = _rows_with_ids(detection.spec, listed[detection.id_stream])
+            detection = replace(detection, id_rows=id_rows)
         listed[detection.spec.name] = _list(with_kind(detection), hooks)
     return [listed[detection.spec.name] for detection in detections]
 
 
-def _lent_rows(spec: StreamSpec, lender: AnyStream) -> Manifest:
-    """Returns the lender's sequences, or its recordings for a stream that has segments too."""
-    if not isinstance(lender, ListedStream):
+def _rows_with_ids(spec: StreamSpec, id_stream: AnyStream) -> Manifest:
+    """Returns the id stream's sequences, or its recordings for a stream that has segments too."""
+    if not isinstance(id_stream, ListedStream):
         raise ConfigError(
-            f"data.{spec.name} takes its ids from stream {lender.spec.name!r}, but type "
-            f"{lender.spec.type} has none: list the audio first"
+            f"data.{spec.name} takes its ids from stream {id_stream.spec.name!r}, but type "
+            f"{id_stream.spec.type} has none: list the audio first"
         )
-    if spec.segments and lender.uncut:
-        return lender.uncut
-    return lender.manifest
+    rows = id_stream.uncut if spec.segments and id_stream.uncut else id_stream.manifest
+    if isinstance(rows.ids, Strings) and rows.ids.is_mapped:  # which would mark a stream as stored
+        return replace(rows, ids=list(rows.ids))
+    return rows
 
 
 def _list(detection: Detection, hooks: Hooks) -> AnyStream:
@@ -140,7 +142,7 @@ class StreamBlocks:
     viewpoint: str
     _blocks: Blocks
     _kinds: Sequence[str | None]
-    _borrowers: Sequence[Detection]
+    _without_ids: Sequence[Detection]
     """The streams that are not cut themselves, but take the ids of each block."""
 
     @property
@@ -153,7 +155,7 @@ class StreamBlocks:
         for block in self._blocks.walk():
             pairs = zip(block, self._kinds, strict=True)
             streams = [replace(stream, kind=kind) for stream, kind in pairs]
-            streams += self._borrowers
+            streams += self._without_ids
             streams.sort(key=lambda stream: names.index(stream.spec.name))
             yield partial(_list_all, streams)
 
@@ -167,8 +169,8 @@ def split_streams(specs: Sequence[StreamSpec]) -> StreamBlocks | None:
     if any(spec.segments or spec.join or spec.normalize or spec.role == "random" for spec in specs):
         return None
     detected = detect(specs, KINDS)
-    detections = [detection for detection in detected if not detection.lender]
-    borrowers = [detection for detection in detected if detection.lender]
+    detections = [detection for detection in detected if not detection.id_stream]
+    without_ids = [detection for detection in detected if detection.id_stream]
     split = detections[0].reader.split
     if split is None or any(detection.reader.split is not split for detection in detections):
         return None
@@ -189,7 +191,7 @@ def split_streams(specs: Sequence[StreamSpec]) -> StreamBlocks | None:
     versions = for_each_file(_version, blocks.files, "listing")
     key = digest([*size, *map(_with_real_paths, specs), *versions])
     working_directory = "" if split is TAR_SHARDS.split else os.getcwd()
-    return StreamBlocks(specs, key, digest([working_directory, *specs]), blocks, kinds, borrowers)
+    return StreamBlocks(specs, key, digest([working_directory, *specs]), blocks, kinds, without_ids)
 
 
 def _with_real_paths(spec: StreamSpec) -> StreamSpec:

@@ -12,7 +12,7 @@ from itertools import groupby, islice
 
 from seqchunk.errors import DataError, ProblemKind, counted, show
 from seqchunk.manifests.csv_table import CsvTable
-from seqchunk.manifests.lending import lent_rows
+from seqchunk.manifests.id_stream import rows_of_id_stream
 from seqchunk.manifests.lists import unquoted
 from seqchunk.manifests.manifest import Manifest, name_for_all
 from seqchunk.manifests.paths import located
@@ -27,7 +27,7 @@ _EMPTY_CELLS = re.compile(r'(?:""|[\s,;|])*')
 
 def ids_by_position(detection: Detection, places: Manifest, advice: str = "") -> Sequence[str]:
     """Returns the id of each of these rows, and raises unless the first stream has as many."""
-    first = lent_rows(detection)
+    first = rows_of_id_stream(detection)
     for problem in first.problems:
         # A line that cannot be parsed has no row, and an incomplete sample has its row elsewhere.
         if (problem.id is None or not first.lines) and problem.kind is not ProblemKind.UNUSED:
@@ -93,9 +93,9 @@ def _expected_counts(first: Manifest, file_count: int) -> list[tuple[str, int]]:
 
 
 def _what_is_counted(detection: Detection) -> str:
-    if skipped_rows := lent_rows(detection).skipped_rows:
-        return f" (stream {detection.lender!r}, with the {len(skipped_rows)} that it skips)"
-    return f" (stream {detection.lender!r}, before any selection)"
+    if skipped_rows := rows_of_id_stream(detection).skipped_rows:
+        return f" (stream {detection.id_stream!r}, with the {len(skipped_rows)} that it skips)"
+    return f" (stream {detection.id_stream!r}, before any selection)"
 
 
 # Files with one entry on each line.
@@ -105,7 +105,7 @@ def _read_lines(detection: Detection) -> Manifest:
     spec = detection.spec
     holds_text = detection.told.holds_text
     files = [_lines_of(path, holds_text) for path in spec.paths]
-    expected = _expected_counts(lent_rows(detection), len(files))
+    expected = _expected_counts(rows_of_id_stream(detection), len(files))
     if len(expected) == len(files):
         for path, lines, (_, count) in zip(spec.paths, files, expected, strict=True):
             _drop_blank_ends([path], [lines], count, detection)

@@ -33,7 +33,7 @@ from seqchunk.manifests.detect_kind import with_kind_of_entries
 from seqchunk.manifests.detect_position import check_has_ids, holds_units, joined_by_position
 from seqchunk.manifests.detect_shards import with_shards_listed
 from seqchunk.manifests.detect_text import TEXT_SUFFIXES, names_text_between_tabs, with_text_files
-from seqchunk.manifests.lending import LENT_IDS, lender_of
+from seqchunk.manifests.id_stream import IDS_OF_A_STREAM, id_stream_of
 from seqchunk.manifests.long_tables import with_shared_passes
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.paths import FOLDER, is_listing, is_relative, suffix_of
@@ -68,6 +68,7 @@ from seqchunk.storage.remote import is_url
 
 _ADVICE_FOR_SLIPS = {
     r"\$\{\w+\}": "variables are filled in only in a recipe that is a local file",
+    r"\{label\}": 'write it in a key of its own, as in pattern: "{label}_*"',
     r"\{(?!id\})[\w.]*\}": "braces hold only {id}, a range such as {0..9}, or names with commas",
     r"\b\w+://": "a URL must start with s3://, gs://, az://, http:// or https://",
 }
@@ -92,7 +93,7 @@ class _Layout(Enum):
 def detect(specs: Sequence[StreamSpec], kinds: Kinds) -> list[Detection]:
     """Takes steps 1 to 3 for the streams of one corpus, which then share what they read.
 
-    Those whose values the user holds get no detection, but may lend their ids.
+    Those whose values the user holds get no detection, but others may take their ids.
     """
     of_files = [spec for spec in specs if not spec.given]
     for spec in of_files:
@@ -102,8 +103,9 @@ def detect(specs: Sequence[StreamSpec], kinds: Kinds) -> list[Detection]:
     shared = SharedReads()
     detections = []
     for spec in of_files:
-        detection = _detect_reader(spec, kinds, shared, lender_of(spec, specs))
-        check_has_ids(detection)
+        detection = _detect_reader(spec, kinds, shared, id_stream_of(spec, specs))
+        if not spec.type or spec is specs[0]:  # the ids of any other are checked in the join
+            check_has_ids(detection)
         detections.append(joined_by_position(detection) if spec.join else detection)
     detections = with_shared_passes(detections)
     for detection in detections:
@@ -164,11 +166,13 @@ def _is_missing(path: str) -> bool:
 
 
 def _detect_reader(
-    spec: StreamSpec, kinds: Kinds, shared: SharedReads, lender: str | None
+    spec: StreamSpec, kinds: Kinds, shared: SharedReads, id_stream: str | None
 ) -> Detection:
     spec = replace(spec, type=_kind_told_by_path(spec))
-    detection = Detection(spec, kinds, shared, _OWN_PATH, spec.type, given=spec, lender=lender)
-    if spec.pattern and lender:
+    detection = Detection(
+        spec, kinds, shared, _OWN_PATH, spec.type, given=spec, id_stream=id_stream
+    )
+    if spec.pattern and id_stream:
         spec = replace(spec, root=None)  # it may have been copied with the path
     else:
         spec = with_shards_listed(spec, shared)
@@ -178,8 +182,8 @@ def _detect_reader(
         _check_keys(spec, kind)
         if kind.reads_own_path:
             return detection
-    if spec.pattern and lender:
-        return replace(detection, reader=LENT_IDS)
+    if spec.pattern and id_stream:
+        return replace(detection, reader=IDS_OF_A_STREAM)
     # The first table of a glob stands for all, which spares a look at each.
     is_one_path = not spec.more_paths
     if detection.told.holds_text:
@@ -220,6 +224,9 @@ def _check_keys(spec: StreamSpec, kind: KindTraits) -> None:
             f"data.{spec.name}.unit does not apply to type {kind.name}. For that of its segments, "
             f"write segments: {{path: ..., unit: {spec.unit}}}"
         )
+    if not spec.dtype and kind.name != "raw":
+        what = f"type {kind.name} (bare numbers need a dtype, such as uint16)"
+        spec.disallow(what, "offset", "shape")
     others = [key for key in KEYS if key not in ("path", "type", *kind.keys)]
     spec.disallow(f"type {kind.name}", *others)
 

@@ -74,7 +74,7 @@ class IdRule(Enum):
     FILES_AND_OFFSETS = "the files' paths and offsets"
     PATHS = "the files' paths"
     SAMPLES = "the members' names"
-    POSITION = "the rows of stream {lender!r}, by position"
+    POSITION = "the rows of stream {id_stream!r}, by position"
 
 
 class RootRule(Enum):
@@ -124,8 +124,8 @@ class Detection:
         given: The keys as the recipe has them. In `spec`, a glob may have given way to its tables.
         text_files: The files of a stream of text, if each holds the text of one id.
         tar_streams: The keys of all streams of the corpus that are read from tar shards.
-        lender: The name of the stream whose ids it takes, if it has none of its own.
-        lent: That stream's rows, once it has been listed.
+        id_stream: The name of the stream whose ids it takes, if it has none of its own.
+        id_rows: That stream's rows, once it has been listed.
     """
 
     spec: StreamSpec
@@ -146,8 +146,8 @@ class Detection:
     given: StreamSpec | None = None
     text_files: Manifest | None = None
     tar_streams: Sequence[StreamSpec] = ()
-    lender: str | None = None
-    lent: Manifest | None = None
+    id_stream: str | None = None
+    id_rows: Manifest | None = None
 
     @property
     def told(self) -> KindTraits:
@@ -195,7 +195,8 @@ class Detection:
             clauses.append("field " + " and ".join(map(repr, [field, *self.more_fields])))
         if self.id_rule:
             clauses.append(
-                "ids from " + self.id_rule.value.format(column=self.id_column, lender=self.lender)
+                "ids from "
+                + self.id_rule.value.format(column=self.id_column, id_stream=self.id_stream)
             )
         if self.root_rule:
             clauses.append(f"relative paths from {self.root_rule.value}")

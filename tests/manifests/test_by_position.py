@@ -185,6 +185,23 @@ def test_the_entries_that_nemo_skips_have_lines(tmp_path):
     assert "with the 1 that it skips" in refusal(beside(manifest, "x.txt", "u\nv\n", type="label"))
 
 
+def test_a_kaldi_table_of_units_keeps_its_numbers_as_ids(tmp_path, audio):
+    scp = write(tmp_path / "wav.scp", f"7 {tmp_path}/wav/c.wav\n")
+    units = {"path": write(tmp_path / "t.km", "7 1 2\n"), "type": "text_int", "hop": 400}
+    assert values({"audio": scp, "x": units}) == {"7": [1, 2]}
+
+
+@pytest.mark.parametrize("command", ["pack", "index"])
+def test_beside_a_stored_stream(tmp_path, audio, command):
+    assert main([command, str(recipe(tmp_path, {"audio": audio})), str(tmp_path / "out")]) == 0
+    kind = {"pack": "packed", "index": "indexed"}[command]
+    stored = {"path": tmp_path / "out" / "00-data" / "00-audio", "type": kind}
+    by_id = {"path": write(tmp_path / "y", "c c\na a\nb b\n"), "type": "label"}
+    by_position = beside(audio, "x.txt", "c\na\nb\n", type="label")["x"]
+    for keys in (by_id, by_position, {"pattern": "{label}", "type": "label"}):
+        assert values({"audio": stored, "x": keys}) == dict(zip(NAMES, NAMES, strict=True))
+
+
 def test_classes_are_numbered_across_splits(tmp_path, audio):
     train = beside(audio, "train.y", "owl\ncat\ndog\n", type="label")
     valid = beside(audio, "valid.y", "owl\nant\nowl\n", type="label")

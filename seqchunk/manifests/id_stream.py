@@ -1,4 +1,4 @@
-"""Streams that take their ids from another stream of the corpus, which is their *lender*.
+"""Chooses the stream from which one without ids takes them, its *id stream*.
 
 One with `join: position` takes the first stream's. A label with a `pattern` does too if it has no
 path, and otherwise those of a stream with the same path, however that is read.
@@ -12,7 +12,7 @@ from seqchunk.manifests.reader import Detection, Reader
 from seqchunk.manifests.spec import TABLE_KEYS, StreamSpec
 
 
-def lender_of(spec: StreamSpec, specs: Sequence[StreamSpec]) -> str | None:
+def id_stream_of(spec: StreamSpec, specs: Sequence[StreamSpec]) -> str | None:
     """Returns the name of the one among `specs` from which a stream takes its ids, if it does."""
     if spec.join:
         spec.disallow("a stream with join: position", "id_field", "pattern")
@@ -43,14 +43,14 @@ def _first_stream(spec: StreamSpec, specs: Sequence[StreamSpec]) -> str:
     return joined[0].name
 
 
-def lent_rows(detection: Detection) -> Manifest:
-    assert detection.lent, "opening.py lists a lender first"
-    return detection.lent
+def rows_of_id_stream(detection: Detection) -> Manifest:
+    assert detection.id_rows, "opening.py lists the id stream first"
+    return detection.id_rows
 
 
-def _read_lent_ids(detection: Detection) -> Manifest:
-    rows = lent_rows(detection)
+def _read_ids(detection: Detection) -> Manifest:
+    rows = rows_of_id_stream(detection)
     return Manifest(rows.path, rows.ids, [], rows.lines, (), rows.origins, rows.unit)
 
 
-LENT_IDS = Reader("the ids of another stream", _read_lent_ids)
+IDS_OF_A_STREAM = Reader("the ids of another stream", _read_ids)
