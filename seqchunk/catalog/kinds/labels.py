@@ -96,6 +96,8 @@ def _list_numbers(spec: StreamSpec, manifest: Manifest) -> ListedStream:
             faults[row] = f"has {cannot_hold(show(entry), dtype)}"
         elif entry:  # an empty one has a problem already
             faults[row] = f"needs a finite number with a decimal point, got {show(entry)}"
+            if spec.columns and entry.startswith('"'):
+                faults[row] += ". If its quotes are those of CSV, set `quotes: true`."
     if len(faults) == len(numbers) and " " in manifest.entries[0] and not spec.description:
         faults[0] = with_keys(faults[0], spec.path, spec.type)
     opened = OpenedStream(Column(numbers))
