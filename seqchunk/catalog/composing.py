@@ -23,6 +23,7 @@ from seqchunk.catalog.kinds.registry import stream_kind
 from seqchunk.catalog.lengths import chosen_by_length
 from seqchunk.catalog.normalizing import normalized, shared_out
 from seqchunk.catalog.opening import NO_HOOKS, Hooks, list_streams
+from seqchunk.catalog.pool_keys import with_pools_chosen
 from seqchunk.catalog.random import has_own_ids, with_pools, with_rows
 from seqchunk.catalog.recipe_classes import RecipeClasses, recipe_classes
 from seqchunk.catalog.regions import Narrowing, RegionLabels
@@ -127,7 +128,7 @@ def _open_corpora(spec: DataSpec, hooks: Hooks) -> tuple[Corpora, Sequences]:
 
 def _combine(spec: DataSpec, corpora: Corpora, kept: list[Kept], hooks: Hooks) -> Sequences:
     """Lays the corpora end to end, and opens the random streams that they share."""
-    shared = list_streams(spec.data, hooks) if spec.data else []
+    shared = with_pools_chosen(list_streams(spec.data, hooks)) if spec.data else []
     for stream in shared:
         stream.spec.disallow(
             "a stream beside corpora (give it in each corpus)", "same", "different"
@@ -142,7 +143,7 @@ def _combine(spec: DataSpec, corpora: Corpora, kept: list[Kept], hooks: Hooks) -
 def _list_corpus(spec: DataSpec, hooks: Hooks) -> Listed:
     if isinstance(spec.data, Sequences):
         return spec.data
-    return list_streams(spec.data, hooks)
+    return with_pools_chosen(list_streams(spec.data, hooks))
 
 
 def _ready_to_select(corpus: Listed) -> Listed:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from seqchunk.catalog.pool_keys import PoolKeys
+from seqchunk.catalog.keys import part_of_stream
+from seqchunk.catalog.pool_keys import with_chosen_ids, with_chosen_spans
 from seqchunk.catalog.random import has_own_ids, is_resampled_later
 from seqchunk.catalog.selectable import Listed
 from seqchunk.catalog.skipping import find_in_stream
@@ -43,22 +43,16 @@ def without_held_out(kept: Kept, all_corpora: Sequence[Kept], skips_nan: bool) -
             streams[name] = crops.streams[name]
             problems += crops.problems
 
-    def hold_out(pool: Sequences) -> Sequences:
-        [stream] = pool.streams.values()
-        if not has_own_ids(stream.spec):
-            return _narrowed(pool, [by_regions], by_id=True)
-        pool = _narrowed(pool, [kept], by_id=True)
-        if len(all_corpora) > 1:
-            pool = _narrowed(pool, all_corpora, by_id=False)
-        return pool
-
     pools = {}
     for name, pool in sequences.random.items():
-        keys = PoolKeys(pool)
-        pool = keys.choose_ids(pool, [kept], hold_out)
-        if skips_nan or keys.skips_nan:
-            pool = _without_nan(pool, sequences)
-        pools[name] = keys.choose_spans(pool)
+        pool = with_chosen_ids(pool, [kept])
+        if has_own_ids(pool.streams[name].spec):
+            pool = _narrowed(pool, [kept], by_id=True)
+            if len(all_corpora) > 1:
+                pool = _narrowed(pool, all_corpora, by_id=False)
+        else:
+            pool = _narrowed(pool, [by_regions], by_id=True)
+        pools[name] = _with_spans_to_draw(pool, sequences, skips_nan)
     return replace(sequences, streams=streams, random=pools, problems=problems, listed_regions=None)
 
 
@@ -67,14 +61,17 @@ def with_shared_pools_narrowed(
 ) -> Sequences:
     """Returns combined corpora, whose shared streams draw nothing that the corpora hold out."""
     pools = dict(whole.random)
-    hold_out = partial(_narrowed, corpora=corpora, by_id=True)
     for name in names:
-        keys = PoolKeys(pools[name])
-        pool = keys.choose_ids(pools[name], corpora, hold_out)
-        if skips_nan or keys.skips_nan:
-            pool = _without_nan(pool, whole)
-        pools[name] = keys.choose_spans(pool)
+        pool = _narrowed(with_chosen_ids(pools[name], corpora), corpora, by_id=True)
+        pools[name] = _with_spans_to_draw(pool, whole, skips_nan)
     return replace(whole, random=pools)
+
+
+def _with_spans_to_draw(pool: Sequences, corpus: Sequences, skips_nan: bool) -> Sequences:
+    [stream] = pool.streams.values()
+    if skips_nan or part_of_stream(stream.spec).skips_nan:
+        pool = _without_nan(pool, corpus)
+    return with_chosen_spans(pool)
 
 
 def _without_nan(pool: Sequences, corpus: Sequences) -> Sequences:
@@ -131,6 +128,7 @@ def _narrowed(pool: Sequences, corpora: Sequence[Kept], by_id: bool) -> Sequence
             f"held out ({show(pool.ids[:3])}). Choose some of them with select, exclude and "
             "regions. If they are other recordings, give them other ids, as in a table."
         )
-    pool = pool.take(np.flatnonzero(~is_gone))
+    # A table of the stream's `skip` may name these, as it may those that are deselected.
+    pool = replace(pool.take(np.flatnonzero(~is_gone)), deselected=pool.deselected or {})
     stream = pool.streams[name]
     return replace(pool, streams={name: stream.with_parts(stream.drawable())})

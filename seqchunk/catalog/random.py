@@ -66,11 +66,18 @@ def _open_pool(listed: AnyStream) -> Sequences:
     name = listed.spec.name
     if isinstance(listed, ListedStream):
         manifest = listed.manifest
-        opened = listed.open(np.arange(len(manifest.ids)))
+        ids = manifest.ids
+        rows = np.arange(len(ids))
+        problems = list(manifest.problems)
+        if deselected := listed.deselected:
+            rows = np.flatnonzero([item not in deselected for item in ids])
+            ids = [ids[row] for row in rows.tolist()]
+            problems = [problem for problem in problems if problem.id not in deselected]
+        opened = listed.open(rows)
         if isinstance(opened.content, Stream) and not opened.extra_columns:
-            problems = [problem.of_stream(name) for problem in manifest.problems]
-            problems += [problem.of_stream(name) for problem in opened.problems]
-            return Sequences(Strings.of(manifest.ids), {name: opened.content}, problems=problems)
+            problems = [problem.of_stream(name) for problem in [*problems, *opened.problems]]
+            streams = {name: opened.content}
+            return Sequences(Strings.of(ids), streams, problems=problems, deselected=deselected)
     raise ConfigError(
         f"data.{name} has role: random, but holds no frames of its own to draw: remove the role"
     )

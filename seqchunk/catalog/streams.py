@@ -201,6 +201,8 @@ class Sequences:
     """Where chunks may lie, if `regions` or `skip` say so."""
     listed_regions: Intervals[Column] | None = None
     """While it is opened: what tables leave of it, before NaN and silence are skipped."""
+    deselected: dict[str, str] | None = None
+    """While a pool is opened: each id that its own keys leave out, and its recording if any."""
     cut_from: Intervals[Column] | None = None
     """Where each sequence lies in the corpus, once regions.py has made each region a sequence."""
     texts: dict[str, Texts] = field(default_factory=dict)

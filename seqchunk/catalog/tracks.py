@@ -84,21 +84,25 @@ class Tracks:
         self._has_prefixes = "corpus" in pool.columns
         files, recordings, starts = origins_of(stream)
         self._is_cut = any(recordings)
-        self._ids = list(pool.ids)
+        ids = list(pool.ids)
+        # Only all of its ids tell whether a stream has those of a corpus.
+        deselected = pool.deselected or {}
+        self._all_ids = [*ids, *deselected]
+        self._all_recordings = [*recordings, *deselected.values()]
         self._files = FileNumbers(files)
-        self._sequences = _Names(chain(self._ids, recordings), self._files.stop)
-        self._recordings = _Names(chain(self._ids, recordings), self._sequences.stop)
+        self._sequences = _Names(chain(self._all_ids, self._all_recordings), self._files.stop)
+        self._recordings = _Names(chain(self._all_ids, self._all_recordings), self._sequences.stop)
 
         # An item takes the first of these tracks that a corpus has. A segment's id is the surest.
         by_file = (self._files.numbers(files), starts)
-        by_id = (self._sequences.numbers(self._ids), np.zeros_like(starts))
+        by_id = (self._sequences.numbers(ids), np.zeros_like(starts))
         self._id_tracks = by_id[0]
         if self._is_cut:
             by_recording = (self._recordings.numbers(recordings), starts)
             by_sequence = (self._sequences.numbers(recordings), starts)
             self._options = [by_id, by_file, by_recording, by_sequence]
         else:
-            self._options = [by_file, (self._recordings.numbers(self._ids), starts), by_id]
+            self._options = [by_file, (self._recordings.numbers(ids), starts), by_id]
 
         # The last entry of each array stands for `_NO_TRACK`.
         count = self._recordings.stop + 1
@@ -167,13 +171,17 @@ class Tracks:
         is_known = np.zeros(len(self._end), bool)
         is_known[tracks] = True
         is_known[_NO_TRACK] = False
-        in_corpus = np.any([is_known[tracks] for tracks, _ in self._options], axis=0)
+        recordings = self._all_recordings if self._is_cut else self._all_ids
+        in_corpus = is_known[self._sequences.numbers(self._all_ids)]
+        in_corpus |= is_known[self._recordings.numbers(recordings)]
+        if self._is_cut:
+            in_corpus |= is_known[self._sequences.numbers(recordings)]
         in_pool = (tracks != _NO_TRACK).any(axis=0)
         has_most = [2 * shared.sum() > len(shared) for shared in (in_corpus, in_pool)]
         if all(has_most) or not any(has_most):
             return all(has_most)
         # Any two corpora that just count their files share as many ids as the smaller has.
-        return not _count_up([self._ids[row] for row in np.flatnonzero(in_corpus)])
+        return not _count_up(list(compress(self._all_ids, in_corpus)))
 
     def _keep(
         self, sequences: Sequences, stream: Stream, tracks: np.ndarray, from_recording: bool

@@ -8,6 +8,7 @@ import yaml
 from seqchunk import ChunkIterFactory, ConfigError, Corpus, DataError, from_recipe
 from seqchunk.cli import main
 from tests.helpers import chunks, frozen
+from tests.storage.server import serving
 
 LENGTHS = [40, 80, 120, 160, 200, 240]
 SETTINGS = {"batch_size": 10, "chunk_length": 4, "shuffle": True, "num_workers": 0}
@@ -91,6 +92,34 @@ def test_a_few_of_the_corpus_s_bare_numbers_are_still_its_own():
     arrays = {n: {"x": ramp(n), "noise": ramp(n)} for n in range(6)}
     keys = {"noise": {"role": "random", "select": [1, 2]}}
     assert items(Corpus.from_arrays(arrays, keys, exclude=[2])) == {1}
+
+
+@pytest.mark.parametrize("corpora", [None, {"a": {"data": {"x": "x"}}}])
+@pytest.mark.parametrize("segments", [None, "segments"])
+def test_what_its_ids_leave_out_is_never_opened(folder, segments, corpora):
+    pytest.importorskip("obstore")
+    (folder / "segments").write_text("".join(f"s{n} n{n} 0 3\n" for n in range(6)))
+    with serving(folder) as server:
+        lines = [f"n{n} {server.url}/noise/n{n}.npy\n" for n in range(6)]
+        (folder / "noise.scp").write_text("".join(lines))
+        data = with_noise("noise.scp", segments=segments, sample_rate=10, select=["n1", "n4"])
+        data["noise"]["length"] = 4
+        if corpora:
+            data = {"noise": data["noise"]}
+        assert items(from_recipe(saved(folder, data=data, corpora=corpora))) == {1, 4}
+        assert server.asked == {"/noise/n1.npy", "/noise/n4.npy"}
+
+
+@pytest.mark.parametrize("segments", [None, "segments"])
+def test_a_few_chosen_stems_of_numbered_songs_are_still_held_out(folder, segments):
+    for name in "vocals", "drums":
+        (folder / name).mkdir()
+        for n in range(6):
+            np.save(folder / name / f"{n}.npy", ramp(n))
+    (folder / "segments").write_text("".join(f"s{n} {n} 0 3\n" for n in range(6)))
+    drums = {"path": "drums", "role": "random", "sample_rate": 10, "segments": segments}
+    data = {"x": {"path": "vocals", "sample_rate": 10}, "noise": drums | {"select": ["1", "2"]}}
+    assert items(from_recipe(saved(folder, data=data, exclude=["2"]))) == {1}
 
 
 def test_paths_start_at_the_recipe_in_splits_and_corpora(folder):

@@ -55,6 +55,7 @@ class ListedStream:
         aliases: The class that each number in its table means, if it is a `ClassLabel`.
         inheriting: The segments that have no entry of their own, and take their recording's.
         uncut: The manifest of the recordings, if the key `segments` cuts them.
+        deselected: The ids that a random stream's own keys leave unopened, as in `Sequences`.
     """
 
     spec: StreamSpec
@@ -66,6 +67,7 @@ class ListedStream:
     aliases: dict[str, str] | None = None
     inheriting: frozenset[str] = frozenset()
     uncut: Manifest | None = None
+    deselected: dict[str, str] | None = None
 
 
 @dataclass(frozen=True)
