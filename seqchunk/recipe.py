@@ -17,6 +17,7 @@ from seqchunk.catalog.composing import open_catalog
 from seqchunk.catalog.keys import DATA_KEYS, DataSpec, Earlier, is_all_random, parse_data
 from seqchunk.catalog.span_keys import means_nan, skip_rules, with_rows_marked
 from seqchunk.catalog.streams import Sequences
+from seqchunk.catalog.top_level import scopes_in, with_scopes
 from seqchunk.catalog.variables import check_variables, substituted
 from seqchunk.corpus import Corpus, corpus_of, opened_or_written
 from seqchunk.errors import ConfigError, show, suggest
@@ -132,10 +133,13 @@ class Recipe:
     def _sections(self) -> list[dict[str, Any]]:
         return [self.base, *self.splits.values()]
 
-    def choose(self, split: str | None, overrides: dict[str, Any]) -> Choice:
+    def choose(
+        self, split: str | None, overrides: dict[str, Any], in_all_splits: bool = False
+    ) -> Choice:
         """Returns the data and settings of a split, or of the top level if `split` is None.
 
-        No table is read, so a wrong setting is reported before the wait.
+        No table is read, so a wrong setting is reported before the wait. `in_all_splits` says that
+        the overrides hold for the whole recipe, as in a command without `--split`.
         """
         written = self.base
         if split is not None:
@@ -156,11 +160,16 @@ class Recipe:
         given_settings = {key: value for key, value in written.items() if key not in DATA_KEYS}
         settings = Settings.parse(DEFAULTS | given_settings, of_corpus=True)
         data = parse_data(_with_catalogs(written))
+        if not _agree(written, self.base, "data", "corpora"):
+            data = with_scopes(data, scopes_in(_with_catalogs(self.base)))
+        top_level = self._top_level(
+            overrides, beside_a_split=split is not None and not in_all_splits
+        )
         data = replace(
             data,
             before_data=self._before("corpora" if data.corpora else "data", split, overrides),
             before_regions=self._before("regions", split, overrides),
-            top_level=self._top_level(written, overrides),
+            top_level=None if _agree(written, top_level, *DATA_KEYS) else _data_keys(top_level),
         )
         return Choice(data, settings, written)
 
@@ -184,19 +193,18 @@ class Recipe:
                 left_behind.append("short")
         return {key: value for key, value in self.base.items() if key not in left_behind}
 
-    def _top_level(
-        self, written: dict[str, Any], overrides: dict[str, Any]
-    ) -> dict[str, Any] | None:
-        """Returns the data keys of the top level, or None if those `written` are the same.
+    def _top_level(self, overrides: dict[str, Any], beside_a_split: bool) -> dict[str, Any]:
+        """Returns the keys that say what `normalize` measures, which is the data for training.
 
-        Keywords stand beside the recipe's data, as a split does, unless it has none.
+        Overrides that hold out a part belong to it. Those beside a split do not, nor does new data
+        that a trained model is to see. A `Corpus` that is scaled already keeps its numbers.
         """
-        top_level = self.base
-        if lacking_key(top_level) == "data":
-            top_level = _overridden(top_level, overrides)
-        if all(written.get(key) is top_level.get(key) for key in DATA_KEYS):
-            return None
-        return _with_catalogs({key: top_level.get(key) for key in DATA_KEYS})
+        data = overrides.get("data")
+        is_scaled = isinstance(data, Corpus) and scopes_in(_with_catalogs(data))
+        is_new_data = data is not None and not is_scaled and not is_all_random(data)
+        if (beside_a_split or is_new_data) and lacking_key(self.base) != "data":
+            return self.base
+        return _overridden(self.base, overrides)
 
     def _before(self, key: str, split: str | None, overrides: dict[str, Any]) -> Earlier:
         """Returns the sections before the one from which this split has this key."""
@@ -218,6 +226,15 @@ def lacking_key(written: Mapping[str, Any]) -> str | None:
     if written.get("chunk_length") is None:
         return "chunk_length"
     return None
+
+
+def _agree(section: Mapping[str, Any], other: Mapping[str, Any], *keys: str) -> bool:
+    """Returns whether one section has inherited these keys from the other."""
+    return all(section.get(key) is other.get(key) for key in keys)
+
+
+def _data_keys(section: Mapping[str, Any]) -> dict[str, Any]:
+    return _with_catalogs({key: section.get(key) for key in DATA_KEYS})
 
 
 def _kind_of_row(section: Mapping[str, Any]) -> str | None:

@@ -27,14 +27,9 @@ def measure_together(holder: Sequences, name: str) -> Measured:
     results = [moments for moments in scan.results(rows) if len(moments)]
     total = combined(results) if results else MomentScan.nothing
     mean, deviation = mean_and_deviation([total], math.prod(shape or ()))
-    return for_all(mean, deviation, len(holder.ids)), scan.problems
-
-
-def for_all(mean: np.ndarray, deviation: np.ndarray, count: int) -> Statistics:
-    """Returns the statistics of so many sequences that share one row. They take no memory."""
-    one = Statistics.of("corpus", mean, deviation, np.zeros(1, np.int64))
-    entry = np.broadcast_to(loaded(one.entry), count)
-    return replace(one, entry=entry, marks=np.broadcast_to(loaded(one.marks), count))
+    count = len(holder.ids)
+    statistics = Statistics.of("corpus", mean, deviation).first_for_all(count)
+    return replace(statistics, measured_together=count), scan.problems
 
 
 def measure_each(holder: Sequences, name: str) -> Measured:
@@ -48,7 +43,8 @@ def for_each(holder: Sequences, name: str, results: list[np.ndarray]) -> Statist
     layouts = holder.streams[name].source.layouts
     widths = [*map(len, results), *(math.prod(layout.shape) for layout in layouts)]
     mean, deviation = mean_and_deviation(results, max(widths))
-    return Statistics.of("sequence", mean, deviation, np.arange(len(results)))
+    is_audio = any(layout.is_audio and not layout.is_signal for layout in layouts)
+    return Statistics.of("sequence", mean, deviation, is_rough=is_audio)
 
 
 def moments_of_each(

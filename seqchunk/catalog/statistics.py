@@ -9,9 +9,12 @@ import numpy as np
 from seqchunk._util.digests import digest
 from seqchunk.storage.mapped import Numbers, loaded
 
-# A state's fingerprint has the numbers to this many bits, since the last ones may depend on the
-# machine's decoders.
-_BITS_IN_A_FINGERPRINT = 10
+# A state's fingerprint has the numbers to so many bits, since the last ones depend on the order of
+# the sums.
+_FINE_BITS = 20
+# Audio decoders differ a little between machines, and among the numbers of many sequences, some
+# would then be rounded the other way.
+_ROUGH_BITS = 10
 # numpy is slow along so short a last axis, and faster with one channel at a time.
 _FEW_CHANNELS = 4
 _ODD_WEIGHT = np.uint64(0x9E3779B97F4A7C15)
@@ -33,10 +36,16 @@ class Statistics:
     """For each sequence, a hash of its rounded numbers."""
     is_borrowed: bool = False
     """Whether a recipe's top level has lent them, so that they cannot be measured anew."""
+    measured_together: int = 0
+    """For `corpus`, how many sequences they were measured on. Fewer are measured anew."""
 
     @staticmethod
-    def of(scope: str, mean: np.ndarray, deviation: np.ndarray, entry: np.ndarray) -> "Statistics":
-        return Statistics(scope, mean, deviation, entry, _marks(mean, deviation)[entry])
+    def of(
+        scope: str, mean: np.ndarray, deviation: np.ndarray, is_rough: bool = False
+    ) -> "Statistics":
+        """Returns those of as many sequences as the tables have rows."""
+        marks = _marks(mean, deviation, _ROUGH_BITS if is_rough else _FINE_BITS)
+        return Statistics(scope, mean, deviation, np.arange(len(mean)), marks)
 
     @staticmethod
     def concat(blocks: Sequence["Statistics"]) -> "Statistics | None":
@@ -54,8 +63,15 @@ class Statistics:
         for block in blocks:
             entries.append(loaded(block.entry) + first_entry)
             first_entry += len(block.mean)
-        joined = Statistics.of(scope, mean, deviation, np.concatenate(entries))
-        return replace(joined, is_borrowed=all(block.is_borrowed for block in blocks))
+        return Statistics(
+            scope,
+            mean,
+            deviation,
+            entry=np.concatenate(entries),
+            marks=np.concatenate([loaded(block.marks) for block in blocks]),
+            is_borrowed=all(block.is_borrowed for block in blocks),
+            measured_together=max(block.measured_together for block in blocks),
+        )
 
     @property
     def digest(self) -> str:
@@ -63,6 +79,12 @@ class Statistics:
 
     def take(self, rows: np.ndarray) -> "Statistics":
         return replace(self, entry=self.entry[rows], marks=self.marks[rows])
+
+    def first_for_all(self, count: int) -> "Statistics":
+        """Returns the first sequence's numbers for so many sequences. They take no memory."""
+        first = self.take(np.zeros(1, np.int64)).compact()
+        entry = np.broadcast_to(loaded(first.entry), count)
+        return replace(first, entry=entry, marks=np.broadcast_to(loaded(first.marks), count))
 
     def compact(self) -> "Statistics":
         """Returns them without the entries that no sequence has."""
@@ -107,13 +129,13 @@ def _widened(table: Numbers, width: int, value: float) -> np.ndarray:
     return np.pad(loaded(table), ((0, 0), (0, lacking)), constant_values=value)
 
 
-def _marks(mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+def _marks(mean: np.ndarray, deviation: np.ndarray, bits: int) -> np.ndarray:
     """Returns a hash for each row of the tables, to which a channel of 0 and 1 adds nothing."""
     _, exponent = np.frexp(deviation)
-    step = np.ldexp(1.0, exponent - _BITS_IN_A_FINGERPRINT)
+    step = np.ldexp(1.0, exponent - bits)
     rounded_deviation = np.round(deviation / step) * step
     # Adding zero makes -0.0 and 0.0 the same.
-    rounded_mean = np.round(mean / rounded_deviation * 2**_BITS_IN_A_FINGERPRINT) + 0.0
+    rounded_mean = np.round(mean / rounded_deviation * 2**bits) + 0.0
     pairs = np.stack([rounded_mean, rounded_deviation - 1], axis=-1)
     words = pairs.reshape(len(pairs), -1).view(np.uint64)
     weights = np.cumprod(np.full(words.shape[1], _ODD_WEIGHT))

@@ -100,7 +100,7 @@ class RecipeScope:
             splits.remove(None)  # a top level that only its splits complete reads no data itself
         groups: dict[object, SplitGroup] = {}
         for split in splits:
-            choice = self.recipe.choose(split, self.overrides)
+            choice = self.recipe.choose(split, self.overrides, in_all_splits=self.split is None)
             # Splits that inherit their data hold the very same objects.
             identity = tuple(id(choice.written.get(key)) for key in DATA_KEYS)
             group = groups.setdefault(identity, SplitGroup(choice.data, {}))

@@ -208,7 +208,12 @@ def _statistics(stored: StoredStream) -> Statistics | None:
         return None
     written = stored.head["statistics"]
     columns = {name: stored.columns[name] for name in STATISTICS_COLUMNS}
-    return Statistics(written["normalize"], **columns, is_borrowed=written["borrowed"])
+    return Statistics(
+        written["normalize"],
+        **columns,
+        is_borrowed=written["borrowed"],
+        measured_together=written.get("measured_together", 0),
+    )
 
 
 def _parts(stored: StoredStream) -> Parts | None:

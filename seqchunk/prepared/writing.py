@@ -177,6 +177,7 @@ def _add_statistics(writer: StreamWriter, statistics: Statistics, dtype: str | N
     writer.head["statistics"] = {
         "normalize": statistics.scope,
         "borrowed": statistics.is_borrowed,
+        "measured_together": statistics.measured_together,
         "dtype": dtype,
     }
     for name in STATISTICS_COLUMNS:

@@ -1,8 +1,8 @@
 """`normalize`, against numpy's mean and std."""
 
 import json
-import logging
 import pickle
+import shutil
 from pathlib import Path
 
 import edfio
@@ -233,7 +233,7 @@ def test_splits_take_the_numbers_of_the_top_level(tmp_path, monkeypatch, no_scan
         factory = seqchunk.from_recipe(written, split)
         assert_gives(factory, of_split)
         assert state_of(factory) == states[split]
-    assert_gives(seqchunk.from_recipe(written, regions=None, select=["b"]), late)
+    assert_gives(seqchunk.from_recipe(written, "valid", select=["b"]), late)
 
 
 @pytest.mark.parametrize("scope", SCOPES)
@@ -266,8 +266,10 @@ def test_data_as_a_keyword_takes_the_numbers_of_the_recipe(tmp_path):
     others = series(seed=1)
     written = recipe(saved(tmp_path / "x", arrays), "corpus")
     data = {"x": {"path": saved(tmp_path / "y", others), "normalize": "corpus"}}
-    for given in (data, in_memory(others, normalize="corpus")):
+    for given in (data, in_memory(others)):
         assert_gives(seqchunk.from_recipe(written, data=given), expected("corpus", others, arrays))
+    scaled = in_memory(others, normalize="corpus")
+    assert_gives(seqchunk.from_recipe(written, data=scaled), expected("corpus", others))
     written["data"]["x"]["path"] = "${NOT_SET_FOR_THIS_TEST}"
     with pytest.raises(ConfigError, match=r"(?s)NOT_SET.*top level.*pack or an index"):
         seqchunk.from_recipe(written, data=data)
@@ -288,17 +290,70 @@ def test_other_arrays_with_the_same_ids_are_other_sequences():
     data = {"x": {"path": series(seed=1), "normalize": "sequence"}}
     factory = seqchunk.from_recipe(written, data=data, regions=None)
     assert_gives(factory, expected("sequence", series(seed=1)))
-    factory = seqchunk.from_recipe(written, regions={"start": "70%"})
+    factory = seqchunk.from_recipe(written | {"splits": {"a": {"regions": {"start": "70%"}}}}, "a")
     assert_gives(factory, expected("sequence", series(), first_70_percent(series())))
 
 
-def test_a_split_that_forgets_the_key_is_warned_of(tmp_path, caplog):
-    path = saved(tmp_path / "x", series())
-    with caplog.at_level(logging.WARNING, "seqchunk"):
-        seqchunk.from_recipe(recipe(path, "corpus"), data={"x": {"path": path, "normalize": None}})
-        assert "normalize" not in caplog.text
-        seqchunk.from_recipe(recipe(path, "corpus"), data={"x": path})
-    assert "normalize: corpus" in caplog.text
+@pytest.mark.parametrize("scope", SCOPES)
+@pytest.mark.parametrize("command", [None, "pack"])
+def test_other_data_inherits_the_key(tmp_path, scope, command):
+    arrays = series()
+    others = series(seed=1)
+    path = saved(tmp_path / "y", others)
+    splits = {
+        "test": {"data": {"x": path}},
+        "mixed": {"corpora": {"p": {"data": {"x": path}}}},
+        "raw": {"data": {"x": {"path": path, "normalize": None}}},
+    }
+    written = recipe(saved(tmp_path / "x", arrays), scope, splits=splits)
+    if command:
+        written = stored(command, written, tmp_path)
+    wanted = expected(scope, others, arrays if scope == "corpus" else None)
+    assert_gives(seqchunk.from_recipe(written, "test"), wanted)
+    assert_gives(seqchunk.from_recipe(written, "mixed"), {f"p/{k}": x for k, x in wanted.items()})
+    assert_gives(seqchunk.from_recipe(written, "raw"), others)
+    for data in ({"x": path}, {"x": others}, in_memory(others)):
+        assert_gives(seqchunk.from_recipe(written, data=data), wanted)
+
+
+def test_what_a_keyword_holds_out_is_not_measured(tmp_path):
+    arrays = series()
+    written = recipe(saved(tmp_path / "x", arrays), "corpus")
+    written["splits"] = {"valid": {"data": {"x": saved(tmp_path / "y", series(seed=1))}}}
+    trained = {name: arrays[name] for name in "ab"}
+    wanted = expected("corpus", arrays, trained)
+    assert_gives(seqchunk.from_recipe(written, exclude=["c"]), wanted)
+    assert_gives(seqchunk.from_recipe(written, select=["a", "b"]), wanted)
+    packed = stored("pack", written, tmp_path, "--set", "exclude=[c]")
+    assert_gives(seqchunk.from_recipe(packed), wanted)
+    shutil.rmtree(tmp_path / "out" / "00-data")
+    assert_gives(seqchunk.from_recipe(packed, "valid"), expected("corpus", series(1), trained))
+
+
+def test_stored_numbers_yield_to_those_of_another_top_level(tmp_path):
+    by_corpus = {"p": series(), "q": series(seed=1)}
+    written = by_time("", "corpus") | {"data": None, "corpora": {}}
+    for key, some in by_corpus.items():
+        written["corpora"][key] = {"data": recipe(saved(tmp_path / key, some), "corpus")["data"]}
+    path = stored("pack", written, tmp_path)
+    packed = yaml.safe_load(path.read_text())
+    packed["corpora"]["q"] = None
+    wanted = expected("corpus", series(), first_70_percent(series()))
+    for split in (None, "valid"):
+        corpus = seqchunk.from_recipe(packed, split, folder=path.parent).dataset
+        assert_close(corpus["p/a"][1]["x"], wanted["a"])
+
+
+@pytest.mark.parametrize("scope", SCOPES)
+def test_a_state_tells_one_changed_value_from_another_order_of_sums(tmp_path, scope):
+    arrays = {name: x * 1e-6 for name, x in series(lengths={"a": 5000, "b": 900}).items()}
+    state = state_of(seqchunk.from_recipe(recipe(saved(tmp_path / "x", arrays), scope)))
+    factory = seqchunk.from_recipe(recipe(arrays, scope))
+    assert_gives(factory, expected(scope, arrays))
+    assert state_of(factory) == state
+    arrays["a"][0] *= 10
+    with pytest.raises(ConfigError, match="statistics of x"):
+        seqchunk.from_recipe(recipe(arrays, scope)).resume(state)
 
 
 @pytest.mark.parametrize("scope", SCOPES)
