@@ -18,6 +18,7 @@ from seqchunk.sources.source import READ_ERRORS
 
 # Handing work to a thread has its own cost, so small blocks go together up to these sizes.
 BYTES_IN_A_LOAD_OF_PYTHON = 2**16
+BYTES_IN_A_QUICK_LOAD_OF_PYTHON = 2**20
 BYTES_IN_A_LOAD_OF_THE_CORE = 2**21
 ITEMS_CHECKED_IN_A_LOAD = 256
 # A job waits for the whole of a load, so the runs of the first jobs stay in small ones.
@@ -55,10 +56,13 @@ def loads_for(buffer: Buffer, runs: Runs) -> list[Load]:
     runs = runs[~is_raw]
     decodes, is_left, is_put_off = _decodes(buffer, runs)
     is_put_off &= buffer.bytes_before(runs) >= FIRST_BYTES_NOT_PUT_OFF
+    python_bytes = BYTES_IN_A_LOAD_OF_PYTHON
+    if buffer.source.decodes_quickly:
+        python_bytes = BYTES_IN_A_QUICK_LOAD_OF_PYTHON
     return [
         *copies,
         *decodes,
-        *_loads_of_python(buffer, runs[is_left & ~is_put_off], _decode, BYTES_IN_A_LOAD_OF_PYTHON),
+        *_loads_of_python(buffer, runs[is_left & ~is_put_off], _decode, python_bytes),
         *_loads_of_python(buffer, runs[is_put_off], _plan_again, BYTES_IN_A_LOAD_OF_THE_CORE),
     ]
 

@@ -81,7 +81,7 @@ class Edf(Format):
         if not file.channels:
             raise Unreadable(
                 "it holds only annotations, which serve as `regions`, `skip`, events or spans. "
-                'Name the recordings alone, with a pattern such as "{id}-PSG.edf".'
+                'Name the recordings alone, with a pattern such as "{id}?-PSG.edf".'
             )
         if self._channel in (None, "mean"):
             return [[signal] for signal in file.channels]
@@ -167,7 +167,8 @@ class Edf(Format):
             sample_bytes=file.sample_bytes,
             samples=signals[0].samples,
             firsts=np.array([signal.first for signal in signals]),
-            scales=scales,
+            offsets=scales[:, :1],
+            gains=scales[:, 1:],
             twins=twins,
             takes_mean=self._channel == "mean",
         )
@@ -250,7 +251,8 @@ class _SpanReader:
     samples: int
     """Those of one signal in one record."""
     firsts: np.ndarray
-    scales: np.ndarray
+    offsets: np.ndarray
+    gains: np.ndarray
     twins: list[tuple[int, int, str, list[int]]]
     """For a label that comes again: the two rows, the label, and its places in the file.
 
@@ -267,17 +269,22 @@ class _SpanReader:
                 digital = self._from_records(blob, start + done, len(out) - done)
             if self.sample_bytes == 3:
                 digital >>= 8
-            physical = digital + self.scales[:, :1]
-            physical *= self.scales[:, 1:]
-            for row, twin, label, places in self.twins:
-                if not np.array_equal(physical[row], physical[twin]):
-                    raise _ambiguous(label, places)
-            physical = physical[: len(physical) - len(self.twins)]
-            if self.takes_mean:
-                physical = physical.mean(axis=0, keepdims=True)
-            part = out[done : done + physical.shape[1]]
-            part[...] = physical.T if out.ndim > 1 else physical[0]
+            part = out[done : done + digital.shape[1]]
+            self._scale(digital, part.reshape(len(part), -1).T)
             done += len(part)
+
+    def _scale(self, digital: np.ndarray, out: np.ndarray) -> None:
+        """Writes physical values, a row for each channel. As in edfio, float64 lies between."""
+        values = digital.astype(np.float64)
+        values += self.offsets
+        if not self.twins and not self.takes_mean:
+            np.multiply(values, self.gains, out=out)
+            return
+        values *= self.gains
+        for row, twin, label, places in self.twins:
+            if not np.array_equal(values[row], values[twin]):
+                raise _ambiguous(label, places)
+        out[...] = values.mean(axis=0) if self.takes_mean else values[: len(out)]
 
     def _from_records(self, blob: Blob, start: int, count: int) -> np.ndarray:
         """Returns a row for each signal with the first of these frames, which one read gives."""
