@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from operator import eq
 
 from seqchunk.errors import DataError, Problem, ProblemKind, counted, show
+from seqchunk.manifests.edf_annotations import is_edf
 
 IDS_SHOWN = 3
 _EXTENSION = re.compile(r"(\.[A-Za-z]\w{1,4}){1,2}$")
@@ -23,9 +24,16 @@ def unmatched_problems(path: str, names: Sequence[str], ids: Sequence[str]) -> l
     text = (
         f"{path} lists {counted(len(names), 'recording')} that no sequence matches: {show(names)}, "
         f"where there are sequences such as {show(list(ids[:IDS_SHOWN]))}. Correct the names, or "
-        "name their column with id_field, unless they belong to another split."
+        f"{way_to_ids(path)}, unless they belong to another split."
     )
     return [Problem(ProblemKind.UNUSED, text)]
+
+
+def way_to_ids(path: str) -> str:
+    """Returns how a recipe tells the ids of the table at `path`."""
+    if is_edf(path):
+        return 'mark the id in both paths, as in "{id}?-PSG.edf" and "{id}?-Hypnogram.edf"'
+    return "name their column with id_field"
 
 
 def check_near_misses(path: str, names: Sequence[str], ids: Sequence[str]) -> None:

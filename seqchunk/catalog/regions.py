@@ -30,6 +30,7 @@ from seqchunk.catalog.misspelt import (
     are_named_alike,
     check_near_misses,
     unmatched_problems,
+    way_to_ids,
 )
 from seqchunk.catalog.placement import Placement, place
 from seqchunk.catalog.selection import check_classes, holds
@@ -184,8 +185,8 @@ class Narrowing:
             if is_skip and not is_explained and not are_named_alike(names, ids):
                 raise DataError(
                     f"skip would leave nothing out: {path} names {show(names)}, but the sequences "
-                    f"are {show(ids[:IDS_SHOWN])}. Correct the names, name their column with "
-                    "id_field, or remove the table from skip."
+                    f"are {show(ids[:IDS_SHOWN])}. Correct the names, {way_to_ids(path)}, or "
+                    "remove the table from skip."
                 )
             logger.warning("%s", *unmatched_problems(path, names, ids or self._ids))
         for selection in self._part.selections:
@@ -304,10 +305,13 @@ class Narrowing:
         column, unclassed = number_labels(written, table.classes)
         for region in unclassed[is_selected[unclassed]].tolist():
             number = written.values[region]
-            what = f"no {label}"
+            what = f"no {label}: add it, or remove the row"
             if number != NO_CLASS:
-                what = f"the {label} {names[number]!r}, which regions.classes lacks"
-            text = f"{where(region)}: the region has {what}: add it, or remove the row"
+                what = (
+                    f"the {label} {names[number]!r}, which regions.classes lacks: add it, or leave "
+                    f"such regions out with `exclude: {{{label}: [{names[number]!r}]}}`"
+                )
+            text = f"{where(region)}: the region has {what}"
             problems.append(Problem(ProblemKind.ENTRY, text, sequences.ids[regions.owner[region]]))
         kept = np.delete(np.arange(len(regions)), unclassed)
         column = column.take(kept)

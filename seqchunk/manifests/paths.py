@@ -184,7 +184,7 @@ def match_names(names: Iterable[str], ids: Iterable[str]) -> dict[str, str]:
     if rivals := [name for name in starts if counts[stems[name]] > 1]:
         raise DataError(
             f"the files {show(rivals)} start with the same ids, such as {stems[rivals[0]]!r}: let "
-            "the pattern name one file for each recording"
+            "the pattern name one file for each recording, with ? in place of * after {id}"
         )
     stems = {name: stem for name, stem in stems.items() if name == stem or counts[stem] == 1}
     id_of = {name: stem for name, stem in stems.items() if stem in known_ids}

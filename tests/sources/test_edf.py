@@ -85,7 +85,7 @@ def refusal(stream, **keys):
 
 def advised(message):
     """The keys that a message gives."""
-    return yaml.safe_load(re.search(r"`((channel|unit): .*?)`", message)[1])
+    return yaml.safe_load(re.search(r"`((channel|unit|exclude): .*?)`", message)[1])
 
 
 @pytest.mark.parametrize("suffix", [".edf", ".bdf"])
@@ -359,6 +359,28 @@ def test_a_hypnogram_in_a_file_of_its_own_gives_the_stages(pattern):
     first = [("SC4001E", 40 * n, stage) for n, stage in enumerate([0, 0, 1, 1, 1])]
     assert given_rows == first + [("SC4012E", start, 1) for start in (80, 120, 160)]
     assert "only annotations" in refusal({"path": ".", "channel": "C3"})
+
+
+@pytest.mark.parametrize("key", ["regions", "skip"])
+def test_names_that_do_not_join_end_in_the_patterns_that_do(key, caplog):
+    nights()
+    stream = {"path": "*-PSG.edf", "channel": "C3"}
+    message = ""
+    try:
+        Corpus({"x": stream}, **{key: "*-Hypnogram.edf"})
+    except DataError as error:
+        message = str(error)
+    recordings, annotations = re.findall(r'"({id}.*?)"', message + caplog.text)[:2]
+    caplog.clear()
+    assert len(Corpus({"x": stream | {"path": recordings}}, **{key: annotations}).ids) == 2
+    assert "no sequence matches" not in caplog.text
+
+
+def test_a_stage_without_a_class_ends_in_the_key_that_leaves_it_out():
+    write("a.edf", notes=STAGES)
+    regions = {"path": "a.edf", "label": "stage", "classes": ["W", "N3", "N4"]}
+    keys = advised(refusal("a.edf", regions=regions))
+    assert len(rows(Corpus({"x": "a.edf"}, regions=regions, **keys))) == 5
 
 
 def test_the_start_of_a_name_is_no_part_of_a_number_and_one_id_has_one_file():
