@@ -64,10 +64,10 @@ class Distinct:
         return np.array([cell in (None, "") or cell != cell for cell in self.cells], bool)
 
     def _numbers_of(self, cells: list[Any]) -> np.ndarray:
-        if set(map(type, cells)) != {str}:
-            return np.array(list(map(self._number_of, cells)), np.int32)
-        number_of = {cell: self._number_of(cell) for cell in dict.fromkeys(cells)}
-        return np.fromiter(map(number_of.__getitem__, cells), np.int32, len(cells))
+        # Mostly all are texts that came before, which takes no Python for each.
+        with suppress(KeyError, TypeError):
+            return np.fromiter(map(self._numbers.__getitem__, cells), np.int32, len(cells))
+        return np.array(list(map(self._number_of, cells)), np.int32)
 
     def _number_of(self, cell: Any) -> int:
         if type(cell) is bytes:

@@ -1,5 +1,6 @@
 """The readers of tables with a header, whose rows are sequences or else frames."""
 
+import logging
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -51,6 +52,8 @@ from seqchunk.manifests.tag_cells import with_tags
 from seqchunk.manifests.texts import with_texts
 from seqchunk.sources.formats.description import UNDESCRIBED
 
+logger = logging.getLogger("seqchunk")
+
 # What Hugging Face's `map` and `filter` leave beside a saved data set.
 _CACHED_RESULT = re.compile(r"/cache-[0-9a-f]+(_\d+_of_\d+)?\.arrow$")
 
@@ -82,9 +85,20 @@ def list_tables(detection: Detection) -> Manifest:
         described = {row for row in json_rows if not _has_field(detection, files.entries[row])}
         rows = [row for row in rows if row not in described]
     # Arrow files beside other tables are mostly a library's copies of them.
-    rows = [row for row in rows if not names[row].endswith(ArrowTable.suffixes)] or rows
+    arrow_rows = {row for row in rows if names[row].endswith(ArrowTable.suffixes)}
+    if 0 < len(arrow_rows) < len(rows):
+        rows = [row for row in rows if row not in arrow_rows]
+        detection.shared.once(_warn_of_arrow_files, files.entries[min(arrow_rows)])
     rows = [row for row in rows if not _CACHED_RESULT.search(names[row])] or rows
     return files.take(np.array(rows)).with_duplicates_noted()
+
+
+def _warn_of_arrow_files(first: str) -> None:
+    logger.warning(
+        "Arrow files such as %s lie beside other tables, and are passed over. To choose the "
+        "tables, name them by a pattern with their extension, or by a list of such patterns.",
+        first,
+    )
 
 
 def _has_field(detection: Detection, path: str) -> bool:

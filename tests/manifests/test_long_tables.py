@@ -328,6 +328,24 @@ def test_whole_numbers_are_int64_unless_any_list_has_others(tmp_path):
     assert Corpus({"x": lists(spaced)}).lengths().tolist() == [2, 1, 3]
 
 
+def test_monash_s_files_are_described(tmp_path):
+    top = "# M1\n#\n@relation M1\n@attribute series_name string\n@frequency yearly\n@data\n"
+    rows = "T1:1972-01-01 00-00-00:1.5,?,4\nT2:1974-01-01 00-00-00:1,2\n"
+    path = write(tmp_path / "m1.tsf", top + rows)
+    data = {"x": lists(path, columns=["id", "_", "target"], separator=":")}
+    assert_wholes(data, {"T1": np.array([1.5, np.nan, 4], "f4"), "T2": np.array([1, 2], "f4")})
+    write(path, top + rows + "T3:1974-01-01 00-00-00:1,x\n")
+    with pytest.raises(DataError, match="line 9: id 'T3'"):
+        read_all(data)
+
+
+def test_arrow_files_that_a_folder_passes_over_are_named(tmp_path, caplog):
+    save(series()[:9], tmp_path / "a.csv")
+    save(series()[9:], tmp_path / "b.feather")
+    Corpus({"x": long(tmp_path)})
+    assert caplog.text.count("b.feather") == 1
+
+
 def test_long_lists_in_csv_are_whole_or_refused(tmp_path):
     target = np.arange(40_000)
     path = save(pd.DataFrame({"id": ["a"], "target": [target.tolist()]}), tmp_path / "t.csv")

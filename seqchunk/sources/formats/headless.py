@@ -22,6 +22,8 @@ from seqchunk.sources.formats.description import BadQuotes, Row, TableDescriptio
 from seqchunk.sources.formats.titles import SEPARATOR_HINT, HeaderPlace, next_lines
 
 COMMENT = re.compile(rf"{BOM}?(#+( |\r|$)|;;(?!;*\S*;))")
+# As in Monash's .tsf files, the rows then start below `@data`.
+_PREAMBLE = re.compile(rf"{BOM}?@(relation|attribute)\s", re.I)
 _SEPARATORS = ("\t", "|", ";", ",", WHITE_SPACE)
 _TIME_COLUMN = re.compile("(start|begin|onset|end|stop|offset|duration)(_.*)?")
 
@@ -33,10 +35,13 @@ def find_first_row(lines: Iterator[str], description: TableDescription) -> Heade
     separator = description.separator
     skipped = 0
     top: list[str] = []
+    is_in_preamble = False
     for line in lines:
         hint = SEPARATOR_HINT.match(line)
         if hint and not line[hint.end() :].strip(f'{hint[1]}" \r\n'):
             separator = separator or hint[1]
+        elif is_in_preamble or _PREAMBLE.match(line):
+            is_in_preamble = line.strip().lower() != "@data"
         elif line.strip(f"{BOM} \r\n") and not _is_comment(line, columns):
             top = [line, *next_lines(lines)]
             break
