@@ -191,6 +191,12 @@ def _with_advice_on_ids(problems: list[Problem], streams: list[ListedStream]) ->
 def _advice_on_ids(stream: ListedStream, ids: Collection[str]) -> str:
     """Returns how the stream's table might give these ids."""
     spec = stream.spec
+    file_names = {name.rpartition("/")[2] for name in ids if "/" in name}
+    if not spec.id_field and file_names.issuperset(stream.manifest.ids[:1]):
+        return (
+            "If a column has the files' paths with their folders, name it as "
+            f"data.{spec.name}.id_field."
+        )
     if not spec.columns:
         keys = keys_that_read(spec.path, spec.type, ids=ids)
         if "columns" in keys:

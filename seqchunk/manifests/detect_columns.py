@@ -19,6 +19,7 @@ from seqchunk.sources.scan import for_each_file
 from seqchunk.storage.paths import shown
 
 _PATH = re.compile(r"\.[A-Za-z]\w{1,4}(:\d+(\[.*\])?)?$")
+_NAME = re.compile(r"\W*(?!(n/?an?|null|none|inf|infinity|true|false)\b)[^\W\d]", re.I)
 _PLACE_IN_AN_ARCHIVE = re.compile(r"\.ark:\d+(\[.*\])?$")
 
 _NAMING_COLUMNS = ("key", "name", "uid", "utt", "utt_id", "utterance", *RECORDING_COLUMNS)
@@ -92,6 +93,8 @@ def _rows_are_frames(detection: Detection, first: TableFile, file_count: int) ->
     if spec.type:
         return spec.type == "columns"
     if not isinstance(spec.field, str):
+        if spec.field and file_count == 1:
+            _check_no_names(spec, first)
         return bool(spec.field)
     # Of Parquet, other columns must stay unread.
     if file_count == 1 and isinstance(first, TextTable) and _is_empty(first):
@@ -114,6 +117,20 @@ def _rows_are_frames(detection: Detection, first: TableFile, file_count: int) ->
             f"{_advice_for_text(first)}"
         )
     return True
+
+
+def _check_no_names(spec: StreamSpec, table: TableFile) -> None:
+    """Raises if a list of fields, which by default makes frames, starts with a column of names."""
+    column = spec.fields[0]
+    if column in table.names and _is_name(example := table.typical(column, _is_name)):
+        raise ConfigError(
+            f"data.{spec.name}.field is a list, which takes columns of numbers, but {column!r} of "
+            f"{table.path} holds {show(example)}. If the columns hold classes, set type: tags"
+        )
+
+
+def _is_name(cell: object) -> bool:
+    return bool(_NAME.match(str(cell)))
 
 
 def _with_columns(detection: Detection) -> Detection:
@@ -320,6 +337,8 @@ def _only_value_column(detection: Detection) -> str:
         if usual := first.usual("label", "class", "category"):
             return usual
         candidates = [name for name in candidates if name.lower() not in ("offset", "duration")]
+    if detection.told.holds_tags and (usual := first.usual("tags")):
+        return usual
     if detection.told.holds_text:
         if usual := first.usual(*TEXT_COLUMNS):
             return usual

@@ -110,6 +110,10 @@ def audioset():
     return {"path": "y.csv", "field": "positive_labels", "id_field": "YTID"}
 
 
+def described():
+    return {"path": audioset()["path"], "columns": ["id", "start", "end", "tags"], "quotes": True}
+
+
 def desed():
     table = {"filename": [f"{name}.wav" for name in IDS], "event_labels": frame(",".join)["tags"]}
     pd.DataFrame(table).to_csv("y.tsv", sep="\t", index=False)
@@ -140,7 +144,7 @@ WRITERS = {
     "member": lambda: tar("cls"),
     **{f.__name__: lambda f=f: {"path": csv(f)} for f in (list, tuple, set, np.array)},
     **{f.__name__: f for f in (parquet, json_lines, kaldi, lines, tar)},
-    **{f.__name__: f for f in (audioset, desed, birdclef, nemo)},
+    **{f.__name__: f for f in (audioset, described, desed, birdclef, nemo)},
 }
 
 
@@ -149,6 +153,19 @@ def test_each_form_gives_the_same_tags(form):
     corpus = pickle.loads(pickle.dumps(opened(**WRITERS[form]())))
     assert corpus.classes("y") == CLASSES
     assert names(corpus) == as_sets(TAGS)
+
+
+def test_the_refusals_of_birdclef_name_the_keys_that_read_it():
+    Path("audio").mkdir()
+    Path("x").rename("audio/bird")
+    keys = birdclef()
+    with pytest.raises(ConfigError, match=r"holds 'wren'.* set type: tags$"):
+        Corpus({"x": "audio", "y": keys})
+    keys["type"] = "tags"
+    with pytest.raises(DataError, match=r"name it as data\.y\.id_field\.$"):
+        Corpus({"x": "audio", "y": keys})
+    corpus = Corpus({"x": "audio", "y": keys | {"id_field": "filename"}})
+    assert names(corpus) == {f"bird/{name}": set(tags) for name, tags in TAGS.items()}
 
 
 def test_a_batch_equals_the_dummies_of_pandas():
