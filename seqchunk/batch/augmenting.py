@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 import numpy as np
@@ -53,29 +53,18 @@ def _draw(entry: Entry, draws: Draws, bits: np.ndarray, is_chosen: np.ndarray) -
     yield Drawn(entry, happens, low + (high - low) * from_0_to_1("dB"))
 
 
-def unread_rows(
-    entries: Sequence[Entry], random_streams: Collection[str], bits: np.ndarray
-) -> dict[str, np.ndarray]:
-    """Returns for each random stream that a `one_of` brings in, the rows that do without it."""
-    is_unread = {}
-    for entry in entries:
-        if isinstance(entry, OneOf):
-            for step in steps_of(entry):
-                for name in step.others:
-                    if name in random_streams:
-                        is_unread[name] = np.ones(len(bits), bool)
-    if not is_unread:
-        return {}
-    for drawn in _draw_all(entries, bits):
-        for step, happens, _ in drawn:
-            needed = set(step.others)
-            # Silence stays silence in any step that adds nothing, so such a target is not needed.
-            if step.changes_others:
-                needed.update(step.to)
-            for name in needed & is_unread.keys():
-                is_unread[name] &= ~happens
-            if step.into and step.to[0] in is_unread:  # every row gets a copy
-                is_unread[step.to[0]][:] = False
+def unread_rows(entries: Sequence[Entry], name: str, bits: np.ndarray) -> np.ndarray | bool:
+    """Returns the rows that do without a random stream, or False if no `one_of` brings it in."""
+    groups = [entry for entry in entries if isinstance(entry, OneOf)]
+    if not any(name in step.others for group in groups for step in steps_of(group)):
+        return False
+    is_unread = np.ones(len(bits), bool)
+    for step, happens, _ in chain.from_iterable(_draw_all(entries, bits)):
+        if step.into and name in step.to:  # every row gets a copy
+            return False
+        # Silence stays silence in any step that adds nothing, so such a target is not needed.
+        if name in step.others or (step.added and name in step.to):
+            is_unread &= ~happens
     return is_unread
 
 

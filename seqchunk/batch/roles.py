@@ -145,7 +145,7 @@ class CorpusAssembler(Assembler):
 
     def is_unread(self, name: str, rows: Rows) -> np.ndarray | bool:
         """Returns for each row whether its `one_of` does without this random stream."""
-        return unread_rows(self.augment, [name], rows.bits).get(name, False)
+        return unread_rows(self.augment, name, rows.bits)
 
     def source(self, name: str) -> Source:
         return self.streams[name].source
