@@ -8,6 +8,7 @@
 The folder appears whole or not at all, and never in place of a user's files.
 """
 
+import logging
 import os
 import re
 import shutil
@@ -23,7 +24,8 @@ from seqchunk.batch.random import WHILE_PACKING
 from seqchunk.catalog.composing import open_corpora
 from seqchunk.catalog.keys import DATA_KEYS, DataSpec
 from seqchunk.catalog.opening import Hooks
-from seqchunk.catalog.streams import Sequences
+from seqchunk.catalog.random import is_resampled_later
+from seqchunk.catalog.streams import Sequences, Stream
 from seqchunk.catalog.variables import check_variables
 from seqchunk.corpus import corpus_of
 from seqchunk.epochs import Epochs
@@ -34,6 +36,8 @@ from seqchunk.prepared.writing import FrameStorer, store_regions, store_stream
 from seqchunk.recipe import EPOCH_KEYS, Recipe, lacking_key
 from seqchunk.settings import Settings
 from seqchunk.storage import replaced
+
+logger = logging.getLogger("seqchunk")
 
 RECIPE_FILE = "recipe.yaml"
 KEPT_KEYS = (
@@ -209,6 +213,8 @@ def store_whole(
         stored_data = stored_stream_keys(data, subfolder, kind_name)
         for name, keys in stored_data.items():
             holder = sequences.random.get(name, sequences)
+            if kind_name == PACKED and name in sequences.random:
+                _warn_if_resampled_alone(holder.streams[name], sequences)
             store_stream([holder], name, folder.parent / keys["path"], store_frames)
         section: Section = {"data": stored_data}
         if sequences.regions is not None:
@@ -231,6 +237,17 @@ def store_whole(
     if group.data.data:  # the random streams that they share
         section |= store(replace(whole, regions=None), group.data.data, folder.name)
     return section, len(whole.ids)
+
+
+def _warn_if_resampled_alone(stream: Stream, sequences: Sequences) -> None:
+    """A pack lacks the frames around a segment, and its place, on which resampling depends."""
+    if stream.recordings is not None and is_resampled_later(stream, sequences):
+        logger.warning(
+            "stream %r has segments and is resampled for chunks of several rates, so the pack "
+            "gives other spans of it than the original, and may refuse its states. To keep both, "
+            "give the first stream a sample_rate, or use `seqchunk index`.",
+            stream.spec.name,
+        )
 
 
 def stored_stream_keys(data: Mapping[str, Any], subfolder: str, kind_name: str) -> dict[str, Any]:

@@ -196,6 +196,28 @@ def test_what_is_left_is_checked_stored_and_known_to_a_state(folder, command, ke
             other.resume(state)
 
 
+def test_a_pack_warns_of_segments_that_it_would_resample_otherwise(tmp_path, caplog, capsys):
+    pytest.importorskip("soxr")
+    for name, rate in {"speech/a": 16000, "speech/b": 8000, "noise/n": 16000}.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        soundfile.write(tmp_path / f"{name}.wav", np.sin(np.arange(4000) / 9) / 2, rate)
+    (tmp_path / "segments").write_text("s n 0.05006 0.2\n")
+    noise = {"path": "noise", "role": "random", "segments": "segments"}
+
+    def warns_and_is_the_same(command, **keys):
+        data = {"x": {"path": "speech", **keys}, "noise": noise}
+        recipe = saved(tmp_path, data=data, chunk_length="0.05s")
+        caplog.clear()
+        assert main([command, str(recipe), str(tmp_path / "out"), "--overwrite"]) == 0
+        warns = "several rates" in caplog.text + capsys.readouterr().err
+        stored = from_recipe(tmp_path / "out/recipe.yaml")
+        return warns, frozen(stored.build_iter(1)) == frozen(from_recipe(recipe).build_iter(1))
+
+    assert warns_and_is_the_same("pack") == (True, False)
+    assert warns_and_is_the_same("pack", sample_rate=8000) == (False, True)
+    assert warns_and_is_the_same("index") == (False, True)
+
+
 def test_the_advice_of_a_pack_for_unreadable_noise_works(folder, capsys):
     (folder / "noise/n0.npy").write_text("damaged")
     out = str(folder / "out")
