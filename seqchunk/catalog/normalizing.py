@@ -11,7 +11,8 @@ a, and all of c:
     sequence     70% of a; 70% of b     70% of a; all of c
 
 To know that, a split opens the top level too, whose scan is in the cache by then. A pack, an index
-or a `Corpus` brings statistics along. They stand unless the top level chooses a smaller part.
+or a `Corpus` brings statistics along. They stand unless the top level chooses a smaller part,
+and those that a split was stored with serve where the top level's data is not at hand.
 """
 
 from collections.abc import Mapping

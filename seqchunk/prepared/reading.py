@@ -263,7 +263,17 @@ def _with_rate_and_channel(spec: StreamSpec, stream: Stream, is_index: bool) -> 
         unapplied.disallow("an index, unless its recipe had the same", "sample_rate", "channel")
     adapted = Stream.of(spec, adapt(unapplied, stream.source)).with_parts_of(stream)
     source = stream.source
-    if unapplied.sample_rate is None or not any(layout.is_audio for layout in source.layouts):
+    is_audio = any(layout.is_audio for layout in source.layouts)
+    if unapplied.channel is None and not is_audio:  # only a rate is declared
+        return replace(adapted, statistics=stream.statistics)
+    if stream.statistics and stream.statistics.is_borrowed:
+        unapplied.disallow(
+            "a packed split, whose normalize holds for the frames as they were packed (set it in "
+            "the first recipe, and pack again)",
+            "sample_rate",
+            "channel",
+        )
+    if unapplied.sample_rate is None or not is_audio:
         return adapted
     new_rate = unapplied.sample_rate
     factors = np.array([float(new_rate / (layout.rate or new_rate)) for layout in source.layouts])

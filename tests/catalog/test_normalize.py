@@ -244,7 +244,11 @@ def test_a_split_that_is_packed_alone_keeps_them(tmp_path, no_scan, scope):
     wanted = expected(scope, arrays, first_70_percent(arrays))
     assert_gives(seqchunk.from_recipe(path), wanted)
     packed = yaml.safe_load(path.read_text()) | {"select": ["b"]}
+    packed["data"]["x"]["sample_rate"] = 10
     assert_gives(seqchunk.from_recipe(packed, folder=path.parent), wanted)
+    packed["data"]["x"]["channel"] = 1
+    with pytest.raises(ConfigError, match="channel .* pack again"):
+        seqchunk.from_recipe(packed, folder=path.parent)
 
 
 @pytest.mark.parametrize("scope", SCOPES)
@@ -346,12 +350,12 @@ def test_stored_numbers_yield_to_those_of_another_top_level(tmp_path):
 
 @pytest.mark.parametrize("scope", SCOPES)
 def test_a_state_tells_one_changed_value_from_another_order_of_sums(tmp_path, scope):
-    arrays = {name: x * 1e-6 for name, x in series(lengths={"a": 5000, "b": 900}).items()}
+    arrays = {name: x * 1e-6 for name, x in series(lengths={"a": 2000, "b": 900}).items()}
     state = state_of(seqchunk.from_recipe(recipe(saved(tmp_path / "x", arrays), scope)))
     factory = seqchunk.from_recipe(recipe(arrays, scope))
     assert_gives(factory, expected(scope, arrays))
     assert state_of(factory) == state
-    arrays["a"][0] *= 10
+    arrays["a"][0] *= 2
     with pytest.raises(ConfigError, match="statistics of x"):
         seqchunk.from_recipe(recipe(arrays, scope)).resume(state)
 
