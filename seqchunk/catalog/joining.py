@@ -203,6 +203,8 @@ def _advice_on_ids(stream: ListedStream, ids: Collection[str]) -> str:
             return keys
     elif any(name.strip('"') in ids for name in stream.manifest.ids if '"' in name):
         return "If its quotes are those of CSV, set `quotes: true`."
+    if spec.id_field:
+        return f"Check that data.{spec.name}.id_field names the right column."
     return position_advice(stream.manifest.path)
 
 

@@ -99,3 +99,11 @@ def test_json_lines_of_files(tmp_path, audio, extension):
     assert assert_read(by_key, audio).ids == [key[:-4] for key in KEYS]
     del by_key["x"]["field"]
     assert_read(by_key, audio)
+
+
+def test_a_table_with_an_id_field_is_not_told_to_join_by_position(tmp_path, audio):
+    """Shards are shuffled, so that would give each sequence the label of another."""
+    path = jsonl(tmp_path / "raw.list", *({"key": f"x{key}", "spk": key[:3]} for key in KEYS))
+    who = {"path": path, "field": "spk", "id_field": "key"}
+    message = refusal({"x": write(tmp_path / "shard.list", lines("shards/")), "who": who})
+    assert "data.who.id_field" in message and "set join" not in message
