@@ -20,6 +20,7 @@ from seqchunk.storage.paths import open_blob, shown
 
 VOLTS = {"V": 0, "mV": -3, "uV": -6, "nV": -9}
 """The values of the key `unit`, with their powers of ten."""
+_SPELLINGS = {name.lower(): name for name in VOLTS} | {"µv": "uV", "μv": "uV"}  # micro and mu
 _FILES_REMEMBERED = 2**16
 # The header has 8 characters for a record's duration, so a third of a second is 0.333333.
 _ROUNDED_DURATION = re.compile(r"\d\.\d{6}")
@@ -94,7 +95,7 @@ class Edf(Format):
 
     def _unit_of(self, signal: Signal) -> str:
         """Returns the unit that a signal has in a batch."""
-        if volts := _as_volts(signal.unit):
+        if volts := _SPELLINGS.get(signal.unit.lower()):
             return self._unit or volts
         return signal.unit
 
@@ -159,7 +160,7 @@ class Edf(Format):
                 signals.append(other)
         scales = np.array([signal.scale for signal in signals])
         for row, signal in enumerate(signals):
-            if self._unit and (volts := _as_volts(signal.unit)):
+            if self._unit and (volts := _SPELLINGS.get(signal.unit.lower())):
                 scales[row, 1] *= 10.0 ** (VOLTS[volts] - VOLTS[self._unit])
         return _SpanReader(
             header_bytes=file.header_bytes,
@@ -172,12 +173,6 @@ class Edf(Format):
             twins=twins,
             takes_mean=self._channel == "mean",
         )
-
-
-def _as_volts(unit: str) -> str:
-    """Returns the name in `VOLTS` of a unit however it is spelled, or "" for another unit."""
-    plain = re.sub("[µμ]", "u", unit).lower()
-    return next((name for name in VOLTS if name.lower() == plain), "")
 
 
 def _signals_called(name: object, channels: list[Signal]) -> list[Signal]:
@@ -204,10 +199,10 @@ def _ambiguous(label: str, places: list[int]) -> Unreadable:
 def _check_one_rate(file: EdfFile, signals: list[Signal]) -> None:
     if not file.duration or not any(signal.samples for signal in signals):
         raise Unreadable("it has no sample rate: its records last 0 s, or hold no samples")
-    labels_of: dict[float, list[str]] = {}
-    for signal in sorted(signals, key=lambda signal: -signal.samples):
-        labels_of.setdefault(float(file.rate_of(signal)), []).append(signal.label)
-    if len(labels_of) > 1:
+    if len({signal.samples for signal in signals}) > 1:
+        labels_of: dict[float, list[str]] = {}
+        for signal in sorted(signals, key=lambda signal: -signal.samples):
+            labels_of.setdefault(float(file.rate_of(signal)), []).append(signal.label)
         rates = ", ".join(f"{labels} at {rate:g} Hz" for rate, labels in labels_of.items())
         raise Unreadable(
             f"its channels differ in rate: {rates}. Make a stream for each rate, the fastest "

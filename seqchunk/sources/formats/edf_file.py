@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from seqchunk.errors import Unreadable, import_extra, show
@@ -178,7 +179,8 @@ def read_edf_file(blob: Blob) -> EdfFile:
     duration = _number(head[_DURATION], r"(\d+\.?\d*|\.\d+)([eE][-+]?0?\d)?", "record duration")
     header_bytes = _BLOCK * (1 + signal_count)
     check_size(header_bytes, blob.size)
-    signals = _signals(head, blob.read(_BLOCK, header_bytes - _BLOCK))
+    edfio = import_extra("edfio", "edf")
+    signals = _signals(edfio, blob.read(_BLOCK, header_bytes - _BLOCK).replace(b"\0", b" "))
 
     record_bytes = sample_bytes * sum(signal.samples for signal in signals)
     if not record_bytes:
@@ -207,16 +209,15 @@ def _number(field: bytes, pattern: str, what: str) -> Decimal:
     return Decimal(text)
 
 
-def _signals(head: bytes, of_signals: bytes) -> list[Signal]:
-    """Has edfio parse the header, as that of a file without records."""
-    edfio = import_extra("edfio", "edf")
-    of_signals = of_signals.replace(b"\0", b" ")
-    labels_end = len(of_signals) // _BLOCK * _LABEL_BYTES
-    header = bytearray(head)
-    header[_RECORD_COUNT] = b"0".ljust(8)
-    header[_DURATION] = b"1".ljust(8)
+@lru_cache(64)  # The files of a corpus mostly describe their signals alike.
+def _signals(edfio: Any, of_signals: bytes) -> tuple[Signal, ...]:
+    """Has edfio parse the signals' part of a header, as that of a file without records."""
+    count = len(of_signals) // _BLOCK
+    labels_end = count * _LABEL_BYTES
+    # These are the version, the header's size, the records, their duration and the signals.
+    head = f"{0:<184}{_BLOCK + len(of_signals):<52}{0:<8}{1:<8}{count:<4}".encode()
     # Given their labels, it would hide the signals of text, which take room in a record too.
-    header += b" " * labels_end + of_signals[labels_end:]
+    header = head + b" " * labels_end + of_signals[labels_end:]
     signals = []
     first = 0
     try:
@@ -231,7 +232,7 @@ def _signals(head: bytes, of_signals: bytes) -> list[Signal]:
             first += samples
     except (ValueError, ArithmeticError) as error:
         raise Unreadable(f"its header is damaged ({error})") from error
-    return signals
+    return tuple(signals)
 
 
 def _scale(signal: Any) -> tuple[float, float] | None:
