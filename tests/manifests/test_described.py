@@ -170,7 +170,7 @@ def test_a_header_in_another_order():
 
 
 def test_quoted_numbers():
-    assert "`quotes: true`" in refusal('a,"1"\n', type="number", columns=["id", "mos"])
+    assert "`quotes: true`" in refusal('a,"1"\n', type="number", field="n", columns=["id", "n"])
     keys = {"type": "columns", "columns": ["x", "y"]}
     assert "`quotes: true`" in refusal('"1" "2"\n', **keys)
     assert read('  "1"\t "2" \n3 4\n', quotes=True, **keys)["t"].tolist() == [[1, 2], [3, 4]]
