@@ -34,7 +34,7 @@ from seqchunk.manifests.detect_position import check_has_ids, holds_units, joine
 from seqchunk.manifests.detect_shards import with_shards_listed
 from seqchunk.manifests.detect_text import TEXT_SUFFIXES, names_text_between_tabs, with_text_files
 from seqchunk.manifests.id_stream import IDS_OF_A_STREAM, id_stream_of
-from seqchunk.manifests.long_tables import with_shared_passes
+from seqchunk.manifests.long_tables import with_shared_scans
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.paths import FOLDER, is_listing, is_relative, suffix_of
 from seqchunk.manifests.reader import (
@@ -107,7 +107,7 @@ def detect(specs: Sequence[StreamSpec], kinds: Kinds) -> list[Detection]:
         if not spec.type or spec is specs[0]:  # the ids of any other are checked in the join
             check_has_ids(detection)
         detections.append(joined_by_position(detection) if spec.join else detection)
-    detections = with_shared_passes(detections)
+    detections = with_shared_scans(detections)
     for detection in detections:
         for table in detection.tables:
             table.expect(detection.column_names)

@@ -1,6 +1,6 @@
 """The readers of tables that hold their sequences: in the rows of an id, in a cell, or in a file.
 
-All of them take their columns from a `TablePass`, and give the numbers as `Manifest.arrays`.
+All of them take their columns from a `TableScan`, and give the numbers as `Manifest.arrays`.
 """
 
 from collections.abc import Iterable
@@ -14,7 +14,6 @@ from seqchunk.core.layout import Layout
 from seqchunk.errors import Problem, ProblemKind, Unreadable, show
 from seqchunk.manifests import rows
 from seqchunk.manifests.manifest import Manifest
-from seqchunk.manifests.passes import Distinct, TablePass
 from seqchunk.manifests.paths import list_paths
 from seqchunk.manifests.reader import Detection, Reader, SharedReads
 from seqchunk.manifests.row_order import (
@@ -25,17 +24,18 @@ from seqchunk.manifests.row_order import (
     problems_of_order,
 )
 from seqchunk.manifests.spec import StreamSpec
+from seqchunk.manifests.table_scan import Distinct, TableScan
 from seqchunk.sources.formats.base import split_shape
 from seqchunk.sources.formats.cell_numbers import CellNumbers, Fault, Typing
-from seqchunk.sources.formats.listed import Shape
+from seqchunk.sources.formats.list_cells import Shape
 from seqchunk.sources.formats.numbers import native
 from seqchunk.sources.source import numbered
-from seqchunk.sources.tabled import Tabled
+from seqchunk.sources.table_frames import TableFrames
 from seqchunk.storage.strings import Strings
 
 
-def with_shared_passes(detections: list[Detection]) -> list[Detection]:
-    """Tells each pass what its streams need. A label, number or text of its tables joins it."""
+def with_shared_scans(detections: list[Detection]) -> list[Detection]:
+    """Tells each scan what its streams need. A label, number or text of its tables joins it."""
     readers_of_values = {}
     for detection in detections:
         if detection.reader is LONG_TABLE:
@@ -61,17 +61,17 @@ def _paths(detection: Detection) -> tuple[str, ...]:
     return tuple(rows.list_tables(detection).entries)
 
 
-def _new_pass(paths: tuple[str, ...], are_recordings: bool, _description: object) -> TablePass:
-    """Streams share a pass only if they describe its tables alike."""
-    return TablePass(paths, are_recordings)
+def _new_scan(paths: tuple[str, ...], are_recordings: bool, _description: object) -> TableScan:
+    """Streams share a scan only if they describe its tables alike."""
+    return TableScan(paths, are_recordings)
 
 
-def _pass_of(detection: Detection) -> TablePass:
+def _scan_of(detection: Detection) -> TableScan:
     are_recordings = detection.reader is RECORDINGS
     paths = _paths(detection)
     if detection.reader in (LONG_TABLE, _LONG_VALUES):
         paths = detection.shared.once(_in_order, paths, detection.spec.paths, detection.shared)
-    return detection.shared.once(_new_pass, paths, are_recordings, detection.spec.description)
+    return detection.shared.once(_new_scan, paths, are_recordings, detection.spec.description)
 
 
 def _in_order(
@@ -87,20 +87,20 @@ def _in_order(
 
 def _expect(detection: Detection) -> None:
     spec = detection.spec
-    table_pass = _pass_of(detection)
+    scan = _scan_of(detection)
     if detection.id_column:
-        table_pass.expect_values(detection.id_column, f"data.{spec.name}.id_field")
+        scan.expect_values(detection.id_column, f"data.{spec.name}.id_field")
     key = f"data.{spec.name}.field"
     if detection.reader in (_LONG_VALUES, _VALUES_BESIDE_LISTS):
         for name in _value_columns(detection):
-            table_pass.expect_values(name, key, detection.kind == "number")
+            scan.expect_values(name, key, detection.kind == "number")
         return
     for name in _fields(detection):
-        table_pass.expect_numbers(name, _typing(detection), key)
+        scan.expect_numbers(name, _typing(detection), key)
     # `segments` settles where the sequences are.
     if spec.segments is None:
-        table_pass.checks_order |= detection.reader is LONG_TABLE
-        table_pass.checks_series |= detection.reader is RECORDINGS
+        scan.checks_order |= detection.reader is LONG_TABLE
+        scan.checks_series |= detection.reader is RECORDINGS
 
 
 def _fields(detection: Detection) -> tuple[str, ...]:
@@ -114,8 +114,8 @@ def _typing(detection: Detection) -> Typing:
     return Typing(told, are_sequences=detection.reader is LIST_ROWS)
 
 
-def _finished_pass(detection: Detection) -> TablePass:
-    return _pass_of(detection).run(lambda path: rows.open_shared(detection, path))
+def _finished_scan(detection: Detection) -> TableScan:
+    return _scan_of(detection).run(lambda path: rows.open_shared(detection, path))
 
 
 # The rows of an id are a sequence.
@@ -123,14 +123,14 @@ def _finished_pass(detection: Detection) -> TablePass:
 
 def _read_long_table(detection: Detection) -> Manifest:
     check_no_copies(_paths(detection))
-    table_pass = _finished_pass(detection)
+    scan = _finished_scan(detection)
     column = str(detection.id_column)
-    groups = detection.shared.once(groups_by_id, table_pass, column)
-    places = table_pass.places(groups.first_rows())
-    ids = rows.ids_of(detection, places, table_pass.values[column].cells)
+    groups = detection.shared.once(groups_by_id, scan, column)
+    places = scan.places(groups.first_rows())
+    ids = rows.ids_of(detection, places, scan.values[column].cells)
     manifest = _with_ids(places, ids).with_duplicates_noted()
-    if detection.spec.segments is None and table_pass.time_column:
-        problems = detection.shared.once(problems_of_order, table_pass, column, groups)
+    if detection.spec.segments is None and scan.time_column:
+        problems = detection.shared.once(problems_of_order, scan, column, groups)
         manifest = manifest.with_problems(problems)
     return _with_frames(detection, manifest, groups)
 
@@ -141,19 +141,19 @@ def _value_columns(detection: Detection) -> list[str]:
 
 def _read_long_values(detection: Detection) -> Manifest:
     """Reads columns that have one value for each id. Some of an id's rows may leave it empty."""
-    table_pass = _finished_pass(detection)
+    scan = _finished_scan(detection)
     id_column = str(detection.id_column)
-    groups = detection.shared.once(groups_by_id, table_pass, id_column)
-    columns = {detection.id_column: table_pass.values[id_column].cells}
+    groups = detection.shared.once(groups_by_id, scan, id_column)
+    columns = {detection.id_column: scan.values[id_column].cells}
     chosen_rows = []
     faults = {}
     for name in _value_columns(detection):
-        values = table_pass.values[name]
+        values = scan.values[name]
         chosen, fault = _first_filled_rows(values, groups, str(detection.kind))
         columns[name] = [values.cells[number] for number in values.numbers()[chosen].tolist()]
         chosen_rows.append(chosen)
         faults[name] = [fault]
-    manifest = rows.values_in(detection, table_pass.places(chosen_rows[0]), columns)
+    manifest = rows.values_in(detection, scan.places(chosen_rows[0]), columns)
     return manifest.with_problems(_problems(detection, manifest, groups, faults))
 
 
@@ -181,12 +181,12 @@ def _first_filled_rows(values: Distinct, groups: Groups, kind: str) -> tuple[np.
 
 
 def _read_recordings(detection: Detection) -> Manifest:
-    table_pass = _finished_pass(detection)
+    scan = _finished_scan(detection)
     files = rows.list_recordings(detection)
-    groups = Groups.of_counts(np.diff(table_pass.first_rows))
+    groups = Groups.of_counts(np.diff(scan.first_rows))
     manifest = replace(files, origins=files.entries)
     kind = _kind_of_faults(detection.spec)
-    broken = table_pass.broken.items()
+    broken = scan.broken.items()
     problems = [
         Problem(kind, f"id {files.ids[row]!r}, {why}", files.ids[row]) for row, why in broken
     ]
@@ -195,16 +195,16 @@ def _read_recordings(detection: Detection) -> Manifest:
 
 def _with_frames(detection: Detection, manifest: Manifest, groups: Groups) -> Manifest:
     """Gives the manifest its arrays, where each row of the tables is a frame."""
-    table_pass = _finished_pass(detection)
+    scan = _finished_scan(detection)
     columns = []
     faults = {}
     for name in _fields(detection):
-        frames, faults[name] = table_pass.numbers(name, _typing(detection)).as_frames()
+        frames, faults[name] = scan.numbers(name, _typing(detection)).as_frames()
         columns.append(frames)
     is_stacked = isinstance(detection.spec.field, tuple)
     key = _key(detection)
 
-    def open_arrays(sequences: np.ndarray) -> Tabled:
+    def open_arrays(sequences: np.ndarray) -> TableFrames:
         taken = (groups.take(column, sequences) for column in columns)
         if is_stacked:
             frames = _side_by_side(columns, taken, int(groups.counts[sequences].sum()))
@@ -213,7 +213,7 @@ def _with_frames(detection: Detection, manifest: Manifest, groups: Groups) -> Ma
         layouts = [Layout.of_array(frames.dtype, frames.shape[1:])]
         layout_of = np.zeros(len(sequences), np.int32)
         names = _names(manifest, sequences)
-        return Tabled(frames, groups.counts[sequences], layouts, layout_of, *names, key)
+        return TableFrames(frames, groups.counts[sequences], layouts, layout_of, *names, key)
 
     problems = _problems(detection, manifest, groups, faults)
     return replace(manifest, arrays=open_arrays).with_problems(problems)
@@ -236,16 +236,16 @@ def _side_by_side(
 
 
 def _cells(detection: Detection, column: str | None) -> list[Any]:
-    table_pass = _finished_pass(detection)
+    scan = _finished_scan(detection)
     if column is None:
-        return [None] * table_pass.first_rows[-1]
-    values = table_pass.values[column]
+        return [None] * scan.first_rows[-1]
+    values = scan.values[column]
     return [values.cells[number] for number in values.numbers().tolist()]
 
 
 def _all_places(detection: Detection) -> Manifest:
-    table_pass = _finished_pass(detection)
-    return table_pass.places(np.arange(table_pass.first_rows[-1]))
+    scan = _finished_scan(detection)
+    return scan.places(np.arange(scan.first_rows[-1]))
 
 
 def _read_values_beside_lists(detection: Detection) -> Manifest:
@@ -261,14 +261,14 @@ def _read_lists(detection: Detection) -> Manifest:
     manifest = _with_ids(places, ids)
     advice = ". If the rows with one id are one sequence, set type: columns and id_field."
     duplicates = [replace(problem, text=problem.text + advice) for problem in manifest.duplicates()]
-    numbers = _finished_pass(detection).numbers(str(detection.field), _typing(detection))
+    numbers = _finished_scan(detection).numbers(str(detection.field), _typing(detection))
     lengths, frame_shapes, faults = _lengths_and_frames(numbers, spec.time_axis or 0)
     layouts, layout_of = numbered(Layout(numbers.values.dtype.str, shape) for shape in frame_shapes)
     sizes = numbers.sizes()
     starts = sizes.cumsum() - sizes
     key = _key(detection)
 
-    def open_arrays(sequences: np.ndarray) -> Tabled:
+    def open_arrays(sequences: np.ndarray) -> TableFrames:
         shape_of = numbers.shape_of[sequences]
         values = numbers.values
         is_whole = np.array_equal(sequences, np.arange(len(sizes))) and lengths.all()
@@ -282,7 +282,7 @@ def _read_lists(detection: Detection) -> Manifest:
         used, used_of = np.unique(layout_of[shape_of], return_inverse=True)
         used_layouts = [layouts[number] for number in used]
         names = _names(manifest, sequences)
-        return Tabled(values, lengths[shape_of], used_layouts, used_of, *names, key)
+        return TableFrames(values, lengths[shape_of], used_layouts, used_of, *names, key)
 
     groups = Groups.of_counts(np.ones(len(ids), np.int64))
     problems = _problems(detection, manifest, groups, {str(detection.field): faults})
@@ -319,7 +319,7 @@ def _problems(
     detection: Detection, manifest: Manifest, groups: Groups, faults: dict[str, list[Fault]]
 ) -> list[Problem]:
     """Returns a problem for each sequence that has a wrong row. `faults` are by column."""
-    table_pass = _finished_pass(detection)
+    scan = _finished_scan(detection)
     kind = _kind_of_faults(detection.spec)
     problems: dict[int, Problem] = {}
     for column, of_column in faults.items():
@@ -328,7 +328,7 @@ def _problems(
             for sequence, place in zip(sequences.tolist(), places.tolist(), strict=True):
                 if sequence not in problems:
                     name = manifest.ids[sequence]
-                    where = table_pass.where(int(fault.rows[place]))
+                    where = scan.where(int(fault.rows[place]))
                     text = f"{where}: id {name!r} has, as {column!r}, {fault.describe(place)}"
                     problems[sequence] = Problem(kind, text, name)
     return [problems[sequence] for sequence in sorted(problems)]
@@ -353,7 +353,7 @@ def _names(manifest: Manifest, sequences: np.ndarray) -> tuple[Strings, Strings]
 
 def _key(detection: Detection) -> int:
     spec = detection.spec
-    of_tables = _finished_pass(detection).key
+    of_tables = _finished_scan(detection).key
     columns = (spec.description, spec.field, detection.field, detection.id_column)
     return of_tables and hash_key(of_tables, *columns, _typing(detection), spec.time_axis)
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from seqchunk._util.ranges import numbers_in
 from seqchunk.errors import DataError, Problem, ProblemKind, counted
-from seqchunk.manifests.passes import TablePass
 from seqchunk.manifests.registry import TABLE_SUFFIXES
+from seqchunk.manifests.table_scan import TableScan
 from seqchunk.storage.paths import shown
 
 logger = logging.getLogger("seqchunk")
@@ -54,12 +54,12 @@ class Groups:
         return column[self.rows_at(places)]
 
 
-def groups_by_id(table_pass: TablePass, column: str) -> Groups:
-    ids = table_pass.values[column]
+def groups_by_id(scan: TableScan, column: str) -> Groups:
+    ids = scan.values[column]
     owners = ids.numbers()
     if (is_gap := ids.are_gaps()).any():
         raise DataError(
-            f"{table_pass.where(int(is_gap[owners].argmax()))} has nothing in the column "
+            f"{scan.where(int(is_gap[owners].argmax()))} has nothing in the column "
             f"{column!r}, which gives the ids: complete that row, or remove it"
         )
     counts = np.bincount(owners, minlength=len(ids.cells))
@@ -91,9 +91,9 @@ def check_no_copies(paths: Sequence[str]) -> None:
             )
 
 
-def problems_of_order(table_pass: TablePass, id_column: str, groups: Groups) -> list[Problem]:
+def problems_of_order(scan: TableScan, id_column: str, groups: Groups) -> list[Problem]:
     """Returns a problem if an id's time goes back, or if rows come twice."""
-    times = groups.take(table_pass.times, np.arange(len(groups.counts)))
+    times = groups.take(scan.times, np.arange(len(groups.counts)))
     does_not_rise = times[1:] <= times[:-1]
     does_not_rise[groups.starts[1:] - 1] = False
     steps = np.flatnonzero(does_not_rise)
@@ -103,15 +103,15 @@ def problems_of_order(table_pass: TablePass, id_column: str, groups: Groups) -> 
     earlier = groups.rows_at(steps)
     later = groups.rows_at(steps + 1)
     first = goes_back.argmax()
-    name = str(table_pass.values[id_column].cells[groups.owners[later[first]]])
+    name = str(scan.values[id_column].cells[groups.owners[later[first]]])
     text = (
-        f"{table_pass.where(int(later[first]))}: id {name!r} has a {table_pass.time_column} that "
-        f"is no later than that of its row before, at {table_pass.where(int(earlier[first]))}."
+        f"{scan.where(int(later[first]))}: id {name!r} has a {scan.time_column} that "
+        f"is no later than that of its row before, at {scan.where(int(earlier[first]))}."
     )
     advice = "To take them as they stand, write `segments: false` in each stream of frames."
     # A coarse clock shows in rows of one file that share a time, but not their numbers.
-    in_one_file = table_pass.tables_of(earlier) == table_pass.tables_of(later)
-    if not goes_back.any() and table_pass.differ(earlier[in_one_file], later[in_one_file]):
+    in_one_file = scan.tables_of(earlier) == scan.tables_of(later)
+    if not goes_back.any() and scan.differ(earlier[in_one_file], later[in_one_file]):
         logger.warning(
             "%s Time stays in %s, so the clock is coarse, or the id has several series. %s",
             text,

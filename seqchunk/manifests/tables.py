@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 from seqchunk.errors import DataError, Problem, ProblemKind, Unreadable, kind_of, show, suggest
 from seqchunk.manifests.manifest import Manifest, name_for_all
 from seqchunk.sources.formats.delimited import is_number
-from seqchunk.sources.formats.listed import is_list
+from seqchunk.sources.formats.list_cells import is_list
 from seqchunk.sources.formats.text import (
     DISTINCT_LINES,
     REPEATING_LINES,

@@ -16,7 +16,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 import seqchunk
 from seqchunk import ConfigError, Corpus, DataError
 from seqchunk.cli import main
-from seqchunk.sources.formats.listed import items_of
+from seqchunk.sources.formats.list_cells import items_of
 from tests.comparing import factory
 from tests.helpers import chunks, frozen
 from tests.manifests.common import (
@@ -291,7 +291,7 @@ def test_columns_of_other_types_and_tables_beyond_the_memory_are_refused(tmp_pat
     path = save(series(), tmp_path / "t.parquet")
     with pytest.raises(DataError, match=r"t.parquet: its column 'ds' holds timestamp"):
         Corpus({"x": long(path, "ds")})
-    monkeypatch.setattr("seqchunk.manifests.passes.SHARE_OF_MEMORY", 1e-12)
+    monkeypatch.setattr("seqchunk.manifests.table_scan.SHARE_OF_MEMORY", 1e-12)
     for table in (path, save(series(), tmp_path / "t.csv")):
         with pytest.raises(DataError, match=r"at least 112 B.*`seqchunk pack` on a part"):
             Corpus({"x": long(table)})

@@ -10,7 +10,7 @@ import numpy as np
 from seqchunk._util import values
 from seqchunk.catalog.kinds.base import FRAME_KEYS, Kind, ListedStream
 from seqchunk.catalog.kinds.frames import list_frames
-from seqchunk.catalog.kinds.tabled import list_tabled
+from seqchunk.catalog.kinds.table_frames import list_table_frames
 from seqchunk.errors import ConfigError, Problem, ProblemKind, show
 from seqchunk.manifests.lists import read_lengths
 from seqchunk.manifests.manifest import Manifest
@@ -119,7 +119,7 @@ def list_file_stream(
 ) -> ListedStream:
     """Lists a stream of any kind that holds files."""
     if manifest.arrays:
-        return list_tabled(spec, manifest)
+        return list_table_frames(spec, manifest)
     manifest = manifest.with_problems(_command_problems(manifest))
     if spec.root:
         root = spec.root

@@ -6,7 +6,7 @@ prepared/.
 
 from typing import Any
 
-from seqchunk.catalog.kinds import activity, files, labels, spans, stores, tabled, tags, text
+from seqchunk.catalog.kinds import activity, files, labels, spans, stores, table_frames, tags, text
 from seqchunk.catalog.kinds.base import FRAME_KEYS, Kind
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.prepared import reading
@@ -49,7 +49,7 @@ KINDS: dict[str, Kind] = {
         files.EDF,
         files.RAW,
         files.COLUMNS,
-        tabled.LIST,
+        table_frames.LIST,
         stores.HDF5,
         stores.ZARR,
         labels.TEXT_INT,

@@ -16,7 +16,7 @@ import numpy as np
 from seqchunk.errors import Unreadable, import_extra, show
 from seqchunk.sources.formats import numbers
 from seqchunk.sources.formats.cells import GAPS
-from seqchunk.sources.formats.listed import Shape, is_list, items_of, split_items
+from seqchunk.sources.formats.list_cells import Shape, is_list, items_of, split_items
 from seqchunk.sources.source import numbered
 
 FLOAT32 = np.dtype("f4")

@@ -21,7 +21,7 @@ from seqchunk.sources.formats.base import Format, Header
 from seqchunk.sources.formats.cells import GAPS
 from seqchunk.sources.formats.delimited import CsvHeader, split_header
 from seqchunk.sources.formats.description import UNDESCRIBED, Row, TableDescription
-from seqchunk.sources.formats.series import check_one_series, id_columns
+from seqchunk.sources.formats.several_series import check_one_series, id_columns
 from seqchunk.sources.formats.text import FRAME_LINES, check_line_count, lines_of, unzipped
 from seqchunk.storage.blob import Blob
 from seqchunk.storage.cache import cached

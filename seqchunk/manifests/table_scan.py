@@ -1,4 +1,4 @@
-"""One pass over tables that hold their sequences, which serves all streams that name them.
+"""One scan of tables that hold their sequences, which serves all streams that name them.
 
 Such tables may have many millions of rows. So they are read in blocks, and of each cell only its
 numbers are kept, or the number of its value among the distinct ones.
@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date, datetime, timezone
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from seqchunk.errors import DataError, ProblemKind, Unreadable, import_extra, sh
 from seqchunk.manifests.manifest import Manifest, name_for_all
 from seqchunk.manifests.tables import TableFile, naming
 from seqchunk.sources.formats.cell_numbers import CellNumbers, Typing, plain_array
-from seqchunk.sources.formats.series import check_one_series, id_columns
+from seqchunk.sources.formats.several_series import check_one_series, id_columns
 from seqchunk.sources.formats.written import as_written
 from seqchunk.sources.scan import for_small_files
 from seqchunk.storage.paths import open_blob
@@ -64,10 +65,11 @@ class Distinct:
         return np.array([cell in (None, "") or cell != cell for cell in self.cells], bool)
 
     def _numbers_of(self, cells: list[Any]) -> np.ndarray:
-        # Mostly all are texts that came before, which takes no Python for each.
-        with suppress(KeyError, TypeError):
-            return np.fromiter(map(self._numbers.__getitem__, cells), np.int32, len(cells))
-        return np.array(list(map(self._number_of, cells)), np.int32)
+        if set(map(type, cells)) != {str}:
+            return np.array(list(map(self._number_of, cells)), np.int32)
+        for text in filterfalse(self._numbers.__contains__, cells):
+            self._number_of(text)
+        return np.fromiter(map(self._numbers.__getitem__, cells), np.int32, len(cells))
 
     def _number_of(self, cell: Any) -> int:
         if type(cell) is bytes:
@@ -101,7 +103,7 @@ class Distinct:
         return numbers
 
 
-class TablePass:
+class TableScan:
     """Reads tables end to end. All streams say what they expect before the first asks to `run`.
 
     Args:
@@ -156,7 +158,7 @@ class TablePass:
         columns = (numbers.as_frames()[0] for numbers in self._numbers.values())
         return not all(np.array_equal(column[rows], column[others], True) for column in columns)
 
-    def run(self, open_table: Callable[[str], TableFile]) -> "TablePass":
+    def run(self, open_table: Callable[[str], TableFile]) -> "TableScan":
         """Reads the tables, unless that is done."""
         if self._lines:
             return self

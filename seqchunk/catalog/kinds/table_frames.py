@@ -6,7 +6,7 @@ from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.spec import TABLE_KEYS, StreamSpec
 
 
-def list_tabled(spec: StreamSpec, manifest: Manifest) -> ListedStream:
+def list_table_frames(spec: StreamSpec, manifest: Manifest) -> ListedStream:
     assert manifest.arrays, "the readers of long_tables.py give them"
     return list_frames(spec, manifest, manifest.arrays, manifest.entries.__getitem__)
 
@@ -14,7 +14,7 @@ def list_tabled(spec: StreamSpec, manifest: Manifest) -> ListedStream:
 LIST = Kind(
     name="list",
     keys=(*FRAME_KEYS, *TABLE_KEYS, "segments", "time_axis", "dtype", "join"),
-    list=list_tabled,
+    list=list_table_frames,
     holds_values=True,
     takes_lists=True,
 )

@@ -10,7 +10,7 @@ from seqchunk.core.layout import Layout
 from seqchunk.sources.source import Origin, Source
 
 
-class Tabled(Source):
+class TableFrames(Source):
     """Items in memory, which the core reads without any Python for each.
 
     Args:
