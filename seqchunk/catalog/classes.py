@@ -220,13 +220,15 @@ def written_end_to_end(columns: Sequence[Column]) -> Column | None:
     classes = columns[0].classes or []
     number_of: dict[str, int] = {}
     for written in blocks:
-        merged = {name: written.merged.get(name, ()) for name in classes} if written.merged else {}
+        listed = ListedClasses(classes)
+        if written.merged:
+            listed = ListedClasses(classes, dict.fromkeys(classes, ()) | written.merged)
         labels = written.classes or []
-        numbers = class_numbers(labels, ListedClasses(classes, merged)).tolist()
+        numbers = class_numbers(labels, listed).tolist()
         for label, number in zip(labels, numbers, strict=True):
             if number_of.setdefault(label, number) != number:
                 return None
-    merged = dict.fromkeys(classes, ())
+    merged: dict[str, tuple[str, ...]] = dict.fromkeys(classes, ())
     for label, number in number_of.items():
         if number != NO_CLASS:
             merged[classes[number]] += (label,)

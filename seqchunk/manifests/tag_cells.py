@@ -103,7 +103,7 @@ class TagParser:
 
     def tags(self, entry: str) -> list[str]:
         """Returns the tags, which may repeat. It raises `Unreadable` if they cannot be told."""
-        tags = []
+        tags: list[str] = []
         for cell in entry.split(_BETWEEN_CELLS):
             tags += filter(None, map(str.strip, self._items(cell.strip())))
         return tags

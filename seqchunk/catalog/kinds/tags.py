@@ -78,9 +78,9 @@ def _written_tags(
     names = class_order(place_of, earlier=listed.labels)
     numbers = class_numbers(list(place_of), names)[np.frombuffer(places, np.int64)]
     written = Tags.of(np.arange(len(cells)), counts, numbers, names)
-    has_repeats = len(written.numbers) < len(numbers)
+    has_repeats = written.counts[:].sum() < counts.sum()
     if has_repeats and _FLAGS.issuperset(place_of) and np.ptp(counts[counts > 0]) == 0:
-        example = parser.tags(cells[counts.argmax()])
+        example = parser.tags(cells[int(counts.argmax())])
         raise DataError(
             f"data.{spec.name}: {spec.path} has a flag for each class, as in {show(example)}, but "
             "tags name the classes that a row has. List only those, or give each column of flags "
