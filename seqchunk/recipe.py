@@ -165,11 +165,12 @@ class Recipe:
         top_level = self._top_level(
             overrides, beside_a_split=split is not None and not in_all_splits
         )
+        if not _agree(written, top_level, *DATA_KEYS):
+            data = replace(data, top_level=_data_keys(top_level))
         data = replace(
             data,
             before_data=self._before("corpora" if data.corpora else "data", split, overrides),
             before_regions=self._before("regions", split, overrides),
-            top_level=None if _agree(written, top_level, *DATA_KEYS) else _data_keys(top_level),
         )
         return Choice(data, settings, written)
 

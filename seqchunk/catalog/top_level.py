@@ -70,7 +70,8 @@ def scopes_in(section: Mapping[str, Any]) -> dict[str, Any]:
                     scopes[name] = stream.spec.normalize
         elif isinstance(data, Mapping):
             for name, keys in data.items():
-                scopes[name] = isinstance(keys, Mapping) and keys.get("normalize")
+                if isinstance(keys, Mapping):
+                    scopes[name] = keys.get("normalize")
     return {name: scope for name, scope in scopes.items() if scope}
 
 

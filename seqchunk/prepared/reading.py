@@ -22,7 +22,7 @@ from seqchunk.catalog.timebase import Alignment
 from seqchunk.catalog.timed_text import TimedText
 from seqchunk.core.extents import FileTable, Locations
 from seqchunk.core.twin import has_changed
-from seqchunk.errors import DataError, Problem, ProblemKind
+from seqchunk.errors import ConfigError, DataError, Problem, ProblemKind
 from seqchunk.manifests.intervals import Intervals
 from seqchunk.manifests.listed_classes import ListedClasses
 from seqchunk.manifests.manifest import Manifest
@@ -267,11 +267,10 @@ def _with_rate_and_channel(spec: StreamSpec, stream: Stream, is_index: bool) -> 
     if unapplied.channel is None and not is_audio:  # only a rate is declared
         return replace(adapted, statistics=stream.statistics)
     if stream.statistics and stream.statistics.is_borrowed:
-        unapplied.disallow(
-            "a packed split, whose normalize holds for the frames as they were packed (set it in "
-            "the first recipe, and pack again)",
-            "sample_rate",
-            "channel",
+        key = "sample_rate" if unapplied.channel is None else "channel"
+        raise ConfigError(
+            f"data.{spec.name}.{key} changes the frames of a packed split, for which normalize has "
+            "the numbers of training: set it in the first recipe instead, and pack again"
         )
     if unapplied.sample_rate is None or not is_audio:
         return adapted
