@@ -15,6 +15,7 @@ from seqchunk.manifests.reader import Detection, IdRule, Kinds
 from seqchunk.manifests.spec import StreamSpec
 from seqchunk.manifests.tables import JsonTable, TableFile, TextTable, plain_name
 from seqchunk.sources.formats.delimited import is_number
+from seqchunk.sources.formats.several_series import is_id_column
 from seqchunk.sources.scan import for_each_file
 from seqchunk.storage.paths import shown
 
@@ -123,7 +124,7 @@ def _check_no_names(spec: StreamSpec, table: TableFile) -> None:
     """Raises if a list of fields, which by default makes frames, starts with a column of names."""
     column = spec.fields[0]
     if column in table.names and _is_name(example := table.typical(column, _is_name)):
-        raise ConfigError(
+        raise DataError(
             f"data.{spec.name}.field is a list, which takes columns of numbers, but {column!r} of "
             f"{table.path} holds {show(example)}. If the columns hold classes, set type: tags"
         )
@@ -358,11 +359,32 @@ def _only_one(detection: Detection, candidates: list[str], contents: str) -> str
     if not candidates and _is_empty(first):
         raise DataError(f"{first.path} has no entries: write a row for each sequence")
     how_many = "several columns" if candidates else "no column"
+    advice = ""
+    if not detection.spec.type:
+        advice = _advice_for_text(first)
+    if not detection.spec.type and not candidates and not advice:
+        advice = _advice_for_frames(first)
     raise ConfigError(
         f"data.{detection.spec.name} needs a field, since {how_many} of {first.path} can be told "
-        f"to hold {contents}: name one of {show(candidates or first.names)}{first.advice}"
-        f"{'' if detection.spec.type else _advice_for_text(first)}"
+        f"to hold {contents}: name one of {show(candidates or first.names)}{first.advice}{advice}"
     )
+
+
+def _advice_for_frames(table: TableFile) -> str:
+    """Returns the keys that would read one of its columns of numbers or lists as frames."""
+    if any(map(is_number, table.names)):  # it has no header, so it needs `columns` first
+        return ""
+    id_field = next((name for name in table.names if is_id_column(name)), None)
+    grouping = f", id_field: {id_field}" if id_field else ""
+    names = [name for name in table.names if name != id_field]
+    if lists := list(filter(table.holds_lists, names)):
+        return (
+            f". If each list is a sequence, set `type: list, field: {lists[0]}{grouping}`. If each "
+            f"row is a frame, set `type: columns, field: {lists[0]}{grouping}`"
+        )
+    if numbers := list(filter(table.holds_numbers, names)):
+        return f". If each row is a frame, set `type: columns, field: {numbers[-1]}{grouping}`"
+    return ""
 
 
 def _advice_for_text(table: TableFile) -> str:

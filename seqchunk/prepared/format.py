@@ -24,8 +24,11 @@ from seqchunk.storage.paths import is_file, open_stream
 from seqchunk.storage.strings import Strings, TextWriter
 
 VERSION = 2
-TEXT_VERSION = 3
-"""That of a folder that holds text. Others keep `VERSION`, which earlier releases read too."""
+NEWEST_VERSION = 3
+"""That of a folder which earlier releases would misread, such as one of text or tags.
+
+Others keep `VERSION`, so that those releases read them too.
+"""
 # The kinds of stream, by which a recipe names such a folder.
 PACKED = "packed"
 INDEXED = "indexed"
@@ -108,7 +111,7 @@ def load_head(path: str) -> dict[str, Any]:
     if path.endswith(VERSION_1_HEAD_FILE):
         return load_stream(path).head
     head = json.loads(_content(path))
-    _check_version(os.path.dirname(path), head["version"], VERSION, TEXT_VERSION)
+    _check_version(os.path.dirname(path), head["version"], VERSION, NEWEST_VERSION)
     checksum = head.pop("checksum")
     if checksum != digest([json.dumps(head)]):
         raise ValueError("its checksum is wrong")
@@ -136,7 +139,7 @@ def _check_version(folder: str, version: object, *expected: int) -> None:
     if version not in expected:
         raise DataError(
             f"{folder} has the stored format {show(version)}, and this seqchunk reads up to "
-            f"version {TEXT_VERSION}: upgrade seqchunk"
+            f"version {NEWEST_VERSION}: upgrade seqchunk"
         )
 
 
@@ -170,7 +173,7 @@ class StreamWriter:
         `new_rate` is the rate to which the items of this layout are resampled.
         """
         if layout.is_signal:
-            self.head["version"] = TEXT_VERSION
+            self.head["version"] = NEWEST_VERSION
         listed = self.head.setdefault(key, [])
         channel = list(layout.channel) if isinstance(layout.channel, tuple) else layout.channel
         written = {

@@ -30,8 +30,8 @@ from seqchunk.errors import ConfigError, show_bytes, without_secrets
 from seqchunk.manifests.intervals import Intervals
 from seqchunk.manifests.listed_classes import ListedClasses
 from seqchunk.prepared.format import (
+    NEWEST_VERSION,
     STATISTICS_COLUMNS,
-    TEXT_VERSION,
     WRITTEN,
     StreamWriter,
     places_in_shards,
@@ -153,7 +153,7 @@ def _add_classes(writer: StreamWriter, prefix: str, column: Column) -> None:
     if not isinstance(column, Tags):
         writer.numbers(f"{prefix}numbers").add(column.values)
         return
-    writer.head["version"] = TEXT_VERSION
+    writer.head["version"] = NEWEST_VERSION
     counts, numbers = column.of_rows(slice(None))
     stored_numbers = writer.numbers(f"{prefix}numbers")
     writer.numbers(f"{prefix}firsts").add(len(stored_numbers) + np.cumsum(counts) - counts)
@@ -162,7 +162,7 @@ def _add_classes(writer: StreamWriter, prefix: str, column: Column) -> None:
 
 
 def _add_texts(writer: StreamWriter, texts: Texts) -> None:
-    writer.head["version"] = TEXT_VERSION
+    writer.head["version"] = NEWEST_VERSION
     writer.head["kind"] = texts.kind
     for name, column in texts.to_columns().items():
         if isinstance(column, Strings):
@@ -173,7 +173,7 @@ def _add_texts(writer: StreamWriter, texts: Texts) -> None:
 
 def _add_statistics(writer: StreamWriter, statistics: Statistics, dtype: str | None) -> None:
     statistics = statistics.compact()
-    writer.head["version"] = TEXT_VERSION
+    writer.head["version"] = NEWEST_VERSION
     writer.head["statistics"] = {
         "normalize": statistics.scope,
         "borrowed": statistics.is_borrowed,
@@ -288,7 +288,7 @@ def add_locations(
         )
     keys = stream.format_keys or format_keys(stream.spec, files.format)
     if "offset" in keys or "columns" in keys:
-        writer.head["version"] = TEXT_VERSION
+        writer.head["version"] = NEWEST_VERSION
     earlier_type = writer.head.get("format", keys)["type"]
     if earlier_type != keys["type"]:
         raise ConfigError(

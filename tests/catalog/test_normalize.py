@@ -247,7 +247,7 @@ def test_a_split_that_is_packed_alone_keeps_them(tmp_path, no_scan, scope):
     packed["data"]["x"]["sample_rate"] = 10
     assert_gives(seqchunk.from_recipe(packed, folder=path.parent), wanted)
     packed["data"]["x"]["channel"] = 1
-    with pytest.raises(ConfigError, match="channel .* pack again"):
+    with pytest.raises(ConfigError, match=r"channel .* pack again"):
         seqchunk.from_recipe(packed, folder=path.parent)
 
 

@@ -159,7 +159,7 @@ def test_the_refusals_of_birdclef_name_the_keys_that_read_it():
     Path("audio").mkdir()
     Path("x").rename("audio/bird")
     keys = birdclef()
-    with pytest.raises(ConfigError, match=r"holds 'wren'.* set type: tags$"):
+    with pytest.raises(DataError, match=r"holds 'wren'.* set type: tags$"):
         Corpus({"x": "audio", "y": keys})
     keys["type"] = "tags"
     with pytest.raises(DataError, match=r"name it as data\.y\.id_field\.$"):

@@ -3,12 +3,14 @@
 import csv
 import json
 import pickle
+import re
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
@@ -511,3 +513,24 @@ def test_the_commands(tmp_path, tables, capsys):
     assert "bad.csv, line 3: id 'b' has, as 'y', 'x'" in checked(
         tmp_path, {"x": long(path)}, capsys
     )
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet", "feather"])
+def test_a_table_without_keys_is_refused_with_those_that_read_it(tmp_path, suffix):
+    def advised(frame, name):
+        path = save(frame, tmp_path / f"{name}.{suffix}")
+        with pytest.raises(ConfigError) as refusal:
+            Corpus({"x": path})
+        options = re.findall(r"`(type: [^`]*)`", str(refusal.value))
+        return [{"x": {"path": path, **yaml.safe_load(f"{{{keys}}}")}} for keys in options]
+
+    frame = series()[["unique_id", "ds", "y"]]
+    [as_frames] = advised(frame, "long")
+    assert_wholes(as_frames, grouped(frame, "unique_id", "y"))
+
+    _, as_frames = advised(episodes(), "robot")
+    assert_wholes(as_frames, grouped(episodes(), "episode_index", "observation.state"))
+
+    frame = pd.DataFrame({"item_id": ["p", "q"], "target": [[1, 2, 3], [4]]})
+    as_lists, _ = advised(frame, "lists")
+    assert_wholes(as_lists, {"p": np.array([1, 2, 3]), "q": np.array([4])})

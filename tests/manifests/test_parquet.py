@@ -149,7 +149,8 @@ def test_numbers_read_as_from_csv(tmp_path):
     single = {"path": tmp_path, "field": "ax", "type": "columns"}
     assert_chunks({"x": single}, {"p": np.float32(ax)}, 300)
     assert_stored_alike(tmp_path, {"x": single | {"path": tmp_path / "p.parquet"}})
-    assert "holds string" in refusal({"x": {"path": tmp_path, "field": ["id"]}})
+    assert "holds string" in refusal({"x": {"path": tmp_path, "field": ["ax", "id"]}})
+    assert "takes columns of numbers" in refusal({"x": {"path": tmp_path, "field": ["id"]}})
 
 
 def test_large_row_groups_are_said_to_be_slow(tmp_path, monkeypatch, caplog, capsys):

@@ -185,7 +185,10 @@ def _signals_called(name: object, channels: list[Signal]) -> list[Signal]:
     if not named:
         counting = " (they count from 0)" if isinstance(name, int) else ""
         labels = [signal.label for signal in channels]
-        raise Unreadable(f"it has no channel {name!r}{counting}, but {labels}")
+        raise Unreadable(
+            f"it has no channel {name!r}{counting}, but {labels}: set `channel` to some of those, "
+            "or leave the file out with `exclude`"
+        )
     return named
 
 

@@ -17,10 +17,14 @@ _ID_NAMES = re.compile(
 _DATE_NAMES = ("date", "ds")
 
 
+def is_id_column(name: str) -> bool:
+    return bool(_ID_NAMES.fullmatch(name))
+
+
 def id_columns(names: Sequence[str], fields: Sequence[str]) -> list[str]:
     """Returns the columns that may show a long table. The stream's own `fields` are data."""
     taken = {name.lower() for name in fields}
-    ids = [name for name in names if _ID_NAMES.fullmatch(name)]
+    ids = [name for name in names if is_id_column(name)]
     if not ids:
         ids = [name for name in names if name.lower() in _DATE_NAMES]
     return [name for name in ids if name.lower() not in taken]
