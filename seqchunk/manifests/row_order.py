@@ -11,6 +11,7 @@ from seqchunk._util.ranges import numbers_in
 from seqchunk.errors import DataError, Problem, ProblemKind, counted
 from seqchunk.manifests.registry import TABLE_SUFFIXES
 from seqchunk.manifests.table_scan import TableScan
+from seqchunk.sources.formats.columns import TOTALS
 from seqchunk.storage.paths import shown
 
 logger = logging.getLogger("seqchunk")
@@ -63,11 +64,26 @@ def groups_by_id(scan: TableScan, column: str) -> Groups:
             f"{column!r}, which gives the ids: complete that row, or remove it"
         )
     counts = np.bincount(owners, minlength=len(ids.cells))
+    _check_no_totals(scan, ids.cells, owners, counts)
     # Ids are numbered as they come, so the numbers fall only where an id comes again.
     if (owners[1:] >= owners[:-1]).all():
         return Groups(owners, counts)
     order = np.argsort(owners, kind="stable")
     return Groups(owners, counts, order.astype(np.min_scalar_type(-len(order))))
+
+
+def _check_no_totals(
+    scan: TableScan, ids: Sequence[object], owners: np.ndarray, counts: np.ndarray
+) -> None:
+    """Raises for a spreadsheet's row of totals. A real series of that name has several rows."""
+    if counts.max(initial=0) < 2:
+        return
+    for number in np.flatnonzero(counts == 1):
+        if str(ids[number]).strip().lower() in TOTALS:
+            raise DataError(
+                f"{scan.where(int((owners == number).argmax()))} is the only row of "
+                f"{ids[number]!r}, so it seems to be a sum and no series: remove it"
+            )
 
 
 def by_numbers_in_names(paths: Iterable[str]) -> list[str]:

@@ -534,3 +534,15 @@ def test_a_table_without_keys_is_refused_with_those_that_read_it(tmp_path, suffi
     frame = pd.DataFrame({"item_id": ["p", "q"], "target": [[1, 2, 3], [4]]})
     as_lists, _ = advised(frame, "lists")
     assert_wholes(as_lists, {"p": np.array([1, 2, 3]), "q": np.array([4])})
+
+
+@pytest.mark.parametrize("word", ["Total", "TOTALS", "Grand Total"])
+def test_a_row_of_totals_is_no_series_unless_it_has_several_rows(tmp_path, word):
+    path = save(series(), tmp_path / "sums.csv")
+    path.write_text(path.read_text() + f"{word},,12.5,3,,\n")
+    with pytest.raises(DataError, match=rf"sums.csv, line 30 is the only row of '{word}'"):
+        Corpus({"x": long(path)})
+
+    frame = series(ids=("b", "a", word))
+    path = save(frame, tmp_path / "hierarchy.csv")
+    assert_wholes({"x": long(path)}, grouped(frame, "unique_id", "y"))

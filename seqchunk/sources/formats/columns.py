@@ -29,7 +29,7 @@ from seqchunk.storage.cache import cached
 _GAPS = dict.fromkeys(GAPS, "nan")
 _NO_IDS = {*GAPS, "nan", "NaN"}
 _TIME_NAMES = {"", "t", "time", "timestamp", "date", "datetime", "index", "frame"}
-_TOTALS = {"total", "totals", "grand total"}
+TOTALS = {"total", "totals", "grand total"}
 # These may be classes too, in a column of words.
 _SUMMARIES = {"sum", "mean", "average"}
 _LARGEST_WHOLE = numbers.largest_whole(np.dtype("f4"))
@@ -278,7 +278,7 @@ def _without_footer(rows: Iterator[Row]) -> Iterator[Row]:
     if len(set(first_cells)) < 2:
         return
     above, last = first_cells
-    if last in _TOTALS or (last in _SUMMARIES and not above.isalpha()):
+    if last in TOTALS or (last in _SUMMARIES and not above.isalpha()):
         line, cells = last_rows[-1]
         raise Unreadable(f"line {line} starts with {show(cells[0])}, and is no frame: remove it")
 
