@@ -78,7 +78,7 @@ def _check_no_totals(
     """Raises for a spreadsheet's row of totals. A real series of that name has several rows."""
     if counts.max(initial=0) < 2:
         return
-    for number in np.flatnonzero(counts == 1):
+    for number in np.flatnonzero(counts == 1).tolist():
         if str(ids[number]).strip().lower() in TOTALS:
             raise DataError(
                 f"{scan.where(int((owners == number).argmax()))} is the only row of "
