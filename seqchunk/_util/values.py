@@ -6,7 +6,7 @@ A function that takes a `key` returns the parsed value, or raises a `ConfigError
 import math
 import numbers
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, TypeGuard
@@ -146,3 +146,10 @@ def byte_count(key: str, value: object) -> int:
     if not match or match[2] not in _BYTE_UNITS:
         raise ConfigError(f'{key} must be a size such as "512MiB" or "4GB", got {show(value)}')
     return int(Fraction(match[1]) * _BYTE_UNITS[match[2]])
+
+
+def check_keys(owner: str, given: Iterable[Any], *known: str) -> None:
+    """Raises if the mapping that a message calls `owner` has any other key."""
+    for key in given:
+        if key not in known:
+            raise ConfigError(f"{owner} has the unknown key {show(key)}; {suggest(key, known)}")

@@ -16,7 +16,7 @@ import numpy as np
 from seqchunk._util import values
 from seqchunk.catalog.bounds import Bounds
 from seqchunk.catalog.ranges import LENGTH, LengthRange, NumberRange
-from seqchunk.catalog.span_keys import Silence, SpanTable, check_keys, parse_regions, parse_skip
+from seqchunk.catalog.span_keys import Silence, SpanTable, parse_regions, parse_skip
 from seqchunk.catalog.streams import Sequences
 from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.manifests.spec import POOL_KEYS, StreamSpec, parse_value
@@ -192,7 +192,7 @@ def _parse_corpus(section: object) -> DataSpec | None:
         return None
     if not isinstance(section, Mapping) or section.get("data") is None:
         raise ConfigError(f"it needs data, as in {{data: {{audio: folder}}}}, got {show(section)}")
-    check_keys("it", section, "data", *PART_KEYS)
+    values.check_keys("it", section, "data", *PART_KEYS)
     return parse_data(section)
 
 

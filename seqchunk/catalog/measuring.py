@@ -43,8 +43,8 @@ def for_each(holder: Sequences, name: str, results: list[np.ndarray]) -> Statist
     layouts = holder.streams[name].source.layouts
     widths = [*map(len, results), *(math.prod(layout.shape) for layout in layouts)]
     mean, deviation = mean_and_deviation(results, max(widths))
-    is_audio = any(layout.is_audio and not layout.is_signal for layout in layouts)
-    return Statistics.of("sequence", mean, deviation, is_rough=is_audio)
+    is_sound = any(layout.is_sound for layout in layouts)
+    return Statistics.of("sequence", mean, deviation, is_rough=is_sound)
 
 
 def moments_of_each(

@@ -7,7 +7,7 @@ from typing import Any
 
 from seqchunk._util import values
 from seqchunk.catalog.bounds import BOUND_KEYS, Bounds
-from seqchunk.errors import ConfigError, show, suggest
+from seqchunk.errors import ConfigError, show
 from seqchunk.manifests.given import GIVEN_PATH, GivenRows
 from seqchunk.manifests.given_rows import as_list, holds_rows, is_row
 from seqchunk.manifests.listed_classes import ListedClasses
@@ -60,7 +60,7 @@ def parse_regions(given: object) -> tuple[SpanTable | None, Bounds | None]:
         return None, None
     given = with_rows_marked("regions", given)
     written = dict(given) if isinstance(given, Mapping) else {"path": given}
-    check_keys("regions", written, "path", *_REGION_KEYS, *BOUND_KEYS)
+    values.check_keys("regions", written, "path", *_REGION_KEYS, *BOUND_KEYS)
     of_table = {key: value for key, value in written.items() if key not in BOUND_KEYS}
     if len(of_table) == len(written):
         return _parse_span_table("regions", of_table, *_REGION_KEYS), None
@@ -156,7 +156,7 @@ def means_nan(rule: object) -> bool:
 
 def _parse_span_table(key: str, given: object, *other_keys: str) -> SpanTable:
     written = dict(given) if isinstance(given, Mapping) else {"path": given}
-    check_keys(key, written, "path", *other_keys)
+    values.check_keys(key, written, "path", *other_keys)
     path = written.pop("path", None)
     parsed: dict[str, Any] = {}
     if isinstance(path, GivenRows):
@@ -184,7 +184,7 @@ def _parse_span_table(key: str, given: object, *other_keys: str) -> SpanTable:
 
 
 def _parse_silence(given: Mapping[str, Any]) -> Silence:
-    check_keys("skip", given, "silence", "length")
+    values.check_keys("skip", given, "silence", "length")
     level = values.exact(given.get("silence"))
     if level is None or not _QUIETEST_DB <= level < 0:
         raise ConfigError(
@@ -194,9 +194,3 @@ def _parse_silence(given: Mapping[str, Any]) -> Silence:
     if given.get("length") is None:
         raise ConfigError("skip.silence needs the shortest stretch to skip, as in length: 0.5s")
     return Silence(float(level), values.duration("skip.length", given["length"]))
-
-
-def check_keys(owner: str, given: Mapping[str, Any], *known: str) -> None:
-    for key in given:
-        if key not in known:
-            raise ConfigError(f"{owner} has the unknown key {show(key)}; {suggest(key, known)}")

@@ -204,7 +204,7 @@ class Sequences:
     deselected: dict[str, str] | None = None
     """While a pool is opened: each id that its own keys leave out, and its recording if any."""
     cut_from: Intervals[Column] | None = None
-    """Where each sequence lies in the corpus, once regions.py has made each region a sequence."""
+    """Where each sequence lies in the corpus, once cutting.py has made each region a sequence."""
     texts: dict[str, Texts] = field(default_factory=dict)
     """The streams that give text, and no array."""
 

@@ -268,7 +268,7 @@ def _dump_first_batch(epochs: Epochs, epoch: int, folder: Path) -> None:
         path = folder / file_name(number, name)
         has_frames = name in assembler.origins
         layout = assembler.layout(name, rows) if has_frames else None
-        if layout and layout.is_audio and not layout.is_signal:
+        if layout and layout.is_sound:
             chunks = tensor.numpy()
             if assembler.fit == "concat" and assembler.follows_row(name):
                 chunks = np.split(chunks, np.cumsum(batch[f"{name}_lengths"].tolist())[:-1])

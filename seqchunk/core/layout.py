@@ -55,6 +55,10 @@ class Layout:
     def is_signal(self) -> bool:
         return self.coding == SIGNAL
 
+    @property
+    def is_sound(self) -> bool:
+        return self.is_audio and not self.is_signal
+
     @cached_property
     def stored_dtype(self) -> np.dtype:
         order = self.coding[0]

@@ -220,7 +220,7 @@ def read_annotations(
             annotations.owners[owner] = f"id {owner!r}, {annotations.owners[owner]}"
         return annotations
     if description:
-        for path, file_id in _described_files(paths):
+        for path, file_id in files_and_ids(paths, are_described=True):
             add_table(open_table(path, description=description), file_id)
         return collector.finish(name_for_all(paths))
     edf_files = []
@@ -237,33 +237,27 @@ def read_annotations(
 
 
 def files_and_ids(
-    paths: Sequence[str], suffixes: tuple[str, ...], fallback_suffixes: tuple[str, ...] = ()
+    paths: Sequence[str],
+    suffixes: tuple[str, ...] = (),
+    fallback_suffixes: tuple[str, ...] = (),
+    are_described: bool = False,
 ) -> Iterator[tuple[str, str]]:
     """Yields each file, with the id that it has if it describes one recording.
 
     Files with `fallback_suffixes` are taken from a folder only if it has none with `suffixes`.
+    Tables that the recipe describes may have any suffix.
     """
     for path, file_id in zip(paths, below_shared_folder(paths), strict=True):
-        if is_edf(path) and f"{ID}*" in path:
+        if is_edf(path) and f"{ID}*" in path and not are_described:
             yield from files_by_start_of_name(path)
         elif is_listing(path):
             files, is_mixed = list_paths([path])
-            if is_mixed:
+            if is_mixed and are_described:
+                files = described_tables(files)
+            elif is_mixed:
                 has_usual = any(file.lower().endswith(suffixes) for file in files.entries)
                 with ending_in_keys(path, SPANS):
                     files = ending_in(files, suffixes + (() if has_usual else fallback_suffixes))
-            yield from zip(files.entries, files.ids, strict=True)
-        else:
-            yield path, file_id
-
-
-def _described_files(paths: Sequence[str]) -> Iterator[tuple[str, str]]:
-    """Like `files_and_ids`, for the tables of text that a description is for."""
-    for path, file_id in zip(paths, below_shared_folder(paths), strict=True):
-        if is_listing(path):
-            files, is_mixed = list_paths([path])
-            if is_mixed:
-                files = described_tables(files)
             yield from zip(files.entries, files.ids, strict=True)
         else:
             yield path, file_id

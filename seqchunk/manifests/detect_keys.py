@@ -48,13 +48,13 @@ def keys_that_read(
         return ""
     separator, quotes, rows = _best_reading(lines)
     keys = [] if separator == WHOLE_LINE else [f"separator: {as_in_yaml(separator)}"]
-    start = "If it has no header, describe it"
+    opening = "If it has no header, describe it"
     if seems_header(rows):
         if keys and (not has_header or separator not in "\t|;,"):
             return f"If its first line is a header, set `{keys[0]}`."
         if use not in (SPANS, SEGMENTS) or len(rows) < 2:
             return ""
-        start = "Give its columns the usual names"
+        opening = "Give its columns the usual names"
         rows = rows[1:]
     if separator == ";":
         rows = [[_DECIMAL_COMMA.sub(r"\1.", cell) for cell in cells] for cells in rows]
@@ -78,9 +78,9 @@ def keys_that_read(
     if quotes:
         keys.append("quotes: true")
     if "start" in names and all(map(str.isdecimal, columns[names.index("start")])):
-        start += ", and the `unit` of its times"
+        opening += ", and the `unit` of its times"
     keys.insert(0, f"columns: [{', '.join(names)}]")
-    return f"{start}, as in `{', '.join(keys)}`."
+    return f"{opening}, as in `{', '.join(keys)}`."
 
 
 def with_keys(message: str, path: str, use: str | None, has_header: bool = False) -> str:

@@ -29,8 +29,8 @@ logger = logging.getLogger("seqchunk")
 
 TEXT_SUFFIXES = (".txt", ".lab")
 _FILES_TRIED = 9
-# Three words, or a long run in a script that needs no spaces.
 _LIST_OF_NUMBERS = re.compile(r"\[[\s\[]*-?\d")
+# Three words, or a long run in a script that needs no spaces.
 _SENTENCE = re.compile(r"\S\s+\S+\s+\S|[^\x00-\u0dff]{8}")
 _FEWEST_SENTENCES = 8
 

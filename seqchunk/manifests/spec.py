@@ -15,7 +15,7 @@ import numpy as np
 
 from seqchunk._util import values
 from seqchunk.core.layout import Channel, Layout
-from seqchunk.errors import ConfigError, Unreadable, show, suggest
+from seqchunk.errors import ConfigError, Unreadable, show
 from seqchunk.manifests.given import GIVEN_PATH, GivenRows, GivenValues
 from seqchunk.manifests.id_pattern import IdPattern
 from seqchunk.manifests.listed_classes import ListedClasses
@@ -147,9 +147,7 @@ def parse_spec(name: object, given: object) -> StreamSpec:
     if not isinstance(name, str) or not name:
         raise ConfigError(f"a stream's name must be text, got {show(name)}: put it in quotes")
     keys = dict(given) if isinstance(given, Mapping) else {"path": given}
-    for key in keys:
-        if key not in KEYS:
-            raise ConfigError(f"data.{name} has the unknown key {show(key)}; {suggest(key, KEYS)}")
+    values.check_keys(f"data.{name}", keys, *KEYS)
     parsed: dict[str, Any] = {}
     if isinstance(keys.get("path"), (GivenValues, GivenRows)):
         parsed = {"given": keys.pop("path"), "path": [GIVEN_PATH]}
@@ -271,12 +269,9 @@ def _segments(label: str, value: object) -> StreamSpec | Literal[False]:
     name = label.removeprefix("data.")
     if not isinstance(value, Mapping):
         return StreamSpec(name, _path(label, value))
+    values.check_keys(label, value, *SEGMENT_KEYS)
     parsed = {}
     for key, item in value.items():
-        if key not in SEGMENT_KEYS:
-            raise ConfigError(
-                f"{label} has the unknown key {show(key)}; {suggest(key, SEGMENT_KEYS)}"
-            )
         if key != "path" and item is not None:
             parsed[key] = parse_value(f"{label}.{key}", key, item)
     return StreamSpec(name, _path(f"{label}.path", value.get("path")), **parsed)

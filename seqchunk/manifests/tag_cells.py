@@ -17,6 +17,7 @@ from seqchunk.errors import Unreadable, show
 from seqchunk.manifests.class_labels import named_cells
 from seqchunk.manifests.manifest import Manifest
 from seqchunk.manifests.reader import Detection
+from seqchunk.manifests.texts import text_of
 
 SEPARATOR = re.compile("[,;|]")
 _BETWEEN_CELLS = "\x1e"
@@ -46,11 +47,8 @@ def entry_of(cell: Any) -> str:
 
 
 def _name(item: Any) -> str:
-    if isinstance(item, bytes):  # Some writers of Parquet do not mark their strings as such.
-        try:
-            return item.decode()
-        except UnicodeDecodeError as error:
-            raise Unreadable(f"it is not UTF-8 text ({error}): save it as UTF-8") from error
+    if isinstance(item, bytes):
+        return text_of(item)
     if isinstance(item, bool) or not isinstance(item, (str, int)):
         raise _no_tag(item)
     return str(item)

@@ -212,7 +212,7 @@ def _statistics(stored: StoredStream) -> Statistics | None:
         written["normalize"],
         **columns,
         is_borrowed=written["borrowed"],
-        measured_together=written.get("measured_together", 0),
+        measured_together=written["measured_together"],
     )
 
 

@@ -222,7 +222,7 @@ def adapt(spec: StreamSpec, source: Source, stated_rates: Sequence[int] = ()) ->
 
 
 def _holds_sound(source: Source) -> bool:
-    return any(layout.is_audio and not layout.is_signal for layout in source.layouts)
+    return any(layout.is_sound for layout in source.layouts)
 
 
 def _with_channel_and_rate(spec: StreamSpec, source: Source, stated_rates: Sequence[int]) -> Source:

@@ -21,6 +21,7 @@ from seqchunk.sources.source import numbered
 
 FLOAT32 = np.dtype("f4")
 _INT64 = np.dtype("i8")
+_EXACT_IN_ANY_FLOAT = numbers.largest_whole(np.dtype("f2"))
 _WORDS = dict.fromkeys((*GAPS, "<NA>", "?"), "nan")
 _WORDS |= dict.fromkeys(("True", "true", "TRUE"), "1")
 _WORDS |= dict.fromkeys(("False", "false", "FALSE"), "0")
@@ -255,7 +256,7 @@ def _of_items(
         items = [item for item, is_nan in zip(items, is_gap.tolist(), strict=True) if not is_nan]
         exact = CellNumbers(exact.values[~is_gap], [(), None], is_gap.astype(np.uint8))
     dtype = typing.dtype(are_whole=False)
-    if not (np.abs(exact.values) >= 2**11).any():
+    if not (np.abs(exact.values) >= _EXACT_IN_ANY_FLOAT).any():
         return exact.as_type(dtype)
     texts = list(map(str, items))
     values, lost = numbers.from_texts(texts, exact.values, dtype)
