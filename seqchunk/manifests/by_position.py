@@ -15,7 +15,7 @@ from seqchunk.manifests.csv_table import CsvTable
 from seqchunk.manifests.id_stream import rows_of_id_stream
 from seqchunk.manifests.lists import unquoted
 from seqchunk.manifests.manifest import Manifest, name_for_all
-from seqchunk.manifests.paths import located
+from seqchunk.manifests.paths import by_numbers_in_names, located
 from seqchunk.manifests.reader import Detection, Reader, RootRule
 from seqchunk.manifests.tables import ROWS_FOR_EXAMPLES, read_text
 from seqchunk.sources.formats.text import REPEATING_LINES
@@ -194,11 +194,7 @@ LINES = Reader("a file with an entry on each line", _read_lines, RootRule.EITHER
 
 def check_order(key: str, paths: Sequence[str]) -> None:
     """Raises if the files that a glob has sorted are not in the order of their numbers."""
-
-    def with_padded_numbers(path: str) -> str:
-        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path)
-
-    for path, by_number in zip(paths, sorted(paths, key=with_padded_numbers), strict=True):
+    for path, by_number in zip(paths, by_numbers_in_names(paths), strict=True):
         if path != by_number:
             raise DataError(
                 f"{key} has join: position, but its files are sorted as text, so {path} comes "

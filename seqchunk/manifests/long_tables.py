@@ -14,11 +14,10 @@ from seqchunk.core.layout import Layout
 from seqchunk.errors import Problem, ProblemKind, Unreadable, show
 from seqchunk.manifests import rows
 from seqchunk.manifests.manifest import Manifest
-from seqchunk.manifests.paths import list_paths
+from seqchunk.manifests.paths import by_numbers_in_names, list_paths
 from seqchunk.manifests.reader import Detection, Reader, SharedReads
 from seqchunk.manifests.row_order import (
     Groups,
-    by_numbers_in_names,
     check_no_copies,
     groups_by_id,
     problems_of_order,

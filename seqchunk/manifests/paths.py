@@ -162,6 +162,15 @@ def ids_of_files(files: Sequence[str]) -> list[str]:
     return paths
 
 
+def by_numbers_in_names(paths: Iterable[str]) -> list[str]:
+    """Sorts paths as text, except that `part.2` comes before `part.10`."""
+
+    def with_padded_numbers(path: str) -> str:
+        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path)
+
+    return sorted(paths, key=with_padded_numbers)
+
+
 class StartOfName(str):
     """A name that stands for the id with which it starts, as `{id}*` in a pattern asks."""
 

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +17,6 @@ from seqchunk.storage.paths import shown
 logger = logging.getLogger("seqchunk")
 
 _SUFFIX = re.compile("(" + "|".join(map(re.escape, TABLE_SUFFIXES)) + ")$", re.I)
-_DIGITS = re.compile("([0-9]+)")
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,16 +83,6 @@ def _check_no_totals(
                 f"{scan.where(int((owners == number).argmax()))} is the only row of "
                 f"{ids[number]!r}, so it seems to be a sum and no series: remove it"
             )
-
-
-def by_numbers_in_names(paths: Iterable[str]) -> list[str]:
-    """Sorts paths so that `part.2` comes before `part.10`, as Dask and Hive mean them."""
-
-    def key(path: str) -> list[str | int]:
-        parts = enumerate(_DIGITS.split(path))
-        return [int(part) if place % 2 else part for place, part in parts]
-
-    return sorted(paths, key=key)
 
 
 def check_no_copies(paths: Sequence[str]) -> None:

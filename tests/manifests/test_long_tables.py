@@ -546,3 +546,10 @@ def test_a_row_of_totals_is_no_series_unless_it_has_several_rows(tmp_path, word)
     frame = series(ids=("b", "a", word))
     path = save(frame, tmp_path / "hierarchy.csv")
     assert_wholes({"x": long(path)}, grouped(frame, "unique_id", "y"))
+
+
+def test_a_file_without_a_number_comes_before_its_numbered_sequels(tmp_path):
+    frame = series()
+    for number, name in enumerate(["data", "data2", "data10"]):
+        save(frame[10 * number : 10 * number + 10], tmp_path / f"{name}.csv")
+    assert_wholes({"x": long(tmp_path)}, grouped(frame, "unique_id", "y"))
