@@ -8,7 +8,7 @@ from seqchunk.errors import ConfigError, DataError, show
 from seqchunk.manifests import lhotse_nemo, long_tables, rows
 from seqchunk.manifests.csv_table import CsvTable
 from seqchunk.manifests.detect_spans import RECORDING_COLUMNS, TEXT_COLUMNS, time_columns
-from seqchunk.manifests.detect_text import warn_of_sentences
+from seqchunk.manifests.detect_text import check_no_lists, warn_of_sentences
 from seqchunk.manifests.manifest import name_for_all
 from seqchunk.manifests.paths import suffix_of
 from seqchunk.manifests.reader import Detection, IdRule, Kinds
@@ -167,6 +167,7 @@ def _with_columns(detection: Detection) -> Detection:
         _check_nested_cells(detection, field, example, takes_paths)
     is_untold = spec.type is None and spec.dtype is None
     if is_untold and isinstance(example, str) and not _is_path(example):
+        check_no_lists(detection, field)
         warn_of_sentences(detection, field)
         return _with_value_reader(replace(detection, kind="label"), field)
     if spec.type == "list":

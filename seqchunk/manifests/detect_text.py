@@ -29,7 +29,7 @@ logger = logging.getLogger("seqchunk")
 
 TEXT_SUFFIXES = (".txt", ".lab")
 _FILES_TRIED = 9
-_LIST_OF_NUMBERS = re.compile(r"\[[\s\[]*-?\d")
+_LIST_OF_NUMBERS = re.compile(r"\[[\s\[]*-?\d.*\]", re.S)
 # Three words, or a long run in a script that needs no spaces.
 _SENTENCE = re.compile(r"\S\s+\S+\s+\S|[^\x00-\u0dff]{8}")
 _FEWEST_SENTENCES = 8
@@ -76,20 +76,25 @@ def names_text_between_tabs(path: str) -> bool:
     return are_names and any(plain_name(cell.strip(' "')) in TEXT_COLUMNS for cell in cells)
 
 
+def check_no_lists(detection: Detection, field: str) -> None:
+    """Raises if a column without a `type` would make a class of each list of numbers."""
+    table = detection.tables[0]
+    cells = list(map(str, table.examples(field)))
+    if cells and not detection.spec.classes and all(map(_LIST_OF_NUMBERS.fullmatch, cells)):
+        raise DataError(
+            f"data.{detection.spec.name} has no type, and the column {field!r} of {table.path} "
+            f"holds lists such as {show(cells[0])}, but a label is one class. If each is one, set "
+            "type: label. To get the numbers, set type: list, or type: columns if each row is a "
+            "frame. For several tags in a cell, set type: tags"
+        )
+
+
 def warn_of_sentences(detection: Detection, field: str) -> None:
     """Warns if a column without a `type`, which is therefore a label, seems to hold text."""
     labels = list(map(str, detection.tables[0].examples(field)))
     sentences = {label for label in labels if _SENTENCE.search(label)}
     are_sentences = len(sentences) >= max(_FEWEST_SENTENCES, 0.8 * len(labels))
-    if labels and all(map(_LIST_OF_NUMBERS.match, labels)):
-        logger.warning(
-            "data.%s has no type, so each value of %r is a class, such as %s. To get the numbers, "
-            "set type: list, or type: columns if each row is a frame.",
-            detection.spec.name,
-            field,
-            show(labels[0]),
-        )
-    elif are_sentences or plain_name(field).rpartition(".")[2] in TEXT_COLUMNS:
+    if are_sentences or plain_name(field).rpartition(".")[2] in TEXT_COLUMNS:
         logger.warning(
             "data.%s has no type, so each value of %r is a class, such as %s. To get the strings, "
             "set type: text, or else type: label.",

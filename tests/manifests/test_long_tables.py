@@ -443,11 +443,11 @@ def test_the_types_that_polars_writes(tmp_path):
     assert_wholes({"x": long(tmp_path)}, expected)
 
 
-def test_lists_as_text_without_a_type_get_a_warning(tmp_path, caplog):
+def test_lists_as_text_without_a_type_are_refused(tmp_path):
     path = write(tmp_path / "t.csv", 'id,target\na,"[1, 2]"\n')
-    with pytest.raises(DataError, match="a label is one class"):
+    with pytest.raises(DataError, match="a label is one class") as refusal:
         Corpus({"x": {"path": path, "field": "target"}})
-    assert "set type: list" in caplog.text
+    assert "set type: list" in str(refusal.value)
 
 
 def test_a_cut_arrow_file_is_an_error(tmp_path):
@@ -553,3 +553,20 @@ def test_a_file_without_a_number_comes_before_its_numbered_sequels(tmp_path):
     for number, name in enumerate(["data", "data2", "data10"]):
         save(frame[10 * number : 10 * number + 10], tmp_path / f"{name}.csv")
     assert_wholes({"x": long(tmp_path)}, grouped(frame, "unique_id", "y"))
+
+
+@pytest.mark.parametrize("cell", [[0.5, 1.5], [7], np.array([[-1.5, 2], [3, 4]])])
+def test_lists_in_a_csv_file_are_no_classes_unless_the_recipe_says_so(tmp_path, cell):
+    path = save(pd.DataFrame({"id": ["p", "q"], "v": [cell, cell]}), tmp_path / "lists.csv")
+    frames = {"p": np.zeros(3), "q": np.zeros(3)}
+    keys = {"path": path, "field": "v"}
+    with pytest.raises(DataError, match=r"lists\.csv holds lists .* set type: list"):
+        Corpus({"x": frames, "v": keys})
+    np.testing.assert_array_equal(dict(Corpus({"v": keys | {"type": "list"}}))["p"]["v"], cell)
+
+
+def test_the_bins_of_pandas_stay_classes(tmp_path):
+    bins = pd.cut([1, 7], [0, 5, 10], right=False)
+    path = save(pd.DataFrame({"id": ["p", "q"], "v": bins}), tmp_path / "bins.csv")
+    corpus = Corpus({"x": {"p": np.zeros(3), "q": np.zeros(3)}, "v": {"path": path, "field": "v"}})
+    assert corpus.classes("v") == ["[0, 5)", "[5, 10)"]
