@@ -192,11 +192,17 @@ def _loads_of_python(buffer: Buffer, runs: Runs, read: Read, bytes_in_a_load: in
 
 
 def _plan_again(buffer: Buffer, runs: Runs) -> None:
-    """Loads runs whose files have mostly been indexed by now, since loads go in order."""
-    loads, is_left, _ = _decodes(buffer, runs)
-    _decode(buffer, runs[is_left])
-    for load in loads:
-        load.run()
+    """Loads runs whose files have mostly been indexed by now, since loads go in order.
+
+    Where another thread is still at a file, its first run here indexes it for the second round.
+    """
+    for _ in range(2):
+        loads, is_left, is_put_off = _decodes(buffer, runs)
+        _decode(buffer, runs[is_left & ~is_put_off])
+        for load in loads:
+            load.run()
+        runs = runs[is_put_off]
+    _decode(buffer, runs)
 
 
 def _decode(buffer: Buffer, runs: Runs) -> None:

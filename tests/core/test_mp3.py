@@ -1,9 +1,11 @@
 """MPEG audio in the core, against its twin in Python and against libsndfile's full decode."""
 
 import io
+import itertools
 import os
 import pickle
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -280,12 +282,23 @@ def test_a_long_file_is_planned_once_it_has_been_read(long_files, monkeypatch, i
     assert_planned(pickle.loads(pickle.dumps(source)), recordings, [2])
 
 
-@pytest.mark.parametrize("workers", [0, 2])
-def test_a_first_window_plans_again_once_its_files_have_points(long_files, monkeypatch, workers):
+@pytest.mark.parametrize(("workers", "stalled"), [(0, None), (2, None), (2, 0), (2, 1)])
+def test_a_first_window_plans_again_once_its_files_have_points(
+    long_files, monkeypatch, workers, stalled
+):
+    """That holds even if one thread stalls in the read that would make a file's points."""
     folder, recordings = long_files
     one_by_one = []
+    numbers = itertools.count()
     decode = Sound.decode
-    monkeypatch.setattr(Sound, "decode", lambda *x: one_by_one.append(1) or decode(*x))
+
+    def counted(*arguments):
+        one_by_one.append(1)
+        if next(numbers) == stalled:
+            time.sleep(0.3)
+        decode(*arguments)
+
+    monkeypatch.setattr(Sound, "decode", counted)
     monkeypatch.setattr("seqchunk.engine.loads.FIRST_BYTES_NOT_PUT_OFF", 2**17)
     chosen = {"crops": 30, "shuffle": True, "emit_starts": True, "num_workers": workers}
     factory = seqchunk.ChunkIterFactory(seqchunk.Corpus({"x": folder}), 4, None, 2000, **chosen)
